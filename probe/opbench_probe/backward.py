@@ -1,0 +1,49 @@
+"""Builds a call that runs a benchmark's backward and nothing else."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from opbench_probe.restoring import Call
+from opbench_probe.tensors import tensors_in
+
+
+def backward_call(benchmark: torch.nn.Module, forward: Call, one_input: bool) -> Call:
+    """Run `forward` once. The call reduces nothing to a scalar and adds nothing to `.grad`."""
+    computed = [(t, t.grad_fn) for t in tensors_in(benchmark) if t.grad_fn is not None]
+    outputs = [tensor for tensor in tensors_in(forward()) if tensor.requires_grad]
+    if not outputs:
+        raise RuntimeError(
+            "forward's result needs no gradient, so it has no backward: "
+            "make an input with requires_grad=self.auto_set()"
+        )
+    # An input that forward overwrote has become a result, and the walk must pass through it.
+    inputs = _graph_inputs(outputs, [t for t, node in computed if t.grad_fn is node])
+    if one_input:  # A module's weights need gradients whatever auto_set said.
+        inputs = [t for t in inputs if not isinstance(t, torch.nn.Parameter)] or inputs
+    seeds = [torch.ones_like(output) for output in outputs]
+    return functools.partial(
+        torch.autograd.grad, outputs, inputs, seeds, retain_graph=True, allow_unused=True
+    )
+
+
+def _graph_inputs(outputs: list[torch.Tensor], computed: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Where the graph starts: at leaves, or at inputs that `init` computed from leaves."""
+    inputs = [output for output in outputs if output.grad_fn is None]
+    pending: list[Any] = [output.grad_fn for output in outputs]
+    seen = {None}
+    while pending:
+        node = pending.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        if hasattr(node, "variable"):
+            inputs.append(node.variable)
+        elif made_in_init := [tensor for tensor in computed if tensor.grad_fn is node]:
+            inputs += made_in_init
+        else:
+            pending += [parent for parent, _ in reversed(node.next_functions)]
+    return inputs

@@ -1,0 +1,69 @@
+"""What this target is: its build of torch and the devices that it can use."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import hashlib
+import platform
+import re
+from pathlib import Path
+
+import torch
+
+_TORCH = Path(torch.__file__).parent
+
+
+def device_model(device: str) -> str | None:
+    """The model of an accelerator, "" for the CPU, or None if the device cannot be used."""
+    if device in ("cpu", "meta"):
+        return ""
+    backend = getattr(torch.backends if device == "mps" else torch, device, None)
+    if backend is None or not getattr(backend, "is_available", bool)():
+        return None
+    return str(backend.get_device_name(0)) if hasattr(backend, "get_device_name") else device
+
+
+def describe_build() -> dict[str, str | None]:
+    config = torch.__config__.show()
+    return {
+        "build_id": _content_id(),
+        "torch_version": str(torch.__version__),
+        "torch_commit": getattr(torch.version, "git_version", None),
+        "torch_date": _date().isoformat(),
+        "blas": _find(r"BLAS_INFO=(\w+)", config),
+        "openmp": _openmp_runtime() or _find(r"- (OpenMP \d+)", config),
+        "instruction_set": _find(r"CPU capability usage: (.+)", config),
+        "accelerator_runtime": torch.version.cuda or torch.version.hip,
+        "python_version": platform.python_version(),
+    }
+
+
+def _content_id() -> str:
+    """Version strings repeat, so a build is known by its libraries and its Python source."""
+    content = hashlib.sha256()
+    libraries = [*_TORCH.glob("_C.*"), *_TORCH.glob("lib/libtorch*"), *_TORCH.glob("lib/libc10*")]
+    for path in sorted([*libraries, *_TORCH.rglob("*.py")]):
+        with path.open("rb") as file:
+            while chunk := file.read(1 << 20):
+                content.update(chunk)
+    return content.hexdigest()[:16]
+
+
+def _date() -> datetime.date:
+    """A nightly's own date. Other builds hold none: for them, the day they came to this disk."""
+    if day := _find(r"dev(20\d{6})", torch.__version__):
+        return datetime.datetime.strptime(day, "%Y%m%d").date()
+    written = Path(torch._C.__file__).stat().st_mtime
+    return datetime.datetime.fromtimestamp(written, datetime.timezone.utc).date()
+
+
+def _openmp_runtime() -> str | None:
+    with contextlib.suppress(OSError):
+        return _find(r"/(libgomp|libiomp5|libomp)\b", Path("/proc/self/maps").read_text())
+    return None
+
+
+def _find(pattern: str, text: str) -> str | None:
+    match = re.search(pattern, text)
+    return match[1] if match else None

@@ -1,0 +1,26 @@
+"""The first thing that a probe runs."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+from pathlib import Path
+
+
+def main(heap_offset_bytes: int) -> None:
+    # The pipes arrive as standard input and output, which every wrapper script passes on. They
+    # move to descriptors of their own, so that a benchmark may print and read what it likes.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    null = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, 0)
+    os.dup2(null, 1)
+    faulthandler.enable(all_threads=False)
+    with contextlib.suppress(OSError):  # If memory runs out, Linux is to take us, not the worker.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    _offset = bytearray(heap_offset_bytes)  # Shifts everything that torch allocates.
+
+    from opbench_probe.server import serve
+
+    serve(requests, replies)
+    os._exit(0)  # Waits for no thread that a benchmark left running.

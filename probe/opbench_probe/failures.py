@@ -1,0 +1,25 @@
+"""How a case or a file says that it could not run."""
+
+from __future__ import annotations
+
+import traceback
+from pathlib import Path
+
+_MESSAGE_CHARS = 1000  # A dispatcher error goes on to list every back end.
+
+
+class Unsupported(Exception):
+    """The target lacks what the case needs. The case is skipped, and has not failed."""
+
+
+def explain(error: BaseException, file: str | None) -> str:
+    """The error in words, led by the line of the benchmark file at which it arose."""
+    text, where = str(error), ""
+    if isinstance(error, SyntaxError) and error.filename:
+        text, where = error.msg, f"{Path(error.filename).name}:{error.lineno}: "
+    elif file:
+        name = Path(file).name
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            if frame.f_code.co_filename.endswith(file):
+                where = f"{name}:{line}: "
+    return f"{where}{type(error).__name__}: {text.strip()[:_MESSAGE_CHARS]}"

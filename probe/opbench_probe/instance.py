@@ -1,0 +1,26 @@
+"""Makes a benchmark object from a config."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from opbench_probe.registry import Config
+from opbench_probe.seeding import seed_all
+
+
+def instantiate(config: Config, grad_input: int = 0) -> Any:
+    seed_all(config.config_id)
+    benchmark = config.benchmark()
+    benchmark._is_backward = config.direction == "backward"
+    benchmark._grad_input = grad_input
+    if config.op_name is not None:
+        benchmark.set_module_name(config.op_name)
+    return benchmark
+
+
+def initialise(benchmark: Any, config: Config, values: Mapping[str, Any]) -> None:
+    operator = {} if config.op_name is None else {"op_func": config.op_func}
+    # Configs share their lists, and init may change those that it is given.
+    benchmark.init(**copy.deepcopy(values), **operator)

@@ -1,0 +1,21 @@
+"""What a probe and its parent share. No torch is imported here.
+
+A request is a line of JSON, `{"do": <a method of server.Session>, <its arguments>}`. A reply is
+a line of MARK and then `{"value": ...}` or `{"status": ..., "message": ...}`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+
+# Tells replies from whatever the interpreter, or a wrapper around it, prints as it starts.
+MARK = b"\x1eopbench "
+
+# Part of a series' identity. Raise it with any change that can move a reported time.
+METHOD_VERSION = "1"
+
+
+def digest(*identity: object) -> str:
+    """A short id that is the same in every process, on every machine."""
+    return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]

@@ -1,0 +1,92 @@
+"""The configs that benchmark files have declared, each under a stable id."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opbench_probe.protocol import digest
+
+_ADDRESS = re.compile(r" ?at ?0x[0-9a-fA-F]+")
+
+
+@dataclass(frozen=True)
+class Config:
+    """One point of a benchmark's grid, in one direction: a case, or several with `auto_set`."""
+
+    config_id: str
+    file: str
+    benchmark: type[Any]
+    values: dict[str, Any]
+    tag: str
+    direction: str
+    op_name: str | None
+    op_func: Any
+
+    @property
+    def device(self) -> str:
+        return str(self.values.get("device") or "cpu").partition(":")[0]
+
+    @property
+    def params(self) -> dict[str, str]:
+        return _as_text(self.values)
+
+
+CONFIGS: list[Config] = []
+
+
+def register(
+    configs: Iterable[Iterable[Mapping[str, Any]]],
+    benchmark: type[Any],
+    direction: str,
+    op_name: str | None = None,
+    op_func: Any = None,
+) -> None:
+    """Add configs on behalf of the file that is being imported.
+
+    An id leaves out the file's folder, which differs between machines; the tag, so that a config
+    keeps its history under another; and the name set in `init`, which a failing `init` loses.
+    """
+    module = _running_module()
+    file = Path(module.get("__file__", "<stdin>")).absolute()
+    repeats = module.setdefault("__opbench_repeats__", Counter())
+    for config in configs:
+        values = {key: value for entry in config for key, value in entry.items()}
+        if "tags" not in values:
+            raise ValueError(f"the config {values} has no tag: add tags=['short'] to its grid")
+        tag = str(values.pop("tags"))
+        params = sorted(_as_text(values).items())
+        identity = digest(file.stem, benchmark.__name__, op_name, params, direction)
+        repeats[identity, tag] += 1
+        config_id = digest(identity, repeats[identity, tag])
+        CONFIGS.append(
+            Config(config_id, str(file), benchmark, values, tag, direction, op_name, op_func)
+        )
+
+
+def without_addresses(text: str) -> str:
+    """`<function f at 0x7f…>` differs in every process; `<function f>` does not."""
+    return _ADDRESS.sub("", text)
+
+
+def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
+    return {key: _text(value) for key, value in values.items()}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, (set, frozenset)):  # Their order follows the hash seed, which varies.
+        return "{" + ", ".join(sorted(map(_text, value))) + "}"
+    return without_addresses(str(value))
+
+
+def _running_module() -> dict[str, Any]:
+    frame = inspect.currentframe()
+    assert frame is not None
+    while frame.f_code.co_name != "<module>" and frame.f_back is not None:
+        frame = frame.f_back
+    return frame.f_globals

@@ -1,0 +1,71 @@
+"""Notices which inputs a call changes, and puts them back.
+
+Inputs are restored in place from one copy each. That caps the memory at twice the inputs', keeps
+views and aliases intact, and leaves the data as warm in the cache as any other operator's.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import torch
+
+from opbench_probe.tensors import tensors_in
+
+Call = Callable[[], object]
+
+
+def find_restore(benchmark: torch.nn.Module, forward: Call) -> Call | None:
+    """Call `forward` once. Return what undoes its changes, or None if it makes none."""
+    attributes = vars(benchmark)
+    bound = {name: value for name, value in attributes.items() if torch.is_tensor(value)}
+    snapshots = [_Snapshot(tensor) for tensor in tensors_in(benchmark)]
+    forward()
+    steps = [step for snapshot in snapshots for step in snapshot.undo_steps()]
+    rebound = {name: value for name, value in bound.items() if attributes.get(name) is not value}
+    if rebound:
+        steps.append(functools.partial(attributes.update, rebound))
+
+    def restore() -> None:
+        for step in steps:
+            step()
+
+    return restore if steps else None
+
+
+class _Snapshot:
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor = tensor
+        self.dense = tensor.layout == torch.strided and not getattr(tensor, "is_nested", False)
+        self.version = _version(tensor)
+        # `.data` shares the memory but not the version counter, so autograd sees no write.
+        self.view = tensor.data
+        self.copy = self.view.clone()
+
+    def undo_steps(self) -> list[Call]:
+        tensor, view = self.tensor, self.view
+        if not self.dense:  # Such tensors cannot be compared, but do count their writes.
+            written = _version(tensor) != self.version
+            return [functools.partial(tensor.copy_, self.copy)] if written else []
+        if tensor.numel() != view.numel():
+            return []  # A resized `out=`: shrinking it would add an allocation to every call.
+        steps: list[Call] = []
+        if (tensor.shape, tensor.stride()) != (view.shape, view.stride()):
+            steps.append(functools.partial(setattr, tensor, "data", view))
+        expanded = any(size > 1 and step == 0 for size, step in zip(view.shape, view.stride()))
+        # Batch norm's statistics change with no new version, and `abs_` the other way round.
+        if not expanded and (_version(tensor) != self.version or not _same(view, self.copy)):
+            steps.append(functools.partial(view.copy_, self.copy))
+        return steps
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
+    try:
+        return torch.equal(a, b) or bool(((a == b) | ((a != a) & (b != b))).all())
+    except RuntimeError:  # Packed dtypes have no comparison; their version must do.
+        return True

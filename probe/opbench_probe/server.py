@@ -1,0 +1,114 @@
+"""The probe's side of the pipe: each public method of Session answers one kind of request."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import importlib
+import json
+import os
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import torch
+
+from opbench_probe import build, loading, naming, sampling, workload
+from opbench_probe.failures import Unsupported, explain
+from opbench_probe.protocol import MARK
+from opbench_probe.timers import Block, timer_for
+
+
+class Session:
+    def __init__(self) -> None:
+        self.file: str | None = None  # The benchmark file in use, for errors to point into.
+        self._run: sampling.Run | None = None
+
+    def start(self, threads: int, cores: list[int]) -> None:
+        # Before any suite's folder is on the path, where it might hold another of that name.
+        importlib.import_module("operator_benchmark")
+        torch.set_num_threads(threads)
+        for thread in Path("/proc/self/task").iterdir() if cores else ():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), cores)
+        gc.freeze()  # Spares each later collection a walk through all of torch.
+
+    def device_model(self, device: str) -> str | None:
+        return build.device_model(device)
+
+    def describe_build(self) -> dict[str, str | None]:
+        return build.describe_build()
+
+    def load(self, file: str) -> list[dict[str, Any]]:
+        self.file = file
+        return [
+            {
+                "config_id": config.config_id,
+                "file": loading.portable(config.file),
+                "benchmark": config.benchmark.__name__,
+                "listed_op": config.op_name,
+                "tag": config.tag,
+                "device": config.device,
+                "direction": config.direction,
+                "params": config.params,
+            }
+            for config in loading.load(file)
+        ]
+
+    def name_cases(
+        self, file: str, config_id: str, op_hint: str | None, rehearse: bool
+    ) -> dict[str, Any]:
+        self.file = file
+        return naming.name_cases(loading.find(file, config_id), op_hint, rehearse)
+
+    def prepare(self, file: str, config_id: str, grad_input: int, block_ms: float) -> object:
+        self.file = file
+        work = workload.build(loading.find(file, config_id), grad_input)
+        timer = timer_for(work.device)
+        self._run = functools.partial(timer, work)
+        gc.disable()  # Until the release: a collection would land in some block's time.
+        warm = sampling.warm_up(self._run, block_ms * 1e6)
+        return {
+            "warmup_calls": warm.warmup_calls,
+            "calls": sampling.calls_per_block(warm.call_ns, block_ms * 1e6),
+            "lead_calls": sampling.lead_calls(warm.call_ns, torch.get_num_threads()),
+            "timer": timer.name,
+            "inputs": work.inputs,
+            "restored": work.restore is not None,
+            "threads": torch.get_num_threads(),
+        }
+
+    def block(self, lead_calls: int, calls: int) -> Block:
+        assert self._run is not None
+        if lead_calls:
+            self._run(lead_calls)
+        return self._run(calls)
+
+    def release(self, threads: int) -> None:
+        """Drop the case, and the settings of torch that benchmarks are known to change."""
+        self._run = None
+        gc.enable()
+        gc.collect()
+        gc.freeze()
+        torch.set_grad_enabled(True)
+        torch.set_default_dtype(torch.float32)
+        if torch.get_num_threads() != threads:
+            torch.set_num_threads(threads)
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()  # Raises after a device-side assert, which ends this probe.
+
+
+def serve(requests: BinaryIO, replies: BinaryIO) -> None:
+    session = Session()
+    for line in requests:
+        request = json.loads(line)
+        try:
+            reply = {"value": getattr(session, request.pop("do"))(**request)}
+        except Unsupported as error:
+            reply = {"status": "skipped", "message": str(error)}
+        except SystemExit as error:
+            reply = {"status": "crashed", "message": explain(error, session.file)}
+        except Exception as error:
+            reply = {"status": "error", "message": explain(error, session.file)}
+        replies.write(MARK + json.dumps(reply).encode() + b"\n")
+        replies.flush()

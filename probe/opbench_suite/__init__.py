@@ -1,0 +1,1 @@
+"""The built-in benchmarks, a file for each family of operators."""

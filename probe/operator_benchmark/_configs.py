@@ -1,0 +1,58 @@
+"""Grids of configs. A config is a sequence of one-entry dicts, one of which holds its tag."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+
+def cross_product_configs(**axes: Iterable[Any]) -> list[Sequence[dict[str, Any]]]:
+    """A config for each combination of the axes' values. `tags` is an axis like the others."""
+    entries = []
+    for name, values in axes.items():
+        _require_list(name, values)
+        entries.append([{name: value} for value in values])
+    return list(itertools.product(*entries))
+
+
+_cross_product = cross_product_configs  # config_list has a parameter of that name.
+
+
+def config_list(
+    *,
+    attr_names: Sequence[str],
+    attrs: Iterable[Sequence[Any]],
+    tags: Sequence[str],
+    cross_product_configs: Mapping[str, Iterable[Any]] | None = None,
+    **_ignored: Any,  # Files written for PyTorch's harness pass others, which it drops too.
+) -> list[Sequence[dict[str, Any]]]:
+    """A config for each row of `attrs`, times each combination of `cross_product_configs`."""
+    _require_list("tags", tags)
+    combinations = _cross_product(**(cross_product_configs or {}))
+    return [
+        [*({name: value} for name, value in row.items()), {"tags": "_".join(tags)}, *combination]
+        for row in _named_rows(attr_names, attrs)
+        for combination in combinations
+    ]
+
+
+def op_list(
+    *, attr_names: Sequence[str], attrs: Iterable[Sequence[Any]], **_ignored: Any
+) -> list[dict[str, Any]]:
+    """Operators that share a benchmark class: rows that hold an `op_name` and an `op_func`."""
+    return _named_rows(attr_names, attrs)
+
+
+def _named_rows(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[dict[str, Any]]:
+    named = []
+    for row in rows:
+        if len(row) > len(names):
+            raise ValueError(f"the row {row!r} has more values than attr_names {names!r}")
+        named.append(dict(zip(names, row)))
+    return named
+
+
+def _require_list(name: str, values: object) -> None:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} takes a list of values: write {name}=[{values!r}]")

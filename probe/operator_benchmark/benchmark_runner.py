@@ -1,0 +1,5 @@
+"""`benchmark_runner.main()` runs a benchmark file as a script."""
+
+from opbench_probe.driver import main
+
+__all__ = ["main"]
