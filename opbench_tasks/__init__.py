@@ -1,0 +1,1 @@
+"""All the work of the pipeline. Stages are plain functions that talk through the store."""

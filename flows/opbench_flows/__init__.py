@@ -1,0 +1,1 @@
+"""Prefect flows and deployments: thin callers of the stages in opbench_tasks."""

@@ -7,6 +7,7 @@ import functools
 import statistics
 import sys
 from collections import Counter
+from typing import Any
 
 import torch
 
@@ -67,7 +68,7 @@ def _choose(args: argparse.Namespace) -> list[tuple[Config, str, int, str]]:
     if args.device and args.device not in devices:
         raise ValueError(unknown("device", args.device, devices))
     named = [
-        (config, naming.name_cases(config))
+        (config, _name_cases(config))
         for config in CONFIGS
         if args.tag_filter in ("all", config.tag)
         and args.device in (None, config.device)
@@ -83,6 +84,13 @@ def _choose(args: argparse.Namespace) -> list[tuple[Config, str, int, str]]:
         if cases["op"] in (args.operators or operators)
         for grad_input, name in enumerate(cases["names"])
     ]
+
+
+def _name_cases(config: Config) -> dict[str, Any]:
+    try:
+        return naming.name_cases(config)
+    except Exception:  # Timing the case will meet the same failure, and report it.
+        return naming.name_cases(config, config.op_name or config.benchmark.__name__)
 
 
 def _time_us(work: workload.Workload, args: argparse.Namespace) -> float:

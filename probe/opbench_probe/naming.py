@@ -12,30 +12,33 @@ from opbench_probe.instance import initialise, instantiate
 from opbench_probe.registry import Config, without_addresses
 
 
-def name_cases(config: Config, op_hint: str | None = None, rehearse: bool = True) -> dict[str, Any]:
-    """The config's operator, its cases' names in the order of `grad_input`, and `named`.
+def name_cases(config: Config, without_init_as: str | None = None) -> dict[str, Any]:
+    """The config's `op`, and its cases' `names` in the order of their `grad_input`.
 
-    `named` is false if `init` failed, or was not to be run; `op_hint` then stands in for the
-    operator's name. The failure itself is left for whoever times the case to report.
+    Raises what `init` raises. `without_init_as` then gives the names under that operator.
     """
-    named = False
-    for stand_in in ("meta", "cpu") if rehearse else ():
+    if without_init_as is None:
+        try:
+            benchmark = _rehearse(config, "meta")
+        except Exception:  # It needs its tensors' values, or an operator that meta lacks.
+            benchmark = _rehearse(config, "cpu")
+    else:
         benchmark = instantiate(config)
-        with contextlib.suppress(Exception, SystemExit), _redirected(config, stand_in) as values:
-            initialise(benchmark, config, values)
-            named = True
-            break
-    if not named:
-        benchmark = instantiate(config)
-        benchmark.user_given_name = config.op_name or op_hint
+        benchmark.set_module_name(without_init_as)
     count = benchmark._auto_set_calls
     variants = [{"bwd": str(n or "all")} for n in range(count + 1)] if count else [{}]
     names = [benchmark.test_name(**config.params, **variant) for variant in variants]
     return {
         "op": without_addresses(str(benchmark.module_name())),
         "names": [without_addresses(name) for name in names],
-        "named": named,
     }
+
+
+def _rehearse(config: Config, stand_in: str) -> Any:
+    benchmark = instantiate(config)
+    with _redirected(config, stand_in) as values:
+        initialise(benchmark, config, values)
+    return benchmark
 
 
 @contextlib.contextmanager

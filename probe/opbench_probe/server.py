@@ -55,11 +55,9 @@ class Session:
             for config in loading.load(file)
         ]
 
-    def name_cases(
-        self, file: str, config_id: str, op_hint: str | None, rehearse: bool
-    ) -> dict[str, Any]:
+    def name_cases(self, file: str, config_id: str, without_init_as: str | None = None) -> object:
         self.file = file
-        return naming.name_cases(loading.find(file, config_id), op_hint, rehearse)
+        return naming.name_cases(loading.find(file, config_id), without_init_as)
 
     def prepare(self, file: str, config_id: str, grad_input: int, block_ms: float) -> object:
         self.file = file

@@ -1,0 +1,30 @@
+"""Runs the whole pipeline on this machine, through the same flow as a deployed run."""
+
+import logging
+
+from opbench_flows.server import require_server, some_server
+from opbench_tasks.errors import WorkError
+from opbench_tasks.plan.stage import plan_run
+from opbench_tasks.settings import Settings
+
+_log = logging.getLogger("opbench")
+
+
+def run_locally(settings: Settings) -> tuple[str, WorkError | None]:
+    """The run's id, and its failure if it had one: what it did measure is still worth a report."""
+    settings.timing.pinned_cores()
+    with some_server():
+        # Planning overlaps the server's start, and a wrong name is reported without that wait.
+        _log.info("Planning")
+        plan = plan_run(settings)
+        _log.info("Run %s has %d cases; waiting for Prefect", plan.run_id, len([*plan.cases()]))
+
+        from opbench_flows.pipeline import LOCAL_SETTINGS, full
+
+        require_server()
+        LOCAL_SETTINGS.set(settings)
+        try:
+            full(run_id=plan.run_id)
+        except WorkError as failure:
+            return plan.run_id, failure
+        return plan.run_id, None

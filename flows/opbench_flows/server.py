@@ -1,0 +1,81 @@
+"""The Prefect server that a command talks to. Prefect itself is imported as late as can be."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from opbench_tasks.children import Child
+from opbench_tasks.errors import WorkError
+
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+_TEMPORARY = {
+    "PREFECT_LOGGING_TO_API_ENABLED": "false",
+    "PREFECT_SERVER_UI_ENABLED": "false",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "false",
+    "PREFECT_API_REQUEST_TIMEOUT": "300",  # The first request waits for the server to start.
+    "PREFECT__SERVER_EPHEMERAL": "1",  # No scheduler or other service to run beside the probes.
+    "PREFECT__SERVER_FINAL": "1",
+}
+
+
+@contextmanager
+def some_server() -> Iterator[None]:
+    """The server at PREFECT_API_URL, or else a temporary one, which starts in the background.
+
+    Enter it before Prefect is imported, since that is when Prefect reads the environment.
+    Prefect's own temporary server would start only when first needed, keep its runs in the
+    user's database, and outlive a killed parent.
+    """
+    os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")  # Errors reach the user as messages.
+    if os.environ.get("PREFECT_API_URL"):
+        yield
+        return
+    with tempfile.TemporaryDirectory(prefix="opbench-prefect-") as home:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            os.environ.update(
+                NO_TELEMETRY | _TEMPORARY,
+                PREFECT_HOME=home,
+                PREFECT_SERVER_DATABASE_CONNECTION_URL=f"sqlite+aiosqlite:///{home}/prefect.db",
+                PREFECT_API_URL=f"http://127.0.0.1:{listener.getsockname()[1]}/api",
+                no_proxy=f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))}",
+            )
+            app = ["--factory", "prefect.server.api.server:create_app"]
+            with Path(home, "server.log").open("wb") as log:
+                server = Child(
+                    [sys.executable, "-m", "uvicorn", *app, "--fd", str(listener.fileno())],
+                    pass_fds=[listener.fileno()],
+                    cwd=home,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                )
+        try:
+            yield
+        except WorkError as error:
+            if server.process.poll() is None:
+                raise
+            words = Path(home, "server.log").read_text(errors="replace")[-2000:]
+            raise WorkError(f"the temporary Prefect server stopped:\n{words}") from error
+        finally:
+            server.kill()
+
+
+def require_server() -> None:
+    from prefect.client.orchestration import get_client
+
+    with get_client(sync_client=True) as client:
+        try:
+            client.hello()
+        except Exception as error:
+            url = client.api_url.copy_with(userinfo=b"")
+            raise WorkError(f"the Prefect server at {url} does not answer: {error}") from None

@@ -1,0 +1,3 @@
+from opbench._cli import main
+
+main()

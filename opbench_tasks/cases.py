@@ -1,0 +1,35 @@
+"""Cases, and the ways to choose them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Case:
+    case_id: str
+    case_name: str
+    op: str
+    device: str
+    direction: str
+    tag: str
+    params: dict[str, str]
+    file: str  # Absolute, or relative for the built-in suite.
+    config_id: str  # With `file`, how a probe finds it.
+    grad_input: int = 0  # N for `bwdN`.
+    framework: str = "pytorch"
+    mode: str = "eager"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An empty tuple means all: every operator, every device, the built-in suite."""
+
+    tag: str = "short"
+    operators: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    suite: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class BrokenFile:
+    file: str
+    error: str

@@ -1,0 +1,39 @@
+"""Child processes that cannot outlive this one."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+
+class Child:
+    """A process in a group of its own, which ends with `kill` or with this process."""
+
+    def __init__(self, command: Sequence[str], pass_fds: Sequence[int] = (), **options: Any):
+        held, self._lifeline = os.pipe()
+        try:
+            self.process: subprocess.Popen[bytes] = subprocess.Popen(
+                command, start_new_session=True, pass_fds=[held, *pass_fds], **options
+            )
+            # When the pipe's other end closes, however this process died, Linux kills the whole
+            # group. Unlike a parent-death signal, that reaches grandchildren and is tied to no
+            # thread; unlike a watchdog thread, it works while the child hangs in native code.
+            if hasattr(fcntl, "F_SETSIG"):
+                fcntl.fcntl(held, fcntl.F_SETOWN, -self.process.pid)
+                fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGKILL)
+                fcntl.fcntl(held, fcntl.F_SETFL, os.O_ASYNC)
+        except OSError:
+            os.close(self._lifeline)
+            raise
+        finally:
+            os.close(held)
+
+    def kill(self) -> None:
+        """End the group and wait for its leader. Call it once."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        os.close(self._lifeline)

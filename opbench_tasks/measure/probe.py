@@ -1,0 +1,137 @@
+"""One probe, as its parent sees it: asked over a pipe, watched, and killed when it must be."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from opbench_probe.protocol import MARK
+from opbench_tasks.children import Child
+from opbench_tasks.errors import WorkError
+from opbench_tasks.measure.target import Target, launch_recipe
+from opbench_tasks.measure.timing import Timing
+
+_WATCH_S = 0.05
+_START_TIMEOUT_S = 300  # Importing a CUDA build from a cold network disk takes minutes.
+_LAST_WORDS_BYTES = 1500
+
+
+class ProbeFailure(Exception):
+    """A request that got no value. `status` is skipped, error, crashed or timeout."""
+
+    def __init__(self, status: str, message: str) -> None:
+        super().__init__(message.encode(errors="replace").decode())
+        self.status = status
+
+
+class Probe:
+    """Launched at once, so that several can import torch side by side; `start` waits for it."""
+
+    def __init__(self, target: Target, timing: Timing, code: Path, memory_limit_bytes: int) -> None:
+        self._target, self._timing, self._limit_bytes = target, timing, memory_limit_bytes
+        command, environment = launch_recipe(target, timing, code)
+        self._stderr = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        try:
+            self._child = Child(
+                command,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._stderr,
+                bufsize=0,
+            )
+        except OSError as error:
+            raise WorkError(f"target {target.name!r} cannot be run: {error}") from error
+        self._process = self._child.process
+        self._watched = psutil.Process(self._process.pid)
+        self._closed = False
+
+    def start(self, cores: list[int]) -> None:
+        try:
+            self._ask(_START_TIMEOUT_S, do="start", threads=self._timing.threads, cores=cores)
+        except ProbeFailure as failure:
+            self.close()
+            raise WorkError(
+                f"no probe starts in target {self._target.name!r} ({self._target.python}), "
+                f"which needs Python 3.9 and torch 1.10 or later: {failure}"
+            ) from None
+
+    def ask(self, do: str, **arguments: object) -> Any:
+        """Call a method of `opbench_probe.server.Session`. A failure may close the probe."""
+        self._stderr.truncate(0)
+        return self._ask(self._timing.timeout_s, do=do, **arguments)
+
+    @property
+    def usable(self) -> bool:
+        """Alive, and not so swollen by past cases that the next might be blamed for it."""
+        alive = not self._closed and self._process.poll() is None
+        return alive and self._resident_bytes() < 0.75 * self._limit_bytes
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._child.kill()
+            for file in (self._process.stdin, self._process.stdout, self._stderr):
+                assert file is not None
+                file.close()
+
+    def _ask(self, timeout_s: float, **request: object) -> Any:
+        assert self._process.stdin is not None
+        try:
+            with contextlib.suppress(BrokenPipeError):  # Reading finds out how it died.
+                self._process.stdin.write(json.dumps(request).encode() + b"\n")
+            reply = json.loads(self._read_reply(timeout_s))
+        except BaseException:
+            self.close()
+            raise
+        if "status" in reply:
+            raise ProbeFailure(reply["status"], reply["message"])
+        return reply["value"]
+
+    def _read_reply(self, timeout_s: float) -> bytes:
+        assert self._process.stdout is not None
+        deadline, received = time.monotonic() + timeout_s, bytearray()
+        while not (received.endswith(b"\n") and MARK in received):
+            if select.select([self._process.stdout], [], [], _WATCH_S)[0]:
+                chunk = self._process.stdout.read(1 << 16)
+                received += chunk
+                if chunk:
+                    continue
+                time.sleep(_WATCH_S)  # The pipe closes a moment before the process ends.
+            if self._process.poll() is not None:
+                raise ProbeFailure("crashed", self._cause_of_death())
+            if self._resident_bytes() > self._limit_bytes:
+                limit = f"{self._limit_bytes >> 20} MB (timing.memory_limit_mb)"
+                raise ProbeFailure("crashed", f"out of memory: the probe went past {limit}")
+            if time.monotonic() > deadline:
+                raise ProbeFailure("timeout", f"no answer in {timeout_s:g} s (timing.timeout_s)")
+        return bytes(received.partition(MARK)[2])
+
+    def _resident_bytes(self) -> int:
+        try:
+            return int(self._watched.memory_info().rss)
+        except psutil.Error:
+            return 0
+
+    def _cause_of_death(self) -> str:
+        code = self._process.returncode
+        cause = f"exited with status {code}"
+        if code < 0:
+            cause = f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        if code == -signal.SIGKILL:
+            cause += ", as happens when the system is out of memory"
+        size = self._stderr.seek(0, os.SEEK_END)
+        self._stderr.seek(max(0, size - 10 * _LAST_WORDS_BYTES))
+        # Python's fault handler ends with our own frames and a list of every extension module.
+        lines = self._stderr.read().decode(errors="replace").splitlines()
+        noise = ("opbench-probe-", "<frozen", "Extension modules:")
+        words = "\n".join(x for x in lines if x.strip() and not any(n in x for n in noise))
+        return f"the probe {cause}\n{words[-_LAST_WORDS_BYTES:]}".strip()

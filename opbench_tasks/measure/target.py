@@ -1,0 +1,72 @@
+"""A target's interpreter, and what a probe in it is shown."""
+
+import importlib.resources
+import os
+import random
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from opbench_tasks.errors import UsageError
+from opbench_tasks.measure.timing import Timing
+
+_PACKAGES = ("opbench_probe", "operator_benchmark", "opbench_suite")
+_MAIN = "import sys\nfrom opbench_probe.entry import main\nmain(int(sys.argv[1]))\n"
+_WITHHELD = ("AWS_", "PREFECT_", "OPBENCH_")  # Credentials, which an error's text might carry off.
+_WORKERS_OWN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+
+# Left alone, an allocator hands large blocks back to the system in some processes and not in
+# others, and those that do spend most of each call on page faults.
+_FIXED_ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),  # The most that every glibc accepts.
+    "MALLOC_MMAP_MAX_": "0",  # The same for blocks above that size.
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+    "MIMALLOC_PURGE_DELAY": "-1",  # Arm builds of torch use mimalloc.
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str = "current"
+    python: str = sys.executable
+
+    @classmethod
+    def at(cls, name: str, path: Path) -> "Target":
+        """The target at the path of an interpreter or of an environment."""
+        python = path / "bin" / "python" if path.is_dir() else path
+        if not (python.is_file() and os.access(python, os.X_OK)):
+            raise UsageError(f"target {name!r}: {python} is not a program that can be run")
+        return cls(name, str(python))
+
+
+@contextmanager
+def private_copy() -> Iterator[Path]:
+    """A folder that Python can run, holding the probe's packages and nothing else of ours."""
+    with tempfile.TemporaryDirectory(prefix="opbench-probe-") as folder:
+        for package in _PACKAGES:
+            shutil.copytree(str(importlib.resources.files(package)), Path(folder, package))
+        Path(folder, "__main__.py").write_text(_MAIN)
+        yield Path(folder)
+
+
+def launch_recipe(target: Target, timing: Timing, code: Path) -> tuple[list[str], dict[str, str]]:
+    """A probe's command and environment. Each call gives it another layout in memory."""
+    withheld = _WITHHELD if target.python == sys.executable else _WITHHELD + _WORKERS_OWN
+    environment = {name: v for name, v in os.environ.items() if not name.startswith(withheld)}
+    for library in ("OMP", "MKL", "OPENBLAS"):
+        environment[f"{library}_NUM_THREADS"] = str(timing.threads)
+    if timing.fix_allocator:
+        environment |= _FIXED_ALLOCATOR
+    environment["PYTHONHASHSEED"] = str(random.randrange(1, 1 << 32))
+    environment["PROBE_PADDING"] = "x" * random.randrange(4096)  # Shifts the stack.
+    heap_offset_bytes = random.randrange(1024, 1 << 16)
+    return [target.python, str(code), str(heap_offset_bytes)], environment
+
+
+def allocator_setting(timing: Timing) -> str:
+    """What to record: the variables mean nothing to the allocator of macOS."""
+    return "fixed" if timing.fix_allocator and sys.platform == "linux" else "default"

@@ -1,0 +1,46 @@
+"""The settings of the timing method."""
+
+import os
+from dataclasses import dataclass, fields
+
+import psutil
+
+from opbench_tasks.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Timing:
+    processes: int = 4
+    rounds: int = 10
+    block_ms: float = 1.0
+    case_budget_s: float = 0.15  # Past it, a slow case gets no more rounds than it must.
+    threads: int = 1
+    cores: tuple[int, ...] = ()
+    fix_allocator: bool = True
+    timeout_s: float = 60.0  # For each step: an import, an init with its warm-up, a block.
+    memory_limit_mb: int | None = None  # For each probe.
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if type(value) in (int, float) and not 0 < value < float("inf"):
+                raise ValueError(f"{field.name} must be above 0, not {value}")
+
+    def pinned_cores(self) -> list[int]:
+        """The cores that all probes share; none where the system cannot pin."""
+        if not hasattr(os, "sched_getaffinity"):
+            return []
+        allowed = sorted(os.sched_getaffinity(0))
+        # The last ones by default, since the first take most interrupts.
+        cores = sorted(set(self.cores)) or allowed[-self.threads :]
+        if not set(cores) <= set(allowed):
+            raise UsageError(f"timing.cores is {cores}, but only {allowed} can be used here")
+        if len(cores) < self.threads:
+            raise UsageError(f"timing.threads is {self.threads}, more than the cores {cores}")
+        return cores
+
+    def memory_limit_bytes(self) -> int:
+        """By default a probe's share of what is free, since each holds the case's inputs."""
+        if self.memory_limit_mb:
+            return self.memory_limit_mb << 20
+        return max(1 << 30, int(0.8 * psutil.virtual_memory().available / self.processes))

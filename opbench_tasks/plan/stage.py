@@ -1,0 +1,28 @@
+"""Plans a run and records the plan."""
+
+from datetime import UTC, datetime
+
+from opbench_tasks.plan.discovery import discover
+from opbench_tasks.plan.sharding import make_shards
+from opbench_tasks.settings import Settings
+from opbench_tasks.store.records import Plan, new_run_id
+from opbench_tasks.store.store import Store
+
+
+def plan_run(settings: Settings) -> Plan:
+    """Fails, before anything is timed, on a store that cannot be written or a wrong name."""
+    target = settings.resolve_target()
+    store = Store(settings.store)
+    store.open_for_writing()
+    found = discover(settings.selection, target, settings.timing)
+    started_at = datetime.now(UTC)
+    plan = Plan(
+        run_id=new_run_id(started_at),
+        started_at=started_at,
+        track=settings.track,
+        selection=settings.selection,
+        broken_files=found.broken_files,
+        shards=make_shards(found.cases, settings.pools),
+    )
+    store.write_plan(plan)
+    return plan

@@ -1,0 +1,38 @@
+"""The files of a suite."""
+
+import importlib.resources
+from collections.abc import Sequence
+from pathlib import Path
+
+from opbench_tasks.errors import UsageError
+
+_BUILT_IN = "opbench_suite"
+_NO_BENCHMARKS = ("setup.py", "conftest.py")
+
+
+def suite_files(suite: Sequence[str]) -> list[str]:
+    """The files that the paths name or hold, each once; with no path, the built-in ones."""
+    if not suite:
+        folder = Path(str(importlib.resources.files(_BUILT_IN)))
+        return [f"{_BUILT_IN}/{file.name}" for file in _files_in(folder)]
+    files: list[Path] = []
+    for path in map(Path, suite):
+        if not path.exists():
+            raise UsageError(f"the suite {path} does not exist")
+        found = _files_in(path) if path.is_dir() else [path]
+        if not found:
+            raise UsageError(f"the suite {path} holds no Python file")
+        files += found
+    return list(dict.fromkeys(str(file.absolute()) for file in files))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    files = []
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(("_", ".")) or path.name in _NO_BENCHMARKS:
+            continue
+        if path.is_dir() and not (path.is_symlink() or (path / "pyvenv.cfg").exists()):
+            files += _files_in(path)
+        elif path.suffix == ".py":
+            files.append(path)
+    return files

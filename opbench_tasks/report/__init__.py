@@ -1,0 +1,1 @@
+"""The last stage: judges a run against earlier ones and sums it up."""

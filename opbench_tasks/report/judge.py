@@ -1,0 +1,86 @@
+"""Screens a result against the one before it in its series. Pure: no store, no clock."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+_CONFIDENCE = 0.99
+
+
+@dataclass(frozen=True)
+class Result:
+    """The columns of a row that judging needs."""
+
+    run_id: str
+    case_id: str
+    status: str
+    error: str | None
+    median_us: float | None
+    samples_us: list[list[float]] | None
+    inputs: str | None
+    threads: int
+    testbed: str
+    method_version: str
+    allocator: str
+    torch_version: str
+
+    def continues(self, earlier: "Result") -> bool:
+        """Whether the two, of one case on one track, belong to one series."""
+        # A case that failed has no inputs to show, and no thread count of its own making.
+        timed = self.status == earlier.status == "ok"
+        facets = ["testbed", "method_version", "allocator", *(["inputs", "threads"] * timed)]
+        return all(getattr(self, facet) == getattr(earlier, facet) for facet in facets)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: str
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+
+
+def judge(now: Result, before: Result | None, threshold: float) -> Judgement:
+    """`slower` and `faster` are suspects only: two runs never share a machine's mood.
+
+    Either needs the whole interval past the threshold, a fraction such as 0.1.
+    """
+    if now.status == "skipped":
+        return Judgement("skipped")
+    if now.status != "ok":
+        return Judgement("still failing" if before and before.status != "ok" else "newly failing")
+    if before is None:
+        return Judgement("new")
+    if before.status != "ok":
+        return Judgement("fixed")
+
+    assert now.median_us and before.median_us and now.samples_us and before.samples_us
+    ratio = now.median_us / before.median_us
+    margin = _margin(now.samples_us, before.samples_us)
+    if margin is None:
+        return Judgement("inconclusive", ratio)
+    low, high = ratio / margin, ratio * margin
+    bound = 1 + threshold
+    if low > bound:
+        verdict = "slower"
+    elif high < 1 / bound:
+        verdict = "faster"
+    else:
+        verdict = "same" if 1 / bound <= low and high <= bound else "inconclusive"
+    return Judgement(verdict, ratio, low, high)
+
+
+def _margin(one: list[list[float]], two: list[list[float]]) -> float | None:
+    """Welch's interval as a factor, over one value per process: the log of its median."""
+    if min(len(one), len(two)) < 2:
+        return None
+    logs = [[math.log(statistics.median(process)) for process in side] for side in (one, two)]
+    shares = [statistics.variance(side) / len(side) for side in logs]
+    if not any(shares):
+        return 1.0
+    freedom = sum(shares) ** 2 / sum(
+        share**2 / (len(side) - 1) for share, side in zip(shares, logs, strict=True)
+    )
+    return math.exp(stdtrit(freedom, (1 + _CONFIDENCE) / 2) * math.sqrt(sum(shares)))

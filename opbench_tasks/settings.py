@@ -1,0 +1,190 @@
+"""The pipeline's settings: a TOML file, then the environment, then flags."""
+
+import dataclasses
+import json
+import os
+import tomllib
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from opbench_probe.choices import DEVICES, split_names, unknown
+from opbench_tasks.cases import Selection
+from opbench_tasks.errors import UsageError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.timing import Timing
+
+_PREFIX = "OPBENCH_"
+_DEPLOYED = "OPBENCH_SETTINGS"  # How a deployment hands its settings to workers, as JSON.
+
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[
+    tuple[Name, ...], BeforeValidator(lambda v: split_names(v) if isinstance(v, str) else v)
+]
+Paths = Annotated[tuple[Name, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Pool(_Table):
+    devices: Names
+    shards: int = Field(1, ge=1, le=1000)
+
+
+class TargetEntry(_Table):
+    python: Name
+
+
+class Report(_Table):
+    threshold_percent: float = Field(10, gt=0, allow_inf_nan=False)
+
+
+class Settings(_Table):
+    store: Name = "opbench-store"
+    track: Name = "nightly"
+    tag: Name = "short"
+    operators: Names = ()
+    device: Names = ()
+    suite: Paths = ()
+    target: Name | None = None
+    targets: dict[str, TargetEntry] = {}
+    timing: Timing = Timing()
+    report: Report = Report()
+    parent_pool: Name = "opbench"
+    pools: dict[str, Pool] = {
+        "opbench-cpu": Pool(devices=("cpu",)),
+        "opbench-gpu": Pool(devices=DEVICES[1:]),
+    }
+
+    @model_validator(mode="after")
+    def _check_pools(self) -> Self:
+        if self.parent_pool in self.pools:
+            raise ValueError("parent_pool is also in pools: a parent would block its own shards")
+        devices = [device for pool in self.pools.values() for device in pool.devices]
+        if twice := {device for device in devices if devices.count(device) > 1}:
+            raise ValueError(f"more than one pool has the device {', '.join(sorted(twice))}")
+        return self
+
+    @property
+    def selection(self) -> Selection:
+        names = (tuple(sorted(set(names))) for names in (self.operators, self.device))
+        return Selection(self.tag, *names, suite=self.suite)
+
+    def resolve_target(self) -> Target:
+        if self.target is None:
+            return Target()
+        if self.target in self.targets:
+            return Target.at(self.target, Path(self.targets[self.target].python))
+        if _is_path(self.target):
+            return Target.at(self.target, Path(self.target))
+        raise UsageError(
+            unknown("target", self.target, self.targets)
+            + ". A target is a name under [targets], or a path such as ./.venv"
+        )
+
+    def overridden(self, **values: object) -> "Settings":
+        """These settings with each value that is not None in place."""
+        return _validate(_merged(self.model_dump(), values), "the parameters")
+
+    def for_workers(self) -> dict[str, str]:
+        """The environment in which `load_settings` finds these settings."""
+        return {_DEPLOYED: self.model_dump_json(), f"{_PREFIX}STORE": self.store}
+
+
+def load_settings(config: Path | None = None, **flags: object) -> Settings:
+    """Flags that are None count as not given. Paths come back absolute."""
+    if config is None and os.environ.get(f"{_PREFIX}CONFIG") and _DEPLOYED not in os.environ:
+        config = Path(os.environ[f"{_PREFIX}CONFIG"])
+    values = _read_toml(config) if config else json.loads(os.environ.get(_DEPLOYED, "{}"))
+    base = _anchored(_validate(values, str(config)), config.parent if config else Path())
+    settings = _validate(_merged(base.model_dump(), _from_environment()), "the environment")
+    settings = _anchored(_validate(_merged(settings.model_dump(), flags), "the flags"), Path())
+    return settings
+
+
+def _read_toml(config: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(config.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{config} cannot be read as UTF-8 TOML: {error}") from None
+    # A default is relative to the working folder, and not to the file that left it out.
+    return {"store": str(Path(Settings().store).absolute()), **values}
+
+
+def _from_environment() -> dict[str, Any]:
+    """OPBENCH_TIMING__THREADS=2 is `threads = 2` under [timing]."""
+    values: dict[str, Any] = {}
+    for name, text in os.environ.items():
+        keys = name.removeprefix(_PREFIX).lower().split("__")
+        if name.startswith(_PREFIX) and text and keys[0] in Settings.model_fields:
+            value: Any = split_names(text) if keys[-1] == "cores" else text
+            for key in reversed(keys):
+                value = {key: value}
+            values = _merged(values, value)
+    return values
+
+
+def _merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in top.items():
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            merged[key] = _merged(base[key], value)
+        elif value is not None:
+            merged[key] = value
+    return merged
+
+
+def _anchored(settings: Settings, folder: Path) -> Settings:
+    """Make paths absolute, since a deployed run starts in a temporary folder."""
+
+    def absolute(path: str) -> str:
+        # Links stay: an environment's interpreter is one.
+        return os.path.abspath(folder / os.path.expanduser(path))  # noqa: PTH100, PTH111
+
+    target = settings.target
+    is_path = target is not None and target not in settings.targets and _is_path(target)
+    return settings.overridden(
+        store=None if "://" in settings.store else absolute(settings.store),
+        suite=[absolute(path) for path in settings.suite],
+        target=absolute(target) if target and is_path else None,
+        targets={name: {"python": absolute(t.python)} for name, t in settings.targets.items()},
+    )
+
+
+def _is_path(target: str) -> bool:
+    return os.sep in target or Path(target).exists()
+
+
+def _validate(values: Mapping[str, Any], source: str) -> Settings:
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as invalid:
+        problems = []
+        for error in invalid.errors():
+            key = ".".join(map(str, error["loc"]))
+            message = error["msg"].removeprefix("Value error, ")
+            if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+                problems.append(unknown("key", key, _keys_near(error["loc"])))
+            else:
+                problems.append(f"{key}: {message}" if key else message)
+        raise UsageError("\n".join(f"{source}: {problem}" for problem in problems)) from None
+
+
+def _keys_near(location: tuple[int | str, ...]) -> list[str]:
+    """Every valid key in dotted form, since a right name may stand in the wrong table."""
+    entry = str(location[1]) if len(location) > 2 else "NAME"
+    keys = []
+    for name, field in Settings.model_fields.items():
+        table: Any = field.annotation
+        prefix = name
+        if typing.get_origin(table) is dict:
+            table, prefix = typing.get_args(table)[1], f"{name}.{entry}"
+        keys.append(name)
+        if dataclasses.is_dataclass(table) or hasattr(table, "model_fields"):
+            keys += [f"{prefix}.{key}" for key in table.__annotations__]
+    return keys

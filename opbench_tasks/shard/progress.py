@@ -1,0 +1,44 @@
+"""Shows on standard error how far a shard has come, and how long it has left."""
+
+import time
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_LINE_EVERY_S = 10
+
+
+class ShardProgress:
+    """A bar on a terminal, and a line now and then in a log."""
+
+    def __init__(self, title: str, total: int) -> None:
+        self._title, self._total, self._done = title, total, 0
+        self._spent_s, self._printed_at = 0.0, time.monotonic()
+        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        # No refresh thread: drawing happens between cases, never beside a block.
+        self._bar = Progress(
+            BarColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._bar.add_task(f"{title}: starting probes", total=total)
+        self._bar.start()
+
+    def advance(self, duration_s: float) -> None:
+        self._done += 1
+        self._spent_s += duration_s
+        left = timedelta(seconds=round(self._spent_s / self._done * (self._total - self._done)))
+        line = f"{self._title}: {self._done}/{self._total} cases, about {left} left"
+        self._bar.update(self._task, completed=self._done, description=line, refresh=True)
+        due = time.monotonic() - self._printed_at > _LINE_EVERY_S or self._done == self._total
+        if due and self._bar.disable:
+            self._console.print(line)
+            self._printed_at = time.monotonic()
+
+    def close(self) -> None:
+        if not self._bar.disable:
+            self._bar.stop()

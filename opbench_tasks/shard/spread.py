@@ -1,0 +1,15 @@
+"""A case's median and spread, from its samples."""
+
+import statistics
+
+
+def median_and_spread(samples_us: list[list[float]]) -> dict[str, float | None]:
+    """The process is the unit of replication, so each counts once towards the median."""
+    medians = [statistics.median(process) for process in samples_us]
+    blocks = [sample for process in samples_us for sample in process]
+    quartiles = statistics.quantiles(blocks, method="inclusive") if len(blocks) > 1 else None
+    return {
+        "median_us": statistics.median(medians),
+        "iqr_us": quartiles[2] - quartiles[0] if quartiles else None,
+        "process_sd_us": statistics.stdev(medians) if len(medians) > 1 else None,
+    }

@@ -1,0 +1,1 @@
+"""Where runs and results are kept: a local folder or an S3 prefix."""

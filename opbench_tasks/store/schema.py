@@ -1,0 +1,77 @@
+"""The columns of `<store>/results/`. docs/store.md says what each one means."""
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+
+_TEXT = pa.string()
+
+
+def _required(name: str, type: pa.DataType = _TEXT) -> "pa.Field[pa.DataType]":
+    return pa.field(name, type, nullable=False)
+
+
+def _optional(name: str, type: pa.DataType = _TEXT) -> "pa.Field[pa.DataType]":
+    return pa.field(name, type)
+
+
+RESULTS = pa.schema(
+    [
+        # The run
+        _required("run_id"),
+        _required("started_at", pa.timestamp("us", "UTC")),
+        _required("track"),
+        _required("target"),
+        # The case
+        _required("case_id"),
+        _required("case_name"),
+        _required("op"),
+        _required("device"),
+        _required("direction"),
+        _required("framework"),
+        _required("mode"),
+        _required("threads", pa.int32()),
+        _required("tag"),
+        _required("params", pa.map_(_TEXT, _TEXT)),
+        _required("file"),
+        _optional("inputs"),
+        # What came of it
+        _required("status"),
+        _optional("error"),
+        _optional("median_us", pa.float64()),
+        _optional("iqr_us", pa.float64()),
+        _optional("process_sd_us", pa.float64()),
+        _optional("launch_us", pa.float64()),
+        _optional("samples_us", pa.list_(pa.list_(pa.float64()))),
+        _required("duration_s", pa.float64()),
+        # The method
+        _required("method_version"),
+        _required("allocator"),
+        _optional("timer"),
+        _optional("calls_per_block", pa.int64()),
+        _optional("warmup_calls", pa.int64()),
+        _optional("restored", pa.bool_()),
+        _required("pinned_cores", pa.list_(pa.int32())),
+        # The build
+        _required("build_id"),
+        _required("torch_version"),
+        _optional("torch_commit"),
+        _optional("torch_date", pa.date32()),
+        _optional("blas"),
+        _optional("openmp"),
+        _optional("instruction_set"),
+        _optional("accelerator_runtime"),
+        _optional("python_version"),
+        # The machine
+        _required("testbed"),
+        _optional("cpu_model"),
+        _optional("cpu_cores", pa.int32()),
+        _optional("architecture"),
+        _optional("accelerator"),
+        _optional("host"),
+        _optional("kernel"),
+        _optional("driver"),
+        _optional("cpu_mhz", pa.float64()),
+    ],
+    metadata={b"opbench.format": str(FORMAT_VERSION).encode()},
+)
