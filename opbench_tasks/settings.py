@@ -41,7 +41,7 @@ class TargetEntry(_Table):
 
 
 class Report(_Table):
-    threshold_percent: float = Field(10, gt=0, allow_inf_nan=False)
+    threshold_percent: float = Field(20, gt=0, allow_inf_nan=False)
 
 
 class Settings(_Table):
@@ -103,8 +103,7 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     values = _read_toml(config) if config else json.loads(os.environ.get(_DEPLOYED, "{}"))
     base = _anchored(_validate(values, str(config)), config.parent if config else Path())
     settings = _validate(_merged(base.model_dump(), _from_environment()), "the environment")
-    settings = _anchored(_validate(_merged(settings.model_dump(), flags), "the flags"), Path())
-    return settings
+    return _anchored(_validate(_merged(settings.model_dump(), flags), "the flags"), Path())
 
 
 def _read_toml(config: Path) -> dict[str, Any]:

@@ -42,6 +42,7 @@ def some_server() -> Iterator[None]:
         return
     with tempfile.TemporaryDirectory(prefix="opbench-prefect-") as home:
         with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             os.environ.update(
                 NO_TELEMETRY | _TEMPORARY,
                 PREFECT_HOME=home,

@@ -24,6 +24,7 @@ class Measurement:
     error: str | None = None
     samples_us: list[list[float]] | None = None  # By process, then by round.
     launch_us: float | None = None
+    control_us: float | None = None
     calls_per_block: int | None = None
     warmup_calls: int | None = None
     threads: int | None = None
@@ -81,22 +82,24 @@ class Wave:
         calls = typical["calls"]
 
         samples_us: list[list[float]] = [[] for _ in probes]
-        launches_us = []
+        launches_us, controls_us = [], []
         deadline = time.monotonic() + self._timing.case_budget_s
         for done in range(self._timing.rounds):
             if done >= _FEWEST_ROUNDS and time.monotonic() > deadline:
                 break
             for index in random.sample(range(len(probes)), len(probes)):
-                time_ns, launch_ns = probes[index].ask(
+                time_ns, launch_ns, control_ns = probes[index].ask(
                     "block", lead_calls=typical["lead_calls"], calls=calls
                 )
                 samples_us[index].append(time_ns / calls / 1e3)
+                controls_us.append(control_ns / 1e3)
                 if launch_ns is not None:
                     launches_us.append(launch_ns / calls / 1e3)
         return Measurement(
             "ok",
             samples_us=samples_us,
             launch_us=statistics.median(launches_us) if launches_us else None,
+            control_us=statistics.median(controls_us),
             calls_per_block=calls,
             **{key: typical[key] for key in ("warmup_calls", "threads", "timer", "inputs")},
             restored=typical["restored"],

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from scipy.special import stdtrit
 
 _CONFIDENCE = 0.99
+# A case may feel none of a change in the machine's speed, or more of it than the control does:
+# where a shared machine slowed the control 1.8 times, it slowed small operators up to 2.4 times.
+_MACHINE_EXPONENT = 1.5
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Result:
     error: str | None
     median_us: float | None
     samples_us: list[list[float]] | None
+    control_us: float | None
     inputs: str | None
     threads: int
     testbed: str
@@ -43,9 +47,10 @@ class Judgement:
 
 
 def judge(now: Result, before: Result | None, threshold: float) -> Judgement:
-    """`slower` and `faster` are suspects only: two runs never share a machine's mood.
+    """`slower` and `faster` are suspects only: the two were not timed side by side.
 
-    Either needs the whole interval past the threshold, a fraction such as 0.1.
+    Either needs the whole interval past the threshold, a fraction such as 0.1. The interval
+    covers the spread between processes and the change in the machine's own speed.
     """
     if now.status == "skipped":
         return Judgement("skipped")
@@ -61,7 +66,8 @@ def judge(now: Result, before: Result | None, threshold: float) -> Judgement:
     margin = _margin(now.samples_us, before.samples_us)
     if margin is None:
         return Judgement("inconclusive", ratio)
-    low, high = ratio / margin, ratio * margin
+    machine = ((now.control_us or 1) / (before.control_us or 1)) ** _MACHINE_EXPONENT
+    low, high = ratio / margin / max(1, machine), ratio * margin / min(1, machine)
     bound = 1 + threshold
     if low > bound:
         verdict = "slower"

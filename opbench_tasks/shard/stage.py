@@ -31,9 +31,9 @@ class ShardWork:
         if not 0 <= number < len(plan.shards):
             raise UsageError(f"run {run_id} has no shard {number}")
         shard, stored = plan.shards[number], self._store.stored_batches(run_id)
-        self.batches = [batch for batch in shard.batches if batch.number not in stored]
+        left = [batch for batch in shard.batches if batch.number not in stored]
 
-        devices = {batch.device for batch in self.batches}
+        devices = {batch.device for batch in left}
         # One probe is enough to find that there is no GPU.
         probe = wave.probes(settings.timing.processes if "cpu" in devices else 1)[0]
         try:
@@ -53,24 +53,30 @@ class ShardWork:
             "allocator": allocator_setting(settings.timing),
             "pinned_cores": wave.cores,
         }
-        to_time = sum(len(b.cases) for b in self.batches if self._models[b.device] is not None)
-        self._progress = ShardProgress(shard.pool, to_time)
+        self.batches = [batch for batch in left if self._models[batch.device] is not None]
+        for batch in left:
+            if self._models[batch.device] is None:  # There is nothing to time, and so no task.
+                skipped = Measurement("skipped", f"no {batch.device} device")
+                self._write(batch, [self._row(case, skipped, 0) for case in batch.cases])
+        self._progress = ShardProgress(shard.pool, sum(len(b.cases) for b in self.batches))
 
     def time_batch(self, batch: Batch) -> None:
-        rows = [self._row(case) for case in batch.cases]
-        self._store.write_results(self._common["run_id"], batch.number, rows)
+        rows = []
+        for case in batch.cases:
+            started = time.monotonic()
+            measurement = self._wave.measure(case)
+            duration_s = time.monotonic() - started
+            rows.append(self._row(case, measurement, duration_s))
+            self._progress.advance(duration_s)
+        self._write(batch, rows)
 
     def close(self) -> None:
         self._progress.close()
 
-    def _row(self, case: Case) -> dict[str, Any]:
-        if self._models[case.device] is None:
-            measurement, duration_s = Measurement("skipped", f"no {case.device} device"), 0.0
-        else:
-            started = time.monotonic()
-            measurement = self._wave.measure(case)
-            duration_s = time.monotonic() - started
-            self._progress.advance(duration_s)
+    def _write(self, batch: Batch, rows: list[dict[str, Any]]) -> None:
+        self._store.write_results(self._common["run_id"], batch.number, rows)
+
+    def _row(self, case: Case, measurement: Measurement, duration_s: float) -> dict[str, Any]:
         return {
             **self._common,
             **self._machines[case.device],

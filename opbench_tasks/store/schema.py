@@ -42,6 +42,7 @@ RESULTS = pa.schema(
         _optional("iqr_us", pa.float64()),
         _optional("process_sd_us", pa.float64()),
         _optional("launch_us", pa.float64()),
+        _optional("control_us", pa.float64()),
         _optional("samples_us", pa.list_(pa.list_(pa.float64()))),
         _required("duration_s", pa.float64()),
         # The method

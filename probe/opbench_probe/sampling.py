@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import resource
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,6 +16,12 @@ _STEADY_BLOCKS = 2
 _FASTER = 0.95
 # A call that is slower than this has amortised whatever it had to set up.
 _WARM_UP_LIMIT_NS = 20e6
+# Page faults matter only if they are more, and more frequent, than this. Some cases fault on
+# every call, so the wait for them to end has limits.
+_FEW_FAULTS = 16
+_NS_PER_FAULT = 100_000
+_MOST_FAULTING_BLOCKS = 20
+_FAULTING_LIMIT_NS = 2e9
 _MOST_CALLS = 5000  # Bounds the restoring around a call that reads as nearly free.
 
 # Ten calls win back the caches from the probe that ran last, and outlast its OpenMP threads,
@@ -29,13 +36,28 @@ class Warm(NamedTuple):
     call_ns: float
 
 
-def warm_up(run: Run, block_ns: float) -> Warm:
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def warm_up(run: Run, block_ns: float, page_faults: Callable[[], int] = _page_faults) -> Warm:
     """Run growing blocks until they fill `block_ns` and have stopped getting faster."""
     calls, made, spent_ns, best_ns, steady = 1, 0, 0.0, math.inf, 0
+    faulting_ns: list[float] = []
     while steady < _STEADY_BLOCKS and spent_ns < max(_WARM_UP_LIMIT_NS, 10 * block_ns):
+        faults = page_faults()
         block = run(calls)
+        faults = page_faults() - faults
         time_ns = max(block.time_ns, block.launch_ns or 0, 1)
-        made, spent_ns = made + calls, spent_ns + time_ns
+        made += calls
+        # The first calls each put their result in a fresh part of the heap. They are all alike
+        # slow, fifty times too slow in a virtual machine, and would pass for steady.
+        patient = len(faulting_ns) < _MOST_FAULTING_BLOCKS and sum(faulting_ns) < _FAULTING_LIMIT_NS
+        if patient and faults > max(_FEW_FAULTS, time_ns / _NS_PER_FAULT):
+            faulting_ns.append(time_ns)
+            steady = 0
+            continue
+        spent_ns += time_ns
         faster = time_ns / calls < _FASTER * best_ns
         best_ns = min(best_ns, time_ns / calls)
         full = calls_per_block(best_ns, block_ns)

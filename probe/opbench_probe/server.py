@@ -14,9 +14,10 @@ from typing import Any, BinaryIO
 import torch
 
 from opbench_probe import build, loading, naming, sampling, workload
+from opbench_probe.control import control_ns
 from opbench_probe.failures import Unsupported, explain
 from opbench_probe.protocol import MARK
-from opbench_probe.timers import Block, timer_for
+from opbench_probe.timers import timer_for
 
 
 class Session:
@@ -76,11 +77,11 @@ class Session:
             "threads": torch.get_num_threads(),
         }
 
-    def block(self, lead_calls: int, calls: int) -> Block:
+    def block(self, lead_calls: int, calls: int) -> object:
         assert self._run is not None
         if lead_calls:
             self._run(lead_calls)
-        return self._run(calls)
+        return (*self._run(calls), control_ns())
 
     def release(self, threads: int) -> None:
         """Drop the case, and the settings of torch that benchmarks are known to change."""

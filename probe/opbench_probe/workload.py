@@ -23,7 +23,7 @@ class Workload:
 
 
 def build(config: Config, grad_input: int = 0) -> Workload:
-    """Run the benchmark's `init`, and its `forward` once."""
+    """Run the benchmark's `init`, and make the first call, with whatever that sets up lazily."""
     benchmark = instantiate(config, grad_input)
     initialise(benchmark, config, config.values)
     takes_inputs = bool(inspect.signature(benchmark.forward).parameters)
@@ -42,5 +42,7 @@ def build(config: Config, grad_input: int = 0) -> Workload:
     device = next((device for device in devices if device not in ("cpu", "meta")), "cpu")
 
     if config.direction == "backward":
-        return Workload(backward_call(benchmark, forward, grad_input > 0), None, device, inputs)
+        backward = backward_call(benchmark, forward, one_input=grad_input > 0)
+        backward()
+        return Workload(backward, None, device, inputs)
     return Workload(forward, find_restore(benchmark, forward), device, inputs)
