@@ -72,8 +72,8 @@ class Settings(_Table):
 
     @property
     def selection(self) -> Selection:
-        names = (tuple(sorted(set(names))) for names in (self.operators, self.device))
-        return Selection(self.tag, *names, suite=self.suite)
+        operators, devices = (tuple(sorted(set(names))) for names in (self.operators, self.device))
+        return Selection(self.tag, operators, devices, self.suite)
 
     def resolve_target(self) -> Target:
         if self.target is None:

@@ -42,7 +42,8 @@ def _cpu_model() -> str:
 
 def _cpu_mhz() -> float | None:
     with contextlib.suppress(Exception):  # psutil fails in many ways where no clock is exposed.
-        return float(psutil.cpu_freq().current)
+        if frequency := psutil.cpu_freq():
+            return float(frequency.current)
     return None
 
 

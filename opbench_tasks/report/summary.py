@@ -36,7 +36,7 @@ def summarise(report: RunReport) -> Summary:
     slower = sorted(report.having("slower"), key=lambda f: -(f.ratio or 0))
     faster = sorted(report.having("faster"), key=lambda f: f.ratio or 0)
     unmoved = report.having("same", "inconclusive")
-    broken = [[Quoted(f.file), Quoted(f.error)] for f in report.plan.broken_files]
+    broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in report.plan.broken_files]
     sections = [
         _changes("Slower: suspects, not confirmed", slower),
         _failures("Newly failing", report.having("newly failing")),
