@@ -1,6 +1,6 @@
 """`opbench run` beside PyTorch's operator_benchmark at its defaults, on that harness's own files.
 
-    python benchmarks/wall_time.py PATH/TO/benchmarks/operator_benchmark
+python benchmarks/wall_time.py PATH/TO/benchmarks/operator_benchmark
 """
 
 import argparse

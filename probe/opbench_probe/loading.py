@@ -29,7 +29,11 @@ def load(file: str) -> list[Config]:
     declared = len(CONFIGS)
     seed_all(path.stem)
     loader.exec_module(module)
-    return CONFIGS[declared:]
+    configs = CONFIGS[declared:]
+    # The others are loaded again by themselves, as a probe that times them will: from their seed.
+    others = dict.fromkeys(config.file for config in configs if config.file != str(path))
+    own = [config for config in configs if config.file == str(path)]
+    return own + [config for other in others for config in load(other)]
 
 
 def find(file: str, config_id: str) -> Config:

@@ -22,7 +22,7 @@ def find_restore(benchmark: torch.nn.Module, forward: Call) -> Call | None:
     bound = {name: value for name, value in attributes.items() if torch.is_tensor(value)}
     snapshots = [_Snapshot(tensor) for tensor in tensors_in(benchmark)]
     forward()
-    steps = [step for snapshot in snapshots for step in snapshot.undo_steps()]
+    steps = [step for snapshot in snapshots if (step := snapshot.undo())]
     rebound = {name: value for name, value in bound.items() if attributes.get(name) is not value}
     if rebound:
         steps.append(functools.partial(attributes.update, rebound))
@@ -43,21 +43,21 @@ class _Snapshot:
         self.view = tensor.data
         self.copy = self.view.clone()
 
-    def undo_steps(self) -> list[Call]:
+    def undo(self) -> Call | None:
         tensor, view = self.tensor, self.view
         if not self.dense:  # Such tensors cannot be compared, but do count their writes.
             written = _version(tensor) != self.version
-            return [functools.partial(tensor.copy_, self.copy)] if written else []
-        if tensor.numel() != view.numel():
-            return []  # A resized `out=`: shrinking it would add an allocation to every call.
-        steps: list[Call] = []
+            return functools.partial(tensor.copy_, self.copy) if written else None
+        overwritten = not _same(view, self.copy)
         if (tensor.shape, tensor.stride()) != (view.shape, view.stride()):
-            steps.append(functools.partial(setattr, tensor, "data", view))
+            # A resized `out=` stays so, or every call would resize it. `t_` moves no value.
+            resized = overwritten or tensor.numel() != view.numel()
+            return None if resized else functools.partial(setattr, tensor, "data", view)
         expanded = any(size > 1 and step == 0 for size, step in zip(view.shape, view.stride()))
         # Batch norm's statistics change with no new version, and `abs_` the other way round.
-        if not expanded and (_version(tensor) != self.version or not _same(view, self.copy)):
-            steps.append(functools.partial(view.copy_, self.copy))
-        return steps
+        if not expanded and (overwritten or _version(tensor) != self.version):
+            return functools.partial(view.copy_, self.copy)
+        return None
 
 
 def _version(tensor: torch.Tensor) -> int:

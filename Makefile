@@ -1,0 +1,47 @@
+PYTHON ?= python3
+PREFECT_PORT ?= 4200
+S3_PORT ?= 9000
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+
+BIN := .venv/bin
+READY := .venv/.ready
+WITH_TOOLS := PATH="$(CURDIR)/.tools/s3/bin:$$PATH"
+CONDA_CREATE = $(or $(CONDA),$(error $@ comes from conda-forge: install micromamba)) \
+	create -q -y --override-channels -c conda-forge -p "$(CURDIR)/$@"
+
+.PHONY: run test lint up down tools
+
+run: $(READY)
+	$(BIN)/opbench run $(ARGS)
+
+test: $(READY)
+	$(WITH_TOOLS) $(BIN)/pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+up: $(READY) $(if $(shell command -v minio),,.tools/s3)
+	$(WITH_TOOLS) $(BIN)/python infra/stack.py up --prefect-port $(PREFECT_PORT) --s3-port $(S3_PORT)
+
+down: $(READY)
+	$(BIN)/python infra/stack.py down
+
+# What the tests that would otherwise skip need.
+tools: .tools/s3 .tools/old-torch
+
+.tools/s3:
+	$(CONDA_CREATE) minio-server
+
+.tools/old-torch:
+	$(CONDA_CREATE) python=3.9 pytorch-cpu=1.10 "numpy<1.24"
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	@echo "Installing torch, Prefect and the rest; this takes a few minutes"
+	$(BIN)/pip install -q $$(grep '^torch==' constraints.txt)
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@

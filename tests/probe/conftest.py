@@ -1,0 +1,17 @@
+import pytest
+
+import operator_benchmark as op_bench
+from opbench_probe.registry import CONFIGS
+
+
+@pytest.fixture
+def declare():
+    """The config that a benchmark class has for these values."""
+
+    def config(benchmark, backward=False, **values):
+        grid = op_bench.cross_product_configs(**{k: [v] for k, v in values.items()}, tags=["short"])
+        generate = op_bench.generate_pt_gradient_test if backward else op_bench.generate_pt_test
+        generate(grid, benchmark)
+        return CONFIGS.pop()
+
+    return config

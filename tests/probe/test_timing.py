@@ -1,0 +1,128 @@
+import itertools
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from opbench_probe import sampling, timers
+from opbench_probe.timers import Block, EventTimer, HostTimer, timer_for
+from opbench_probe.workload import Workload
+
+
+class Machine:
+    """An invented host and stream: a launch takes 5 µs and its kernel 2 µs; a restore 100 each."""
+
+    def __init__(self):
+        self.host_ns = self.stream_ns = 0
+
+    def launch(self, host_ns=5000, kernel_ns=2000):
+        self.host_ns += host_ns
+        self.stream_ns = max(self.stream_ns, self.host_ns) + kernel_ns
+
+    def restore(self):
+        self.launch(100_000, 100_000)
+
+    def synchronize(self):
+        self.host_ns = max(self.host_ns, self.stream_ns)
+
+    def _sleep(self, cycles):
+        self.launch(0, cycles / 2)  # At 2 GHz.
+
+    def Event(self, enable_timing):
+        event = SimpleNamespace(elapsed_time=lambda end: (end.at_ns - event.at_ns) / 1e6)
+        event.record = lambda: setattr(event, "at_ns", max(self.stream_ns, self.host_ns))
+        return event
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    machine = Machine()
+    monkeypatch.setattr(timers, "perf_counter_ns", lambda: machine.host_ns)
+    return machine
+
+
+@pytest.mark.parametrize("restores", [False, True])
+def test_events_tell_kernel_time_from_launch_cost(machine, restores):
+    work = Workload(machine.launch, machine.restore if restores else None, "cuda", "")
+    assert EventTimer(machine)(work, 100) == pytest.approx((200_000, 500_000))
+
+
+@pytest.mark.parametrize(("restores", "expected_ns"), [(False, 501_000), (True, 510_000)])
+def test_synchronising_waits_for_kernels_but_not_for_restores(machine, restores, expected_ns):
+    restore = machine.restore if restores else None
+    work = Workload(lambda: machine.launch(1000, 50_000), restore, "mps", "")
+    assert HostTimer(machine.synchronize)(work, 10).time_ns == expected_ns
+
+
+def test_neither_restoring_nor_reading_the_clock_is_timed(machine, monkeypatch):
+    def slow_clock():
+        machine.host_ns += 70
+        return machine.host_ns
+
+    monkeypatch.setattr(timers, "perf_counter_ns", slow_clock)
+    assert HostTimer()(Workload(machine.launch, machine.restore, "cpu", ""), 10).time_ns == 50_000
+
+
+@pytest.mark.parametrize(
+    ("device", "hip", "name"),
+    [
+        ("cpu", None, "host"),
+        ("cuda:1", None, "events"),
+        ("cuda", "6.2", "synchronize"),
+        ("xpu", None, "synchronize"),
+        ("mps", None, "synchronize"),
+    ],
+)
+def test_each_device_gets_its_timer(monkeypatch, device, hip, name):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    for backend in (torch.cuda, torch.xpu):
+        monkeypatch.setattr(backend, "set_device", lambda index: None)
+    assert timer_for(device).name == name
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_cuda_time_is_the_kernels_and_not_the_launch():
+    small, large = (torch.rand(n, n, device="cuda") for n in (8, 4096))
+    timer = timer_for("cuda")
+    blocks = []
+    for x in (small, large):
+        x @ x
+        blocks.append(timer(Workload(lambda x=x: x @ x, None, "cuda", ""), 5))
+    assert blocks[1].time_ns > blocks[0].time_ns > 0
+
+
+def calls_that_take(*first_ns, then_ns):
+    times = itertools.chain(first_ns, itertools.repeat(then_ns))
+    return lambda calls: Block(sum(itertools.islice(times, calls)))
+
+
+def test_warm_up_outlasts_slow_first_calls_and_sizes_the_block():
+    warm = sampling.warm_up(calls_that_take(5e6, 2e6, 1e6, then_ns=10_000), 1e6, lambda: 0)
+    assert warm.call_ns == 10_000
+    assert sampling.calls_per_block(warm.call_ns, 1e6) == 100
+
+
+def test_warm_up_is_not_fooled_by_a_plateau_of_page_faults():
+    run, made = calls_that_take(*[3e6] * 8, then_ns=50_000), []
+
+    def counted(calls):
+        made.append(calls)
+        return run(calls)
+
+    assert sampling.warm_up(counted, 1e6, lambda: 256 * min(sum(made), 8)).call_ns == 50_000
+
+
+def test_warm_up_ends_for_a_case_that_always_faults():
+    faults = itertools.count(step=1000)
+    assert sampling.warm_up(calls_that_take(then_ns=1e6), 1e6, faults.__next__).call_ns == 1e6
+
+
+def test_a_slow_call_is_not_repeated_for_nothing():
+    assert sampling.warm_up(calls_that_take(then_ns=2e9), 1e6, lambda: 0).warmup_calls == 1
+    assert sampling.lead_calls(2e9, threads=2) == 0
+
+
+def test_the_lead_in_is_ten_calls_unless_they_are_slow():
+    assert sampling.lead_calls(30_000, threads=1) == 10
+    assert sampling.lead_calls(1e6, threads=1) == 1
+    assert sampling.lead_calls(1e6, threads=2) == 10

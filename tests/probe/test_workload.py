@@ -1,0 +1,155 @@
+import random
+
+import numpy
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import operator_benchmark as op_bench
+from opbench_probe.timers import HostTimer
+from opbench_probe.workload import build
+
+
+def benchmark(make_inputs, function):
+    class Benchmark(op_bench.TorchBenchmarkBase):
+        def init(self):
+            self.inputs = dict(enumerate(make_inputs(self)))
+
+        def forward(self, *inputs):
+            return function(*inputs)
+
+    return Benchmark
+
+
+def results(work, calls=4):
+    found = []
+    for _ in range(calls):
+        if work.restore:
+            work.restore()
+        found.append(work.call().clone())
+    return found
+
+
+def test_every_timed_call_of_an_in_place_operator_sees_the_same_values(declare):
+    seen = []
+
+    def log_(x):
+        seen.append(x.clone())
+        return x.log_()
+
+    HostTimer()(build(declare(benchmark(lambda _: [torch.rand(8)], log_))), 5)
+    assert len(seen) == 6
+    assert all(torch.equal(x, seen[0]) for x in seen)
+
+
+@pytest.mark.parametrize(
+    ("make", "function"),
+    [
+        (lambda: [[torch.rand(3)]], lambda xs: xs[0].exp_()),
+        (lambda: [torch.rand(2, 3)], lambda x: x.t_()),
+        (lambda: [torch.rand(2, 3)], lambda x: x.unsqueeze_(0)),
+        (lambda: [torch.rand(6)[::2]], lambda x: x.data.add_(1)),  # No new version.
+        (lambda: [x := torch.rand(1), x.expand(4)], lambda x, view: x.add_(1) + view),
+        (lambda: [torch.eye(2).to_sparse()], lambda x: x.mul_(2).to_dense()),
+        (lambda: [torch.nn.BatchNorm1d(2), torch.rand(4, 2)], lambda m, x: m(x) + m.running_mean),
+    ],
+)
+def test_mutations_of_every_kind_are_undone(declare, make, function):
+    first, *later = results(build(declare(benchmark(lambda _: make(), function))))
+    assert all(torch.equal(first, result) for result in later)
+
+
+def test_attributes_are_restored_whether_written_or_rebound(declare):
+    class Attributes(op_bench.TorchBenchmarkBase):
+        def init(self):
+            self.a, self.b = torch.ones(1), torch.ones(1)
+
+        def forward(self):
+            self.b = self.b * 3
+            return self.a.mul_(2) + self.b
+
+    assert [r.item() for r in results(build(declare(Attributes)))] == [5] * 4
+
+
+@pytest.mark.parametrize(
+    ("make", "function"),
+    [
+        (lambda: [torch.tensor([1, float("nan")])], torch.exp),
+        (lambda: [torch.rand(9), torch.empty(0)], lambda x, out: torch.exp(x, out=out)),
+        (lambda: [torch.rand(2, 3), torch.rand(3, 2)], lambda x, out: out.resize_(2, 3).copy_(x)),
+        (lambda: [torch.rand(3), "text", None], lambda *_: None),
+    ],
+)
+def test_nothing_is_restored_that_need_not_be(declare, make, function):
+    assert build(declare(benchmark(lambda _: make(), function))).restore is None
+
+
+def test_inputs_are_seeded_from_the_case(declare):
+    def draw(_):
+        return [torch.tensor([torch.rand(1), numpy.random.rand(), random.random()])]
+
+    one, other = (declare(benchmark(draw, torch.clone)) for _ in range(2))
+    assert torch.equal(build(one).call(), build(one).call())
+    assert (build(one).call() != build(other).call()).all()
+
+
+def two_inputs(self):
+    return [torch.full((n,), float(n), requires_grad=self.auto_set()) for n in (2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("grad_input", "expected"), [(0, [[9, 9], [4, 4, 4]]), (1, [[9, 9]]), (2, [[4, 4, 4]])]
+)
+def test_bwd_n_computes_the_gradient_of_input_n_only(declare, grad_input, expected):
+    work = build(declare(benchmark(two_inputs, torch.outer), backward=True), grad_input)
+    for _ in range(2):
+        assert [gradient.tolist() for gradient in work.call()] == expected
+
+
+def test_backward_runs_nothing_but_the_operators_derivative(declare):
+    leaf, ran = torch.rand(4, requires_grad=True), []
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            ran.append(func.overloadpacket.__name__)
+            return func(*args, **(kwargs or {}))
+
+    work = build(declare(benchmark(lambda _: [leaf.sin()], torch.neg), backward=True))
+    with Record():
+        work.call()
+    assert ran == ["neg"]  # No mean, no accumulation, and not the sine from init.
+    assert leaf.grad is None
+
+
+def test_backward_of_an_in_place_operator_reaches_its_derivative(declare):
+    make = benchmark(lambda _: [torch.ones(1, requires_grad=True).clone()], lambda x: x.mul_(7))
+    assert build(declare(make, backward=True)).call()[0].item() == 7
+
+
+def test_backward_covers_parameters_tuples_sparse_gradients_and_unused_inputs(declare):
+    def make(_):
+        unused = torch.rand(1, requires_grad=True)
+        return [torch.nn.Embedding(5, 2, sparse=True), torch.tensor([1]), unused]
+
+    config = declare(benchmark(make, lambda m, i, _: (m(i), i, None)), backward=True)
+    [gradient] = build(config).call()
+    assert gradient.is_sparse and gradient.shape == (5, 2)
+
+
+def test_bwd1_leaves_out_a_modules_weights(declare):
+    def make(self):
+        return [torch.nn.Linear(3, 2), torch.rand(1, 3, requires_grad=self.auto_set())]
+
+    config = declare(benchmark(make, lambda module, x: module(x)), backward=True)
+    assert len(build(config, 0).call()) == 3
+    assert [gradient.shape for gradient in build(config, 1).call()] == [(1, 3)]
+
+
+def test_backward_without_a_gradient_says_what_to_do(declare):
+    with pytest.raises(RuntimeError, match=r"requires_grad=self\.auto_set"):
+        build(declare(benchmark(lambda _: [torch.rand(1)], torch.exp), backward=True))
+
+
+def test_forward_keeps_autograd_on(declare):
+    make = benchmark(lambda _: [torch.rand(1, requires_grad=True)], torch.exp)
+    assert build(declare(make)).call().grad_fn is not None

@@ -1,0 +1,133 @@
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opbench_tasks.cases import Case, Selection
+from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.plan.discovery import discover
+from opbench_tasks.plan.sharding import make_shards
+from opbench_tasks.plan.suite import suite_files
+from opbench_tasks.settings import Pool
+
+GOOD = """
+import random
+from sizes import SIZES
+
+class Good(op_bench.TorchBenchmarkBase):
+    def init(self, n, device, **_):
+        if n == int(os.environ.get("FAIL_AT", 0)):
+            raise ValueError("not today")
+        self.set_module_name("good")
+
+configs = op_bench.cross_product_configs(
+    n=SIZES, device=["cpu", "cuda"], f=[lambda: 1, lambda: 2], drawn=[random.random()],
+    letters=[set("abcdef")], tags=["short", "long"])
+op_bench.generate_pt_test(configs, Good)
+"""
+
+
+def find(*suite, target=None, **choice):
+    return discover(Selection(suite=tuple(map(str, suite)), **choice), target or Target(), Timing())
+
+
+@pytest.fixture
+def suite(tmp_path, write_benchmark):
+    write_benchmark(tmp_path / "a" / "good.py", GOOD)
+    (tmp_path / "a" / "sizes.py").write_text("SIZES = [1, 2]")
+    return tmp_path / "a"
+
+
+def test_ids_are_unique_and_survive_a_move_a_filter_and_a_failing_init(suite, monkeypatch):
+    cases = find(suite, tag="all").cases
+    assert len({case.case_id for case in cases}) == len(cases) == 8
+    assert len({case.case_name for case in cases}) == 4  # The two lambdas read alike.
+    assert "0x" not in cases[0].case_name
+
+    moved = shutil.move(suite, suite.with_name("b"))
+    monkeypatch.setenv("FAIL_AT", "2")
+    again = find(f"{moved}/good.py", devices=("cuda",), operators=("good",)).cases
+    assert [(case.case_id, case.case_name) for case in again] == [
+        (case.case_id, case.case_name) for case in cases if case.device == "cuda"
+    ]
+
+
+def test_a_collector_doubles_nothing_and_a_namesake_is_kept_apart(suite):
+    (suite / "all_of_them.py").write_text("import good")
+    namesake = shutil.copytree(suite, suite.with_name("b")) / "good.py"
+    cases = find(suite, namesake).cases
+    assert len({case.case_id for case in cases}) == len(cases) == 16
+
+
+def test_files_that_fail_to_import_are_named_and_the_rest_planned(suite, write_benchmark):
+    write_benchmark(suite / "a_raises.py", "\nimport no_such_module")
+    write_benchmark(suite / "b_syntax.py", "\n\ndef (")
+    write_benchmark(suite / "c_exits.py", "\nsys.exit(4)")
+    write_benchmark(suite / "z_segfaults.py", "\nimport ctypes; ctypes.string_at(0)")
+    found = find(suite)
+    raises, syntax, exits, segfaults = (file.error for file in found.broken_files)
+    assert raises == "a_raises.py:5: ModuleNotFoundError: No module named 'no_such_module'"
+    assert syntax.startswith("b_syntax.py:6: SyntaxError")
+    assert exits == "c_exits.py:5: SystemExit: 4"
+    assert "Segmentation fault" in segfaults and 'z_segfaults.py", line 5' in segfaults
+    assert len(found.cases) == 8
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        ({"tag": "shrot"}, "unknown tag 'shrot'; nearest: short"),
+        ({"devices": ("cdua",)}, "unknown device 'cdua'; nearest: cuda"),
+        ({"devices": ("mps",)}, "no case has the tag short and device mps"),
+        ({"operators": ("good", "godo")}, "'godo'; nearest: good"),
+    ],
+)
+def test_a_wrong_name_gets_the_nearest(suite, choice, message):
+    with pytest.raises(UsageError, match=message):
+        find(suite, **choice)
+
+
+def test_a_suite_with_nothing_in_it_says_why(tmp_path, write_benchmark):
+    with pytest.raises(UsageError, match="holds no Python file"):
+        suite_files([str(tmp_path)])
+    with pytest.raises(UsageError, match="does not exist"):
+        suite_files([str(tmp_path / "none.py")])
+    with pytest.raises(UsageError, match=r"(?s)declares no benchmark.*x\.py:4: ZeroDivisionError"):
+        find(write_benchmark(tmp_path / "x.py", "1 / 0"))
+
+
+def test_a_target_without_torch_is_reported_in_its_own_words(tmp_path):
+    wrapper = tmp_path / "python"
+    wrapper.write_text(f'#!/bin/sh\nexec "{Target().python}" -S "$@"\n')
+    wrapper.chmod(0o755)
+    with pytest.raises(WorkError, match=r"(?s)target 'bare'.*No module named 'torch'"):
+        find(target=Target.at("bare", wrapper))
+
+
+def case(number, op, device):
+    return Case(str(number), "name", op, device, "forward", "short", {}, "file", "config")
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("abcdefg"), st.sampled_from(["cpu", "cuda", "mps"]))),
+    st.integers(1, 4),
+)
+def test_each_case_lands_in_one_shard_of_its_devices_pool(drawn, count):
+    cases = [case(number, *pair) for number, pair in enumerate(drawn)]
+    pools = {"c": Pool(devices="cpu", shards=count), "g": Pool(devices="cuda,mps")}
+    shards = make_shards(cases, pools)
+    batches = [(shard.pool, batch) for shard in shards for batch in shard.batches]
+    assert sorted(int(c.case_id) for _, b in batches for c in b.cases) == list(range(len(cases)))
+    assert all(c.device in pools[pool].devices for pool, b in batches for c in b.cases)
+    assert len({batch.number for _, batch in batches}) == len(set(drawn))
+    assert [shard.number for shard in shards] == list(range(len(shards)))
+    cpu_ops = {op for op, device in drawn if device == "cpu"}
+    assert sum(shard.pool == "c" for shard in shards) == min(count, len(cpu_ops))
+
+
+def test_a_device_that_no_pool_takes_is_refused():
+    with pytest.raises(UsageError, match="no pool takes the device 'cuda'"):
+        make_shards([case(0, "a", "cuda")], {"c": Pool(devices="cpu")})

@@ -1,0 +1,193 @@
+import random
+import statistics
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from opbench_tasks.cases import BrokenFile, Selection
+from opbench_tasks.report.judge import Result, judge
+from opbench_tasks.report.render import as_markdown, as_text, markdown_table, text_table
+from opbench_tasks.report.stage import finish_run, read_report
+from opbench_tasks.report.summary import Quoted, summarise
+from opbench_tasks.settings import load_settings
+from opbench_tasks.store.store import Store
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return load_settings(store=str(tmp_path))
+
+
+@pytest.fixture
+def night(settings, add_run):
+    def run(outcomes, problems=None, **options):
+        run_id = add_run(Store(settings.store), outcomes, **options)
+        return finish_run(settings, run_id, problems or {})
+
+    return run
+
+
+def verdicts(report):
+    return {finding.case_id: finding.verdict for finding in report.findings}
+
+
+def test_the_whole_summary(night, settings, tmp_path):
+    before = dict.fromkeys(["slow", "fast", "flat", "breaks", "lost", "gone"], 10)
+    first = night(before | {"sick": "error", "heals": "timeout"})
+    now = {"slow": 20, "fast": 5, "flat": 10.1, "breaks": "crashed", "lost": None, "sick": "error"}
+    report = night(now | {"heals": 1234.5, "fresh": 0.5, "gpu": "skipped"}, {0: "shard 0 died"})
+    run_id = report.plan.run_id
+    expected = f"""\
+# 1 suspect slower, 1 newly failing, 2 missing, 1 still failing, 1 suspect faster, \
+1 no longer failing, 1 new case
+
+- Run {run_id}, tag `short`, track `nightly`: 5 cases timed on torch `2.13.0`
+- Compared with run {first.plan.run_id}: 1 same, 0 inconclusive
+- Skipped 1 case: `it was skipped`
+
+## Slower: suspects, not confirmed
+
+| case | direction | before | now | change |
+| --- | --- | --- | --- | --- |
+| `slow` | forward | 10.0 µs | 20.0 µs | +100% |
+
+## Newly failing
+
+| case | direction | status | message |
+| --- | --- | --- | --- |
+| `breaks` | forward | crashed | `it was crashed` |
+
+## Missing
+
+| case |  | why |
+| --- | --- | --- |
+| `lost` | forward | `shard 0 died` |
+| `gone` | forward | `no longer in the suite` |
+
+## Faster: suspects, not confirmed
+
+| case | direction | before | now | change |
+| --- | --- | --- | --- | --- |
+| `fast` | forward | 10.0 µs | 5.00 µs | -50% |
+
+## Still failing
+
+| case | direction | status | message |
+| --- | --- | --- | --- |
+| `sick` | forward | error | `it was error` |
+
+## No longer failing
+
+| case | direction | time |
+| --- | --- | --- |
+| `heals` | forward | 1,234 µs |
+
+## New
+
+| case | direction | time |
+| --- | --- | --- |
+| `fresh` | forward | 0.500 µs |
+
+## No suspect
+
+| case | direction | before | now | change |
+| --- | --- | --- | --- | --- |
+| `flat` | forward | 10.0 µs | 10.1 µs | +1% |
+
+- Parquet: `{tmp_path}/results/`
+"""
+    assert (tmp_path / "runs" / run_id / "summary.md").read_text() == expected
+    assert as_markdown(summarise(read_report(settings))) == expected
+    outcome = Store(settings.store).read_outcome(run_id)
+    assert (outcome.planned, outcome.lost_case_ids) == (9, ["lost"])
+    assert outcome.statuses == {"ok": 5, "crashed": 1, "error": 1, "skipped": 1}
+
+
+def test_a_partial_run_misses_nothing_and_hides_nothing(night):
+    night({"a": 10, "b": 10})
+    assert verdicts(night({"a": 10}, selection=Selection(operators=("a",)))) == {"a": "same"}
+    assert verdicts(night({"a": 10, "b": 20})) == {"a": "same", "b": "slower"}
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"track": "experiment"},
+        {"testbed": "Arm"},
+        {"threads": 2},
+        {"method_version": "0"},
+        {"allocator": "default"},
+        {"inputs": "float32[9]"},
+    ],
+)
+def test_another_series_is_no_baseline(night, other):
+    night({"a": 10})
+    assert verdicts(night({"a": 1}, **other)) == {"a": "new"}
+    assert verdicts(night({"a": 10})) == {"a": "same"}
+
+
+def test_a_case_that_stops_being_measured_is_missing(night):
+    night({"a": 10, "b": 10, "c": 10})
+    report = night({"a": 10, "b": "skipped"}, broken_files=[BrokenFile("f.py", "f.py:3: oops")])
+    assert [f.reason for f in report.having("missing")] == [
+        "it was skipped",
+        "its file failed to import",
+    ]
+    assert "f.py:3: oops" in as_text(summarise(report))
+
+
+def test_a_damaged_earlier_run_is_named_and_passed_over(night, tmp_path):
+    night({"a": 10})
+    damaged = night({"a": 20}).plan.run_id
+    next(tmp_path.glob(f"results/*/{damaged}*")).write_bytes(b"torn")
+    report = night({"a": 10})
+    assert verdicts(report) == {"a": "same"}
+    assert damaged in report.unreadable[0]
+
+
+def test_many_changes_make_a_short_summary_with_the_largest_first(night):
+    night({f"c{n}": 10 for n in range(60)})
+    text = as_text(summarise(night({f"c{n}": 20 + n if n < 40 else None for n in range(60)})))
+    assert text.startswith("40 suspects slower, 20 missing\n")
+    assert text.index("c39 ") < text.index("c38 ") < text.index("and 25 more")
+    assert len(text.splitlines()) < 40 and "--format csv" in text
+
+
+def result(processes, control_us=30):
+    samples = [[time] for time in processes]
+    middle = statistics.median(processes)
+    return Result("run", "case", "ok", None, middle, samples, control_us, "", 1, "", "", "", "")
+
+
+def test_noise_between_processes_makes_no_suspects_and_a_step_does():
+    draw = random.Random(0)
+
+    def noisy(level, sigma):
+        return result([level * draw.lognormvariate(0, sigma) for _ in range(4)])
+
+    unchanged = [judge(noisy(1, 0.2), noisy(1, 0.2), 0.2).verdict for _ in range(300)]
+    assert set(unchanged) <= {"same", "inconclusive"}
+    assert {judge(noisy(1.5, 0.02), noisy(1, 0.02), 0.2).verdict for _ in range(300)} == {"slower"}
+
+
+def test_a_slow_machine_is_no_slow_build():
+    before = result([10, 10.1, 9.9])
+    assert judge(result([20, 20.2, 19.8], 55), before, 0.2).verdict == "inconclusive"
+    assert judge(result([50, 50.2, 49.8], 55), before, 0.2).verdict == "slower"
+    assert judge(result([6, 6.1, 5.9], 17), before, 0.2).verdict == "inconclusive"
+
+
+def test_one_process_is_no_evidence():
+    assert judge(result([100]), result([10]), 0.2).verdict == "inconclusive"
+
+
+@given(st.text(st.sampled_from("`|\\<>[]()*_#!@& \n\r\x1b\u202eab"), max_size=20))
+def test_a_users_text_stays_text(text):
+    rows = [[Quoted(f"x{text}"), "last"]]
+    tokens = MarkdownIt().enable("table").parse(markdown_table(["a", "b"], rows))
+    *_, cell, last = (token for token in tokens if token.type == "inline")
+    assert [child.type for child in cell.children] == ["code_inline"]
+    assert last.content == "last"
+    assert text_table(["a", "b"], rows).replace("\n", "", 1).isprintable()

@@ -1,0 +1,107 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from opbench_tasks.errors import UsageError
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.settings import load_settings
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "conf" / "c.toml"
+    path.parent.mkdir()
+
+    def write(text, encoding="utf-8"):
+        path.write_text(text, encoding=encoding)
+        return path
+
+    return write
+
+
+def test_flags_win_over_the_environment_and_that_over_the_file(config, monkeypatch):
+    file = config('tag = "file"\ntrack = "file"\n[timing]\nrounds = 5\nprocesses = 6')
+    monkeypatch.setenv("OPBENCH_TAG", "env")
+    monkeypatch.setenv("OPBENCH_TRACK", "env")
+    monkeypatch.setenv("OPBENCH_TIMING__ROUNDS", "7")
+    monkeypatch.setenv("OPBENCH_TIMING__CORES", "0,1")
+    monkeypatch.setenv("OPBENCH_SERVICE_HOST", "set by Kubernetes")
+    settings = load_settings(file, tag="flag", track=None, operators="mm, add")
+    assert (settings.tag, settings.track) == ("flag", "env")
+    assert settings.timing == Timing(rounds=7, processes=6, cores=(0, 1))
+    assert settings.selection.operators == ("add", "mm")
+
+
+def test_paths_are_relative_to_where_they_were_written(config, tmp_path):
+    file = config('store = "s"\nsuite = "b.py"\n[targets.old]\npython = "../env"')
+    settings = load_settings(file)
+    assert (settings.store, settings.suite) == (f"{tmp_path}/conf/s", (f"{tmp_path}/conf/b.py",))
+    assert settings.targets["old"].python == f"{tmp_path}/env"
+    assert load_settings(file, store="t").store == f"{tmp_path}/t"
+    assert load_settings(config("")).store == f"{tmp_path}/opbench-store"
+
+
+def test_workers_find_the_deployed_settings(config, monkeypatch):
+    deployed = load_settings(config('store = "s3://b/p"\n[pools.arm]\ndevices = ["cpu"]'))
+    monkeypatch.setenv("OPBENCH_CONFIG", "/only/on/the/deployers/machine")
+    for name, value in deployed.for_workers().items():
+        monkeypatch.setenv(name, value)
+    assert load_settings() == deployed
+    assert list(deployed.pools) == ["arm"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("stroe = 'x'", "unknown key 'stroe'; nearest: store"),
+        ("[timing]\nthread = 2", "unknown key 'timing.thread'; nearest: timing.threads"),
+        ("threads = 2", "nearest: timing.threads"),
+        ("[pools.a]\ndevices = []\nshard = 2", "nearest: pools.a.shards"),
+        ("[timing]\nrounds = 0", "rounds must be above 0"),
+        ("[timing]\nblock_ms = nan", "block_ms must be above 0"),
+        ("[timing]\nrounds = 'many'", "timing.rounds: Input should be a valid integer"),
+        ("[pools.opbench]\ndevices = ['cpu']", "would block its own shards"),
+        ("pools.a.devices = 'cpu'\npools.b.devices = 'cpu'", "more than one pool has"),
+        ("\ntag = short", "line 2"),
+    ],
+)
+def test_a_wrong_setting_is_named_with_its_file(config, text, message):
+    with pytest.raises(UsageError, match=rf"c\.toml.*{message}"):
+        load_settings(config(text))
+
+
+def test_a_file_from_windows_is_read(config):
+    assert load_settings(config('tag = "long"\r\n', "utf-8-sig")).tag == "long"
+    with pytest.raises(UsageError, match="UTF-8"):
+        load_settings(config('tag = "long"', "utf-16"))
+
+
+def test_targets_by_name_and_by_path(config):
+    file = config(f"[targets.nightly]\npython = '{sys.executable}'")
+    assert load_settings(file, target="nightly").resolve_target().python == sys.executable
+    assert load_settings(target=sys.prefix).resolve_target().python == f"{sys.prefix}/bin/python"
+    with pytest.raises(UsageError, match="nearest: nightly"):
+        load_settings(file, target="nihgtly").resolve_target()
+    with pytest.raises(UsageError, match="not a program"):
+        load_settings(target="./nowhere").resolve_target()
+
+
+def test_cores_are_chosen_among_the_allowed(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 4, 6}, raising=False)
+    assert Timing(threads=2).pinned_cores() == [4, 6]
+    with pytest.raises(UsageError, match=r"only \[2, 4, 6\]"):
+        Timing(cores=(1,)).pinned_cores()
+    with pytest.raises(UsageError, match="threads is 4"):
+        Timing(threads=4).pinned_cores()
+    monkeypatch.delattr(os, "sched_getaffinity")  # As on macOS.
+    assert Timing().pinned_cores() == []
+
+
+@pytest.mark.parametrize("name", ["machine", "nightly", "fleet"])
+def test_the_ready_configs_load(name):
+    assert load_settings(ROOT / "configs" / f"{name}.toml") != load_settings()

@@ -1,0 +1,47 @@
+import pytest
+import torch
+
+from opbench_tasks.plan.stage import plan_run
+from opbench_tasks.settings import load_settings
+from opbench_tasks.shard.spread import median_and_spread
+from opbench_tasks.shard.stage import open_shard
+from opbench_tasks.store.store import Store
+
+
+def test_a_shard_stores_full_rows_once_however_often_it_is_tried(tmp_path, quick):
+    timing = quick | {"fix_allocator": False}
+    settings = load_settings(store=str(tmp_path), operators="abs,log_", device="cpu", timing=timing)
+    run_id, store = plan_run(settings).run_id, Store(settings.store)
+    with open_shard(settings, run_id, 0) as work:
+        work.time_batch(work.batches[0])
+        work.time_batch(work.batches[0])
+    with open_shard(settings, run_id, 0) as work:
+        assert [batch.op for batch in work.batches] == ["log_"]
+        work.time_batch(work.batches[0])
+
+    rows = store.read_results(run_id)
+    assert [(row["op"], row["direction"], row["restored"]) for row in rows] == [
+        ("abs", "forward", False),
+        ("abs", "backward", False),
+        ("log_", "forward", True),
+        ("log_", "backward", False),
+    ]
+    row = rows[0]
+    assert dict(row["params"]) == {"M": "512", "N": "512", "device": "cpu"}
+    assert (row["inputs"], row["allocator"]) == ("float32[512,512]", "default")
+    assert (row["framework"], row["mode"], row["threads"]) == ("pytorch", "eager", 1)
+    assert [len(samples) for samples in row["samples_us"]] == [3, 3]
+    assert row["median_us"] == median_and_spread(row["samples_us"])["median_us"]
+    assert row["torch_version"] == torch.__version__
+    assert row["torch_commit"] == torch.version.git_version
+    may_be_empty = {"error", "launch_us", "accelerator", "accelerator_runtime", "driver", "cpu_mhz"}
+    assert {column for column, value in row.items() if value is None} <= may_be_empty
+
+
+def test_each_process_counts_once_towards_the_median():
+    assert median_and_spread([[1, 1, 1], [2, 2, 90], [3, 80, 70]]) == {
+        "median_us": 2,
+        "iqr_us": 69,
+        "process_sd_us": pytest.approx(39.55, abs=0.01),
+    }
+    assert median_and_spread([[5]]) == {"median_us": 5, "iqr_us": None, "process_sd_us": None}

@@ -1,0 +1,178 @@
+import json
+import os
+import sys
+
+import pytest
+
+from opbench_tasks.cases import Selection
+from opbench_tasks.measure.probe import Probe
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.measure.wave import open_wave
+from opbench_tasks.plan.discovery import discover
+
+FAULTS = """
+import ctypes, json, subprocess
+from pathlib import Path
+
+def note(name, value):
+    with Path(__file__).with_name(name).open("a") as file:
+        print(json.dumps(value), file=file)
+
+def raises():
+    raise ValueError("bad shape")
+
+def hangs():
+    note("children", subprocess.Popen(["sleep", "600"]).pid)
+    ctypes.PyDLL(None).sleep(600)  # Holding the GIL.
+
+def hoards(kept=[]):
+    for _ in range(200):
+        kept.append(torch.ones(1 << 22))
+
+def chatters():
+    print('\\x1eopbench {"value": 1}', flush=True)
+    os.write(1, b"noise"), os.write(2, b"noise")
+    assert sys.stdin.read() == ""
+
+def meddles():
+    torch.set_grad_enabled(False), torch.set_default_dtype(torch.float64)
+
+def looks():
+    assert torch.is_grad_enabled() and torch.get_default_dtype() == torch.float32
+
+class Fault(op_bench.TorchBenchmarkBase):
+    def init(self, op_func):
+        self.op_func = op_func
+    def forward(self):
+        self.op_func()
+
+ops = dict(
+    raises=raises, hangs=hangs, hoards=hoards, chatters=chatters, meddles=meddles, looks=looks,
+    segfaults=lambda: ctypes.string_at(0), exits=lambda: os._exit(7), quits=lambda: sys.exit(8),
+    asks_too_much=lambda: torch.empty(1 << 60, dtype=torch.uint8), naps=lambda: time.sleep(0.02),
+)
+ops = [{"op_name": name, "op_func": function} for name, function in ops.items()]
+op_bench.generate_pt_tests_from_op_list(ops, ONE, Fault)
+
+class InitDies(op_bench.TorchBenchmarkBase):
+    def init(self):
+        os.abort()
+
+class Tells(op_bench.TorchBenchmarkBase):
+    def init(self):
+        self.inputs = {"x": torch.rand(2)}
+    def forward(self, x):
+        if not hasattr(self, "told"):
+            self.told = True
+            cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+            note("told", dict(
+                pid=os.getpid(), x=x.tolist(), threads=torch.get_num_threads(), cores=cores,
+                environ=dict(os.environ), api=op_bench.__file__))
+
+op_bench.generate_pt_test(ONE, InitDies)
+op_bench.generate_pt_test(ONE, Tells)
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("faults")
+
+
+@pytest.fixture(scope="module")
+def cases(folder, write_benchmark):
+    selection = Selection(suite=(str(write_benchmark(folder / "faults.py", FAULTS)),))
+    return {case.op: case for case in discover(selection, Target(), Timing()).cases}
+
+
+@pytest.fixture(scope="module")
+def wave():
+    with open_wave(Target(), Timing(processes=2, memory_limit_mb=1200)) as wave:
+        yield wave
+
+
+@pytest.mark.parametrize(
+    ("op", "status", "words"),
+    [
+        ("raises", "error", "faults.py:13: ValueError: bad shape"),
+        ("segfaults", "crashed", "Segmentation fault"),
+        ("exits", "crashed", "exited with status 7"),
+        ("quits", "crashed", "SystemExit: 8"),
+        ("hoards", "crashed", "out of memory: the probe went past 1200 MB"),
+        ("asks_too_much", "error", "allocate memory"),
+        ("InitDies", "crashed", "Abort"),
+    ],
+)
+def test_a_failing_case_gets_its_status_and_the_next_runs(wave, cases, op, status, words):
+    failed = wave.measure(cases[op])
+    assert (failed.status, failed.samples_us) == (status, None)
+    assert words in failed.error
+    assert wave.measure(cases["looks"]).status == "ok"
+
+
+def test_a_hang_times_out_and_leaves_no_process(cases, folder, alive, wait_until):
+    with open_wave(Target(), Timing(processes=1, timeout_s=3)) as wave:
+        hung = wave.measure(cases["hangs"])
+        assert (hung.status, hung.error) == ("timeout", "no answer in 3 s (timing.timeout_s)")
+        grandchild = int((folder / "children").read_text())
+        wait_until(lambda: not alive(grandchild), timeout_s=10)
+        assert wave.measure(cases["looks"]).status == "ok"
+
+
+@pytest.mark.parametrize("op", ["chatters", "meddles"])
+def test_a_case_harms_neither_the_pipe_nor_the_next_case(wave, cases, op):
+    assert wave.measure(cases[op]).status == "ok"
+    assert wave.measure(cases["looks"]).status == "ok"
+
+
+def test_a_slow_case_gets_single_calls_and_few_rounds(wave, cases):
+    measured = wave.measure(cases["naps"])
+    assert measured.calls_per_block == 1
+    assert 3 <= len(measured.samples_us[0]) < 10
+    assert min(map(min, measured.samples_us)) >= 20_000
+
+
+def test_probes_share_inputs_and_cores_but_not_their_layout(cases, folder, monkeypatch, alive):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    asked, ask = [], Probe.ask
+
+    def spy(probe, do, **arguments):
+        asked.extend([id(probe)] * (do == "block"))
+        return ask(probe, do, **arguments)
+
+    monkeypatch.setattr(Probe, "ask", spy)
+    with open_wave(Target(), Timing(processes=3, rounds=20, case_budget_s=60)) as wave:
+        measured = wave.measure(cases["Tells"])
+    assert [len(samples) for samples in measured.samples_us] == [20] * 3
+    rounds = [tuple(asked[n : n + 3]) for n in range(0, 60, 3)]
+    assert all(len(set(order)) == 3 for order in rounds) and len(set(rounds)) > 1
+
+    told = [json.loads(line) for line in (folder / "told").read_text().splitlines()]
+    assert len({probe["pid"] for probe in told} - {os.getpid()}) == 3
+    assert len({probe["environ"]["PYTHONHASHSEED"] for probe in told}) == 3
+    for probe in told:
+        assert (probe["x"], probe["threads"], probe["cores"]) == (told[0]["x"], 1, wave.cores)
+        assert "MALLOC_TRIM_THRESHOLD_" in probe["environ"]
+        assert "hunter2" not in str(probe["environ"])
+        assert "opbench-probe-" in probe["api"] and not os.access(probe["api"], os.F_OK)
+        assert not alive(probe["pid"])
+
+
+def test_a_wrapper_that_prints_is_a_target(cases, tmp_path):
+    wrapper = tmp_path / "wrapper"
+    wrapper.write_text(f'#!/bin/sh\necho welcome\n"{sys.executable}" "$@"\n')
+    wrapper.chmod(0o755)
+    with open_wave(Target.at("wrapped", wrapper), Timing(processes=1)) as wave:
+        assert wave.measure(cases["looks"]).status == "ok"
+
+
+def test_the_built_in_suite_runs_on_torch_1_10_with_nothing_installed(old_torch):
+    target, timing = Target("old", old_torch), Timing(processes=1, rounds=1, block_ms=0.1)
+    found, current = (discover(Selection(), t, timing) for t in (target, Target()))
+    shared = [case for case in current.cases if case.device in ("cpu", "cuda")]
+    assert (found.cases, found.broken_files) == (shared, [])
+    with open_wave(target, timing) as wave:
+        assert wave.probes(1)[0].ask("describe_build")["torch_version"].startswith("1.10")
+        measured = [(c.case_name, wave.measure(c)) for c in found.cases if c.device == "cpu"]
+    assert [(name, m.error) for name, m in measured if m.status != "ok"] == []
