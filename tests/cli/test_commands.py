@@ -94,7 +94,7 @@ def test_no_process_outlives_a_run(tmp_path, write_benchmark, wait_until, alive,
             assert "Traceback" not in run.communicate(timeout=50)[1]
         finally:
             run.kill()
-    assert run.returncode == (130 if sent == signal.SIGINT else -sent)
+    assert run.returncode == (-sent if sent == signal.SIGKILL else 130)
     wait_until(lambda: not any(alive(process.pid) for process in family), timeout_s=10)
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from ipaddress import ip_address
 from pathlib import Path
 
 import boto3
@@ -118,7 +119,9 @@ def test_a_pool_without_a_worker_is_reported_and_nothing_stays_queued(stack, wai
 def test_the_stack_listens_on_loopback_and_logs_no_secret(stack):
     processes = [psutil.Process(pid) for pid in stack.pids]
     connections = [connection for process in processes for connection in process.net_connections()]
-    assert {c.laddr.ip for c in connections if c.status == "LISTEN"} == {"127.0.0.1"}
+    assert {ip_address(c.laddr.ip).is_loopback for c in connections if c.status == "LISTEN"} == {
+        True
+    }
     logs = "".join(log.read_text() for log in stack.folder.glob("*.log"))
     assert logs and stack.env["AWS_SECRET_ACCESS_KEY"] not in logs + str(stack.query("deployments"))
     assert (stack.folder / "env").stat().st_mode & 0o077 == 0
