@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
@@ -17,6 +18,14 @@ class Format(StrEnum):
 
 def print_rows(rows: Sequence[Mapping[str, Any]], format: Format, brief: Sequence[str]) -> None:
     """JSON and CSV hold every column; the two formats for people, only the `brief` ones."""
+    try:
+        _print(rows, format, brief)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head` has seen enough. Typer would exit with 1, as for a finding.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _print(rows: Sequence[Mapping[str, Any]], format: Format, brief: Sequence[str]) -> None:
     if format is Format.JSON:
         print(json.dumps(rows, indent=1))
     elif format is Format.CSV:

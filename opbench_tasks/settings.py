@@ -6,6 +6,7 @@ import os
 import tomllib
 import typing
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -118,9 +119,11 @@ def _read_toml(config: Path) -> dict[str, Any]:
 def _from_environment() -> dict[str, Any]:
     """OPBENCH_TIMING__THREADS=2 is `threads = 2` under [timing]."""
     values: dict[str, Any] = {}
+    known = [key.rpartition(".")[2] for key in _keys_near(()) if ".NAME." not in key]
     for name, text in os.environ.items():
         keys = name.removeprefix(_PREFIX).lower().split("__")
-        if name.startswith(_PREFIX) and text and keys[0] in Settings.model_fields:
+        # A misspelt or misplaced key is taken, to be refused. Other programs use the prefix too.
+        if name.startswith(_PREFIX) and text and get_close_matches(keys[0], known, cutoff=0.85):
             value: Any = split_names(text) if keys[-1] == "cores" else text
             for key in reversed(keys):
                 value = {key: value}

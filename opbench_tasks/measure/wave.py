@@ -27,7 +27,6 @@ class Measurement:
     control_us: float | None = None
     calls_per_block: int | None = None
     warmup_calls: int | None = None
-    threads: int | None = None
     timer: str | None = None
     inputs: str | None = None
     restored: bool | None = None
@@ -63,7 +62,7 @@ class Wave:
         for probe in probes:
             try:
                 if probe.usable:
-                    probe.ask("release", threads=self._timing.threads)
+                    probe.ask("release")
                     continue
             except ProbeFailure:
                 pass
@@ -101,8 +100,7 @@ class Wave:
             launch_us=statistics.median(launches_us) if launches_us else None,
             control_us=statistics.median(controls_us),
             calls_per_block=calls,
-            **{key: typical[key] for key in ("warmup_calls", "threads", "timer", "inputs")},
-            restored=typical["restored"],
+            **{key: typical[key] for key in ("warmup_calls", "timer", "inputs", "restored")},
         )
 
 

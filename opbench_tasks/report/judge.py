@@ -18,6 +18,7 @@ class Result:
 
     run_id: str
     case_id: str
+    case_name: str
     status: str
     error: str | None
     median_us: float | None
@@ -32,9 +33,9 @@ class Result:
 
     def continues(self, earlier: "Result") -> bool:
         """Whether the two, of one case on one track, belong to one series."""
-        # A case that failed has no inputs to show, and no thread count of its own making.
-        timed = self.status == earlier.status == "ok"
-        facets = ["testbed", "method_version", "allocator", *(["inputs", "threads"] * timed)]
+        facets = ["testbed", "threads", "method_version", "allocator"]
+        if self.status == earlier.status == "ok":  # Only a working `init` gives these.
+            facets += ["inputs", "case_name"]
         return all(getattr(self, facet) == getattr(earlier, facet) for facet in facets)
 
 

@@ -81,7 +81,7 @@ class ShardWork:
             **self._common,
             **self._machines[case.device],
             **asdict(case),
-            **{name: value for name, value in asdict(measurement).items() if value is not None},
+            **asdict(measurement),
             **(median_and_spread(measurement.samples_us) if measurement.samples_us else {}),
             "duration_s": duration_s,
         }

@@ -7,6 +7,8 @@ import functools
 import statistics
 import sys
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import Any
 
 import torch
@@ -67,13 +69,16 @@ def _choose(args: argparse.Namespace) -> list[tuple[Config, str, int, str]]:
     devices = {*DEVICES, *(config.device for config in CONFIGS)}
     if args.device and args.device not in devices:
         raise ValueError(unknown("device", args.device, devices))
-    named = [
-        (config, _name_cases(config))
-        for config in CONFIGS
+    numbers = [
+        number
+        for number, config in enumerate(CONFIGS)
         if args.tag_filter in ("all", config.tag)
         and args.device in (None, config.device)
         and not (args.forward_only and config.direction == "backward")
     ]
+    # In a child, so that the stand-in tensors stay out of whatever cache an `init` fills.
+    with ProcessPoolExecutor(1, get_context("fork"), torch.set_num_threads, (1,)) as child:
+        named = list(zip((CONFIGS[n] for n in numbers), child.map(_name_cases, numbers)))
     operators = {cases["op"] for _, cases in named}
     for op in args.operators or ():
         if op not in operators:
@@ -86,7 +91,8 @@ def _choose(args: argparse.Namespace) -> list[tuple[Config, str, int, str]]:
     ]
 
 
-def _name_cases(config: Config) -> dict[str, Any]:
+def _name_cases(number: int) -> dict[str, Any]:
+    config = CONFIGS[number]
     try:
         return naming.name_cases(config)
     except Exception:  # Timing the case will meet the same failure, and report it.

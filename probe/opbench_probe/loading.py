@@ -1,46 +1,57 @@
-"""Imports benchmark files."""
+"""Imports benchmark files, so that each behaves as if it were the only one in the process.
+
+Probes meet files in any order and number. So every file of a suite, helpers too, runs once and
+from a seed of its own, and each has its own neighbours and torch settings.
+"""
 
 from __future__ import annotations
 
 import functools
 import importlib.util
 import sys
-from importlib.machinery import SourceFileLoader
+from dataclasses import dataclass, field
+from importlib import machinery
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
+from opbench_probe import switches
 from opbench_probe.protocol import digest
 from opbench_probe.registry import CONFIGS, Config
-from opbench_probe.seeding import seed_all
+from opbench_probe.seeding import seeded
 
 # Built-in files are named relative to this, since it differs between planner and worker.
 ROOT = Path(__file__).absolute().parent.parent
 
 
-@functools.cache
+@dataclass
+class _Surroundings:
+    """What one benchmark file sees of the process."""
+
+    folders: list[str] = field(default_factory=list)
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+    switches: dict[str, Any] = field(default_factory=dict)
+
+
+_entered = _Surroundings()
+_executed: dict[str, tuple[ModuleType, dict[str, Any]]] = {}  # By path, with the switches it set.
+
+
 def load(file: str) -> list[Config]:
-    """The configs that importing the file declares, itself or through the files it imports."""
-    path = ROOT / file
-    _reach_siblings(path)
-    name = f"{path.stem}_{digest(file)}".replace(".", "_")
-    loader = SourceFileLoader(name, str(path))
-    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    declared = len(CONFIGS)
-    seed_all(path.stem)
-    loader.exec_module(module)
-    configs = CONFIGS[declared:]
-    # The others are loaded again by themselves, as a probe that times them will: from their seed.
-    others = dict.fromkeys(config.file for config in configs if config.file != str(path))
-    own = [config for config in configs if config.file == str(path)]
-    return own + [config for other in others for config in load(other)]
+    """The configs that the file declares, and those of files that it is the first to import."""
+    return list(_load(file)[1].values())
 
 
 def find(file: str, config_id: str) -> Config:
-    try:
-        return _by_id(file)[config_id]
-    except KeyError:
-        raise LookupError(f"{file} no longer declares this case: it changed mid-run") from None
+    """A config of the file, with the process made ready to run it."""
+    surroundings, configs = _load(file)
+    _enter(surroundings)
+    if (str(ROOT / file), config_id) not in configs:
+        raise LookupError(
+            f"{file} does not declare this case here: the file has changed since planning, "
+            "or a config's value reads differently in each process"
+        )
+    return configs[str(ROOT / file), config_id]
 
 
 def portable(file: str) -> str:
@@ -49,15 +60,61 @@ def portable(file: str) -> str:
 
 
 @functools.cache
-def _by_id(file: str) -> dict[str, Config]:
-    return {config.config_id: config for config in load(file)}
+def _load(file: str) -> tuple[_Surroundings, dict[tuple[str, str], Config]]:
+    path = ROOT / file
+    _enter(_Surroundings())
+    surroundings = _Surroundings(folders=_folders_around(path))
+    _enter(surroundings)
+    name = f"{path.stem}_{digest(file)}".replace(".", "_")
+    loader = _Loader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    declared = len(CONFIGS)
+    loader.exec_module(module)
+    surroundings.switches = switches.changed()
+    configs = [c for n, c in enumerate(CONFIGS) if n >= declared or c.file == str(path)]
+    return surroundings, {(config.file, config.config_id): config for config in configs}
 
 
-def _reach_siblings(path: Path) -> None:
-    """Let the file import its neighbours, and the packages that it lies in."""
+def _enter(surroundings: _Surroundings) -> None:
+    global _entered
+    for name in _entered.modules:
+        sys.modules.pop(name, None)
+    sys.modules.update(surroundings.modules)
+    # Last, since benchmark files have names such as select.py and random.py.
+    sys.path[:] = [p for p in sys.path if p not in _entered.folders] + surroundings.folders
+    switches.apply({**switches.DEFAULTS, **surroundings.switches})
+    _entered = surroundings
+
+
+def _folders_around(path: Path) -> list[str]:
+    """Where the file finds its neighbours, and the packages that it lies in."""
+    folders = []
     for folder in path.parents:
         if str(folder) not in sys.path:
-            # Last, since benchmark files have names such as select.py and random.py.
-            sys.path.append(str(folder))
+            folders.append(str(folder))
+            sys.path_importer_cache[str(folder)] = machinery.FileFinder(
+                str(folder),
+                (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+                (_Loader, machinery.SOURCE_SUFFIXES),
+            )
         if not (folder / "__init__.py").exists():
             break
+    return folders
+
+
+class _Loader(machinery.SourceFileLoader):
+    """Runs a file once, under whichever names it is imported: it may define custom operators."""
+
+    def create_module(self, spec: machinery.ModuleSpec) -> ModuleType | None:
+        return _executed[self.path][0] if self.path in _executed else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if self.path not in _executed:
+            before = switches.current()
+            with seeded(Path(self.path).stem):
+                super().exec_module(module)
+            _executed[self.path] = module, switches.changed(before)
+        switches.apply(_executed[self.path][1])
+        _entered.modules[self.name] = module

@@ -49,8 +49,8 @@ def register(
 ) -> None:
     """Add configs on behalf of the file that is being imported.
 
-    An id leaves out the file's folder, which differs between machines; the tag, so that a config
-    keeps its history under another; and the name set in `init`, which a failing `init` loses.
+    An id leaves out the file's folder, which differs between machines, and the name set in
+    `init`, which a failing `init` loses.
     """
     module = _running_module()
     file = Path(module.get("__file__", "<stdin>")).absolute()
@@ -61,9 +61,9 @@ def register(
             raise ValueError(f"the config {values} has no tag: add tags=['short'] to its grid")
         tag = str(values.pop("tags"))
         params = sorted(_as_text(values).items())
-        identity = digest(file.stem, benchmark.__name__, op_name, params, direction)
-        repeats[identity, tag] += 1
-        config_id = digest(identity, repeats[identity, tag])
+        identity = digest(file.stem, benchmark.__name__, op_name, params, direction, tag)
+        repeats[identity] += 1
+        config_id = digest(identity, repeats[identity])
         CONFIGS.append(
             Config(config_id, str(file), benchmark, values, tag, direction, op_name, op_func)
         )
@@ -75,13 +75,16 @@ def without_addresses(text: str) -> str:
 
 
 def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
-    return {key: _text(value) for key, value in values.items()}
+    return {key: without_addresses(str(_in_order(value))) for key, value in values.items()}
 
 
-def _text(value: object) -> str:
-    if isinstance(value, (set, frozenset)):  # Their order follows the hash seed, which varies.
-        return "{" + ", ".join(sorted(map(_text, value))) + "}"
-    return without_addresses(str(value))
+def _in_order(value: Any) -> object:
+    """With sorted lists for its sets, whose order follows the hash seed of the process."""
+    if isinstance(value, (set, frozenset)):
+        return sorted(map(_in_order, value), key=repr)
+    if type(value) in (list, tuple):
+        return type(value)(map(_in_order, value))
+    return {k: _in_order(v) for k, v in value.items()} if type(value) is dict else value
 
 
 def _running_module() -> dict[str, Any]:

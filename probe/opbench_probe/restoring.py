@@ -21,8 +21,11 @@ def find_restore(benchmark: torch.nn.Module, forward: Call) -> Call | None:
     attributes = vars(benchmark)
     bound = {name: value for name, value in attributes.items() if torch.is_tensor(value)}
     snapshots = [_Snapshot(tensor) for tensor in tensors_in(benchmark)]
+    plain = [s.tensor for s in snapshots if not s.tensor.requires_grad and s.tensor._base is None]
     forward()
     steps = [step for snapshot in snapshots if (step := snapshot.undo())]
+    # Written with an operand that needs a gradient, a tensor would gather an ever longer graph.
+    steps += [tensor.detach_ for tensor in plain if tensor.requires_grad]
     rebound = {name: value for name, value in bound.items() if attributes.get(name) is not value}
     if rebound:
         steps.append(functools.partial(attributes.update, rebound))

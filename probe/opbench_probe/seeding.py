@@ -5,15 +5,32 @@ from __future__ import annotations
 import contextlib
 import random
 import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
+# Of each generator: how to seed it, to read its state, and to set that.
+_GENERATORS: list[tuple[Callable[[int], Any], Callable[[], Any], Callable[[Any], Any]]] = [
+    (random.seed, random.getstate, random.setstate),
+    (torch.manual_seed, torch.get_rng_state, torch.set_rng_state),
+]
+with contextlib.suppress(ImportError):
+    import numpy
+
+    _GENERATORS.append((numpy.random.seed, numpy.random.get_state, numpy.random.set_state))
+
 
 def seed_all(identity: str) -> None:
-    seed = zlib.crc32(identity.encode())
-    random.seed(seed)
-    torch.manual_seed(seed)
-    with contextlib.suppress(ImportError):
-        import numpy
+    for seed, _, _ in _GENERATORS:
+        seed(zlib.crc32(identity.encode()))
 
-        numpy.random.seed(seed)
+
+@contextlib.contextmanager
+def seeded(identity: str) -> Iterator[None]:
+    """Draws within leave those after it as they would have been."""
+    with contextlib.ExitStack() as stack:
+        for _, get_state, set_state in _GENERATORS:
+            stack.callback(set_state, get_state())
+        seed_all(identity)
+        yield

@@ -23,11 +23,13 @@ from opbench_probe.timers import timer_for
 class Session:
     def __init__(self) -> None:
         self.file: str | None = None  # The benchmark file in use, for errors to point into.
+        self._threads = 1
         self._run: sampling.Run | None = None
 
     def start(self, threads: int, cores: list[int]) -> None:
         # Before any suite's folder is on the path, where it might hold another of that name.
         importlib.import_module("operator_benchmark")
+        self._threads = threads
         torch.set_num_threads(threads)
         for thread in Path("/proc/self/task").iterdir() if cores else ():
             with contextlib.suppress(ProcessLookupError):
@@ -63,6 +65,8 @@ class Session:
     def prepare(self, file: str, config_id: str, grad_input: int, block_ms: float) -> object:
         self.file = file
         work = workload.build(loading.find(file, config_id), grad_input)
+        if torch.get_num_threads() != self._threads:  # More would not fit the pinned cores.
+            torch.set_num_threads(self._threads)
         timer = timer_for(work.device)
         self._run = functools.partial(timer, work)
         gc.disable()  # Until the release: a collection would land in some block's time.
@@ -70,11 +74,10 @@ class Session:
         return {
             "warmup_calls": warm.warmup_calls,
             "calls": sampling.calls_per_block(warm.call_ns, block_ms * 1e6),
-            "lead_calls": sampling.lead_calls(warm.call_ns, torch.get_num_threads()),
+            "lead_calls": sampling.lead_calls(warm.call_ns, self._threads),
             "timer": timer.name,
             "inputs": work.inputs,
             "restored": work.restore is not None,
-            "threads": torch.get_num_threads(),
         }
 
     def block(self, lead_calls: int, calls: int) -> object:
@@ -83,16 +86,11 @@ class Session:
             self._run(lead_calls)
         return (*self._run(calls), control_ns())
 
-    def release(self, threads: int) -> None:
-        """Drop the case, and the settings of torch that benchmarks are known to change."""
+    def release(self) -> None:
         self._run = None
         gc.enable()
         gc.collect()
         gc.freeze()
-        torch.set_grad_enabled(True)
-        torch.set_default_dtype(torch.float32)
-        if torch.get_num_threads() != threads:
-            torch.set_num_threads(threads)
         if torch.cuda.is_initialized():
             torch.cuda.empty_cache()  # Raises after a device-side assert, which ends this probe.
 
@@ -107,7 +105,7 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
             reply = {"status": "skipped", "message": str(error)}
         except SystemExit as error:
             reply = {"status": "crashed", "message": explain(error, session.file)}
-        except Exception as error:
+        except BaseException as error:
             reply = {"status": "error", "message": explain(error, session.file)}
         replies.write(MARK + json.dumps(reply).encode() + b"\n")
         replies.flush()

@@ -17,9 +17,12 @@ def _walk(value: object, seen: set[int]) -> Iterator[torch.Tensor]:
         return
     seen.add(id(value))
     if isinstance(value, torch.Tensor):
-        yield value
+        if not torch.nn.parameter.is_lazy(value):
+            yield value
     elif isinstance(value, torch.nn.Module):
-        yield from _walk(vars(value), seen)
+        # A scripted module keeps its weights out of its attributes.
+        for item in (vars(value), *value.parameters(), *value.buffers()):
+            yield from _walk(item, seen)
     elif isinstance(value, (list, tuple, dict)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _walk(item, seen)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
+from typing import Any
 
 from opbench_probe.backward import backward_call
 from opbench_probe.instance import initialise, instantiate
@@ -24,11 +27,14 @@ class Workload:
 
 def build(config: Config, grad_input: int = 0) -> Workload:
     """Run the benchmark's `init`, and make the first call, with whatever that sets up lazily."""
-    benchmark = instantiate(config, grad_input)
-    initialise(benchmark, config, config.values)
+    # `bwdN` leaves out what needs a gradient even when every auto_set says no, such as weights.
+    fixed = [t.requires_grad for t in tensors_in(_ready(config, -1))] if grad_input else []
+    benchmark = _ready(config, grad_input)
     takes_inputs = bool(inspect.signature(benchmark.forward).parameters)
-    arguments = getattr(benchmark, "inputs", {}).values() if takes_inputs else ()
-    forward = functools.partial(benchmark.forward, *arguments)
+    arguments = getattr(benchmark, "inputs", {}) if takes_inputs else {}
+    if not isinstance(arguments, Mapping):
+        raise TypeError("self.inputs must be a dict of forward's arguments, by name")
+    forward = functools.partial(benchmark.forward, *arguments.values())
 
     tensors = tensors_in(benchmark)
     shapes = Counter(
@@ -42,7 +48,13 @@ def build(config: Config, grad_input: int = 0) -> Workload:
     device = next((device for device in devices if device not in ("cpu", "meta")), "cpu")
 
     if config.direction == "backward":
-        backward = backward_call(benchmark, forward, one_input=grad_input > 0)
+        backward = backward_call(benchmark, forward, list(compress(tensors, fixed)))
         backward()
         return Workload(backward, None, device, inputs)
     return Workload(forward, find_restore(benchmark, forward), device, inputs)
+
+
+def _ready(config: Config, grad_input: int) -> Any:
+    benchmark = instantiate(config, grad_input)
+    initialise(benchmark, config, config.values)
+    return benchmark

@@ -13,13 +13,17 @@ configs = op_bench.config_list(
     attr_names=["M", "N"], attrs=[[2, 3]], cross_product_configs={"device": ["cpu", "xpu"]},
     tags=["short"])
 
+import functools
+scale = functools.cache(lambda: torch.ones(1))
+
 class Add(op_bench.TorchBenchmarkBase):
     def init(self, M, N, device):
         self.a = torch.rand(M, N, device=device, requires_grad=self.auto_set())
         self.b = torch.rand(M, N, device=device, requires_grad=self.auto_set())
         self.set_module_name("add")
+        scale()
     def forward(self):
-        return self.a + self.b
+        return self.a + self.b * scale().item()
 
 class Unary(op_bench.TorchBenchmarkBase):
     def init(self, M, N, device, op_func):

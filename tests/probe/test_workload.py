@@ -59,6 +59,25 @@ def test_mutations_of_every_kind_are_undone(declare, make, function):
     assert all(torch.equal(first, result) for result in later)
 
 
+def test_the_graph_does_not_grow_from_call_to_call(declare):
+    make = benchmark(
+        lambda _: [torch.rand(2), torch.rand(2, requires_grad=True)], torch.Tensor.mul_
+    )
+    work = build(declare(make))
+    work.restore()
+    assert work.call().grad_fn.next_functions[0][0] is None
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_lazy_and_scripted_modules(declare):
+    def make(_):
+        return [torch.nn.LazyLinear(2), torch.jit.script(torch.nn.BatchNorm1d(2)), torch.rand(4, 3)]
+
+    work = build(declare(benchmark(make, lambda lazy, norm, x: norm(lazy(x)) + norm.running_mean)))
+    first, *later = results(work)
+    assert all(torch.equal(first, result) for result in later)
+
+
 def test_attributes_are_restored_whether_written_or_rebound(declare):
     class Attributes(op_bench.TorchBenchmarkBase):
         def init(self):
@@ -136,12 +155,13 @@ def test_backward_covers_parameters_tuples_sparse_gradients_and_unused_inputs(de
     assert gradient.is_sparse and gradient.shape == (5, 2)
 
 
-def test_bwd1_leaves_out_a_modules_weights(declare):
+def test_bwd1_leaves_out_what_always_needs_a_gradient(declare):
     def make(self):
-        return [torch.nn.Linear(3, 2), torch.rand(1, 3, requires_grad=self.auto_set())]
+        x = torch.nn.Parameter(torch.rand(1, 3), requires_grad=self.auto_set())
+        return [torch.nn.Linear(3, 2), x, torch.rand(2, requires_grad=True)]
 
-    config = declare(benchmark(make, lambda module, x: module(x)), backward=True)
-    assert len(build(config, 0).call()) == 3
+    config = declare(benchmark(make, lambda module, x, y: module(x) * y), backward=True)
+    assert len(build(config, 0).call()) == 4
     assert [gradient.shape for gradient in build(config, 1).call()] == [(1, 3)]
 
 

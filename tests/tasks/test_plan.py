@@ -10,8 +10,9 @@ from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.plan.discovery import discover
 from opbench_tasks.plan.sharding import make_shards
+from opbench_tasks.plan.stage import plan_run
 from opbench_tasks.plan.suite import suite_files
-from opbench_tasks.settings import Pool
+from opbench_tasks.settings import Pool, load_settings
 
 GOOD = """
 import random
@@ -25,7 +26,7 @@ class Good(op_bench.TorchBenchmarkBase):
 
 configs = op_bench.cross_product_configs(
     n=SIZES, device=["cpu", "cuda"], f=[lambda: 1, lambda: 2], drawn=[random.random()],
-    letters=[set("abcdef")], tags=["short", "long"])
+    letters=[[{"of": set("abcdef")}]], tags=["short", "long"])
 op_bench.generate_pt_test(configs, Good)
 """
 
@@ -43,7 +44,7 @@ def suite(tmp_path, write_benchmark):
 
 def test_ids_are_unique_and_survive_a_move_a_filter_and_a_failing_init(suite, monkeypatch):
     cases = find(suite, tag="all").cases
-    assert len({case.case_id for case in cases}) == len(cases) == 8
+    assert len({case.case_id for case in cases}) == len(cases) == 16
     assert len({case.case_name for case in cases}) == 4  # The two lambdas read alike.
     assert "0x" not in cases[0].case_name
 
@@ -51,7 +52,9 @@ def test_ids_are_unique_and_survive_a_move_a_filter_and_a_failing_init(suite, mo
     monkeypatch.setenv("FAIL_AT", "2")
     again = find(f"{moved}/good.py", devices=("cuda",), operators=("good",)).cases
     assert [(case.case_id, case.case_name) for case in again] == [
-        (case.case_id, case.case_name) for case in cases if case.device == "cuda"
+        (case.case_id, case.case_name)
+        for case in cases
+        if (case.device, case.tag) == ("cuda", "short")
     ]
 
 
@@ -60,6 +63,25 @@ def test_a_collector_doubles_nothing_and_a_namesake_is_kept_apart(suite):
     namesake = shutil.copytree(suite, suite.with_name("b")) / "good.py"
     cases = find(suite, namesake).cases
     assert len({case.case_id for case in cases}) == len(cases) == 16
+
+
+def test_a_nightly_keeps_its_names_when_an_init_or_a_file_breaks(tmp_path, write_benchmark):
+    source = """
+    class Named(op_bench.TorchBenchmarkBase):
+        def init(self):
+            {}, self.auto_set(), self.set_module_name("{}")
+    op_bench.generate_pt_gradient_test(ONE, Named)
+    """
+    files = [write_benchmark(tmp_path / f"{op}.py", source.format(0, op)) for op in ("one", "two")]
+    settings = load_settings(
+        store=f"{tmp_path}/s", suite=list(map(str, files)), operators="one,two"
+    )
+    before = [case for case in plan_run(settings).cases() if case.op == "one"]
+    write_benchmark(files[0], source.format("1 / 0", "one"))
+    write_benchmark(files[1], "import gone")
+    assert len(before) == 2 and list(plan_run(settings).cases()) == before
+    with pytest.raises(UsageError, match=r"init of Named failed: one.py:\d+: ZeroDivisionError"):
+        find(files[0], operators=("one",))
 
 
 def test_files_that_fail_to_import_are_named_and_the_rest_planned(suite, write_benchmark):

@@ -120,6 +120,7 @@ def test_a_partial_run_misses_nothing_and_hides_nothing(night):
         {"method_version": "0"},
         {"allocator": "default"},
         {"inputs": "float32[9]"},
+        {"case_name": "another"},
     ],
 )
 def test_another_series_is_no_baseline(night, other):
@@ -158,7 +159,9 @@ def test_many_changes_make_a_short_summary_with_the_largest_first(night):
 def result(processes, control_us=30):
     samples = [[time] for time in processes]
     middle = statistics.median(processes)
-    return Result("run", "case", "ok", None, middle, samples, control_us, "", 1, "", "", "", "")
+    return Result(
+        "run", "id", "name", "ok", None, middle, samples, control_us, "", 1, "", "", "", ""
+    )
 
 
 def test_noise_between_processes_makes_no_suspects_and_a_step_does():

@@ -30,11 +30,18 @@ def test_flags_win_over_the_environment_and_that_over_the_file(config, monkeypat
     monkeypatch.setenv("OPBENCH_TRACK", "env")
     monkeypatch.setenv("OPBENCH_TIMING__ROUNDS", "7")
     monkeypatch.setenv("OPBENCH_TIMING__CORES", "0,1")
-    monkeypatch.setenv("OPBENCH_SERVICE_HOST", "set by Kubernetes")
+    monkeypatch.setenv("OPBENCH_PORT", "set by Kubernetes")
     settings = load_settings(file, tag="flag", track=None, operators="mm, add")
     assert (settings.tag, settings.track) == ("flag", "env")
     assert settings.timing == Timing(rounds=7, processes=6, cores=(0, 1))
     assert settings.selection.operators == ("add", "mm")
+
+
+@pytest.mark.parametrize(("name", "nearest"), [("TAGG", "tag"), ("THREADS", "timing.threads")])
+def test_a_variable_that_nearly_names_a_key_is_refused(monkeypatch, name, nearest):
+    monkeypatch.setenv(f"OPBENCH_{name}", "2")
+    with pytest.raises(UsageError, match=f"the environment: unknown key .* nearest: {nearest}"):
+        load_settings()
 
 
 def test_paths_are_relative_to_where_they_were_written(config, tmp_path):

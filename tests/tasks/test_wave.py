@@ -37,9 +37,12 @@ def chatters():
 
 def meddles():
     torch.set_grad_enabled(False), torch.set_default_dtype(torch.float64)
+    torch.backends.mkldnn.enabled = False
+    torch.set_default_device("meta")
 
 def looks():
     assert torch.is_grad_enabled() and torch.get_default_dtype() == torch.float32
+    assert torch.backends.mkldnn.enabled and torch.empty(0).is_cpu
 
 class Fault(op_bench.TorchBenchmarkBase):
     def init(self, op_func):
@@ -176,3 +179,35 @@ def test_the_built_in_suite_runs_on_torch_1_10_with_nothing_installed(old_torch)
         assert wave.probes(1)[0].ask("describe_build")["torch_version"].startswith("1.10")
         measured = [(c.case_name, wave.measure(c)) for c in found.cases if c.device == "cpu"]
     assert [(name, m.error) for name, m in measured if m.status != "ok"] == []
+
+
+NEIGHBOURLY = """
+import random
+import _shapes
+torch.set_default_dtype(torch.{dtype})
+
+class Shaped(op_bench.TorchBenchmarkBase):
+    def init(self, **_):
+        import _shapes
+        self.x = torch.rand(_shapes.N)
+    def forward(self):
+        pass
+
+op_bench.generate_pt_test(op_bench.cross_product_configs(
+    theirs=[_shapes.DRAWN], mine=[random.random()], n=[1, 2], tags=["short"]), Shaped)
+"""
+
+
+def test_each_file_behaves_as_if_it_were_alone(tmp_path, write_benchmark, wave):
+    files = {"a/one.py": "float64", "a/two.py": "float32", "b/three.py": "float32"}
+    for name, dtype in files.items():
+        write_benchmark(tmp_path / name, NEIGHBOURLY.format(dtype=dtype))
+    for folder, size in ("a", 8), ("b", 512):
+        (tmp_path / folder / "_shapes.py").write_text(
+            f"import random, torch\nN, DRAWN = {size}, random.random()\n"
+            f"torch.library.define('{folder}::only_once', '() -> ()')"
+        )
+    cases = discover(Selection(suite=(str(tmp_path),)), Target(), Timing()).cases
+    measured = [wave.measure(case) for case in reversed(cases)]  # Not in the order of planning.
+    expected = ["float32[512]"] * 2 + ["float32[8]"] * 2 + ["float64[8]"] * 2
+    assert [m.error or m.inputs for m in measured] == expected
