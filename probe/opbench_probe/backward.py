@@ -11,18 +11,20 @@ from opbench_probe.restoring import Call
 from opbench_probe.tensors import tensors_in
 
 
-def backward_call(benchmark: torch.nn.Module, forward: Call, leave_out: list[torch.Tensor]) -> Call:
-    """Run `forward` once. The call reduces nothing to a scalar and adds nothing to `.grad`."""
+def backward_call(
+    benchmark: torch.nn.Module, forward: Call, leave_out: list[torch.Tensor]
+) -> Call | None:
+    """Run `forward` once. The call reduces nothing to a scalar and adds nothing to `.grad`.
+
+    None if there is no gradient to compute.
+    """
     computed = [(t, t.grad_fn) for t in tensors_in(benchmark) if t.grad_fn is not None]
     outputs = [tensor for tensor in tensors_in(forward()) if tensor.requires_grad]
     # An input that forward overwrote has become a result, and the walk must pass through it.
     inputs = _graph_inputs(outputs, [t for t, node in computed if t.grad_fn is node])
     inputs = [tensor for tensor in inputs if not any(tensor is other for other in leave_out)]
     if not inputs:
-        raise RuntimeError(
-            "forward's result depends on no input that needs a gradient, so it has no backward: "
-            "make one with requires_grad=self.auto_set()"
-        )
+        return None
     seeds = [torch.ones_like(output) for output in outputs]
     return functools.partial(
         torch.autograd.grad, outputs, inputs, seeds, retain_graph=True, allow_unused=True

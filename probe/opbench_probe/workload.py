@@ -11,6 +11,7 @@ from itertools import compress
 from typing import Any
 
 from opbench_probe.backward import backward_call
+from opbench_probe.failures import Unsupported
 from opbench_probe.instance import initialise, instantiate
 from opbench_probe.registry import Config
 from opbench_probe.restoring import Call, find_restore
@@ -49,6 +50,13 @@ def build(config: Config, grad_input: int = 0) -> Workload:
 
     if config.direction == "backward":
         backward = backward_call(benchmark, forward, list(compress(tensors, fixed)))
+        if backward is None and grad_input:
+            raise Unsupported("the operator has no gradient for that input")
+        if backward is None:
+            raise RuntimeError(
+                "forward's result depends on no input that needs a gradient, so it has no "
+                "backward: make one with requires_grad=self.auto_set()"
+            )
         backward()
         return Workload(backward, None, device, inputs)
     return Workload(forward, find_restore(benchmark, forward), device, inputs)

@@ -6,6 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import operator_benchmark as op_bench
+from opbench_probe.failures import Unsupported
 from opbench_probe.timers import HostTimer
 from opbench_probe.workload import build
 
@@ -168,6 +169,13 @@ def test_bwd1_leaves_out_what_always_needs_a_gradient(declare):
 def test_backward_without_a_gradient_says_what_to_do(declare):
     with pytest.raises(RuntimeError, match=r"requires_grad=self\.auto_set"):
         build(declare(benchmark(lambda _: [torch.rand(1)], torch.exp), backward=True))
+
+
+def test_bwd_n_of_an_unused_input_is_skipped(declare):
+    config = declare(benchmark(two_inputs, lambda a, _: a.exp()), backward=True)
+    assert len(build(config, 0).call()) == 1
+    with pytest.raises(Unsupported, match="no gradient for that input"):
+        build(config, 2)
 
 
 def test_forward_keeps_autograd_on(declare):
