@@ -68,7 +68,7 @@ def main() -> int:
         file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "tiny.py")
         file.write_text(SUITE)
         cases = discover(Selection(suite=(str(file),)), Target(), timing).cases
-        wave = stack.enter_context(open_wave(Target(), timing))
+        wave = stack.enter_context(open_wave([Target()], timing))
         command, pipe = [sys.executable, str(file), *map(str, wave.cores)], subprocess.PIPE
         loops = [
             stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
@@ -78,7 +78,7 @@ def main() -> int:
             turns = []
             for _ in range(TURNS):
                 bare = statistics.median(bare_us(loop, case.op) for loop in loops)
-                reported = median_and_spread(wave.measure(case).samples_us or [])["median_us"]
+                reported = median_and_spread(wave.measure(case)[0].samples_us or [])["median_us"]
                 assert reported
                 turns.append((reported, bare, reported / bare))
             reported, bare, ratio = map(statistics.median, zip(*turns, strict=True))

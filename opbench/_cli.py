@@ -4,16 +4,33 @@ import logging
 import signal
 import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from opbench._formats import Format, print_rows
+from opbench import _alerts
+from opbench._formats import Format, emit, print_rows
+from opbench._options import (
+    TARGET_HELP,
+    Baseline,
+    Config,
+    Device,
+    FailOn,
+    Operators,
+    Output,
+    StoreAt,
+    Suite,
+    Tag,
+    Target,
+    Track,
+    findings_named,
+    settings_from,
+)
 from opbench_tasks.errors import OpbenchError
 
 if TYPE_CHECKING:
+    from opbench_tasks.report.document import Summary
     from opbench_tasks.settings import Settings
 
 app = typer.Typer(
@@ -23,24 +40,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.add_typer(_alerts.app, name="alerts")
+_MARKDOWN_ROWS = 30  # Of each verdict: a comment on a pull request holds 65,536 characters.
 _log = logging.getLogger("opbench")
-
-Tag = Annotated[str | None, Option(help="The cases' tag: short (the default), long, or all.")]
-Operators = Annotated[str | None, Option(metavar="A,B", help="Only these operators.")]
-Device = Annotated[str | None, Option(help="Only these devices: cpu, cuda, xpu, mps.")]
-Suite = Annotated[
-    list[str] | None,
-    Option(metavar="PATH", help="A benchmark file or folder, in place of the built-in suite."),
-]
-Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
-StoreAt = Annotated[
-    str | None, Option(metavar="PLACE", help="A folder (./opbench-store) or s3://bucket/prefix.")
-]
-Target = Annotated[
-    str | None, Option(help="A name from the config, or the path of an interpreter or environment.")
-]
-Track = Annotated[str | None, Option(help="The line of builds to compare within (nightly).")]
-Output = Annotated[Format, Option()]
 
 
 @app.command()
@@ -52,20 +54,67 @@ def run(
     config: Config = None,
     store: StoreAt = None,
     target: Target = None,
+    baseline: Baseline = None,
     track: Track = None,
+    fail_on: FailOn = "none",
     format: Output = Format.TABLE,
 ) -> None:
-    """Time cases on this machine, store the results and compare them with the last."""
+    """Time cases on this machine, store the results and compare them with the last build."""
     from opbench_flows.local import run_locally
 
     choice = {"tag": tag, "operators": operators, "device": device, "suite": suite}
-    settings = _settings(config, **choice, store=store, target=target, track=track)
+    places = {"store": store, "target": target, "baseline": baseline, "track": track}
+    settings, wanted = settings_from(config, **choice, **places), findings_named(fail_on)
     run_id, failure = run_locally(settings)
     try:
-        _print_report(settings, run_id, format)
+        found = _print_report(settings, run_id, format)
     finally:
         if failure:
             raise failure
+    raise typer.Exit(bool(found & wanted))
+
+
+@app.command()
+def compare(
+    baseline: Annotated[str, Argument(help=TARGET_HELP)],
+    candidate: Annotated[str, Argument(help="Likewise. `current` is opbench's own environment.")],
+    tag: Tag = None,
+    operators: Operators = None,
+    device: Device = None,
+    suite: Suite = None,
+    config: Config = None,
+    threshold: Annotated[
+        float | None, Option(metavar="PERCENT", help="The smallest change that counts (3).")
+    ] = None,
+    fail_on: FailOn = "slower,failed",
+    format: Output = Format.TABLE,
+) -> None:
+    """Time two targets side by side on this machine, and give each case a verdict."""
+    from opbench_tasks.compare.stage import compare_targets
+    from opbench_tasks.report.compared import summarise_comparison
+
+    choice = {"tag": tag, "operators": operators, "device": device, "suite": suite}
+    rules, wanted = {"threshold_percent": threshold}, findings_named(fail_on)
+    settings = settings_from(config, **choice, baseline=baseline, target=candidate, compare=rules)
+    compared = compare_targets(
+        settings.target_named(settings.baseline),
+        settings.target_named(settings.target),
+        settings.selection,
+        settings.timing,
+        settings.compare,
+        settings.cache,
+    )
+    if format in (Format.TABLE, Format.MARKDOWN):
+        most_rows = _MARKDOWN_ROWS if format is Format.MARKDOWN else None
+        _print_summary(summarise_comparison(compared, most_rows), format)
+    else:
+        print_rows(compared.as_rows(), format, brief=[])
+        for broken in compared.broken_files:
+            _log.warning("%s", broken)
+    if compared.interrupted:
+        raise KeyboardInterrupt
+    found = {row.verdict.replace("candidate ", "") for row in compared.rows}
+    raise typer.Exit(bool(found & wanted))
 
 
 @app.command("list")
@@ -80,16 +129,18 @@ def list_cases(
 ) -> None:
     """List the cases that a run would have."""
     from opbench_tasks.plan.discovery import discover
+    from opbench_tasks.targets.resolve import resolve
 
     choice = {"tag": tag, "operators": operators, "device": device, "suite": suite}
-    settings = _settings(config, **choice, target=target)
-    found = discover(settings.selection, settings.resolve_target(), settings.timing)
+    settings = settings_from(config, **choice, target=target)
+    with settings.cache.ready(resolve(settings.target_named(settings.target))) as ready:
+        found = discover(settings.selection, ready, settings.timing)
     rows = [asdict(case) for case in found.cases]
     for row in rows:
-        del row["config_id"], row["grad_input"]
+        del row["config_id"], row["grad_input"], row["former_op"]
     print_rows(rows, format, brief=["op", "device", "direction", "tag", "case_name"])
     for broken in found.broken_files:
-        _log.warning("%s failed to import: %s", broken.file, broken.error)
+        _log.warning("%s", broken)
 
 
 @app.command()
@@ -97,10 +148,13 @@ def report(
     run_id: Annotated[str | None, Argument(help="By default the latest run.")] = None,
     config: Config = None,
     store: StoreAt = None,
+    fail_on: FailOn = "none",
     format: Output = Format.TABLE,
 ) -> None:
     """Print a run's summary, or with --format json or csv a row for each case."""
-    _print_report(_settings(config, store=store), run_id, format)
+    wanted = findings_named(fail_on)
+    found = _print_report(settings_from(config, store=store), run_id, format)
+    raise typer.Exit(bool(found & wanted))
 
 
 @app.command()
@@ -109,10 +163,12 @@ def deploy(
     config: Config = None,
     store: StoreAt = None,
     target: Target = None,
+    baseline: Baseline = None,
     track: Track = None,
 ) -> None:
     """Create or update the work pools and deployments on the Prefect server."""
-    settings = _settings(config, suite=suite, store=store, target=target, track=track)
+    places = {"store": store, "target": target, "baseline": baseline, "track": track}
+    settings = settings_from(config, suite=suite, **places)
 
     from opbench_flows import deployments
 
@@ -121,25 +177,28 @@ def deploy(
     print(f"Results go to {settings.store}. Start a run: prefect deployment run opbench/full")
 
 
-def _settings(config: Path | None, **flags: object) -> "Settings":
-    from opbench_tasks.settings import load_settings
-
-    return load_settings(config, **flags)
-
-
-def _print_report(settings: "Settings", run_id: str | None, format: Format) -> None:
-    from opbench_tasks.report.render import as_markdown, as_text
+def _print_report(settings: "Settings", run_id: str | None, format: Format) -> set[str]:
+    """Returns what --fail-on can name of it."""
     from opbench_tasks.report.stage import read_report
     from opbench_tasks.report.summary import summarise
 
     found = read_report(settings, run_id)
     if format in (Format.TABLE, Format.MARKDOWN):
-        print((as_text if format is Format.TABLE else as_markdown)(summarise(found)), end="")
-        return
-    rows = [{"run_id": found.plan.run_id, **asdict(finding)} for finding in found.findings]
-    print_rows(rows, format, brief=[])
-    for broken in found.plan.broken_files:
-        _log.warning("%s failed to import: %s", broken.file, broken.error)
+        _print_summary(summarise(found), format)
+    else:
+        rows = [{"run_id": found.plan.run_id, **asdict(finding)} for finding in found.findings]
+        print_rows(rows, format, brief=[])
+        for broken in found.plan.broken_files:
+            _log.warning("%s", broken)
+    alerts = {"slower" if alert["kind"] == "slower" else "failed" for alert in found.new_alerts}
+    paired = {finding.verdict for finding in found.findings if finding.baseline}
+    return alerts | (paired & {"faster", "inconclusive"})
+
+
+def _print_summary(summary: "Summary", format: Format) -> None:
+    from opbench_tasks.report.render import as_markdown, as_text
+
+    emit((as_text if format is Format.TABLE else as_markdown)(summary))
 
 
 def main() -> None:

@@ -17,6 +17,8 @@ class Case:
     grad_input: int = 0  # N for `bwdN`.
     framework: str = "pytorch"
     mode: str = "eager"
+    benchmark_version: str = "1"
+    former_op: str | None = None  # What a renamed operator was first called.
 
 
 @dataclass(frozen=True)
@@ -33,3 +35,6 @@ class Selection:
 class BrokenFile:
     file: str
     error: str
+
+    def __str__(self) -> str:
+        return f"{self.file} failed to import: {self.error}"

@@ -14,18 +14,19 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from opbench_probe.choices import DEVICES, split_names, unknown
 from opbench_tasks.cases import Selection
+from opbench_tasks.compare.rules import Rules
 from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
+from opbench_tasks.targets.cache import Cache
+from opbench_tasks.targets.entries import Name, TargetEntry, Texts, anchored_name, named_target
 
 _PREFIX = "OPBENCH_"
 _DEPLOYED = "OPBENCH_SETTINGS"  # How a deployment hands its settings to workers, as JSON.
 
-Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[
     tuple[Name, ...], BeforeValidator(lambda v: split_names(v) if isinstance(v, str) else v)
 ]
-Paths = Annotated[tuple[Name, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
 
 class _Table(BaseModel):
@@ -35,10 +36,6 @@ class _Table(BaseModel):
 class Pool(_Table):
     devices: Names
     shards: int = Field(1, ge=1, le=1000)
-
-
-class TargetEntry(_Table):
-    python: Name
 
 
 class Report(_Table):
@@ -51,10 +48,14 @@ class Settings(_Table):
     tag: Name = "short"
     operators: Names = ()
     device: Names = ()
-    suite: Paths = ()
+    suite: Texts = ()
     target: Name | None = None
+    baseline: Name | None = None
+    anchor: Name | None = None
     targets: dict[str, TargetEntry] = {}
+    cache: Cache = Cache()
     timing: Timing = Timing()
+    compare: Rules = Rules()
     report: Report = Report()
     parent_pool: Name = "opbench"
     pools: dict[str, Pool] = {
@@ -76,17 +77,8 @@ class Settings(_Table):
         operators, devices = (tuple(sorted(set(names))) for names in (self.operators, self.device))
         return Selection(self.tag, operators, devices, self.suite)
 
-    def resolve_target(self) -> Target:
-        if self.target is None:
-            return Target()
-        if self.target in self.targets:
-            return Target.at(self.target, Path(self.targets[self.target].python))
-        if _is_path(self.target):
-            return Target.at(self.target, Path(self.target))
-        raise UsageError(
-            unknown("target", self.target, self.targets)
-            + ". A target is a name under [targets], or a path such as ./.venv"
-        )
+    def target_named(self, name: str | None) -> Target:
+        return named_target(name, self.targets)
 
     def overridden(self, **values: object) -> "Settings":
         """These settings with each value that is not None in place."""
@@ -148,18 +140,14 @@ def _anchored(settings: Settings, folder: Path) -> Settings:
         # Links stay: an environment's interpreter is one.
         return os.path.abspath(folder / os.path.expanduser(path))  # noqa: PTH100, PTH111
 
-    target = settings.target
-    is_path = target is not None and target not in settings.targets and _is_path(target)
+    names = {role: getattr(settings, role) for role in ("target", "baseline", "anchor")}
     return settings.overridden(
         store=None if "://" in settings.store else absolute(settings.store),
         suite=[absolute(path) for path in settings.suite],
-        target=absolute(target) if target and is_path else None,
-        targets={name: {"python": absolute(t.python)} for name, t in settings.targets.items()},
+        cache={"folder": settings.cache.folder and absolute(settings.cache.folder)},
+        targets={name: t.anchored(absolute).model_dump() for name, t in settings.targets.items()},
+        **{role: n and anchored_name(n, settings.targets, absolute) for role, n in names.items()},
     )
-
-
-def _is_path(target: str) -> bool:
-    return os.sep in target or Path(target).exists()
 
 
 def _validate(values: Mapping[str, Any], source: str) -> Settings:

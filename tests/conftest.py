@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import zipfile
 from pathlib import Path
 
 import boto3
@@ -43,6 +44,7 @@ def isolated(tmp_path_factory):
         patch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(home / "none"))
         patch.setenv("PREFECT_HOME", str(home))
         patch.setenv("DO_NOT_TRACK", "1")
+        patch.setenv("XDG_CACHE_HOME", str(home))
         yield
 
 
@@ -165,3 +167,36 @@ def alive():
 def quick():
     """Timing settings for tests that are not about the times."""
     return {"processes": 2, "rounds": 3, "block_ms": 0.2}
+
+
+class Index:
+    """A package index in a folder. Each package is one module."""
+
+    def __init__(self, folder):
+        self.folder, self.url = folder, folder.as_uri()
+
+    def add(self, name, version, source, requires=None, files=None):
+        wheel = self.folder / name / f"{name}-{version}-py3-none-any.whl"
+        wheel.parent.mkdir(parents=True, exist_ok=True)
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        info = {
+            "METADATA": metadata + f"Requires-Dist: {requires}\n" * bool(requires),
+            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            "RECORD": "",
+        }
+        contents = {f"{name}-{version}.dist-info/{file}": text for file, text in info.items()}
+        with zipfile.ZipFile(wheel, "w") as archive:
+            for file, text in {f"{name}.py": source, **contents, **(files or {})}.items():
+                archive.writestr(file, text)
+        links = [f'<a href="{file.name}">{file.name}</a>' for file in wheel.parent.glob("*.whl")]
+        (wheel.parent / "index.html").write_text("<!DOCTYPE html>" + "".join(links))
+        return wheel
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """pip sees no other index, and none of the user's settings."""
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    return Index(tmp_path / "index")

@@ -51,11 +51,17 @@ def shard(run_id: str, number: int) -> None:
             # Prefect takes a run's name for a format string.
             name = f"{batch.op} on {batch.device}".replace("{", "{{").replace("}", "}}")
             time_batch.with_options(task_run_name=name)(work, batch)
+        confirm(work)
 
 
 @task(cache_policy=NO_CACHE, retries=1, retry_delay_seconds=5)
 def time_batch(work: ShardWork, batch: Batch) -> None:
     work.time_batch(batch)
+
+
+@task(cache_policy=NO_CACHE)
+def confirm(work: ShardWork) -> None:
+    work.confirm()
 
 
 @flow(name="opbench-report", flow_run_name="{run_id} report")

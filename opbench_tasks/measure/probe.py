@@ -56,17 +56,19 @@ class Probe:
 
     def start(self, cores: list[int]) -> None:
         try:
-            self._ask(_START_TIMEOUT_S, do="start", threads=self._timing.threads, cores=cores)
+            threads = self._target.threads or self._timing.threads
+            self._ask(_START_TIMEOUT_S, do="start", threads=threads, cores=cores)
         except ProbeFailure as failure:
             self.close()
             raise WorkError(
-                f"no probe starts in target {self._target.name!r} ({self._target.python}), "
+                f"no probe starts in target {self._target.name!r} ({self._target.interpreter()}), "
                 f"which needs Python 3.9 and torch 1.10 or later: {failure}"
             ) from None
 
     def ask(self, do: str, **arguments: object) -> Any:
         """Call a method of `opbench_probe.server.Session`. A failure may close the probe."""
-        self._stderr.truncate(0)
+        if do != "block":  # It would cost a tenth of a block.
+            self._stderr.truncate(0)
         return self._ask(self._timing.timeout_s, do=do, **arguments)
 
     @property

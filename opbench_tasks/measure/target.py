@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from opbench_tasks.errors import UsageError
@@ -31,16 +31,36 @@ _FIXED_ALLOCATOR = {
 
 @dataclass(frozen=True)
 class Target:
-    name: str = "current"
-    python: str = sys.executable
+    """What to time. With requirements it is installed first: see `opbench_tasks.targets`."""
 
-    @classmethod
-    def at(cls, name: str, path: Path) -> "Target":
-        """The target at the path of an interpreter or of an environment."""
+    name: str = field(default="current", compare=False)
+    python: str | None = None  # An interpreter or environment; by default opbench's own.
+    env: dict[str, str] = field(default_factory=dict)
+    threads: int | None = None
+    packages: tuple[str, ...] = ()
+    checkouts: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    index: str | None = None
+    extra_indexes: tuple[str, ...] = ()
+    pre: bool = False
+    build: str | None = None
+    build_folder: str | None = None
+    # What resolving the requirements found: a constraints file's lines, the checkouts' commits.
+    pins: tuple[str, ...] = ()
+    commits: dict[str, str] = field(default_factory=dict)
+
+    def interpreter(self) -> str:
+        path = Path(self.python or sys.executable)
         python = path / "bin" / "python" if path.is_dir() else path
         if not (python.is_file() and os.access(python, os.X_OK)):
-            raise UsageError(f"target {name!r}: {python} is not a program that can be run")
-        return cls(name, str(python))
+            raise UsageError(f"target {self.name!r}: {python} is not a program that can be run")
+        return str(python)
+
+    def environment(self) -> dict[str, str]:
+        """For whatever runs in the target."""
+        own = self.interpreter() == sys.executable and not self.requirements
+        withheld = _WITHHELD if own else _WITHHELD + _WORKERS_OWN
+        return {name: v for name, v in os.environ.items() if not name.startswith(withheld)}
 
 
 @contextmanager
@@ -55,16 +75,16 @@ def private_copy() -> Iterator[Path]:
 
 def launch_recipe(target: Target, timing: Timing, code: Path) -> tuple[list[str], dict[str, str]]:
     """A probe's command and environment. Each call gives it another layout in memory."""
-    withheld = _WITHHELD if target.python == sys.executable else _WITHHELD + _WORKERS_OWN
-    environment = {name: v for name, v in os.environ.items() if not name.startswith(withheld)}
+    environment = target.environment()
     for library in ("OMP", "MKL", "OPENBLAS"):
-        environment[f"{library}_NUM_THREADS"] = str(timing.threads)
+        environment[f"{library}_NUM_THREADS"] = str(target.threads or timing.threads)
     if timing.fix_allocator:
         environment |= _FIXED_ALLOCATOR
+    environment |= target.env
     environment["PYTHONHASHSEED"] = str(random.randrange(1, 1 << 32))
     environment["PROBE_PADDING"] = "x" * random.randrange(4096)  # Shifts the stack.
     heap_offset_bytes = random.randrange(1024, 1 << 16)
-    return [target.python, str(code), str(heap_offset_bytes)], environment
+    return [target.interpreter(), str(code), str(heap_offset_bytes)], environment
 
 
 def allocator_setting(timing: Timing) -> str:

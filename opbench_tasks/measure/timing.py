@@ -26,21 +26,21 @@ class Timing:
             if type(value) in (int, float) and not 0 < value < float("inf"):
                 raise ValueError(f"{field.name} must be above 0, not {value}")
 
-    def pinned_cores(self) -> list[int]:
+    def pinned_cores(self, threads: int) -> list[int]:
         """The cores that all probes share; none where the system cannot pin."""
         if not hasattr(os, "sched_getaffinity"):
             return []
         allowed = sorted(os.sched_getaffinity(0))
         # The last ones by default, since the first take most interrupts.
-        cores = sorted(set(self.cores)) or allowed[-self.threads :]
+        cores = sorted(set(self.cores)) or allowed[-threads:]
         if not set(cores) <= set(allowed):
             raise UsageError(f"timing.cores is {cores}, but only {allowed} can be used here")
-        if len(cores) < self.threads:
-            raise UsageError(f"timing.threads is {self.threads}, more than the cores {cores}")
+        if len(cores) < threads:
+            raise UsageError(f"threads is {threads}, more than the cores {cores}")
         return cores
 
-    def memory_limit_bytes(self) -> int:
+    def memory_limit_bytes(self, sides: int) -> int:
         """By default a probe's share of what is free, since each holds the case's inputs."""
         if self.memory_limit_mb:
             return self.memory_limit_mb << 20
-        return max(1 << 30, int(0.8 * psutil.virtual_memory().available / self.processes))
+        return max(1 << 30, int(0.8 * psutil.virtual_memory().available / self.processes / sides))

@@ -23,17 +23,19 @@ class Discovery:
 def discover(
     selection: Selection, target: Target, timing: Timing, earlier: Earlier = tuple
 ) -> Discovery:
-    files = suite_files(selection.suite)
-    with open_wave(target, timing, pinned=False) as wave:
-        configs, broken = _load(wave, files)
-        # What was asked for may be among these.
-        failures = [f"{file.file} failed to import: {file.error}" for file in broken]
-        try:
-            cases, init_failures = name_cases(wave, _chosen(configs, selection), earlier)
-            failures += init_failures
-            _require_operators(selection, cases, broken, earlier)
-        except UsageError as error:
-            raise UsageError("\n".join([str(error), *failures])) from None
+    with open_wave([target], timing, pinned=False) as wave:
+        return discover_in(wave, selection, earlier)
+
+
+def discover_in(wave: Wave, selection: Selection, earlier: Earlier = tuple) -> Discovery:
+    configs, broken = _load(wave, suite_files(selection.suite))
+    failures = [str(file) for file in broken]  # What was asked for may be among these.
+    try:
+        cases, init_failures = name_cases(wave, _chosen(configs, selection), earlier)
+        failures += init_failures
+        _require_operators(selection, cases, broken, earlier)
+    except UsageError as error:
+        raise UsageError("\n".join([str(error), *failures])) from None
     wanted = selection.operators
     return Discovery([case for case in cases if not wanted or case.op in wanted], broken)
 

@@ -13,6 +13,7 @@ from opbench_tasks.measure.wave import Wave
 Config = dict[str, Any]  # As `Session.load` describes one.
 Naming = dict[str, Any]  # As `Session.name_cases` gives one.
 Earlier = Callable[[], Iterable[Case]]  # The cases of past runs, the oldest first.
+_COPIED = ("device", "direction", "tag", "params", "file", "benchmark_version")
 
 
 def name_cases(wave: Wave, configs: list[Config], earlier: Earlier) -> tuple[list[Case], list[str]]:
@@ -44,7 +45,8 @@ def name_cases(wave: Wave, configs: list[Config], earlier: Earlier) -> tuple[lis
                 op=naming["op"],
                 config_id=config_id,
                 grad_input=grad_input,
-                **{key: config[key] for key in ("device", "direction", "tag", "params", "file")},
+                former_op=config["renamed"].get(naming["op"]),
+                **{key: config[key] for key in _COPIED},
             )
             for grad_input, name in enumerate(naming["names"])
         ]

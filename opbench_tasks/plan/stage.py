@@ -11,16 +11,23 @@ from opbench_tasks.plan.sharding import make_shards
 from opbench_tasks.settings import Settings
 from opbench_tasks.store.records import Plan, new_run_id
 from opbench_tasks.store.store import Store
+from opbench_tasks.targets.resolve import resolve
 
 _RUNS_RECALLED = 20
 
 
 def plan_run(settings: Settings) -> Plan:
     """Fails, before anything is timed, on a store that cannot be written or a wrong name."""
-    target = settings.resolve_target()
+    paired = settings.baseline != "none"
+    target = settings.target_named(settings.target)
+    names = (settings.baseline if paired else None, settings.anchor)
+    others = [settings.target_named(name) if name else None for name in names]
     store = Store(settings.store)
     store.open_for_writing()
-    found = discover(settings.selection, target, settings.timing, lambda: _recent_cases(store))
+    target = resolve(target)
+    baseline, anchor = (other and resolve(other) for other in others)
+    with settings.cache.ready(target) as ready:
+        found = discover(settings.selection, ready, settings.timing, lambda: _recent_cases(store))
     started_at = datetime.now(UTC)
     plan = Plan(
         run_id=new_run_id(started_at),
@@ -29,6 +36,10 @@ def plan_run(settings: Settings) -> Plan:
         selection=settings.selection,
         broken_files=found.broken_files,
         shards=make_shards(found.cases, settings.pools),
+        target=target,
+        baseline=baseline,
+        anchor=anchor,
+        paired=paired,
     )
     store.write_plan(plan)
     return plan

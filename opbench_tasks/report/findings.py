@@ -1,6 +1,7 @@
 """What a report knows about a run."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from opbench_tasks.store.records import Plan
 
@@ -14,17 +15,19 @@ class Finding:
     op: str
     device: str
     direction: str
-    status: str | None  # None if the run has no row for it.
+    status: str | None = None  # None if the run has no row for it.
     verdict: str
-    confirmed: bool = False  # Only fresh measurement confirms, and screening takes none.
-    median_us: float | None
-    baseline_us: float | None
-    ratio: float | None
-    ratio_low: float | None
-    ratio_high: float | None
-    reason: str | None
-    torch_version: str | None
-    baseline_run_id: str | None
+    confirmed: bool = False  # Only measurement side by side confirms; history does not.
+    median_us: float | None = None
+    baseline_us: float | None = None
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    reason: str | None = None
+    torch_version: str | None = None
+    baseline: str | None = None  # The build that it was timed beside.
+    baseline_run_id: str | None = None
+    alert_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,13 @@ class RunReport:
     store: str
     findings: list[Finding]
     unreadable: list[str]  # Why earlier runs were left out of the comparison.
+    alerts: list[dict[str, Any]]  # As `opbench alerts` lists them, less those closed earlier.
+    notes: list[str]  # The owner's, on the days since the last run.
+    void: str | None  # The owner's reason, if the run does not count.
 
     def having(self, *verdicts: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.verdict in verdicts]
+
+    @property
+    def new_alerts(self) -> list[dict[str, Any]]:
+        return [alert for alert in self.alerts if alert["opened_run"] == self.plan.run_id]

@@ -3,6 +3,7 @@
 import math
 import statistics
 from dataclasses import dataclass
+from typing import Protocol
 
 from scipy.special import stdtrit
 
@@ -12,31 +13,17 @@ _CONFIDENCE = 0.99
 _MACHINE_EXPONENT = 1.5
 
 
-@dataclass(frozen=True)
-class Result:
-    """The columns of a row that judging needs."""
+class Point(Protocol):
+    """A result, as far as screening needs it."""
 
-    run_id: str
-    case_id: str
-    case_name: str
-    status: str
-    error: str | None
-    median_us: float | None
-    samples_us: list[list[float]] | None
-    control_us: float | None
-    inputs: str | None
-    threads: int
-    testbed: str
-    method_version: str
-    allocator: str
-    torch_version: str
-
-    def continues(self, earlier: "Result") -> bool:
-        """Whether the two, of one case on one track, belong to one series."""
-        facets = ["testbed", "threads", "method_version", "allocator"]
-        if self.status == earlier.status == "ok":  # Only a working `init` gives these.
-            facets += ["inputs", "case_name"]
-        return all(getattr(self, facet) == getattr(earlier, facet) for facet in facets)
+    @property
+    def status(self) -> str: ...
+    @property
+    def median_us(self) -> float | None: ...
+    @property
+    def control_us(self) -> float | None: ...
+    @property
+    def processes_us(self) -> list[float]: ...
 
 
 @dataclass(frozen=True)
@@ -47,7 +34,7 @@ class Judgement:
     ratio_high: float | None = None
 
 
-def judge(now: Result, before: Result | None, threshold: float) -> Judgement:
+def judge(now: Point, before: Point | None, threshold: float) -> Judgement:
     """`slower` and `faster` are suspects only: the two were not timed side by side.
 
     Either needs the whole interval past the threshold, a fraction such as 0.1. The interval
@@ -62,12 +49,17 @@ def judge(now: Result, before: Result | None, threshold: float) -> Judgement:
     if before.status != "ok":
         return Judgement("fixed")
 
-    assert now.median_us and before.median_us and now.samples_us and before.samples_us
+    assert now.median_us and before.median_us
     ratio = now.median_us / before.median_us
-    margin = _margin(now.samples_us, before.samples_us)
+    margin = _margin(now.processes_us, before.processes_us)
     if margin is None:
         return Judgement("inconclusive", ratio)
-    machine = ((now.control_us or 1) / (before.control_us or 1)) ** _MACHINE_EXPONENT
+    return unconfirmed(ratio, margin, (now.control_us or 1) / (before.control_us or 1), threshold)
+
+
+def unconfirmed(ratio: float, margin: float, control_ratio: float, threshold: float) -> Judgement:
+    """The verdict on a ratio across time, once the machine has had all the blame it may deserve."""
+    machine = control_ratio**_MACHINE_EXPONENT
     low, high = ratio / margin / max(1, machine), ratio * margin / min(1, machine)
     bound = 1 + threshold
     if low > bound:
@@ -79,11 +71,11 @@ def judge(now: Result, before: Result | None, threshold: float) -> Judgement:
     return Judgement(verdict, ratio, low, high)
 
 
-def _margin(one: list[list[float]], two: list[list[float]]) -> float | None:
+def _margin(one: list[float], two: list[float]) -> float | None:
     """Welch's interval as a factor, over one value per process: the log of its median."""
     if min(len(one), len(two)) < 2:
         return None
-    logs = [[math.log(statistics.median(process)) for process in side] for side in (one, two)]
+    logs = [[math.log(process) for process in side] for side in (one, two)]
     shares = [statistics.variance(side) / len(side) for side in logs]
     if not any(shares):
         return 1.0

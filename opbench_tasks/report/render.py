@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from opbench_tasks.report.summary import Quoted, Summary
+from opbench_tasks.report.document import Quoted, Summary
 
 _MOST_CHARS = 300
 Table = Callable[[Sequence[str], Sequence[Sequence[str]]], str]

@@ -2,24 +2,28 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import replace
 from datetime import UTC, datetime
 
-from opbench_tasks.cases import Case
 from opbench_tasks.errors import UsageError
 from opbench_tasks.report.findings import Finding, RunReport
-from opbench_tasks.report.history import look_back, read_results
-from opbench_tasks.report.judge import Judgement, Result, judge
+from opbench_tasks.report.history import expected_cases
 from opbench_tasks.report.render import as_markdown
 from opbench_tasks.report.summary import summarise
+from opbench_tasks.report.verdicts import judge_night, missing
 from opbench_tasks.settings import Settings
 from opbench_tasks.store.records import Outcome
 from opbench_tasks.store.store import Store
+from opbench_tasks.track.ledger import Ledger
+from opbench_tasks.track.night import Night, read_night
+from opbench_tasks.track.owner import alert_row
+from opbench_tasks.track.snapshots import read_ledger, write_ledger
 
 
 def finish_run(settings: Settings, run_id: str, shard_problems: Mapping[int, str]) -> RunReport:
-    """Report on a run, and write its outcome and summary into the store."""
-    report = read_report(settings, run_id, shard_problems)
+    """Report on a run, and write its outcome, its summary and its track's new state."""
+    store = Store(settings.store)
+    report, ledger = _report(settings, store, run_id, shard_problems)
     planned = {case.case_id for case in report.plan.cases()}
     statuses = {f.case_id: f.status for f in report.findings if f.status}
     outcome = Outcome(
@@ -30,63 +34,64 @@ def finish_run(settings: Settings, run_id: str, shard_problems: Mapping[int, str
         lost_case_ids=sorted(planned - statuses.keys()),
         shard_problems=dict(shard_problems),
     )
-    Store(settings.store).write_outcome(outcome, as_markdown(summarise(report)))
+    store.write_outcome(outcome, as_markdown(summarise(report)))
+    write_ledger(store, report.plan.track, ledger)
     return report
 
 
-def read_report(
-    settings: Settings, run_id: str | None = None, shard_problems: Mapping[int, str] | None = None
-) -> RunReport:
+def read_report(settings: Settings, run_id: str | None = None) -> RunReport:
     """Report on a run, by default the latest. Writes nothing."""
     store = Store(settings.store)
     run_id = run_id or max(store.run_ids(), default=None)
     if run_id is None:
         raise UsageError(f"the store {store.location} holds no run: start one with opbench run")
-    plan, results = store.read_plan(run_id), read_results(store, run_id)
-    if shard_problems is None:
-        outcome = store.read_outcome(run_id)
-        shard_problems = outcome.shard_problems if outcome else {}
-    history = look_back(store, plan, results)
-    expected = {case.case_id: case for case in history.expected or ()}
+    outcome = store.read_outcome(run_id) if run_id in store.run_ids() else None
+    return _report(settings, store, run_id, outcome.shard_problems if outcome else {})[0]
 
+
+def _report(
+    settings: Settings, store: Store, run_id: str, shard_problems: Mapping[int, str]
+) -> tuple[RunReport, Ledger]:
+    night = read_night(store, run_id)
+    ledger = read_ledger(store, night.plan.track, before=run_id)
+    since = max(ledger.runs, default=run_id)
+    findings = _findings(settings, store, night, ledger, shard_problems)
+
+    ledger.take_in(night)
+    standing = ledger.standing()
+    for number, finding in enumerate(findings):
+        if (result := night.results.get(finding.case_id)) and result.place in standing:
+            findings[number] = replace(finding, alert_id=standing[result.place][-1][0].alert_id)
+    alerts = [alert for alert in ledger.alerts if alert.closed_run in (None, run_id)]
+    void = ledger.decisions.void.get(run_id)
+    report = RunReport(
+        plan=night.plan,
+        store=store.location,
+        findings=findings,
+        unreadable=list(dict.fromkeys(ledger.unreadable)),
+        alerts=[alert_row(alert, ledger.decisions) for alert in alerts],
+        notes=ledger.decisions.notes(since, run_id),
+        void=(void.note or "no reason given") if void else None,
+    )
+    return report, ledger
+
+
+def _findings(
+    settings: Settings, store: Store, night: Night, ledger: Ledger, problems: Mapping[int, str]
+) -> list[Finding]:
+    plan, judged = night.plan, judge_night(settings, store, night, ledger)
+    expected = {c.case_id: c for c in expected_cases(store, plan, ledger.runs, ledger.unreadable)}
     findings = []
     for shard in plan.shards:
-        for case in (case for batch in shard.batches for case in batch.cases):
-            now, before = results.get(case.case_id), history.before.get(case.case_id)
-            was_measured = expected.pop(case.case_id, None) is not None
-            if now is None:
-                why = shard_problems.get(shard.number, "its shard has not stored it")
-                findings.append(_finding(case, Judgement("missing"), why))
-            elif now.status == "skipped" and was_measured:
-                findings.append(_finding(case, Judgement("missing"), now.error, now))
-            else:
-                judgement = judge(now, before, settings.report.threshold_percent / 100)
-                findings.append(_finding(case, judgement, now.error, now, before))
+        for case in shard.cases():
+            finding, was_measured = judged.get(case.case_id), expected.pop(case.case_id, None)
+            if finding is None:
+                finding = missing(case, problems.get(shard.number, "its shard has not stored it"))
+            elif finding.status == "skipped" and was_measured:
+                finding = replace(finding, verdict="missing")
+            findings.append(finding)
     broken = {file.file for file in plan.broken_files}
     for case in expected.values():
         why = "its file failed to import" if case.file in broken else "no longer in the suite"
-        findings.append(_finding(case, Judgement("missing"), why))
-    return RunReport(plan, store.location, findings, history.unreadable)
-
-
-def _finding(
-    case: Case,
-    judgement: Judgement,
-    reason: str | None,
-    now: Result | None = None,
-    before: Result | None = None,
-) -> Finding:
-    return Finding(
-        case_id=case.case_id,
-        case_name=case.case_name,
-        op=case.op,
-        device=case.device,
-        direction=case.direction,
-        status=now.status if now else None,
-        median_us=now.median_us if now else None,
-        torch_version=now.torch_version if now else None,
-        baseline_us=before.median_us if before else None,
-        baseline_run_id=before.run_id if before else None,
-        reason=reason,
-        **asdict(judgement),
-    )
+        findings.append(missing(case, why))
+    return findings

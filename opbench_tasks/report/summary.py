@@ -1,77 +1,88 @@
-"""What the summary of a run says, in whichever form it is shown."""
+"""What the summary of a run says."""
 
-import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from typing import Any
 
+from opbench_tasks.report.document import (
+    MOST_ROWS,
+    Line,
+    Quoted,
+    Section,
+    Summary,
+    headline,
+    section,
+)
 from opbench_tasks.report.findings import Finding, RunReport
-
-_MOST_ROWS = 15
-
-
-class Quoted(str):
-    """Text that came from a user, such as a name or an error, and must stay plain text."""
-
-
-Line = tuple[str, ...]  # Its parts, to be joined as they are.
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    columns: list[str]
-    rows: list[list[str]]
-    left_out: int
-
-
-@dataclass(frozen=True)
-class Summary:
-    headline: str
-    facts: list[Line]
-    sections: list[Section]
-    footer: list[Line]
+from opbench_tasks.wording import count, microseconds, percent
 
 
 def summarise(report: RunReport) -> Summary:
-    slower = sorted(report.having("slower"), key=lambda f: -(f.ratio or 0))
-    faster = sorted(report.having("faster"), key=lambda f: f.ratio or 0)
     unmoved = report.having("same", "inconclusive")
     broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in report.plan.broken_files]
     sections = [
-        _changes("Slower: suspects, not confirmed", slower),
+        _alerts("New alerts", report.new_alerts),
+        _changes(
+            "Slower in a new series, which raises no alert yet", _moved(report, "slower", True)
+        ),
+        _changes("Slower: suspects, not confirmed", _moved(report, "slower", False)),
         _failures("Newly failing", report.having("newly failing")),
-        _section("Files that failed to import", ["file", "error"], broken),
+        section("Files that failed to import", ["file", "error"], broken),
         _missing(report.having("missing")),
-        _changes("Faster: suspects, not confirmed", faster),
+        _alerts("Alerts that closed", _in_state(report, "closed")),
+        _changes("Faster", _moved(report, "faster", True)),
+        _changes("Faster: suspects, not confirmed", _moved(report, "faster", False)),
         _failures("Still failing", report.having("still failing")),
         _times("No longer failing", report.having("fixed")),
         _times("New", report.having("new")),
         # An author with a handful of cases wants to see their times.
-        _changes("No suspect", unmoved if len(unmoved) <= _MOST_ROWS else []),
+        _changes("No suspect", unmoved if len(unmoved) <= MOST_ROWS else []),
     ]
     footer: list[Line] = [("Parquet: ", Quoted(f"{report.store}/results/"))]
-    if any(section.left_out for section in sections):
+    if any(part.left_out for part in sections):
         footer.append(("Every case: ", Quoted(f"opbench report {report.plan.run_id} --format csv")))
+    if report.new_alerts:
+        footer.append(("The cases of each alert: ", Quoted("opbench alerts --format json")))
     return Summary(_headline(report), _facts(report), [s for s in sections if s.rows], footer)
 
 
+def _moved(report: RunReport, verdict: str, confirmed: bool) -> list[Finding]:
+    """The largest first. A slowdown that has its alert is told by that alert, and only once."""
+    found = [f for f in report.having(verdict) if f.confirmed == confirmed]
+    if verdict == "slower":
+        found = [finding for finding in found if not finding.alert_id]
+    return sorted(found, key=lambda f: f.ratio or 1, reverse=verdict == "slower")
+
+
+def _in_state(report: RunReport, state: str) -> list[dict[str, Any]]:
+    earlier = [alert for alert in report.alerts if alert["opened_run"] != report.plan.run_id]
+    return [alert for alert in earlier if alert["state"] == state]
+
+
 def _headline(report: RunReport) -> str:
-    count = Counter(finding.verdict for finding in report.findings)
+    verdicts = Counter(finding.verdict for finding in report.findings)
     compared = len(report.having("slower", "faster", "same", "inconclusive"))
-    broken = len(report.plan.broken_files)
-    parts = [
-        (count["slower"], f"{_count(count['slower'], 'suspect')} slower"),
-        (count["newly failing"], f"{count['newly failing']} newly failing"),
-        (broken, f"{_count(broken, 'file')} failed to import"),
-        (count["missing"], f"{count['missing']} missing"),
-        (count["still failing"], f"{count['still failing']} still failing"),
-        (compared and not count["slower"], f"no suspect slower among {compared} compared"),
-        (count["faster"], f"{_count(count['faster'], 'suspect')} faster"),
-        (count["fixed"], f"{count['fixed']} no longer failing"),
-        (count["new"], f"{_count(count['new'], 'new case')}"),
+    broken, new = len(report.plan.broken_files), len(report.new_alerts)
+    slower, suspects = (len(_moved(report, "slower", sure)) for sure in (True, False))
+    faster, hopes = (len(_moved(report, "faster", sure)) for sure in (True, False))
+    closed = len(_in_state(report, "closed"))
+    quiet = "no new alert" if any(f.baseline for f in report.findings) else "no suspect slower"
+    parts: list[tuple[object, str]] = [
+        (report.void, "a void run"),
+        (new, count(new, "new alert")),
+        (slower, f"{slower} slower in new series"),
+        (suspects, f"{count(suspects, 'suspect')} slower"),
+        (verdicts["newly failing"], f"{verdicts['newly failing']} newly failing"),
+        (broken, f"{count(broken, 'file')} failed to import"),
+        (verdicts["missing"], f"{verdicts['missing']} missing"),
+        (verdicts["still failing"], f"{verdicts['still failing']} still failing"),
+        (compared and not (new or slower or suspects), f"{quiet} among {compared} compared"),
+        (closed, f"{count(closed, 'alert')} closed"),
+        (faster, f"{faster} faster"),
+        (hopes, f"{count(hopes, 'suspect')} faster"),
+        (verdicts["fixed"], f"{verdicts['fixed']} no longer failing"),
+        (verdicts["new"], count(verdicts["new"], "new case")),
     ]
-    text = ", ".join(text for shown, text in parts if shown) or "nothing was timed"
-    return text[0].upper() + text[1:]
+    return headline(parts, "nothing was timed")
 
 
 def _facts(report: RunReport) -> list[Line]:
@@ -81,38 +92,67 @@ def _facts(report: RunReport) -> list[Line]:
     facts: list[Line] = [
         (
             *(f"Run {plan.run_id}, tag ", Quoted(plan.selection.tag)),
-            *(", track ", Quoted(plan.track), f": {_count(timed, 'case')} timed"),
+            *(", track ", Quoted(plan.track), f": {count(timed, 'case')} timed"),
             *((" on torch ", Quoted(", ".join(versions))) if versions else ()),
         )
     ]
-    if baselines := Counter(f.baseline_run_id for f in findings if f.baseline_run_id):
-        others = f" and {_count(len(baselines) - 1, 'other')}" if len(baselines) > 1 else ""
-        same, unclear = len(report.having("same")), len(report.having("inconclusive"))
-        main = baselines.most_common(1)[0][0]
-        facts.append((f"Compared with run {main}{others}: {same} same, {unclear} inconclusive",))
-    elif timed:
+    facts += [("Void: ", Quoted(report.void))] * bool(report.void)
+    paired = [f for f in findings if f.baseline]
+    unpaired = [f for f in findings if f.baseline_run_id and not f.baseline]
+    if paired:
+        main, rest = _tally(paired, [f.baseline for f in paired])
+        facts.append(("Timed beside ", Quoted(main), rest))
+    if any(finding.ratio for finding in unpaired) or (unpaired and not paired):
+        main, rest = _tally(unpaired, [f.baseline_run_id for f in unpaired])
+        facts.append((f"Compared with run {main}{rest}",))
+    if timed and not (paired or unpaired):
         facts.append(("No earlier result to compare with",))
-    for reason, count in Counter(f.reason for f in report.having("skipped")).items():
-        facts.append((f"Skipped {_count(count, 'case')}: ", Quoted(reason)))
+    alone = Counter(f.reason for f in findings if f.status == "ok" and not f.baseline and f.reason)
+    facts += [(f"No baseline for {count(n, 'case')}: ", Quoted(why)) for why, n in alone.items()]
+    if still := [alert["alert_id"] for alert in _in_state(report, "open")]:
+        ids = ", ".join(still[:MOST_ROWS]) + ", …" * (len(still) > MOST_ROWS)
+        facts.append((f"{count(len(still), 'earlier alert')} still open: {ids}",))
+    for reason, number in Counter(f.reason for f in report.having("skipped")).items():
+        facts.append((f"Skipped {count(number, 'case')}: ", Quoted(reason)))
+    facts += [("Noted on ", Quoted(note)) for note in report.notes]
     return facts + [("Left out of the comparison: ", Quoted(why)) for why in report.unreadable]
 
 
+def _tally(findings: list[Finding], baselines: list[str | None]) -> tuple[str | None, str]:
+    """The most common baseline, and the rest of its line."""
+    counts, verdicts = Counter(baselines), Counter(finding.verdict for finding in findings)
+    others = f" and {count(len(counts) - 1, 'other')}" if len(counts) > 1 else ""
+    rest = f"{others}: {verdicts['same']} same, {verdicts['inconclusive']} inconclusive"
+    return counts.most_common(1)[0][0], rest
+
+
+def _alerts(title: str, alerts: list[dict[str, Any]]) -> Section:
+    told = ["title", "last_good", "first_bad"] + ["note"] * any(a["note"] for a in alerts)
+    widest = sorted(alerts, key=lambda alert: -len(alert["cases"]))
+    rows = [[alert["alert_id"], *(Quoted(alert[name]) for name in told)] for alert in widest]
+    return section(
+        title, ["alert", "what", "last good", "first bad", "note"][: len(told) + 1], rows
+    )
+
+
 def _changes(title: str, findings: list[Finding]) -> Section:
-    rows = [
-        [*_case(f), _time(f.baseline_us), _time(f.median_us), f"{(f.ratio or 1) - 1:+.0%}"]
-        for f in findings
-    ]
-    return _section(title, ["case", "direction", "before", "now", "change"], rows)
+    rows = []
+    for finding in findings:
+        # Not tonight's median, which a slow minute may have made larger than the ratio says.
+        before_us, ratio = finding.baseline_us or 1, finding.ratio or 1
+        times = map(microseconds, (before_us, before_us * ratio))
+        rows.append([*_case(finding), *times, percent(ratio)])
+    return section(title, ["case", "direction", "before", "now", "change"], rows)
 
 
 def _times(title: str, findings: list[Finding]) -> Section:
-    rows = [[*_case(finding), _time(finding.median_us)] for finding in findings]
-    return _section(title, ["case", "direction", "time"], rows)
+    rows = [[*_case(finding), microseconds(finding.median_us or 1)] for finding in findings]
+    return section(title, ["case", "direction", "time"], rows)
 
 
 def _failures(title: str, findings: list[Finding]) -> Section:
     rows = [[*_case(f), f.status or "", Quoted(f.reason)] for f in findings]
-    return _section(title, ["case", "direction", "status", "message"], rows)
+    return section(title, ["case", "direction", "status", "message"], rows)
 
 
 def _missing(findings: list[Finding]) -> Section:
@@ -126,21 +166,8 @@ def _missing(findings: list[Finding]) -> Section:
             rows += [[*_case(finding), Quoted(reason)] for finding in group]
         else:
             rows.append([Quoted(group[0].case_name), f"and {len(group) - 1} more", Quoted(reason)])
-    return _section("Missing", ["case", "", "why"], rows)
-
-
-def _section(title: str, columns: list[str], rows: list[list[str]]) -> Section:
-    return Section(title, columns, rows[:_MOST_ROWS], max(0, len(rows) - _MOST_ROWS))
+    return section("Missing", ["case", "", "why"], rows)
 
 
 def _case(finding: Finding) -> list[str]:
     return [Quoted(finding.case_name), finding.direction]
-
-
-def _time(time_us: float | None) -> str:
-    assert time_us
-    return f"{time_us:,.{max(0, 2 - math.floor(math.log10(time_us)))}f} µs"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,9 +1,10 @@
-"""The columns of `<store>/results/`. docs/store.md says what each one means."""
+"""The columns of the store's tables. docs/store.md says what each one means."""
 
 import pyarrow as pa
 
 FORMAT_VERSION = 1
 
+_FORMAT: dict[bytes | str, bytes | str] = {b"opbench.format": str(FORMAT_VERSION).encode()}
 _TEXT = pa.string()
 
 
@@ -34,6 +35,7 @@ RESULTS = pa.schema(
         _required("tag"),
         _required("params", pa.map_(_TEXT, _TEXT)),
         _required("file"),
+        _required("benchmark_version"),
         _optional("inputs"),
         # What came of it
         _required("status"),
@@ -58,6 +60,7 @@ RESULTS = pa.schema(
         _required("torch_version"),
         _optional("torch_commit"),
         _optional("torch_date", pa.date32()),
+        _required("versions", pa.map_(_TEXT, _TEXT)),
         _optional("blas"),
         _optional("openmp"),
         _optional("instruction_set"),
@@ -74,5 +77,44 @@ RESULTS = pa.schema(
         _optional("driver"),
         _optional("cpu_mhz", pa.float64()),
     ],
-    metadata={b"opbench.format": str(FORMAT_VERSION).encode()},
+    metadata=_FORMAT,
+)
+
+_TIMES = pa.list_(pa.float64())
+
+COMPARISONS = pa.schema(
+    [
+        *map(RESULTS.field, ["run_id", "started_at", "track", "case_id", "case_name", "op"]),
+        *map(RESULTS.field, ["device", "direction", "threads", "testbed"]),
+        *map(RESULTS.field, ["build_id", "torch_version"]),
+        _required("role"),
+        _optional("baseline_build_id"),
+        _optional("baseline_torch_version"),
+        _optional("baseline_build"),
+        _required("verdict"),
+        _optional("reason"),
+        *(_optional(name, pa.float64()) for name in ["ratio", "ratio_low", "ratio_high"]),
+        _optional("p_value", pa.float64()),
+        _required("threshold_percent", pa.float64()),
+        _optional("bias_percent", pa.float64()),
+        _optional("baseline_us", pa.float64()),
+        _optional("candidate_us", pa.float64()),
+        _required("waves", pa.int32()),
+        _required("wave_ids", pa.list_(_TEXT)),
+        _required("baseline_processes_us", pa.list_(_TIMES)),
+        _required("candidate_processes_us", pa.list_(_TIMES)),
+    ],
+    metadata=_FORMAT,
+)
+
+# The fields of `opbench_tasks.track.series.Series`.
+SERIES = pa.schema(
+    [
+        *map(_required, ["series_id", "lineage", "case_id", "run_id", "status"]),
+        *map(_required, ["good", "good_run", "origin", "origin_run"]),
+        _required("drift", pa.float64()),
+        _required("worked", pa.bool_()),
+        *map(RESULTS.field, ["inputs", "median_us", "control_us"]),
+        _required("processes_us", _TIMES),
+    ]
 )

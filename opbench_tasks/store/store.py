@@ -3,9 +3,11 @@
 import io
 import json
 import re
+import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,11 +16,12 @@ from pydantic import BaseModel, ValidationError
 from opbench_probe.choices import unknown
 from opbench_tasks.errors import UsageError, WorkError
 from opbench_tasks.store.files import Files, LocalFiles
-from opbench_tasks.store.records import RUN_ID_PATTERN, Outcome, Plan
-from opbench_tasks.store.schema import FORMAT_VERSION, RESULTS
+from opbench_tasks.store.records import RUN_ID_PATTERN, Decision, Outcome, Plan
+from opbench_tasks.store.schema import COMPARISONS, FORMAT_VERSION, RESULTS
 
 _MARKER = "opbench.json"
 Record = TypeVar("Record", bound=BaseModel)
+Rows = Sequence[Mapping[str, Any]]
 
 
 class Store:
@@ -49,7 +52,8 @@ class Store:
         self._files.write(f"runs/{plan.run_id}/plan.json", plan.model_dump_json().encode())
 
     def read_plan(self, run_id: str) -> Plan:
-        if re.fullmatch(RUN_ID_PATTERN, run_id) and (plan := self._read(Plan, run_id, "plan")):
+        key = f"runs/{run_id}/plan.json"
+        if re.fullmatch(RUN_ID_PATTERN, run_id) and (plan := self._read(Plan, key)):
             return plan
         raise UsageError(f"{self.location}: {unknown('run', run_id, self.run_ids())}")
 
@@ -59,33 +63,77 @@ class Store:
         self._files.write(f"{folder}/outcome.json", outcome.model_dump_json(indent=1).encode())
 
     def read_outcome(self, run_id: str) -> Outcome | None:
-        return self._read(Outcome, run_id, "outcome")
+        return self._read(Outcome, f"runs/{run_id}/outcome.json")
 
-    def write_results(self, run_id: str, batch: int, rows: Sequence[Mapping[str, Any]]) -> None:
+    def write_results(self, run_id: str, batch: int, rows: Rows) -> None:
         """A batch always has the same file, so writing it again doubles no row."""
-        table = pa.Table.from_pylist([dict(row) for row in rows], schema=RESULTS)
-        buffer = io.BytesIO()
-        pq.write_table(table, buffer, compression="zstd")
-        self._files.write(_results_key(run_id, batch), buffer.getvalue())
+        self._write_table(_part_key("results", run_id, batch), _table(rows, RESULTS))
 
     def stored_batches(self, run_id: str) -> set[int]:
-        names = self._files.names(_partition(run_id), prefix=run_id)
+        return self._parts("results", run_id)
+
+    def read_results(
+        self, run_id: str, columns: list[str] | None = None, batches: set[int] | None = None
+    ) -> list[dict[str, Any]]:
+        return self._read_rows("results", run_id, columns, batches)
+
+    def write_comparisons(self, run_id: str, shard: int, rows: Rows) -> None:
+        self._write_table(_part_key("comparisons", run_id, shard), _table(rows, COMPARISONS))
+
+    def read_comparisons(
+        self, run_id: str, columns: list[str] | None = None, shards: set[int] | None = None
+    ) -> list[dict[str, Any]]:
+        return self._read_rows("comparisons", run_id, columns, shards)
+
+    def tracks(self) -> list[str]:
+        names = self._files.names("tracks")
+        return [unquote(name.removeprefix("track=")) for name in names if name.startswith("track=")]
+
+    def finished_runs(self, track: str) -> list[str]:
+        """Oldest first."""
+        names = (name.removesuffix(".parquet") for name in self._files.names(_track_folder(track)))
+        return [name for name in names if re.fullmatch(RUN_ID_PATTERN, name)]
+
+    def write_series(self, track: str, run_id: str, table: pa.Table) -> None:
+        self._write_table(f"{_track_folder(track)}/{run_id}.parquet", table)
+
+    def read_series(self, track: str, run_id: str, columns: list[str] | None = None) -> pa.Table:
+        return self._read_table(f"{_track_folder(track)}/{run_id}.parquet", columns)
+
+    def write_decision(self, decision: Decision) -> None:
+        name = f"{decision.made_at:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}.json"
+        self._files.write(f"decisions/{name}", decision.model_dump_json(indent=1).encode())
+
+    def read_decisions(self) -> list[Decision]:
+        """Oldest first."""
+        names = [name for name in self._files.names("decisions") if name.endswith(".json")]
+        return list(filter(None, (self._read(Decision, f"decisions/{name}") for name in names)))
+
+    def _parts(self, table: str, run_id: str) -> set[int]:
+        names = self._files.names(_partition(table, run_id), prefix=run_id)
         matches = (re.fullmatch(rf"{run_id}-(\d+)\.parquet", name) for name in names)
         return {int(match[1]) for match in matches if match}
 
-    def read_results(self, run_id: str, columns: list[str] | None = None) -> list[dict[str, Any]]:
-        rows = []
-        for batch in sorted(self.stored_batches(run_id)):
-            key = _results_key(run_id, batch)
-            try:
-                file = pq.ParquetFile(pa.BufferReader(self._files.read(key) or b""))
-                rows += file.read(columns, use_threads=False).to_pylist()
-            except (pa.ArrowException, OSError) as error:
-                raise WorkError(f"{self.location}/{key} is damaged: {error}") from error
-        return rows
+    def _read_rows(
+        self, table: str, run_id: str, columns: list[str] | None, only: set[int] | None
+    ) -> list[dict[str, Any]]:
+        parts = [part for part in sorted(self._parts(table, run_id)) if not only or part in only]
+        tables = (self._read_table(_part_key(table, run_id, part), columns) for part in parts)
+        return [row for part in tables for row in part.to_pylist()]
 
-    def _read(self, kind: type[Record], run_id: str, name: str) -> Record | None:
-        key = f"runs/{run_id}/{name}.json"
+    def _write_table(self, key: str, table: pa.Table) -> None:
+        buffer = io.BytesIO()
+        pq.write_table(table, buffer, compression="zstd")
+        self._files.write(key, buffer.getvalue())
+
+    def _read_table(self, key: str, columns: list[str] | None) -> pa.Table:
+        try:
+            file = pq.ParquetFile(pa.BufferReader(self._files.read(key) or b""))
+            return file.read(columns, use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise WorkError(f"{self.location}/{key} is damaged: {error}") from error
+
+    def _read(self, kind: type[Record], key: str) -> Record | None:
         data = self._files.read(key)
         try:
             return None if data is None else kind.model_validate_json(data)
@@ -104,9 +152,17 @@ def _open_files(location: str) -> Files:
     return LocalFiles(Path(location))
 
 
-def _partition(run_id: str) -> str:
-    return f"results/month={run_id[:4]}-{run_id[4:6]}"
+def _table(rows: Rows, schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_pylist([dict(row) for row in rows], schema=schema)
 
 
-def _results_key(run_id: str, batch: int) -> str:
-    return f"{_partition(run_id)}/{run_id}-{batch:05}.parquet"
+def _partition(table: str, run_id: str) -> str:
+    return f"{table}/month={run_id[:4]}-{run_id[4:6]}"
+
+
+def _part_key(table: str, run_id: str, part: int) -> str:
+    return f"{_partition(table, run_id)}/{run_id}-{part:05}.parquet"
+
+
+def _track_folder(track: str) -> str:
+    return f"tracks/track={quote(track, safe='')}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import datetime
 import hashlib
+import importlib.metadata
 import platform
 import re
 from pathlib import Path
@@ -37,6 +38,14 @@ def describe_build() -> dict[str, str | None]:
         "accelerator_runtime": torch.version.cuda or torch.version.hip,
         "python_version": platform.python_version(),
     }
+
+
+def versions(packages: list[str]) -> dict[str, str]:
+    found = dict.fromkeys(packages, "not installed")
+    for package in packages:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[package] = importlib.metadata.version(package)
+    return found
 
 
 def _content_id() -> str:

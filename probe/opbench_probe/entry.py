@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import os
+import sys
 from pathlib import Path
 
 
@@ -20,7 +21,11 @@ def main(heap_offset_bytes: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     _offset = bytearray(heap_offset_bytes)  # Shifts everything that torch allocates.
 
+    # A process that has compiled torch's source has another heap, and times small operators about
+    # 1% apart. So an installation with stale bytecode, such as a copy, gets it written once.
+    chosen, sys.dont_write_bytecode = sys.dont_write_bytecode, False
     from opbench_probe.server import serve
 
+    sys.dont_write_bytecode = chosen
     serve(requests, replies)
     os._exit(0)  # Waits for no thread that a benchmark left running.

@@ -55,18 +55,28 @@ def register(
     module = _running_module()
     file = Path(module.get("__file__", "<stdin>")).absolute()
     repeats = module.setdefault("__opbench_repeats__", Counter())
+    former = former_names(benchmark)
+    names = [former.get(name or "", name) for name in (file.stem, benchmark.__name__, op_name)]
     for config in configs:
         values = {key: value for entry in config for key, value in entry.items()}
         if "tags" not in values:
             raise ValueError(f"the config {values} has no tag: add tags=['short'] to its grid")
         tag = str(values.pop("tags"))
         params = sorted(_as_text(values).items())
-        identity = digest(file.stem, benchmark.__name__, op_name, params, direction, tag)
+        identity = digest(*names, params, direction, tag)
         repeats[identity] += 1
         config_id = digest(identity, repeats[identity])
         CONFIGS.append(
             Config(config_id, str(file), benchmark, values, tag, direction, op_name, op_func)
         )
+
+
+def former_names(benchmark: type[Any]) -> dict[str, str]:
+    """By today's name of its file, class or operator: the one under which its history began."""
+    renamed = getattr(benchmark, "opbench_renamed", {})
+    if not isinstance(renamed, dict):
+        raise TypeError('opbench_renamed must be a dict, such as {"new name": "old name"}')
+    return {str(new): str(old) for new, old in renamed.items()}
 
 
 def without_addresses(text: str) -> str:

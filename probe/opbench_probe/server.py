@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import torch
 
-from opbench_probe import build, loading, naming, sampling, workload
+from opbench_probe import build, loading, naming, registry, sampling, workload
 from opbench_probe.control import control_ns
 from opbench_probe.failures import Unsupported, explain
 from opbench_probe.protocol import MARK
@@ -24,6 +24,7 @@ class Session:
     def __init__(self) -> None:
         self.file: str | None = None  # The benchmark file in use, for errors to point into.
         self._threads = 1
+        self._volume = Path(torch.__file__).stat().st_dev
         self._run: sampling.Run | None = None
 
     def start(self, threads: int, cores: list[int]) -> None:
@@ -39,8 +40,8 @@ class Session:
     def device_model(self, device: str) -> str | None:
         return build.device_model(device)
 
-    def describe_build(self) -> dict[str, str | None]:
-        return build.describe_build()
+    def describe_build(self, packages: list[str]) -> dict[str, object]:
+        return {**build.describe_build(), "versions": build.versions(packages)}
 
     def load(self, file: str) -> list[dict[str, Any]]:
         self.file = file
@@ -54,6 +55,8 @@ class Session:
                 "device": config.device,
                 "direction": config.direction,
                 "params": config.params,
+                "benchmark_version": str(getattr(config.benchmark, "opbench_version", 1)),
+                "renamed": registry.former_names(config.benchmark),
             }
             for config in loading.load(file)
         ]
@@ -77,14 +80,15 @@ class Session:
             "lead_calls": sampling.lead_calls(warm.call_ns, self._threads),
             "timer": timer.name,
             "inputs": work.inputs,
+            "volume": self._volume,
             "restored": work.restore is not None,
         }
 
-    def block(self, lead_calls: int, calls: int) -> object:
+    def block(self, lead_calls: int, calls: int, control: bool) -> object:
         assert self._run is not None
         if lead_calls:
             self._run(lead_calls)
-        return (*self._run(calls), control_ns())
+        return (*self._run(calls), control_ns() if control else None)
 
     def release(self) -> None:
         self._run = None

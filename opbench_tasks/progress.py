@@ -1,4 +1,4 @@
-"""Shows on standard error how far a shard has come, and how long it has left."""
+"""Shows on standard error how far a wave has come, and how long it has left."""
 
 import time
 from datetime import timedelta
@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 _LINE_EVERY_S = 10
 
 
-class ShardProgress:
+class CaseProgress:
     """A bar on a terminal, and a line now and then in a log."""
 
     def __init__(self, title: str, total: int) -> None:

@@ -1,0 +1,160 @@
+"""False alarms, power, coverage and wall time of `opbench compare`, on real operators.
+
+python benchmarks/verdicts.py ENV_A ENV_B PEER [--keep FOLDER]
+
+ENV_A and ENV_B are two installations of one torch. PEER is PyTorch's benchmarks/operator_benchmark.
+With --keep, the runs that the folder already holds are not made again.
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+SUITE = Path(__file__).with_name("_operators.py").absolute()
+NEIGHBOUR = "import numpy\na = numpy.ones(1 << 23)\nwhile True: a += 1; sum(range(100_000))"
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    sizes: int  # Twenty cases each.
+    largest: int  # 256 rows keep a call under 1 ms; 900 take it to about 10 ms.
+    planted: int  # Cases of 5%, and as many of 10%.
+    two_paths: bool = True
+    threads: int = 1
+    busy: bool = False
+    wall_target: float | None = None
+
+
+RUNS = [
+    Run("300 cases", 15, 256, 5, wall_target=1 / 8),
+    Run("1,000 cases", 50, 256, 20, wall_target=1 / 15),
+    Run("up to 10 ms", 25, 900, 15),
+    Run("two threads", 10, 900, 5, threads=2),
+    Run("busy", 50, 256, 0, busy=True),
+    Run("one path", 100, 256, 15, two_paths=False),
+]
+
+
+def suite_env(run: Run, seed: int) -> dict[str, str]:
+    sizes = np.geomspace(1, run.largest, run.sizes).round().astype(int)
+    return {"SIZES": " ".join(map(str, sizes)), "SEED": str(seed), "PLANTED": str(run.planted)}
+
+
+def compare(run: Run, seed: int, one: Path, two: Path, scratch: Path) -> dict[str, Any]:
+    baseline, candidate = (one, two)[:: 1 if seed % 2 else -1] if run.two_paths else (one, one)
+    config = scratch / "verdicts.toml"
+    config.write_text(
+        f"timing.threads = {run.threads}\n"
+        f"targets.baseline.python = {json.dumps(str(baseline))}\n"
+        f"targets.candidate = {{python = {json.dumps(str(candidate))}, env = {{PLANT = '1'}}}}\n"
+    )
+    command = [sys.executable, "-m", "opbench", "compare", "baseline", "candidate"]
+    command += [f"--suite={SUITE}", f"--config={config}", "--format=json", "--fail-on=none"]
+    with ExitStack() as stack:
+        if run.busy:  # It streams through 64 MB, on whichever core the system gives it.
+            neighbour = stack.enter_context(subprocess.Popen([sys.executable, "-c", NEIGHBOUR]))
+            stack.callback(neighbour.kill)
+        started = time.monotonic()
+        output = subprocess.check_output(command, env=os.environ | suite_env(run, seed))
+        return {"wall_s": time.monotonic() - started, "rows": json.loads(output)}
+
+
+def run_peer(peer: Path, one: Path, two: Path, scratch: Path) -> dict[str, Any]:
+    """The peer, once on each build, on one size of every operator and a few planted cases."""
+    (scratch / "benchmark_cpp_extension.py").touch()  # Only its JIT mode uses the real one.
+    program = f"import benchmark_runner as r, runpy\nrunpy.run_path({str(SUITE)!r})\nr.main()"
+    env = os.environ | {"SIZES": "6 32", "SEED": "1", "PLANTED": "2", "PYTHONPATH": str(scratch)}
+    sample = ["--operators", "sub,div,maximum,sqrt,gelu,mean,layer_norm,linear,stack"]
+    times, started = [], time.monotonic()
+    for python, plant in (one, {}), (two, {"PLANT": "1"}):
+        command = [str(python / "bin/python"), "-c", program, *sample]
+        output = subprocess.check_output(command, cwd=peer, env=env | plant, text=True)
+        found = re.findall(r"# Name: (\S+).*?Execution Time \(us\) : ([\d.]+)", output, re.DOTALL)
+        times.append({name: float(time_us) for name, time_us in found})
+    rows = [{"case_name": name, "ratio": times[1][name] / times[0][name]} for name in times[0]]
+    return {"wall_s": time.monotonic() - started, "rows": rows}
+
+
+def truth(row: Row) -> float:
+    extra = re.search(r"_extra(\d)", row["case_name"])
+    return 1 + int(extra[1]) / 20 if extra else 1
+
+
+def share(rows: list[Row], verdict: str) -> float:
+    return sum(row["verdict"] == verdict for row in rows) / len(rows)
+
+
+def coverage(rows: list[Row]) -> float:
+    return sum(row["ratio_low"] <= truth(row) <= row["ratio_high"] for row in rows) / len(rows)
+
+
+def report(done: dict[str, dict[str, Any]]) -> bool:
+    peer = done["peer"]
+    peer_s = peer["wall_s"] / len(peer["rows"])
+    off = [abs(row["ratio"] - 1) for row in peer["rows"] if truth(row) == 1]
+    print(f"peer: {peer_s:.2f} s a case for both builds; of {len(off)} unchanged cases,", end=" ")
+    print(f"{sum(x > 0.03 for x in off)} differ by over 3%, the median by {np.median(off):.1%}")
+    checks = []
+    for run in RUNS:
+        rows, wall_s = done[run.name]["rows"], done[run.name]["wall_s"]
+        times = [row["baseline_us"] for row in rows]
+        print(f"{run.name}: {wall_s:.0f} s, {min(times):.1f} to {max(times):,.0f} µs,", end=" ")
+        print(f"coverage {coverage(rows):.1%}")
+        for ratio in sorted(set(map(truth, rows))):
+            print(f"  {ratio:.2f}", dict(Counter(r["verdict"] for r in rows if truth(r) == ratio)))
+        if run.wall_target:
+            ratio = wall_s / (peer_s * len(rows))
+            checks.append((f"wall time, {run.name}: 1/{1 / ratio:.1f}", ratio <= run.wall_target))
+
+    every = [row for run in RUNS for row in done[run.name]["rows"]]
+    quiet = [row for run in RUNS if not run.busy for row in done[run.name]["rows"]]
+    unchanged = [row for row in every if truth(row) == 1]
+    alarms = sum(row["verdict"] in ("slower", "faster") for row in unchanged)
+    unclear = share([row for row in quiet if truth(row) == 1], "inconclusive")
+    checks.append((f"false alarms: {alarms} of {len(unchanged)}", alarms == 0))
+    checks.append((f"inconclusive when quiet: {unclear:.1%}", unclear <= 0.05))
+    for ratio, target in (1.1, 0.98), (1.05, 0.9):
+        planted = [row for row in every if truth(row) == ratio]
+        found = share(planted, "slower")
+        checks.append((f"confirmed at {ratio}: {found:.1%} of {len(planted)}", found >= target))
+    checks.append((f"coverage: {coverage(every):.1%}", coverage(every) >= 0.93))
+    for text, met in checks:
+        print(text, "" if met else "MISSED")
+    return all(met for _, met in checks)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("env_a", "env_b", "peer", "--keep"):
+        parser.add_argument(name, type=lambda path: Path(path).absolute())
+    given = parser.parse_args()
+    done = {}
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = given.keep or Path(temporary)
+        scratch.mkdir(exist_ok=True)
+        places = given.env_a, given.env_b, scratch
+        for seed, run in enumerate([*RUNS[:2], None, *RUNS[2:]], 1):
+            file = scratch / f"{run.name if run else 'peer'}.json"
+            if not file.exists():
+                made = compare(run, seed, *places) if run else run_peer(given.peer, *places)
+                file.write_text(json.dumps(made))
+            done[file.stem] = json.loads(file.read_text())
+    return 0 if report(done) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,99 @@
+"""`opbench alerts` and its subcommands."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from opbench._formats import Format, emit, print_rows
+from opbench._options import Config, Output, StoreAt, settings_from
+
+app = typer.Typer(rich_markup_mode=None)
+
+AlertId = Annotated[str, Argument(metavar="ALERT", help="An id from the list.")]
+Note = Annotated[str, Option(help="Why, for whoever reads it next.")]
+_DATE = ["%Y-%m-%d"]
+
+
+@app.callback(invoke_without_command=True)
+def alerts(
+    context: typer.Context,
+    all: Annotated[bool, Option("--all", help="Closed and accepted alerts too.")] = False,
+    track: Annotated[str | None, Option(help="Only this track.")] = None,
+    config: Config = None,
+    store: StoreAt = None,
+    format: Output = Format.TABLE,
+) -> None:
+    """List the open alerts, accept or mute one, void a run, or annotate a date."""
+    context.obj = config, store  # They may stand before a subcommand, or after it.
+    if context.invoked_subcommand:
+        return
+    from opbench_tasks.store.store import Store
+    from opbench_tasks.track.owner import list_alerts
+
+    rows = list_alerts(Store(settings_from(config, store=store).store), track)
+    rows = [row for row in rows if all or row["state"] in ("open", "muted")]
+    if not rows and format in (Format.TABLE, Format.MARKDOWN):
+        emit("No alert.\n" if all else "No open alert.\n")
+        return
+    brief = ["alert_id", "state", "track", "title", "last_good", "first_bad", "opened_run", "note"]
+    print_rows(rows, format, brief)
+
+
+@app.command()
+def accept(
+    context: typer.Context, alert: AlertId, note: Note, config: Config = None, store: StoreAt = None
+) -> None:
+    """Take an alert's times as the new normal."""
+    _decide(context, config, store, "accept", alert, note)
+    emit(f"Alert {alert} is accepted.\n")
+
+
+@app.command()
+def mute(
+    context: typer.Context,
+    alert: AlertId,
+    until: Annotated[datetime, Option(formats=_DATE, help="The day on which it is open again.")],
+    note: Note = "",
+    config: Config = None,
+    store: StoreAt = None,
+) -> None:
+    """Keep an alert out of the summaries for a while. It is still checked each night."""
+    _decide(context, config, store, "mute", alert, note, until.date())
+    emit(f"Alert {alert} is muted until {until.date()}.\n")
+
+
+@app.command()
+def void(
+    context: typer.Context,
+    run_id: str,
+    note: Note = "",
+    config: Config = None,
+    store: StoreAt = None,
+) -> None:
+    """Discount a bad run: it is no baseline and no history, and its alerts are withdrawn."""
+    _decide(context, config, store, "void", run_id, note)
+    emit(f"Run {run_id} is void. Its rows stay in the store.\n")
+
+
+@app.command()
+def annotate(
+    context: typer.Context,
+    date: Annotated[datetime, Argument(formats=_DATE, help="A day, in UTC.")],
+    note: Annotated[str, Argument(help='Such as "driver upgraded".')],
+    config: Config = None,
+    store: StoreAt = None,
+) -> None:
+    """Note what happened on a day. Summaries and alerts that span it show the note."""
+    _decide(context, config, store, "annotate", date.date().isoformat(), note)
+    emit(f"Noted on {date.date()}.\n")
+
+
+def _decide(context: typer.Context, config: Path | None, store: str | None, *what: Any) -> None:
+    from opbench_tasks.store.store import Store
+    from opbench_tasks.track.owner import decide
+
+    settings = settings_from(config or context.obj[0], store=store or context.obj[1])
+    decide(Store(settings.store), *what)

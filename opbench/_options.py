@@ -1,0 +1,51 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from opbench._formats import Format
+from opbench_probe.choices import split_names, unknown
+from opbench_tasks.errors import UsageError
+
+if TYPE_CHECKING:
+    from opbench_tasks.settings import Settings
+
+TARGET_HELP = "A name from the config, an interpreter or environment, a wheel, or a requirement."
+
+Tag = Annotated[str | None, Option(help="The cases' tag: short (the default), long, or all.")]
+Operators = Annotated[str | None, Option(metavar="A,B", help="Only these operators.")]
+Device = Annotated[str | None, Option(help="Only these devices: cpu, cuda, xpu, mps.")]
+Suite = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", help="A benchmark file or folder, in place of the built-in suite."),
+]
+Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
+StoreAt = Annotated[
+    str | None, Option(metavar="PLACE", help="A folder (./opbench-store) or s3://bucket/prefix.")
+]
+Target = Annotated[str | None, Option(help=TARGET_HELP)]
+Baseline = Annotated[
+    str | None, Option(help="The target to time beside it (the last run's build), or none.")
+]
+Track = Annotated[str | None, Option(help="The line of builds to compare within (nightly).")]
+Output = Annotated[Format, Option()]
+FailOn = Annotated[
+    str,
+    Option(metavar="A,B", help="Exit with 1 on: slower, failed, faster, inconclusive, or none."),
+]
+
+
+def settings_from(config: Path | None, **flags: object) -> "Settings":
+    from opbench_tasks.settings import load_settings
+
+    return load_settings(config, **flags)
+
+
+def findings_named(fail_on: str) -> set[str]:
+    valid = ("slower", "failed", "faster", "inconclusive", "none")
+    for name in split_names(fail_on):
+        if name not in valid:
+            raise UsageError(f"--fail-on: {unknown('finding', name, valid)}")
+    return set(split_names(fail_on))

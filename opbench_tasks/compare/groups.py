@@ -1,0 +1,94 @@
+"""Gathers the cases that moved together, so that one cause makes one line."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opbench_tasks.compare.estimate import Estimate, estimate
+from opbench_tasks.compare.trial import Comparison
+
+_FEWEST_CASES, _FEWEST_OPS = 5, 3
+_ALPHA = 0.001
+# How a shift is measured, and by what factor a case's may differ from the typical one. A cost per
+# call follows the speed of the machine at that moment, so it gets more room.
+_SHIFTS: dict[str, tuple[Callable[[float, float], float], float]] = {
+    "per call": (lambda ratio, baseline_us: abs(ratio - 1) * baseline_us, 3),
+    "ratio": (lambda ratio, _: abs(math.log(ratio)), 1.5),
+}
+
+
+@dataclass(frozen=True)
+class Shift:
+    """What the cases of many operators have in common."""
+
+    kind: str  # A key of _SHIFTS.
+    size: float  # In µs, or the log of a ratio.
+
+    def fits(self, row: Comparison) -> bool:
+        room = _SHIFTS[self.kind][1]
+        return self.size / room <= _size(self.kind, row) <= self.size * room
+
+    def __str__(self) -> str:
+        return f"{self.size:.2g} µs" if self.kind == "per call" else f"{math.expm1(self.size):.0%}"
+
+
+@dataclass(frozen=True)
+class Group:
+    rows: list[Comparison]
+    shift: Shift | None = None  # Without one, the rows are of one operator.
+
+
+def moved_together(rows: Sequence[Comparison]) -> list[Group]:
+    """The rows, all with one verdict, as shifts that many operators share and then by operator."""
+    groups, left = [], list(rows)
+    while group := _widest_shift(left):
+        groups.append(group)
+        taken = set(map(id, group.rows))
+        left = [row for row in left if id(row) not in taken]
+    by_op = defaultdict(list)
+    for row in left:
+        by_op[row.op].append(row)
+    return groups + [Group(own) for own in by_op.values()]
+
+
+def across_processes(rows: Sequence[Comparison]) -> Estimate | None:
+    """The rows' joint ratio. They share their processes, so each process still counts once."""
+    waves = defaultdict(list)
+    for row in rows:
+        sides = zip(row.candidate_processes_us, row.baseline_processes_us, strict=True)
+        for wave_id, times_us in zip(row.wave_ids, sides, strict=True):
+            waves[wave_id].append(np.log(times_us))
+    means = [np.exp(np.mean(logs, axis=0)) for logs in waves.values()]
+    bias = max(row.bias_percent or 0 for row in rows) / 100
+    return estimate([m[0] for m in means], [m[1] for m in means], bias) if means else None
+
+
+def _widest_shift(rows: list[Comparison]) -> Group | None:
+    timed = [row for row in rows if row.verdict in ("slower", "faster")]
+    groups = []
+    for kind in _SHIFTS if timed else ():
+        sizes = sorted(_size(kind, row) for row in timed)
+        for size in sizes[:: max(1, len(sizes) // 20)]:
+            groups.append(Group([r for r in timed if Shift(kind, size).fits(r)], Shift(kind, size)))
+    best = max(groups, key=lambda group: (len(group.rows), -_spread(group)), default=Group([]))
+    if len(best.rows) < _FEWEST_CASES or len({row.op for row in best.rows}) < _FEWEST_OPS:
+        return None
+    joint = across_processes(best.rows)
+    if not (best.shift and joint and joint.p_value < _ALPHA):
+        return None
+    kind = best.shift.kind
+    return Group(best.rows, Shift(kind, statistics.median(_size(kind, r) for r in best.rows)))
+
+
+def _spread(group: Group) -> float:
+    assert group.shift
+    return float(np.std([math.log(_size(group.shift.kind, row)) for row in group.rows]))
+
+
+def _size(kind: str, row: Comparison) -> float:
+    assert row.ratio and row.baseline_us
+    return _SHIFTS[kind][0](row.ratio, row.baseline_us)

@@ -1,0 +1,42 @@
+"""The settings of a comparison."""
+
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from opbench_tasks.cases import Case
+
+WAVES_TO_CONFIRM = 3  # The screening, and two more.
+_FALSE_ALARMS = 0.05  # The chance of any, in a night whose builds do not differ.
+_FEWEST_CASES = 1000  # A small comparison is held to the standard of one of this size.
+
+
+@dataclass(frozen=True)
+class Rules:
+    threshold_percent: float = 3.0
+    thresholds: dict[str, float] = field(default_factory=dict)  # By operator or pattern.
+    # The standard deviation of what two installations of one build differ by.
+    installation_bias_percent: float = 0.5
+    max_waves: int = 8
+    budget_s: float = 3600.0  # For the waves after the first.
+
+    def __post_init__(self) -> None:
+        named = {f"thresholds.{pattern}": value for pattern, value in self.thresholds.items()}
+        for name in ("threshold_percent", "installation_bias_percent", "budget_s"):
+            named[name] = getattr(self, name)
+        for name, value in named.items():
+            if not 0 < value < float("inf"):
+                raise ValueError(f"{name} must be above 0, not {value}")
+        if self.max_waves < WAVES_TO_CONFIRM:
+            raise ValueError(f"max_waves must be {WAVES_TO_CONFIRM} or more, to confirm anything")
+
+    def threshold_for(self, case: Case) -> float:
+        """In percent. An exact name wins, and then the first pattern that matches."""
+        names = (case.case_name, case.op)
+        matches = [name for name in names if name in self.thresholds]
+        matches += [p for p in self.thresholds if any(fnmatchcase(name, p) for name in names)]
+        return self.thresholds[matches[0]] if matches else self.threshold_percent
+
+    def alpha(self, cases: int) -> float:
+        """Bonferroni's level for one look at one case."""
+        looks = self.max_waves - WAVES_TO_CONFIRM + 1
+        return _FALSE_ALARMS / max(cases, _FEWEST_CASES) / looks

@@ -1,0 +1,39 @@
+"""Adds waves of fresh probes until every case has its verdict or the budget is spent."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+
+from opbench_tasks.compare.rules import Rules
+from opbench_tasks.compare.trial import Trial
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.measure.wave import open_wave
+from opbench_tasks.progress import CaseProgress
+
+
+def settle(trials: Sequence[Trial], sides: Sequence[Target], timing: Timing, rules: Rules) -> None:
+    """`sides` is the candidate and, if there is one, the baseline. Every case gets a first wave."""
+    spent_s = 0.0
+    for number in range(rules.max_waves):
+        due = [trial for trial in trials if trial.undecided and trial.result.waves == number]
+        if not due or spent_s > rules.budget_s:
+            continue
+        # If the budget runs out, it has gone to the largest slowdowns.
+        due.sort(key=lambda trial: -(trial.result.ratio or float("inf")))
+        with (
+            closing(CaseProgress(f"Wave {number + 1}", len(due))) as progress,
+            open_wave(sides, timing) as wave,
+        ):
+            wave.sides(timing.processes)  # Their start is no part of the first case's time.
+            for trial in due:
+                if spent_s > rules.budget_s:
+                    break
+                started = time.monotonic()
+                trial.add(wave.id, *wave.measure(trial.case, trial.effort))
+                duration_s = time.monotonic() - started
+                spent_s += duration_s if number else 0
+                progress.advance(duration_s)
+    for trial in trials:
+        if trial.undecided and trial.result.waves < rules.max_waves:
+            trial.close("inconclusive", f"{trial.result.reason}; compare.budget_s is spent")

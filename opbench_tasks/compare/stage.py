@@ -1,0 +1,99 @@
+"""Compares two targets on this machine: the whole of `opbench compare`."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from opbench_probe.choices import DEVICES
+from opbench_tasks.cases import BrokenFile, Selection
+from opbench_tasks.compare.rules import Rules
+from opbench_tasks.compare.settle import settle
+from opbench_tasks.compare.trial import Comparison, Trial
+from opbench_tasks.errors import UsageError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.testbed import describe_machine
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.measure.wave import open_wave
+from opbench_tasks.plan.discovery import Discovery, discover_in
+from opbench_tasks.targets.builds import Build, describe, device_models
+from opbench_tasks.targets.cache import Cache
+from opbench_tasks.targets.resolve import resolve
+
+_log = logging.getLogger("opbench")
+
+
+@dataclass(frozen=True)
+class Compared:
+    baseline: Build
+    candidate: Build
+    testbed: str
+    rows: list[Comparison]
+    broken_files: list[BrokenFile]  # Those that neither side can import.
+    interrupted: bool = False
+
+    def as_rows(self) -> list[dict[str, object]]:
+        builds = {"baseline": str(self.baseline), "candidate": str(self.candidate)}
+        return [vars(row) | builds for row in self.rows]
+
+
+@dataclass(frozen=True)
+class _Survey:
+    build: Build
+    models: dict[str, str]
+    found: Discovery | UsageError
+
+
+def compare_targets(
+    baseline: Target,
+    candidate: Target,
+    selection: Selection,
+    timing: Timing,
+    rules: Rules,
+    cache: Cache,
+) -> Compared:
+    for target in (candidate, baseline):
+        target.interpreter()  # A slip in one is told before the other is installed.
+        timing.pinned_cores(target.threads or timing.threads)
+    with ExitStack() as stack:
+        sides = [stack.enter_context(cache.ready(resolve(t))) for t in (candidate, baseline)]
+        _log.info("Planning")
+        with ThreadPoolExecutor() as threads:
+            own, other = threads.map(lambda side: _survey(side, selection, timing), sides)
+        # A case that one side cannot even declare is a case that this side fails.
+        found = [s.found for s in (other, own) if isinstance(s.found, Discovery)]
+        if isinstance(own.found, UsageError) and not found:
+            raise own.found
+        cases = {case.case_id: case for side in found for case in side.cases}.values()
+        models = {device: model for device, model in own.models.items() if device in other.models}
+        trials = [Trial(case, rules, len(cases)) for case in cases]
+        for trial in trials:
+            if trial.case.device in DEVICES and trial.case.device not in models:
+                trial.close("skipped", f"no {trial.case.device} device")
+        try:
+            settle(trials, sides, timing, rules)
+            interrupted = False
+        except KeyboardInterrupt:
+            interrupted = True
+            for trial in (trial for trial in trials if trial.undecided):
+                trial.close("inconclusive", "interrupted")
+    broken = [{file.file for file in side.broken_files} for side in found]
+    return Compared(
+        baseline=other.build,
+        candidate=own.build,
+        testbed=str(describe_machine(", ".join(filter(None, models.values())))["testbed"]),
+        rows=[trial.result for trial in trials],
+        broken_files=[f for f in found[-1].broken_files if all(f.file in b for b in broken)],
+        interrupted=interrupted,
+    )
+
+
+def _survey(ready: Target, selection: Selection, timing: Timing) -> _Survey:
+    with open_wave([ready], timing, pinned=False) as wave:
+        probe = wave.probes(1)[0]
+        build = Build.of(ready, describe(probe, ready))
+        models = device_models(probe, ready, set(DEVICES))
+        try:
+            return _Survey(build, models, discover_in(wave, selection))
+        except UsageError as error:
+            return _Survey(build, models, error)

@@ -1,0 +1,83 @@
+"""What the summary of `opbench compare` says."""
+
+from collections import Counter
+
+from opbench_tasks.compare.groups import across_processes, moved_together
+from opbench_tasks.compare.stage import Compared
+from opbench_tasks.compare.trial import Comparison
+from opbench_tasks.report.document import Line, Quoted, Section, Summary, headline, section
+from opbench_tasks.wording import count, microseconds, percent
+
+_VERDICTS = {
+    "slower": "slower",
+    "candidate failed": "failing in the candidate only",
+    "faster": "faster",
+    "inconclusive": "inconclusive",
+    "baseline failed": "failing in the baseline only",
+    "both failed": "failing in both",
+    "same": "same",
+}
+
+
+def summarise_comparison(compared: Compared, most_rows: int | None) -> Summary:
+    having = {v: [row for row in compared.rows if row.verdict == v] for v in _VERDICTS}
+    broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in compared.broken_files]
+    parts: list[tuple[object, str]] = [(compared.interrupted, "interrupted")]
+    parts += [(rows, f"{len(rows)} {_VERDICTS[verdict]}") for verdict, rows in having.items()]
+    parts.append((broken, f"{count(len(broken), 'file')} failed to import"))
+    title = headline(parts, "nothing was compared")
+
+    facts: list[Line] = [
+        ("Baseline: ", Quoted(compared.baseline)),
+        ("Candidate: ", Quoted(compared.candidate)),
+        ("Timed side by side on ", Quoted(compared.testbed)),
+    ]
+    facts += _shifts(having["slower"]) + _shifts(having["faster"])
+    skipped = Counter(row.reason for row in compared.rows if row.verdict == "skipped")
+    facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]
+
+    sections = [_cases(verdict, rows, most_rows) for verdict, rows in having.items() if rows]
+    sections += [section("Files that failed to import", ["file", "error"], broken)] * bool(broken)
+    thresholds = " or ".join(
+        f"{t:g}%" for t in sorted({r.threshold_percent for r in compared.rows})
+    )
+    # After a long table, the first line has left the screen.
+    footer: list[Line] = [(f"{title}. A change counts from {thresholds}; intervals are 95%.",)]
+    return Summary(title, facts, sections, footer)
+
+
+def _shifts(rows: list[Comparison]) -> list[Line]:
+    lines: list[Line] = []
+    for group in moved_together(rows):
+        if group.shift and (joint := across_processes(group.rows)):
+            ops, verdict = len({row.op for row in group.rows}), group.rows[0].verdict
+            what = f"{len(group.rows)} cases of {ops} operators are each about {group.shift}"
+            lines.append((f"{what} {verdict}: together {_interval(*joint.interval(0.95))}",))
+    return lines
+
+
+def _cases(verdict: str, rows: list[Comparison], most_rows: int | None) -> Section:
+    title = _VERDICTS[verdict].capitalize()
+    if verdict.endswith("failed"):
+        failed: list[list[str]] = [
+            [Quoted(r.case_name), r.direction, Quoted(r.reason)] for r in rows
+        ]
+        return section(title, ["case", "direction", "message"], failed, most_rows)
+    columns = ["case", "direction", "baseline", "candidate", "change", "interval"]
+    columns += ["why"] * (verdict == "inconclusive")
+    cells = [
+        [
+            Quoted(row.case_name),
+            row.direction,
+            *(microseconds(time) if time else "" for time in (row.baseline_us, row.candidate_us)),
+            percent(row.ratio) if row.ratio else "",
+            _interval(row.ratio_low, row.ratio_high) if row.ratio_low and row.ratio_high else "",
+            Quoted(row.reason),
+        ][: len(columns)]
+        for row in sorted(rows, key=lambda row: row.ratio or 1, reverse=verdict != "faster")
+    ]
+    return section(title, columns, cells, most_rows)
+
+
+def _interval(low: float, high: float) -> str:
+    return f"{percent(low)} to {percent(high)}"

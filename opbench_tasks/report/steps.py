@@ -1,0 +1,69 @@
+"""Finds steps in a series against its own noise. Pure, and never more than a suspicion."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import ruptures
+from numpy.typing import NDArray
+
+from opbench_tasks.report.judge import Judgement, unconfirmed
+
+Values = NDArray[np.float64]
+
+FEWEST_RESULTS = 8  # A shorter series does not know its own noise.
+_WINDOW = 120  # Results. The search takes quadratic time, and older steps are no news.
+_RECENT = 10  # For so many results a step is still reported.
+_PENALTY = 6  # With less, heavy tails pass for steps. A step then needs about four results.
+_TOO_NEW = 4
+_SD_PER_MAD = 1.4826
+
+
+@dataclass(frozen=True)
+class Step:
+    judgement: Judgement
+    before_us: float
+    last_before: int  # The index of the last result at the earlier level.
+
+
+def find_steps(logs: Values, threshold: float) -> list[int]:
+    """The first index of each new level: kernel change-point detection, less the small steps."""
+    if np.ptp(logs) <= math.log1p(threshold):
+        return []
+    steps = [int(i) for i in ruptures.KernelCPD("rbf", min_size=3).fit(logs).predict(pen=_PENALTY)]
+    edges = [0, *steps]
+    while len(edges) > 2:
+        sizes = np.abs(np.diff([np.median(logs[a:b]) for a, b in pairwise(edges)]))
+        if sizes.min() > math.log1p(threshold):
+            break
+        del edges[int(sizes.argmin()) + 1]
+    return edges[1:-1]
+
+
+def judge_series(times_us: Values, controls_us: Values, threshold: float) -> Step:
+    """The verdict on the last result, or on a step shortly before it."""
+    logs, controls = np.log(times_us[-_WINDOW:]), np.log(controls_us[-_WINDOW:])
+    edges, size = [0, *find_steps(logs, threshold)], len(logs)
+
+    def between(before: slice, after: slice, margin: float) -> Step:
+        level = float(np.median(logs[before]))
+        ratio = math.exp(np.median(logs[after]) - level)
+        # Imported results have no control, and then nothing excuses the build.
+        machine = math.exp(np.nan_to_num(np.median(controls[after]) - np.median(controls[before])))
+        judgement = unconfirmed(ratio, math.exp(margin), machine, threshold)
+        return Step(judgement, math.exp(level), len(times_us) - size + before.stop - 1)
+
+    if len(edges) > 1 and size - edges[-1] <= _RECENT:
+        before, after = slice(edges[-2], edges[-1]), slice(edges[-1], size)
+        shares = [_spread(logs[part]) ** 2 / len(logs[part]) for part in (before, after)]
+        return between(before, after, 2.5 * math.sqrt(sum(shares)))  # Two errors of a median.
+    # The search cannot see a step this new. One result must leave the range of its level.
+    before = slice(edges[-1], size - _TOO_NEW)
+    level = logs[before]
+    reach = float(np.abs(level - np.median(level)).max())
+    return between(before, slice(size - 1, size), max(reach, 4 * _spread(level)))
+
+
+def _spread(logs: Values) -> float:
+    return _SD_PER_MAD * float(np.median(np.abs(logs - np.median(logs))))

@@ -1,0 +1,107 @@
+"""Gives each result of a run the verdict of the best evidence that there is on it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from opbench_tasks.cases import Case
+from opbench_tasks.report.findings import Finding
+from opbench_tasks.report.judge import judge
+from opbench_tasks.report.steps import FEWEST_RESULTS, judge_series
+from opbench_tasks.settings import Settings
+from opbench_tasks.store.store import Store
+from opbench_tasks.track.ledger import Ledger
+from opbench_tasks.track.night import Night, Paired, Result
+from opbench_tasks.track.series import Series
+from opbench_tasks.track.snapshots import read_history
+
+_RUNS_RECALLED = 365
+
+
+def judge_night(
+    settings: Settings, store: Store, night: Night, ledger: Ledger
+) -> dict[str, Finding]:
+    """By case. The ledger is as it was before this run."""
+    findings, unpaired = {}, []
+    for case_id, result in night.results.items():
+        series, paired = ledger.series_of(result), night.paired.get(case_id, {})
+        finding = _against_the_last(result, series, settings.report.threshold_percent / 100)
+        rows = [p.row for p in paired.values()]
+        if result.status == "ok" and (best := _best(paired, series)):
+            finding = _from_comparison(finding, best, series)
+        elif result.status == "ok":
+            problem = next((row.reason for row in rows if row.verdict == "no baseline"), None)
+            finding = replace(finding, reason=problem)
+            if series and series.status == "ok":
+                unpaired.append((result, series))
+        else:
+            finding = replace(finding, confirmed=any(r.verdict == "candidate failed" for r in rows))
+        findings[case_id] = finding
+
+    runs, ids = ledger.runs[-_RUNS_RECALLED:], [series.series_id for _, series in unpaired]
+    history = read_history(store, night.plan.track, runs, ids, ledger.unreadable)
+    for (result, _), times_us, controls_us in zip(unpaired, *history, strict=True):
+        nights = np.flatnonzero(times_us > 0)
+        if len(nights) + 1 >= FEWEST_RESULTS:
+            step = judge_series(
+                np.append(times_us[nights], result.median_us or np.nan),
+                np.append(controls_us[nights], result.control_us or np.nan),
+                settings.compare.threshold_for(result.case) / 100,
+            )
+            findings[result.case.case_id] = replace(
+                findings[result.case.case_id],
+                **asdict(step.judgement),
+                baseline_us=step.before_us,
+                baseline_run_id=runs[nights[step.last_before]],
+            )
+    return findings
+
+
+def missing(case: Case, why: str) -> Finding:
+    return replace(_bare(case), reason=why)
+
+
+def _bare(case: Case) -> Finding:
+    names = ("case_id", "case_name", "op", "device", "direction")
+    return Finding(**{name: getattr(case, name) for name in names}, verdict="missing")
+
+
+def _against_the_last(result: Result, series: Series | None, threshold: float) -> Finding:
+    return replace(
+        _bare(result.case),
+        status=result.status,
+        median_us=result.median_us,
+        torch_version=result.build.torch_version,
+        baseline_us=series.median_us if series else None,
+        baseline_run_id=series.run_id if series else None,
+        reason=result.error,
+        **asdict(judge(result, series, threshold)),
+    )
+
+
+def _best(paired: Mapping[str, Paired], series: Series | None) -> Paired | None:
+    """A slowdown against the series' own builds; or else the comparison with the baseline."""
+    own = [paired[key] for key in ((series.good, series.origin) if series else ()) if key in paired]
+    named = [p for role in ("baseline", "anchor") for p in paired.values() if p.role == role]
+    slower = [p for p in [*own, *named] if p.row.verdict == "slower"]
+    plain = [p for p in named if p.role == "baseline"] + own + named
+    return next((p for p in [*slower, *plain] if p.row.ratio), None)
+
+
+def _from_comparison(finding: Finding, paired: Paired, series: Series | None) -> Finding:
+    row = paired.row
+    fixed = finding.verdict == "fixed" and row.verdict != "slower"
+    runs = {series.origin: series.origin_run, series.good: series.good_run} if series else {}
+    assert paired.baseline
+    return replace(
+        finding,
+        verdict="fixed" if fixed else row.verdict,
+        confirmed=row.verdict in ("slower", "faster", "same"),
+        baseline=str(paired.baseline),
+        baseline_run_id=runs.get(paired.baseline.key) or None,
+        **{
+            name: getattr(row, name)
+            for name in ("baseline_us", "ratio", "ratio_low", "ratio_high", "reason")
+        },
+    )

@@ -1,0 +1,53 @@
+"""Runs the programs that look up and install a target: pip, git and its build step."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+
+from opbench_tasks.children import Child
+from opbench_tasks.errors import WorkError
+from opbench_tasks.measure.target import Target
+
+URL_PASSWORD = re.compile(r"(https?://)[^/\s]*@")
+_LAST_LINES = 25
+
+
+def run_for(
+    target: Target,
+    step: str,
+    command: Sequence[str],
+    cwd: str | None = None,
+    env: Mapping[str, str] | None = None,
+) -> str:
+    """The command's output. If it fails, the error has its last words."""
+    with tempfile.TemporaryFile() as output:
+        try:
+            child = Child(
+                command,
+                cwd=cwd,
+                env=target.environment() | target.env | dict(env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        except OSError as error:
+            raise WorkError(f"target {target.name!r}: {step} cannot be run: {error}") from error
+        try:
+            status = child.process.wait()
+        finally:
+            child.kill()
+        output.seek(0)
+        words = output.read().decode(errors="replace")
+    if status:
+        last = URL_PASSWORD.sub(r"\1****@", "\n".join(words.splitlines()[-_LAST_LINES:]))
+        raise WorkError(f"target {target.name!r}: {step} failed with status {status}:\n{last}")
+    return words
+
+
+def pip_install(target: Target) -> list[str]:
+    """The arguments of pip that resolving and installing share."""
+    arguments = ["install", "--no-input", "--disable-pip-version-check", "--progress-bar=off"]
+    arguments += [f"--index-url={target.index}"] if target.index else []
+    arguments += [f"--extra-index-url={index}" for index in target.extra_indexes]
+    return arguments + ["--pre"] * target.pre

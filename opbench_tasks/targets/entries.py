@@ -1,0 +1,92 @@
+"""Targets as users write them: a table of the settings, or a word on the command line."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from opbench_probe.choices import unknown
+from opbench_tasks.errors import UsageError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.commands import URL_PASSWORD
+
+Name = Annotated[str, Field(min_length=1)]
+Texts = Annotated[tuple[Name, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Absolute = Callable[[str], str]
+
+_REQUIREMENT = re.compile(r"torch$|[\w.-]+(\[.*\])? *([<>~!=]=|[<>@])|[\w+]+://")
+_PASSWORD_REFUSED = "a URL with credentials would reach the store and logs: put them in ~/.netrc"
+
+
+class TargetEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    python: Name | None = None
+    env: dict[Annotated[str, Field(pattern=r"^[^=\x00]+$")], str] = {}
+    threads: int | None = Field(None, ge=1)
+    packages: Texts = ()
+    checkouts: Texts = ()
+    requirements: Texts = ()
+    index: Name | None = None
+    extra_indexes: Texts = ()
+    pre: bool = False
+    build: Name | None = None
+    build_folder: Name | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.requirements and (self.index or self.extra_indexes or self.pre or self.build):
+            raise ValueError("index, extra_indexes, pre and build need requirements to install")
+        if URL_PASSWORD.search(
+            " ".join([*self.requirements, *self.extra_indexes, self.index or ""])
+        ):
+            raise ValueError(_PASSWORD_REFUSED)
+        return self
+
+    def anchored(self, absolute: Absolute) -> "TargetEntry":
+        def url(index: str) -> str:
+            return index if "://" in index else Path(absolute(index)).as_uri()
+
+        paths = {
+            "python": self.python and absolute(self.python),
+            "checkouts": tuple(map(absolute, self.checkouts)),
+            "requirements": tuple(absolute(r) if _is_path(r) else r for r in self.requirements),
+            "index": self.index and url(self.index),
+            "extra_indexes": tuple(map(url, self.extra_indexes)),
+            "build_folder": self.build and absolute(self.build_folder or "."),
+        }
+        return self.model_copy(update=paths)
+
+
+def anchored_name(name: str, entries: Mapping[str, TargetEntry], absolute: Absolute) -> str:
+    if name in entries or name in ("current", "none") or _REQUIREMENT.match(name):
+        return name
+    return absolute(name) if _is_path(name) or Path(absolute(name)).exists() else name
+
+
+def named_target(name: str | None, entries: Mapping[str, TargetEntry]) -> Target:
+    if name and name in entries:
+        return Target(name=name, **entries[name].model_dump())
+    if name is None or name == "current":
+        return Target()
+    if URL_PASSWORD.search(name):
+        raise UsageError(_PASSWORD_REFUSED)
+    if _REQUIREMENT.match(name):
+        return Target(name, requirements=(name,))
+    if name.endswith(".whl"):
+        if not Path(name).is_file():
+            raise UsageError(f"the wheel {name} does not exist")
+        return Target(Path(name).name, requirements=(name,))
+    if _is_path(name):
+        return Target(name, name)
+    raise UsageError(
+        f"{unknown('target', name, [*entries, 'current'])}. A target is a name under [targets], "
+        "a path such as ./.venv, or a requirement such as torch==2.13.0"
+    )
+
+
+def _is_path(text: str) -> bool:
+    return not _REQUIREMENT.match(text) and (os.sep in text or text.endswith(".whl"))

@@ -1,0 +1,78 @@
+"""Decides once what "latest" means, so that every shard, on any later night, gets one build."""
+
+import json
+import logging
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opbench_probe.protocol import digest
+from opbench_tasks.errors import UsageError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.commands import pip_install, run_for
+
+_log = logging.getLogger("opbench")
+
+
+def resolve(target: Target) -> Target:
+    """The target with exact requirements. One that is not installed comes back as it is."""
+    python = target.interpreter()
+    if not target.requirements:
+        return target
+    _log.info("Resolving %s", " ".join(target.requirements))
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder, "report.json")
+        command = [sys.executable, "-m", "pip", "--python", python, *pip_install(target)]
+        command += ["--dry-run", "--ignore-installed", f"--report={report}"]
+        run_for(target, "pip", [*command, "--", *target.requirements])
+        found = json.loads(report.read_text(encoding="utf-8"))["install"]
+    return replace(
+        target,
+        requirements=tuple(_exact(item) for item in found if item["requested"]),
+        pins=tuple(sorted(map(_pin, found))),
+        commits=read_commits(target),
+    )
+
+
+def read_commits(target: Target) -> dict[str, str]:
+    """Each checkout's commit, with a mark of its own for any uncommitted change."""
+    commits = {}
+    for checkout in target.checkouts:
+        git = ["git", "-C", checkout]
+        head = run_for(target, f"git in {checkout}", [*git, "rev-parse", "HEAD"]).strip()
+        changes = run_for(target, f"git in {checkout}", [*git, "diff", "--no-ext-diff", "HEAD"])
+        commits[Path(checkout).name] = head + (f"+{digest(changes)[:7]}" if changes else "")
+    return commits
+
+
+def _exact(item: dict[str, Any]) -> str:
+    name, source = item["metadata"]["name"], item["download_info"]
+    if extras := item.get("requested_extras"):
+        name += f"[{','.join(extras)}]"
+    if not item["is_direct"]:
+        return f"{name}=={item['metadata']['version']}"
+    if "dir_info" in source:
+        raise UsageError(
+            f"the folder {source['url']} has no version that could be pinned: install it in the "
+            "target's build step, and name it under checkouts"
+        )
+    marks = [f"subdirectory={source['subdirectory']}"] if "subdirectory" in source else []
+    if vcs := source.get("vcs_info"):
+        url = f"{vcs['vcs']}+{source['url']}@{vcs['commit_id']}"
+    else:
+        url, marks = source["url"], [f"sha256={_sha256(item)}", *marks]
+    return f"{name} @ {url}#{'&'.join(marks)}".removesuffix("#")
+
+
+def _pin(item: dict[str, Any]) -> str:
+    """A constraint binds only what is needed, so a worker of another platform can follow it.
+
+    The hash is a comment. It tells apart two builds that carry one version.
+    """
+    return f"{item['metadata']['name']}=={item['metadata']['version']} # {_sha256(item)}"
+
+
+def _sha256(item: dict[str, Any]) -> str:
+    return str(item["download_info"].get("archive_info", {}).get("hashes", {}).get("sha256", ""))

@@ -1,0 +1,122 @@
+"""Alerts, and how confirmed changes open, join and close them. Pure."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from opbench_probe.protocol import digest
+from opbench_tasks.compare.groups import Shift, moved_together
+from opbench_tasks.compare.trial import Comparison
+from opbench_tasks.targets.builds import Build
+from opbench_tasks.track.night import Paired, Result
+
+
+@dataclass(kw_only=True)
+class Member:
+    """One case of an alert, on one testbed."""
+
+    case_id: str
+    case_name: str
+    op: str
+    direction: str
+    testbed: str
+    threads: int
+    good: str  # The key of its last good build.
+    ratio: float | None
+    ratio_low: float | None
+    ratio_high: float | None
+    baseline_us: float | None
+    candidate_us: float | None
+    reason: str | None
+    fixed_run: str | None = None
+
+    @property
+    def place(self) -> tuple[str, str, int]:
+        return self.case_id, self.testbed, self.threads
+
+
+@dataclass(kw_only=True)
+class Alert:
+    alert_id: str
+    kind: str  # "slower" or "failing".
+    last_good: Build
+    last_good_run: str  # Empty for a build that no run of the track has timed.
+    first_bad: Build
+    opened_run: str
+    shift: Shift | None = None
+    members: list[Member] = field(default_factory=list)
+
+    @property
+    def closed_run(self) -> str | None:
+        runs = [member.fixed_run or "" for member in self.members]
+        return max(runs) if all(runs) else None
+
+
+@dataclass(frozen=True)
+class Change:
+    """A confirmed slowdown or failure that no alert has yet."""
+
+    result: Result
+    row: Comparison
+    good: Build
+    good_run: str
+
+
+def has_recovered(kind: str, member: Member, result: Result, paired: Mapping[str, Paired]) -> bool:
+    if result.status != "ok":
+        return False
+    if kind == "failing" or member.good == result.build.key:
+        return True
+    if member.good not in paired or paired[member.good].row.verdict not in ("same", "faster"):
+        return False
+    # A slowdown just past the threshold reads as `same` now and then, but not as halved.
+    return (paired[member.good].row.ratio or 1) < math.sqrt(member.ratio or 1)
+
+
+def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: str) -> list[Alert]:
+    """Add each change to the open alert that it belongs to. Returns the alerts that are new."""
+    alerts, new = list(open_alerts), []
+    by_row = {id(change.row): change for change in changes}
+    for group in moved_together([change.row for change in changes]):
+        own = None
+        for change in (by_row[id(row)] for row in group.rows):
+            alert = next((alert for alert in alerts if _belongs(change, alert)), own)
+            if alert is None:
+                alert = own = Alert(
+                    alert_id=digest(run_id, change.result.place)[:8],
+                    kind=_kind(change),
+                    last_good=change.good,
+                    last_good_run=change.good_run,
+                    first_bad=change.result.build,
+                    opened_run=run_id,
+                    shift=group.shift,
+                )
+                new.append(alert)
+            alert.members.append(_member(change))
+        alerts += [own] if own else []
+    return new
+
+
+def _belongs(change: Change, alert: Alert) -> bool:
+    """A testbed or a case may be confirmed some nights after the others."""
+    if alert.kind != _kind(change) or alert.opened_run <= change.good_run:
+        return False
+    row, first = change.row, alert.members[0]
+    if alert.shift:
+        return alert.shift.fits(row) or any(m.case_id == row.case_id for m in alert.members)
+    return row.op == first.op or (alert.kind == "failing" and row.reason == first.reason)
+
+
+def _kind(change: Change) -> str:
+    return "slower" if change.row.verdict == "slower" else "failing"
+
+
+def _member(change: Change) -> Member:
+    case = ("case_id", "case_name", "op", "direction")
+    found = ("ratio", "ratio_low", "ratio_high", "baseline_us", "candidate_us", "reason")
+    return Member(
+        testbed=change.result.testbed,
+        threads=change.result.threads,
+        good=change.good.key,
+        **{name: getattr(change.row, name) for name in (*case, *found)},
+    )

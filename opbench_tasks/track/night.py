@@ -1,0 +1,121 @@
+"""A stored run, in the form in which a track takes it in."""
+
+import functools
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from opbench_probe.protocol import digest
+from opbench_tasks.cases import Case
+from opbench_tasks.compare.trial import Comparison
+from opbench_tasks.store.records import Plan, Shard
+from opbench_tasks.store.store import Store
+from opbench_tasks.targets.builds import Build
+
+_BUILD = TypeAdapter(Build)
+RETRY = "retry"  # In place of a baseline's key: a failing case was tried again on its own.
+_FACETS = ["testbed", "threads", "method_version", "allocator", "benchmark_version"]
+_COLUMNS = [
+    *_FACETS,
+    *("case_id", "status", "error", "inputs", "median_us", "control_us", "samples_us"),
+    *("build_id", "torch_version", "torch_commit", "versions"),
+]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What judging needs of a row of the results."""
+
+    case: Case
+    lineage: str  # Its series, but for the inputs, which a failing case does not show.
+    testbed: str
+    threads: int
+    build: Build
+    status: str
+    error: str | None
+    inputs: str | None
+    median_us: float | None
+    control_us: float | None
+    processes_us: list[float]
+
+    @classmethod
+    def of(cls, case: Case, build: Build, row: Mapping[str, Any]) -> "Result":
+        name = case.case_name.replace(case.op, case.former_op or case.op, 1)
+        copied = ("testbed", "threads", "status", "error", "inputs", "median_us", "control_us")
+        return cls(
+            case=case,
+            lineage=digest(case.case_id, name, *(row[facet] for facet in _FACETS)),
+            build=build,
+            processes_us=[statistics.median(process) for process in row["samples_us"] or ()],
+            **{column: row[column] for column in copied},
+        )
+
+    @property
+    def place(self) -> tuple[str, str, int]:
+        """What an alert watches. Unlike a series, it outlasts a new method or benchmark version."""
+        return self.case.case_id, self.testbed, self.threads
+
+
+@dataclass(frozen=True)
+class Paired:
+    """A comparison, and what it was made with."""
+
+    role: str  # Why it was made: see docs/store.md.
+    baseline: Build | None
+    row: Comparison
+
+
+@dataclass(frozen=True)
+class Night:
+    plan: Plan
+    results: dict[str, Result]  # By case.
+    paired: dict[str, dict[str, Paired]]  # By case, and then by the baseline's key.
+
+
+def read_night(store: Store, run_id: str, shard: Shard | None = None) -> Night:
+    plan = store.read_plan(run_id)
+    batches, shards = ({b.number for b in shard.batches}, {shard.number}) if shard else (None, None)
+    cases = {case.case_id: case for case in plan.cases()}
+    builds: dict[str, Build] = {}
+    results = {}
+    for row in store.read_results(run_id, _COLUMNS, batches):
+        build = builds.setdefault(row["build_id"], Build.of(plan.target, row))
+        results[row["case_id"]] = Result.of(cases[row["case_id"]], build, row)
+
+    paired: dict[str, dict[str, Paired]] = defaultdict(dict)
+    parse, names = functools.cache(_BUILD.validate_json), [f.name for f in fields(Comparison)]
+    for row in store.read_comparisons(run_id, [*names, "role", "baseline_build"], shards):
+        baseline = parse(row["baseline_build"]) if row["baseline_build"] else None
+        comparison = Comparison(**{name: row[name] for name in names})
+        key = baseline.key if baseline else RETRY
+        paired[comparison.case_id][key] = Paired(row["role"], baseline, comparison)
+    return Night(plan, results, paired)
+
+
+def write_paired(store: Store, night: Night, shard: Shard) -> None:
+    """Replace the shard's comparisons with those of the night, which is that shard's part."""
+    plan, rows, texts = night.plan, [], {}
+    for case_id, comparisons in night.paired.items():
+        result = night.results[case_id]
+        for key, paired in comparisons.items():
+            row = vars(paired.row) | {
+                "run_id": plan.run_id,
+                "started_at": plan.started_at,
+                "track": plan.track,
+                "threads": result.threads,
+                "testbed": result.testbed,
+                "build_id": result.build.build_id,
+                "torch_version": result.build.torch_version,
+                "role": paired.role,
+            }
+            if baseline := paired.baseline:
+                if key not in texts:
+                    texts[key] = _BUILD.dump_json(baseline).decode()
+                row["baseline_build_id"], row["baseline_build"] = baseline.build_id, texts[key]
+                row["baseline_torch_version"] = baseline.torch_version
+            rows.append(row)
+    store.write_comparisons(plan.run_id, shard.number, rows)

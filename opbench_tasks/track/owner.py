@@ -1,0 +1,89 @@
+"""What `opbench alerts` does: lists alerts, and records the owner's decisions."""
+
+from dataclasses import asdict
+from datetime import UTC, date, datetime
+from typing import Any
+
+from opbench_probe.choices import unknown
+from opbench_tasks.errors import UsageError
+from opbench_tasks.store.records import Decision
+from opbench_tasks.store.store import Store
+from opbench_tasks.track.alerts import Alert
+from opbench_tasks.track.decisions import Decisions
+from opbench_tasks.track.snapshots import read_ledger
+from opbench_tasks.wording import count, percent
+
+
+def list_alerts(store: Store, track: str | None = None) -> list[dict[str, Any]]:
+    """A row per alert, the newest first; by default of every track."""
+    tracks = store.tracks()
+    if not tracks:
+        raise UsageError(f"the store {store.location} holds no finished run")
+    if track and track not in tracks:
+        raise UsageError(unknown("track", track, tracks))
+    rows = []
+    for name in [track] if track else tracks:
+        ledger = read_ledger(store, name)
+        rows += [{**alert_row(alert, ledger.decisions), "track": name} for alert in ledger.alerts]
+    return sorted(rows, key=lambda row: row["opened_run"], reverse=True)
+
+
+def alert_row(alert: Alert, decisions: Decisions) -> dict[str, Any]:
+    state = decisions.state(alert.alert_id, bool(alert.closed_run), datetime.now(UTC).date())
+    decision = {"accepted": decisions.accepted, "muted": decisions.muted}.get(state, {})
+    notes = decisions.notes(alert.last_good_run or alert.opened_run, alert.opened_run)
+    if said := decision.get(alert.alert_id):
+        notes += [f"until {said.until}"] * bool(said.until) + [said.note] * bool(said.note)
+    return {
+        "alert_id": alert.alert_id,
+        "state": state,
+        "kind": alert.kind,
+        "title": _title(alert),
+        "last_good": str(alert.last_good),
+        "first_bad": str(alert.first_bad),
+        "last_good_build_id": alert.last_good.build_id,
+        "first_bad_build_id": alert.first_bad.build_id,
+        "opened_run": alert.opened_run,
+        "closed_run": alert.closed_run,
+        "note": "; ".join(notes),
+        "testbeds": sorted({member.testbed for member in alert.members}),
+        "cases": [{k: v for k, v in asdict(m).items() if k != "good"} for m in alert.members],
+    }
+
+
+def decide(
+    store: Store, kind: str, subject: str, note: str = "", until: date | None = None
+) -> None:
+    """`subject` is an alert to accept or mute, a run to void, or a date to annotate."""
+    now = datetime.now(UTC)
+    if kind in ("accept", "annotate") and not note.strip():
+        raise UsageError("the note is empty: say why, for whoever reads it next")
+    if until and until < now.date():
+        raise UsageError(f"{until} is in the past")
+    if kind in ("accept", "mute"):
+        states = {row["alert_id"]: row["state"] for row in list_alerts(store)}
+        if subject not in states:
+            raise UsageError(unknown("alert", subject, states))
+        if states[subject] == "closed" or (kind, states[subject]) == ("mute", "accepted"):
+            raise UsageError(f"the alert {subject} is already {states[subject]}")
+    elif kind == "void":
+        store.read_plan(subject)
+    elif not store.run_ids():
+        raise UsageError(f"the store {store.location} holds no run")
+    store.write_decision(Decision(kind=kind, subject=subject, note=note, until=until, made_at=now))
+
+
+def _title(alert: Alert) -> str:
+    members, first = alert.members, alert.members[0]
+    cases, ops = len({m.case_id for m in members}), len({m.op for m in members})
+    what = f"{first.case_name} {first.direction}"
+    if cases > 1:
+        what = f"{cases} cases of {first.op if ops == 1 else count(ops, 'operator')}"
+    if (testbeds := len({m.testbed for m in members})) > 1:
+        what += f" on {testbeds} testbeds"
+    if alert.kind == "failing":
+        return f"{what}: {first.reason}"
+    if alert.shift:
+        return f"{what}: each about {alert.shift} slower"
+    ratios = sorted(member.ratio or 1 for member in members)
+    return f"{what}: {' to '.join(dict.fromkeys(map(percent, (ratios[0], ratios[-1]))))}"

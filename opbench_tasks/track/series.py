@@ -1,0 +1,118 @@
+"""Which builds vouch for a series, and how a night's comparisons move them on. Pure.
+
+A series' chain of `same` verdicts leads from its `origin` build to its last `good` one. A night
+that does not extend the chain leaves it as it is, and the next night is compared with its end.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from opbench_probe.protocol import digest
+from opbench_tasks.store.records import run_time
+from opbench_tasks.targets.builds import Build
+from opbench_tasks.track.night import Paired, Result
+
+# After this long an origin is checked and renewed, and a series that has stopped lets go of its
+# builds. That bounds the number of builds that a worker must keep.
+MEMORY = timedelta(days=30)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series:
+    series_id: str
+    lineage: str
+    case_id: str
+    inputs: str | None  # None until the case has worked.
+    # Builds, by key, and the runs in which they were timed.
+    good: str
+    good_run: str
+    origin: str
+    origin_run: str
+    drift: float = 0.0  # The log of the ratio of `good` to `origin`.
+    worked: bool  # Since its last alert for failing.
+    # Its last result.
+    run_id: str
+    status: str
+    median_us: float | None
+    control_us: float | None
+    processes_us: list[float]
+
+
+def begin(result: Result, baseline: str | None, run_id: str) -> Series:
+    """It starts from the baseline, so that tonight's slowdown is not taken for its normal."""
+    fresh = Series(
+        series_id=digest(result.lineage, result.inputs),
+        lineage=result.lineage,
+        case_id=result.case.case_id,
+        inputs=result.inputs,
+        good=baseline or result.build.key,
+        good_run="" if baseline else run_id,
+        origin=baseline or result.build.key,
+        origin_run="" if baseline else run_id,
+        worked=False,
+        run_id=run_id,
+        status=result.status,
+        median_us=None,
+        control_us=None,
+        processes_us=[],
+    )
+    return record(fresh, result, run_id)
+
+
+def record(series: Series, result: Result, run_id: str) -> Series:
+    return replace(
+        series,
+        worked=series.worked or result.status == "ok",
+        run_id=run_id,
+        status=result.status,
+        median_us=result.median_us,
+        control_us=result.control_us,
+        processes_us=result.processes_us,
+    )
+
+
+def origin_is_due(series: Series, paired: Mapping[str, Paired], run_id: str) -> bool:
+    """Whether tonight's build must meet the origin itself: a chain's errors add up too."""
+    step = paired[series.good].row if series.good in paired else None
+    if not (step and step.ratio) or step.verdict in ("slower", "faster"):
+        return False
+    crept = abs(series.drift + math.log(step.ratio)) > math.log1p(step.threshold_percent / 100)
+    return crept or _is_old(series.origin_run, run_id)
+
+
+def restart(series: Series, tonight: Build, run_id: str) -> Series:
+    key = tonight.key
+    return replace(series, good=key, good_run=run_id, origin=key, origin_run=run_id, drift=0.0)
+
+
+def follow(
+    series: Series, good: Build, tonight: Build, paired: Mapping[str, Paired], run_id: str
+) -> Series:
+    """The series after a night on which its case worked, and raised no alert."""
+    moved_on = replace(series, good=tonight.key, good_run=run_id)
+    restarted = restart(series, tonight, run_id)
+    if series.good == tonight.key:
+        return moved_on
+    step, whole = (paired[k].row if k in paired else None for k in (series.good, series.origin))
+    if step is None:
+        return series if good.runs_beside(tonight.target) else restarted
+    if any(row and row.verdict == "faster" for row in (step, whole)):
+        return restarted
+    if step.verdict == "no baseline":  # An install may work tomorrow; a replaced build is gone.
+        hope = good.target.requirements and not _is_old(series.good_run, run_id)
+        return series if hope else restarted
+    if step.verdict in ("baseline failed", "skipped"):
+        return restarted
+    if step.verdict != "same":
+        return series
+    if whole is None:
+        return replace(moved_on, drift=series.drift + math.log(step.ratio or 1))
+    if not whole.ratio or (whole.verdict == "same" and _is_old(series.origin_run, run_id)):
+        return restarted
+    return replace(moved_on, drift=math.log(whole.ratio), origin_run=series.origin_run or run_id)
+
+
+def _is_old(then: str, now: str) -> bool:
+    return bool(then) and run_time(now) - run_time(then) > MEMORY

@@ -1,0 +1,94 @@
+"""Keeps a track's ledger in the store, as one file for each finished run.
+
+A file says which runs it has taken in. If those are not the ones that count now, since a run was
+voided or finished late, the ledger is made again from the last file that agrees. So no run needs a
+lock, and none loses another's work.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from opbench_tasks.errors import OpbenchError
+from opbench_tasks.store.schema import SERIES
+from opbench_tasks.store.store import Store
+from opbench_tasks.targets.builds import Build
+from opbench_tasks.track.alerts import Alert
+from opbench_tasks.track.decisions import Decisions
+from opbench_tasks.track.ledger import Ledger
+from opbench_tasks.track.night import read_night
+from opbench_tasks.track.series import Series
+
+_KEY = b"opbench.ledger"
+
+
+@dataclass
+class _Header:
+    runs: list[str]
+    builds: dict[str, Build]
+    last_builds: dict[str, str]
+    alerts: list[Alert]
+
+
+_HEADER = TypeAdapter(_Header)
+
+
+def read_ledger(store: Store, track: str, before: str | None = None) -> Ledger:
+    """The track after all its finished runs, or after those that started before the given one."""
+    ledger = Ledger(Decisions(store.read_decisions()))
+    runs = [run for run in store.finished_runs(track) if run not in ledger.decisions.void]
+    runs = [run for run in runs if before is None or run < before]
+    for count in range(len(runs), 0, -1):
+        try:
+            if _restore(ledger, store.read_series(track, runs[count - 1]), runs[:count]):
+                break
+        except OpbenchError as error:
+            ledger.unreadable.append(str(error))
+    for run_id in runs[len(ledger.runs) :]:
+        try:
+            ledger.take_in(read_night(store, run_id))
+        except OpbenchError as error:
+            ledger.unreadable.append(str(error))
+            ledger.runs.append(run_id)
+    return ledger
+
+
+def write_ledger(store: Store, track: str, ledger: Ledger) -> None:
+    header = _Header(ledger.runs, ledger.needed_builds(), ledger.last_builds, ledger.alerts)
+    table = pa.Table.from_pylist([vars(series) for series in ledger.all_series()], schema=SERIES)
+    table = table.replace_schema_metadata({_KEY: _HEADER.dump_json(header)})
+    store.write_series(track, ledger.runs[-1], table)
+
+
+def read_history(
+    store: Store, track: str, runs: Sequence[str], series_ids: list[str], unreadable: list[str]
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Times and controls, a row per series and a column per run. NaN where there is none."""
+    history = np.full((2, len(series_ids), len(runs)), np.nan, np.float32)
+    wanted, values = pa.array(series_ids, pa.string()), ["median_us", "control_us"]
+    for night, run_id in enumerate(runs if series_ids else ()):
+        try:
+            table = store.read_series(track, run_id, ["series_id", "run_id", *values])
+        except OpbenchError as error:
+            unreadable.append(str(error))
+            continue
+        table = table.filter(pc.field("run_id") == run_id)
+        table = table.take(pc.index_in(wanted, value_set=table["series_id"].combine_chunks()))
+        history[:, :, night] = [table[column].to_numpy() for column in values]
+    return history[0], history[1]
+
+
+def _restore(ledger: Ledger, table: pa.Table, runs: list[str]) -> bool:
+    header = _HEADER.validate_json((table.schema.metadata or {})[_KEY])
+    if header.runs != runs:
+        return False
+    for part in fields(header):
+        setattr(ledger, part.name, getattr(header, part.name))
+    for row in table.to_pylist():
+        ledger.put(Series(**row))
+    return True

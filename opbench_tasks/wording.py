@@ -1,0 +1,16 @@
+"""Numbers as people read them."""
+
+import math
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(ratio: float) -> str:
+    """A ratio as a change: 1.05 is +5.0%."""
+    return f"{ratio - 1:+.{0 if abs(ratio - 1) >= 0.2 else 1}%}"
+
+
+def microseconds(time_us: float) -> str:
+    return f"{time_us:,.{max(0, 2 - math.floor(math.log10(time_us)))}f} µs"

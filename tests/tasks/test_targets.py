@@ -1,0 +1,131 @@
+"""Installs for real, from wheels and an index that the tests make."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.settings import load_settings
+from opbench_tasks.targets.cache import Cache
+from opbench_tasks.targets.resolve import resolve
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return Cache(str(tmp_path / "cache"))
+
+
+def installed(cache):
+    return [path for path in Path(cache.folder, "environments").iterdir() if path.is_dir()]
+
+
+def says(target, code="import ops; print(ops.WORD)"):
+    return subprocess.check_output([target.interpreter(), "-c", code], text=True).strip()
+
+
+def test_latest_is_resolved_once_and_installed_once(index, cache, tmp_path):
+    index.add("helper", "1", "WORD = 'first'")
+    index.add("ops", "1.dev1", "from helper import WORD", requires="helper")
+    log = tmp_path / "builds"
+    wanted = Target(requirements=("ops",), index=index.url, pre=True, build=f"echo . >> {log}")
+    tonight = resolve(wanted)
+    index.add("helper", "2", "WORD = 'second'")
+    index.add("ops", "1.dev2", "WORD = 'newer'")
+
+    def use(target):
+        with cache.ready(target) as ready:
+            return says(ready)
+
+    with ThreadPoolExecutor() as threads:
+        assert set(threads.map(use, [tonight] * 3 + [replace(tonight, threads=2)])) == {"first"}
+    assert log.read_text() == ".\n"
+    assert resolve(wanted).requirements == ("ops==1.dev2",)
+
+
+def test_a_wheel_is_known_by_its_content(index, cache):
+    wheel = index.add("ops", "1", "WORD = 'old'")
+    old = resolve(load_settings().target_named(str(wheel)))
+    index.add("ops", "1", "WORD = 'new'")
+    with pytest.raises(WorkError, match=r"(?i)do not match the hashes"), cache.ready(old):
+        pass
+    assert installed(cache) == []
+    with cache.ready(resolve(load_settings().target_named(str(wheel)))) as ready:
+        assert says(ready) == "new"
+
+
+def test_eviction_spares_what_is_in_use_or_kept(index, cache):
+    for version in "123":
+        index.add("ops", version, f"WORD = {version}")
+    one, two, three = (resolve(Target(requirements=(f"ops=={v}",), index=index.url)) for v in "123")
+    tiny = replace(cache, limit_gb=0)
+    tiny.keep("a track", [one])
+    with tiny.ready(one) as kept:
+        pass
+    with tiny.ready(two) as in_use, tiny.ready(three):
+        assert (says(kept), says(in_use)) == ("1", "2")
+    left = Path(cache.folder, "environments/killed")  # As an install leaves it that is killed.
+    left.mkdir(), left.with_suffix(".use").touch()
+    with cache.ready(three):
+        assert len(installed(cache)) == 3
+    with tiny.ready(three) as last:
+        assert {str(path) for path in installed(cache)} == {kept.python, last.python}
+    tiny.keep("a track", [])
+    with tiny.ready(three):
+        assert len(installed(cache)) == 1
+
+
+def test_the_build_step_runs_in_the_environment_for_each_commit(index, cache, tmp_path):
+    index.add("ops", "1", "")
+    source = tmp_path / "source"
+    source.mkdir()
+    git = ["git", "-C", source, "-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+    (source / "made.py").write_text("WORD = 'built'")
+    for command in ["init", "-q"], ["add", "."], ["commit", "-qm", "first"]:
+        subprocess.run([*git, *command], check=True)
+    build = 'cp made.py "$(python -c "import ops; print(ops.__file__)")"'
+    wanted = Target(requirements=("ops",), index=index.url, checkouts=(str(source),))
+    wanted = replace(wanted, build=build, build_folder=str(source))
+    first = resolve(wanted)
+    with cache.ready(first) as ready:
+        assert says(ready) == "built"
+        assert len(ready.commits["source"]) == 40
+
+    (source / "made.py").write_text("WORD = 'edited'")
+    with cache.ready(resolve(wanted)) as ready, cache.ready(first) as earlier:
+        assert (says(ready), says(earlier)) == ("edited", "built")
+    with pytest.raises(WorkError, match="moved on"), Cache(str(tmp_path / "other")).ready(first):
+        pass
+
+
+def test_a_failure_has_the_installers_words_and_leaves_nothing(index, cache, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    index.add("ops", "1", "")
+    with pytest.raises(WorkError, match="No matching distribution found for ops==9"):
+        resolve(Target(requirements=("ops==9",), index=index.url))
+    build = 'echo "no compiler$AWS_SECRET_ACCESS_KEY at https://me:pw@host"; exit 4'
+    target = resolve(Target("mine", requirements=("ops",), index=index.url, build=build))
+    words = r"'mine': the build step failed with status 4:\nno compiler at https://\*+@host"
+    with pytest.raises(WorkError, match=words), cache.ready(target):
+        pass
+    assert installed(cache) == []
+
+
+def test_names_on_the_command_line():
+    named = load_settings().target_named
+    assert named("torch==2.13.0").requirements == ("torch==2.13.0",)
+    assert named("torch").requirements == ("torch",)
+    assert named(sys.prefix).interpreter() == f"{sys.prefix}/bin/python"
+    assert named("current") == Target()
+    for name, words in {
+        "troch": "unknown target 'troch'",
+        "./none.whl": "does not exist",
+        "https://me:hunter2@host/t.whl": "netrc",
+    }.items():
+        with pytest.raises(UsageError, match=words) as error:
+            named(name)
+        assert "hunter2" not in str(error.value)
