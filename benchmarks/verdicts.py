@@ -42,10 +42,10 @@ class Run:
 RUNS = [
     Run("300 cases", 15, 256, 5, wall_target=1 / 8),
     Run("1,000 cases", 50, 256, 20, wall_target=1 / 15),
-    Run("up to 10 ms", 25, 900, 15),
-    Run("two threads", 10, 900, 5, threads=2),
+    Run("up to 10 ms", 15, 900, 15),
+    Run("two threads", 8, 900, 5, threads=2),
     Run("busy", 50, 256, 0, busy=True),
-    Run("one path", 100, 256, 15, two_paths=False),
+    Run("one path", 112, 256, 15, two_paths=False),
 ]
 
 

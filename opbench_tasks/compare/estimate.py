@@ -56,7 +56,7 @@ def estimate(candidate: Processes, baseline: Processes, bias: float) -> Estimate
     variance = (own_variance + other_variance) * regained
     shares = own_variance**2 + other_variance**2
     freedom = (kept - 1) * ((own_variance + other_variance) ** 2 / shares if shares else 2)
-    if len(waves) > 1:  # A wave's processes may share an effect, which only waves can show.
+    if len(waves) > 2:  # A wave's processes may share an effect, which only waves can show.
         differences = [np.median(wave[0]) - np.median(wave[1]) for wave in waves]
         variance = max(variance, float(np.var(differences, ddof=1)) / len(waves))
     total = max(variance + bias**2, 1e-18)

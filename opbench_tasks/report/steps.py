@@ -15,8 +15,7 @@ Values = NDArray[np.float64]
 FEWEST_RESULTS = 8  # A shorter series does not know its own noise.
 _WINDOW = 120  # Results. The search takes quadratic time, and older steps are no news.
 _RECENT = 10  # For so many results a step is still reported.
-_PENALTY = 6  # With less, heavy tails pass for steps. A step then needs about four results.
-_TOO_NEW = 4
+_PENALTY = 6  # With less, heavy tails pass for steps. A step then needs about seven results.
 _SD_PER_MAD = 1.4826
 
 
@@ -46,23 +45,26 @@ def judge_series(times_us: Values, controls_us: Values, threshold: float) -> Ste
     logs, controls = np.log(times_us[-_WINDOW:]), np.log(controls_us[-_WINDOW:])
     edges, size = [0, *find_steps(logs, threshold)], len(logs)
 
-    def between(before: slice, after: slice, margin: float) -> Step:
+    def between(before: slice, after: slice, margin: float, last: int) -> Step:
         level = float(np.median(logs[before]))
         ratio = math.exp(np.median(logs[after]) - level)
         # Imported results have no control, and then nothing excuses the build.
         machine = math.exp(np.nan_to_num(np.median(controls[after]) - np.median(controls[before])))
         judgement = unconfirmed(ratio, math.exp(margin), machine, threshold)
-        return Step(judgement, math.exp(level), len(times_us) - size + before.stop - 1)
+        return Step(judgement, math.exp(level), len(times_us) - size + last)
 
     if len(edges) > 1 and size - edges[-1] <= _RECENT:
         before, after = slice(edges[-2], edges[-1]), slice(edges[-1], size)
         shares = [_spread(logs[part]) ** 2 / len(logs[part]) for part in (before, after)]
-        return between(before, after, 2.5 * math.sqrt(sum(shares)))  # Two errors of a median.
-    # The search cannot see a step this new. One result must leave the range of its level.
-    before = slice(edges[-1], size - _TOO_NEW)
+        margin = 2.5 * math.sqrt(sum(shares))  # Two standard errors, of medians.
+        return between(before, after, margin, edges[-1] - 1)
+    # The search cannot see a step of a few results. The last must leave the range of its level.
+    before = slice(edges[-1], max(size - _RECENT, edges[-1] + FEWEST_RESULTS - 1))
     level = logs[before]
-    reach = float(np.abs(level - np.median(level)).max())
-    return between(before, slice(size - 1, size), max(reach, 4 * _spread(level)))
+    distances = np.abs(logs - np.median(level))
+    margin = max(float(distances[before].max()), 4 * _spread(level))
+    last_within = int(np.flatnonzero(distances[:-1] <= margin)[-1])
+    return between(before, slice(size - 1, size), margin, last_within)
 
 
 def _spread(logs: Values) -> float:

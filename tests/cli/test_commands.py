@@ -119,6 +119,11 @@ def test_list_has_cuda_cases_without_a_gpu(opbench):
         ("list --operators sigmiod", "'sigmiod'; nearest: sigmoid"),
         ("list --format yaml", "'yaml' is not one of"),
         ("report", "holds no run"),
+        ("alerts", "holds no finished run"),
+        ("alerts void yesterday", "unknown run 'yesterday'"),
+        ("compare current ./nowhere", "is not a program that can be run"),
+        ("compare current current --threshold 0", "threshold_percent must be above 0"),
+        ("compare current current --fail-on slow", "'slow'; nearest: slower"),
         ("deploy", "set PREFECT_API_URL"),
     ],
 )

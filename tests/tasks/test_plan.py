@@ -1,4 +1,5 @@
 import shutil
+from collections import defaultdict
 
 import pytest
 from hypothesis import given
@@ -13,6 +14,7 @@ from opbench_tasks.plan.sharding import make_shards
 from opbench_tasks.plan.stage import plan_run
 from opbench_tasks.plan.suite import suite_files
 from opbench_tasks.settings import Pool, load_settings
+from opbench_tasks.track.night import Result
 
 GOOD = """
 import random
@@ -123,10 +125,10 @@ def test_a_suite_with_nothing_in_it_says_why(tmp_path, write_benchmark):
 
 def test_a_target_without_torch_is_reported_in_its_own_words(tmp_path):
     wrapper = tmp_path / "python"
-    wrapper.write_text(f'#!/bin/sh\nexec "{Target().python}" -S "$@"\n')
+    wrapper.write_text(f'#!/bin/sh\nexec "{Target().interpreter()}" -S "$@"\n')
     wrapper.chmod(0o755)
     with pytest.raises(WorkError, match=r"(?s)target 'bare'.*No module named 'torch'"):
-        find(target=Target.at("bare", wrapper))
+        find(target=Target("bare", str(wrapper)))
 
 
 def case(number, op, device):
@@ -153,3 +155,26 @@ def test_each_case_lands_in_one_shard_of_its_devices_pool(drawn, count):
 def test_a_device_that_no_pool_takes_is_refused():
     with pytest.raises(UsageError, match="no pool takes the device 'cuda'"):
         make_shards([case(0, "a", "cuda")], {"c": Pool(devices="cpu")})
+
+
+RENAMED = """
+class {benchmark}(op_bench.TorchBenchmarkBase):
+    {attribute}
+    def init(self):
+        self.set_module_name("{op}")
+op_bench.generate_pt_test(ONE, {benchmark})
+"""
+
+
+def test_a_renamed_benchmark_keeps_its_series_and_a_new_version_does_not(tmp_path, write_benchmark):
+    renamed = "opbench_renamed = {'new': 'old', 'New': 'Old', 'plus': 'add'}"
+    files = {
+        "a/old.py": RENAMED.format(benchmark="Old", op="add", attribute=""),
+        "b/new.py": RENAMED.format(benchmark="New", op="plus", attribute=renamed),
+        "c/old.py": RENAMED.format(benchmark="Old", op="add", attribute="opbench_version = 2"),
+    }
+    lineages = []
+    for name, source in files.items():
+        (case,) = find(write_benchmark(tmp_path / name, source)).cases
+        lineages.append(Result.of(case, None, defaultdict(str, vars(case))).lineage)
+    assert lineages[0] == lineages[1] != lineages[2]

@@ -1,5 +1,6 @@
 import random
 import statistics
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -7,10 +8,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from opbench_tasks.cases import BrokenFile, Selection
-from opbench_tasks.report.judge import Result, judge
+from opbench_tasks.report.document import Quoted
+from opbench_tasks.report.judge import judge
 from opbench_tasks.report.render import as_markdown, as_text, markdown_table, text_table
 from opbench_tasks.report.stage import finish_run, read_report
-from opbench_tasks.report.summary import Quoted, summarise
+from opbench_tasks.report.summary import summarise
 from opbench_tasks.settings import load_settings
 from opbench_tasks.store.store import Store
 
@@ -94,7 +96,7 @@ def test_the_whole_summary(night, settings, tmp_path):
 
 | case | direction | before | now | change |
 | --- | --- | --- | --- | --- |
-| `flat` | forward | 10.0 µs | 10.1 µs | +1% |
+| `flat` | forward | 10.0 µs | 10.1 µs | +1.0% |
 
 - Parquet: `{tmp_path}/results/`
 """
@@ -121,6 +123,7 @@ def test_a_partial_run_misses_nothing_and_hides_nothing(night):
         {"allocator": "default"},
         {"inputs": "float32[9]"},
         {"case_name": "another"},
+        {"benchmark_version": "2"},
     ],
 )
 def test_another_series_is_no_baseline(night, other):
@@ -142,6 +145,8 @@ def test_a_case_that_stops_being_measured_is_missing(night):
 def test_a_damaged_earlier_run_is_named_and_passed_over(night, tmp_path):
     night({"a": 10})
     damaged = night({"a": 20}).plan.run_id
+    next(tmp_path.glob(f"tracks/*/{damaged}*")).write_bytes(b"torn")
+    assert verdicts(read_report(load_settings(store=str(tmp_path)))) == {"a": "slower"}
     next(tmp_path.glob(f"results/*/{damaged}*")).write_bytes(b"torn")
     report = night({"a": 10})
     assert verdicts(report) == {"a": "same"}
@@ -156,11 +161,24 @@ def test_many_changes_make_a_short_summary_with_the_largest_first(night):
     assert len(text.splitlines()) < 40 and "--format csv" in text
 
 
+def test_a_long_series_is_judged_against_its_own_noise(night):
+    draw = random.Random(0)
+
+    def times(level):
+        return {"quiet": level * draw.gauss(1, 0.005), "noisy": level * draw.gauss(1, 0.1)}
+
+    last_good = [night(times(10)) for _ in range(20)][-1].plan.run_id
+    for _ in range(6):
+        report = night(times(10.8))
+        assert verdicts(report) == {"quiet": "slower", "noisy": "inconclusive"}
+    quiet = report.findings[0]
+    assert (quiet.confirmed, quiet.baseline_run_id, report.alerts) == (False, last_good, [])
+
+
 def result(processes, control_us=30):
-    samples = [[time] for time in processes]
     middle = statistics.median(processes)
-    return Result(
-        "run", "id", "name", "ok", None, middle, samples, control_us, "", 1, "", "", "", ""
+    return SimpleNamespace(
+        status="ok", median_us=middle, control_us=control_us, processes_us=processes
     )
 
 

@@ -74,6 +74,11 @@ def test_workers_find_the_deployed_settings(config, monkeypatch):
         ("[timing]\nrounds = 'many'", "timing.rounds: Input should be a valid integer"),
         ("[pools.opbench]\ndevices = ['cpu']", "would block its own shards"),
         ("pools.a.devices = 'cpu'\npools.b.devices = 'cpu'", "more than one pool has"),
+        ("[targets.a]\nrequirement = 'torch'", "nearest: targets.a.requirements"),
+        ("[targets.a]\nbuild = 'make'", "need requirements"),
+        ("[targets.a]\nrequirements = 't'\nindex = 'https://me:pw@host'", "netrc"),
+        ("[compare.thresholds]\n'conv*' = -1", r"thresholds.conv\* must be above 0"),
+        ("compare.max_waves = 2", "max_waves must be 3 or more"),
         ("\ntag = short", "line 2"),
     ],
 )
@@ -90,23 +95,24 @@ def test_a_file_from_windows_is_read(config):
 
 def test_targets_by_name_and_by_path(config):
     file = config(f"[targets.nightly]\npython = '{sys.executable}'")
-    assert load_settings(file, target="nightly").resolve_target().python == sys.executable
-    assert load_settings(target=sys.prefix).resolve_target().python == f"{sys.prefix}/bin/python"
+    named = load_settings(file).target_named
+    assert named("nightly").interpreter() == sys.executable
+    assert named(sys.prefix).interpreter() == f"{sys.prefix}/bin/python"
     with pytest.raises(UsageError, match="nearest: nightly"):
-        load_settings(file, target="nihgtly").resolve_target()
+        named("nihgtly")
     with pytest.raises(UsageError, match="not a program"):
-        load_settings(target="./nowhere").resolve_target()
+        named("./nowhere").interpreter()
 
 
 def test_cores_are_chosen_among_the_allowed(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 4, 6}, raising=False)
-    assert Timing(threads=2).pinned_cores() == [4, 6]
+    assert Timing().pinned_cores(2) == [4, 6]
     with pytest.raises(UsageError, match=r"only \[2, 4, 6\]"):
-        Timing(cores=(1,)).pinned_cores()
+        Timing(cores=(1,)).pinned_cores(1)
     with pytest.raises(UsageError, match="threads is 4"):
-        Timing(threads=4).pinned_cores()
+        Timing().pinned_cores(4)
     monkeypatch.delattr(os, "sched_getaffinity")  # As on macOS.
-    assert Timing().pinned_cores() == []
+    assert Timing().pinned_cores(1) == []
 
 
 @pytest.mark.parametrize("name", ["machine", "nightly", "fleet"])

@@ -91,7 +91,7 @@ def cases(folder, write_benchmark):
 
 @pytest.fixture(scope="module")
 def wave():
-    with open_wave(Target(), Timing(processes=2, memory_limit_mb=1200)) as wave:
+    with open_wave([Target()], Timing(processes=2, memory_limit_mb=1200)) as wave:
         yield wave
 
 
@@ -108,29 +108,29 @@ def wave():
     ],
 )
 def test_a_failing_case_gets_its_status_and_the_next_runs(wave, cases, op, status, words):
-    failed = wave.measure(cases[op])
+    failed = wave.measure(cases[op])[0]
     assert (failed.status, failed.samples_us) == (status, None)
     assert words in failed.error
-    assert wave.measure(cases["looks"]).status == "ok"
+    assert wave.measure(cases["looks"])[0].status == "ok"
 
 
 def test_a_hang_times_out_and_leaves_no_process(cases, folder, alive, wait_until):
-    with open_wave(Target(), Timing(processes=1, timeout_s=3)) as wave:
-        hung = wave.measure(cases["hangs"])
+    with open_wave([Target()], Timing(processes=1, timeout_s=3)) as wave:
+        hung = wave.measure(cases["hangs"])[0]
         assert (hung.status, hung.error) == ("timeout", "no answer in 3 s (timing.timeout_s)")
         grandchild = int((folder / "children").read_text())
         wait_until(lambda: not alive(grandchild), timeout_s=10)
-        assert wave.measure(cases["looks"]).status == "ok"
+        assert wave.measure(cases["looks"])[0].status == "ok"
 
 
 @pytest.mark.parametrize("op", ["chatters", "meddles"])
 def test_a_case_harms_neither_the_pipe_nor_the_next_case(wave, cases, op):
-    assert wave.measure(cases[op]).status == "ok"
-    assert wave.measure(cases["looks"]).status == "ok"
+    assert wave.measure(cases[op])[0].status == "ok"
+    assert wave.measure(cases["looks"])[0].status == "ok"
 
 
 def test_a_slow_case_gets_single_calls_and_few_rounds(wave, cases):
-    measured = wave.measure(cases["naps"])
+    measured = wave.measure(cases["naps"])[0]
     assert measured.calls_per_block == 1
     assert 3 <= len(measured.samples_us[0]) < 10
     assert min(map(min, measured.samples_us)) >= 20_000
@@ -145,8 +145,8 @@ def test_probes_share_inputs_and_cores_but_not_their_layout(cases, folder, monke
         return ask(probe, do, **arguments)
 
     monkeypatch.setattr(Probe, "ask", spy)
-    with open_wave(Target(), Timing(processes=3, rounds=20, case_budget_s=60)) as wave:
-        measured = wave.measure(cases["Tells"])
+    with open_wave([Target()], Timing(processes=3, rounds=20, case_budget_s=60)) as wave:
+        measured = wave.measure(cases["Tells"])[0]
     assert [len(samples) for samples in measured.samples_us] == [20] * 3
     rounds = [tuple(asked[n : n + 3]) for n in range(0, 60, 3)]
     assert all(len(set(order)) == 3 for order in rounds) and len(set(rounds)) > 1
@@ -166,8 +166,8 @@ def test_a_wrapper_that_prints_is_a_target(cases, tmp_path):
     wrapper = tmp_path / "wrapper"
     wrapper.write_text(f'#!/bin/sh\necho welcome\n"{sys.executable}" "$@"\n')
     wrapper.chmod(0o755)
-    with open_wave(Target.at("wrapped", wrapper), Timing(processes=1)) as wave:
-        assert wave.measure(cases["looks"]).status == "ok"
+    with open_wave([Target("wrapped", str(wrapper))], Timing(processes=1)) as wave:
+        assert wave.measure(cases["looks"])[0].status == "ok"
 
 
 def test_the_built_in_suite_runs_on_torch_1_10_with_nothing_installed(old_torch):
@@ -175,9 +175,11 @@ def test_the_built_in_suite_runs_on_torch_1_10_with_nothing_installed(old_torch)
     found, current = (discover(Selection(), t, timing) for t in (target, Target()))
     shared = [case for case in current.cases if case.device in ("cpu", "cuda")]
     assert (found.cases, found.broken_files) == (shared, [])
-    with open_wave(target, timing) as wave:
-        assert wave.probes(1)[0].ask("describe_build")["torch_version"].startswith("1.10")
-        measured = [(c.case_name, wave.measure(c)) for c in found.cases if c.device == "cpu"]
+    with open_wave([target], timing) as wave:
+        assert (
+            wave.probes(1)[0].ask("describe_build", packages=[])["torch_version"].startswith("1.10")
+        )
+        measured = [(c.case_name, wave.measure(c)[0]) for c in found.cases if c.device == "cpu"]
     assert [(name, m.error) for name, m in measured if m.status != "ok"] == []
 
 
@@ -208,6 +210,6 @@ def test_each_file_behaves_as_if_it_were_alone(tmp_path, write_benchmark, wave):
             f"torch.library.define('{folder}::only_once', '() -> ()')"
         )
     cases = discover(Selection(suite=(str(tmp_path),)), Target(), Timing()).cases
-    measured = [wave.measure(case) for case in reversed(cases)]  # Not in the order of planning.
+    measured = [wave.measure(case)[0] for case in reversed(cases)]  # Not in the order of planning.
     expected = ["float32[512]"] * 2 + ["float32[8]"] * 2 + ["float64[8]"] * 2
     assert [m.error or m.inputs for m in measured] == expected

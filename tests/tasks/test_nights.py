@@ -1,0 +1,262 @@
+"""Many nights of a track. The probes' timings are invented; all that lies above them is real."""
+
+import contextlib
+import os
+import sys
+from datetime import date
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from opbench_tasks.compare import settle
+from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.wave import Measurement
+from opbench_tasks.report.render import as_text
+from opbench_tasks.report.stage import finish_run, read_report
+from opbench_tasks.report.summary import summarise
+from opbench_tasks.settings import load_settings
+from opbench_tasks.shard import baselines
+from opbench_tasks.store.store import Store
+from opbench_tasks.track.owner import decide, list_alerts
+from opbench_tasks.track.snapshots import read_ledger
+
+
+class Track:
+    """Each night has a build of its own, named by its number, in which cases take given times."""
+
+    def __init__(self, folder, add_run):
+        self.settings, self.store = load_settings(store=str(folder)), Store(str(folder))
+        self.builds, self.gone, self.met = {}, set(), []
+        self._add_run, self._draw, self._noise = add_run, np.random.default_rng(0), 0
+
+    def target(self, name):
+        return Target(name, sys.executable, env={"BUILD": name})
+
+    def night(self, times, lost=(), noise=0.003, finish=True, plan=None, **columns):
+        name = str(len(self.builds) + 1)
+        self.builds[name], self._noise, self.met = times, noise, []
+        outcomes = {case: None if case in lost else time for case, time in times.items()}
+        named = {role: self.target(build) for role, build in (plan or {}).items()}
+        named["target"] = self.target(name)
+        run_id = self._add_run(self.store, outcomes, plan=named, **self.describe(name), **columns)
+        stored = self.store.read_plan(run_id)
+        with contextlib.ExitStack() as stack:
+            work = baselines.Baselines(self.settings, self.store, stored, stored.shards[0], stack)
+            work.settle(stored.target)
+        return finish_run(self.settings, run_id, {}) if finish else run_id
+
+    def describe(self, name):
+        if name in self.gone:
+            raise WorkError("it is gone")
+        return {"build_id": name, "torch_version": name, "torch_commit": None, "versions": {}}
+
+    @contextlib.contextmanager
+    def open_wave(self, sides, _):
+        self.met += [side.name for side in sides[1:]]
+        yield SimpleNamespace(
+            id=os.urandom(4).hex(),
+            probes=lambda _: [None],
+            sides=lambda _: None,
+            measure=lambda case, _: [self._measure(side.name, case) for side in sides],
+        )
+
+    def _measure(self, build, case):
+        time = self.builds[build].get(case.case_id, "error")
+        if isinstance(time, str):
+            return Measurement(time, f"it was {time}")
+        samples = time * np.exp(self._draw.normal(0, self._noise, (4, 1)))
+        return Measurement("ok", samples_us=samples.tolist())
+
+    def alerts(self):
+        rows = reversed(list_alerts(self.store))
+        return [(r["state"], r["last_good_build_id"], r["first_bad_build_id"]) for r in rows]
+
+
+@pytest.fixture
+def track(tmp_path, add_run, monkeypatch):
+    track = Track(tmp_path, add_run)
+    monkeypatch.setattr(settle, "open_wave", track.open_wave)
+    monkeypatch.setattr(baselines, "open_wave", track.open_wave)
+    monkeypatch.setattr(baselines, "describe", lambda _, ready: track.describe(ready.name))
+    return track
+
+
+def headline(report):
+    return summarise(report).headline
+
+
+def test_an_alert_opens_once_and_closes_when_the_time_comes_back(track):
+    assert headline(track.night({"a": 10, "b": 10})) == "2 new cases"
+    assert headline(track.night({"a": 10, "b": 10})) == "No new alert among 2 compared"
+    opened = track.night({"a": 11, "b": 10})
+    assert (headline(opened), track.alerts()) == ("1 new alert", [("open", "2", "3")])
+    alert_id = opened.new_alerts[0]["alert_id"]
+    assert [(f.verdict, f.confirmed, f.alert_id) for f in opened.findings] == [
+        ("slower", True, alert_id),
+        ("same", True, None),
+    ]
+    text = as_text(summarise(track.night({"a": 11, "b": 10})))
+    assert text.startswith("No new alert among 2 compared\n")
+    assert f"1 earlier alert still open: {alert_id}" in text
+    track.night({"a": 10.6, "b": 10})
+    assert track.alerts() == [("open", "2", "3")]
+    assert "1 alert closed" in headline(track.night({"a": 10, "b": 10}))
+    assert "closed" not in headline(track.night({"a": 10, "b": 10}))
+    assert (track.alerts(), set(track.met)) == ([("closed", "2", "3")], {"6"})
+    assert summarise(read_report(track.settings, opened.plan.run_id)) == summarise(opened)
+
+
+def test_a_second_slowdown_on_top_is_a_second_alert(track):
+    for time in 10, 12, 12, 15, 12:
+        track.night({"a": time})
+    assert track.alerts() == [("open", "1", "2"), ("closed", "3", "4")]
+
+
+@pytest.mark.parametrize("bad_night", [{"lost": ["a"]}, {"noise": 0.3}, {"finish": False}], ids=str)
+def test_a_bad_night_loses_no_regression(track, bad_night):
+    track.night({"a": 10, "b": 10})
+    track.night({"a": 10.6, "b": 10}, **bad_night)
+    assert track.alerts() == []
+    track.night({"a": 10.6, "b": 10})
+    assert track.alerts() == [("open", "1", "3")]
+
+
+def test_a_creep_of_one_percent_a_night_is_caught_when_it_adds_up(track):
+    for night in range(6):
+        track.night({"a": 10 * 1.01**night, "b": 10})
+    ((_, good, bad),) = track.alerts()
+    assert good == "1" and bad in "456"
+
+
+def test_a_slowdown_after_a_speed_up_counts_from_the_faster_time(track):
+    for time in 10, 8, 9:
+        track.night({"a": time})
+    assert track.alerts() == [("open", "2", "3")]
+
+
+def test_quiet_months_need_few_builds(track):
+    for _ in range(40):
+        track.night({"a": 10, "b": 10})
+    needed = read_ledger(track.store, "nightly").needed_builds().values()
+    assert (track.alerts(), sorted(build.build_id for build in needed)) == ([], ["32", "40"])
+
+
+@pytest.mark.parametrize("role", ["anchor", "baseline"])
+def test_a_fixed_build_raises_one_alert_and_none_once_it_is_accepted(track, role):
+    track.builds["release"] = {"a": 10}
+    alert_id = track.night({"a": 11}, plan={role: "release"}).new_alerts[0]["alert_id"]
+    assert headline(track.night({"a": 11}, plan={role: "release"})).startswith("No new alert")
+    decide(track.store, "accept", alert_id, "more precise now")
+    assert headline(track.night({"a": 11}, plan={role: "release"})).startswith("No new alert")
+    track.night({"a": 13}, plan={role: "release"})
+    assert track.alerts() == [("accepted", "release", "2"), ("open", "4", "5")]
+    assert list_alerts(track.store)[1]["note"] == "more precise now"
+
+
+def test_a_muted_alert_is_left_out_until_its_date(track):
+    track.night({"a": 10})
+    alert_id = track.night({"a": 12}).new_alerts[0]["alert_id"]
+    decide(track.store, "mute", alert_id, until=date(2999, 1, 1))
+    assert alert_id not in as_text(summarise(track.night({"a": 12})))
+    decisions = read_ledger(track.store, "nightly").decisions
+    days = date(2998, 12, 31), date(2999, 1, 1)
+    assert [decisions.state(alert_id, False, day) for day in days] == ["muted", "open"]
+    with pytest.raises(UsageError, match="in the past"):
+        decide(track.store, "mute", alert_id, until=date(2020, 1, 1))
+    with pytest.raises(UsageError, match=f"unknown alert .* nearest: {alert_id}"):
+        decide(track.store, "accept", alert_id[:-1], "why")
+
+
+def test_cases_that_moved_together_are_one_alert_though_one_is_late(track):
+    before = {f"{op}:{n}": 1 + n / 4 for op in "abcdef" for n in range(4)} | {"a:big": 900}
+    after = {case: time + 0.1 for case, time in before.items()} | {"a:big": 1800}
+    track.night(before)
+    track.night(after, lost=["f:0"])
+    assert headline(track.night(after)).startswith("No new alert")
+    broad, big = sorted(list_alerts(track.store), key=lambda row: row["title"])
+    assert broad["title"].startswith("24 cases of 6 operators: each about 0.")
+    assert big["title"].startswith("a:big forward: +")
+
+
+def test_one_regression_on_two_testbeds_is_one_alert(track):
+    for time in 10, 12:
+        for testbed in "x86", "Arm":
+            track.night({"a": time}, testbed=testbed)
+    (alert,) = list_alerts(track.store)
+    assert alert["testbeds"] == ["Arm", "x86"]
+    track.night({"a": 10}, testbed="Arm")
+    assert track.alerts()[0][0] == "open"
+    track.night({"a": 10}, testbed="x86")
+    assert track.alerts()[0][0] == "closed"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"testbed": "Arm"}, {"method_version": "9"}, {"benchmark_version": "2"}, {"inputs": "[9]"}],
+    ids=str,
+)
+def test_a_new_series_raises_no_alert_but_loses_no_regression(track, change):
+    track.night({"edited": 10, "hit": 10})
+    track.builds["1"]["edited"] = 50  # An edited benchmark is slower in every build.
+    report = track.night({"edited": 50, "hit": 12}, **change)
+    assert (headline(report), track.alerts()) == ("1 slower in new series", [])
+    report = track.night({"edited": 50, "hit": 12}, **change)
+    assert [case["op"] for alert in report.new_alerts for case in alert["cases"]] == ["hit"]
+
+
+@pytest.mark.parametrize("baseline_is_gone", [False, True])
+def test_a_new_failure_is_one_alert_until_it_works_again(track, baseline_is_gone):
+    track.night({"a": 10, "b": 10, "never": "error"})
+    track.gone = {"1"} if baseline_is_gone else set()
+    broken = {"a": "crashed", "b": "crashed", "never": "error"}
+    (alert,) = track.night(broken).new_alerts
+    assert alert["title"] == "2 cases of 2 operators: crashed: it was crashed"
+    assert headline(track.night(broken)) == "3 still failing"
+    track.night({"a": 10, "b": 10, "never": "error"})
+    assert track.alerts() == [("closed", "1", "2")]
+
+
+def test_a_failure_that_fresh_probes_do_not_repeat_is_no_alert(track):
+    track.night({"a": 10})
+    report = track.night({"a": 10}, status="crashed", error="once")
+    assert (headline(report), track.alerts()) == ("1 newly failing", [])
+
+
+def test_without_its_baseline_a_night_goes_on_and_finds_only_suspects(track):
+    track.night({"a": 10})
+    track.gone = {"1"}
+    text = as_text(summarise(track.night({"a": 20})))
+    assert text.startswith("1 suspect slower\n") and "No baseline for 1 case: it is gone" in text
+    track.night({"a": 30})
+    assert track.alerts() == [("open", "2", "3")]
+
+
+def test_a_void_run_withdraws_its_alerts_and_is_no_baseline(track):
+    track.night({"a": 10})
+    bad = track.night({"a": 20}).plan.run_id
+    track.night({"a": 20}, lost=["a"])
+    decide(track.store, "void", bad, "a debug build")
+    assert track.alerts() == []
+    assert "Void: a debug build" in as_text(summarise(read_report(track.settings, bad)))
+    assert headline(track.night({"a": 10})) == "No new alert among 1 compared"
+    assert set(track.met) == {"1"}
+
+
+def test_a_run_that_finishes_late_is_not_lost(track):
+    track.night({"a": 10, "b": 10})
+    late = track.night({"a": 12}, finish=False)
+    track.night({"b": 10})
+    finish_run(track.settings, late, {})
+    finish_run(track.settings, late, {})
+    assert track.alerts() == [("open", "1", "2")]
+
+
+def test_a_note_on_a_date_stands_beside_the_alerts_that_span_it(track):
+    track.night({"a": 10})
+    decide(track.store, "annotate", "2026-01-31", "driver upgraded")
+    decide(track.store, "annotate", "2026-01-01", "long before")
+    report = track.night({"a": 12})
+    assert report.new_alerts[0]["note"] == "2026-01-31: driver upgraded"
+    assert "Noted on 2026-01-31: driver upgraded" in as_text(summarise(report))
