@@ -192,6 +192,7 @@ def _print_report(settings: "Settings", run_id: str | None, format: Format) -> s
             _log.warning("%s", broken)
     alerts = {"slower" if alert["kind"] == "slower" else "failed" for alert in found.new_alerts}
     paired = {finding.verdict for finding in found.findings if finding.baseline}
+    alerts |= {"failed"} if found.plan.broken_files else set()
     return alerts | (paired & {"faster", "inconclusive"})
 
 

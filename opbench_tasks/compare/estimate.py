@@ -12,6 +12,7 @@ Values = NDArray[np.float64]
 Processes = Sequence[Sequence[float]]  # By wave: a time for each process of one side.
 
 _TRIM = 0.2
+_WAVES_DISAGREE = 3  # A ratio of variances that chance gives in under a tenth of the cases.
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,10 @@ def estimate(candidate: Processes, baseline: Processes, bias: float) -> Estimate
     freedom = (kept - 1) * ((own_variance + other_variance) ** 2 / shares if shares else 2)
     if len(waves) > 2:  # A wave's processes may share an effect, which only waves can show.
         differences = [np.median(wave[0]) - np.median(wave[1]) for wave in waves]
-        variance = max(variance, float(np.var(differences, ddof=1)) / len(waves))
+        between = float(np.var(differences, ddof=1)) / len(waves)
+        if between > _WAVES_DISAGREE * variance:
+            freedom = len(waves) - 1
+        variance = max(variance, between)
     total = max(variance + bias**2, 1e-18)
     # Satterthwaite's degrees of freedom, with the bias taken as known.
     return Estimate(own - other, math.sqrt(total), freedom * (total / max(variance, 1e-18)) ** 2)

@@ -74,9 +74,11 @@ def _widest_shift(rows: list[Comparison]) -> Group | None:
         sizes = sorted(_size(kind, row) for row in timed)
         for size in sizes[:: max(1, len(sizes) // 20)]:
             groups.append(Group([r for r in timed if Shift(kind, size).fits(r)], Shift(kind, size)))
-    best = max(groups, key=lambda group: (len(group.rows), -_spread(group)), default=Group([]))
-    if len(best.rows) < _FEWEST_CASES or len({row.op for row in best.rows}) < _FEWEST_OPS:
+    groups = [group for group in groups if len(group.rows) >= _FEWEST_CASES]
+    groups = [group for group in groups if len({row.op for row in group.rows}) >= _FEWEST_OPS]
+    if not groups:
         return None
+    best = max(groups, key=lambda group: (len(group.rows), -_spread(group)))
     joint = across_processes(best.rows)
     if not (best.shift and joint and joint.p_value < _ALPHA):
         return None

@@ -1,11 +1,13 @@
 """Plans a run and records the plan."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from opbench_tasks.cases import Case
-from opbench_tasks.errors import OpbenchError
+from opbench_tasks.errors import OpbenchError, WorkError
+from opbench_tasks.measure.target import Target
 from opbench_tasks.plan.discovery import discover
 from opbench_tasks.plan.sharding import make_shards
 from opbench_tasks.settings import Settings
@@ -25,7 +27,7 @@ def plan_run(settings: Settings) -> Plan:
     store = Store(settings.store)
     store.open_for_writing()
     target = resolve(target)
-    baseline, anchor = (other and resolve(other) for other in others)
+    baseline, anchor = (other and _resolved_if_possible(other) for other in others)
     with settings.cache.ready(target) as ready:
         found = discover(settings.selection, ready, settings.timing, lambda: _recent_cases(store))
     started_at = datetime.now(UTC)
@@ -43,6 +45,15 @@ def plan_run(settings: Settings) -> Plan:
     )
     store.write_plan(plan)
     return plan
+
+
+def _resolved_if_possible(baseline: Target) -> Target:
+    """A baseline's index may be down. That costs its comparisons, and not the night."""
+    try:
+        return resolve(baseline)
+    except WorkError as error:
+        logging.getLogger("opbench").warning("%s", error)
+        return baseline
 
 
 def _recent_cases(store: Store) -> Iterator[Case]:

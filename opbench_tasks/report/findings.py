@@ -35,7 +35,7 @@ class RunReport:
     plan: Plan
     store: str
     findings: list[Finding]
-    unreadable: list[str]  # Why earlier runs were left out of the comparison.
+    unreadable: list[str]  # Why earlier runs or builds were left out of the comparison.
     alerts: list[dict[str, Any]]  # As `opbench alerts` lists them, less those closed earlier.
     notes: list[str]  # The owner's, on the days since the last run.
     void: str | None  # The owner's reason, if the run does not count.

@@ -54,21 +54,27 @@ def _report(
 ) -> tuple[RunReport, Ledger]:
     night = read_night(store, run_id)
     ledger = read_ledger(store, night.plan.track, before=run_id)
+    night = ledger.counted(night)
     since = max(ledger.runs, default=run_id)
     findings = _findings(settings, store, night, ledger, shard_problems)
 
     ledger.take_in(night)
     standing = ledger.standing()
     for number, finding in enumerate(findings):
-        if (result := night.results.get(finding.case_id)) and result.place in standing:
-            findings[number] = replace(finding, alert_id=standing[result.place][-1][0].alert_id)
+        if finding.confirmed or finding.status != "ok":  # A suspect is no part of any alert.
+            result = night.results.get(finding.case_id)
+            for alert, member in standing.get(finding.case_id, ()):
+                if result and member.place == result.place:
+                    findings[number] = replace(finding, alert_id=alert.alert_id)
+    rows = [paired.row for own in night.paired.values() for paired in own.values()]
+    lacking = [row.reason or "" for row in rows if row.verdict == "no baseline"]
     alerts = [alert for alert in ledger.alerts if alert.closed_run in (None, run_id)]
     void = ledger.decisions.void.get(run_id)
     report = RunReport(
         plan=night.plan,
         store=store.location,
         findings=findings,
-        unreadable=list(dict.fromkeys(ledger.unreadable)),
+        unreadable=list(dict.fromkeys(ledger.unreadable + lacking)),
         alerts=[alert_row(alert, ledger.decisions) for alert in alerts],
         notes=ledger.decisions.notes(since, run_id),
         void=(void.note or "no reason given") if void else None,

@@ -107,8 +107,9 @@ def _facts(report: RunReport) -> list[Line]:
         facts.append((f"Compared with run {main}{rest}",))
     if timed and not (paired or unpaired):
         facts.append(("No earlier result to compare with",))
-    alone = Counter(f.reason for f in findings if f.status == "ok" and not f.baseline and f.reason)
-    facts += [(f"No baseline for {count(n, 'case')}: ", Quoted(why)) for why, n in alone.items()]
+    for alert in _in_state(report, "open"):
+        if joined := sum(case["joined_run"] == plan.run_id for case in alert["cases"]):
+            facts.append((f"{count(joined, 'more case')} joined alert {alert['alert_id']}",))
     if still := [alert["alert_id"] for alert in _in_state(report, "open")]:
         ids = ", ".join(still[:MOST_ROWS]) + ", …" * (len(still) > MOST_ROWS)
         facts.append((f"{count(len(still), 'earlier alert')} still open: {ids}",))

@@ -23,22 +23,40 @@ def judge_night(
     settings: Settings, store: Store, night: Night, ledger: Ledger
 ) -> dict[str, Finding]:
     """By case. The ledger is as it was before this run."""
-    findings, unpaired = {}, []
+    threshold, findings, unpaired = settings.report.threshold_percent / 100, {}, []
     for case_id, result in night.results.items():
         series, paired = ledger.series_of(result), night.paired.get(case_id, {})
-        finding = _against_the_last(result, series, settings.report.threshold_percent / 100)
-        rows = [p.row for p in paired.values()]
-        if result.status == "ok" and (best := _best(paired, series)):
-            finding = _from_comparison(finding, best, series)
-        elif result.status == "ok":
-            problem = next((row.reason for row in rows if row.verdict == "no baseline"), None)
-            finding = replace(finding, reason=problem)
-            if series and series.status == "ok":
-                unpaired.append((result, series))
-        else:
-            finding = replace(finding, confirmed=any(r.verdict == "candidate failed" for r in rows))
-        findings[case_id] = finding
+        findings[case_id] = _against_the_last(result, series, threshold)
+        if result.status != "ok":
+            confirmed = any(p.row.verdict == "candidate failed" for p in paired.values())
+            findings[case_id] = replace(findings[case_id], confirmed=confirmed)
+        elif series and series.status == "ok" and not _met_last_good(series, paired):
+            unpaired.append((result, series))
+    _against_history(settings, store, night, ledger, unpaired, findings)
 
+    # A build may be as fast as an anchor, and yet slower than its lost predecessor.
+    suspects = {r.case.case_id for r, _ in unpaired if findings[r.case.case_id].verdict == "slower"}
+    for case_id, result in night.results.items():
+        series = ledger.series_of(result)
+        best = _best(night.paired.get(case_id, {}), series) if result.status == "ok" else None
+        if best and (best.row.verdict == "slower" or case_id not in suspects):
+            findings[case_id] = _from_comparison(findings[case_id], best, series)
+    return findings
+
+
+def _met_last_good(series: Series, paired: Mapping[str, Paired]) -> bool:
+    return series.good in paired and paired[series.good].row.ratio is not None
+
+
+def _against_history(
+    settings: Settings,
+    store: Store,
+    night: Night,
+    ledger: Ledger,
+    unpaired: list[tuple[Result, Series]],
+    findings: dict[str, Finding],
+) -> None:
+    """Replace the findings of the series that are long enough to know their own noise."""
     runs, ids = ledger.runs[-_RUNS_RECALLED:], [series.series_id for _, series in unpaired]
     history = read_history(store, night.plan.track, runs, ids, ledger.unreadable)
     for (result, _), times_us, controls_us in zip(unpaired, *history, strict=True):
@@ -55,7 +73,6 @@ def judge_night(
                 baseline_us=step.before_us,
                 baseline_run_id=runs[nights[step.last_before]],
             )
-    return findings
 
 
 def missing(case: Case, why: str) -> Finding:

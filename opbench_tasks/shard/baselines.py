@@ -15,7 +15,15 @@ from opbench_tasks.settings import Settings
 from opbench_tasks.store.records import Plan, Shard
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build, describe
-from opbench_tasks.track.night import RETRY, Night, Paired, Result, read_night, write_paired
+from opbench_tasks.track.night import (
+    REPLACED,
+    RETRY,
+    Night,
+    Paired,
+    Result,
+    read_night,
+    write_paired,
+)
 from opbench_tasks.track.series import origin_is_due
 from opbench_tasks.track.snapshots import read_ledger
 
@@ -40,7 +48,8 @@ class Baselines:
         last = self._ledger.builds.get(self._ledger.last_builds.get(shard.pool, ""))
         self._baseline: Target | Build | None = plan.baseline
         if not plan.baseline and plan.paired and last and last.runs_beside(plan.target):
-            self._baseline = last
+            # Another thread count is another series, and no regression.
+            self._baseline = last if last.target.threads == plan.target.threads else None
         self._cases = sum(1 for _ in plan.cases())
         self._opened: _Opened | None = None
         self._screened: dict[str, Trial] = {}
@@ -81,8 +90,9 @@ class Baselines:
         standing = self._ledger.standing()
         for result in results:
             keys = {series.good} if (series := self._ledger.series_of(result)) else set()
-            for alert, member in standing.get(result.place, ()):
-                if alert.kind == "slower" and self._ledger.is_watched(alert):
+            for alert, member in standing.get(result.case.case_id, ()):
+                here = member.place == result.place
+                if here and alert.kind == "slower" and self._ledger.is_watched(alert):
                     keys.add(member.good)
             yield from ((key, result) for key in keys)
 
@@ -150,7 +160,7 @@ class Baselines:
         except OpbenchError as error:
             return _Opened(expected, None, str(error))
         if isinstance(wanted, Build) and found.key != wanted.key:
-            return _Opened(wanted, None, f"target {ready.name!r} now holds another build")
+            return _Opened(wanted, None, REPLACED)
         return _Opened(found, ready)
 
     def _trial(self, case: Case) -> Trial:

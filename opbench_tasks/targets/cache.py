@@ -31,9 +31,15 @@ class Cache:
     @contextmanager
     def ready(self, target: Target) -> Iterator[Target]:
         """A resolved target as one that probes can run in, safe from eviction meanwhile."""
+        if not target.build:  # It then runs its checkouts as they are now.
+            target = replace(target, commits=read_commits(target))
         if not target.requirements:
-            yield replace(target, commits=read_commits(target))
+            yield target
             return
+        if not target.pins:
+            raise WorkError(
+                f"target {target.name!r} could not be resolved when the run was planned"
+            )
         folder = self._root() / _key(target)
         size = folder.with_suffix(".size")
         with _locked(folder.with_suffix(".use"), fcntl.LOCK_SH):
@@ -84,6 +90,7 @@ def _key(target: Target) -> str:
 
 
 def _make(target: Target, folder: Path) -> None:
+    folder.with_suffix(".size").unlink(missing_ok=True)
     shutil.rmtree(folder, ignore_errors=True)
     try:
         install(target, folder)

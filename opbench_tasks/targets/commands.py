@@ -9,7 +9,7 @@ from opbench_tasks.children import Child
 from opbench_tasks.errors import WorkError
 from opbench_tasks.measure.target import Target
 
-URL_PASSWORD = re.compile(r"(https?://)[^/\s]*@")
+URL_PASSWORD = re.compile(r"(https?://)[^/\s\"]*@")
 _LAST_LINES = 25
 
 

@@ -18,6 +18,7 @@ Texts = Annotated[tuple[Name, ...], BeforeValidator(lambda v: [v] if isinstance(
 Absolute = Callable[[str], str]
 
 _REQUIREMENT = re.compile(r"torch$|[\w.-]+(\[.*\])? *([<>~!=]=|[<>@])|[\w+]+://")
+_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|API_KEY)(_|$)", re.IGNORECASE)
 _PASSWORD_REFUSED = "a URL with credentials would reach the store and logs: put them in ~/.netrc"
 
 
@@ -40,10 +41,10 @@ class TargetEntry(BaseModel):
     def _check(self) -> Self:
         if not self.requirements and (self.index or self.extra_indexes or self.pre or self.build):
             raise ValueError("index, extra_indexes, pre and build need requirements to install")
-        if URL_PASSWORD.search(
-            " ".join([*self.requirements, *self.extra_indexes, self.index or ""])
-        ):
+        if URL_PASSWORD.search(self.model_dump_json()):
             raise ValueError(_PASSWORD_REFUSED)
+        if secret := next(filter(_SECRET.search, self.env), None):
+            raise ValueError(f"env is kept in the store: set {secret} in the worker's environment")
         return self
 
     def anchored(self, absolute: Absolute) -> "TargetEntry":

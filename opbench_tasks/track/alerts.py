@@ -28,6 +28,8 @@ class Member:
     baseline_us: float | None
     candidate_us: float | None
     reason: str | None
+    joined_run: str
+    seen_run: str  # The last with a result for it.
     fixed_run: str | None = None
 
     @property
@@ -60,6 +62,7 @@ class Change:
     row: Comparison
     good: Build
     good_run: str
+    vouched_run: str  # The last run that found it unchanged. After a creep, that is a later one.
 
 
 def has_recovered(kind: str, member: Member, result: Result, paired: Mapping[str, Paired]) -> bool:
@@ -67,10 +70,19 @@ def has_recovered(kind: str, member: Member, result: Result, paired: Mapping[str
         return False
     if kind == "failing" or member.good == result.build.key:
         return True
-    if member.good not in paired or paired[member.good].row.verdict not in ("same", "faster"):
-        return False
     # A slowdown just past the threshold reads as `same` now and then, but not as halved.
-    return (paired[member.good].row.ratio or 1) < math.sqrt(member.ratio or 1)
+    half = math.sqrt(member.ratio or 1)
+    if member.good in paired and (ratio := paired[member.good].row.ratio):
+        return paired[member.good].row.verdict in ("same", "faster") and ratio < half
+    # The good build is gone, so a speed-up of the right size must do.
+    steps = [p.row for p in paired.values() if p.role != "anchor" and p.row.verdict == "faster"]
+    return any((row.ratio or 1) < 1 / half for row in steps)
+
+
+def has_worsened(member: Member, row: Comparison) -> bool:
+    """Against the same good build. A large ratio varies with the machine, and gets more room."""
+    room = max(1 + row.threshold_percent / 100, math.sqrt(member.ratio or 1))
+    return (row.ratio_low or 0) > (member.ratio_high or math.inf) * room
 
 
 def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: str) -> list[Alert]:
@@ -92,14 +104,15 @@ def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: st
                     shift=group.shift,
                 )
                 new.append(alert)
-            alert.members.append(_member(change))
+            alert.members.append(_member(change, run_id))
         alerts += [own] if own else []
     return new
 
 
 def _belongs(change: Change, alert: Alert) -> bool:
     """A testbed or a case may be confirmed some nights after the others."""
-    if alert.kind != _kind(change) or alert.opened_run <= change.good_run:
+    same_time = change.vouched_run < alert.opened_run or change.good.key == alert.last_good.key
+    if alert.kind != _kind(change) or not same_time:
         return False
     row, first = change.row, alert.members[0]
     if alert.shift:
@@ -111,12 +124,14 @@ def _kind(change: Change) -> str:
     return "slower" if change.row.verdict == "slower" else "failing"
 
 
-def _member(change: Change) -> Member:
+def _member(change: Change, run_id: str) -> Member:
     case = ("case_id", "case_name", "op", "direction")
     found = ("ratio", "ratio_low", "ratio_high", "baseline_us", "candidate_us", "reason")
     return Member(
         testbed=change.result.testbed,
         threads=change.result.threads,
         good=change.good.key,
+        joined_run=run_id,
+        seen_run=run_id,
         **{name: getattr(change.row, name) for name in (*case, *found)},
     )

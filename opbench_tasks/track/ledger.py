@@ -4,14 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from opbench_tasks.store.records import run_time
 from opbench_tasks.targets.builds import Build
-from opbench_tasks.track.alerts import Alert, Change, Member, has_recovered, raise_alerts
+from opbench_tasks.track.alerts import (
+    Alert,
+    Change,
+    Member,
+    has_recovered,
+    has_worsened,
+    raise_alerts,
+)
 from opbench_tasks.track.decisions import Decisions
-from opbench_tasks.track.night import Night, Paired, Result
-from opbench_tasks.track.series import MEMORY, Series, begin, follow, record, restart
+from opbench_tasks.track.night import RETRY, Night, Paired, Result
+from opbench_tasks.track.series import Series, begin, follow, is_old, record, restart
 
-Place = tuple[str, str, int]
+Standing = list[tuple[Alert, Member]]
 
 
 class Ledger:
@@ -37,12 +43,12 @@ class Ledger:
             return lineage.get(result.inputs) or lineage.get(None)
         return max(lineage.values(), key=lambda series: series.run_id, default=None)
 
-    def standing(self) -> dict[Place, list[tuple[Alert, Member]]]:
-        """The cases that have not recovered from an alert, accepted ones too."""
+    def standing(self) -> dict[str, Standing]:
+        """By case: the alerts that it has not recovered from, accepted ones too."""
         members = defaultdict(list)
         for alert in self.alerts:
             for member in (member for member in alert.members if not member.fixed_run):
-                members[member.place].append((alert, member))
+                members[member.case_id].append((alert, member))
         return members
 
     def is_watched(self, alert: Alert) -> bool:
@@ -52,35 +58,46 @@ class Ledger:
         """Those that a later run may meet; with a run, those still worth keeping installed."""
         keys = set(self.last_builds.values())
         for series in self.all_series():
-            if run_id is None or run_time(run_id) - run_time(series.run_id) < MEMORY:
+            if run_id is None or not is_old(series.run_id, run_id):
                 keys |= {series.good, series.origin}
         for alert in self.alerts:
             if run_id is None or self.is_watched(alert):
                 keys |= {member.good for member in alert.members if not member.fixed_run}
         return {key: self.builds[key] for key in sorted(keys)}
 
+    def counted(self, night: Night) -> Night:
+        """The night, less its comparisons with builds that only a void run has timed."""
+        named = {RETRY, "anchor", "baseline" if night.plan.baseline else ""}
+        paired = {
+            case_id: {key: p for key, p in own.items() if key in self.builds or p.role in named}
+            for case_id, own in night.paired.items()
+        }
+        return replace(night, paired=paired)
+
     def take_in(self, night: Night) -> None:
-        run_id, standing = night.plan.run_id, self.standing()
-        known = {series.case_id for series in self.all_series()}
-        alerted = {place[0] for place, own in standing.items() if _any_slower(own)}
-        changes = []
+        night, run_id, standing = self.counted(night), night.plan.run_id, self.standing()
+        known, changes = {series.case_id for series in self.all_series()}, []
         for shard in night.plan.shards:
             for case in shard.cases():
                 result = night.results.get(case.case_id)
                 if result is None or result.status == "skipped":
                     continue
-                paired = night.paired.get(case.case_id, {})
+                paired, own = night.paired.get(case.case_id, {}), standing.get(case.case_id, [])
                 self._remember([result.build, *(p.baseline for p in paired.values())])
                 self.last_builds[shard.pool] = result.build.key
-                for alert, member in standing.get(result.place, ()):
+                for alert, member in (pair for pair in own if pair[1].place == result.place):
+                    member.seen_run = run_id
                     if has_recovered(alert.kind, member, result, paired):
                         member.fixed_run = run_id
-                change = self._advance(result, paired, run_id, case.case_id in known, alerted)
+                change = self._advance(result, paired, run_id, case.case_id in known, own)
                 changes += [change] if change else []
+        for _, member in (pair for own in standing.values() for pair in own):
+            if is_old(member.seen_run, run_id):  # The case, or its testbed, is no more.
+                member.fixed_run = run_id
         watched = [alert for alert in self.alerts if self.is_watched(alert)]
         for failing in (False, True):
-            own = [change for change in changes if (change.result.status != "ok") == failing]
-            self.alerts += raise_alerts(own, watched, run_id)
+            alike = [change for change in changes if (change.result.status != "ok") == failing]
+            self.alerts += raise_alerts(alike, watched, run_id)
         self.runs.append(run_id)
 
     def _remember(self, builds: Iterable[Build | None]) -> None:
@@ -92,25 +109,27 @@ class Ledger:
         paired: Mapping[str, Paired],
         run_id: str,
         case_is_known: bool,
-        alerted: set[str],
+        standing: Standing,
     ) -> Change | None:
         earlier = self.series_of(result)
-        if earlier and earlier.inputs is not None:
+        failed = [p.row for p in paired.values() if p.row.verdict == "candidate failed"]
+        if earlier and (earlier.inputs is not None or result.status != "ok"):
             series = earlier
         else:
             ran = {p.role: key for key, p in paired.items() if p.row.verdict != "no baseline"}
             series = begin(result, ran.get("baseline"), run_id)
+            series = replace(series, worked=series.worked or bool(failed))  # In the baseline.
         if earlier is None and case_is_known:  # Another testbed, method or benchmark version.
             self.put(series)
             return None
 
         good, change = self.builds[series.good], None
         if result.status != "ok":
-            failed = [p.row for p in paired.values() if p.row.verdict == "candidate failed"]
-            if failed and (series.worked or earlier is None):
-                change = Change(result, failed[0], good, series.good_run)
+            if failed and series.worked:
                 series = replace(series, worked=False)
-        elif change := self._slowdown(series, result, paired, alerted):
+                if not any(a.kind == "failing" and m.place == result.place for a, m in standing):
+                    change = Change(result, failed[0], good, series.good_run, series.good_run)
+        elif change := self._slowdown(series, result, paired, standing):
             # The alert takes over the last good build, and the series watches for the next change.
             series = restart(series, result.build, run_id)
         else:
@@ -119,16 +138,20 @@ class Ledger:
         return change
 
     def _slowdown(
-        self, series: Series, result: Result, paired: Mapping[str, Paired], alerted: set[str]
+        self, series: Series, result: Result, paired: Mapping[str, Paired], standing: Standing
     ) -> Change | None:
+        """A fixed baseline shows one slowdown night after night. Only the first time is news."""
         since = {series.origin: series.origin_run, series.good: series.good_run}
-        # A fixed baseline shows one slowdown night after night, and only the first time is news.
-        others = [] if series.case_id in alerted else list(paired)
-        for key in (series.good, series.origin, *others):
-            if key in paired and paired[key].row.verdict == "slower":
-                return Change(result, paired[key].row, self.builds[key], since.get(key, ""))
+        told = [
+            member
+            for alert, member in standing
+            if alert.kind == "slower"
+            and (member.place == result.place or alert.alert_id in self.decisions.accepted)
+        ]
+        for key in (series.good, series.origin, *paired):
+            if key not in paired or (row := paired[key].row).verdict != "slower":
+                continue
+            rivals = [member for member in told if member.good == key or key not in since]
+            if all(member.good == key and has_worsened(member, row) for member in rivals):
+                return Change(result, row, self.builds[key], since.get(key, ""), series.good_run)
         return None
-
-
-def _any_slower(members: list[tuple[Alert, Member]]) -> bool:
-    return any(alert.kind == "slower" for alert, _ in members)

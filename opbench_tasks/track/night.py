@@ -18,6 +18,7 @@ from opbench_tasks.targets.builds import Build
 
 _BUILD = TypeAdapter(Build)
 RETRY = "retry"  # In place of a baseline's key: a failing case was tried again on its own.
+REPLACED = "an earlier build has been replaced where it was installed"
 _FACETS = ["testbed", "threads", "method_version", "allocator", "benchmark_version"]
 _COLUMNS = [
     *_FACETS,

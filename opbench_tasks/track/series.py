@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from opbench_probe.protocol import digest
+from opbench_tasks.compare.trial import Comparison
 from opbench_tasks.store.records import run_time
 from opbench_tasks.targets.builds import Build
-from opbench_tasks.track.night import Paired, Result
+from opbench_tasks.track.night import REPLACED, Paired, Result
 
 # After this long an origin is checked and renewed, and a series that has stopped lets go of its
 # builds. That bounds the number of builds that a worker must keep.
-MEMORY = timedelta(days=30)
+_MEMORY = timedelta(days=30)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +80,7 @@ def origin_is_due(series: Series, paired: Mapping[str, Paired], run_id: str) -> 
     if not (step and step.ratio) or step.verdict in ("slower", "faster"):
         return False
     crept = abs(series.drift + math.log(step.ratio)) > math.log1p(step.threshold_percent / 100)
-    return crept or _is_old(series.origin_run, run_id)
+    return crept or is_old(series.origin_run, run_id)
 
 
 def restart(series: Series, tonight: Build, run_id: str) -> Series:
@@ -98,21 +99,27 @@ def follow(
     step, whole = (paired[k].row if k in paired else None for k in (series.good, series.origin))
     if step is None:
         return series if good.runs_beside(tonight.target) else restarted
-    if any(row and row.verdict == "faster" for row in (step, whole)):
+    if any(row and row.verdict in ("slower", "faster") for row in (step, whole)):
         return restarted
-    if step.verdict == "no baseline":  # An install may work tomorrow; a replaced build is gone.
-        hope = good.target.requirements and not _is_old(series.good_run, run_id)
-        return series if hope else restarted
-    if step.verdict in ("baseline failed", "skipped"):
+    if _is_lost(step, series.good_run, run_id):
         return restarted
     if step.verdict != "same":
         return series
-    if whole is None:
+    if whole and _is_lost(whole, series.origin_run, run_id):
+        return restarted
+    if whole is None or not whole.ratio:
         return replace(moved_on, drift=series.drift + math.log(step.ratio or 1))
-    if not whole.ratio or (whole.verdict == "same" and _is_old(series.origin_run, run_id)):
+    if whole.verdict == "same" and is_old(series.origin_run, run_id):
         return restarted
     return replace(moved_on, drift=math.log(whole.ratio), origin_run=series.origin_run or run_id)
 
 
-def _is_old(then: str, now: str) -> bool:
-    return bool(then) and run_time(now) - run_time(then) > MEMORY
+def _is_lost(row: Comparison, timed_in: str, run_id: str) -> bool:
+    """Whether that baseline is of no more use. An install that failed may work tomorrow."""
+    if row.verdict == "no baseline":
+        return row.reason == REPLACED or is_old(timed_in, run_id)
+    return row.verdict in ("baseline failed", "skipped")
+
+
+def is_old(then: str, now: str) -> bool:
+    return bool(then) and run_time(now) - run_time(then) > _MEMORY

@@ -13,7 +13,7 @@ import json
 MARK = b"\x1eopbench "
 
 # Part of a series' identity. Raise it with any change that can move a reported time.
-METHOD_VERSION = "1"
+METHOD_VERSION = "2"
 
 
 def digest(*identity: object) -> str:

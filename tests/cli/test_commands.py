@@ -61,7 +61,7 @@ def test_a_second_run_is_compared_with_the_first(opbench, tmp_path, write_benchm
 
     stored = tmp_path / "opbench-store/runs" / rows[0]["run_id"] / "summary.md"
     assert opbench("report", "--format", "markdown").stdout == stored.read_text()
-    assert stored.read_text().startswith("# 1 suspect slower, 1 newly failing")
+    assert stored.read_text().startswith("# 1 new alert, 1 suspect slower, 1 newly failing")
     sheet = csv.DictReader(io.StringIO(opbench("report", "--format", "csv").stdout))
     assert next(sheet)["op"] == "'=slows{0}"
 

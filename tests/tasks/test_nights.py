@@ -228,7 +228,9 @@ def test_without_its_baseline_a_night_goes_on_and_finds_only_suspects(track):
     track.night({"a": 10})
     track.gone = {"1"}
     text = as_text(summarise(track.night({"a": 20})))
-    assert text.startswith("1 suspect slower\n") and "No baseline for 1 case: it is gone" in text
+    assert (
+        text.startswith("1 suspect slower\n") and "Left out of the comparison: it is gone" in text
+    )
     track.night({"a": 30})
     assert track.alerts() == [("open", "2", "3")]
 
@@ -242,6 +244,64 @@ def test_a_void_run_withdraws_its_alerts_and_is_no_baseline(track):
     assert "Void: a debug build" in as_text(summarise(read_report(track.settings, bad)))
     assert headline(track.night({"a": 10})) == "No new alert among 1 compared"
     assert set(track.met) == {"1"}
+
+
+def test_an_alert_against_a_void_build_is_withdrawn(track):
+    runs = [track.night({"a": time}).plan.run_id for time in (10, 5, 10)]
+    assert track.alerts() == [("open", "2", "3")]
+    decide(track.store, "void", runs[1])
+    track.night({"a": 10})
+    assert track.alerts() == []
+
+
+def test_a_creep_does_not_hide_in_an_earlier_alert(track):
+    for night in range(9):
+        track.night({"add:1": 10 if night < 2 else 20, "add:2": 10 * 1.01 ** max(0, night - 3)})
+    assert [good for _, good, _ in track.alerts()] == ["2", "1"]
+
+
+def test_a_baseline_that_is_away_for_a_night_loses_no_regression(track):
+    track.night({"a": 10})
+    track.gone = {"1"}
+    track.night({"a": 11})
+    track.gone = set()
+    track.night({"a": 11})
+    assert track.alerts() == [("open", "1", "3")]
+
+
+def test_an_alert_closes_though_its_good_build_or_one_of_its_cases_is_gone(track):
+    for time in 10, 12:
+        track.night({"add:1": time, "add:2": time})
+    track.gone = {"1"}
+    track.night({"add:1": 10})
+    assert [bool(case["fixed_run"]) for case in list_alerts(track.store)[0]["cases"]] == [
+        True,
+        False,
+    ]
+    for _ in range(31):
+        track.night({"add:1": 10})
+    assert track.alerts() == [("closed", "1", "2")]
+
+
+def test_without_earlier_builds_neither_an_anchor_nor_an_accepted_alert_hides_a_slowdown(track):
+    track.builds["release"] = {"a": 10, "b": 100}
+
+    def night(a, b):
+        track.gone = set(track.builds) - {"release"}
+        return track.night({"a": a, "b": b}, plan={"anchor": "release"})
+
+    decide(track.store, "accept", night(11, 50).new_alerts[0]["alert_id"], "known")
+    assert headline(night(20, 80)) == "1 new alert, 1 suspect slower"
+    assert headline(night(20, 80)).startswith("No new alert")
+
+
+def test_a_new_method_repeats_no_accepted_alert_and_loses_no_crash(track):
+    track.builds["release"], plan = {"a": 10, "b": 10}, {"baseline": "release"}
+    alert_id = track.night({"a": 11, "b": 10}, plan=plan).new_alerts[0]["alert_id"]
+    decide(track.store, "accept", alert_id, "known")
+    for _ in range(3):
+        track.night({"a": 11, "b": "crashed"}, plan=plan, method_version="2")
+    assert [row["kind"] for row in list_alerts(track.store)] == ["failing", "slower"]
 
 
 def test_a_run_that_finishes_late_is_not_lost(track):

@@ -78,6 +78,8 @@ def test_workers_find_the_deployed_settings(config, monkeypatch):
         ("[targets.a]\nbuild = 'make'", "need requirements"),
         ("[targets.a]\nrequirements = 't'\nindex = 'https://me:pw@host'", "netrc"),
         ("[compare.thresholds]\n'conv*' = -1", r"thresholds.conv\* must be above 0"),
+        ("targets.a.env.PIP_INDEX_URL = 'https://me:pw@host'", "netrc"),
+        ("targets.a.env.HF_TOKEN = 'x'", "set HF_TOKEN in the worker's environment"),
         ("compare.max_waves = 2", "max_waves must be 3 or more"),
         ("\ntag = short", "line 2"),
     ],

@@ -8,7 +8,7 @@ import pytest
 
 from opbench_tasks.errors import UsageError, WorkError
 from opbench_tasks.store.files import LocalFiles
-from opbench_tasks.store.schema import RESULTS
+from opbench_tasks.store.schema import COMPARISONS, RESULTS
 from opbench_tasks.store.store import Store
 
 
@@ -91,7 +91,11 @@ def test_s3_faults_are_explained(s3_location, monkeypatch, free_port):
         Store(s3_location)
 
 
-def test_the_docs_describe_every_column():
-    page = (Path(__file__).parents[2] / "docs/store.md").read_text().partition("## Columns")[2]
-    first_cells = re.findall(r"^\|(.*?)\|", page, re.MULTILINE)
-    assert re.findall(r"`(\w+)`", "".join(first_cells)) == RESULTS.names
+@pytest.mark.parametrize(
+    ("heading", "schema"), [("results", RESULTS), ("comparisons", COMPARISONS)]
+)
+def test_the_docs_describe_every_column(heading, schema):
+    page = (Path(__file__).parents[2] / "docs/store.md").read_text()
+    part = page.partition(f"## Columns of the {heading}")[2].partition("\n## ")[0]
+    first_cells = re.findall(r"^\|(.*?)\|", part, re.MULTILINE)
+    assert re.findall(r"`(\w+)`", "".join(first_cells)) == schema.names

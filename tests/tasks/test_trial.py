@@ -41,7 +41,7 @@ def disturbed(draw):
 
 
 def shared_by_a_wave(draw):
-    return plain(draw) + np.repeat(draw.normal(0, 0.015, 2), 4)[:, None]
+    return plain(draw) + np.repeat(draw.normal(0, 0.007, 2), 4)[:, None]
 
 
 def judged(draw, ratio=1.0, noise=plain, bias=0.0, time_us=10, about=None):
@@ -62,7 +62,7 @@ def many(count, **options):
 
 @pytest.mark.parametrize(
     ("noise", "most_unclear"),
-    [(plain, 0.02), (drifting, 0.02), (shared_by_a_wave, 0.2), (disturbed, 1), (two_humped, 1)],
+    [(plain, 0.02), (drifting, 0.02), (shared_by_a_wave, 0.05), (disturbed, 1), (two_humped, 1)],
 )
 def test_noise_makes_cases_inconclusive_and_raises_no_alarm(noise, most_unclear):
     _, verdicts = many(400, noise=noise, bias=0.005)
@@ -109,6 +109,14 @@ def test_one_wave_is_yuens_test():
 
 def test_no_number_of_processes_outweighs_the_bias_of_an_installation():
     assert estimate([[1.01] * 500], [[1.0] * 500], 0.005).p_value > 0.01
+
+
+def test_waves_that_disagree_count_as_few_values():
+    steady = [[1, 1.001, 0.999, 1]] * 3
+    moving = [
+        [time * level for time in wave] for wave, level in zip(steady, (1.1, 1.2, 1.3), strict=True)
+    ]
+    assert estimate(moving, steady, 0).freedom == 2
 
 
 def test_round_effects_and_a_disturbed_block_are_removed():
@@ -161,11 +169,12 @@ def test_cases_that_moved_together_are_one_group():
     draw = np.random.default_rng(0)
     small = itertools.product("abcdefgh", [0.6, 1, 1.5])
     rows = [judged(draw, 1 + 0.1 / us, time_us=us, about=case(op, us)) for op, us in small]
-    rows += [judged(draw, 5, time_us=us, about=case("a", us)) for us in (100, 1000)]
+    rows += [judged(draw, 3, time_us=us, about=case("a", us)) for us in (100, 1000)]
     rows += [judged(draw, 1.5, time_us=us, about=case(f"o{us}")) for us in (3, 9, 30, 99, 300, 999)]
+    rows += [judged(draw, 30, time_us=us, about=case("z", us)) for us in range(5000, 5030)]
     groups = moved_together(rows)
     found = [(len(group.rows), group.shift and group.shift.kind) for group in groups]
-    assert found == [(24, "per call"), (6, "ratio"), (2, None)]
+    assert found == [(24, "per call"), (6, "ratio"), (2, None), (30, None)]
     assert groups[0].shift.size == pytest.approx(0.1, rel=0.1)
 
 
