@@ -31,9 +31,13 @@ class Child:
         finally:
             os.close(held)
 
+    def send(self, number: int) -> None:
+        """Signal the whole group."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+
     def kill(self) -> None:
         """End the group and wait for its leader. Call it once."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+        self.send(signal.SIGKILL)
         self.process.wait()
         os.close(self._lifeline)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
@@ -21,11 +21,10 @@ def settle(trials: Sequence[Trial], sides: Sequence[Target], timing: Timing, rul
             continue
         # If the budget runs out, it has gone to the largest slowdowns.
         due.sort(key=lambda trial: -(trial.result.ratio or float("inf")))
-        with (
-            closing(CaseProgress(f"Wave {number + 1}", len(due))) as progress,
-            open_wave(sides, timing) as wave,
-        ):
+        with ExitStack() as stack:
+            wave = stack.enter_context(open_wave(sides, timing))
             wave.sides(timing.processes)  # Their start is no part of the first case's time.
+            progress = stack.enter_context(closing(CaseProgress(f"Wave {number + 1}", len(due))))
             for trial in due:
                 if spent_s > rules.budget_s:
                     break

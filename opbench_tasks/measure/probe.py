@@ -52,7 +52,7 @@ class Probe:
             raise WorkError(f"target {target.name!r} cannot be run: {error}") from error
         self._process = self._child.process
         self._watched = psutil.Process(self._process.pid)
-        self._closed = False
+        self._closed = self._paused = False
 
     def start(self, cores: list[int]) -> None:
         try:
@@ -71,6 +71,12 @@ class Probe:
             self._stderr.truncate(0)
         return self._ask(self._timing.timeout_s, do=do, **arguments)
 
+    def pause(self) -> None:
+        """Stop all its threads until it is next asked."""
+        if not self._closed:
+            self._paused = True
+            self._child.send(signal.SIGSTOP)
+
     @property
     def usable(self) -> bool:
         """Alive, and not so swollen by past cases that the next might be blamed for it."""
@@ -87,6 +93,9 @@ class Probe:
 
     def _ask(self, timeout_s: float, **request: object) -> Any:
         assert self._process.stdin is not None
+        if self._paused:
+            self._paused = False
+            self._child.send(signal.SIGCONT)
         try:
             with contextlib.suppress(BrokenPipeError):  # Reading finds out how it died.
                 self._process.stdin.write(json.dumps(request).encode() + b"\n")

@@ -146,6 +146,8 @@ class Wave:
                     probe, "block", lead_calls=lead_calls, calls=calls, control=control
                 )
                 side.blocks.setdefault(probe, []).append(block)
+                if len(self.cores) > 1:  # Or its OpenMP threads spin on into the next one's block.
+                    probe.pause()
         return [side.measurement(calls) for side in sides]
 
 

@@ -2,6 +2,7 @@ import json
 import os
 import sys
 
+import psutil
 import pytest
 
 from opbench_tasks.cases import Selection
@@ -160,6 +161,21 @@ def test_probes_share_inputs_and_cores_but_not_their_layout(cases, folder, monke
         assert "hunter2" not in str(probe["environ"])
         assert "opbench-probe-" in probe["api"] and not os.access(probe["api"], os.F_OK)
         assert not alive(probe["pid"])
+
+
+def test_with_several_threads_only_one_probe_runs_at_a_time(cases, monkeypatch):
+    stopped, ask = [], Probe.ask
+
+    def spy(probe, do, **arguments):
+        reply = ask(probe, do, **arguments)
+        if do == "block":
+            stopped.append([p.status() for p in psutil.Process().children()].count("stopped"))
+        return reply
+
+    monkeypatch.setattr(Probe, "ask", spy)
+    with open_wave([Target(), Target(threads=2)], Timing(processes=1, case_budget_s=60)) as wave:
+        assert [m.status for m in wave.measure(cases["naps"])] == ["ok", "ok"]
+    assert set(stopped[2:]) == {1}
 
 
 def test_a_wrapper_that_prints_is_a_target(cases, tmp_path):
