@@ -16,6 +16,7 @@ FEWEST_RESULTS = 8  # A shorter series does not know its own noise.
 _WINDOW = 120  # Results. The search takes quadratic time, and older steps are no news.
 _RECENT = 10  # For so many results a step is still reported.
 _PENALTY = 6  # With less, heavy tails pass for steps. A step then needs about seven results.
+_UNUSUAL_MACHINE = 0.2  # A night whose control is so far off tells nothing of the series' range.
 _SD_PER_MAD = 1.4826
 
 
@@ -62,8 +63,9 @@ def judge_series(times_us: Values, controls_us: Values, threshold: float) -> Ste
     before = slice(edges[-1], max(size - _RECENT, edges[-1] + FEWEST_RESULTS - 1))
     level = logs[before]
     distances = np.abs(logs - np.median(level))
-    margin = max(float(distances[before].max()), 4 * _spread(level))
-    last_within = int(np.flatnonzero(distances[:-1] <= margin)[-1])
+    unusual = np.abs(controls[before] - np.median(controls[before])) > _UNUSUAL_MACHINE
+    margin = max(float(distances[before][~unusual].max(initial=0)), 4 * _spread(level))
+    last_within = int(np.flatnonzero(distances[:-1] <= margin).max(initial=0))
     return between(before, slice(size - 1, size), margin, last_within)
 
 

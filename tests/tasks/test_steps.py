@@ -52,6 +52,11 @@ def test_a_slow_machine_is_no_slow_build(nights_ago):
     assert verdicts(lambda draw: 3 * slow, control=slow, count=20) == {"slower": 20}
 
 
+def test_an_earlier_slow_night_of_the_machine_hides_no_step():
+    slow = 0.5 * (np.arange(100) == 40)
+    assert verdicts(lambda draw: slow + step(0.2, 1), control=slow, count=20) == {"slower": 20}
+
+
 def test_a_step_names_the_last_result_before_it():
     found = judge_series(np.array([10.0] * 300 + [12.0] * 8), np.ones(308), 0.03)
     assert (found.last_before, found.before_us) == (299, pytest.approx(10))
