@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import resource
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -29,6 +30,11 @@ _MOST_CALLS = 5000  # Bounds the restoring around a call that reads as nearly fr
 _LEAD_CALLS = 10
 _LEAD_NS_ONE_THREAD = 0.5e6
 _LEAD_NS_THREADS = 10e6
+
+# A neighbour's time slice adds the same to both sides, and would make any ratio read as 1. A block
+# that is longer than a slice cannot escape that, and is not tried again.
+_MOST_TRIES = 3
+_TIME_SLICE_NS = 3e6
 
 
 class Warm(NamedTuple):
@@ -64,6 +70,20 @@ def warm_up(run: Run, block_ns: float, page_faults: Callable[[], int] = _page_fa
         steady = 0 if faster or 2 * calls <= full else steady + 1
         calls = min(10 * calls, full)
     return Warm(made, best_ns)
+
+
+def _preemptions() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+
+
+def undisturbed(run: Run, calls: int, preemptions: Callable[[], int] = _preemptions) -> Block:
+    """A block, timed again if another process took the core in the midst of it."""
+    for _ in range(_MOST_TRIES):
+        before, started_ns = preemptions(), time.thread_time_ns()
+        block = run(calls)
+        if preemptions() == before or time.thread_time_ns() - started_ns > _TIME_SLICE_NS:
+            break
+    return block
 
 
 def calls_per_block(call_ns: float, block_ns: float) -> int:

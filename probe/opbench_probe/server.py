@@ -88,7 +88,7 @@ class Session:
         assert self._run is not None
         if lead_calls:
             self._run(lead_calls)
-        return (*self._run(calls), control_ns() if control else None)
+        return (*sampling.undisturbed(self._run, calls), control_ns() if control else None)
 
     def release(self) -> None:
         self._run = None

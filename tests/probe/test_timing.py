@@ -126,3 +126,9 @@ def test_the_lead_in_is_ten_calls_unless_they_are_slow():
     assert sampling.lead_calls(30_000, threads=1) == 10
     assert sampling.lead_calls(1e6, threads=1) == 1
     assert sampling.lead_calls(1e6, threads=2) == 10
+
+
+@pytest.mark.parametrize(("counts", "kept"), [([0, 0], 1), ([0, 1, 1, 1], 2), (range(9), 3)])
+def test_a_preempted_block_is_timed_again(counts, kept):
+    blocks = iter([1, 2, 3, 4])
+    assert sampling.undisturbed(lambda _: next(blocks), 5, iter(counts).__next__) == kept
