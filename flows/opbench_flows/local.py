@@ -12,8 +12,8 @@ _log = logging.getLogger("opbench")
 
 def run_locally(settings: Settings) -> tuple[str, WorkError | None]:
     """The run's id, and its failure if it had one: what it did measure is still worth a report."""
-    threads = settings.target_named(settings.target).threads
-    settings.timing.pinned_cores(threads or settings.timing.threads)
+    threads = settings.target_named(settings.target).thread_count(settings.timing)
+    settings.timing.pinned_cores(threads)
     with some_server():
         # Planning overlaps the server's start, and a wrong name is reported without that wait.
         _log.info("Planning")

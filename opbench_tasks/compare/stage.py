@@ -54,7 +54,7 @@ def compare_targets(
 ) -> Compared:
     for target in (candidate, baseline):
         target.interpreter()  # A slip in one is told before the other is installed.
-        timing.pinned_cores(target.threads or timing.threads)
+        timing.pinned_cores(target.thread_count(timing))
     with ExitStack() as stack:
         sides = [stack.enter_context(cache.ready(resolve(t))) for t in (candidate, baseline)]
         _log.info("Planning")

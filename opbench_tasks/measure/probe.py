@@ -56,7 +56,7 @@ class Probe:
 
     def start(self, cores: list[int]) -> None:
         try:
-            threads = self._target.threads or self._timing.threads
+            threads = self._target.thread_count(self._timing)
             self._ask(_START_TIMEOUT_S, do="start", threads=threads, cores=cores)
         except ProbeFailure as failure:
             self.close()
@@ -67,7 +67,7 @@ class Probe:
 
     def ask(self, do: str, **arguments: object) -> Any:
         """Call a method of `opbench_probe.server.Session`. A failure may close the probe."""
-        if do != "block":  # It would cost a tenth of a block.
+        if do != "block":  # Blocks are many, and one case's may share their output.
             self._stderr.truncate(0)
         return self._ask(self._timing.timeout_s, do=do, **arguments)
 

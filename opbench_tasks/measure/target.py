@@ -56,6 +56,9 @@ class Target:
             raise UsageError(f"target {self.name!r}: {python} is not a program that can be run")
         return str(python)
 
+    def thread_count(self, timing: Timing) -> int:
+        return self.threads or timing.threads
+
     def environment(self) -> dict[str, str]:
         """For whatever runs in the target."""
         own = self.interpreter() == sys.executable and not self.requirements
@@ -77,7 +80,7 @@ def launch_recipe(target: Target, timing: Timing, code: Path) -> tuple[list[str]
     """A probe's command and environment. Each call gives it another layout in memory."""
     environment = target.environment()
     for library in ("OMP", "MKL", "OPENBLAS"):
-        environment[f"{library}_NUM_THREADS"] = str(target.threads or timing.threads)
+        environment[f"{library}_NUM_THREADS"] = str(target.thread_count(timing))
     if timing.fix_allocator:
         environment |= _FIXED_ALLOCATOR
     environment |= target.env

@@ -82,7 +82,7 @@ class Wave:
     def __init__(self, targets: Sequence[Target], timing: Timing, code: Path, pinned: bool) -> None:
         self.id = secrets.token_hex(4)
         self._targets, self._timing, self._code = targets, timing, code
-        threads = max(target.threads or timing.threads for target in targets)
+        threads = max(target.thread_count(timing) for target in targets)
         self.cores = timing.pinned_cores(threads) if pinned else []
         self._limit_bytes = timing.memory_limit_bytes(len(targets))
         self._probes: list[list[Probe]] = [[] for _ in targets]

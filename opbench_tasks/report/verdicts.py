@@ -12,7 +12,7 @@ from opbench_tasks.report.steps import FEWEST_RESULTS, judge_series
 from opbench_tasks.settings import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.ledger import Ledger
-from opbench_tasks.track.night import Night, Paired, Result
+from opbench_tasks.track.night import Night, Paired, Result, confirmed_failure
 from opbench_tasks.track.series import Series
 from opbench_tasks.track.snapshots import read_history
 
@@ -28,7 +28,7 @@ def judge_night(
         series, paired = ledger.series_of(result), night.paired.get(case_id, {})
         findings[case_id] = _against_the_last(result, series, threshold)
         if result.status != "ok":
-            confirmed = any(p.row.verdict == "candidate failed" for p in paired.values())
+            confirmed = confirmed_failure(paired) is not None
             findings[case_id] = replace(findings[case_id], confirmed=confirmed)
         elif series and series.status == "ok" and not _met_last_good(series, paired):
             unpaired.append((result, series))

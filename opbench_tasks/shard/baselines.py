@@ -21,6 +21,7 @@ from opbench_tasks.track.night import (
     Night,
     Paired,
     Result,
+    confirmed_failure,
     read_night,
     write_paired,
 )
@@ -140,8 +141,7 @@ class Baselines:
         trials = []
         for result in failing:
             series, paired = self._ledger.series_of(result), night.paired[result.case.case_id]
-            confirmed = any(p.row.verdict == "candidate failed" for p in paired.values())
-            if series and series.worked and not confirmed and RETRY not in paired:
+            if series and series.worked and not confirmed_failure(paired) and RETRY not in paired:
                 trials.append(self._trial(result.case))
                 trials[-1].add("", Measurement(result.status, result.error))
         settle(trials, [target], self._settings.timing, self._settings.compare)

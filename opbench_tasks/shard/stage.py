@@ -57,7 +57,7 @@ class ShardWork:
             "started_at": plan.started_at,
             "track": plan.track,
             "target": target.name,
-            "threads": target.threads or timing.threads,
+            "threads": target.thread_count(timing),
             "method_version": METHOD_VERSION,
             "allocator": allocator_setting(timing),
             "pinned_cores": self._wave.cores,

@@ -14,7 +14,7 @@ from opbench_tasks.track.alerts import (
     raise_alerts,
 )
 from opbench_tasks.track.decisions import Decisions
-from opbench_tasks.track.night import RETRY, Night, Paired, Result
+from opbench_tasks.track.night import RETRY, Night, Paired, Result, confirmed_failure
 from opbench_tasks.track.series import Series, begin, follow, is_old, record, restart
 
 Standing = list[tuple[Alert, Member]]
@@ -112,7 +112,7 @@ class Ledger:
         standing: Standing,
     ) -> Change | None:
         earlier = self.series_of(result)
-        failed = [p.row for p in paired.values() if p.row.verdict == "candidate failed"]
+        failed = confirmed_failure(paired)
         if earlier and (earlier.inputs is not None or result.status != "ok"):
             series = earlier
         else:
@@ -128,7 +128,7 @@ class Ledger:
             if failed and series.worked:
                 series = replace(series, worked=False)
                 if not any(a.kind == "failing" and m.place == result.place for a, m in standing):
-                    change = Change(result, failed[0], good, series.good_run, series.good_run)
+                    change = Change(result, failed, good, series.good_run, series.good_run)
         elif change := self._slowdown(series, result, paired, standing):
             # The alert takes over the last good build, and the series watches for the next change.
             series = restart(series, result.build, run_id)

@@ -77,6 +77,10 @@ class Night:
     paired: dict[str, dict[str, Paired]]  # By case, and then by the baseline's key.
 
 
+def confirmed_failure(paired: Mapping[str, Paired]) -> Comparison | None:
+    return next((p.row for p in paired.values() if p.row.verdict == "candidate failed"), None)
+
+
 def read_night(store: Store, run_id: str, shard: Shard | None = None) -> Night:
     plan = store.read_plan(run_id)
     batches, shards = ({b.number for b in shard.batches}, {shard.number}) if shard else (None, None)
@@ -84,8 +88,9 @@ def read_night(store: Store, run_id: str, shard: Shard | None = None) -> Night:
     builds: dict[str, Build] = {}
     results = {}
     for row in store.read_results(run_id, _COLUMNS, batches):
-        build = builds.setdefault(row["build_id"], Build.of(plan.target, row))
-        results[row["case_id"]] = Result.of(cases[row["case_id"]], build, row)
+        if row["build_id"] not in builds:
+            builds[row["build_id"]] = Build.of(plan.target, row)
+        results[row["case_id"]] = Result.of(cases[row["case_id"]], builds[row["build_id"]], row)
 
     paired: dict[str, dict[str, Paired]] = defaultdict(dict)
     parse, names = functools.cache(_BUILD.validate_json), [f.name for f in fields(Comparison)]
