@@ -16,7 +16,7 @@ class Rules:
     thresholds: dict[str, float] = field(default_factory=dict)  # By operator or pattern.
     # The standard deviation of what two installations of one build differ by.
     installation_bias_percent: float = 0.5
-    max_waves: int = 8
+    max_waves: int = 12
     budget_s: float = 3600.0  # For the waves after the first.
 
     def __post_init__(self) -> None:

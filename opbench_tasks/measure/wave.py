@@ -82,8 +82,8 @@ class Wave:
     def __init__(self, targets: Sequence[Target], timing: Timing, code: Path, pinned: bool) -> None:
         self.id = secrets.token_hex(4)
         self._targets, self._timing, self._code = targets, timing, code
-        threads = max(target.thread_count(timing) for target in targets)
-        self.cores = timing.pinned_cores(threads) if pinned else []
+        self._threads = max(target.thread_count(timing) for target in targets)
+        self.cores = timing.pinned_cores(self._threads) if pinned else []
         self._limit_bytes = timing.memory_limit_bytes(len(targets))
         self._probes: list[list[Probe]] = [[] for _ in targets]
 
@@ -146,7 +146,7 @@ class Wave:
                     probe, "block", lead_calls=lead_calls, calls=calls, control=control
                 )
                 side.blocks.setdefault(probe, []).append(block)
-                if len(self.cores) > 1:  # Or its OpenMP threads spin on into the next one's block.
+                if self._threads > 1:  # Or its OpenMP threads spin on into the next one's block.
                     probe.pause()
         return [side.measurement(calls) for side in sides]
 

@@ -27,8 +27,12 @@ class Build:
 
     @cached_property
     def key(self) -> str:
-        """Two targets may hold one torch, and differ in what no column shows."""
-        return digest(self.build_id, asdict(replace(self.target, name="")))
+        """Two targets may hold one torch, and differ in what no column shows.
+
+        Keys are stored, so fields that are not set count for nothing: a new one changes no key.
+        """
+        fields = asdict(replace(self.target, name=""))
+        return digest(self.build_id, sorted(pair for pair in fields.items() if pair[1]))
 
     def runs_beside(self, target: Target) -> bool:
         """Not if the target has taken its place: it is then this very build, or its successor."""

@@ -304,6 +304,13 @@ def test_a_new_method_repeats_no_accepted_alert_and_loses_no_crash(track):
     assert [row["kind"] for row in list_alerts(track.store)] == ["failing", "slower"]
 
 
+def test_an_anchor_that_cannot_be_had_costs_only_its_comparisons(track):
+    track.night({"a": 10})
+    track.gone = {"release"}
+    report = track.night({"a": 12}, plan={"anchor": "release"})
+    assert (headline(report), report.unreadable) == ("1 new alert", ["it is gone"])
+
+
 def test_a_run_that_finishes_late_is_not_lost(track):
     track.night({"a": 10, "b": 10})
     late = track.night({"a": 12}, finish=False)

@@ -78,10 +78,10 @@ def test_a_nightly_keeps_its_names_when_an_init_or_a_file_breaks(tmp_path, write
     settings = load_settings(
         store=f"{tmp_path}/s", suite=list(map(str, files)), operators="one,two"
     )
-    before = [case for case in plan_run(settings).cases() if case.op == "one"]
+    before = list(plan_run(settings).cases())
     write_benchmark(files[0], source.format("1 / 0", "one"))
     write_benchmark(files[1], "import gone")
-    assert len(before) == 2 and list(plan_run(settings).cases()) == before
+    assert len(before) == 4 and list(plan_run(settings).cases()) == before
     with pytest.raises(UsageError, match=r"init of Named failed: one.py:\d+: ZeroDivisionError"):
         find(files[0], operators=("one",))
 

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from opbench_tasks.plan.stage import plan_run
+from opbench_tasks.report.stage import finish_run
 from opbench_tasks.settings import load_settings
 from opbench_tasks.shard.spread import median_and_spread
 from opbench_tasks.shard.stage import open_shard
@@ -36,6 +37,36 @@ def test_a_shard_stores_full_rows_once_however_often_it_is_tried(tmp_path, quick
     assert row["torch_commit"] == torch.version.git_version
     may_be_empty = {"error", "launch_us", "accelerator", "accelerator_runtime", "driver", "cpu_mhz"}
     assert {column for column, value in row.items() if value is None} <= may_be_empty
+
+
+WORKS = """
+class {}(op_bench.TorchBenchmarkBase):
+    def init(self):
+        pass
+    def forward(self):
+        pass
+op_bench.generate_pt_test(ONE, {})
+"""
+
+
+def test_a_file_that_stops_importing_is_an_alert(tmp_path, write_benchmark, quick):
+    for name in "Stays", "Breaks":
+        write_benchmark(tmp_path / f"suite/{name}.py", WORKS.format(name, name))
+    timing = quick | {"processes": 1}
+    settings = load_settings(store=f"{tmp_path}/s", suite=f"{tmp_path}/suite", timing=timing)
+
+    def night():
+        run_id = plan_run(settings).run_id
+        with open_shard(settings, run_id, 0) as work:
+            for batch in work.batches:
+                work.time_batch(batch)
+            work.confirm()
+        return finish_run(settings, run_id, {})
+
+    assert night().alerts == []
+    write_benchmark(tmp_path / "suite/Breaks.py", "import gone")
+    [alert] = night().new_alerts
+    assert alert["title"].startswith("Breaks forward: error: Breaks.py:4: ModuleNotFoundError")
 
 
 def test_each_process_counts_once_towards_the_median():

@@ -95,9 +95,9 @@ def test_intervals_cover_the_truth_though_trials_stop_when_they_like(ratio):
 
 def test_an_inconclusive_case_has_its_reason():
     assert {row.reason for row in many(9, noise=lambda d: 20 * plain(d))[0]} >= {
-        "too noisy after 8 waves"
+        "too noisy after 12 waves"
     }
-    assert "too near the threshold after 8 waves" in {r.reason for r in many(30, ratio=1.029)[0]}
+    assert "too near the threshold after 12 waves" in {r.reason for r in many(30, ratio=1.029)[0]}
 
 
 def test_one_wave_is_yuens_test():
