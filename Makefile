@@ -24,16 +24,24 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 up: $(READY) $(if $(shell command -v minio),,.tools/s3)
-	$(WITH_TOOLS) $(BIN)/python infra/stack.py up --prefect-port $(PREFECT_PORT) --s3-port $(S3_PORT)
+	$(WITH_TOOLS) $(BIN)/python -m infra.stack up --prefect-port $(PREFECT_PORT) --s3-port $(S3_PORT)
 
 down: $(READY)
-	$(BIN)/python infra/stack.py down
+	$(BIN)/python -m infra.stack down
 
 # What the tests that would otherwise skip need.
-tools: .tools/s3 .tools/old-torch
+tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow
 
 .tools/s3:
-	$(CONDA_CREATE) minio-server
+	$(CONDA_CREATE) minio-server seaweedfs
+
+.tools/validators:
+	$(CONDA_CREATE) docker-compose kubernetes-client kubernetes-server etcd
+	npm install --silent --global --prefix $@ dockerfile-utils
+
+.tools/airflow:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install -q "apache-airflow==3.3.*" || { rm -r $@; exit 1; }
 
 .tools/old-torch:
 	$(CONDA_CREATE) python=3.9 pytorch-cpu=1.10 "numpy<1.24"

@@ -19,7 +19,7 @@ import pyarrow as pa
 from opbench_tasks.cases import Case, Selection
 from opbench_tasks.store.records import Batch, Plan, Shard, new_run_id
 from opbench_tasks.store.store import Store
-from opbench_tasks.track.night import read_night
+from opbench_tasks.track.night import read_nights
 from opbench_tasks.track.snapshots import read_ledger, write_ledger
 
 SERIES, NIGHTS, PER_BATCH, STEP_AGE = 20_000, 365, 100, 6
@@ -50,6 +50,7 @@ def write_run(store: Store, day: datetime, times_us: list[float], control_us: fl
         **{"run_id": plan.run_id, "started_at": day, "track": plan.track, "status": "ok"},
         **{"threads": 1, "duration_s": 1, "pinned_cores": [], "versions": {}},
         "control_us": control_us,
+        "pool": "cpu",
     }
     for batch in batches:
         rows = [
@@ -71,7 +72,7 @@ def write_history(store: Store) -> None:
     days = [datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days=n) for n in range(NIGHTS)]
     last, _ = (write_run(store, days[n], list(times_us[:, n]), controls_us[n]) for n in (-2, -1))
     ledger = read_ledger(store, "nightly")
-    ledger.take_in(read_night(store, last))
+    ledger.take_in(last, read_nights(store, store.read_plan(last)))
     ledger.runs[:0] = map(new_run_id, days[:-2])
     write_ledger(store, "nightly", ledger)
     table = store.read_series("nightly", last)

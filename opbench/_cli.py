@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from opbench import _alerts
-from opbench._formats import Format, emit, print_rows
+from opbench import _alerts, _fleet
+from opbench._formats import Format, print_rows, print_summary
 from opbench._options import (
     TARGET_HELP,
     Baseline,
@@ -30,7 +30,6 @@ from opbench._options import (
 from opbench_tasks.errors import OpbenchError
 
 if TYPE_CHECKING:
-    from opbench_tasks.report.document import Summary
     from opbench_tasks.settings import Settings
 
 app = typer.Typer(
@@ -41,6 +40,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(_alerts.app, name="alerts")
+app.add_typer(_fleet.app)
 _MARKDOWN_ROWS = 30  # Of each verdict: a comment on a pull request holds 65,536 characters.
 _log = logging.getLogger("opbench")
 
@@ -56,6 +56,9 @@ def run(
     target: Target = None,
     baseline: Baseline = None,
     track: Track = None,
+    resume: Annotated[
+        str | None, Option(metavar="RUN_ID", help="Finish that run, from what the store holds.")
+    ] = None,
     fail_on: FailOn = "none",
     format: Output = Format.TABLE,
 ) -> None:
@@ -65,7 +68,7 @@ def run(
     choice = {"tag": tag, "operators": operators, "device": device, "suite": suite}
     places = {"store": store, "target": target, "baseline": baseline, "track": track}
     settings, wanted = settings_from(config, **choice, **places), findings_named(fail_on)
-    run_id, failure = run_locally(settings)
+    run_id, failure = run_locally(settings, resume)
     try:
         found = _print_report(settings, run_id, format)
     finally:
@@ -106,7 +109,7 @@ def compare(
     )
     if format in (Format.TABLE, Format.MARKDOWN):
         most_rows = _MARKDOWN_ROWS if format is Format.MARKDOWN else None
-        _print_summary(summarise_comparison(compared, most_rows), format)
+        print_summary(summarise_comparison(compared, most_rows), format)
     else:
         print_rows(compared.as_rows(), format, brief=[])
         for broken in compared.broken_files:
@@ -157,26 +160,6 @@ def report(
     raise typer.Exit(bool(found & wanted))
 
 
-@app.command()
-def deploy(
-    suite: Suite = None,
-    config: Config = None,
-    store: StoreAt = None,
-    target: Target = None,
-    baseline: Baseline = None,
-    track: Track = None,
-) -> None:
-    """Create or update the work pools and deployments on the Prefect server."""
-    places = {"store": store, "target": target, "baseline": baseline, "track": track}
-    settings = settings_from(config, suite=suite, **places)
-
-    from opbench_flows import deployments
-
-    for deployment, pool in deployments.deploy(settings).items():
-        print(f"{deployment} runs on the pool {pool}")
-    print(f"Results go to {settings.store}. Start a run: prefect deployment run opbench/full")
-
-
 def _print_report(settings: "Settings", run_id: str | None, format: Format) -> set[str]:
     """Returns what --fail-on can name of it."""
     from opbench_tasks.report.stage import read_report
@@ -184,22 +167,16 @@ def _print_report(settings: "Settings", run_id: str | None, format: Format) -> s
 
     found = read_report(settings, run_id)
     if format in (Format.TABLE, Format.MARKDOWN):
-        _print_summary(summarise(found), format)
+        print_summary(summarise(found), format)
     else:
         rows = [{"run_id": found.plan.run_id, **asdict(finding)} for finding in found.findings]
         print_rows(rows, format, brief=[])
-        for broken in found.plan.broken_files:
-            _log.warning("%s", broken)
+        for problem in filter(None, [*found.plan.broken_files, found.plan.failure]):
+            _log.warning("%s", problem)
     alerts = {"slower" if alert["kind"] == "slower" else "failed" for alert in found.new_alerts}
     paired = {finding.verdict for finding in found.findings if finding.baseline}
-    alerts |= {"failed"} if found.plan.broken_files else set()
+    alerts |= {"failed"} if found.plan.broken_files or found.plan.failure else set()
     return alerts | (paired & {"faster", "inconclusive"})
-
-
-def _print_summary(summary: "Summary", format: Format) -> None:
-    from opbench_tasks.report.render import as_markdown, as_text
-
-    emit((as_text if format is Format.TABLE else as_markdown)(summary))
 
 
 def main() -> None:

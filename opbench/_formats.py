@@ -7,7 +7,10 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opbench_tasks.report.document import Summary
 
 
 class Format(StrEnum):
@@ -22,6 +25,12 @@ def emit(text: str) -> None:
         print(text, end="", flush=True)
     except BrokenPipeError:  # `| head` has seen enough. Typer would exit with 1, as for a finding.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def print_summary(summary: "Summary", format: Format) -> None:
+    from opbench_tasks.report.render import as_markdown, as_text
+
+    emit((as_text if format is Format.TABLE else as_markdown)(summary))
 
 
 def print_rows(rows: Sequence[Mapping[str, Any]], format: Format, brief: Sequence[str]) -> None:

@@ -13,3 +13,7 @@ class UsageError(OpbenchError):
 
 class WorkError(OpbenchError):
     """The request was sound, but the work could not be done."""
+
+
+class StoreDown(WorkError):
+    """The store does not answer, or asks us to come back later."""

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from opbench_probe.choices import DEVICES, split_names, unknown
 from opbench_tasks.cases import Selection
@@ -18,15 +18,14 @@ from opbench_tasks.compare.rules import Rules
 from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
+from opbench_tasks.schedules import Hours, Names, Schedule
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.entries import Name, TargetEntry, Texts, anchored_name, named_target
 
 _PREFIX = "OPBENCH_"
 _DEPLOYED = "OPBENCH_SETTINGS"  # How a deployment hands its settings to workers, as JSON.
 
-Names = Annotated[
-    tuple[Name, ...], BeforeValidator(lambda v: split_names(v) if isinstance(v, str) else v)
-]
+Slug = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]  # All that Prefect takes in one.
 
 
 class _Table(BaseModel):
@@ -35,7 +34,8 @@ class _Table(BaseModel):
 
 class Pool(_Table):
     devices: Names
-    shards: int = Field(1, ge=1, le=1000)
+    shards: int | None = Field(None, ge=1, le=1000)
+    targets: dict[str, TargetEntry] = {}  # What these names stand for on its workers.
 
 
 class Report(_Table):
@@ -57,6 +57,8 @@ class Settings(_Table):
     timing: Timing = Timing()
     compare: Rules = Rules()
     report: Report = Report()
+    deadline_hours: Hours = 12
+    schedules: dict[Slug, Schedule] = {}
     parent_pool: Name = "opbench"
     pools: dict[str, Pool] = {
         "opbench-cpu": Pool(devices=("cpu",)),
@@ -67,9 +69,9 @@ class Settings(_Table):
     def _check_pools(self) -> Self:
         if self.parent_pool in self.pools:
             raise ValueError("parent_pool is also in pools: a parent would block its own shards")
-        devices = [device for pool in self.pools.values() for device in pool.devices]
-        if twice := {device for device in devices if devices.count(device) > 1}:
-            raise ValueError(f"more than one pool has the device {', '.join(sorted(twice))}")
+        for name, pool in self.pools.items():
+            for target in pool.targets.keys() - self.targets.keys():
+                raise ValueError(f"pools.{name}.targets.{target} replaces nothing under [targets]")
         return self
 
     @property
@@ -77,8 +79,12 @@ class Settings(_Table):
         operators, devices = (tuple(sorted(set(names))) for names in (self.operators, self.device))
         return Selection(self.tag, operators, devices, self.suite)
 
-    def target_named(self, name: str | None) -> Target:
-        return named_target(name, self.targets)
+    @property
+    def outbox(self) -> Path:
+        return self.cache.home / "outbox"
+
+    def target_named(self, name: str | None, pool: str | None = None) -> Target:
+        return named_target(name, self.targets | (self.pools[pool].targets if pool else {}))
 
     def overridden(self, **values: object) -> "Settings":
         """These settings with each value that is not None in place."""
@@ -140,12 +146,17 @@ def _anchored(settings: Settings, folder: Path) -> Settings:
         # Links stay: an environment's interpreter is one.
         return os.path.abspath(folder / os.path.expanduser(path))  # noqa: PTH100, PTH111
 
+    def entries(targets: Mapping[str, TargetEntry]) -> dict[str, Any]:
+        return {name: entry.anchored(absolute).model_dump() for name, entry in targets.items()}
+
     names = {role: getattr(settings, role) for role in ("target", "baseline", "anchor")}
     return settings.overridden(
         store=None if "://" in settings.store else absolute(settings.store),
         suite=[absolute(path) for path in settings.suite],
         cache={"folder": settings.cache.folder and absolute(settings.cache.folder)},
-        targets={name: t.anchored(absolute).model_dump() for name, t in settings.targets.items()},
+        timing={"lock_folder": absolute(settings.timing.lock_folder)},
+        targets=entries(settings.targets),
+        pools={name: {"targets": entries(pool.targets)} for name, pool in settings.pools.items()},
         **{role: n and anchored_name(n, settings.targets, absolute) for role, n in names.items()},
     )
 
@@ -176,5 +187,5 @@ def _keys_near(location: tuple[int | str, ...]) -> list[str]:
             table, prefix = typing.get_args(table)[1], f"{name}.{entry}"
         keys.append(name)
         if dataclasses.is_dataclass(table) or hasattr(table, "model_fields"):
-            keys += [f"{prefix}.{key}" for key in table.__annotations__]
+            keys += [f"{prefix}.{key}" for key in table.__annotations__ if key != "model_config"]
     return keys

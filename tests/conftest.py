@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import os
 import secrets
 import shutil
@@ -8,13 +9,21 @@ import sys
 import textwrap
 import time
 import zipfile
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from itertools import count
 from pathlib import Path
 
-import boto3
 import httpx
 import hypothesis
 import psutil
 import pytest
+
+from infra.s3_server import BUCKET, PROGRAMS, start_s3, takes_files
+from infra.services import Services
+from opbench_tasks.cases import Case, Selection
+from opbench_tasks.measure.target import Target
+from opbench_tasks.store.records import Batch, Plan, Shard, new_run_id
 
 ROOT = Path(__file__).parent.parent
 HEADER = """\
@@ -60,8 +69,12 @@ def tool(request):
 
 
 @pytest.fixture(scope="session")
-def minio(tool):
-    return tool(shutil.which("minio") or ROOT / ".tools/s3/bin/minio", "MinIO")
+def s3_program(tool):
+    def find(kind):
+        name = PROGRAMS[kind]
+        return tool(shutil.which(name) or ROOT / ".tools/s3/bin" / name, kind)
+
+    return find
 
 
 @pytest.fixture(scope="session")
@@ -93,33 +106,32 @@ def wait_until():
 
 
 @pytest.fixture(scope="session")
-def s3_server(minio, free_port, wait_until, tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_port()}"
-    secret = secrets.token_hex(12)
-    options = {"ROOT_USER": "tests", "ROOT_PASSWORD": secret, "UPDATE": "off", "BROWSER": "off"}
-    with subprocess.Popen(
-        [minio, "server", "data", "--address", address, "--certs-dir", "certs", "--quiet"],
-        cwd=folder,
-        env=os.environ | {f"MINIO_{name}": value for name, value in options.items()},
-    ) as server:
-        try:
-            wait_until(lambda: httpx.get(f"http://{address}/minio/health/cluster").is_success)
-            yield {
-                "AWS_ENDPOINT_URL": f"http://{address}",
-                "AWS_ACCESS_KEY_ID": "tests",
-                "AWS_SECRET_ACCESS_KEY": secret,
-            }
-        finally:
-            server.kill()
+def s3_servers(s3_program, free_port, tmp_path_factory):
+    """Gives the services and the AWS settings of each kind, started when first asked for."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def get(kind):
+            services = Services(tmp_path_factory.mktemp(kind))
+            stack.callback(services.kill, "s3")
+            return services, start_s3(services, s3_program(kind), free_port())
+
+        yield get
+
+
+@pytest.fixture(params=PROGRAMS)
+def s3_server(request, s3_servers, monkeypatch):
+    services, aws = s3_servers(request.param)
+    for name, value in aws.items():
+        monkeypatch.setenv(name, value)
+    yield services
+    services.revive()
+    services.wait_for("s3", lambda: takes_files(aws))
 
 
 @pytest.fixture
-def s3_location(s3_server, monkeypatch):
-    for name, value in s3_server.items():
-        monkeypatch.setenv(name, value)
-    bucket = f"b{secrets.token_hex(6)}"
-    boto3.Session().client("s3").create_bucket(Bucket=bucket)
-    return f"s3://{bucket}/some/prefix"
+def s3_location(s3_server):
+    return f"s3://{BUCKET}/{secrets.token_hex(6)}/some/prefix"
 
 
 @pytest.fixture(scope="session")
@@ -200,3 +212,55 @@ def index(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     return Index(tmp_path / "index")
+
+
+@pytest.fixture
+def add_run():
+    """Stores an invented run. Each case maps to its time, a status, or None for a lost row.
+
+    The part of a case's name before a colon is its operator.
+    """
+    days = count()
+
+    def add(store, outcomes, selection=None, track="nightly", broken_files=(), plan=(), **columns):
+        started_at = datetime(2026, 1, 30, tzinfo=UTC) + timedelta(days=next(days))
+        names = {n: columns.get("case_name", n) for n in outcomes}
+        cases = [
+            Case(n, name, n.partition(":")[0], "cpu", "forward", "short", {"M": "8"}, "f.py", n)
+            for n, name in names.items()
+        ]
+        batches = [Batch(number=n, op=c.op, device="cpu", cases=[c]) for n, c in enumerate(cases)]
+        plan = Plan(
+            run_id=new_run_id(started_at),
+            started_at=started_at,
+            track=track,
+            selection=selection or Selection(),
+            broken_files=list(broken_files),
+            shards=[Shard(number=0, pool="pool", batches=batches)],
+            **{"target": Target(), **dict(plan)},
+        )
+        store.write_plan(plan)
+        common = dict.fromkeys(["target", "build_id", "testbed", "method_version"], "x") | {
+            "run_id": plan.run_id,
+            "started_at": started_at,
+            "track": track,
+            "pool": "pool",
+            "threads": 1,
+            "duration_s": 1,
+            "allocator": "fixed",
+            "pinned_cores": [],
+            "torch_version": "2.13.0",
+            "versions": {},
+        }
+        for number, (case, outcome) in enumerate(zip(cases, outcomes.values(), strict=True)):
+            if isinstance(outcome, str):
+                row = {"status": outcome, "error": f"it was {outcome}"}
+            elif outcome is not None:
+                samples = [[outcome * factor] for factor in (0.99, 1, 1, 1.01)]
+                row = {"status": "ok", "median_us": outcome, "samples_us": samples, "inputs": ""}
+            else:
+                continue
+            store.write_results(plan.run_id, number, [common | asdict(case) | row | columns])
+        return plan.run_id
+
+    return add

@@ -1,44 +1,77 @@
-"""Creates the work pools and deployments, or brings them up to date."""
+"""Creates the work pools, deployments and schedules, or brings them up to date."""
 
 import contextlib
+from datetime import UTC, datetime
 from typing import Any, cast
+from uuid import UUID
 
 from prefect import Flow
-from prefect.client.orchestration import get_client
+from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectAlreadyExists
+from prefect.schedules import Cron, Schedule
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
-from opbench_flows.pipeline import full, shard
+from opbench_flows.dispatch import HEARTBEAT_S
+from opbench_flows.pipeline import full, shard, watch
 from opbench_flows.server import require_server
 from opbench_tasks.errors import UsageError
+from opbench_tasks.plan.choices import chosen
 from opbench_tasks.settings import Settings
 from opbench_tasks.store.store import Store
+from opbench_tasks.unattended import note_schedules
+
+_OURS = "opbench-"  # Starts the slugs of the schedules that come from the settings.
+_HOURLY = Cron("47 * * * *", slug=f"{_OURS}hourly")
 
 
 def deploy(settings: Settings) -> dict[str, str]:
     """Returns each deployment's pool. Workers get the settings from the deployment."""
-    url = get_current_settings().api.url
-    if not url:
+    if not get_current_settings().api.url:
         raise UsageError("set PREFECT_API_URL to the server to deploy to, or start one: make up")
     require_server()
-    Store(settings.store).open_for_writing()
-    wanted: list[tuple[Flow[..., Any], str, str]] = [(full, "full", settings.parent_pool)]
-    wanted += [(shard, pool, pool) for pool in settings.pools]
+    nights = []
+    for name, s in settings.schedules.items():
+        chosen(settings, name, {})  # A slip is told now, and not at three in the morning.
+        parameters = {"schedule": name}
+        nights.append(Cron(s.cron, timezone=s.timezone, parameters=parameters, slug=_OURS + name))
+    store = Store(settings.store)
+    store.open_for_writing()
+
+    wanted: list[tuple[Flow[..., Any], str, str, list[Schedule]]] = [
+        *((shard, pool, pool, []) for pool in settings.pools),
+        (watch, "hourly", settings.parent_pool, [_HOURLY]),
+        (full, "full", settings.parent_pool, nights),
+    ]
+    env = settings.for_workers() | {
+        "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_S),
+        "PREFECT_LOGGING_EXTRA_LOGGERS": "opbench",
+    }
     template = ProcessWorker.get_default_base_job_template()
-    for flow, name, pool in wanted:
-        with get_client(sync_client=True) as client, contextlib.suppress(ObjectAlreadyExists):
-            client.create_work_pool(
-                WorkPoolCreate(name=pool, type="process", base_job_template=template)
+    with get_client(sync_client=True) as client:
+        for flow, name, pool, schedules in wanted:
+            with contextlib.suppress(ObjectAlreadyExists):
+                client.create_work_pool(
+                    WorkPoolCreate(name=pool, type="process", base_job_template=template)
+                )
+            deployment = flow.to_deployment(
+                name,
+                work_pool_name=pool,
+                schedules=[*schedules] or None,
+                job_variables={"env": env},
+                entrypoint_type=EntrypointType.MODULE_PATH,  # Workers need no checkout.
             )
-        deployment = flow.to_deployment(
-            name,
-            work_pool_name=pool,
-            job_variables={"env": settings.for_workers()},
-            entrypoint_type=EntrypointType.MODULE_PATH,  # Workers need no checkout.
-        )
-        cast(RunnerDeployment, deployment).apply()
-    return {f"{flow.name}/{name}": pool for flow, name, pool in wanted}
+            _drop_others(client, cast(UUID, cast(RunnerDeployment, deployment).apply()), schedules)
+    note_schedules(settings, store, datetime.now(UTC), forget_others=True)
+    return {f"{flow.name}/{name}": pool for flow, name, pool, _ in reversed(wanted)}
+
+
+def _drop_others(client: SyncPrefectClient, deployment: UUID, kept: list[Schedule]) -> None:
+    """Prefect keeps a schedule that an update leaves out."""
+    for schedule in client.read_deployment_schedules(deployment):
+        slug = schedule.slug or ""
+        if slug.startswith(_OURS) and slug not in {own.slug for own in kept}:
+            client.delete_deployment_schedule(deployment, schedule.id)

@@ -1,48 +1,154 @@
-"""Hands a run's shards to the work pools, and waits for them."""
+"""Hands a run's shards to the work pools, watches them, and sends again those that die."""
 
+import logging
+import secrets
 import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, cast
+from uuid import UUID
 
+import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
-from prefect.client.schemas.objects import FlowRun, WorkPoolStatus
+from prefect.client.schemas.objects import FlowRun, State, WorkPoolStatus
 from prefect.deployments import run_deployment
-from prefect.states import Cancelled
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelled, Crashed
 
-from opbench_tasks.store.records import Plan
+from opbench_flows import runs
+from opbench_tasks.deadline import DeadlineReached, until
+from opbench_tasks.store.records import Plan, Shard
 
+HEARTBEAT_S = 30  # The least that Prefect allows.
+_SILENCE_S = 75  # Prefect itself never notices a run that died with its worker.
+_LISTEN_EVERY_S = 10
 _POLL_S = 2
-_NO_WORKER_GRACE_S = 30  # A worker that has only just been started needs this long to show up.
+_OUTAGE_S = 12  # With no answer for so long, the server was away. Its client hides that.
+_MOST_ATTEMPTS = 3
+_RESTART_S = 60  # How long a pool that has lost its workers is waited for.
+_log = logging.getLogger("opbench")
 
 
-def run_on_pools(plan: Plan) -> tuple[dict[int, str], dict[int, str]]:
-    """By shard number: why shards failed, and why others found no worker."""
-    waiting = {}
-    for shard in plan.shards:
-        parameters: dict[str, Any] = {"run_id": plan.run_id, "number": shard.number}
-        child = run_deployment(f"opbench-shard/{shard.pool}", parameters=parameters, timeout=0)
-        waiting[shard.number] = cast(FlowRun, child).id
-
-    failed, unserved = {}, {}
-    served_at = dict.fromkeys(waiting, time.monotonic())
-    with get_client(sync_client=True) as client:
-        while waiting:
-            time.sleep(_POLL_S)
-            for number, child_id in list(waiting.items()):
-                pool, state = plan.shards[number].pool, client.read_flow_run(child_id).state
-                assert state is not None
-                if state.is_final():
-                    del waiting[number]
-                    if not state.is_completed():
-                        failed[number] = f"shard {number} ({pool}) {state.name}: {state.message}"
-                elif not state.is_scheduled() or _has_worker(client, pool):
-                    served_at[number] = time.monotonic()
-                elif time.monotonic() - served_at[number] > _NO_WORKER_GRACE_S:
-                    # Left queued, it would start some other day, with nobody to report on it.
-                    unserved[number] = f"the pool {pool} has no worker"
-                    client.set_flow_run_state(child_id, Cancelled(message=unserved[number]), True)
-                    del waiting[number]
-    return failed, unserved
+@dataclass
+class _Attempt:
+    shard: Shard
+    number: int = 1
+    id: UUID | None = None
+    heartbeat: UUID | None = None
+    alive_at: float = field(default_factory=time.monotonic)
+    listened_at: float = 0.0
 
 
-def _has_worker(client: SyncPrefectClient, pool: str) -> bool:
-    return client.read_work_pool(pool).status == WorkPoolStatus.READY
+class Dispatch:
+    def __init__(self, plan: Plan, shards: Iterable[int]) -> None:
+        self._plan = plan
+        self._live = {number: _Attempt(plan.shards[number]) for number in shards}
+        self._served_at: dict[str, float] = {}  # By pool: when it last had a worker.
+        self._answered_at, self._token = time.monotonic(), secrets.token_hex(8)
+        self.problems: dict[int, str] = {}  # By shard.
+        self.unserved: set[int] = set()  # Those whose only problem is a pool with no worker.
+
+    def run(self) -> None:
+        """However it ends, no shard stays queued or running."""
+        plan = self._plan
+        assert plan.stop_at and plan.deadline
+        with get_client(sync_client=True) as client:
+            try:
+                # Shards stop by themselves, and then have a moment to store what they have.
+                with until(plan.stop_at + (plan.deadline - plan.stop_at) / 4):
+                    while self._live:
+                        self._look(client)
+                        time.sleep(_POLL_S * bool(self._live))
+            except DeadlineReached as reached:
+                for attempt in self._live.values():
+                    self._blame(attempt, str(reached))
+            finally:
+                with suppress(httpx.HTTPError):
+                    runs.stop(client, [a.id for a in self._live.values() if a.id], "Its run ended")
+
+    def _look(self, client: SyncPrefectClient) -> None:
+        try:
+            for attempt in [attempt for attempt in self._live.values() if not attempt.id]:
+                self._submit(attempt)
+            states = runs.states(client, [a.id for a in self._live.values() if a.id])
+            self._answered()
+            queued = [a for a in list(self._live.values()) if self._check(client, a, states)]
+            self._give_up_on_empty_pools(client, queued)
+        except httpx.HTTPError as error:
+            _log.warning("The Prefect server does not answer: %s", type(error).__name__)
+
+    def _answered(self) -> None:
+        """While the server was away, the heartbeats of shards and workers had nowhere to go."""
+        now = time.monotonic()
+        if now - self._answered_at > _OUTAGE_S:
+            for attempt in self._live.values():
+                attempt.alive_at = now
+            self._served_at = dict.fromkeys(self._served_at, now)
+        self._answered_at = now
+
+    def _submit(self, attempt: _Attempt) -> None:
+        run_id, shard = self._plan.run_id, attempt.shard
+        parameters: dict[str, Any] = {"run_id": run_id, "number": shard.number}
+        name = f"opbench-shard/{shard.pool}"
+        once = f"{self._token}-{shard.number}-{attempt.number}"
+        try:
+            child = run_deployment(
+                name, parameters=parameters, tags=[run_id], idempotency_key=once, timeout=0
+            )
+            attempt.id = cast(FlowRun, child).id
+        except ObjectNotFound:
+            self._blame(self._live.pop(shard.number), f"{name} is gone: run opbench deploy")
+
+    def _check(
+        self, client: SyncPrefectClient, attempt: _Attempt, states: dict[UUID, State[Any]]
+    ) -> bool:
+        """Whether it is still queued."""
+        assert attempt.id
+        state = states.get(attempt.id) or Cancelled(message="its flow run was deleted")
+        if state.is_scheduled():
+            attempt.alive_at = time.monotonic()
+            return True
+        if not state.is_final() and self._is_silent(client, attempt):
+            end = Cancelled if state.is_cancelling() else Crashed
+            state = end(message=f"no heartbeat for {_SILENCE_S} s: its worker is gone")
+            client.set_flow_run_state(attempt.id, state, force=True)
+        if state.is_crashed() and attempt.number < _MOST_ATTEMPTS:
+            self._live[attempt.shard.number] = _Attempt(attempt.shard, attempt.number + 1)
+        elif state.is_final():
+            del self._live[attempt.shard.number]
+            if not state.is_completed():
+                self._blame(attempt, f"{state.name}: {state.message}")
+        return False
+
+    def _is_silent(self, client: SyncPrefectClient, attempt: _Attempt) -> bool:
+        """By this machine's clock alone: the worker's may be wrong."""
+        assert attempt.id
+        if time.monotonic() - attempt.listened_at < _LISTEN_EVERY_S:
+            return False
+        heartbeat, attempt.listened_at = runs.last_heartbeat(client, attempt.id), time.monotonic()
+        self._answered()
+        if heartbeat != attempt.heartbeat:
+            attempt.heartbeat, attempt.alive_at = heartbeat, time.monotonic()
+        return time.monotonic() - attempt.alive_at > _SILENCE_S
+
+    def _give_up_on_empty_pools(self, client: SyncPrefectClient, queued: list[_Attempt]) -> None:
+        """Once nothing else is left. A queued run would start some other day, unreported."""
+        pools = {attempt.shard.pool for attempt in self._live.values()}
+        for pool in pools:
+            with suppress(ObjectNotFound):
+                if client.read_work_pool(pool).status == WorkPoolStatus.READY:
+                    self._served_at[pool] = time.monotonic()
+        self._answered()
+        served = [self._served_at[pool] for pool in pools if pool in self._served_at]
+        if len(queued) < len(self._live) or any(time.monotonic() - t < _RESTART_S for t in served):
+            return
+        runs.stop(client, [a.id for a in queued if a.id], "Its pool has no worker")
+        for attempt in queued:
+            shard = self._live.pop(attempt.shard.number).shard
+            self.problems[shard.number] = f"the pool {shard.pool} has no worker"
+            self.unserved |= {shard.number} if attempt.number == 1 else set()
+
+    def _blame(self, attempt: _Attempt, why: str) -> None:
+        shard = attempt.shard
+        self.problems[shard.number] = f"shard {shard.number} ({shard.pool}): {why}"

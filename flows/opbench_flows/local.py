@@ -4,21 +4,21 @@ import logging
 
 from opbench_flows.server import require_server, some_server
 from opbench_tasks.errors import WorkError
-from opbench_tasks.plan.stage import plan_run
+from opbench_tasks.plan.stage import plan_run, resume_run
 from opbench_tasks.settings import Settings
 
 _log = logging.getLogger("opbench")
 
 
-def run_locally(settings: Settings) -> tuple[str, WorkError | None]:
+def run_locally(settings: Settings, resume: str | None) -> tuple[str, WorkError | None]:
     """The run's id, and its failure if it had one: what it did measure is still worth a report."""
     threads = settings.target_named(settings.target).thread_count(settings.timing)
     settings.timing.pinned_cores(threads)
     with some_server():
         # Planning overlaps the server's start, and a wrong name is reported without that wait.
         _log.info("Planning")
-        plan = plan_run(settings)
-        _log.info("Run %s has %d cases; waiting for Prefect", plan.run_id, len([*plan.cases()]))
+        plan = resume_run(settings, resume) if resume else plan_run(settings)
+        _log.info("Run %s has %d cases; waiting for Prefect", plan.run_id, plan.size)
 
         from opbench_flows.pipeline import LOCAL_SETTINGS, full
 

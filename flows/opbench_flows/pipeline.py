@@ -1,21 +1,26 @@
 """The flows: `opbench` plans, fans out to `opbench-shard` and ends with `opbench-report`."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from contextvars import ContextVar
+from datetime import UTC, datetime
 
+import httpx
 from prefect import flow, task
-from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.orchestration import get_client
+from prefect.runtime import flow_run
 
-from opbench_flows.dispatch import run_on_pools
+from opbench_flows import runs
+from opbench_flows.artifacts import ProgressBars, post
+from opbench_flows.dispatch import Dispatch
 from opbench_tasks.errors import WorkError
-from opbench_tasks.plan.stage import plan_run
-from opbench_tasks.report.render import as_markdown
+from opbench_tasks.plan.stage import resume_run
 from opbench_tasks.report.stage import finish_run
-from opbench_tasks.report.summary import summarise
 from opbench_tasks.settings import Settings, load_settings
-from opbench_tasks.shard.stage import ShardWork, open_shard
+from opbench_tasks.shard.stage import ShardWork, open_shard, unfinished_shards
 from opbench_tasks.store.records import Batch, Plan
-from opbench_tasks.store.store import Store
+from opbench_tasks.unattended import NotPlanned, begin_run, report_silences
 
 # Set by `opbench run`, whose shards run in its own process. Settings are no flow parameter,
 # since they name programs and files, and anyone who reaches the API can set parameters.
@@ -27,36 +32,70 @@ def full(
     tag: str | None = None,
     operators: str | list[str] | None = None,
     device: str | list[str] | None = None,
+    target: str | float | None = None,
+    baseline: str | float | None = None,
+    track: str | None = None,
+    deadline_hours: float | None = None,
+    schedule: str | None = None,
     run_id: str | None = None,
 ) -> str:
     """Time the chosen cases and report on them. With `run_id`, finish that run instead."""
-    settings = _settings().overridden(tag=tag, operators=operators, device=device)
-    planned = Store(settings.store).read_plan(run_id) if run_id else plan(settings)
-    failed, unserved = _run_here(planned) if LOCAL_SETTINGS.get() else run_on_pools(planned)
-    report(planned.run_id, failed | unserved)
-    if failed:
-        raise WorkError("; ".join(failed.values()))
+    cases = {"tag": tag, "operators": operators, "device": device}
+    builds = {"target": target, "baseline": baseline, "track": track}
+    planned = plan(schedule, {**cases, **builds, "deadline_hours": deadline_hours}, run_id)
+    try:
+        problems, unserved = _run_shards(planned)
+    except BaseException as error:
+        cause = f"failed: {error!r}" if isinstance(error, Exception) else "was cancelled"
+        why = f"the run {cause}"
+        report.fn(planned.run_id, planned.blame(why))  # Prefect starts no flow under this one now.
+        raise
+    try:
+        problems = report(planned.run_id, problems)
+    except httpx.HTTPError:  # The store gets its report without the server.
+        problems = report.fn(planned.run_id, problems)
+    if len(unserved) == len(planned.shards):  # There is no rest that could have completed.
+        unserved = set()
+    if failures := [why for number, why in problems.items() if number not in unserved]:
+        raise WorkError("; ".join(dict.fromkeys(failures)))
     return planned.run_id
 
 
 @task(cache_policy=NO_CACHE)
-def plan(settings: Settings) -> Plan:
-    return plan_run(settings)
+def plan(schedule: str | None, parameters: Mapping[str, object], run_id: str | None) -> Plan:
+    settings = _settings()
+    if run_id:
+        hours = parameters["deadline_hours"]
+        planned = resume_run(settings.overridden(deadline_hours=hours), run_id, patient=True)
+    else:
+        # Prefect's is a pendulum time, which loses a standard time zone in arithmetic.
+        due = datetime.fromtimestamp(flow_run.scheduled_start_time.timestamp(), UTC)
+        workers = runs.online_workers(settings.pools)
+        try:
+            planned = begin_run(settings, due, schedule, parameters, workers)
+        except NotPlanned as failure:
+            post(failure.report)
+            raise
+    runs.stop_leftovers(planned.run_id, "Its run was resumed")
+    with get_client(sync_client=True) as client:
+        client.set_flow_run_name(flow_run.id, planned.run_id)
+    return planned
 
 
 @flow(name="opbench-shard", flow_run_name="{run_id} shard {number}")
 def shard(run_id: str, number: int) -> None:
+    bars = ProgressBars(shown=not LOCAL_SETTINGS.get())
     with open_shard(_settings(), run_id, number) as work:
         for batch in work.batches:
             # Prefect takes a run's name for a format string.
             name = f"{batch.op} on {batch.device}".replace("{", "{{").replace("}", "}}")
-            time_batch.with_options(task_run_name=name)(work, batch)
+            time_batch.with_options(task_run_name=name)(work, batch, bars)
         confirm(work)
 
 
 @task(cache_policy=NO_CACHE, retries=1, retry_delay_seconds=5)
-def time_batch(work: ShardWork, batch: Batch) -> None:
-    work.time_batch(batch)
+def time_batch(work: ShardWork, batch: Batch, bars: ProgressBars) -> None:
+    work.time_batch(batch, bars.new())
 
 
 @task(cache_policy=NO_CACHE)
@@ -65,20 +104,41 @@ def confirm(work: ShardWork) -> None:
 
 
 @flow(name="opbench-report", flow_run_name="{run_id} report")
-def report(run_id: str, shard_problems: dict[int, str]) -> None:
-    summary = summarise(finish_run(_settings(), run_id, shard_problems))
-    create_markdown_artifact(as_markdown(summary), "opbench-summary", summary.headline)
+def report(run_id: str, shard_problems: dict[int, str]) -> dict[int, str]:
+    """Returns the problems of the shards that did not finish after all."""
+    found = finish_run(_settings(), run_id, shard_problems)
+    with suppress(httpx.HTTPError):
+        post(found)
+    return dict(found.shard_problems)
+
+
+@flow(name="opbench-watch")
+def watch() -> None:
+    """Report the runs that died or never started, and fail if there were any."""
+    silent = []
+    for found in report_silences(_settings(), datetime.now(UTC)):
+        post(found)
+        runs.stop_leftovers(found.plan.run_id, "Its run died")
+        silent.append(found.plan.run_id)
+    if silent:
+        raise WorkError(f"these runs died or never started: {', '.join(silent)}")
 
 
 def _settings() -> Settings:
     return LOCAL_SETTINGS.get() or load_settings()
 
 
-def _run_here(planned: Plan) -> tuple[dict[int, str], dict[int, str]]:
+def _run_shards(planned: Plan) -> tuple[dict[int, str], set[int]]:
+    """By shard, why it did not finish; and those among them that only lacked a worker."""
+    numbers = unfinished_shards(_settings(), planned)
+    if not LOCAL_SETTINGS.get():
+        dispatch = Dispatch(planned, numbers)
+        dispatch.run()
+        return dispatch.problems, dispatch.unserved
     failed = {}
-    for part in planned.shards:
+    for number in numbers:
         try:
-            shard(planned.run_id, part.number)
+            shard(planned.run_id, number)
         except Exception as error:
-            failed[part.number] = f"shard {part.number} ({part.pool}) failed: {error}"
-    return failed, {}
+            failed[number] = f"shard {number} ({planned.shards[number].pool}): {error}"
+    return failed, set()

@@ -76,7 +76,7 @@ def require_server() -> None:
 
     with get_client(sync_client=True) as client:
         try:
-            client.hello()
+            client.read_work_pools(limit=1)  # Unlike a greeting, it needs the password.
         except Exception as error:
             url = client.api_url.copy_with(userinfo=b"")
             raise WorkError(f"the Prefect server at {url} does not answer: {error}") from None

@@ -57,6 +57,8 @@ def estimate(candidate: Processes, baseline: Processes, bias: float) -> Estimate
     variance = (own_variance + other_variance) * regained
     shares = own_variance**2 + other_variance**2
     freedom = (kept - 1) * ((own_variance + other_variance) ** 2 / shares if shares else 2)
+    if values.shape[1] == len(waves):  # With one process a side, the sides mirror each other.
+        freedom = kept - 1
     if len(waves) > 2:  # A wave's processes may share an effect, which only waves can show.
         differences = [np.median(wave[0]) - np.median(wave[1]) for wave in waves]
         between = float(np.var(differences, ddof=1)) / len(waves)

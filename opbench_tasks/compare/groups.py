@@ -61,7 +61,8 @@ def across_processes(rows: Sequence[Comparison]) -> Estimate | None:
     for row in rows:
         sides = zip(row.candidate_processes_us, row.baseline_processes_us, strict=True)
         for wave_id, times_us in zip(row.wave_ids, sides, strict=True):
-            waves[wave_id].append(np.log(times_us))
+            # A case that needed fewer probes had others.
+            waves[wave_id, len(times_us[0])].append(np.log(times_us))
     means = [np.exp(np.mean(logs, axis=0)) for logs in waves.values()]
     bias = max(row.bias_percent or 0 for row in rows) / 100
     return estimate([m[0] for m in means], [m[1] for m in means], bias) if means else None

@@ -1,7 +1,7 @@
 """Adds waves of fresh probes until every case has its verdict or the budget is spent."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
 from opbench_tasks.compare.rules import Rules
@@ -12,7 +12,13 @@ from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.progress import CaseProgress
 
 
-def settle(trials: Sequence[Trial], sides: Sequence[Target], timing: Timing, rules: Rules) -> None:
+def settle(
+    trials: Sequence[Trial],
+    sides: Sequence[Target],
+    timing: Timing,
+    rules: Rules,
+    between_cases: Callable[[], None] = lambda: None,
+) -> None:
     """`sides` is the candidate and, if there is one, the baseline. Every case gets a first wave."""
     spent_s = 0.0
     for number in range(rules.max_waves):
@@ -33,6 +39,7 @@ def settle(trials: Sequence[Trial], sides: Sequence[Target], timing: Timing, rul
                 duration_s = time.monotonic() - started
                 spent_s += duration_s if number else 0
                 progress.advance(duration_s)
+                between_cases()
     for trial in trials:
         if trial.undecided and trial.result.waves < rules.max_waves:
             trial.close("inconclusive", f"{trial.result.reason}; compare.budget_s is spent")

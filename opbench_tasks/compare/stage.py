@@ -11,6 +11,7 @@ from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Comparison, Trial
 from opbench_tasks.errors import UsageError
+from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing
@@ -54,8 +55,10 @@ def compare_targets(
 ) -> Compared:
     for target in (candidate, baseline):
         target.interpreter()  # A slip in one is told before the other is installed.
-        timing.pinned_cores(target.thread_count(timing))
+    most_threads = max(target.thread_count(timing) for target in (candidate, baseline))
     with ExitStack() as stack:
+        cuda = "cuda" in (selection.devices or DEVICES)
+        stack.enter_context(take_seat(timing, most_threads, cuda))
         sides = [stack.enter_context(cache.ready(resolve(t))) for t in (candidate, baseline)]
         _log.info("Planning")
         with ThreadPoolExecutor() as threads:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from opbench_tasks.cases import Case
 from opbench_tasks.compare.estimate import Estimate, estimate, process_times
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
-from opbench_tasks.measure.wave import Measurement
+from opbench_tasks.measure.rounds import Measurement
 
 # Installations on two file systems were measured to differ by about 1%, and on one by next to none.
 _BIAS_ACROSS_VOLUMES = 2.5
@@ -78,8 +78,9 @@ class Trial:
         sides = {"candidate": candidate, "baseline": baseline}
         failed = {side: m for side, m in sides.items() if m and m.status != "ok"}
         for side, measurement in failed.items():
-            if measurement.status == "skipped":
-                return self.close("skipped", measurement.error)
+            if measurement.status == "skipped":  # A disturbed GPU may be quiet in the next wave.
+                verdict = "inconclusive" if measurement.dropped_rounds else "skipped"
+                return self.close(verdict, measurement.error)
             self._failures[side].append(measurement)
         if len(failed) == 2:
             return self.close("both failed", _words(candidate))

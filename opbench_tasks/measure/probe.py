@@ -36,7 +36,7 @@ class Probe:
     """Launched at once, so that several can import torch side by side; `start` waits for it."""
 
     def __init__(self, target: Target, timing: Timing, code: Path, memory_limit_bytes: int) -> None:
-        self._target, self._timing, self._limit_bytes = target, timing, memory_limit_bytes
+        self._target, self._timing, self.limit_bytes = target, timing, memory_limit_bytes
         command, environment = launch_recipe(target, timing, code)
         self._stderr = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         try:
@@ -81,7 +81,7 @@ class Probe:
     def usable(self) -> bool:
         """Alive, and not so swollen by past cases that the next might be blamed for it."""
         alive = not self._closed and self._process.poll() is None
-        return alive and self._resident_bytes() < 0.75 * self._limit_bytes
+        return alive and self._resident_bytes() < 0.75 * self.limit_bytes
 
     def close(self) -> None:
         if not self._closed:
@@ -119,8 +119,8 @@ class Probe:
                 time.sleep(_WATCH_S)  # The pipe closes a moment before the process ends.
             if self._process.poll() is not None:
                 raise ProbeFailure("crashed", self._cause_of_death())
-            if self._resident_bytes() > self._limit_bytes:
-                limit = f"{self._limit_bytes >> 20} MB (timing.memory_limit_mb)"
+            if self._resident_bytes() > self.limit_bytes:
+                limit = f"{self.limit_bytes >> 20} MB (timing.memory_limit_mb)"
                 raise ProbeFailure("crashed", f"out of memory: the probe went past {limit}")
             if time.monotonic() > deadline:
                 raise ProbeFailure("timeout", f"no answer in {timeout_s:g} s (timing.timeout_s)")

@@ -2,8 +2,7 @@
 
 import os
 from dataclasses import dataclass, fields
-
-import psutil
+from typing import Literal
 
 from opbench_tasks.errors import UsageError
 
@@ -19,6 +18,9 @@ class Timing:
     fix_allocator: bool = True
     timeout_s: float = 60.0  # For each step: an import, an init with its warm-up, a block.
     memory_limit_mb: int | None = None  # For each probe.
+    cuda_graphs: bool = True
+    l2_cache: Literal["warm", "flushed"] = "warm"
+    lock_folder: str = "/tmp/opbench-locks"  # Not TMPDIR, which differs between users.
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -38,9 +40,3 @@ class Timing:
         if len(cores) < threads:
             raise UsageError(f"threads is {threads}, more than the cores {cores}")
         return cores
-
-    def memory_limit_bytes(self, sides: int) -> int:
-        """By default a probe's share of what is free, since each holds the case's inputs."""
-        if self.memory_limit_mb:
-            return self.memory_limit_mb << 20
-        return max(1 << 30, int(0.8 * psutil.virtual_memory().available / self.processes / sides))

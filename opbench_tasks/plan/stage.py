@@ -1,79 +1,113 @@
 """Plans a run and records the plan."""
 
+import functools
 import logging
-from collections.abc import Iterator
-from contextlib import suppress
-from datetime import UTC, datetime
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 
-from opbench_tasks.cases import Case
-from opbench_tasks.errors import OpbenchError, WorkError
+from opbench_tasks.deadline import until
+from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
-from opbench_tasks.plan.discovery import Discovery, discover
+from opbench_tasks.plan.discovery import discover
+from opbench_tasks.plan.earlier import cases_of_broken_files, recent_cases, recent_durations_s
 from opbench_tasks.plan.sharding import make_shards
 from opbench_tasks.settings import Settings
-from opbench_tasks.store.records import Plan, new_run_id
+from opbench_tasks.store.records import Lineup, Plan, new_run_id
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.resolve import resolve
 
-_RUNS_RECALLED = 20
+_FOR_THE_REPORT = timedelta(minutes=5)
 
 
-def plan_run(settings: Settings) -> Plan:
-    """Fails, before anything is timed, on a store that cannot be written or a wrong name."""
-    paired = settings.baseline != "none"
-    target = settings.target_named(settings.target)
-    names = (settings.baseline if paired else None, settings.anchor)
-    others = [settings.target_named(name) if name else None for name in names]
-    store = Store(settings.store)
-    store.open_for_writing()
-    target = resolve(target)
-    baseline, anchor = (other and _resolved_if_possible(other) for other in others)
-    with settings.cache.ready(target) as ready:
-        found = discover(settings.selection, ready, settings.timing, lambda: _recent_cases(store))
-    cases = found.cases + _cases_of_broken_files(settings, store, found)
-    started_at = datetime.now(UTC)
-    plan = Plan(
-        run_id=new_run_id(started_at),
-        started_at=started_at,
-        track=settings.track,
-        selection=settings.selection,
-        broken_files=found.broken_files,
-        shards=make_shards(cases, settings.pools),
-        target=target,
-        baseline=baseline,
-        anchor=anchor,
-        paired=paired,
-    )
-    store.write_plan(plan)
+def plan_run(
+    settings: Settings, empty: Plan | None = None, workers: Mapping[str, int] | None = None
+) -> Plan:
+    """Fails, before anything is timed, on a store that cannot be written or a wrong name.
+
+    A run on pools passes `workers`, as for `make_shards`. Nobody watches it, so it waits for S3.
+    """
+    empty = empty or empty_plan(settings, datetime.now(UTC))
+    named = _named(settings)
+    with until(empty.stop_at):
+        store = Store(settings.store, patient=workers is not None)
+        store.open_for_writing()
+        lineup = {"target": resolve(named.pop("target"))}
+        lineup |= {role: _resolved_if_possible(target) for role, target in named.items()}
+        own = [
+            name for name, pool in settings.pools.items() if pool.targets and workers is not None
+        ]
+        lineups = {pool: _pools_lineup(settings, pool, lineup) for pool in own}
+        with take_seat(settings.timing), settings.cache.ready(lineup["target"]) as ready:
+            earlier = functools.partial(recent_cases, store)
+            found = discover(settings.selection, ready, settings.timing, earlier)
+        cases = found.cases + cases_of_broken_files(settings, store, found.broken_files)
+        shards = make_shards(cases, settings.pools, recent_durations_s(store), workers)
+        filled = {"broken_files": found.broken_files, "shards": shards, "lineups": lineups}
+        size = sum(len(batch.cases) for shard in shards for batch in shard.batches)
+        plan = empty.model_copy(update={**lineup, **filled, "size": size})
+        store.write_plan(plan)
+        store.withdraw_outcome(plan.run_id)
     return plan
 
 
-def _resolved_if_possible(baseline: Target) -> Target:
-    """A baseline's index may be down. That costs its comparisons, and not the night."""
+def empty_plan(settings: Settings, due: datetime, schedule: str | None = None) -> Plan:
+    """The deadline counts from when the run was due, so that late nights cannot pile up."""
+    return Plan(
+        run_id=new_run_id(due, schedule),
+        started_at=datetime.now(UTC),
+        track=settings.track,
+        selection=settings.selection,
+        broken_files=[],
+        shards=[],
+        paired=settings.baseline != "none",
+    ).model_copy(update=_time_limits(settings, due))
+
+
+def resume_run(settings: Settings, run_id: str, patient: bool = False) -> Plan:
+    """Give a run a new deadline. Its shards do what the store still lacks."""
+    limits = _time_limits(settings, datetime.now(UTC))
+    with until(limits["stop_at"]):
+        store = Store(settings.store, patient)
+        plan = store.read_plan(run_id).model_copy(update=limits)
+        if plan.failure:
+            raise UsageError(f"run {run_id} planned no case, so start a new one: {plan.failure}")
+        store.write_plan(plan)
+        store.withdraw_outcome(plan.run_id)
+    return plan
+
+
+def _time_limits(settings: Settings, start: datetime) -> dict[str, datetime]:
+    span = timedelta(hours=settings.deadline_hours)
+    deadline = start.astimezone(UTC) + span
+    return {"stop_at": deadline - min(_FOR_THE_REPORT, span / 4), "deadline": deadline}
+
+
+def _names(settings: Settings) -> dict[str, str]:
+    names = {role: getattr(settings, role) for role in ("baseline", "anchor")}
+    given = {role: name for role, name in names.items() if name not in (None, "none")}
+    return {"target": settings.target or "current"} | given
+
+
+def _named(settings: Settings) -> dict[str, Target]:
+    return {role: settings.target_named(name) for role, name in _names(settings).items()}
+
+
+def _pools_lineup(settings: Settings, pool: str, common: Mapping[str, Target]) -> Lineup:
+    """Its interpreters need not be on this machine, and its index may fail without the others."""
+    own = {
+        role: settings.target_named(name, pool)
+        for role, name in _names(settings).items()
+        if name in settings.pools[pool].targets
+    }
+    resolved = {role: _resolved_if_possible(t) if t.requirements else t for role, t in own.items()}
+    return Lineup(**{**common, **resolved})
+
+
+def _resolved_if_possible(target: Target) -> Target:
+    """An index may be down. That costs what needs it, and not the night."""
     try:
-        return resolve(baseline)
+        return resolve(target)
     except WorkError as error:
         logging.getLogger("opbench").warning("%s", error)
-        return baseline
-
-
-def _recent_cases(store: Store) -> Iterator[Case]:
-    """They lend their names to cases whose `init` or file has since broken."""
-    for plan in reversed([*_recent_plans(store)]):
-        yield from {case.case_id: case for case in plan.cases()}.values()
-
-
-def _cases_of_broken_files(settings: Settings, store: Store, found: Discovery) -> list[Case]:
-    """They stay in the plan, so that they fail, and raise an alert, as any other case would."""
-    broken = {file.file for file in found.broken_files}
-    for plan in _recent_plans(store) if broken else ():
-        if plan.shards and (plan.track, plan.selection) == (settings.track, settings.selection):
-            return [*{case.case_id: case for case in plan.cases() if case.file in broken}.values()]
-    return []
-
-
-def _recent_plans(store: Store) -> Iterator[Plan]:
-    """The newest first."""
-    for run_id in reversed(store.run_ids()[-_RUNS_RECALLED:]):
-        with suppress(OpbenchError):  # The report names a damaged run.
-            yield store.read_plan(run_id)
+        return target

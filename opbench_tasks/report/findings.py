@@ -1,6 +1,7 @@
 """What a report knows about a run."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from opbench_tasks.store.records import Plan
@@ -15,6 +16,7 @@ class Finding:
     op: str
     device: str
     direction: str
+    pool: str = ""
     status: str | None = None  # None if the run has no row for it.
     verdict: str
     confirmed: bool = False  # Only measurement side by side confirms; history does not.
@@ -34,11 +36,13 @@ class Finding:
 class RunReport:
     plan: Plan
     store: str
-    findings: list[Finding]
-    unreadable: list[str]  # Why earlier runs or builds were left out of the comparison.
-    alerts: list[dict[str, Any]]  # As `opbench alerts` lists them, less those closed earlier.
-    notes: list[str]  # The owner's, on the days since the last run.
-    void: str | None  # The owner's reason, if the run does not count.
+    findings: Sequence[Finding] = ()
+    shard_problems: Mapping[int, str] = field(default_factory=dict)  # Why they did not finish.
+    unreadable: Sequence[str] = ()  # Why earlier runs or builds were left out of the comparison.
+    alerts: Sequence[dict[str, Any]] = ()  # As `opbench alerts` lists them, less those long closed.
+    notes: Sequence[str] = ()  # The owner's, on the days since the last run.
+    void: str | None = None  # The owner's reason, if the run does not count.
+    ended: bool = True
 
     def having(self, *verdicts: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.verdict in verdicts]

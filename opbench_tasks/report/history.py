@@ -12,15 +12,16 @@ _RUNS_SEARCHED = 100  # Bounds the search for a selection that is in fact new.
 
 def expected_cases(
     store: Store, plan: Plan, earlier_runs: Sequence[str], unreadable: list[str]
-) -> list[Case]:
-    """What the last finished run with the same selection timed, or tried to."""
+) -> dict[tuple[str, str], Case]:
+    """By pool and id: what the last finished run with the same selection timed, or tried to."""
     for run_id in reversed(earlier_runs[-_RUNS_SEARCHED:]):
         try:
             earlier = store.read_plan(run_id)
             if earlier.selection == plan.selection:
-                rows = store.read_results(run_id, ["case_id", "status"])
-                tried = {row["case_id"] for row in rows if row["status"] != "skipped"}
-                return [case for case in earlier.cases() if case.case_id in tried]
+                rows = store.read_results(run_id, ["pool", "case_id", "status"])
+                cases = {case.case_id: case for case in earlier.cases()}
+                tried = [(r["pool"], r["case_id"]) for r in rows if r["status"] != "skipped"]
+                return {key: cases[key[1]] for key in tried}
         except OpbenchError as error:
             unreadable.append(str(error))
-    return []
+    return {}

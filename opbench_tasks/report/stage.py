@@ -1,41 +1,62 @@
 """Gathers a run's results, judges them, and records how the run ended."""
 
-from collections import Counter
-from collections.abc import Mapping
+import logging
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
-from opbench_tasks.errors import UsageError
+from opbench_tasks.deadline import until
+from opbench_tasks.errors import OpbenchError, UsageError
 from opbench_tasks.report.findings import Finding, RunReport
 from opbench_tasks.report.history import expected_cases
 from opbench_tasks.report.render import as_markdown
 from opbench_tasks.report.summary import summarise
 from opbench_tasks.report.verdicts import judge_night, missing
 from opbench_tasks.settings import Settings
-from opbench_tasks.store.records import Outcome
+from opbench_tasks.store.records import Outcome, Plan, duration_key
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.ledger import Ledger
-from opbench_tasks.track.night import Night, read_night
+from opbench_tasks.track.night import Night, read_nights
 from opbench_tasks.track.owner import alert_row
-from opbench_tasks.track.snapshots import read_ledger, write_ledger
+from opbench_tasks.track.series import is_old
+from opbench_tasks.track.snapshots import carry_forward, read_ledger, write_ledger
+
+_PATIENCE = timedelta(minutes=10)  # A late report is better than none.
 
 
 def finish_run(settings: Settings, run_id: str, shard_problems: Mapping[int, str]) -> RunReport:
-    """Report on a run, and write its outcome, its summary and its track's new state."""
-    store = Store(settings.store)
-    report, ledger = _report(settings, store, run_id, shard_problems)
-    planned = {case.case_id for case in report.plan.cases()}
-    statuses = {f.case_id: f.status for f in report.findings if f.status}
-    outcome = Outcome(
-        run_id=run_id,
-        finished_at=datetime.now(UTC),
-        planned=len(planned),
-        statuses=Counter(statuses.values()),
-        lost_case_ids=sorted(planned - statuses.keys()),
-        shard_problems=dict(shard_problems),
-    )
-    store.write_outcome(outcome, as_markdown(summarise(report)))
-    write_ledger(store, report.plan.track, ledger)
+    """Report on a run, and write its outcome, its summary and its track's new state.
+
+    A problem counts for nothing if the store says that its shard did finish.
+    """
+    with until(datetime.now(UTC) + _PATIENCE):
+        store = Store(settings.store, patient=True)
+        plan, finished = store.read_plan(run_id), store.finished_shards(run_id)
+        if plan.failure:
+            return record_failure(settings, plan, plan.failure)
+        problems = {n: why for n, why in shard_problems.items() if n not in finished}
+        nights = read_nights(store, plan)
+        report, ledger = _report(settings, store, plan, nights, problems)
+        write_ledger(store, plan.track, ledger)
+        carry_forward(store, plan.track, ledger)
+        _write_outcome(store, report, nights)  # Last, since it says that nothing is left to do.
+    return report
+
+
+def record_failure(settings: Settings, empty: Plan, why: str) -> RunReport:
+    """Report on a run with nothing else to tell. The store may be what has failed."""
+    report = RunReport(plan=empty.model_copy(update={"failure": why}), store=settings.store)
+    try:
+        store = Store(settings.store)
+        if not (empty.run_id in store.run_ids() and store.read_plan(empty.run_id).shards):
+            store.write_plan(report.plan)
+        elif store.read_outcome(empty.run_id):
+            return report
+        _write_outcome(store, report, [])
+    except OpbenchError as error:
+        logging.getLogger("opbench").warning("%s", error)
     return report
 
 
@@ -45,35 +66,58 @@ def read_report(settings: Settings, run_id: str | None = None) -> RunReport:
     run_id = run_id or max(store.run_ids(), default=None)
     if run_id is None:
         raise UsageError(f"the store {store.location} holds no run: start one with opbench run")
-    outcome = store.read_outcome(run_id) if run_id in store.run_ids() else None
-    return _report(settings, store, run_id, outcome.shard_problems if outcome else {})[0]
+    plan, outcome = store.read_plan(run_id), store.read_outcome(run_id)
+    if plan.failure:
+        return RunReport(plan=plan, store=settings.store)
+    problems = outcome.shard_problems if outcome else {}
+    report, _ = _report(settings, store, plan, read_nights(store, plan), problems)
+    return replace(report, ended=outcome is not None)
+
+
+def _write_outcome(store: Store, report: RunReport, nights: Sequence[Night]) -> None:
+    planned = {(s.pool, case.case_id) for s in report.plan.shards for case in s.cases()}
+    statuses = {(f.pool, f.case_id): f.status for f in report.findings if f.status}
+    durations_s = defaultdict(list)
+    for night in nights:
+        for result in night.results.values():
+            durations_s[duration_key(night.pool, result.case)].append(result.duration_s)
+    outcome = Outcome(
+        run_id=report.plan.run_id,
+        finished_at=datetime.now(UTC),
+        planned=len(planned),
+        statuses=Counter(statuses.values()),
+        lost_case_ids=sorted({case_id for _, case_id in planned - statuses.keys()}),
+        shard_problems=dict(report.shard_problems),
+        durations_s={key: statistics.fmean(own) for key, own in durations_s.items()},
+    )
+    store.write_outcome(outcome, as_markdown(summarise(report)))
 
 
 def _report(
-    settings: Settings, store: Store, run_id: str, shard_problems: Mapping[int, str]
+    settings: Settings, store: Store, plan: Plan, nights: list[Night], problems: Mapping[int, str]
 ) -> tuple[RunReport, Ledger]:
-    night = read_night(store, run_id)
-    ledger = read_ledger(store, night.plan.track, before=run_id)
-    night = ledger.counted(night)
+    run_id, ledger = plan.run_id, read_ledger(store, plan.track, before=plan.run_id)
+    nights = [ledger.counted(night) for night in nights]
     since = max(ledger.runs, default=run_id)
-    findings = _findings(settings, store, night, ledger, shard_problems)
+    findings = _findings(settings, store, plan, nights, ledger, problems)
 
-    ledger.take_in(night)
-    standing = ledger.standing()
+    ledger.take_in(run_id, nights)
+    standing, results = ledger.standing(), {night.pool: night.results for night in nights}
     for number, finding in enumerate(findings):
-        if finding.confirmed or finding.status != "ok":  # A suspect is no part of any alert.
-            result = night.results.get(finding.case_id)
+        # A suspect is no part of any alert.
+        if finding.status and (finding.confirmed or finding.status != "ok"):
             for alert, member in standing.get(finding.case_id, ()):
-                if result and member.place == result.place:
+                if member.place == results[finding.pool][finding.case_id].place:
                     findings[number] = replace(finding, alert_id=alert.alert_id)
-    rows = [paired.row for own in night.paired.values() for paired in own.values()]
+    rows = [p.row for night in nights for own in night.paired.values() for p in own.values()]
     lacking = [row.reason or "" for row in rows if row.verdict == "no baseline"]
     alerts = [alert for alert in ledger.alerts if alert.closed_run in (None, run_id)]
     void = ledger.decisions.void.get(run_id)
     report = RunReport(
-        plan=night.plan,
+        plan=plan,
         store=store.location,
         findings=findings,
+        shard_problems=problems,
         unreadable=list(dict.fromkeys(ledger.unreadable + lacking)),
         alerts=[alert_row(alert, ledger.decisions) for alert in alerts],
         notes=ledger.decisions.notes(since, run_id),
@@ -83,21 +127,31 @@ def _report(
 
 
 def _findings(
-    settings: Settings, store: Store, night: Night, ledger: Ledger, problems: Mapping[int, str]
+    settings: Settings,
+    store: Store,
+    plan: Plan,
+    nights: list[Night],
+    ledger: Ledger,
+    problems: Mapping[int, str],
 ) -> list[Finding]:
-    plan, judged = night.plan, judge_night(settings, store, night, ledger)
-    expected = {c.case_id: c for c in expected_cases(store, plan, ledger.runs, ledger.unreadable)}
+    judged = {night.pool: judge_night(settings, store, night, ledger) for night in nights}
+    expected = expected_cases(store, plan, ledger.runs, ledger.unreadable)
+    recent = {s.case_id for s in ledger.all_series() if not is_old(s.run_id, plan.run_id)}
     findings = []
     for shard in plan.shards:
         for case in shard.cases():
-            finding, was_measured = judged.get(case.case_id), expected.pop(case.case_id, None)
+            finding = judged[shard.pool].get(case.case_id)
             if finding is None:
                 finding = missing(case, problems.get(shard.number, "its shard has not stored it"))
-            elif finding.status == "skipped" and was_measured:
-                finding = replace(finding, verdict="missing")
-            findings.append(finding)
-    broken = {file.file for file in plan.broken_files}
-    for case in expected.values():
-        why = "its file failed to import" if case.file in broken else "no longer in the suite"
-        findings.append(missing(case, why))
+            elif finding.status == "skipped":
+                # A GPU that has gone, or is in use, must not read as well on the second night.
+                lost_device = case.device != "cpu" and case.case_id in recent
+                if lost_device or (shard.pool, case.case_id) in expected:
+                    finding = replace(finding, verdict="missing")
+            findings.append(replace(finding, pool=shard.pool))
+    planned, broken = {c.case_id for c in plan.cases()}, {file.file for file in plan.broken_files}
+    for (pool, case_id), case in expected.items():
+        if case_id not in planned:
+            why = "its file failed to import" if case.file in broken else "no longer in the suite"
+            findings.append(replace(missing(case, why), pool=pool))
     return findings

@@ -17,6 +17,13 @@ from opbench_tasks.wording import count, microseconds, percent
 
 
 def summarise(report: RunReport) -> Summary:
+    if why := report.plan.failure:
+        return Summary(
+            "The report failed" if report.plan.shards else "Nothing was timed: the run failed",
+            [*_facts(report), (Quoted(why),)],
+            [],
+            [],
+        )
     unmoved = report.having("same", "inconclusive")
     broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in report.plan.broken_files]
     sections = [
@@ -58,6 +65,12 @@ def _in_state(report: RunReport, state: str) -> list[dict[str, Any]]:
     return [alert for alert in earlier if alert["state"] == state]
 
 
+def _cut_short(report: RunReport) -> list[str]:
+    """The problems of shards that stored every case, and so are not told among the missing."""
+    told = {finding.reason for finding in report.having("missing")}
+    return [why for why in report.shard_problems.values() if why not in told]
+
+
 def _headline(report: RunReport) -> str:
     verdicts = Counter(finding.verdict for finding in report.findings)
     compared = len(report.having("slower", "faster", "same", "inconclusive"))
@@ -68,12 +81,14 @@ def _headline(report: RunReport) -> str:
     quiet = "no new alert" if any(f.baseline for f in report.findings) else "no suspect slower"
     parts: list[tuple[object, str]] = [
         (report.void, "a void run"),
+        (not report.ended, "a run that has not ended"),
         (new, count(new, "new alert")),
         (slower, f"{slower} slower in new series"),
         (suspects, f"{count(suspects, 'suspect')} slower"),
         (verdicts["newly failing"], f"{verdicts['newly failing']} newly failing"),
         (broken, f"{count(broken, 'file')} failed to import"),
         (verdicts["missing"], f"{verdicts['missing']} missing"),
+        (cut_short := len(_cut_short(report)), f"{count(cut_short, 'shard')} left unconfirmed"),
         (verdicts["still failing"], f"{verdicts['still failing']} still failing"),
         (compared and not (new or slower or suspects), f"{quiet} among {compared} compared"),
         (closed, f"{count(closed, 'alert')} closed"),
@@ -97,6 +112,7 @@ def _facts(report: RunReport) -> list[Line]:
         )
     ]
     facts += [("Void: ", Quoted(report.void))] * bool(report.void)
+    facts += [("Stopped before its verdicts: ", Quoted(why)) for why in _cut_short(report)]
     paired = [f for f in findings if f.baseline]
     unpaired = [f for f in findings if f.baseline_run_id and not f.baseline]
     if paired:

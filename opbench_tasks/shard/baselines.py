@@ -1,24 +1,26 @@
 """Compares a shard's cases with every build that they must meet tonight."""
 
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 from opbench_tasks.cases import Case
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.errors import OpbenchError
+from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import Target
-from opbench_tasks.measure.wave import Measurement, open_wave
+from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.settings import Settings
-from opbench_tasks.store.records import Plan, Shard
+from opbench_tasks.store.records import Plan
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build, describe
 from opbench_tasks.track.night import (
     REPLACED,
     RETRY,
-    Night,
     Paired,
     Result,
     confirmed_failure,
@@ -27,6 +29,8 @@ from opbench_tasks.track.night import (
 )
 from opbench_tasks.track.series import origin_is_due
 from opbench_tasks.track.snapshots import read_ledger
+
+_SAVE_EVERY_S = 30  # All of a shard's comparisons are one file.
 
 
 @dataclass(frozen=True)
@@ -37,23 +41,25 @@ class _Opened:
 
 
 class Baselines:
-    def __init__(
-        self, settings: Settings, store: Store, plan: Plan, shard: Shard, stack: ExitStack
-    ) -> None:
-        self._settings, self._store, self._plan, self._shard = settings, store, plan, shard
+    def __init__(self, settings: Settings, store: Store, plan: Plan, stack: ExitStack) -> None:
+        """The plan is one shard's part. What the store holds of it is not done again."""
+        self._settings, self._store, self._plan = settings, store, plan
+        night = self.night = read_night(store, plan)
         self._stack, self._ledger = stack, read_ledger(store, plan.track, before=plan.run_id)
         needed = [build.target for build in self._ledger.needed_builds(plan.run_id).values()]
         named = filter(None, [plan.target, plan.baseline, plan.anchor])
-        settings.cache.keep(f"{store.location} {plan.track}", [*needed, *named])
+        settings.cache.keep(f"{store.location} {plan.track} {night.pool}", [*needed, *named])
 
-        last = self._ledger.builds.get(self._ledger.last_builds.get(shard.pool, ""))
+        last = self._ledger.builds.get(self._ledger.last_builds.get(night.pool, ""))
         self._baseline: Target | Build | None = plan.baseline
         if not plan.baseline and plan.paired and last and last.runs_beside(plan.target):
             # Another thread count is another series, and no regression.
             self._baseline = last if last.target.threads == plan.target.threads else None
-        self._cases = sum(1 for _ in plan.cases())
         self._opened: _Opened | None = None
-        self._screened: dict[str, Trial] = {}
+        # By case: the comparison that is under way, with its role and its baseline.
+        self._trials: dict[str, tuple[str, Build | None, Trial]] = {}
+        self._saved_at = time.monotonic()
+        stack.callback(self._save)
 
     @property
     def screens(self) -> bool:
@@ -64,28 +70,43 @@ class Baselines:
             self._opened = self._open(self._baseline, self._stack)
         return self._opened.ready if self._opened else None
 
-    def screen(self, case: Case, wave_id: str, measurements: Sequence[Measurement]) -> None:
-        if len(measurements) == 2:
-            self._screened[case.case_id] = self._trial(case)
-            self._screened[case.case_id].add(wave_id, *measurements)
+    def screen(
+        self, case: Case, row: Mapping[str, Any], wave_id: str, found: Sequence[Measurement]
+    ) -> None:
+        """Take in a row of the results, and the first wave's measurements behind it."""
+        self.night.results[case.case_id] = Result.of(case, Build.of(self._plan.target, row), row)
+        if self._opened and len(found) == 2 and row["status"] != "skipped":
+            self._trial(case, "baseline", self._opened.build).add(wave_id, *found)
 
     def settle(self, target: Target) -> None:
-        """Works from the store, so that a resumed shard does only what is left."""
-        night = read_night(self._store, self._plan.run_id, self._shard)
-        timed = [result for result in night.results.values() if result.status != "skipped"]
+        timed = [result for result in self.night.results.values() if result.status != "skipped"]
         working = [result for result in timed if result.status == "ok"]
         if timed and self._baseline:
             self.open_for_screening()
             assert self._opened
-            self._compare(night, "baseline", target, self._opened, timed, self._screened)
+            self._compare("baseline", target, self._opened, timed)
         if self._plan.paired:
-            self._meet(night, "last good", target, self._last_good(working))
-            self._meet(night, "origin", target, self._origins(night, working))
+            self._meet("last good", target, self._last_good(working))
+            self._meet("origin", target, self._origins(working))
         if working and self._plan.anchor:
             with ExitStack() as stack:
-                anchor = self._open(self._plan.anchor, stack)
-                self._compare(night, "anchor", target, anchor, working, {})
-        self._retry(night, target, [result for result in timed if result.status != "ok"])
+                self._compare("anchor", target, self._open(self._plan.anchor, stack), working)
+        self._retry(target, [result for result in timed if result.status != "ok"])
+
+    def save_now_and_then(self) -> None:
+        if time.monotonic() - self._saved_at > _SAVE_EVERY_S:
+            self._save()
+
+    def _save(self, inconclusive_too: bool = False) -> None:
+        """A stored comparison is final, so one that more waves may decide is kept back."""
+        done = [c for c, (*_, t) in self._trials.items() if inconclusive_too or not t.undecided]
+        for case_id in done:
+            role, build, trial = self._trials.pop(case_id)
+            key = build.key if build else RETRY
+            self.night.paired[case_id][key] = Paired(role, build, trial.result)
+        if done:
+            write_paired(self._store, self.night)
+        self._saved_at = time.monotonic()
 
     def _last_good(self, results: list[Result]) -> Iterable[tuple[str, Result]]:
         standing = self._ledger.standing()
@@ -97,58 +118,43 @@ class Baselines:
                     keys.add(member.good)
             yield from ((key, result) for key in keys)
 
-    def _origins(self, night: Night, results: list[Result]) -> Iterable[tuple[str, Result]]:
+    def _origins(self, results: list[Result]) -> Iterable[tuple[str, Result]]:
         for result in results:
-            series, paired = self._ledger.series_of(result), night.paired[result.case.case_id]
+            series, paired = self._ledger.series_of(result), self.night.paired[result.case.case_id]
             if series and origin_is_due(series, paired, self._plan.run_id):
                 yield series.origin, result
 
-    def _meet(
-        self, night: Night, role: str, target: Target, due: Iterable[tuple[str, Result]]
-    ) -> None:
+    def _meet(self, role: str, target: Target, due: Iterable[tuple[str, Result]]) -> None:
         by_build = defaultdict(list)
         for key, result in due:
             runs = self._ledger.builds[key].runs_beside(self._plan.target)
-            if runs and key not in night.paired[result.case.case_id]:
+            if runs and key not in self.night.paired[result.case.case_id]:
                 by_build[key].append(result)
         for key, results in by_build.items():
             with ExitStack() as stack:
-                opened = self._open(self._ledger.builds[key], stack)
-                self._compare(night, role, target, opened, results, {})
+                self._compare(role, target, self._open(self._ledger.builds[key], stack), results)
 
-    def _compare(
-        self,
-        night: Night,
-        role: str,
-        target: Target,
-        baseline: _Opened,
-        results: list[Result],
-        screened: dict[str, Trial],
-    ) -> None:
-        key = baseline.build.key
-        cases = [result.case for result in results if key not in night.paired[result.case.case_id]]
-        trials = [screened.get(case.case_id) or self._trial(case) for case in cases]
-        if baseline.ready:
-            settle(trials, [target, baseline.ready], self._settings.timing, self._settings.compare)
-        for trial in trials:
-            if not baseline.ready:
+    def _compare(self, role: str, target: Target, baseline: _Opened, results: list[Result]) -> None:
+        left = [r for r in results if baseline.build.key not in self.night.paired[r.case.case_id]]
+        trials = [self._trial(result.case, role, baseline.build) for result in left]
+        if not baseline.ready:
+            for trial in trials:
                 trial.close("no baseline", baseline.problem)
-            night.paired[trial.case.case_id][key] = Paired(role, baseline.build, trial.result)
-        write_paired(self._store, night, self._shard)
+        self._settle(trials, [target, baseline.ready or target])
 
-    def _retry(self, night: Night, target: Target, failing: list[Result]) -> None:
+    def _retry(self, target: Target, failing: list[Result]) -> None:
         """A new failure is an alert only if fresh waves repeat it, with or without a baseline."""
         trials = []
         for result in failing:
-            series, paired = self._ledger.series_of(result), night.paired[result.case.case_id]
+            series, paired = self._ledger.series_of(result), self.night.paired[result.case.case_id]
             if series and series.worked and not confirmed_failure(paired) and RETRY not in paired:
-                trials.append(self._trial(result.case))
+                trials.append(self._trial(result.case, RETRY, None))
                 trials[-1].add("", Measurement(result.status, result.error))
-        settle(trials, [target], self._settings.timing, self._settings.compare)
-        for trial in trials:
-            night.paired[trial.case.case_id][RETRY] = Paired(RETRY, None, trial.result)
-        if trials:
-            write_paired(self._store, night, self._shard)
+        self._settle(trials, [target])
+
+    def _settle(self, trials: list[Trial], sides: list[Target]) -> None:
+        settle(trials, sides, self._settings.timing, self._settings.compare, self.save_now_and_then)
+        self._save(inconclusive_too=True)
 
     def _open(self, wanted: Target | Build, stack: ExitStack) -> _Opened:
         """A baseline that cannot be had costs its comparisons, and never the night's results."""
@@ -163,5 +169,7 @@ class Baselines:
             return _Opened(wanted, None, REPLACED)
         return _Opened(found, ready)
 
-    def _trial(self, case: Case) -> Trial:
-        return Trial(case, self._settings.compare, self._cases)
+    def _trial(self, case: Case, role: str, baseline: Build | None) -> Trial:
+        """The one that screening has begun, or a new one."""
+        trial = Trial(case, self._settings.compare, self._plan.size)
+        return self._trials.setdefault(case.case_id, (role, baseline, trial))[2]

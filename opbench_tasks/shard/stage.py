@@ -1,44 +1,61 @@
-"""Times a shard's batches on one wave of probes, and stores each batch as it ends."""
+"""Times a shard's batches on one wave of probes, and stores the rows as they come."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from opbench_probe.protocol import METHOD_VERSION
 from opbench_tasks.cases import Case
+from opbench_tasks.deadline import until
 from opbench_tasks.errors import UsageError
+from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import allocator_setting
 from opbench_tasks.measure.testbed import describe_machine
-from opbench_tasks.measure.wave import Measurement, open_wave
+from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.progress import CaseProgress
 from opbench_tasks.settings import Settings
 from opbench_tasks.shard.baselines import Baselines
 from opbench_tasks.shard.spread import median_and_spread
-from opbench_tasks.store.records import Batch, Plan, Shard
+from opbench_tasks.store.records import Batch, Plan
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import describe, device_models
 
+_SAVE_EVERY_S = 10  # The most work that a killed shard loses.
+
 
 class ShardWork:
-    """The batches of a shard that are not yet in the store, and the means to time them."""
+    """The cases of a shard that are not yet in the store, and the means to time them."""
 
-    def __init__(self, settings: Settings, store: Store, plan: Plan, shard: Shard) -> None:
-        self._settings, self._store, self._plan, self._shard = settings, store, plan, shard
+    def __init__(self, settings: Settings, store: Store, plan: Plan) -> None:
+        """The plan is the part that holds this shard alone."""
+        self._settings, self._store, self._plan = settings, store, plan
+        [self._shard] = plan.shards
         self._screening = ExitStack()
+        self._rows: dict[int, list[dict[str, Any]]] = {}  # By batch.
         self.batches: list[Batch] = []
 
     def start(self, stack: ExitStack) -> None:
         """Install the targets and start the probes. What has no device here is stored at once."""
         settings, plan, timing = self._settings, self._plan, self._settings.timing
-        self._baselines = Baselines(settings, self._store, plan, self._shard, stack)
+        named = filter(None, [plan.target, plan.baseline, plan.anchor])
+        cuda = any(batch.device == "cuda" for batch in self._shard.batches)
+        stack.enter_context(take_seat(timing, max(t.thread_count(timing) for t in named), cuda))
+        self._baselines = Baselines(settings, self._store, plan, stack)
         target = self._target = stack.enter_context(settings.cache.ready(plan.target))
         stack.enter_context(self._screening)
-        stored = self._store.stored_batches(plan.run_id)
-        left = [batch for batch in self._shard.batches if batch.number not in stored]
+        left = [batch for batch in self._shard.batches if self._untimed(batch)]
         if not left:
             return
+        for batch in left:  # Now, since the store may be down by the batch's turn.
+            begun = len(self._untimed(batch)) < len(batch.cases)
+            stored = self._store.read_results(plan.run_id, None, {batch.number}) if begun else []
+            # An earlier attempt may have added rows since. They are timed again, and not doubled.
+            known = self._baselines.night.results
+            self._rows[batch.number] = [row for row in stored if row["case_id"] in known]
 
         devices = {batch.device for batch in left}
         self._wave = self._screening.enter_context(open_wave([target], timing))
@@ -52,10 +69,14 @@ class ShardWork:
             self._wave = self._screening.enter_context(open_wave([target, baseline], timing))
 
         self._machines = {device: describe_machine(models.get(device, "")) for device in devices}
+        if self._shard.pool in plan.lineups:  # Its builds must never meet another pool's.
+            for machine in self._machines.values():
+                machine["testbed"] = f"{machine['testbed']}, pool {self._shard.pool}"
         self._common = build | {
             "run_id": plan.run_id,
             "started_at": plan.started_at,
             "track": plan.track,
+            "pool": self._shard.pool,
             "target": target.name,
             "threads": target.thread_count(timing),
             "method_version": METHOD_VERSION,
@@ -64,49 +85,81 @@ class ShardWork:
         }
         for batch in left:
             if batch.device not in models:  # There is nothing to time, and so no task.
-                skipped = Measurement("skipped", f"no {batch.device} device")
-                self._write(batch, [self._row(case, skipped, 0) for case in batch.cases])
-        progress = CaseProgress(self._shard.pool, sum(len(b.cases) for b in self.batches))
+                for case in self._untimed(batch):
+                    self._add(batch, case, [Measurement("skipped", f"no {batch.device} device")], 0)
+                self._save(batch)
+        progress = CaseProgress(self._shard.pool, sum(len(self._untimed(b)) for b in self.batches))
         self._progress = self._screening.enter_context(closing(progress))
 
-    def time_batch(self, batch: Batch) -> None:
-        rows = []
-        for case in batch.cases:
-            started = time.monotonic()
-            measurements = self._wave.measure(case)
-            duration_s = time.monotonic() - started
-            self._baselines.screen(case, self._wave.id, measurements)
-            rows.append(self._row(case, measurements[0], duration_s))
-            self._progress.advance(duration_s)
-        self._write(batch, rows)
+    def time_batch(self, batch: Batch, tell: Callable[[float], None] = lambda _: None) -> None:
+        """`tell` hears now and then what share of the batch is done."""
+        saved_at = time.monotonic()
+        try:
+            for case in self._untimed(batch):
+                started = time.monotonic()
+                measurements = self._wave.measure(case)
+                duration_s = time.monotonic() - started
+                self._add(batch, case, measurements, duration_s)
+                self._progress.advance(duration_s)
+                if time.monotonic() - saved_at > _SAVE_EVERY_S:
+                    self._save(batch)
+                    tell(len(self._rows[batch.number]) / len(batch.cases))
+                    saved_at = time.monotonic()
+        finally:
+            self._save(batch)
+        tell(1)
 
     def confirm(self) -> None:
         """After the last batch: settle on fresh waves what screening left open."""
         self._screening.close()
         self._baselines.settle(self._target)
+        self._store.mark_finished(self._plan.run_id, self._shard.number)
 
-    def _write(self, batch: Batch, rows: list[dict[str, Any]]) -> None:
-        self._store.write_results(self._plan.run_id, batch.number, rows)
+    def _untimed(self, batch: Batch) -> list[Case]:
+        return [case for case in batch.cases if case.case_id not in self._baselines.night.results]
 
-    def _row(self, case: Case, measurement: Measurement, duration_s: float) -> dict[str, Any]:
-        return {
+    def _add(self, batch: Batch, case: Case, found: list[Measurement], duration_s: float) -> None:
+        row = {
             **self._common,
             **self._machines[case.device],
             **asdict(case),
-            **asdict(measurement),
-            **(median_and_spread(measurement.samples_us) if measurement.samples_us else {}),
+            **asdict(found[0]),
+            **(median_and_spread(found[0].samples_us) if found[0].samples_us else {}),
+            "l2_cache": self._settings.timing.l2_cache if case.device == "cuda" else None,
             "duration_s": duration_s,
         }
+        self._rows[batch.number].append(row)
+        self._baselines.screen(case, row, self._wave.id, found)
+
+    def _save(self, batch: Batch) -> None:
+        if rows := self._rows[batch.number]:
+            self._store.write_results(self._plan.run_id, batch.number, rows)
+            self._baselines.save_now_and_then()
 
 
 @contextmanager
 def open_shard(settings: Settings, run_id: str, number: int) -> Iterator[ShardWork]:
-    store = Store(settings.store)
-    store.open_for_writing()
-    plan = store.read_plan(run_id)
+    with until(datetime.now(UTC) + timedelta(hours=settings.deadline_hours)):
+        store = Store(settings.store, patient=True, outbox=settings.outbox)
+        store.open_for_writing()
+        plan = store.read_plan(run_id)
     if not 0 <= number < len(plan.shards):
         raise UsageError(f"run {run_id} has no shard {number}")
-    with ExitStack() as stack:
-        work = ShardWork(settings, store, plan, plan.shards[number])
+    with until(plan.stop_at), ExitStack() as stack:
+        stack.callback(store.try_to_send)
+        work = ShardWork(settings, store, plan.part([plan.shards[number]]))
         work.start(stack)
         yield work
+
+
+def run_shard(settings: Settings, run_id: str, number: int) -> None:
+    with open_shard(settings, run_id, number) as work:
+        for batch in work.batches:
+            work.time_batch(batch)
+        work.confirm()
+
+
+def unfinished_shards(settings: Settings, plan: Plan) -> list[int]:
+    with until(plan.deadline):
+        finished = Store(settings.store, patient=True).finished_shards(plan.run_id)
+    return [shard.number for shard in plan.shards if shard.number not in finished]

@@ -24,18 +24,18 @@ class Files(Protocol):
 
 
 class LocalFiles:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, kind: str = "store") -> None:
+        self._root, self._kind = root, kind
 
     def read(self, key: str) -> bytes | None:
         path = self._root / key
-        with self._explained("read"):
+        with self.explained("read"):
             return path.read_bytes() if path.exists() else None
 
     def write(self, key: str, data: bytes) -> None:
         # Drafts lie outside results/, where no reader's wildcard finds them.
         path, draft = self._root / key, self._root / ".drafts" / uuid.uuid4().hex
-        with self._explained("written"):
+        with self.explained("written"):
             for folder in (path.parent, draft.parent):
                 folder.mkdir(parents=True, exist_ok=True)
             try:
@@ -49,13 +49,13 @@ class LocalFiles:
 
     def names(self, folder: str, prefix: str = "") -> list[str]:
         path = self._root / folder
-        with self._explained("read"):
+        with self.explained("read"):
             entries = path.iterdir() if path.exists() else ()
             return sorted(entry.name for entry in entries if entry.name.startswith(prefix))
 
     @contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
+    def explained(self, verb: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise WorkError(f"the store {self._root} cannot be {verb}: {error}") from error
+            raise WorkError(f"the {self._kind} {self._root} cannot be {verb}: {error}") from error

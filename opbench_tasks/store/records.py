@@ -1,21 +1,23 @@
 """The record of a run: what was planned, and what came back."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
 from functools import cache
 
 from pydantic import BaseModel
 
+from opbench_probe.protocol import digest
 from opbench_tasks.cases import BrokenFile, Case, Selection
 from opbench_tasks.measure.target import Target
 
 RUN_ID_PATTERN = r"\d{8}-\d{6}-[0-9a-f]{7}"
 
 
-def new_run_id(started_at: datetime) -> str:
-    """Ids sort by time, to the millisecond."""
-    return f"{started_at:%Y%m%d-%H%M%S}-{started_at.microsecond // 1000:03}{secrets.token_hex(2)}"
+def new_run_id(due: datetime, schedule: str | None = None) -> str:
+    """Ids sort by time, to the millisecond. A scheduled night has one id, whoever asks."""
+    due, mark = due.astimezone(UTC), digest(schedule)[:4] if schedule else secrets.token_hex(2)
+    return f"{due:%Y%m%d-%H%M%S}-{due.microsecond // 1000:03}{mark}"
 
 
 @cache
@@ -41,20 +43,42 @@ class Shard(BaseModel):
         return (case for batch in self.batches for case in batch.cases)
 
 
-class Plan(BaseModel):
+class Lineup(BaseModel):
+    """The targets of a run, resolved."""
+
+    target: Target = Target()
+    baseline: Target | None = None  # By default each shard takes its pool's last build.
+    anchor: Target | None = None
+
+
+class Plan(Lineup):
     run_id: str
     started_at: datetime
     track: str
     selection: Selection
     broken_files: list[BrokenFile]
     shards: list[Shard]
-    target: Target = Target()  # Resolved, as are the next two.
-    baseline: Target | None = None  # By default each shard takes its pool's last build.
-    anchor: Target | None = None
+    lineups: dict[str, Lineup] = {}  # Of the pools that have targets of their own.
+    size: int = 0  # The cases of all its shards: each has its chance of a false alarm.
     paired: bool = True  # False if no earlier build is to be run.
+    stop_at: datetime | None = None  # For the shards. It leaves the report time.
+    deadline: datetime | None = None
+    failure: str | None = None  # Why it has no shards: planning failed, or it never started.
 
     def cases(self) -> Iterator[Case]:
         return (case for shard in self.shards for case in shard.cases())
+
+    def part(self, shards: Sequence[Shard]) -> "Plan":
+        """Some shards of one pool, with that pool's targets. No case is in it twice."""
+        return self.model_copy(update=dict(self.lineups.get(shards[0].pool, ()), shards=shards))
+
+    def blame(self, why: str) -> dict[int, str]:
+        """The same problem for every shard."""
+        return {s.number: f"shard {s.number} ({s.pool}): {why}" for s in self.shards}
+
+    def by_pool(self) -> list["Plan"]:
+        pools = dict.fromkeys(shard.pool for shard in self.shards)
+        return [self.part([s for s in self.shards if s.pool == pool]) for pool in pools]
 
 
 class Outcome(BaseModel):
@@ -64,6 +88,15 @@ class Outcome(BaseModel):
     statuses: dict[str, int]  # How many rows came back with each.
     lost_case_ids: list[str]  # Planned, but with no row.
     shard_problems: dict[int, str]  # By shard: why it did not finish.
+    durations_s: dict[str, float] = {}  # The mean of a case, by `duration_key`.
+
+
+def duration_key(pool: str, case: Case) -> str:
+    return f"{pool}/{case.tag}/{case.device}/{case.op}"
+
+
+class Timetable(BaseModel):
+    since: dict[str, datetime]  # When each schedule, in its present form, came into force.
 
 
 class Decision(BaseModel):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import boto3
+from botocore import exceptions
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError
 
-from opbench_tasks.errors import WorkError
+from opbench_tasks.errors import StoreDown, WorkError
 
 # Short enough for an unreachable store to be reported within the minute.
 _CONFIG = Config(connect_timeout=5, read_timeout=15, retries={"mode": "standard"})
@@ -47,8 +47,16 @@ class S3Files:
     def _explained(self, verb: str) -> Iterator[None]:
         try:
             yield
-        except (BotoCoreError, ClientError, ValueError) as error:
-            raise WorkError(
+        except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
+            raise (StoreDown if _may_pass(error) else WorkError)(
                 f"the store {self._location} cannot be {verb}: {error}. "
                 "Check the bucket, AWS_ENDPOINT_URL and the AWS credentials"
             ) from error
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, exceptions.ClientError):
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        return status >= 500 or status == 429 or "RequestTimeout" in str(error)
+    cut = exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError
+    return isinstance(error, cut)

@@ -22,6 +22,7 @@ RESULTS = pa.schema(
         _required("run_id"),
         _required("started_at", pa.timestamp("us", "UTC")),
         _required("track"),
+        _required("pool"),
         _required("target"),
         # The case
         _required("case_id"),
@@ -55,6 +56,9 @@ RESULTS = pa.schema(
         _optional("warmup_calls", pa.int64()),
         _optional("restored", pa.bool_()),
         _required("pinned_cores", pa.list_(pa.int32())),
+        _optional("l2_cache"),
+        _optional("tf32"),
+        _optional("dropped_rounds", pa.int32()),
         # The build
         _required("build_id"),
         _required("torch_version"),
@@ -65,6 +69,7 @@ RESULTS = pa.schema(
         _optional("openmp"),
         _optional("instruction_set"),
         _optional("accelerator_runtime"),
+        _optional("cudnn_version"),
         _optional("python_version"),
         # The machine
         _required("testbed"),
@@ -76,6 +81,7 @@ RESULTS = pa.schema(
         _optional("kernel"),
         _optional("driver"),
         _optional("cpu_mhz", pa.float64()),
+        _optional("gpu_mhz", pa.float64()),
     ],
     metadata=_FORMAT,
 )
@@ -84,8 +90,8 @@ _TIMES = pa.list_(pa.float64())
 
 COMPARISONS = pa.schema(
     [
-        *map(RESULTS.field, ["run_id", "started_at", "track", "case_id", "case_name", "op"]),
-        *map(RESULTS.field, ["device", "direction", "threads", "testbed"]),
+        *map(RESULTS.field, ["run_id", "started_at", "track", "pool", "case_id", "case_name"]),
+        *map(RESULTS.field, ["op", "device", "direction", "threads", "testbed"]),
         *map(RESULTS.field, ["build_id", "torch_version"]),
         _required("role"),
         _optional("baseline_build_id"),

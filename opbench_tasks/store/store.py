@@ -2,9 +2,11 @@
 
 import io
 import json
+import os
 import re
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
@@ -14,20 +16,29 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
 from opbench_probe.choices import unknown
+from opbench_probe.protocol import digest
 from opbench_tasks.errors import UsageError, WorkError
 from opbench_tasks.store.files import Files, LocalFiles
-from opbench_tasks.store.records import RUN_ID_PATTERN, Decision, Outcome, Plan
+from opbench_tasks.store.outages import Outbox, PatientFiles, patiently
+from opbench_tasks.store.records import RUN_ID_PATTERN, Decision, Outcome, Plan, Timetable
 from opbench_tasks.store.schema import COMPARISONS, FORMAT_VERSION, RESULTS
 
 _MARKER = "opbench.json"
+_WITHDRAWN = b"null"
 Record = TypeVar("Record", bound=BaseModel)
 Rows = Sequence[Mapping[str, Any]]
 
 
 class Store:
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, patient: bool = False, outbox: Path | None = None) -> None:
+        """A patient store waits for S3 to come back. With an outbox, writing rows never waits."""
         self.location = location.rstrip("/")
-        self._files = _open_files(location)
+        self._impatient = _open_files(location)
+        self._files = PatientFiles(self._impatient) if patient else self._impatient
+        self.outbox = None
+        if outbox and location.startswith("s3://"):
+            name = digest(self.location, os.environ.get("AWS_ENDPOINT_URL"))
+            self.outbox = Outbox(outbox / name, self._deliver)
         marker = self._files.read(_MARKER)
         try:
             version = FORMAT_VERSION if marker is None else json.loads(marker)["format"]
@@ -43,6 +54,7 @@ class Store:
         """Create the store if need be, and prove that it can be written and listed."""
         self._files.write(_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
         self.run_ids()
+        self._empty_outbox()
 
     def run_ids(self) -> list[str]:
         """Oldest first."""
@@ -57,20 +69,42 @@ class Store:
             return plan
         raise UsageError(f"{self.location}: {unknown('run', run_id, self.run_ids())}")
 
+    def mark_finished(self, run_id: str, shard: int) -> None:
+        """Say that all of a shard's rows are in the store, once they are."""
+        self._empty_outbox()
+        self._files.write(f"runs/{run_id}/finished/{shard}", b"finished\n")
+
+    def try_to_send(self) -> None:
+        """One last attempt at the outbox. What stays there goes with the machine's next shard."""
+        if self.outbox:
+            with suppress(WorkError):
+                self.outbox.send()
+
+    def finished_shards(self, run_id: str) -> set[int]:
+        return {int(n) for n in self._files.names(f"runs/{run_id}/finished") if n.isdecimal()}
+
+    def write_timetable(self, timetable: Timetable) -> None:
+        self._files.write("schedules.json", timetable.model_dump_json(indent=1).encode())
+
+    def read_timetable(self) -> Timetable:
+        return self._read(Timetable, "schedules.json") or Timetable(since={})
+
     def write_outcome(self, outcome: Outcome, summary: str) -> None:
         folder = f"runs/{outcome.run_id}"
         self._files.write(f"{folder}/summary.md", summary.encode())
         self._files.write(f"{folder}/outcome.json", outcome.model_dump_json(indent=1).encode())
+
+    def withdraw_outcome(self, run_id: str) -> None:
+        """The run is under way again. A worker may not delete files."""
+        if self._files.read(f"runs/{run_id}/outcome.json"):
+            self._files.write(f"runs/{run_id}/outcome.json", _WITHDRAWN)
 
     def read_outcome(self, run_id: str) -> Outcome | None:
         return self._read(Outcome, f"runs/{run_id}/outcome.json")
 
     def write_results(self, run_id: str, batch: int, rows: Rows) -> None:
         """A batch always has the same file, so writing it again doubles no row."""
-        self._write_table(_part_key("results", run_id, batch), _table(rows, RESULTS))
-
-    def stored_batches(self, run_id: str) -> set[int]:
-        return self._parts("results", run_id)
+        self._write_part(_part_key("results", run_id, batch), _table(rows, RESULTS))
 
     def read_results(
         self, run_id: str, columns: list[str] | None = None, batches: set[int] | None = None
@@ -78,7 +112,7 @@ class Store:
         return self._read_rows("results", run_id, columns, batches)
 
     def write_comparisons(self, run_id: str, shard: int, rows: Rows) -> None:
-        self._write_table(_part_key("comparisons", run_id, shard), _table(rows, COMPARISONS))
+        self._write_part(_part_key("comparisons", run_id, shard), _table(rows, COMPARISONS))
 
     def read_comparisons(
         self, run_id: str, columns: list[str] | None = None, shards: set[int] | None = None
@@ -95,7 +129,7 @@ class Store:
         return [name for name in names if re.fullmatch(RUN_ID_PATTERN, name)]
 
     def write_series(self, track: str, run_id: str, table: pa.Table) -> None:
-        self._write_table(f"{_track_folder(track)}/{run_id}.parquet", table)
+        self._files.write(f"{_track_folder(track)}/{run_id}.parquet", _parquet(table))
 
     def read_series(self, track: str, run_id: str, columns: list[str] | None = None) -> pa.Table:
         return self._read_table(f"{_track_folder(track)}/{run_id}.parquet", columns)
@@ -117,14 +151,21 @@ class Store:
     def _read_rows(
         self, table: str, run_id: str, columns: list[str] | None, only: set[int] | None
     ) -> list[dict[str, Any]]:
-        parts = [part for part in sorted(self._parts(table, run_id)) if not only or part in only]
+        parts = sorted(part for part in self._parts(table, run_id) if only is None or part in only)
         tables = (self._read_table(_part_key(table, run_id, part), columns) for part in parts)
         return [row for part in tables for row in part.to_pylist()]
 
-    def _write_table(self, key: str, table: pa.Table) -> None:
-        buffer = io.BytesIO()
-        pq.write_table(table, buffer, compression="zstd")
-        self._files.write(key, buffer.getvalue())
+    def _write_part(self, key: str, table: pa.Table) -> None:
+        (self.outbox.put if self.outbox else self._deliver)(key, _parquet(table))
+
+    def _deliver(self, key: str, data: bytes) -> None:
+        """A part only grows. One that comes late must not undo what a later attempt has stored."""
+        if _row_count(data) >= _row_count(self._impatient.read(key)):
+            self._impatient.write(key, data)
+
+    def _empty_outbox(self) -> None:
+        if self.outbox:
+            patiently(self.outbox.send)
 
     def _read_table(self, key: str, columns: list[str] | None) -> pa.Table:
         try:
@@ -136,7 +177,7 @@ class Store:
     def _read(self, kind: type[Record], key: str) -> Record | None:
         data = self._files.read(key)
         try:
-            return None if data is None else kind.model_validate_json(data)
+            return None if data is None or data == _WITHDRAWN else kind.model_validate_json(data)
         except ValidationError as error:
             cause = error.errors()[0]["msg"]
             raise WorkError(f"{self.location}/{key} is damaged: {cause}") from None
@@ -154,6 +195,19 @@ def _open_files(location: str) -> Files:
 
 def _table(rows: Rows, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_pylist([dict(row) for row in rows], schema=schema)
+
+
+def _parquet(table: pa.Table) -> bytes:
+    buffer = io.BytesIO()
+    pq.write_table(table, buffer, compression="zstd")
+    return buffer.getvalue()
+
+
+def _row_count(parquet: bytes | None) -> int:
+    try:
+        return pq.read_metadata(pa.BufferReader(parquet or b"")).num_rows
+    except (pa.ArrowException, OSError):
+        return 0
 
 
 def _partition(table: str, run_id: str) -> str:

@@ -1,5 +1,6 @@
 """What a target turned out to hold, and how to come by it again."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -20,7 +21,7 @@ class Build:
     versions: dict[str, str]  # Of the packages and checkouts that the target names.
 
     @classmethod
-    def of(cls, target: Target, columns: dict[str, Any]) -> "Build":
+    def of(cls, target: Target, columns: Mapping[str, Any]) -> "Build":
         torch = (columns[name] for name in ("build_id", "torch_version", "torch_commit"))
         build_id, version, commit = torch
         return cls(target, build_id, version, commit, dict(columns["versions"]))

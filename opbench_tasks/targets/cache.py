@@ -59,9 +59,13 @@ class Cache:
             with suppress(OSError):
                 (self._root() / f"{digest(owner)}.keep").unlink()
 
+    @property
+    def home(self) -> Path:
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        return Path(self.folder or caches / "opbench")
+
     def _root(self) -> Path:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return Path(self.folder or home / "opbench") / "environments"
+        return self.home / "environments"
 
     def _evict(self) -> None:
         """Remove what killed installs left, and then the least recently used."""

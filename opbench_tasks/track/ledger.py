@@ -74,31 +74,34 @@ class Ledger:
         }
         return replace(night, paired=paired)
 
-    def take_in(self, night: Night) -> None:
-        night, run_id, standing = self.counted(night), night.plan.run_id, self.standing()
-        known, changes = {series.case_id for series in self.all_series()}, []
-        for shard in night.plan.shards:
-            for case in shard.cases():
-                result = night.results.get(case.case_id)
-                if result is None or result.status == "skipped":
-                    continue
-                paired, own = night.paired.get(case.case_id, {}), standing.get(case.case_id, [])
-                self._remember([result.build, *(p.baseline for p in paired.values())])
-                self.last_builds[shard.pool] = result.build.key
-                for alert, member in (pair for pair in own if pair[1].place == result.place):
-                    member.seen_run = run_id
-                    if has_recovered(alert.kind, member, result, paired):
-                        member.fixed_run = run_id
-                change = self._advance(result, paired, run_id, case.case_id in known, own)
-                changes += [change] if change else []
-        for _, member in (pair for own in standing.values() for pair in own):
+    def take_in(self, run_id: str, nights: Iterable[Night]) -> None:
+        known = {series.case_id for series in self.all_series()}
+        for night in [self.counted(night) for night in nights]:
+            self._take_in_pool(night, known)
+        for _, member in (pair for own in self.standing().values() for pair in own):
             if is_old(member.seen_run, run_id):  # The case, or its testbed, is no more.
                 member.fixed_run = run_id
+        self.runs.append(run_id)
+
+    def _take_in_pool(self, night: Night, known: set[str]) -> None:
+        run_id, standing, changes = night.plan.run_id, self.standing(), []
+        for case in night.plan.cases():
+            result = night.results.get(case.case_id)
+            if result is None or result.status == "skipped":
+                continue
+            paired, own = night.paired.get(case.case_id, {}), standing.get(case.case_id, [])
+            self._remember([result.build, *(p.baseline for p in paired.values())])
+            self.last_builds[night.pool] = result.build.key
+            for alert, member in (pair for pair in own if pair[1].place == result.place):
+                member.seen_run = run_id
+                if has_recovered(alert.kind, member, result, paired):
+                    member.fixed_run = run_id
+            change = self._advance(result, paired, run_id, case.case_id in known, own)
+            changes += [change] if change else []
         watched = [alert for alert in self.alerts if self.is_watched(alert)]
         for failing in (False, True):
             alike = [change for change in changes if (change.result.status != "ok") == failing]
             self.alerts += raise_alerts(alike, watched, run_id)
-        self.runs.append(run_id)
 
     def _remember(self, builds: Iterable[Build | None]) -> None:
         self.builds.update((build.key, build) for build in builds if build)

@@ -1,4 +1,4 @@
-"""A stored run, in the form in which a track takes it in."""
+"""A stored run, in the form in which a track takes it in: a night for each pool."""
 
 import functools
 import statistics
@@ -12,18 +12,18 @@ from pydantic import TypeAdapter
 from opbench_probe.protocol import digest
 from opbench_tasks.cases import Case
 from opbench_tasks.compare.trial import Comparison
-from opbench_tasks.store.records import Plan, Shard
+from opbench_tasks.store.records import Plan
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 
 _BUILD = TypeAdapter(Build)
 RETRY = "retry"  # In place of a baseline's key: a failing case was tried again on its own.
 REPLACED = "an earlier build has been replaced where it was installed"
-_FACETS = ["testbed", "threads", "method_version", "allocator", "benchmark_version"]
+_FACETS = ["testbed", "threads", "method_version", "allocator", "benchmark_version", "l2_cache"]
 _COLUMNS = [
     *_FACETS,
     *("case_id", "status", "error", "inputs", "median_us", "control_us", "samples_us"),
-    *("build_id", "torch_version", "torch_commit", "versions"),
+    *("build_id", "torch_version", "torch_commit", "versions", "duration_s"),
 ]
 
 
@@ -42,16 +42,18 @@ class Result:
     median_us: float | None
     control_us: float | None
     processes_us: list[float]
+    duration_s: float
 
     @classmethod
     def of(cls, case: Case, build: Build, row: Mapping[str, Any]) -> "Result":
         name = case.case_name.replace(case.op, case.former_op or case.op, 1)
-        copied = ("testbed", "threads", "status", "error", "inputs", "median_us", "control_us")
+        copied = ("testbed", "threads", "status", "error", "inputs", "control_us", "duration_s")
         return cls(
             case=case,
             lineage=digest(case.case_id, name, *(row[facet] for facet in _FACETS)),
             build=build,
             processes_us=[statistics.median(process) for process in row["samples_us"] or ()],
+            median_us=row.get("median_us"),
             **{column: row[column] for column in copied},
         )
 
@@ -72,18 +74,26 @@ class Paired:
 
 @dataclass(frozen=True)
 class Night:
-    plan: Plan
+    plan: Plan  # A part that holds shards of one pool.
     results: dict[str, Result]  # By case.
     paired: dict[str, dict[str, Paired]]  # By case, and then by the baseline's key.
+
+    @property
+    def pool(self) -> str:
+        return self.plan.shards[0].pool
 
 
 def confirmed_failure(paired: Mapping[str, Paired]) -> Comparison | None:
     return next((p.row for p in paired.values() if p.row.verdict == "candidate failed"), None)
 
 
-def read_night(store: Store, run_id: str, shard: Shard | None = None) -> Night:
-    plan = store.read_plan(run_id)
-    batches, shards = ({b.number for b in shard.batches}, {shard.number}) if shard else (None, None)
+def read_nights(store: Store, plan: Plan) -> list[Night]:
+    return [read_night(store, part) for part in plan.by_pool()]
+
+
+def read_night(store: Store, plan: Plan) -> Night:
+    run_id, shards = plan.run_id, {shard.number for shard in plan.shards}
+    batches = {batch.number for shard in plan.shards for batch in shard.batches}
     cases = {case.case_id: case for case in plan.cases()}
     builds: dict[str, Build] = {}
     results = {}
@@ -98,12 +108,13 @@ def read_night(store: Store, run_id: str, shard: Shard | None = None) -> Night:
         baseline = parse(row["baseline_build"]) if row["baseline_build"] else None
         comparison = Comparison(**{name: row[name] for name in names})
         key = baseline.key if baseline else RETRY
-        paired[comparison.case_id][key] = Paired(row["role"], baseline, comparison)
+        if comparison.case_id in results:  # Or its result still waits on a worker's disk.
+            paired[comparison.case_id][key] = Paired(row["role"], baseline, comparison)
     return Night(plan, results, paired)
 
 
-def write_paired(store: Store, night: Night, shard: Shard) -> None:
-    """Replace the shard's comparisons with those of the night, which is that shard's part."""
+def write_paired(store: Store, night: Night) -> None:
+    """Replace a shard's comparisons with those of the night, which is that shard's part."""
     plan, rows, texts = night.plan, [], {}
     for case_id, comparisons in night.paired.items():
         result = night.results[case_id]
@@ -112,6 +123,7 @@ def write_paired(store: Store, night: Night, shard: Shard) -> None:
                 "run_id": plan.run_id,
                 "started_at": plan.started_at,
                 "track": plan.track,
+                "pool": night.pool,
                 "threads": result.threads,
                 "testbed": result.testbed,
                 "build_id": result.build.build_id,
@@ -124,4 +136,4 @@ def write_paired(store: Store, night: Night, shard: Shard) -> None:
                 row["baseline_build_id"], row["baseline_build"] = baseline.build_id, texts[key]
                 row["baseline_torch_version"] = baseline.torch_version
             rows.append(row)
-    store.write_comparisons(plan.run_id, shard.number, rows)
+    store.write_comparisons(plan.run_id, plan.shards[0].number, rows)

@@ -21,7 +21,7 @@ from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.alerts import Alert
 from opbench_tasks.track.decisions import Decisions
 from opbench_tasks.track.ledger import Ledger
-from opbench_tasks.track.night import read_night
+from opbench_tasks.track.night import read_nights
 from opbench_tasks.track.series import Series
 
 _KEY = b"opbench.ledger"
@@ -50,11 +50,7 @@ def read_ledger(store: Store, track: str, before: str | None = None) -> Ledger:
         except OpbenchError as error:
             ledger.unreadable.append(str(error))
     for run_id in runs[len(ledger.runs) :]:
-        try:
-            ledger.take_in(read_night(store, run_id))
-        except OpbenchError as error:
-            ledger.unreadable.append(str(error))
-            ledger.runs.append(run_id)
+        _take_in(store, ledger, run_id)
     return ledger
 
 
@@ -63,6 +59,14 @@ def write_ledger(store: Store, track: str, ledger: Ledger) -> None:
     table = pa.Table.from_pylist([vars(series) for series in ledger.all_series()], schema=SERIES)
     table = table.replace_schema_metadata({_KEY: _HEADER.dump_json(header)})
     store.write_series(track, ledger.runs[-1], table)
+
+
+def carry_forward(store: Store, track: str, ledger: Ledger) -> None:
+    """A resumed run has new rows, which the files of the runs after it have not taken in."""
+    later = [run for run in store.finished_runs(track) if run > ledger.runs[-1]]
+    for run_id in (run for run in later if run not in ledger.decisions.void):
+        _take_in(store, ledger, run_id)
+        write_ledger(store, track, ledger)
 
 
 def read_history(
@@ -81,6 +85,14 @@ def read_history(
         table = table.take(pc.index_in(wanted, value_set=table["series_id"].combine_chunks()))
         history[:, :, night] = [table[column].to_numpy() for column in values]
     return history[0], history[1]
+
+
+def _take_in(store: Store, ledger: Ledger, run_id: str) -> None:
+    try:
+        ledger.take_in(run_id, read_nights(store, store.read_plan(run_id)))
+    except OpbenchError as error:
+        ledger.unreadable.append(str(error))
+        ledger.runs.append(run_id)
 
 
 def _restore(ledger: Ledger, table: pa.Table, runs: list[str]) -> bool:

@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import hashlib
 import importlib.metadata
+import itertools
 import platform
 import re
 from pathlib import Path
@@ -36,8 +37,20 @@ def describe_build() -> dict[str, str | None]:
         "openmp": _openmp_runtime() or _find(r"- (OpenMP \d+)", config),
         "instruction_set": _find(r"CPU capability usage: (.+)", config),
         "accelerator_runtime": torch.version.cuda or torch.version.hip,
+        "cudnn_version": _find(r"CUDNN_VERSION=([\d.]+)", config),
         "python_version": platform.python_version(),
     }
+
+
+def tf32_settings() -> str:
+    """As they are now: a benchmark may change them."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    if hasattr(cudnn, "conv"):  # From torch 2.9, reading the older switches may raise.
+        precisions = (backend.fp32_precision for backend in (matmul, cudnn.conv))
+        allowed = [precision == "tf32" for precision in precisions]
+    else:
+        allowed = [matmul.allow_tf32, cudnn.allow_tf32]
+    return ",".join(itertools.compress(("matmul", "cudnn"), allowed)) or "off"
 
 
 def versions(packages: list[str]) -> dict[str, str]:

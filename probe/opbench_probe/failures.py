@@ -12,6 +12,10 @@ class Unsupported(Exception):
     """The target lacks what the case needs. The case is skipped, and has not failed."""
 
 
+class Uncapturable(Exception):
+    """The case runs, but not while a CUDA graph is being recorded."""
+
+
 def explain(error: BaseException, file: str | None) -> str:
     """The error in words, led by the line of the benchmark file at which it arose."""
     text, where = str(error), ""

@@ -12,8 +12,11 @@ import json
 # Tells replies from whatever the interpreter, or a wrapper around it, prints as it starts.
 MARK = b"\x1eopbench "
 
+# The status of a case that failed in a CUDA graph, and is to be tried without.
+UNCAPTURABLE = "uncapturable"
+
 # Part of a series' identity. Raise it with any change that can move a reported time.
-METHOD_VERSION = "2"
+METHOD_VERSION = "3"
 
 
 def digest(*identity: object) -> str:

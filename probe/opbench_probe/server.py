@@ -15,9 +15,9 @@ import torch
 
 from opbench_probe import build, loading, naming, registry, sampling, workload
 from opbench_probe.control import control_ns
-from opbench_probe.failures import Unsupported, explain
-from opbench_probe.protocol import MARK
-from opbench_probe.timers import timer_for
+from opbench_probe.failures import Uncapturable, Unsupported, explain
+from opbench_probe.protocol import MARK, UNCAPTURABLE
+from opbench_probe.timers import leave_default_stream, timer_for
 
 
 class Session:
@@ -65,12 +65,16 @@ class Session:
         self.file = file
         return naming.name_cases(loading.find(file, config_id), without_init_as)
 
-    def prepare(self, file: str, config_id: str, grad_input: int, block_ms: float) -> object:
+    def prepare(
+        self, file: str, config_id: str, grad_input: int, block_ms: float, graphs: bool, flush: bool
+    ) -> object:
         self.file = file
-        work = workload.build(loading.find(file, config_id), grad_input)
+        config = loading.find(file, config_id)
+        graphs = graphs and config.device == "cuda" and leave_default_stream()
+        work = workload.build(config, grad_input)
         if torch.get_num_threads() != self._threads:  # More would not fit the pinned cores.
             torch.set_num_threads(self._threads)
-        timer = timer_for(work.device)
+        timer = timer_for(work.device, graphs and not (flush or work.restore), flush)
         self._run = functools.partial(timer, work)
         gc.disable()  # Until the release: a collection would land in some block's time.
         warm = sampling.warm_up(self._run, block_ms * 1e6)
@@ -82,6 +86,7 @@ class Session:
             "inputs": work.inputs,
             "volume": self._volume,
             "restored": work.restore is not None,
+            "tf32": build.tf32_settings() if work.device.startswith("cuda") else None,
         }
 
     def block(self, lead_calls: int, calls: int, control: bool) -> object:
@@ -96,7 +101,8 @@ class Session:
         gc.collect()
         gc.freeze()
         if torch.cuda.is_initialized():
-            torch.cuda.empty_cache()  # Raises after a device-side assert, which ends this probe.
+            torch.cuda.synchronize()  # Raises after a device-side assert, which ends this probe.
+            torch.cuda.empty_cache()
 
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
@@ -107,6 +113,8 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
             reply = {"value": getattr(session, request.pop("do"))(**request)}
         except Unsupported as error:
             reply = {"status": "skipped", "message": str(error)}
+        except Uncapturable as error:
+            reply = {"status": UNCAPTURABLE, "message": str(error)}
         except SystemExit as error:
             reply = {"status": "crashed", "message": explain(error, session.file)}
         except BaseException as error:

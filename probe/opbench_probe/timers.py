@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from itertools import repeat
 from time import perf_counter_ns
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from opbench_probe.failures import Uncapturable
+from opbench_probe.restoring import Call
 from opbench_probe.workload import Workload
 
 
@@ -23,7 +26,7 @@ class Timer(Protocol):
     def __call__(self, work: Workload, calls: int) -> Block: ...
 
 
-def timer_for(device: str) -> Timer:
+def timer_for(device: str, graphs: bool = False, flush: bool = False) -> Timer:
     kind = device.partition(":")[0]
     if kind == "cpu":
         return HostTimer()
@@ -31,7 +34,7 @@ def timer_for(device: str) -> Timer:
     if hasattr(backend, "set_device"):
         backend.set_device(torch.device(device).index or 0)
     if kind == "cuda" and torch.version.hip is None:
-        return EventTimer(backend)
+        return EventTimer(backend, graphs, _l2_flush(device) if flush else None)
     return HostTimer(backend.synchronize)
 
 
@@ -74,39 +77,78 @@ class HostTimer:
 
 
 class EventTimer:
-    """CUDA events around kernels that are already queued, so that no launch gap lies between."""
+    """CUDA events around kernels that are already queued, so that no launch gap lies between.
 
-    name = "events"
+    With `graphs`, the kernels are those of a CUDA graph of the whole block. `flush` empties the L2
+    cache before each call.
+    """
+
     # The stream is held for this many cycles per nanosecond that launching took: twice as long
     # as needed on a 2 GHz card. The floor covers recording the events themselves.
     _CYCLES_PER_NS = 4
     _FLOOR_CYCLES = 200_000
 
-    def __init__(self, cuda: Any) -> None:
-        self._cuda = cuda
+    def __init__(self, cuda: Any, graphs: bool = False, flush: Call | None = None) -> None:
+        self.name = "graph" if graphs else "events"
+        self._cuda, self._flush = cuda, flush
+        self._graphs: dict[int, Any] = {}  # By number of calls. They share cuBLAS's workspace.
 
     def __call__(self, work: Workload, calls: int) -> Block:
+        before = [step for step in (work.restore, self._flush) if step]
+        spans, span_calls = (calls, 1) if before else (1, calls)
+
+        def launch() -> None:
+            for _ in repeat(None, span_calls):
+                work.call()
+
         self._cuda.synchronize()
         start = perf_counter_ns()
-        launch_ns, _ = self._enqueue(work, calls)
+        launch_ns, _ = self._enqueue(before, launch, spans)
         hold_cycles = self._FLOOR_CYCLES + self._CYCLES_PER_NS * (perf_counter_ns() - start)
         self._cuda.synchronize()
+        timed = self._graph(launch, span_calls).replay if self.name == "graph" else launch
         self._cuda._sleep(hold_cycles)
-        _, spans = self._enqueue(work, calls)
+        _, events = self._enqueue(before, timed, spans)
         self._cuda.synchronize()
-        return Block(sum(begin.elapsed_time(end) for begin, end in spans) * 1e6, launch_ns)
+        return Block(max(sum(a.elapsed_time(b) for a, b in events) * 1e6, 1), launch_ns)
 
-    def _enqueue(self, work: Workload, calls: int) -> tuple[int, list[tuple[Any, Any]]]:
-        launch_ns, spans = 0, []
-        for span_calls in [1] * calls if work.restore else [calls]:
-            if work.restore:
-                work.restore()
+    def _enqueue(self, before: list[Call], launch: Call, spans: int) -> tuple[int, list[Any]]:
+        launch_ns, events = 0, []
+        for _ in repeat(None, spans):
+            for step in before:
+                step()
             begin, end = self._cuda.Event(enable_timing=True), self._cuda.Event(enable_timing=True)
             begin.record()
             start = perf_counter_ns()
-            for _ in repeat(None, span_calls):
-                work.call()
+            launch()
             launch_ns += perf_counter_ns() - start
             end.record()
-            spans.append((begin, end))
-        return launch_ns, spans
+            events.append((begin, end))
+        return launch_ns, events
+
+    def _graph(self, launch: Call, calls: int) -> Any:
+        if calls not in self._graphs:
+            graph = self._graphs[calls] = self._cuda.CUDAGraph()
+            try:
+                with self._cuda.graph(graph, stream=self._cuda.current_stream()):
+                    launch()
+            except Exception as error:
+                raise Uncapturable(str(error)) from error
+            graph.replay()  # The first one uploads it.
+            self._cuda.synchronize()
+        return self._graphs[calls]
+
+
+@functools.cache
+def leave_default_stream() -> bool:
+    """Whether graphs can be used. The default stream cannot be recorded, and backward runs on
+    the stream of its forward, so this comes before a case is built."""
+    if torch.version.hip is None and torch.cuda.is_available():
+        torch.cuda.set_stream(torch.cuda.Stream())
+        return True
+    return False
+
+
+def _l2_flush(device: str) -> Call:
+    l2_bytes = getattr(torch.cuda.get_device_properties(device), "L2_cache_size", 128 << 20)
+    return torch.empty(2 * l2_bytes // 4, dtype=torch.int32, device=device).zero_

@@ -1,127 +1,130 @@
-"""The deployed pipeline, on the stack that `make up` starts."""
+"""The deployed pipeline, on the stack that `make up` starts, with SeaweedFS."""
 
-import io
 import json
-import os
 import re
-import subprocess
-import sys
+from datetime import datetime
 from ipaddress import ip_address
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
-import boto3
-import httpx
 import pandas
-import psutil
 import pytest
 
-STACK = Path(__file__).parents[2] / "infra/stack.py"
+from infra.trial_stack import trial_stack
 
 
 @pytest.fixture(scope="module")
-def stack(minio, free_port, tmp_path_factory, alive):
-    folder = tmp_path_factory.mktemp("stack")
-    command = [sys.executable, STACK, "--folder", folder]
-    ports = [f"--prefect-port={free_port()}", f"--s3-port={free_port()}"]
-    path = f"{Path(minio).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run([*command, "up", *ports], check=True, env=os.environ | {"PATH": path})
-    pids = [pid for pid, _ in json.loads((folder / "processes.json").read_text()).values()]
-    try:
-        yield Stack(folder, pids)
-    finally:
-        subprocess.run([*command, "down"], check=True)
+def stack(s3_program, tmp_path_factory, alive):
+    tools = Path(s3_program("seaweedfs")).parent
+    with trial_stack(tmp_path_factory.mktemp("stack"), "seaweedfs", tools) as stack:
+        pids = [process.pid for process in stack.running().values()]
+        yield stack
     assert not any(map(alive, pids))
 
 
-class Stack:
-    def __init__(self, folder, pids):
-        self.folder, self.pids = folder, pids
-        self.env = dict(re.findall(r"export (\w+)=(.*)", (folder / "env").read_text()))
-        self.s3 = boto3.client(
-            "s3",
-            endpoint_url=self.env["AWS_ENDPOINT_URL"],
-            aws_access_key_id=self.env["AWS_ACCESS_KEY_ID"],
-            aws_secret_access_key=self.env["AWS_SECRET_ACCESS_KEY"],
-        )
+@pytest.fixture
+def redeployed(stack):
+    yield
+    stack.shell("opbench deploy")
 
-    def shell(self, command):
-        done = subprocess.run(
-            f". ./env && {command}", shell=True, cwd=self.folder, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
 
-    def query(self, kind, **body):
-        reply = httpx.post(f"{self.env['PREFECT_API_URL']}/{kind}/filter", json=body)
-        return reply.raise_for_status().json()
+def run(stack, parameters, deployment="opbench/full"):
+    """Starts it as a user would, and returns its flow run once that has ended."""
+    created = stack.shell(f"prefect deployment run {deployment} {parameters}")
+    return stack.ended(re.search(r"UUID: (\S+)", created)[1])
 
-    def run(self, parameters, wait_until):
-        """Starts opbench/full as a user would, and returns its flow run once that has ended."""
-        created = self.shell(f"prefect deployment run opbench/full {parameters}")
-        wanted = {"id": {"any_": [re.search(r"UUID: (\S+)", created)[1]]}}
-        ended = wanted | {"state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
-        return wait_until(lambda: self.query("flow_runs", flow_runs=ended), timeout_s=400)[0]
 
-    def objects(self, prefix):
-        listed = self.s3.list_objects_v2(Bucket="opbench", Prefix=prefix)["Contents"]
-        keys = [entry["Key"] for entry in listed]
-        return {key: self.s3.get_object(Bucket="opbench", Key=key)["Body"].read() for key in keys}
+def artifacts(stack, kind):
+    return [a["data"] for a in stack.api("artifacts/filter", artifacts={"type": {"any_": [kind]}})]
 
 
 def test_a_deployed_run_fans_out_stores_and_publishes(stack, wait_until):
     assert "opbench/full runs on the pool opbench" in stack.shell("opbench deploy")  # Once more.
-    parent = stack.run("--param tag=long --param operators=abs,log_,clamp", wait_until)
+    parent = run(stack, "--param tag=long --param operators=abs,log_,clamp")
     assert parent["state_type"] == "COMPLETED", parent["state"]["message"]
 
-    children = stack.query("flow_runs", flow_runs={"parent_flow_run_id": {"any_": [parent["id"]]}})
-    assert {(run["work_pool_name"], run["state_type"]) for run in children} == {
+    assert {(c["work_pool_name"], c["state_type"]) for c in stack.children(parent["id"])} == {
         ("opbench-cpu", "COMPLETED"),
         ("opbench-gpu", "COMPLETED"),
         (None, "COMPLETED"),  # The report.
     }
     tasks = {f"{op} on cpu" for op in ("abs", "log_", "clamp")}
-    wait_until(lambda: tasks <= {task["name"] for task in stack.query("task_runs")})
+    wait_until(lambda: tasks <= {task["name"] for task in stack.api("task_runs/filter")})
+    assert artifacts(stack, "progress").count(100) >= 3
 
-    files = stack.objects("store/results/")
-    rows = pandas.concat(pandas.read_parquet(io.BytesIO(data)) for data in files.values())
+    files, rows = stack.objects("store/results/"), pandas.DataFrame(stack.rows(parent["name"]))
     assert (len(files), len(rows), rows.case_id.nunique()) == (6, 48, 48)
     assert set(rows.tag) == {"long"}
     assert set(rows[rows.device == "cpu"].status) == {"ok"}
     assert set(rows[rows.device == "cuda"].status) in ({"skipped"}, {"ok"})
 
-    [summary] = stack.objects(f"store/runs/{rows.run_id.iloc[0]}/summary.md").values()
-    artifacts = stack.query("artifacts", artifacts={"key": {"any_": ["opbench-summary"]}})
-    assert summary.decode() in [artifact["data"] for artifact in artifacts]
+    [summary] = stack.objects(f"store/runs/{parent['name']}/summary.md").values()
+    assert summary.decode() in artifacts(stack, "markdown")
     assert stack.shell("opbench report --format markdown") == summary.decode()
 
 
-def test_a_wrong_parameter_fails_the_run_with_the_nearest_name(stack, wait_until):
-    parent = stack.run("--param tag=lnog", wait_until)
+def test_a_wrong_parameter_fails_the_run_and_is_posted(stack):
+    parent = run(stack, "--param baseline=2.10")
     assert parent["state_type"] == "FAILED"
-    assert "nearest: long" in parent["state"]["message"]
+    assert "unknown baseline '2.1'" in parent["state"]["message"]
+    summary = stack.shell("opbench report --format markdown --fail-on failed", status=1)
+    assert summary.startswith("# Nothing was timed") and summary in artifacts(stack, "markdown")
 
 
-def test_a_pool_without_a_worker_is_reported_and_nothing_stays_queued(stack, wait_until):
-    (stack.folder / "idle.toml").write_text("pools.idle.devices = ['cpu', 'cuda']")
-    store = "--store s3://opbench/idle"
-    try:
-        stack.shell(f"opbench deploy --config idle.toml {store}")
-        parent = stack.run("--param operators=abs --param device=cpu", wait_until)
-    finally:
-        stack.shell("opbench deploy")
+def test_a_pool_without_a_worker_is_reported_and_nothing_stays_queued(stack, redeployed):
+    stack.deploy("pools.idle.devices = 'cpu'\npools.opbench-cpu.devices = 'cpu'", "idle")
+    parent = run(stack, "--param operators=abs --param device=cpu")
     assert parent["state_type"] == "COMPLETED"
-    [child] = stack.query("flow_runs", work_pools={"name": {"any_": ["idle"]}})
-    assert child["state_type"] == "CANCELLED"
-    summary = stack.shell(f"opbench report {store}")
-    assert summary.startswith("2 missing\n") and "the pool idle has no worker" in summary
+    states = {c["work_pool_name"]: c["state_type"] for c in stack.children(parent["id"])}
+    assert (states["idle"], states["opbench-cpu"]) == ("CANCELLED", "COMPLETED")
+    summary = stack.shell("opbench report --store s3://opbench/idle")
+    assert summary.startswith("2 missing, 2 new cases\n") and "pool idle has no worker" in summary
+
+    checks = json.loads(stack.shell("opbench doctor --config trial.toml --format json", status=1))
+    [failed] = [check for check in checks if check["status"] == "failed"]
+    assert failed["remedy"].startswith("prefect worker start --pool idle ")
+    assert {"store", "server", "target current", "governor", "load", "noise"} < {
+        check["check"] for check in checks
+    }
+
+
+def test_schedules_follow_the_config(stack, redeployed, wait_until):
+    def queued():
+        wanted = {"flows": {"name": {"any_": ["opbench"]}}}
+        runs = stack.api(
+            "flow_runs/filter", **wanted, flow_runs={"state": {"name": {"any_": ["Scheduled"]}}}
+        )
+        times = [(run, datetime.fromisoformat(run["expected_start_time"])) for run in runs]
+        tokyo = ZoneInfo("Asia/Tokyo")
+        return {(r["parameters"]["schedule"], f"{t.astimezone(tokyo):%m-%d %H}") for r, t in times}
+
+    yearly = "[schedules.{}]\ncron = '0 {} {} 1 *'\ntimezone = 'Asia/Tokyo'\n".format
+    for _ in range(2):
+        assert "one is next due at" in stack.deploy(yearly("one", 3, 10) + yearly("two", 4, 11))
+    wait_until(lambda: queued() == {("one", "01-10 03"), ("two", "01-11 04")})
+    stack.deploy(yearly("two", 5, 11))
+    wait_until(lambda: queued() == {("two", "01-11 05")})
+    stack.deploy("")
+    wait_until(lambda: not queued())
+
+
+def test_the_watch_posts_a_night_that_never_ran(stack, redeployed):
+    stack.deploy("schedules.rare.cron = '0 0 * * *'", "watched")
+    [(key, timetable)] = stack.objects("watched/schedules.json").items()
+    since = dict.fromkeys(json.loads(timetable)["since"], "2020-01-01T00:00:00Z")
+    stack.s3.put_object(Bucket="opbench", Key=key, Body=json.dumps({"since": since}))
+    watch = run(stack, "", "opbench-watch/hourly")
+    assert watch["state_type"] == "FAILED" and "never started" in watch["state"]["message"]
+    assert any("the schedule rare was due at" in text for text in artifacts(stack, "markdown"))
+    assert stack.shell("opbench watch --config trial.toml --store s3://opbench/watched") == ""
 
 
 def test_the_stack_listens_on_loopback_and_logs_no_secret(stack):
-    processes = [psutil.Process(pid) for pid in stack.pids]
-    connections = [connection for process in processes for connection in process.net_connections()]
+    connections = [c for process in stack.running().values() for c in process.net_connections()]
     assert {ip_address(c.laddr.ip).is_loopback for c in connections if c.status == "LISTEN"} == {
         True
     }
     logs = "".join(log.read_text() for log in stack.folder.glob("*.log"))
-    assert logs and stack.env["AWS_SECRET_ACCESS_KEY"] not in logs + str(stack.query("deployments"))
-    assert (stack.folder / "env").stat().st_mode & 0o077 == 0
+    deployments = str(stack.api("deployments/filter"))
+    assert logs and stack.env["AWS_SECRET_ACCESS_KEY"] not in logs + deployments
+    assert {(stack.folder / f).stat().st_mode & 0o077 for f in ("env", "services.json")} == {0}

@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import itertools
 from types import SimpleNamespace
 
@@ -5,6 +7,7 @@ import pytest
 import torch
 
 from opbench_probe import sampling, timers
+from opbench_probe.failures import Uncapturable
 from opbench_probe.timers import Block, EventTimer, HostTimer, timer_for
 from opbench_probe.workload import Workload
 
@@ -33,6 +36,20 @@ class Machine:
         event.record = lambda: setattr(event, "at_ns", max(self.stream_ns, self.host_ns))
         return event
 
+    def current_stream(self):
+        return self
+
+    def CUDAGraph(self):
+        return SimpleNamespace()
+
+    @contextlib.contextmanager
+    def graph(self, graph, stream):
+        """Nothing runs while it is recorded. A replay is one launch of all its kernels."""
+        self.stream_ns, before_ns = (start_ns := 10**12), self.stream_ns
+        yield
+        graph.replay = functools.partial(self.launch, 5000, self.stream_ns - start_ns)
+        self.stream_ns = before_ns
+
 
 @pytest.fixture
 def machine(monkeypatch):
@@ -45,6 +62,31 @@ def machine(monkeypatch):
 def test_events_tell_kernel_time_from_launch_cost(machine, restores):
     work = Workload(machine.launch, machine.restore if restores else None, "cuda", "")
     assert EventTimer(machine)(work, 100) == pytest.approx((200_000, 500_000))
+
+
+def test_a_graph_gives_the_kernels_time_and_eager_calls_the_launch_cost(machine):
+    timer, work = EventTimer(machine, graphs=True), Workload(machine.launch, None, "cuda", "")
+    for calls in 100, 10, 100:
+        assert timer(work, calls) == pytest.approx((2000 * calls, 5000 * calls))
+
+
+def test_a_case_that_fails_only_in_a_graph_says_so(machine):
+    def reads_back():
+        if machine.stream_ns >= 10**12:
+            raise RuntimeError("operation not permitted when stream is capturing")
+
+    with pytest.raises(Uncapturable, match="not permitted"):
+        EventTimer(machine, graphs=True)(Workload(reads_back, None, "cuda", ""), 1)
+
+
+def test_the_cache_is_flushed_before_each_call_and_untimed(machine):
+    order = []
+    flush, call = (
+        lambda n=n, f=f: (order.append(n), f())
+        for n, f in enumerate([machine.restore, machine.launch])
+    )
+    block = EventTimer(machine, flush=flush)(Workload(call, None, "cuda", ""), 3)
+    assert (block, order) == (pytest.approx((6000, 15_000)), [0, 1] * 6)
 
 
 @pytest.mark.parametrize(("restores", "expected_ns"), [(False, 501_000), (True, 510_000)])

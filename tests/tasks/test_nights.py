@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from datetime import date
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,8 +12,8 @@ import pytest
 
 from opbench_tasks.compare import settle
 from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import Target
-from opbench_tasks.measure.wave import Measurement
 from opbench_tasks.report.render import as_text
 from opbench_tasks.report.stage import finish_run, read_report
 from opbench_tasks.report.summary import summarise
@@ -43,7 +44,7 @@ class Track:
         run_id = self._add_run(self.store, outcomes, plan=named, **self.describe(name), **columns)
         stored = self.store.read_plan(run_id)
         with contextlib.ExitStack() as stack:
-            work = baselines.Baselines(self.settings, self.store, stored, stored.shards[0], stack)
+            work = baselines.Baselines(self.settings, self.store, stored, stack)
             work.settle(stored.target)
         return finish_run(self.settings, run_id, {}) if finish else run_id
 
@@ -316,6 +317,22 @@ def test_a_run_that_finishes_late_is_not_lost(track):
     late = track.night({"a": 12}, finish=False)
     track.night({"b": 10})
     finish_run(track.settings, late, {})
+    finish_run(track.settings, late, {})
+    assert track.alerts() == [("open", "1", "2")]
+
+
+def test_a_run_that_is_resumed_after_the_next_is_not_lost(track):
+    track.night({"a": 10, "b": 10})
+    late = track.night({"a": 12}, finish=False)
+    parts = {
+        path: path.read_bytes() for path in Path(track.store.location).glob(f"*/month*/{late}*")
+    }
+    for path in parts:
+        path.unlink()
+    finish_run(track.settings, late, {})
+    track.night({"b": 10})
+    for path, data in parts.items():
+        path.write_bytes(data)
     finish_run(track.settings, late, {})
     assert track.alerts() == [("open", "1", "2")]
 

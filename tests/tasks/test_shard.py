@@ -5,7 +5,7 @@ from opbench_tasks.plan.stage import plan_run
 from opbench_tasks.report.stage import finish_run
 from opbench_tasks.settings import load_settings
 from opbench_tasks.shard.spread import median_and_spread
-from opbench_tasks.shard.stage import open_shard
+from opbench_tasks.shard.stage import open_shard, run_shard
 from opbench_tasks.store.store import Store
 
 
@@ -36,6 +36,7 @@ def test_a_shard_stores_full_rows_once_however_often_it_is_tried(tmp_path, quick
     assert row["torch_version"] == torch.__version__
     assert row["torch_commit"] == torch.version.git_version
     may_be_empty = {"error", "launch_us", "accelerator", "accelerator_runtime", "driver", "cpu_mhz"}
+    may_be_empty |= {"l2_cache", "tf32", "dropped_rounds", "cudnn_version", "gpu_mhz"}
     assert {column for column, value in row.items() if value is None} <= may_be_empty
 
 
@@ -57,16 +58,13 @@ def test_a_file_that_stops_importing_is_an_alert(tmp_path, write_benchmark, quic
 
     def night():
         run_id = plan_run(settings).run_id
-        with open_shard(settings, run_id, 0) as work:
-            for batch in work.batches:
-                work.time_batch(batch)
-            work.confirm()
+        run_shard(settings, run_id, 0)
         return finish_run(settings, run_id, {})
 
     assert night().alerts == []
     write_benchmark(tmp_path / "suite/Breaks.py", "import gone")
     [alert] = night().new_alerts
-    assert alert["title"].startswith("Breaks forward: error: Breaks.py:4: ModuleNotFoundError")
+    assert alert["title"].startswith("Breaks_ forward: error: Breaks.py:4: ModuleNotFoundError")
 
 
 def test_each_process_counts_once_towards_the_median():

@@ -12,10 +12,12 @@ from opbench_tasks.store.schema import COMPARISONS, RESULTS
 from opbench_tasks.store.store import Store
 
 
-@pytest.fixture(params=["folder", "s3"])
-def store(request, tmp_path):
-    is_s3 = request.param == "s3"
-    store = Store(request.getfixturevalue("s3_location") if is_s3 else str(tmp_path / "store"))
+@pytest.fixture(params=["folder", "minio", "seaweedfs"])
+def store(request, tmp_path, s3_servers, monkeypatch):
+    aws = {} if request.param == "folder" else s3_servers(request.param)[1]
+    for name, value in aws.items():
+        monkeypatch.setenv(name, value)
+    store = Store(f"s3://opbench/{tmp_path.name}" if aws else str(tmp_path / "store"))
     store.open_for_writing()
     return store
 
@@ -25,7 +27,6 @@ def test_runs_come_back_as_they_were_written(store, add_run):
     runs = [add_run(store, {"a": 1.5 + n, "b": "error", "c": None}) for n in range(3)]
     assert store.run_ids() == runs
     assert [case.case_id for case in store.read_plan(runs[2]).cases()] == ["a", "b", "c"]
-    assert store.stored_batches(runs[2]) == {0, 1}
     rows = store.read_results(runs[2])
     assert [(row["status"], row["median_us"]) for row in rows] == [("ok", 3.5), ("error", None)]
     assert store.read_outcome(runs[2]) is None

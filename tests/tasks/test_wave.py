@@ -59,6 +59,16 @@ ops = dict(
 ops = [{"op_name": name, "op_func": function} for name, function in ops.items()]
 op_bench.generate_pt_tests_from_op_list(ops, ONE, Fault)
 
+class Crowded(op_bench.TorchBenchmarkBase):
+    # A GPU with memory for two processes.
+    def init(self):
+        note("tenants", os.getpid())
+        tenants = set(Path(__file__).with_name("tenants").read_text().split())
+        if sum(Path("/proc", pid).exists() for pid in tenants) > 2:
+            raise RuntimeError("CUDA out of memory. Tried to allocate 30.00 GiB")
+    def forward(self):
+        pass
+
 class InitDies(op_bench.TorchBenchmarkBase):
     def init(self):
         os.abort()
@@ -74,6 +84,7 @@ class Tells(op_bench.TorchBenchmarkBase):
                 pid=os.getpid(), x=x.tolist(), threads=torch.get_num_threads(), cores=cores,
                 environ=dict(os.environ), api=op_bench.__file__))
 
+op_bench.generate_pt_test(ONE, Crowded)
 op_bench.generate_pt_test(ONE, InitDies)
 op_bench.generate_pt_test(ONE, Tells)
 """
@@ -176,6 +187,12 @@ def test_with_several_threads_only_one_probe_runs_at_a_time(cases, monkeypatch):
     with open_wave([Target(), Target(threads=2)], Timing(processes=1, case_budget_s=60)) as wave:
         assert [m.status for m in wave.measure(cases["naps"])] == ["ok", "ok"]
     assert set(stopped[2:]) == {1}
+
+
+def test_a_case_that_is_short_of_memory_gets_fewer_probes_on_both_sides(cases):
+    with open_wave([Target(), Target()], Timing(processes=2)) as wave:
+        measured = [wave.measure(cases[op]) for op in ("Crowded", "looks")]
+    assert [[len(m.samples_us) for m in sides] for sides in measured] == [[1, 1], [2, 2]]
 
 
 def test_a_wrapper_that_prints_is_a_target(cases, tmp_path):

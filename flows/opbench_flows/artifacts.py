@@ -1,0 +1,43 @@
+"""What a run shows in Prefect's UI."""
+
+from collections.abc import Callable
+from typing import cast
+from uuid import UUID
+
+import httpx
+from prefect.artifacts import (
+    create_markdown_artifact,
+    create_progress_artifact,
+    update_progress_artifact,
+)
+
+from opbench_tasks.report.findings import RunReport
+from opbench_tasks.report.render import as_markdown
+from opbench_tasks.report.summary import summarise
+
+
+def post(report: RunReport) -> None:
+    summary = summarise(report)
+    create_markdown_artifact(as_markdown(summary), "opbench-summary", summary.headline)
+
+
+class ProgressBars:
+    """A bar for each task of a shard, until the server fails: timing must not wait for it."""
+
+    def __init__(self, shown: bool) -> None:
+        self._shown = shown
+
+    def new(self) -> Callable[[float], None]:
+        bar = None
+
+        def show(share: float) -> None:
+            nonlocal bar
+            try:
+                if self._shown and bar:
+                    update_progress_artifact(bar, 100 * share)
+                elif self._shown:
+                    bar = cast(UUID, create_progress_artifact(100 * share))
+            except httpx.HTTPError:
+                self._shown = False
+
+        return show

@@ -1,0 +1,129 @@
+"""A stack of its own for a test or a benchmark, and a user's view of it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import httpx
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from infra import s3_server
+from infra.services import Services
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+_ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+Run = dict[str, Any]  # A flow run, as Prefect's API has it.
+
+
+class TrialStack(Services):
+    @property
+    def env(self) -> dict[str, str]:
+        return dict(re.findall(r"export (\w+)=(.*)", (self.folder / "env").read_text()))
+
+    @property
+    def s3(self) -> "S3Client":
+        return s3_server.client(self.env)
+
+    def shell(self, command: str, status: int = 0) -> str:
+        done = subprocess.run(
+            f". ./env && {command}", shell=True, cwd=self.folder, capture_output=True, text=True
+        )
+        if done.returncode != status:
+            raise RuntimeError(
+                f"{command} exited with {done.returncode}\n{done.stdout}{done.stderr}"
+            )
+        return done.stdout
+
+    def deploy(self, config: str, store: str = "store") -> str:
+        (self.folder / "trial.toml").write_text(config)
+        return self.shell(f"opbench deploy --config trial.toml --store s3://opbench/{store}")
+
+    def api(self, path: str, **body: object) -> Any:
+        url = f"{self.env['PREFECT_API_URL']}/{path}"
+        for _ in range(30):  # As Prefect's own client does: 503 means that SQLite is busy.
+            if (reply := httpx.post(url, json=body, timeout=60)).status_code != 503:
+                break
+            time.sleep(1)
+        return reply.raise_for_status().json()
+
+    def begin(self, **parameters: object) -> str:
+        """Returns the id of a new flow run of opbench/full."""
+        [full] = self.api("deployments/filter", deployments={"name": {"any_": ["full"]}})
+        run = self.api(f"deployments/{full['id']}/create_flow_run", parameters=parameters)
+        return str(run["id"])
+
+    def flow_run(self, id: str) -> Run:
+        return dict(self.api("flow_runs/filter", flow_runs={"id": {"any_": [id]}})[0])
+
+    def children(self, id: str) -> list[Run]:
+        wanted = {"parent_flow_run_id": {"any_": [id]}}
+        return list(self.api("flow_runs/filter", flow_runs=wanted, sort="EXPECTED_START_TIME_ASC"))
+
+    def ended(self, id: str, timeout_s: float = 400) -> Run:
+        deadline = time.monotonic() + timeout_s
+        while time.monotonic() < deadline:
+            with suppress(httpx.HTTPError):
+                if (run := self.flow_run(id))["state_type"] in _ENDED:
+                    return run
+            time.sleep(1)
+        raise TimeoutError(f"the flow run {id} has not ended after {timeout_s} s")
+
+    def kill_runs(self, pool: str) -> None:
+        """Only the processes of the worker's flow runs: neither the worker nor their probes."""
+        for process in self.running()[pool].children():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    def heal(self) -> None:
+        self.revive()
+        self.wait_for("s3", lambda: s3_server.takes_files(self.env))
+        health = f"{self.env['PREFECT_API_URL']}/health"
+        self.wait_for("prefect", lambda: httpx.get(health).is_success)
+
+    def objects(self, prefix: str) -> dict[str, bytes]:
+        s3, bucket = self.s3, s3_server.BUCKET
+        pages = s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+        keys = [entry["Key"] for page in pages for entry in page.get("Contents", [])]
+        return {key: s3.get_object(Bucket=bucket, Key=key)["Body"].read() for key in keys}
+
+    def rows(self, run_id: str, store: str = "store") -> list[dict[str, Any]]:
+        files = self.objects(f"{store}/results/month={run_id[:4]}-{run_id[4:6]}/{run_id}").values()
+        return [row for data in files for row in pq.read_table(pa.BufferReader(data)).to_pylist()]
+
+    def record(self, run_id: str, name: str, store: str = "store") -> Any:
+        """A run's plan or outcome, or None."""
+        found = self.objects(f"{store}/runs/{run_id}/{name}.json").values()
+        return next(map(json.loads, found), None)
+
+
+@contextmanager
+def trial_stack(folder: Path, s3: str, tools: Path) -> Iterator[TrialStack]:
+    """As `make up` starts it, on free ports, with locks and a cache of its own."""
+    command = [sys.executable, "-m", "infra.stack", f"--folder={folder}"]
+    prefect_port, s3_port = s3_server.free_ports(2)
+    flags = [f"--s3={s3}", f"--prefect-port={prefect_port}", f"--s3-port={s3_port}"]
+    own = {
+        "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}",
+        "OPBENCH_CACHE__FOLDER": str(folder / "cache"),
+        "OPBENCH_TIMING__LOCK_FOLDER": str(folder / "locks"),
+    }
+    earlier = dict(os.environ)
+    os.environ.update(own)  # For the services that are revived, too.
+    try:
+        subprocess.run([*command, "up", *flags], check=True)
+        yield TrialStack(folder)
+    finally:
+        subprocess.run([*command, "down"], check=True)
+        os.environ.clear()
+        os.environ.update(earlier)

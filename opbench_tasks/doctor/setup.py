@@ -1,0 +1,62 @@
+"""Whether the store and the targets of the settings can be used from this machine."""
+
+import shutil
+from collections.abc import Iterator
+
+from opbench_probe.choices import DEVICES, unknown
+from opbench_tasks.doctor.checks import Check, judged
+from opbench_tasks.errors import OpbenchError, UsageError
+from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.wave import open_wave
+from opbench_tasks.settings import Settings
+from opbench_tasks.store.store import Store
+from opbench_tasks.targets.builds import Build, describe, device_models
+from opbench_tasks.targets.resolve import resolve
+from opbench_tasks.wording import count
+
+_INSTALL_GB = 10  # One CUDA build of torch, and its download.
+
+
+def check_store(settings: Settings) -> Iterator[Check]:
+    """Whatever waits in the outbox goes up now."""
+    try:
+        Store(settings.store).open_for_writing()
+        store = Store(settings.store, outbox=settings.outbox)
+        if store.outbox:
+            store.outbox.send()
+        runs = count(len(store.run_ids()), "run")
+        yield Check("store", "ok", f"{store.location} can be written, and holds {runs}")
+    except OpbenchError as error:
+        remedy = "set `store`; for S3, create the bucket and grant a worker's permissions"
+        yield Check("store", "failed", str(error), remedy)
+    home = settings.cache.home
+    free_gb = shutil.disk_usage(next(p for p in [home, *home.parents] if p.exists())).free / 1e9
+    remedy = "make room, lower cache.limit_gb, or move cache.folder"
+    yield judged(
+        "disk", free_gb > _INSTALL_GB, f"{free_gb:.0f} GB free for {home}", remedy, "warning"
+    )
+
+
+def check_targets(settings: Settings, pool: str | None) -> Iterator[Check]:
+    """Each is installed if need be, and started."""
+    if pool and pool not in settings.pools:
+        raise UsageError(unknown("pool", pool, settings.pools))
+    scheduled = [name for s in settings.schedules.values() for name in (s.target, s.baseline)]
+    names = [settings.target or "current", settings.baseline, settings.anchor, *scheduled]
+    for name in dict.fromkeys(name for name in names if name and name != "none"):
+        try:
+            target = resolve(settings.target_named(name, pool))
+            with (
+                take_seat(settings.timing),
+                settings.cache.ready(target) as ready,
+                open_wave([ready], settings.timing) as wave,
+            ):
+                probe = wave.probes(1)[0]
+                build = Build.of(target, describe(probe, ready))
+                devices = sorted(device_models(probe, ready, set(DEVICES)))
+        except OpbenchError as error:
+            yield Check(f"target {name}", "failed", str(error), "mend its entry under [targets]")
+            continue
+        usable = not pool or set(devices) & set(settings.pools[pool].devices)
+        remedy = f"it has no device of the pool {pool}: check the driver, and the build of torch"
+        yield judged(f"target {name}", usable, f"{build}, on {', '.join(devices)}", remedy)

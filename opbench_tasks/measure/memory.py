@@ -1,0 +1,49 @@
+"""How many probes fit into memory, and how much each may take."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from opbench_tasks.measure.cards import all_cards, visible_cards
+from opbench_tasks.measure.timing import Timing
+
+_LEAST_BYTES = 1 << 30  # For a probe with a CUDA build of torch, and small inputs.
+_OUT_OF_MEMORY = re.compile(r"out of memory|ALLOC_FAILED")  # The host's, CUDA's and cuBLAS's.
+
+
+@dataclass(frozen=True)
+class Room:
+    timing: Timing
+    side_bytes: int  # For all the probes of one side.
+
+    @classmethod
+    def now(cls, timing: Timing, sides: int) -> "Room":
+        # A shard with one GPU of several leaves the shards on the others their share.
+        shards = len(all_cards()) if len(visible_cards()) == 1 else 1
+        return cls(timing, int(0.8 * free_bytes() / shards / sides))
+
+    @property
+    def most_probes(self) -> int:
+        return max(1, min(self.timing.processes, self.side_bytes // _LEAST_BYTES))
+
+    def limit_bytes(self, probes: int) -> int:
+        """For each, since each holds the case's inputs."""
+        if self.timing.memory_limit_mb:
+            return self.timing.memory_limit_mb << 20
+        return max(_LEAST_BYTES, self.side_bytes // probes)
+
+    def fewer_may_fit(self, error: str) -> bool:
+        own_limit = self.timing.memory_limit_mb and "memory_limit_mb" in error
+        return bool(_OUT_OF_MEMORY.search(error)) and not own_limit
+
+
+def free_bytes(group: Path = Path("/sys/fs/cgroup")) -> int:
+    """The machine's, or less in a container."""
+    free = int(psutil.virtual_memory().available)
+    with suppress(OSError, ValueError, KeyError):  # It may have no limit, which reads "max".
+        used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+        return min(free, int((group / "memory.max").read_text()) - int(used["anon"]))
+    return free

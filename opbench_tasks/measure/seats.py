@@ -1,0 +1,109 @@
+"""Shares a machine's cores and GPUs among all the opbench processes on it.
+
+Whoever times, plans or installs holds a seat, and stays on that seat's cores with all its children.
+Locks end with their process, however it dies.
+"""
+
+import fcntl
+import logging
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from opbench_tasks.errors import WorkError
+from opbench_tasks.measure.cards import Card, all_cards, visible_cards
+from opbench_tasks.measure.timing import Timing
+
+_POLL_S = 0.5
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+@dataclass(frozen=True)
+class Seat:
+    cores: list[int]  # Empty where the system cannot pin.
+    card: Card | None = None
+
+
+def seats_for(timing: Timing, threads: int, cuda: bool) -> list[Seat]:
+    """Any of these will do. Unless `timing.cores` is set, the CPU's seat is the whole machine."""
+    allowed = sorted(os.sched_getaffinity(0)) if timing.pinned_cores(threads) else []
+    own = sorted(set(timing.cores)) if allowed else []
+    cards = visible_cards() if cuda else []
+    seats = [Seat(own or _share(card, allowed, threads), card) for card in cards]
+    return seats or [Seat(own or allowed)]
+
+
+@contextmanager
+def take_seat(timing: Timing, threads: int = 1, cuda: bool = False) -> Iterator[Seat]:
+    """Waits for a free one. Probes that start meanwhile see its GPU alone."""
+    seat, locks = _wait_for_one(seats_for(timing, threads, cuda), Path(timing.lock_folder))
+    with locks:
+        if seat.cores:  # Linux gives a process memory from the node that it runs on.
+            locks.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+            os.sched_setaffinity(0, seat.cores)
+        if seat.card:
+            locks.callback(_show_cards, os.environ.get(_VISIBLE))
+            _show_cards(seat.card.uuid)
+        yield seat
+
+
+def _wait_for_one(seats: list[Seat], folder: Path) -> tuple[Seat, ExitStack]:
+    told = False
+    while True:
+        for seat in seats:
+            names = {f"core-{_physical(core)}" for core in seat.cores} or {"machine"}
+            with suppress(BlockingIOError), ExitStack() as locks:
+                for name in sorted(names | ({seat.card.uuid} if seat.card else set())):
+                    locks.callback(os.close, lock := _open_lock(folder, name))
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return seat, locks.pop_all()
+        if not told:
+            logging.getLogger("opbench").warning("Waiting for another opbench on this machine")
+            told = True
+        time.sleep(_POLL_S)
+
+
+def _open_lock(folder: Path, name: str) -> int:
+    """A lock is a folder, since any user can open that, and none can write through it."""
+    try:
+        for path, mode in (folder, 0o1777), (folder / name, 0o755):
+            with suppress(FileExistsError):
+                path.mkdir(parents=True)
+                path.chmod(mode)
+        return os.open(folder / name, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise WorkError(f"no lock can be taken (set timing.lock_folder): {error}") from error
+
+
+def _share(card: Card, allowed: list[int], threads: int) -> list[int]:
+    """The cores of the card's NUMA node, split evenly among all the cards there."""
+
+    def near(card: Card) -> list[int]:
+        return [core for core in allowed if core in card.cores] or allowed
+
+    siblings = defaultdict(list)
+    for core in near(card):
+        siblings[_physical(core)].append(core)
+    peers = [other for other in all_cards() if near(other) == near(card)]
+    size = len(siblings) // len(peers)
+    mine = [*siblings.values()][peers.index(card) * size :][:size]
+    share = sorted(core for cores in mine for core in cores)
+    return next((cores for cores in (share, near(card)) if len(cores) >= threads), allowed)
+
+
+def _physical(core: int) -> int:
+    """Hyperthreads disturb each other, so they go by the number of the first."""
+    with suppress(OSError):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+        return int(re.split(r"\D", siblings.read_text())[0])
+    return core
+
+
+def _show_cards(names: str | None) -> None:
+    os.environ.pop(_VISIBLE, None)
+    os.environ.update({} if names is None else {_VISIBLE: names})

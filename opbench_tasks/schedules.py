@@ -1,0 +1,50 @@
+"""A schedule of the settings: when it is due, and what its runs choose."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from opbench_probe.choices import split_names
+from opbench_tasks.targets.entries import Name
+
+Names = Annotated[
+    tuple[Name, ...], BeforeValidator(lambda v: split_names(v) if isinstance(v, str) else v)
+]
+Hours = Annotated[float, Field(gt=0, le=24 * 30)]
+
+
+class Schedule(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    cron: Name
+    timezone: Name = "UTC"
+    # None keeps the setting of the same name.
+    tag: Name | None = None
+    operators: Names | None = None
+    device: Names | None = None
+    track: Name | None = None
+    target: Name | None = None
+    baseline: Name | None = None
+    deadline_hours: Hours | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        try:
+            if len(self.cron.split()) != 5 or not any(self.times_after(datetime.now())):
+                raise CronSimError("it needs five fields, and a day that exists")
+        except CronSimError as error:
+            raise ValueError(f"cron {self.cron!r} is not valid: {error}") from None
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"{self.timezone!r} is no time zone, such as Europe/Paris") from None
+        return self
+
+    @property
+    def choices(self) -> dict[str, object]:
+        return self.model_dump(exclude={"cron", "timezone"}, exclude_none=True)
+
+    def times_after(self, moment: datetime) -> Iterator[datetime]:
+        return iter(CronSim(self.cron, moment.astimezone(ZoneInfo(self.timezone))))

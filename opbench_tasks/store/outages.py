@@ -1,0 +1,86 @@
+"""Rides out an outage of the store: reads wait, and measurements stay on this machine's disk."""
+
+import fcntl
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote, unquote
+
+from opbench_tasks.errors import StoreDown
+from opbench_tasks.store.files import Files, LocalFiles
+
+_LONGEST_PAUSE_S = 15
+_QUIET_S = 60  # A failed upload can take a minute, in which nothing is timed.
+_log = logging.getLogger("opbench")
+Value = TypeVar("Value")
+
+
+def patiently(attempt: Callable[[], Value]) -> Value:
+    """Never gives up: its caller has a deadline."""
+    pause_s = 1
+    while True:
+        try:
+            return attempt()
+        except StoreDown as error:
+            _log.warning("Trying again in %d s: %s", pause_s, error)
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+
+class PatientFiles:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+
+    def read(self, key: str) -> bytes | None:
+        return patiently(lambda: self._files.read(key))
+
+    def write(self, key: str, data: bytes) -> None:
+        patiently(lambda: self._files.write(key, data))
+
+    def names(self, folder: str, prefix: str = "") -> list[str]:
+        return patiently(lambda: self._files.names(folder, prefix))
+
+
+class Outbox:
+    """All the shards of a machine share it, so each sends what a dead one has left."""
+
+    def __init__(self, folder: Path, deliver: Callable[[str, bytes], None]) -> None:
+        self.folder, self._deliver = folder, deliver
+        self._disk = LocalFiles(folder, "outbox (under cache.folder)")
+        self._quiet_until = 0.0
+
+    def waiting(self) -> list[str]:
+        return [unquote(name) for name in self._disk.names("waiting")]
+
+    def put(self, key: str, data: bytes) -> None:
+        with self._locked():
+            self._disk.write(_name(key), data)
+        if time.monotonic() >= self._quiet_until:
+            try:
+                self.send()
+            except StoreDown as error:
+                _log.warning("Results wait in %s: %s", self.folder, error)
+                self._quiet_until = time.monotonic() + _QUIET_S
+
+    def send(self) -> None:
+        for key in self.waiting():
+            with self._locked():
+                if data := self._disk.read(_name(key)):
+                    self._deliver(key, data)
+                    (self.folder / _name(key)).unlink()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._disk.explained("written"):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock = (self.folder / "lock").open("a")
+        with lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+
+def _name(key: str) -> str:
+    return f"waiting/{quote(key, safe='')}"

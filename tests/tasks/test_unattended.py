@@ -1,0 +1,162 @@
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from opbench_tasks.errors import UsageError
+from opbench_tasks.plan.choices import chosen
+from opbench_tasks.plan.stage import empty_plan, resume_run
+from opbench_tasks.report.render import as_text
+from opbench_tasks.report.stage import finish_run, read_report, record_failure
+from opbench_tasks.report.summary import summarise
+from opbench_tasks.settings import load_settings
+from opbench_tasks.shard import stage
+from opbench_tasks.store.store import Store
+from opbench_tasks.unattended import NotPlanned, begin_run, report_silences
+
+NIGHT = {"cron": "30 2 * * *", "timezone": "Europe/Paris", "tag": "long"}
+
+
+@pytest.fixture
+def settings(tmp_path, quick):
+    targets = {name: {"python": sys.executable} for name in ("2.10", "2.2", "2.20", "new")}
+    schedules = {"nightly": NIGHT}
+    return load_settings(store=f"{tmp_path}/s", targets=targets, schedules=schedules, timing=quick)
+
+
+def utc(*parts):
+    return datetime(*parts, tzinfo=UTC)
+
+
+def text(report):
+    return as_text(summarise(report))
+
+
+def test_parameters_work_as_people_type_them(settings):
+    typed = {"operators": "add,mm", "baseline": 2.1, "target": "new", "tag": None, "track": ""}
+    found = chosen(settings, "nightly", typed)
+    assert (found.operators, found.tag, found.track) == (("add", "mm"), "long", "nightly")
+    assert (found.baseline, found.target) == ("2.10", "new")
+    with pytest.raises(UsageError, match=r"may be 2.2 or 2.20: quote it"):
+        chosen(settings, None, {"baseline": 2.2})
+    with pytest.raises(UsageError, match="unknown schedule 'nigthly'; nearest: nightly"):
+        chosen(settings, "nigthly", {})
+
+
+@pytest.mark.parametrize("role", ["target", "baseline"])
+@pytest.mark.parametrize("name", [sys.executable, "torch==2.13.0", "x.whl", "https://host/x.whl"])
+def test_a_parameter_names_no_program_file_or_requirement(settings, role, name):
+    with pytest.raises(UsageError, match=r"must be a name under \[targets\]"):
+        chosen(settings, None, {role: name})
+
+
+def test_a_run_that_cannot_be_planned_is_the_latest_report(settings):
+    with pytest.raises(NotPlanned, match="unknown target"):
+        begin_run(settings, datetime.now(UTC), None, {"target": "nwe"}, {})
+    report = read_report(settings)
+    assert text(report).startswith("Nothing was timed: the run failed\n")
+    assert "unknown target 'nwe'; nearest: new" in text(report)
+    with pytest.raises(UsageError, match="planned no case"):
+        resume_run(settings, report.plan.run_id)
+
+
+def test_a_night_that_starts_after_its_deadline_gives_way(settings):
+    with pytest.raises(NotPlanned, match=r"nightly was due at .* had not started by its deadline"):
+        begin_run(settings, datetime.now(UTC) - timedelta(days=1), "nightly", {}, {})
+
+
+def test_each_night_that_never_ran_is_reported_once(settings):
+    def silent(*now):
+        return [report.plan.run_id[:13] for report in report_silences(settings, utc(*now))]
+
+    assert silent(2026, 3, 26, 12) == []  # From now on, nights are owed.
+    assert silent(2026, 3, 27, 9) == []  # This one may still come.
+    for due in utc(2026, 3, 28, 1, 30), utc(2026, 3, 29, 1, 30):  # On the 29th, 02:30 is skipped.
+        record_failure(settings, empty_plan(settings, due, "nightly"), "it did start")
+    assert silent(2026, 3, 30, 20) == ["20260327-0130", "20260330-0030"]
+    assert silent(2026, 3, 30, 21) == []
+    assert "due at 2026-03-30 00:30 UTC" in text(read_report(settings))
+
+
+def test_a_run_whose_parent_died_is_reported_after_its_deadline(settings, add_run):
+    settings = load_settings(store=settings.store)
+    add_run(Store(settings.store), {"a": 1, "b": None}, plan={"deadline": utc(2026, 1, 30, 12)})
+    assert text(read_report(settings)).startswith("A run that has not ended, 1 missing")
+    assert list(report_silences(settings, utc(2026, 1, 30, 11))) == []
+    [report] = report_silences(settings, utc(2026, 1, 30, 13))
+    assert text(report).startswith("1 missing") and "died before its report" in text(report)
+    assert list(report_silences(settings, utc(2026, 1, 30, 14))) == []
+
+
+def test_a_resumed_run_is_watched_again_and_a_damaged_one_stops_no_other(
+    settings, add_run, tmp_path
+):
+    settings, store = load_settings(store=settings.store), Store(settings.store)
+    runs = [add_run(store, {"a": 1}) for _ in range(2)]
+    for run_id in runs:
+        finish_run(settings, run_id, {})
+        resume_run(settings, run_id)
+        store.write_plan(store.read_plan(run_id).model_copy(update={"deadline": utc(2026, 2, 1)}))
+    next(tmp_path.glob(f"s/results/*/{runs[0]}*")).write_bytes(b"torn")
+    headlines = [
+        summarise(report).headline for report in report_silences(settings, utc(2026, 2, 2))
+    ]
+    assert headlines[0] == "The report failed" and "left unconfirmed" in headlines[1]
+    assert list(report_silences(settings, utc(2026, 2, 2))) == []
+
+
+def test_a_shard_that_stored_its_cases_but_no_verdicts_is_not_all_clear(settings, add_run):
+    run_id = add_run(Store(settings.store), {"a": 1})
+    assert text(finish_run(settings, run_id, {0: "died"})).startswith("1 shard left unconfirmed")
+    Store(settings.store).mark_finished(run_id, 0)
+    assert text(finish_run(settings, run_id, {0: "died"})).startswith("1 new case\n")
+
+
+SUITE = """
+class Naps(op_bench.TorchBenchmarkBase):
+    def init(self, n):
+        self.seconds = float(os.environ["NAP"])
+    def forward(self):
+        time.sleep(self.seconds)
+op_bench.generate_pt_test(op_bench.cross_product_configs(n=[1, 2, 3], tags=["short"]), Naps)
+"""
+
+
+def test_pools_have_their_own_targets_and_a_stopped_shard_goes_on_where_it_was(
+    tmp_path, write_benchmark, quick, monkeypatch
+):
+    def target(nap):
+        return {"env": {"NAP": nap}}
+
+    settings = load_settings(
+        store=f"{tmp_path}/s",
+        suite=str(write_benchmark(tmp_path / "naps.py", SUITE)),
+        timing=quick | {"processes": 1},
+        target="new",
+        targets={"new": target("0.001")},
+        schedules={"nightly": {"cron": "0 3 * * *"}},
+        pools={"arm": {"devices": "cpu", "targets": {"new": target("0.05")}}},
+    )
+    due, store = datetime.now(UTC), Store(settings.store)
+    run_id = begin_run(settings, due, "nightly", {}, {}).run_id
+    stage.run_shard(settings, run_id, 0)
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(stage, "_SAVE_EVERY_S", 0)
+    with pytest.raises(KeyboardInterrupt), stage.open_shard(settings, run_id, 1) as work:
+        work.time_batch(work.batches[0], interrupt)
+    before = store.read_results(run_id)
+    again = begin_run(settings, due, "nightly", {}, {})
+    assert (len(before), again.run_id, stage.unfinished_shards(settings, again)) == (4, run_id, [1])
+    stage.run_shard(settings, run_id, 1)
+    assert store.read_results(run_id)[:4] == before
+
+    findings = finish_run(settings, run_id, {}).findings
+    expected = [("opbench-cpu", False)] * 3 + [("arm", True)] * 3
+    assert [(f.pool, f.median_us > 50_000) for f in findings] == expected
+    outcome = store.read_outcome(run_id)
+    assert (outcome.planned, outcome.statuses) == (6, {"ok": 6})
+    assert len({row["testbed"] for row in store.read_results(run_id)}) == 2
+    assert outcome.durations_s["arm/short/cpu/Naps"] > 0.15
