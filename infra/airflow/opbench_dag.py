@@ -1,0 +1,54 @@
+"""The nightly run as an Airflow 3 DAG.
+
+Each Airflow worker needs `opbench` on its PATH, from an environment of its own, and OPBENCH_CONFIG.
+"""
+
+import json
+import subprocess
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import DAG, Param, task
+
+QUEUES = {"opbench-cpu": "cpu", "opbench-gpu": "gpu"}  # By pool of the settings.
+CHOICES = ("tag", "operators", "device", "target", "baseline", "track")
+Shard = dict[str, Any]
+
+
+def stage(*arguments: str) -> str:
+    done = subprocess.run(["opbench", "stage", *arguments], capture_output=True, text=True)
+    print(done.stdout, done.stderr)
+    done.check_returncode()
+    return done.stdout
+
+
+def plan(params: dict[str, str | None]) -> list[Shard]:
+    flags = [f"--{name}={params[name]}" for name in CHOICES if params[name]]
+    return list(json.loads(stage("plan", *flags)))
+
+
+def of_pool(shards: list[Shard], name: str) -> list[Shard]:
+    return [shard for shard in shards if shard["pool"] == name]
+
+
+def run_shard(shard: Shard) -> None:
+    stage("shard", shard["run_id"], str(shard["shard"]))
+
+
+def report(shards: list[Shard]) -> str:
+    return stage("report", shards[0]["run_id"])
+
+
+with DAG(
+    "opbench",
+    schedule="0 3 * * *",
+    catchup=False,
+    max_active_runs=1,
+    params={name: Param(None, type=["null", "string"]) for name in CHOICES},
+) as dag:
+    shards = task(plan)()
+    summary = task(report, trigger_rule="all_done")(shards)
+    for pool, queue in QUEUES.items():
+        own = task(of_pool, task_id=f"shards_of_{pool}")(shards, pool)
+        again = {"retries": 2, "retry_delay": timedelta(seconds=30)}
+        task(run_shard, task_id=pool, queue=queue, **again).expand(shard=own) >> summary

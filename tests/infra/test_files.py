@@ -1,0 +1,133 @@
+"""Each file of infra/ before its own tool."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+from pathlib import Path
+
+import boto3
+import pytest
+from botocore.exceptions import ClientError
+
+from infra.s3_server import free_ports
+from infra.services import Services
+from opbench_tasks.errors import WorkError
+from opbench_tasks.report.stage import finish_run, read_report
+from opbench_tasks.settings import load_settings
+from opbench_tasks.store.store import Store
+
+ROOT = Path(__file__).parents[2]
+INFRA = ROOT / "infra"
+
+
+@pytest.fixture
+def validator(tool):
+    def find(name):
+        found = [path for path in (ROOT / ".tools/validators").rglob(name) if path.is_file()]
+        return tool(found[0] if found else shutil.which(name), name)
+
+    return find
+
+
+def run(*command, status=0, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def test_the_dockerfile(validator):
+    assert run(validator("dockerfile-utils"), "lint", INFRA / "Dockerfile").stdout == ""
+
+
+def test_compose_needs_passwords_and_publishes_on_loopback_alone(validator):
+    command = [validator("docker-compose"), "-f", INFRA / "compose.yaml", "--env-file", os.devnull]
+    command += ["--profile=gpu", "config", "--format=json"]
+    passwords = {f"{name}_PASSWORD": "typed" for name in ("PREFECT", "S3", "POSTGRES")}
+    for name in passwords:
+        assert name in run(*command, status=1, env=passwords | {name: ""}).stderr
+    services = json.loads(run(*command, env=passwords).stdout)["services"]
+    assert {port["host_ip"] for s in services.values() for port in s.get("ports", ())} == {
+        "127.0.0.1"
+    }
+    assert services["prefect"]["environment"]["PREFECT_SERVER_API_AUTH_STRING"] == "opbench:typed"
+    assert [name for name, service in services.items() if "profiles" in service] == ["gpu-worker"]
+
+
+def test_a_real_api_server_takes_the_manifests(validator, tmp_path, wait_until):
+    services, token = Services(tmp_path), secrets.token_hex()
+    client, peer, api = (f"127.0.0.1:{port}" for port in free_ports(3))
+    (tmp_path / "tokens").write_text(f"{token},tests,1,system:masters\n")
+    run("openssl", "genrsa", "-out", tmp_path / "key", "2048")
+    etcd = [f"--{kind}-client-urls=http://{client}" for kind in ("listen", "advertise")]
+    flags = [f"--etcd-servers=http://{client}", "--cert-dir=certs", "--token-auth-file=tokens"]
+    flags += ["--bind-address=127.0.0.1", f"--secure-port={api.partition(':')[2]}"]
+    flags += ["--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]
+    flags += ["--watch-cache=false"]  # It needs a later etcd.
+    flags += [
+        f"--service-account-{f}" for f in ("key-file=key", "signing-key-file=key", "issuer=x")
+    ]
+    kubectl = [validator("kubectl"), f"--server=https://{api}", f"--token={token}"]
+    kubectl += [
+        f"--certificate-authority={tmp_path}/certs/apiserver.crt",
+        "--tls-server-name=kubernetes",
+    ]
+    kubectl += [f"--kubeconfig={os.devnull}", f"--cache-dir={tmp_path}/cache"]
+    try:
+        services.start("etcd", [validator("etcd"), *etcd, f"--listen-peer-urls=http://{peer}"], {})
+        services.start("api", [validator("kube-apiserver"), *flags], {})
+        ask = [*kubectl, "get", "namespace", "default"]
+        wait_until(lambda: subprocess.run(ask, capture_output=True).returncode == 0)
+        applied = run(*kubectl, "apply", "--validate=strict", "-k", INFRA / "kubernetes", "-ojson")
+        sets = [i for i in json.loads(applied.stdout)["items"] if i["kind"] == "StatefulSet"]
+        pods = {}
+        for item in sets:
+            spec = item["spec"]["template"]["spec"] | {"volumes": [{"name": "cache"}]}
+            pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec}
+            subprocess.run([*kubectl, "create", "serviceaccount", "default"], capture_output=True)
+            made = run(
+                *kubectl, "create", "--dry-run=server", "-f-", "-ojson", input=json.dumps(pod)
+            )
+            pods[item["metadata"]["name"]] = json.loads(made.stdout)
+    finally:
+        for name in "api", "etcd":
+            services.kill(name)
+    for name in "opbench-cpu", "opbench-gpu":
+        requests = pods[name]["spec"]["containers"][0]["resources"]["requests"]
+        assert pods[name]["status"]["qosClass"] == "Guaranteed" and requests["cpu"].isdecimal()
+    assert requests["nvidia.com/gpu"] == "1"
+
+
+def test_the_systemd_unit(validator, tmp_path):
+    unit = tmp_path / "opbench-worker@opbench-cpu.service"
+    text = (INFRA / "systemd/opbench-worker@.service").read_text()
+    unit.write_text(re.sub(r"/opt/opbench/bin/prefect", "/bin/true", text))  # It must exist.
+    assert run(validator("systemd-analyze"), "verify", "--man=no", unit).stderr == ""
+
+
+def test_the_s3_permissions_suffice_and_allow_no_more(s3_servers, add_run, monkeypatch):
+    _, aws = s3_servers("minio")
+
+    def become(role):
+        monkeypatch.delenv("AWS_SESSION_TOKEN", raising=False)
+        for name, value in aws.items():
+            monkeypatch.setenv(name, value)
+        policy = (INFRA / f"s3/{role}.json").read_text()
+        ids = {"RoleArn": "arn:aws:iam::0:role/unused", "RoleSessionName": role}
+        keys = boto3.Session().client("sts").assume_role(**ids, Policy=policy)["Credentials"]
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", keys["AccessKeyId"])
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", keys["SecretAccessKey"])
+        monkeypatch.setenv("AWS_SESSION_TOKEN", keys["SessionToken"])
+
+    settings = load_settings(store="s3://opbench/store")
+    become("worker")
+    Store(settings.store).open_for_writing()
+    report = finish_run(settings, add_run(Store(settings.store), {"a": 1}), {})
+    with pytest.raises(ClientError, match="AccessDenied"):
+        boto3.Session().client("s3").delete_object(Bucket="opbench", Key="store/opbench.json")
+    become("analyst")
+    assert read_report(settings) == report
+    with pytest.raises(WorkError, match="AccessDenied"):
+        Store(settings.store).open_for_writing()
