@@ -10,8 +10,8 @@ from opbench_probe.registry import Config
 from opbench_probe.seeding import seed_all
 
 
-def instantiate(config: Config, grad_input: int = 0) -> Any:
-    seed_all(config.config_id)
+def instantiate(config: Config, grad_input: int = 0, accelerators: bool = True) -> Any:
+    seed_all(config.config_id, accelerators)
     benchmark = config.benchmark()
     benchmark._is_backward = config.direction == "backward"
     benchmark._grad_input = grad_input

@@ -35,7 +35,7 @@ def name_cases(config: Config, without_init_as: str | None = None) -> dict[str, 
 
 
 def _rehearse(config: Config, stand_in: str) -> Any:
-    benchmark = instantiate(config)
+    benchmark = instantiate(config, accelerators=False)
     with _redirected(config, stand_in) as values:
         initialise(benchmark, config, values)
     return benchmark

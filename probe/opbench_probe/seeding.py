@@ -13,7 +13,7 @@ import torch
 # Of each generator: how to seed it, to read its state, and to set that.
 _GENERATORS: list[tuple[Callable[[int], Any], Callable[[], Any], Callable[[Any], Any]]] = [
     (random.seed, random.getstate, random.setstate),
-    (torch.manual_seed, torch.get_rng_state, torch.set_rng_state),
+    (torch.default_generator.manual_seed, torch.get_rng_state, torch.set_rng_state),
 ]
 with contextlib.suppress(ImportError):
     import numpy
@@ -21,9 +21,13 @@ with contextlib.suppress(ImportError):
     _GENERATORS.append((numpy.random.seed, numpy.random.get_state, numpy.random.set_state))
 
 
-def seed_all(identity: str) -> None:
+def seed_all(identity: str, accelerators: bool = True) -> None:
+    """Seeding accelerators takes longer than all the rest of naming a case."""
+    number = zlib.crc32(identity.encode())
     for seed, _, _ in _GENERATORS:
-        seed(zlib.crc32(identity.encode()))
+        seed(number)
+    if accelerators:
+        torch.manual_seed(number)
 
 
 @contextlib.contextmanager
