@@ -49,7 +49,8 @@ def takes_files(aws: dict[str, str]) -> bool:
     with contextlib.suppress(BotoCoreError, ClientError):
         if BUCKET not in [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]]:
             s3.create_bucket(Bucket=BUCKET)
-        return bool(s3.put_object(Bucket=BUCKET, Key="ready", Body=b"ready"))
+        # A new SeaweedFS takes one file, and holds the next until it is about 15 s old.
+        return all(s3.put_object(Bucket=BUCKET, Key="ready", Body=b"ready") for _ in range(3))
     return False
 
 
