@@ -65,6 +65,9 @@ def test_a_second_run_is_compared_with_the_first(opbench, tmp_path, write_benchm
     sheet = csv.DictReader(io.StringIO(opbench("report", "--format", "csv").stdout))
     assert next(sheet)["op"] == "'=slows{0}"
 
+    again = opbench("run", "--resume", rows[0]["run_id"], "--format", "json")
+    assert again.stdout == second.stdout and "cases, about" not in again.stderr
+
 
 @pytest.mark.parametrize(
     "sent",
@@ -114,6 +117,7 @@ def test_list_has_cuda_cases_without_a_gpu(opbench):
     ("arguments", "message"),
     [
         ("run --tag lnog", "unknown tag 'lnog'; nearest: long"),
+        ("run --resume yesterday", "unknown run 'yesterday'"),
         ("run --config c.toml", "unknown key 'tga'; nearest: tag"),
         ("run --config none.toml", "none.toml cannot be read"),
         ("list --operators sigmiod", "'sigmiod'; nearest: sigmoid"),
