@@ -3,7 +3,6 @@ import functools
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import textwrap
@@ -19,7 +18,7 @@ import hypothesis
 import psutil
 import pytest
 
-from infra.s3_server import BUCKET, PROGRAMS, start_s3, takes_files
+from infra.s3_server import BUCKET, PROGRAMS, free_ports, start_s3, takes_files
 from infra.services import Services
 from opbench_tasks.cases import Case, Selection
 from opbench_tasks.measure.target import Target
@@ -84,11 +83,7 @@ def old_torch(tool):
 
 @pytest.fixture(scope="session")
 def free_port():
-    def find():
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            return listener.getsockname()[1]
-
-    return find
+    return lambda: free_ports(1)[0]
 
 
 @pytest.fixture(scope="session")

@@ -150,5 +150,4 @@ class Dispatch:
             self.unserved |= {shard.number} if attempt.number == 1 else set()
 
     def _blame(self, attempt: _Attempt, why: str) -> None:
-        shard = attempt.shard
-        self.problems[shard.number] = f"shard {shard.number} ({shard.pool}): {why}"
+        self.problems[attempt.shard.number] = attempt.shard.problem(why)

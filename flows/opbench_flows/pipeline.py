@@ -140,5 +140,5 @@ def _run_shards(planned: Plan) -> tuple[dict[int, str], set[int]]:
         try:
             shard(planned.run_id, number)
         except Exception as error:
-            failed[number] = f"shard {number} ({planned.shards[number].pool}): {error}"
+            failed[number] = planned.shards[number].problem(error)
     return failed, set()

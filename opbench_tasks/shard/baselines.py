@@ -47,8 +47,7 @@ class Baselines:
         night = self.night = read_night(store, plan)
         self._stack, self._ledger = stack, read_ledger(store, plan.track, before=plan.run_id)
         needed = [build.target for build in self._ledger.needed_builds(plan.run_id).values()]
-        named = filter(None, [plan.target, plan.baseline, plan.anchor])
-        settings.cache.keep(f"{store.location} {plan.track} {night.pool}", [*needed, *named])
+        settings.cache.keep(f"{store.location} {plan.track} {night.pool}", needed + plan.targets())
 
         last = self._ledger.builds.get(self._ledger.last_builds.get(night.pool, ""))
         self._baseline: Target | Build | None = plan.baseline

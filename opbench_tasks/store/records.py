@@ -42,6 +42,9 @@ class Shard(BaseModel):
     def cases(self) -> Iterator[Case]:
         return (case for batch in self.batches for case in batch.cases)
 
+    def problem(self, why: object) -> str:
+        return f"shard {self.number} ({self.pool}): {why}"
+
 
 class Lineup(BaseModel):
     """The targets of a run, resolved."""
@@ -49,6 +52,9 @@ class Lineup(BaseModel):
     target: Target = Target()
     baseline: Target | None = None  # By default each shard takes its pool's last build.
     anchor: Target | None = None
+
+    def targets(self) -> list[Target]:
+        return [target for target in (self.target, self.baseline, self.anchor) if target]
 
 
 class Plan(Lineup):
@@ -74,7 +80,7 @@ class Plan(Lineup):
 
     def blame(self, why: str) -> dict[int, str]:
         """The same problem for every shard."""
-        return {s.number: f"shard {s.number} ({s.pool}): {why}" for s in self.shards}
+        return {shard.number: shard.problem(why) for shard in self.shards}
 
     def by_pool(self) -> list["Plan"]:
         pools = dict.fromkeys(shard.pool for shard in self.shards)
