@@ -30,7 +30,7 @@ down: $(READY)
 	$(BIN)/python -m infra.stack down
 
 # What the tests that would otherwise skip need.
-tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow
+tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 
 .tools/s3:
 	$(CONDA_CREATE) minio-server seaweedfs
@@ -38,6 +38,9 @@ tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow
 .tools/validators:
 	$(CONDA_CREATE) docker-compose kubernetes-client kubernetes-server etcd
 	npm install --silent --global --prefix $@ dockerfile-utils
+
+.tools/duckdb:
+	$(CONDA_CREATE) duckdb-cli duckdb-extension-httpfs
 
 .tools/airflow:
 	$(PYTHON) -m venv $@

@@ -1,1 +1,6 @@
-"""A nightly benchmark pipeline for PyTorch operators."""
+"""A nightly benchmark pipeline for PyTorch operators, and its history as DataFrames."""
+
+from opbench._api import alerts, query, results, runs
+from opbench_tasks.errors import OpbenchError
+
+__all__ = ["OpbenchError", "alerts", "query", "results", "runs"]

@@ -2,13 +2,16 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from opbench._formats import Format, emit, print_rows
+from opbench._formats import Format, emit, print_compared, print_rows
 from opbench._options import Config, Output, StoreAt, settings_from
+
+if TYPE_CHECKING:
+    from opbench_tasks.settings import Settings
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -26,7 +29,7 @@ def alerts(
     store: StoreAt = None,
     format: Output = Format.TABLE,
 ) -> None:
-    """List the open alerts, accept or mute one, void a run, or annotate a date."""
+    """List the open alerts; reproduce, accept or mute one; void a run; annotate a date."""
     context.obj = config, store  # They may stand before a subcommand, or after it.
     if context.invoked_subcommand:
         return
@@ -40,6 +43,21 @@ def alerts(
         return
     brief = ["alert_id", "state", "track", "title", "last_good", "first_bad", "opened_run", "note"]
     print_rows(rows, format, brief)
+
+
+@app.command()
+def reproduce(
+    context: typer.Context,
+    alert: AlertId,
+    config: Config = None,
+    store: StoreAt = None,
+    format: Output = Format.TABLE,
+) -> None:
+    """Compare an alert's two builds here, on its largest cases. Exit with 1 if it shows again."""
+    from opbench_tasks.track import reproduce
+
+    compared = reproduce.reproduce(_settings(context, config, store), alert)
+    raise typer.Exit(bool(print_compared(compared, format) & {"slower", "failed", "both failed"}))
 
 
 @app.command()
@@ -95,5 +113,8 @@ def _decide(context: typer.Context, config: Path | None, store: str | None, *wha
     from opbench_tasks.store.store import Store
     from opbench_tasks.track.owner import decide
 
-    settings = settings_from(config or context.obj[0], store=store or context.obj[1])
-    decide(Store(settings.store), *what)
+    decide(Store(_settings(context, config, store).store), *what)
+
+
+def _settings(context: typer.Context, config: Path | None, store: str | None) -> "Settings":
+    return settings_from(config or context.obj[0], store=store or context.obj[1])

@@ -4,13 +4,13 @@ import logging
 import signal
 import sys
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from opbench import _alerts, _fleet
-from opbench._formats import Format, print_rows, print_summary
+from opbench import _alerts, _fleet, _history, _report
+from opbench._formats import Format, print_compared, print_rows
 from opbench._options import (
     TARGET_HELP,
     Baseline,
@@ -29,9 +29,6 @@ from opbench._options import (
 )
 from opbench_tasks.errors import OpbenchError
 
-if TYPE_CHECKING:
-    from opbench_tasks.settings import Settings
-
 app = typer.Typer(
     help="Time PyTorch operators, keep the results as Parquet, and say what changed.",
     no_args_is_help=True,
@@ -39,9 +36,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.add_typer(_report.app)
+app.add_typer(_history.app)
 app.add_typer(_alerts.app, name="alerts")
 app.add_typer(_fleet.app)
-_MARKDOWN_ROWS = 30  # Of each verdict: a comment on a pull request holds 65,536 characters.
 _log = logging.getLogger("opbench")
 
 
@@ -64,17 +62,19 @@ def run(
 ) -> None:
     """Time cases on this machine, store the results and compare them with the last build."""
     from opbench_flows.local import run_locally
+    from opbench_tasks.report.stage import read_report
 
     choice = {"tag": tag, "operators": operators, "device": device, "suite": suite}
     places = {"store": store, "target": target, "baseline": baseline, "track": track}
     settings, wanted = settings_from(config, **choice, **places), findings_named(fail_on)
     run_id, failure = run_locally(settings, resume)
     try:
-        found = _print_report(settings, run_id, format)
+        found = read_report(settings, run_id)
+        _report.print_report(found, format)
     finally:
         if failure:
             raise failure
-    raise typer.Exit(bool(found & wanted))
+    raise typer.Exit(bool(_report.findings_of(found) & wanted))
 
 
 @app.command()
@@ -94,7 +94,6 @@ def compare(
 ) -> None:
     """Time two targets side by side on this machine, and give each case a verdict."""
     from opbench_tasks.compare.stage import compare_targets
-    from opbench_tasks.report.compared import summarise_comparison
 
     choice = {"tag": tag, "operators": operators, "device": device, "suite": suite}
     rules, wanted = {"threshold_percent": threshold}, findings_named(fail_on)
@@ -107,17 +106,7 @@ def compare(
         settings.compare,
         settings.cache,
     )
-    if format in (Format.TABLE, Format.MARKDOWN):
-        most_rows = _MARKDOWN_ROWS if format is Format.MARKDOWN else None
-        print_summary(summarise_comparison(compared, most_rows), format)
-    else:
-        print_rows(compared.as_rows(), format, brief=[])
-        for broken in compared.broken_files:
-            _log.warning("%s", broken)
-    if compared.interrupted:
-        raise KeyboardInterrupt
-    found = {row.verdict.replace("candidate ", "") for row in compared.rows}
-    raise typer.Exit(bool(found & wanted))
+    raise typer.Exit(bool(print_compared(compared, format) & wanted))
 
 
 @app.command("list")
@@ -144,39 +133,6 @@ def list_cases(
     print_rows(rows, format, brief=["op", "device", "direction", "tag", "case_name"])
     for broken in found.broken_files:
         _log.warning("%s", broken)
-
-
-@app.command()
-def report(
-    run_id: Annotated[str | None, Argument(help="By default the latest run.")] = None,
-    config: Config = None,
-    store: StoreAt = None,
-    fail_on: FailOn = "none",
-    format: Output = Format.TABLE,
-) -> None:
-    """Print a run's summary, or with --format json or csv a row for each case."""
-    wanted = findings_named(fail_on)
-    found = _print_report(settings_from(config, store=store), run_id, format)
-    raise typer.Exit(bool(found & wanted))
-
-
-def _print_report(settings: "Settings", run_id: str | None, format: Format) -> set[str]:
-    """Returns what --fail-on can name of it."""
-    from opbench_tasks.report.stage import read_report
-    from opbench_tasks.report.summary import summarise
-
-    found = read_report(settings, run_id)
-    if format in (Format.TABLE, Format.MARKDOWN):
-        print_summary(summarise(found), format)
-    else:
-        rows = [{"run_id": found.plan.run_id, **asdict(finding)} for finding in found.findings]
-        print_rows(rows, format, brief=[])
-        for problem in filter(None, [*found.plan.broken_files, found.plan.failure]):
-            _log.warning("%s", problem)
-    alerts = {"slower" if alert["kind"] == "slower" else "failed" for alert in found.new_alerts}
-    paired = {finding.verdict for finding in found.findings if finding.baseline}
-    alerts |= {"failed"} if found.plan.broken_files or found.plan.failure else set()
-    return alerts | (paired & {"faster", "inconclusive"})
 
 
 def main() -> None:

@@ -61,14 +61,20 @@ def deploy(
 
 @app.command()
 def watch(config: Config = None, store: StoreAt = None) -> None:
-    """Report the runs that died or never started, each once. Exit with 1 if there are any."""
+    """Report the runs that died or never started, each once, and post what is still owed."""
+    from opbench_flows.blocks import read_block
+    from opbench_tasks.publish import catch_up, publish
     from opbench_tasks.report.summary import summarise
     from opbench_tasks.unattended import report_silences
 
-    found = False
-    for report in report_silences(settings_from(config, store=store), datetime.now(UTC)):
+    settings, found = settings_from(config, store=store), False
+    failures = catch_up(settings, read_block)
+    for report in report_silences(settings, datetime.now(UTC)):
         print_summary(summarise(report), Format.TABLE)
+        failures += publish(report, read_block)
         found = True
+    if failures:
+        raise WorkError("\n".join(failures))
     raise typer.Exit(found)
 
 
@@ -129,11 +135,17 @@ def plan(
     config: Config = None,
 ) -> None:
     """Plan a run, and print its shards as JSON."""
-    from opbench_tasks.unattended import begin_run
+    from opbench_flows.blocks import read_block
+    from opbench_tasks.publish import publish
+    from opbench_tasks.unattended import NotPlanned, begin_run
 
     cases = {"tag": tag, "operators": operators, "device": device}
     parameters = {**cases, "target": target, "baseline": baseline, "track": track}
-    planned = begin_run(settings_from(config), datetime.now(UTC), None, parameters, workers={})
+    try:
+        planned = begin_run(settings_from(config), datetime.now(UTC), None, parameters, workers={})
+    except NotPlanned as failure:
+        publish(failure.report, read_block)
+        raise
     rows = [{"run_id": planned.run_id, "shard": s.number, "pool": s.pool} for s in planned.shards]
     print_rows(rows, Format.JSON, brief=[])
 
@@ -148,7 +160,9 @@ def shard(run_id: str, number: int, config: Config = None) -> None:
 
 @stages.command()
 def report(run_id: str, config: Config = None) -> None:
-    """End a run, and print its summary as Markdown. Fail if a shard did not finish."""
+    """End a run, post its summary and print it as Markdown. Fail if a shard or a post did."""
+    from opbench_flows.blocks import read_block
+    from opbench_tasks.publish import publish
     from opbench_tasks.report.stage import finish_run
     from opbench_tasks.report.summary import summarise
     from opbench_tasks.store.store import Store
@@ -157,5 +171,5 @@ def report(run_id: str, config: Config = None) -> None:
     problems = Store(settings.store).read_plan(run_id).blame("it did not finish")
     found = finish_run(settings, run_id, problems)
     print_summary(summarise(found), Format.MARKDOWN)
-    if found.shard_problems:
-        raise WorkError("; ".join(found.shard_problems.values()))
+    if failures := [*found.shard_problems.values(), *publish(found, read_block)]:
+        raise WorkError("; ".join(failures))

@@ -3,14 +3,22 @@
 import csv
 import io
 import json
+import logging
+import math
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
+from datetime import date, datetime
+from decimal import Decimal
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from opbench_tasks.compare.stage import Compared
     from opbench_tasks.report.document import Summary
+
+_MARKDOWN_ROWS = 30  # Of each verdict: a comment on a pull request holds 65,536 characters.
 
 
 class Format(StrEnum):
@@ -33,28 +41,68 @@ def print_summary(summary: "Summary", format: Format) -> None:
     emit((as_text if format is Format.TABLE else as_markdown)(summary))
 
 
+def print_compared(compared: "Compared", format: Format) -> set[str]:
+    """Returns what --fail-on can name of it."""
+    from opbench_tasks.report.compared import summarise_comparison
+
+    if format in (Format.TABLE, Format.MARKDOWN):
+        most_rows = _MARKDOWN_ROWS if format is Format.MARKDOWN else None
+        print_summary(summarise_comparison(compared, most_rows), format)
+    else:
+        print_rows(compared.as_rows(), format, brief=[])
+        for broken in compared.broken_files:
+            logging.getLogger("opbench").warning("%s", broken)
+    if compared.interrupted:
+        raise KeyboardInterrupt
+    return {row.verdict.replace("candidate ", "") for row in compared.rows}
+
+
 def print_rows(rows: Sequence[Mapping[str, Any]], format: Format, brief: Sequence[str]) -> None:
     """JSON and CSV hold every column; the two formats for people, only the `brief` ones."""
     if format is Format.JSON:
-        emit(json.dumps(rows, indent=1) + "\n")
+        emit(json.dumps(_plain(rows), indent=1) + "\n")
     elif format is Format.CSV:
         sheet = io.StringIO()
         writer = csv.writer(sheet, lineterminator="\n")
-        writer.writerow(rows[0] if rows else brief)
-        writer.writerows([_cell(value) for value in row.values()] for row in rows)
+        lines = [rows[0] if rows else brief, *(row.values() for row in rows)]
+        writer.writerows([_cell(_plain(value)) for value in line] for line in lines)
         emit(sheet.getvalue())
     else:
         from opbench_tasks.report.document import Quoted
         from opbench_tasks.report.render import markdown_table, text_table
 
         table = text_table if format is Format.TABLE else markdown_table
-        emit(table(brief, [[Quoted(row[column]) for column in brief] for row in rows]) + "\n")
+        names = [name if name.isidentifier() else Quoted(name) for name in brief]
+        emit(table(names, [[Quoted(_short(row[name])) for name in brief] for row in rows]) + "\n")
+
+
+def _plain(value: object) -> Any:
+    """What JSON can hold."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    if isinstance(value, Decimal):  # DuckDB's sums of integers are.
+        return int(value) if value == int(value) else float(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    if isinstance(value, date):
+        return value.isoformat()
+    return value if value is None or isinstance(value, (str, int, float)) else str(value)
+
+
+def _short(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}"
+    return "" if value is None else _plain(value)
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """A spreadsheet would run text that starts like a formula, wherever it splits the line."""
     if isinstance(value, (dict, list)):
-        return json.dumps(value)
-    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{value}"
+        value = json.dumps(value)
+    if isinstance(value, str):
+        return re.sub(r"""(^|[;\t\n])(?=[\s"]*[-=+@])""", r"\1'", value.replace("\r", "\n"))
     return value

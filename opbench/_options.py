@@ -11,6 +11,7 @@ from opbench_tasks.errors import UsageError
 
 if TYPE_CHECKING:
     from opbench_tasks.settings import Settings
+    from opbench_tasks.store.store import Store
 
 TARGET_HELP = "A name from the config, an interpreter or environment, a wheel, or a requirement."
 
@@ -41,6 +42,15 @@ def settings_from(config: Path | None, **flags: object) -> "Settings":
     from opbench_tasks.settings import load_settings
 
     return load_settings(config, **flags)
+
+
+def store_from(config: Path | None, place: str | None) -> "Store":
+    """One that holds a run."""
+    from opbench_tasks.store.store import Store
+
+    store = Store(settings_from(config, store=place).store)
+    store.latest_run()
+    return store
 
 
 def findings_named(fail_on: str) -> set[str]:

@@ -6,21 +6,32 @@ from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from opbench_probe.choices import split_names
 from opbench_tasks.targets.entries import Name
 
-Names = Annotated[
-    tuple[Name, ...], BeforeValidator(lambda v: split_names(v) if isinstance(v, str) else v)
-]
+SPLIT = BeforeValidator(lambda value: split_names(value) if isinstance(value, str) else value)
+Names = Annotated[tuple[Name, ...], SPLIT]
 Hours = Annotated[float, Field(gt=0, le=24 * 30)]
+
+
+def _valid_cron(cron: str) -> str:
+    try:
+        if len(cron.split()) != 5 or not any(CronSim(cron, datetime.now())):
+            raise CronSimError("it needs five fields, and a day that exists")
+    except CronSimError as error:
+        raise ValueError(f"{cron!r} is not valid: {error}") from None
+    return cron
+
+
+CronOrNone = Annotated[str, AfterValidator(lambda v: v if v == "none" else _valid_cron(v))]
 
 
 class Schedule(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    cron: Name
+    cron: Annotated[str, AfterValidator(_valid_cron)]
     timezone: Name = "UTC"
     # None keeps the setting of the same name.
     tag: Name | None = None
@@ -34,10 +45,7 @@ class Schedule(BaseModel):
     @model_validator(mode="after")
     def _check(self) -> Self:
         try:
-            if len(self.cron.split()) != 5 or not any(self.times_after(datetime.now())):
-                raise CronSimError("it needs five fields, and a day that exists")
-        except CronSimError as error:
-            raise ValueError(f"cron {self.cron!r} is not valid: {error}") from None
+            ZoneInfo(self.timezone)
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise ValueError(f"{self.timezone!r} is no time zone, such as Europe/Paris") from None
         return self

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from opbench_probe.choices import DEVICES, split_names, unknown
 from opbench_tasks.cases import Selection
@@ -18,7 +18,8 @@ from opbench_tasks.compare.rules import Rules
 from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
-from opbench_tasks.schedules import Hours, Names, Schedule
+from opbench_tasks.post.kinds import APART, KINDS, AnyDestination
+from opbench_tasks.schedules import CronOrNone, Hours, Names, Schedule
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.entries import Name, TargetEntry, Texts, anchored_name, named_target
 
@@ -26,6 +27,9 @@ _PREFIX = "OPBENCH_"
 _DEPLOYED = "OPBENCH_SETTINGS"  # How a deployment hands its settings to workers, as JSON.
 
 Slug = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]  # All that Prefect takes in one.
+Address = Annotated[
+    str, Field(pattern=r"^https?://[\w.:/%~+=-]+$"), AfterValidator(lambda url: url.rstrip("/"))
+]
 
 
 class _Table(BaseModel):
@@ -40,6 +44,8 @@ class Pool(_Table):
 
 class Report(_Table):
     threshold_percent: float = Field(20, gt=0, allow_inf_nan=False)
+    site_url: Address | None = None  # Where people reach the store's site/.
+    repository: Address = "https://github.com/pytorch/pytorch"
 
 
 class Settings(_Table):
@@ -57,8 +63,10 @@ class Settings(_Table):
     timing: Timing = Timing()
     compare: Rules = Rules()
     report: Report = Report()
+    post: Annotated[dict[Slug, AnyDestination], APART] = {}
     deadline_hours: Hours = 12
     schedules: dict[Slug, Schedule] = {}
+    compact_cron: CronOrNone = "17 12 * * *"
     parent_pool: Name = "opbench"
     pools: dict[str, Pool] = {
         "opbench-cpu": Pool(devices=("cpu",)),
@@ -82,6 +90,9 @@ class Settings(_Table):
     @property
     def outbox(self) -> Path:
         return self.cache.home / "outbox"
+
+    def destinations(self, track: str) -> list[str]:
+        return [name for name, destination in self.post.items() if destination.follows(track)]
 
     def target_named(self, name: str | None, pool: str | None = None) -> Target:
         return named_target(name, self.targets | (self.pools[pool].targets if pool else {}))
@@ -149,12 +160,15 @@ def _anchored(settings: Settings, folder: Path) -> Settings:
     def entries(targets: Mapping[str, TargetEntry]) -> dict[str, Any]:
         return {name: entry.anchored(absolute).model_dump() for name, entry in targets.items()}
 
+    posting = [str(value) for place in settings.post.values() for _, value in place]
+    secret = {value.removeprefix("env:") for value in posting if value.startswith("env:")}
+    withheld = {*settings.timing.withheld, *secret}
     names = {role: getattr(settings, role) for role in ("target", "baseline", "anchor")}
     return settings.overridden(
         store=None if "://" in settings.store else absolute(settings.store),
         suite=[absolute(path) for path in settings.suite],
         cache={"folder": settings.cache.folder and absolute(settings.cache.folder)},
-        timing={"lock_folder": absolute(settings.timing.lock_folder)},
+        timing={"lock_folder": absolute(settings.timing.lock_folder), "withheld": sorted(withheld)},
         targets=entries(settings.targets),
         pools={name: {"targets": entries(pool.targets)} for name, pool in settings.pools.items()},
         **{role: n and anchored_name(n, settings.targets, absolute) for role, n in names.items()},
@@ -167,7 +181,8 @@ def _validate(values: Mapping[str, Any], source: str) -> Settings:
     except ValidationError as invalid:
         problems = []
         for error in invalid.errors():
-            key = ".".join(map(str, error["loc"]))
+            place = error["loc"]  # Under [post], pydantic puts the kind third.
+            key = ".".join(map(str, place[:2] + place[3:] if place[:1] == ("post",) else place))
             message = error["msg"].removeprefix("Value error, ")
             if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
                 problems.append(unknown("key", key, _keys_near(error["loc"])))
@@ -186,6 +201,9 @@ def _keys_near(location: tuple[int | str, ...]) -> list[str]:
         if typing.get_origin(table) is dict:
             table, prefix = typing.get_args(table)[1], f"{name}.{entry}"
         keys.append(name)
+        if table is AnyDestination:
+            table = KINDS.get(str(location[2])) if len(location) > 2 else None
         if dataclasses.is_dataclass(table) or hasattr(table, "model_fields"):
-            keys += [f"{prefix}.{key}" for key in table.__annotations__ if key != "model_config"]
+            own = getattr(table, "model_fields", table.__annotations__)
+            keys += [f"{prefix}.{key}" for key in own]
     return keys

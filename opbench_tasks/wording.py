@@ -12,5 +12,9 @@ def percent(ratio: float) -> str:
     return f"{ratio - 1:+.{0 if abs(ratio - 1) >= 0.2 else 1}%}"
 
 
+def interval(low: float, high: float) -> str:
+    return f"{percent(low)} to {percent(high)}"
+
+
 def microseconds(time_us: float) -> str:
     return f"{time_us:,.{max(0, 2 - math.floor(math.log10(time_us)))}f} µs"

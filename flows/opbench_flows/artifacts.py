@@ -16,7 +16,7 @@ from opbench_tasks.report.render import as_markdown
 from opbench_tasks.report.summary import summarise
 
 
-def post(report: RunReport) -> None:
+def show_summary(report: RunReport) -> None:
     summary = summarise(report)
     create_markdown_artifact(as_markdown(summary), "opbench-summary", summary.headline)
 

@@ -16,7 +16,7 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
 from opbench_flows.dispatch import HEARTBEAT_S
-from opbench_flows.pipeline import full, shard, watch
+from opbench_flows.pipeline import compact, full, shard, watch
 from opbench_flows.server import require_server
 from opbench_tasks.errors import UsageError
 from opbench_tasks.plan.choices import chosen
@@ -38,12 +38,15 @@ def deploy(settings: Settings) -> dict[str, str]:
         chosen(settings, name, {})  # A slip is told now, and not at three in the morning.
         parameters = {"schedule": name}
         nights.append(Cron(s.cron, timezone=s.timezone, parameters=parameters, slug=_OURS + name))
+    cron = settings.compact_cron
+    merging = [] if cron == "none" else [Cron(cron, slug=f"{_OURS}compact")]
     store = Store(settings.store)
     store.open_for_writing()
 
     wanted: list[tuple[Flow[..., Any], str, str, list[Schedule]]] = [
         *((shard, pool, pool, []) for pool in settings.pools),
         (watch, "hourly", settings.parent_pool, [_HOURLY]),
+        (compact, "scheduled", settings.parent_pool, merging),
         (full, "full", settings.parent_pool, nights),
     ]
     env = settings.for_workers() | {

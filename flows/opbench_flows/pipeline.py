@@ -12,14 +12,19 @@ from prefect.client.orchestration import get_client
 from prefect.runtime import flow_run
 
 from opbench_flows import runs
-from opbench_flows.artifacts import ProgressBars, post
+from opbench_flows.artifacts import ProgressBars, show_summary
+from opbench_flows.blocks import read_block
 from opbench_flows.dispatch import Dispatch
 from opbench_tasks.errors import WorkError
 from opbench_tasks.plan.stage import resume_run
+from opbench_tasks.publish import catch_up, publish
+from opbench_tasks.report.findings import RunReport
 from opbench_tasks.report.stage import finish_run
 from opbench_tasks.settings import Settings, load_settings
 from opbench_tasks.shard.stage import ShardWork, open_shard, unfinished_shards
+from opbench_tasks.store import compaction
 from opbench_tasks.store.records import Batch, Plan
+from opbench_tasks.store.store import Store
 from opbench_tasks.unattended import NotPlanned, begin_run, report_silences
 
 # Set by `opbench run`, whose shards run in its own process. Settings are no flow parameter,
@@ -51,12 +56,12 @@ def full(
         report.fn(planned.run_id, planned.blame(why))  # Prefect starts no flow under this one now.
         raise
     try:
-        problems = report(planned.run_id, problems)
+        problems, unposted = report(planned.run_id, problems)
     except httpx.HTTPError:  # The store gets its report without the server.
-        problems = report.fn(planned.run_id, problems)
+        problems, unposted = report.fn(planned.run_id, problems)
     if len(unserved) == len(planned.shards):  # There is no rest that could have completed.
         unserved = set()
-    if failures := [why for number, why in problems.items() if number not in unserved]:
+    if failures := [why for number, why in problems.items() if number not in unserved] + unposted:
         raise WorkError("; ".join(dict.fromkeys(failures)))
     return planned.run_id
 
@@ -74,7 +79,7 @@ def plan(schedule: str | None, parameters: Mapping[str, object], run_id: str | N
         try:
             planned = begin_run(settings, due, schedule, parameters, workers)
         except NotPlanned as failure:
-            post(failure.report)
+            _publish(failure.report)
             raise
     runs.stop_leftovers(planned.run_id, "Its run was resumed")
     with get_client(sync_client=True) as client:
@@ -104,24 +109,35 @@ def confirm(work: ShardWork) -> None:
 
 
 @flow(name="opbench-report", flow_run_name="{run_id} report")
-def report(run_id: str, shard_problems: dict[int, str]) -> dict[int, str]:
-    """Returns the problems of the shards that did not finish after all."""
+def report(run_id: str, shard_problems: dict[int, str]) -> tuple[dict[int, str], list[str]]:
+    """Returns the problems of the shards that did not finish after all, and those of posting."""
     found = finish_run(_settings(), run_id, shard_problems)
-    with suppress(httpx.HTTPError):
-        post(found)
-    return dict(found.shard_problems)
+    return dict(found.shard_problems), _publish(found)
 
 
 @flow(name="opbench-watch")
 def watch() -> None:
-    """Report the runs that died or never started, and fail if there were any."""
-    silent = []
+    """Report the runs that died or never started, and post what is owed. Fail if any is amiss."""
+    failures = catch_up(_settings(), read_block)
     for found in report_silences(_settings(), datetime.now(UTC)):
-        post(found)
+        failures += [f"run {found.plan.run_id} died or never started", *_publish(found)]
         runs.stop_leftovers(found.plan.run_id, "Its run died")
-        silent.append(found.plan.run_id)
-    if silent:
-        raise WorkError(f"these runs died or never started: {', '.join(silent)}")
+    if failures:
+        raise WorkError("; ".join(failures))
+
+
+@flow(name="opbench-compact")
+def compact() -> None:
+    """Merge the store's small files, and fail if one of them is damaged or foreign."""
+    months = list(compaction.compact(Store(_settings().store)))
+    if skipped := [key for month in months for key in month.skipped]:
+        raise WorkError(f"these files are damaged, or not opbench's: {', '.join(skipped)}")
+
+
+def _publish(found: RunReport) -> list[str]:
+    with suppress(httpx.HTTPError):
+        show_summary(found)
+    return publish(found, read_block)
 
 
 def _settings() -> Settings:

@@ -15,8 +15,8 @@ CHOICES = ("tag", "operators", "device", "target", "baseline", "track")
 Shard = dict[str, Any]
 
 
-def stage(*arguments: str) -> str:
-    done = subprocess.run(["opbench", "stage", *arguments], capture_output=True, text=True)
+def opbench(*arguments: str) -> str:
+    done = subprocess.run(["opbench", *arguments], capture_output=True, text=True)
     print(done.stdout, done.stderr)
     done.check_returncode()
     return done.stdout
@@ -24,7 +24,7 @@ def stage(*arguments: str) -> str:
 
 def plan(params: dict[str, str | None]) -> list[Shard]:
     flags = [f"--{name}={params[name]}" for name in CHOICES if params[name]]
-    return list(json.loads(stage("plan", *flags)))
+    return list(json.loads(opbench("stage", "plan", *flags)))
 
 
 def of_pool(shards: list[Shard], name: str) -> list[Shard]:
@@ -32,11 +32,15 @@ def of_pool(shards: list[Shard], name: str) -> list[Shard]:
 
 
 def run_shard(shard: Shard) -> None:
-    stage("shard", shard["run_id"], str(shard["shard"]))
+    opbench("stage", "shard", shard["run_id"], str(shard["shard"]))
 
 
 def report(shards: list[Shard]) -> str:
-    return stage("report", shards[0]["run_id"])
+    return opbench("stage", "report", shards[0]["run_id"])
+
+
+def compact() -> None:
+    opbench("compact")
 
 
 with DAG(
@@ -48,6 +52,7 @@ with DAG(
 ) as dag:
     shards = task(plan)()
     summary = task(report, trigger_rule="all_done")(shards)
+    summary >> task(compact)()
     for pool, queue in QUEUES.items():
         own = task(of_pool, task_id=f"shards_of_{pool}")(shards, pool)
         again = {"retries": 2, "retry_delay": timedelta(seconds=30)}

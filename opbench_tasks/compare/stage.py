@@ -1,6 +1,7 @@
 """Compares two targets on this machine: the whole of `opbench compare`."""
 
 import logging
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -52,7 +53,9 @@ def compare_targets(
     timing: Timing,
     rules: Rules,
     cache: Cache,
+    only: Collection[str] = (),
 ) -> Compared:
+    """`only` holds the ids of some of the selected cases."""
     for target in (candidate, baseline):
         target.interpreter()  # A slip in one is told before the other is installed.
     most_threads = max(target.thread_count(timing) for target in (candidate, baseline))
@@ -67,7 +70,10 @@ def compare_targets(
         found = [s.found for s in (other, own) if isinstance(s.found, Discovery)]
         if isinstance(own.found, UsageError) and not found:
             raise own.found
-        cases = {case.case_id: case for side in found for case in side.cases}.values()
+        declared = {case.case_id: case for side in found for case in side.cases}
+        cases = [case for case in declared.values() if not only or case.case_id in only]
+        if not cases and only:
+            raise UsageError("the suite no longer has any of these cases")
         models = {device: model for device, model in own.models.items() if device in other.models}
         trials = [Trial(case, rules, len(cases)) for case in cases]
         for trial in trials:

@@ -78,7 +78,7 @@ def private_copy() -> Iterator[Path]:
 
 def launch_recipe(target: Target, timing: Timing, code: Path) -> tuple[list[str], dict[str, str]]:
     """A probe's command and environment. Each call gives it another layout in memory."""
-    environment = target.environment()
+    environment = {k: v for k, v in target.environment().items() if k not in timing.withheld}
     for library in ("OMP", "MKL", "OPENBLAS"):
         environment[f"{library}_NUM_THREADS"] = str(target.thread_count(timing))
     if timing.fix_allocator:

@@ -21,6 +21,7 @@ class Timing:
     cuda_graphs: bool = True
     l2_cache: Literal["warm", "flushed"] = "warm"
     lock_folder: str = "/tmp/opbench-locks"  # Not TMPDIR, which differs between users.
+    withheld: tuple[str, ...] = ()  # Variables that probes do not get.
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -5,8 +5,8 @@ from collections import Counter
 from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.stage import Compared
 from opbench_tasks.compare.trial import Comparison
-from opbench_tasks.report.document import Line, Quoted, Section, Summary, headline, section
-from opbench_tasks.wording import count, microseconds, percent
+from opbench_tasks.report.document import Line, Quoted, Section, Summary
+from opbench_tasks.wording import count, interval, microseconds, percent
 
 _VERDICTS = {
     "slower": "slower",
@@ -22,10 +22,10 @@ _VERDICTS = {
 def summarise_comparison(compared: Compared, most_rows: int | None) -> Summary:
     having = {v: [row for row in compared.rows if row.verdict == v] for v in _VERDICTS}
     broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in compared.broken_files]
-    parts: list[tuple[object, str]] = [(compared.interrupted, "interrupted")]
+    parts: list[tuple[object, str]] = [(compared.interrupted, "Interrupted")]
     parts += [(rows, f"{len(rows)} {_VERDICTS[verdict]}") for verdict, rows in having.items()]
     parts.append((broken, f"{count(len(broken), 'file')} failed to import"))
-    title = headline(parts, "nothing was compared")
+    title = ", ".join(text for shown, text in parts if shown) or "Nothing was compared"
 
     facts: list[Line] = [
         ("Baseline: ", Quoted(compared.baseline)),
@@ -37,7 +37,7 @@ def summarise_comparison(compared: Compared, most_rows: int | None) -> Summary:
     facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]
 
     sections = [_cases(verdict, rows, most_rows) for verdict, rows in having.items() if rows]
-    sections += [section("Files that failed to import", ["file", "error"], broken)] * bool(broken)
+    sections += [Section("Files that failed to import", ["file", "error"], broken)] * bool(broken)
     thresholds = " or ".join(
         f"{t:g}%" for t in sorted({r.threshold_percent for r in compared.rows})
     )
@@ -52,7 +52,7 @@ def _shifts(rows: list[Comparison]) -> list[Line]:
         if group.shift and (joint := across_processes(group.rows)):
             ops, verdict = len({row.op for row in group.rows}), group.rows[0].verdict
             what = f"{len(group.rows)} cases of {ops} operators are each about {group.shift}"
-            lines.append((f"{what} {verdict}: together {_interval(*joint.interval(0.95))}",))
+            lines.append((f"{what} {verdict}: together {interval(*joint.interval(0.95))}",))
     return lines
 
 
@@ -62,7 +62,7 @@ def _cases(verdict: str, rows: list[Comparison], most_rows: int | None) -> Secti
         failed: list[list[str]] = [
             [Quoted(r.case_name), r.direction, Quoted(r.reason)] for r in rows
         ]
-        return section(title, ["case", "direction", "message"], failed, most_rows)
+        return Section(title, ["case", "direction", "message"], failed).cut(most_rows)
     columns = ["case", "direction", "baseline", "candidate", "change", "interval"]
     columns += ["why"] * (verdict == "inconclusive")
     cells = [
@@ -71,13 +71,9 @@ def _cases(verdict: str, rows: list[Comparison], most_rows: int | None) -> Secti
             row.direction,
             *(microseconds(time) if time else "" for time in (row.baseline_us, row.candidate_us)),
             percent(row.ratio) if row.ratio else "",
-            _interval(row.ratio_low, row.ratio_high) if row.ratio_low and row.ratio_high else "",
+            interval(row.ratio_low, row.ratio_high) if row.ratio_low and row.ratio_high else "",
             Quoted(row.reason),
         ][: len(columns)]
         for row in sorted(rows, key=lambda row: row.ratio or 1, reverse=verdict != "faster")
     ]
-    return section(title, columns, cells, most_rows)
-
-
-def _interval(low: float, high: float) -> str:
-    return f"{percent(low)} to {percent(high)}"
+    return Section(title, columns, cells).cut(most_rows)

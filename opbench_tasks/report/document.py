@@ -1,12 +1,16 @@
 """The parts of a summary, whichever form it is shown in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-MOST_ROWS = 15
+MOST_ROWS = 10
 
 
 class Quoted(str):
     """Text that came from a user, such as a name or an error, and must stay plain text."""
+
+
+class Link(str):
+    """A web address from the settings, which allow no character in it that is markup."""
 
 
 Line = tuple[str, ...]  # Its parts, to be joined as they are.
@@ -14,10 +18,20 @@ Line = tuple[str, ...]  # Its parts, to be joined as they are.
 
 @dataclass(frozen=True)
 class Section:
+    """A table, or a list whose items each have a first line and then details."""
+
     title: str
-    columns: list[str]
-    rows: list[list[str]]
-    left_out: int
+    columns: list[str] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+    items: list[list[Line]] = field(default_factory=list)
+    left_out: int = 0
+
+    def __len__(self) -> int:
+        return len(self.rows) + len(self.items)
+
+    def cut(self, most: int | None) -> "Section":
+        kept = replace(self, rows=self.rows[:most], items=self.items[:most])
+        return replace(kept, left_out=len(self) - len(kept))
 
 
 @dataclass(frozen=True)
@@ -26,15 +40,3 @@ class Summary:
     facts: list[Line]
     sections: list[Section]
     footer: list[Line]
-
-
-def section(
-    title: str, columns: list[str], rows: list[list[str]], most: int | None = MOST_ROWS
-) -> Section:
-    return Section(title, columns, rows[:most], len(rows) - len(rows[:most]))
-
-
-def headline(parts: list[tuple[object, str]], otherwise: str) -> str:
-    """The texts whose condition holds, as a sentence."""
-    text = ", ".join(text for shown, text in parts if shown) or otherwise
-    return text[0].upper() + text[1:]

@@ -1,10 +1,18 @@
 """What a report knows about a run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+from urllib.parse import quote
 
-from opbench_tasks.store.records import Plan
+from opbench_probe.protocol import digest
+from opbench_tasks.report.alert_lines import AlertRow
+from opbench_tasks.report.document import Link, Quoted
+from opbench_tasks.store.records import Plan, site_page
+
+if TYPE_CHECKING:
+    from opbench_tasks.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,18 +43,81 @@ class Finding:
 @dataclass(frozen=True)
 class RunReport:
     plan: Plan
-    store: str
+    settings: "Settings"
     findings: Sequence[Finding] = ()
     shard_problems: Mapping[int, str] = field(default_factory=dict)  # Why they did not finish.
     unreadable: Sequence[str] = ()  # Why earlier runs or builds were left out of the comparison.
-    alerts: Sequence[dict[str, Any]] = ()  # As `opbench alerts` lists them, less those long closed.
+    alerts: Sequence[AlertRow] = ()  # As `opbench alerts` lists them, less those long closed.
     notes: Sequence[str] = ()  # The owner's, on the days since the last run.
     void: str | None = None  # The owner's reason, if the run does not count.
     ended: bool = True
+    operators: Sequence[str] = ()  # The patterns that it was narrowed to.
 
     def having(self, *verdicts: str) -> list[Finding]:
         return [finding for finding in self.findings if finding.verdict in verdicts]
 
     @property
-    def new_alerts(self) -> list[dict[str, Any]]:
+    def new_alerts(self) -> list[AlertRow]:
         return [alert for alert in self.alerts if alert["opened_run"] == self.plan.run_id]
+
+    def earlier_alerts(self, state: str) -> list[AlertRow]:
+        earlier = (alert for alert in self.alerts if alert["opened_run"] != self.plan.run_id)
+        return [alert for alert in earlier if alert["state"] == state]
+
+    @property
+    def joined(self) -> dict[str, int]:
+        """By earlier alert, how many cases this run has added to it."""
+        counts = {
+            alert["alert_id"]: sum(c["joined_run"] == self.plan.run_id for c in alert["cases"])
+            for alert in self.earlier_alerts("open")
+        }
+        return {alert_id: number for alert_id, number in counts.items() if number}
+
+    def moved(self, verdict: str, confirmed: bool) -> list[Finding]:
+        """The largest first. A slowdown that has its alert is told by that, and only once."""
+        found = [finding for finding in self.having(verdict) if finding.confirmed == confirmed]
+        if verdict == "slower":
+            found = [finding for finding in found if not finding.alert_id]
+        return sorted(found, key=lambda f: f.ratio or 1, reverse=verdict == "slower")
+
+    @property
+    def cut_short(self) -> list[str]:
+        """The problems of shards that stored every case, and so are not told among the missing."""
+        told = {finding.reason for finding in self.having("missing")}
+        return [why for why in self.shard_problems.values() if why not in told]
+
+    @property
+    def torch_versions(self) -> list[str]:
+        return sorted({f.torch_version for f in self.findings if f.torch_version})
+
+    @property
+    def dashboard(self) -> str:
+        page, url = site_page(self.plan.track), self.settings.report.site_url
+        return Link(f"{url}/{quote(page)}") if url else Quoted(f"{self.settings.store}/site/{page}")
+
+    @property
+    def edition(self) -> str:
+        """The same when a report is only tried again, and another once the run has more rows."""
+        stored = sum(finding.status is not None for finding in self.findings)
+        return digest(stored, sorted(self.shard_problems), bool(self.plan.failure), self.ended)[:8]
+
+    def narrowed(self, patterns: Sequence[str]) -> "RunReport":
+        """For the owner of some operators. With no pattern, the whole."""
+        if not patterns:
+            return self
+        own = replace(self, operators=patterns)
+        shards = {s.number for s in self.plan.shards if any(own._owns(b.op) for b in s.batches)}
+        return replace(
+            own,
+            plan=self.plan.model_copy(update={"broken_files": []}),  # Their cases fail.
+            findings=[finding for finding in self.findings if own._owns(finding.op)],
+            shard_problems={n: why for n, why in self.shard_problems.items() if n in shards},
+            alerts=own.own_alerts(self.alerts),
+        )
+
+    def own_alerts(self, alerts: Sequence[AlertRow]) -> list[AlertRow]:
+        rows = [a | {"cases": [c for c in a["cases"] if self._owns(c["op"])]} for a in alerts]
+        return [alert for alert in rows if alert["cases"]]
+
+    def _owns(self, op: str) -> bool:
+        return any(fnmatchcase(op, pattern) for pattern in self.operators or ["*"])

@@ -8,8 +8,9 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from opbench_tasks.deadline import until
-from opbench_tasks.errors import OpbenchError, UsageError
+from opbench_tasks.errors import OpbenchError
 from opbench_tasks.report.findings import Finding, RunReport
+from opbench_tasks.report.headline import action_needed
 from opbench_tasks.report.history import expected_cases
 from opbench_tasks.report.render import as_markdown
 from opbench_tasks.report.summary import summarise
@@ -47,7 +48,7 @@ def finish_run(settings: Settings, run_id: str, shard_problems: Mapping[int, str
 
 def record_failure(settings: Settings, empty: Plan, why: str) -> RunReport:
     """Report on a run with nothing else to tell. The store may be what has failed."""
-    report = RunReport(plan=empty.model_copy(update={"failure": why}), store=settings.store)
+    report = RunReport(plan=empty.model_copy(update={"failure": why}), settings=settings)
     try:
         store = Store(settings.store)
         if not (empty.run_id in store.run_ids() and store.read_plan(empty.run_id).shards):
@@ -60,16 +61,19 @@ def record_failure(settings: Settings, empty: Plan, why: str) -> RunReport:
     return report
 
 
-def read_report(settings: Settings, run_id: str | None = None) -> RunReport:
-    """Report on a run, by default the latest. Writes nothing."""
+def read_report(
+    settings: Settings, run_id: str | None = None, failure: str | None = None
+) -> RunReport:
+    """Report on a run, by default the latest; or on its failure. Writes nothing."""
     store = Store(settings.store)
-    run_id = run_id or max(store.run_ids(), default=None)
-    if run_id is None:
-        raise UsageError(f"the store {store.location} holds no run: start one with opbench run")
+    run_id = run_id or store.latest_run()
     plan, outcome = store.read_plan(run_id), store.read_outcome(run_id)
-    if plan.failure:
-        return RunReport(plan=plan, store=settings.store)
+    if why := failure or plan.failure:
+        return RunReport(plan=plan.model_copy(update={"failure": why}), settings=settings)
     problems = outcome.shard_problems if outcome else {}
+    if outcome and outcome.failure:  # The report failed before it could say which shards had.
+        finished = store.finished_shards(run_id)
+        problems = {n: w for n, w in plan.blame("it did not finish").items() if n not in finished}
     report, _ = _report(settings, store, plan, read_nights(store, plan), problems)
     return replace(report, ended=outcome is not None)
 
@@ -81,16 +85,25 @@ def _write_outcome(store: Store, report: RunReport, nights: Sequence[Night]) -> 
     for night in nights:
         for result in night.results.values():
             durations_s[duration_key(night.pool, result.case)].append(result.duration_s)
+    plan, summary = report.plan, summarise(report)
     outcome = Outcome(
-        run_id=report.plan.run_id,
+        run_id=plan.run_id,
+        track=plan.track,
+        tag=plan.selection.tag,
+        started_at=plan.started_at,
         finished_at=datetime.now(UTC),
+        headline=summary.headline,
+        action_needed=action_needed(report),
+        failure=plan.failure,
+        torch_versions=report.torch_versions,
+        post_to=report.settings.destinations(plan.track),
         planned=len(planned),
         statuses=Counter(statuses.values()),
         lost_case_ids=sorted({case_id for _, case_id in planned - statuses.keys()}),
         shard_problems=dict(report.shard_problems),
         durations_s={key: statistics.fmean(own) for key, own in durations_s.items()},
     )
-    store.write_outcome(outcome, as_markdown(summarise(report)))
+    store.write_outcome(outcome, as_markdown(summary))
 
 
 def _report(
@@ -115,7 +128,7 @@ def _report(
     void = ledger.decisions.void.get(run_id)
     report = RunReport(
         plan=plan,
-        store=store.location,
+        settings=settings,
         findings=findings,
         shard_problems=problems,
         unreadable=list(dict.fromkeys(ledger.unreadable + lacking)),

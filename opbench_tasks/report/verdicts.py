@@ -14,7 +14,7 @@ from opbench_tasks.store.store import Store
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.night import Night, Paired, Result, confirmed_failure
 from opbench_tasks.track.series import Series
-from opbench_tasks.track.snapshots import read_history
+from opbench_tasks.track.snapshots import read_past
 
 _RUNS_RECALLED = 365
 
@@ -58,7 +58,12 @@ def _against_history(
 ) -> None:
     """Replace the findings of the series that are long enough to know their own noise."""
     runs, ids = ledger.runs[-_RUNS_RECALLED:], [series.series_id for _, series in unpaired]
-    history = read_history(store, night.plan.track, runs, ids, ledger.unreadable)
+    history, values = (
+        np.full((2, len(ids), len(runs)), np.nan, np.float32),
+        ["median_us", "control_us"],
+    )
+    for number, table in read_past(store, night.plan.track, runs, ids, values, ledger.unreadable):
+        history[:, :, number] = [table[column].to_numpy() for column in values]
     for (result, _), times_us, controls_us in zip(unpaired, *history, strict=True):
         nights = np.flatnonzero(times_us > 0)
         if len(nights) + 1 >= FEWEST_RESULTS:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 from opbench_tasks.errors import StoreDown
@@ -31,17 +31,13 @@ def patiently(attempt: Callable[[], Value]) -> Value:
 
 
 class PatientFiles:
+    """Has every method of the files that it is given."""
+
     def __init__(self, files: Files) -> None:
         self._files = files
 
-    def read(self, key: str) -> bytes | None:
-        return patiently(lambda: self._files.read(key))
-
-    def write(self, key: str, data: bytes) -> None:
-        patiently(lambda: self._files.write(key, data))
-
-    def names(self, folder: str, prefix: str = "") -> list[str]:
-        return patiently(lambda: self._files.names(folder, prefix))
+    def __getattr__(self, name: str) -> Any:
+        return lambda *arguments: patiently(lambda: getattr(self._files, name)(*arguments))
 
 
 class Outbox:

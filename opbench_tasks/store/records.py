@@ -1,9 +1,11 @@
 """The record of a run: what was planned, and what came back."""
 
+import re
 import secrets
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
 from functools import cache
+from urllib.parse import quote
 
 from pydantic import BaseModel
 
@@ -23,6 +25,11 @@ def new_run_id(due: datetime, schedule: str | None = None) -> str:
 @cache
 def run_time(run_id: str) -> datetime:
     return datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
+
+
+def site_page(track: str) -> str:
+    """Where a track's dashboard lies in the store's site. No name leads out of that."""
+    return re.sub(r"^\.", "%2E", quote(track, safe="")) + "/index.html"
 
 
 class Batch(BaseModel):
@@ -89,12 +96,29 @@ class Plan(Lineup):
 
 class Outcome(BaseModel):
     run_id: str
+    track: str
+    tag: str
+    started_at: datetime
     finished_at: datetime
+    headline: str
+    action_needed: bool
+    failure: str | None
+    torch_versions: list[str]
     planned: int
     statuses: dict[str, int]  # How many rows came back with each.
     lost_case_ids: list[str]  # Planned, but with no row.
     shard_problems: dict[int, str]  # By shard: why it did not finish.
     durations_s: dict[str, float] = {}  # The mean of a case, by `duration_key`.
+    post_to: list[str] = []  # The destinations that are owed its summary.
+
+
+class Receipt(BaseModel):
+    """What one destination has got of a run."""
+
+    edition: str  # A run that was resumed has more to tell.
+    sent: list[str] = []  # The keys of the messages that it took.
+    tried_at: datetime
+    error: str | None  # None once it has them all.
 
 
 def duration_key(pool: str, case: Case) -> str:

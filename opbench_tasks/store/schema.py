@@ -1,10 +1,11 @@
-"""The columns of the store's tables. docs/store.md says what each one means."""
+"""The columns of the store's tables. docs/columns.md says what each one means."""
 
 import pyarrow as pa
 
 FORMAT_VERSION = 1
+FORMAT_KEY = b"opbench.format"
 
-_FORMAT: dict[bytes | str, bytes | str] = {b"opbench.format": str(FORMAT_VERSION).encode()}
+_FORMAT: dict[bytes | str, bytes | str] = {FORMAT_KEY: str(FORMAT_VERSION).encode()}
 _TEXT = pa.string()
 
 
@@ -86,6 +87,9 @@ RESULTS = pa.schema(
     metadata=_FORMAT,
 )
 
+# With the case, the track and the inputs, what makes a series.
+FACETS = ["testbed", "threads", "method_version", "allocator", "benchmark_version", "l2_cache"]
+
 _TIMES = pa.list_(pa.float64())
 
 COMPARISONS = pa.schema(
@@ -113,6 +117,8 @@ COMPARISONS = pa.schema(
     metadata=_FORMAT,
 )
 
+TABLES = {"results": RESULTS, "comparisons": COMPARISONS}
+
 # The fields of `opbench_tasks.track.series.Series`.
 SERIES = pa.schema(
     [
@@ -122,5 +128,7 @@ SERIES = pa.schema(
         _required("worked", pa.bool_()),
         *map(RESULTS.field, ["inputs", "median_us", "control_us"]),
         _required("processes_us", _TIMES),
+        *map(_required, ["case_name", "op", "device", "direction", "pool", "testbed", "build"]),
+        RESULTS.field("threads"),
     ]
 )

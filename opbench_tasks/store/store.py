@@ -1,6 +1,5 @@
 """The layout of a store, over either kind of files."""
 
-import io
 import json
 import os
 import re
@@ -12,7 +11,6 @@ from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
 from opbench_probe.choices import unknown
@@ -20,8 +18,18 @@ from opbench_probe.protocol import digest
 from opbench_tasks.errors import UsageError, WorkError
 from opbench_tasks.store.files import Files, LocalFiles
 from opbench_tasks.store.outages import Outbox, PatientFiles, patiently
-from opbench_tasks.store.records import RUN_ID_PATTERN, Decision, Outcome, Plan, Timetable
+from opbench_tasks.store.parts import part_key
+from opbench_tasks.store.records import (
+    RUN_ID_PATTERN,
+    Decision,
+    Outcome,
+    Plan,
+    Receipt,
+    Timetable,
+    site_page,
+)
 from opbench_tasks.store.schema import COMPARISONS, FORMAT_VERSION, RESULTS
+from opbench_tasks.store.tables import Tables, parquet
 
 _MARKER = "opbench.json"
 _WITHDRAWN = b"null"
@@ -33,13 +41,15 @@ class Store:
     def __init__(self, location: str, patient: bool = False, outbox: Path | None = None) -> None:
         """A patient store waits for S3 to come back. With an outbox, writing rows never waits."""
         self.location = location.rstrip("/")
-        self._impatient = _open_files(location)
-        self._files = PatientFiles(self._impatient) if patient else self._impatient
+        impatient = _open_files(location)
+        self.files: Files = PatientFiles(impatient) if patient else impatient
+        self._tables = Tables(self.files, self.location)
+        self._deliver = Tables(impatient, self.location).deliver
         self.outbox = None
         if outbox and location.startswith("s3://"):
             name = digest(self.location, os.environ.get("AWS_ENDPOINT_URL"))
             self.outbox = Outbox(outbox / name, self._deliver)
-        marker = self._files.read(_MARKER)
+        marker = self.files.read(_MARKER)
         try:
             version = FORMAT_VERSION if marker is None else json.loads(marker)["format"]
         except (ValueError, LookupError, TypeError):
@@ -52,16 +62,21 @@ class Store:
 
     def open_for_writing(self) -> None:
         """Create the store if need be, and prove that it can be written and listed."""
-        self._files.write(_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
+        self.files.write(_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
         self.run_ids()
         self._empty_outbox()
 
     def run_ids(self) -> list[str]:
         """Oldest first."""
-        return [name for name in self._files.names("runs") if re.fullmatch(RUN_ID_PATTERN, name)]
+        return [name for name in self.files.names("runs") if re.fullmatch(RUN_ID_PATTERN, name)]
+
+    def latest_run(self) -> str:
+        if run_ids := self.run_ids():
+            return run_ids[-1]
+        raise UsageError(f"the store {self.location} holds no run: start one with opbench run")
 
     def write_plan(self, plan: Plan) -> None:
-        self._files.write(f"runs/{plan.run_id}/plan.json", plan.model_dump_json().encode())
+        self.files.write(f"runs/{plan.run_id}/plan.json", plan.model_dump_json().encode())
 
     def read_plan(self, run_id: str) -> Plan:
         key = f"runs/{run_id}/plan.json"
@@ -72,7 +87,7 @@ class Store:
     def mark_finished(self, run_id: str, shard: int) -> None:
         """Say that all of a shard's rows are in the store, once they are."""
         self._empty_outbox()
-        self._files.write(f"runs/{run_id}/finished/{shard}", b"finished\n")
+        self.files.write(f"runs/{run_id}/finished/{shard}", b"finished\n")
 
     def try_to_send(self) -> None:
         """One last attempt at the outbox. What stays there goes with the machine's next shard."""
@@ -81,101 +96,87 @@ class Store:
                 self.outbox.send()
 
     def finished_shards(self, run_id: str) -> set[int]:
-        return {int(n) for n in self._files.names(f"runs/{run_id}/finished") if n.isdecimal()}
+        return {int(n) for n in self.files.names(f"runs/{run_id}/finished") if n.isdecimal()}
 
     def write_timetable(self, timetable: Timetable) -> None:
-        self._files.write("schedules.json", timetable.model_dump_json(indent=1).encode())
+        self.files.write("schedules.json", timetable.model_dump_json(indent=1).encode())
 
     def read_timetable(self) -> Timetable:
         return self._read(Timetable, "schedules.json") or Timetable(since={})
 
     def write_outcome(self, outcome: Outcome, summary: str) -> None:
         folder = f"runs/{outcome.run_id}"
-        self._files.write(f"{folder}/summary.md", summary.encode())
-        self._files.write(f"{folder}/outcome.json", outcome.model_dump_json(indent=1).encode())
+        self.files.write(f"{folder}/summary.md", summary.encode())
+        self.files.write(f"{folder}/outcome.json", outcome.model_dump_json(indent=1).encode())
 
     def withdraw_outcome(self, run_id: str) -> None:
         """The run is under way again. A worker may not delete files."""
-        if self._files.read(f"runs/{run_id}/outcome.json"):
-            self._files.write(f"runs/{run_id}/outcome.json", _WITHDRAWN)
+        if self.files.read(f"runs/{run_id}/outcome.json"):
+            self.files.write(f"runs/{run_id}/outcome.json", _WITHDRAWN)
 
     def read_outcome(self, run_id: str) -> Outcome | None:
         return self._read(Outcome, f"runs/{run_id}/outcome.json")
 
+    def write_receipt(self, run_id: str, destination: str, receipt: Receipt) -> None:
+        key = f"runs/{run_id}/posts/{destination}.json"
+        self.files.write(key, receipt.model_dump_json(indent=1).encode())
+
+    def read_receipt(self, run_id: str, destination: str) -> Receipt | None:
+        return self._read(Receipt, f"runs/{run_id}/posts/{destination}.json")
+
+    def write_site(self, track: str, page: str) -> None:
+        self.files.write(f"site/{site_page(track)}", page.encode())
+
     def write_results(self, run_id: str, batch: int, rows: Rows) -> None:
         """A batch always has the same file, so writing it again doubles no row."""
-        self._write_part(_part_key("results", run_id, batch), _table(rows, RESULTS))
+        self._write_part(part_key("results", (run_id, batch)), _table(rows, RESULTS))
 
     def read_results(
         self, run_id: str, columns: list[str] | None = None, batches: set[int] | None = None
     ) -> list[dict[str, Any]]:
-        return self._read_rows("results", run_id, columns, batches)
+        return self._tables.rows("results", run_id, columns, batches)
 
     def write_comparisons(self, run_id: str, shard: int, rows: Rows) -> None:
-        self._write_part(_part_key("comparisons", run_id, shard), _table(rows, COMPARISONS))
+        self._write_part(part_key("comparisons", (run_id, shard)), _table(rows, COMPARISONS))
 
     def read_comparisons(
         self, run_id: str, columns: list[str] | None = None, shards: set[int] | None = None
     ) -> list[dict[str, Any]]:
-        return self._read_rows("comparisons", run_id, columns, shards)
+        return self._tables.rows("comparisons", run_id, columns, shards)
 
     def tracks(self) -> list[str]:
-        names = self._files.names("tracks")
+        names = self.files.names("tracks")
         return [unquote(name.removeprefix("track=")) for name in names if name.startswith("track=")]
 
     def finished_runs(self, track: str) -> list[str]:
         """Oldest first."""
-        names = (name.removesuffix(".parquet") for name in self._files.names(_track_folder(track)))
+        names = (name.removesuffix(".parquet") for name in self.files.names(_track_folder(track)))
         return [name for name in names if re.fullmatch(RUN_ID_PATTERN, name)]
 
     def write_series(self, track: str, run_id: str, table: pa.Table) -> None:
-        self._files.write(f"{_track_folder(track)}/{run_id}.parquet", _parquet(table))
+        self.files.write(f"{_track_folder(track)}/{run_id}.parquet", parquet(table))
 
     def read_series(self, track: str, run_id: str, columns: list[str] | None = None) -> pa.Table:
-        return self._read_table(f"{_track_folder(track)}/{run_id}.parquet", columns)
+        return self._tables.read_file(f"{_track_folder(track)}/{run_id}.parquet", columns)
 
     def write_decision(self, decision: Decision) -> None:
         name = f"{decision.made_at:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}.json"
-        self._files.write(f"decisions/{name}", decision.model_dump_json(indent=1).encode())
+        self.files.write(f"decisions/{name}", decision.model_dump_json(indent=1).encode())
 
     def read_decisions(self) -> list[Decision]:
         """Oldest first."""
-        names = [name for name in self._files.names("decisions") if name.endswith(".json")]
+        names = [name for name in self.files.names("decisions") if name.endswith(".json")]
         return list(filter(None, (self._read(Decision, f"decisions/{name}") for name in names)))
 
-    def _parts(self, table: str, run_id: str) -> set[int]:
-        names = self._files.names(_partition(table, run_id), prefix=run_id)
-        matches = (re.fullmatch(rf"{run_id}-(\d+)\.parquet", name) for name in names)
-        return {int(match[1]) for match in matches if match}
-
-    def _read_rows(
-        self, table: str, run_id: str, columns: list[str] | None, only: set[int] | None
-    ) -> list[dict[str, Any]]:
-        parts = sorted(part for part in self._parts(table, run_id) if only is None or part in only)
-        tables = (self._read_table(_part_key(table, run_id, part), columns) for part in parts)
-        return [row for part in tables for row in part.to_pylist()]
-
     def _write_part(self, key: str, table: pa.Table) -> None:
-        (self.outbox.put if self.outbox else self._deliver)(key, _parquet(table))
-
-    def _deliver(self, key: str, data: bytes) -> None:
-        """A part only grows. One that comes late must not undo what a later attempt has stored."""
-        if _row_count(data) >= _row_count(self._impatient.read(key)):
-            self._impatient.write(key, data)
+        (self.outbox.put if self.outbox else self._deliver)(key, parquet(table))
 
     def _empty_outbox(self) -> None:
         if self.outbox:
             patiently(self.outbox.send)
 
-    def _read_table(self, key: str, columns: list[str] | None) -> pa.Table:
-        try:
-            file = pq.ParquetFile(pa.BufferReader(self._files.read(key) or b""))
-            return file.read(columns, use_threads=False)
-        except (pa.ArrowException, OSError) as error:
-            raise WorkError(f"{self.location}/{key} is damaged: {error}") from error
-
     def _read(self, kind: type[Record], key: str) -> Record | None:
-        data = self._files.read(key)
+        data = self.files.read(key)
         try:
             return None if data is None or data == _WITHDRAWN else kind.model_validate_json(data)
         except ValidationError as error:
@@ -195,27 +196,6 @@ def _open_files(location: str) -> Files:
 
 def _table(rows: Rows, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_pylist([dict(row) for row in rows], schema=schema)
-
-
-def _parquet(table: pa.Table) -> bytes:
-    buffer = io.BytesIO()
-    pq.write_table(table, buffer, compression="zstd")
-    return buffer.getvalue()
-
-
-def _row_count(parquet: bytes | None) -> int:
-    try:
-        return pq.read_metadata(pa.BufferReader(parquet or b"")).num_rows
-    except (pa.ArrowException, OSError):
-        return 0
-
-
-def _partition(table: str, run_id: str) -> str:
-    return f"{table}/month={run_id[:4]}-{run_id[4:6]}"
-
-
-def _part_key(table: str, run_id: str, part: int) -> str:
-    return f"{_partition(table, run_id)}/{run_id}-{part:05}.parquet"
 
 
 def _track_folder(track: str) -> str:

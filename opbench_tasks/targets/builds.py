@@ -39,10 +39,21 @@ class Build:
         """Not if the target has taken its place: it is then this very build, or its successor."""
         return self.target != target
 
+    def commits_since(self, earlier: "Build") -> dict[str, str]:
+        """A range, as git writes one, for torch and each checkout that has moved."""
+        old, new = ({"torch": b.torch_commit, **b.target.commits} for b in (earlier, self))
+        ends = {name: (old.get(name), commit) for name, commit in new.items()}
+        return {
+            name: f"{start[:12]}...{end[:12]}"
+            for name, (start, end) in ends.items()
+            if start and end and start != end
+        }
+
     def __str__(self) -> str:
         commit = f" ({self.torch_commit[:9]})" if self.torch_commit else ""
         others = [f"{name} {_short(version)}" for name, version in self.versions.items()]
-        name = "" if self.target.name == "current" else f"{self.target.name}: "
+        plain = self.target.name == "current" or self.target.name.startswith("torch==")
+        name = "" if plain else f"{self.target.name}: "
         return ", ".join([f"{name}torch {self.torch_version}{commit}", *others])
 
 

@@ -17,9 +17,9 @@ _log = logging.getLogger("opbench")
 
 
 def resolve(target: Target) -> Target:
-    """The target with exact requirements. One that is not installed comes back as it is."""
+    """The target with exact requirements. One that needs none, or has them, stays as it is."""
     python = target.interpreter()
-    if not target.requirements:
+    if not target.requirements or target.pins:
         return target
     _log.info("Resolving %s", " ".join(target.requirements))
     with tempfile.TemporaryDirectory() as folder:

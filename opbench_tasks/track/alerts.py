@@ -18,6 +18,7 @@ class Member:
     case_id: str
     case_name: str
     op: str
+    device: str
     direction: str
     testbed: str
     threads: int
@@ -125,7 +126,7 @@ def _kind(change: Change) -> str:
 
 
 def _member(change: Change, run_id: str) -> Member:
-    case = ("case_id", "case_name", "op", "direction")
+    case = ("case_id", "case_name", "op", "device", "direction")
     found = ("ratio", "ratio_low", "ratio_high", "baseline_us", "candidate_us", "reason")
     return Member(
         testbed=change.result.testbed,

@@ -13,17 +13,17 @@ from opbench_probe.protocol import digest
 from opbench_tasks.cases import Case
 from opbench_tasks.compare.trial import Comparison
 from opbench_tasks.store.records import Plan
+from opbench_tasks.store.schema import FACETS
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 
 _BUILD = TypeAdapter(Build)
 RETRY = "retry"  # In place of a baseline's key: a failing case was tried again on its own.
 REPLACED = "an earlier build has been replaced where it was installed"
-_FACETS = ["testbed", "threads", "method_version", "allocator", "benchmark_version", "l2_cache"]
 _COLUMNS = [
-    *_FACETS,
+    *FACETS,
     *("case_id", "status", "error", "inputs", "median_us", "control_us", "samples_us"),
-    *("build_id", "torch_version", "torch_commit", "versions", "duration_s"),
+    *("build_id", "torch_version", "torch_commit", "versions", "duration_s", "pool"),
 ]
 
 
@@ -33,6 +33,7 @@ class Result:
 
     case: Case
     lineage: str  # Its series, but for the inputs, which a failing case does not show.
+    pool: str
     testbed: str
     threads: int
     build: Build
@@ -47,14 +48,14 @@ class Result:
     @classmethod
     def of(cls, case: Case, build: Build, row: Mapping[str, Any]) -> "Result":
         name = case.case_name.replace(case.op, case.former_op or case.op, 1)
-        copied = ("testbed", "threads", "status", "error", "inputs", "control_us", "duration_s")
+        copied = ("pool", "testbed", "threads", "status", "error", "inputs", "control_us")
         return cls(
             case=case,
-            lineage=digest(case.case_id, name, *(row[facet] for facet in _FACETS)),
+            lineage=digest(case.case_id, name, *(row[facet] for facet in FACETS)),
             build=build,
             processes_us=[statistics.median(process) for process in row["samples_us"] or ()],
             median_us=row.get("median_us"),
-            **{column: row[column] for column in copied},
+            **{column: row[column] for column in (*copied, "duration_s")},
         )
 
     @property
@@ -67,7 +68,7 @@ class Result:
 class Paired:
     """A comparison, and what it was made with."""
 
-    role: str  # Why it was made: see docs/store.md.
+    role: str  # Why it was made: see docs/alerts.md.
     baseline: Build | None
     row: Comparison
 
@@ -97,14 +98,19 @@ def read_night(store: Store, plan: Plan) -> Night:
     cases = {case.case_id: case for case in plan.cases()}
     builds: dict[str, Build] = {}
     results = {}
-    for row in store.read_results(run_id, _COLUMNS, batches):
+
+    def own(row: Mapping[str, Any]) -> bool:
+        return row["pool"] == plan.shards[0].pool and row["case_id"] in cases
+
+    for row in filter(own, store.read_results(run_id, _COLUMNS, batches)):
         if row["build_id"] not in builds:
             builds[row["build_id"]] = Build.of(plan.target, row)
         results[row["case_id"]] = Result.of(cases[row["case_id"]], builds[row["build_id"]], row)
 
     paired: dict[str, dict[str, Paired]] = defaultdict(dict)
     parse, names = functools.cache(_BUILD.validate_json), [f.name for f in fields(Comparison)]
-    for row in store.read_comparisons(run_id, [*names, "role", "baseline_build"], shards):
+    columns = [*names, "pool", "role", "baseline_build"]
+    for row in filter(own, store.read_comparisons(run_id, columns, shards)):
         baseline = parse(row["baseline_build"]) if row["baseline_build"] else None
         comparison = Comparison(**{name: row[name] for name in names})
         key = baseline.key if baseline else RETRY

@@ -1,6 +1,6 @@
 """What `opbench alerts` does: lists alerts, and records the owner's decisions."""
 
-from dataclasses import asdict
+import logging
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -10,6 +10,7 @@ from opbench_tasks.store.records import Decision
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.alerts import Alert
 from opbench_tasks.track.decisions import Decisions
+from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.snapshots import read_ledger
 from opbench_tasks.wording import count, percent
 
@@ -24,8 +25,14 @@ def list_alerts(store: Store, track: str | None = None) -> list[dict[str, Any]]:
     rows = []
     for name in [track] if track else tracks:
         ledger = read_ledger(store, name)
-        rows += [{**alert_row(alert, ledger.decisions), "track": name} for alert in ledger.alerts]
+        rows += [row | {"track": name} for row in alert_rows(ledger)]
+        for why in ledger.unreadable:
+            logging.getLogger("opbench").warning("%s", why)
     return sorted(rows, key=lambda row: row["opened_run"], reverse=True)
+
+
+def alert_rows(ledger: Ledger) -> list[dict[str, Any]]:
+    return [alert_row(alert, ledger.decisions) for alert in ledger.alerts]
 
 
 def alert_row(alert: Alert, decisions: Decisions) -> dict[str, Any]:
@@ -43,11 +50,12 @@ def alert_row(alert: Alert, decisions: Decisions) -> dict[str, Any]:
         "first_bad": str(alert.first_bad),
         "last_good_build_id": alert.last_good.build_id,
         "first_bad_build_id": alert.first_bad.build_id,
+        "commit_ranges": alert.first_bad.commits_since(alert.last_good),
         "opened_run": alert.opened_run,
         "closed_run": alert.closed_run,
         "note": "; ".join(notes),
         "testbeds": sorted({member.testbed for member in alert.members}),
-        "cases": [{k: v for k, v in asdict(m).items() if k != "good"} for m in alert.members],
+        "cases": [{k: v for k, v in vars(m).items() if k != "good"} for m in alert.members],
     }
 
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import Any
 
 from opbench_probe.protocol import digest
 from opbench_tasks.compare.trial import Comparison
@@ -39,11 +40,20 @@ class Series:
     median_us: float | None
     control_us: float | None
     processes_us: list[float]
+    # What people know it by, as of that result.
+    case_name: str
+    op: str
+    device: str
+    direction: str
+    pool: str
+    testbed: str
+    threads: int
+    build: str
 
 
 def begin(result: Result, baseline: str | None, run_id: str) -> Series:
     """It starts from the baseline, so that tonight's slowdown is not taken for its normal."""
-    fresh = Series(
+    return Series(
         series_id=digest(result.lineage, result.inputs),
         lineage=result.lineage,
         case_id=result.case.case_id,
@@ -52,26 +62,20 @@ def begin(result: Result, baseline: str | None, run_id: str) -> Series:
         good_run="" if baseline else run_id,
         origin=baseline or result.build.key,
         origin_run="" if baseline else run_id,
-        worked=False,
-        run_id=run_id,
-        status=result.status,
-        median_us=None,
-        control_us=None,
-        processes_us=[],
+        worked=result.status == "ok",
+        **_latest(result, run_id),
     )
-    return record(fresh, result, run_id)
 
 
 def record(series: Series, result: Result, run_id: str) -> Series:
-    return replace(
-        series,
-        worked=series.worked or result.status == "ok",
-        run_id=run_id,
-        status=result.status,
-        median_us=result.median_us,
-        control_us=result.control_us,
-        processes_us=result.processes_us,
-    )
+    return replace(series, worked=series.worked or result.status == "ok", **_latest(result, run_id))
+
+
+def _latest(result: Result, run_id: str) -> dict[str, Any]:
+    own = ("status", "median_us", "control_us", "processes_us", "pool", "testbed", "threads")
+    case = {name: getattr(result.case, name) for name in ("case_name", "op", "device", "direction")}
+    named = {"run_id": run_id, "build": str(result.build), **case}
+    return {name: getattr(result, name) for name in own} | named
 
 
 def origin_is_due(series: Series, paired: Mapping[str, Paired], run_id: str) -> bool:

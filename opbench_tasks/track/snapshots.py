@@ -5,13 +5,11 @@ voided or finished late, the ledger is made again from the last file that agrees
 lock, and none loses another's work.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from opbench_tasks.errors import OpbenchError
@@ -69,22 +67,24 @@ def carry_forward(store: Store, track: str, ledger: Ledger) -> None:
         write_ledger(store, track, ledger)
 
 
-def read_history(
-    store: Store, track: str, runs: Sequence[str], series_ids: list[str], unreadable: list[str]
-) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Times and controls, a row per series and a column per run. NaN where there is none."""
-    history = np.full((2, len(series_ids), len(runs)), np.nan, np.float32)
-    wanted, values = pa.array(series_ids, pa.string()), ["median_us", "control_us"]
+def read_past(
+    store: Store,
+    track: str,
+    runs: Sequence[str],
+    series_ids: list[str],
+    columns: list[str],
+    unreadable: list[str],
+) -> Iterator[tuple[int, pa.Table]]:
+    """Each run's number, and a row per series of what that run found. Null where it found none."""
+    wanted = pa.array(series_ids, pa.string())
     for night, run_id in enumerate(runs if series_ids else ()):
         try:
-            table = store.read_series(track, run_id, ["series_id", "run_id", *values])
+            table = store.read_series(track, run_id, ["series_id", "run_id", *columns])
         except OpbenchError as error:
             unreadable.append(str(error))
             continue
         table = table.filter(pc.field("run_id") == run_id)
-        table = table.take(pc.index_in(wanted, value_set=table["series_id"].combine_chunks()))
-        history[:, :, night] = [table[column].to_numpy() for column in values]
-    return history[0], history[1]
+        yield night, table.take(pc.index_in(wanted, value_set=table["series_id"].combine_chunks()))
 
 
 def _take_in(store: Store, ledger: Ledger, run_id: str) -> None:
@@ -96,8 +96,12 @@ def _take_in(store: Store, ledger: Ledger, run_id: str) -> None:
 
 
 def _restore(ledger: Ledger, table: pa.Table, runs: list[str]) -> bool:
-    header = _HEADER.validate_json((table.schema.metadata or {})[_KEY])
-    if header.runs != runs:
+    """A file that another release wrote may not fit. The rows say it all again."""
+    try:
+        header = _HEADER.validate_json((table.schema.metadata or {})[_KEY])
+    except (KeyError, ValueError):
+        return False
+    if header.runs != runs or table.column_names != SERIES.names:
         return False
     for part in fields(header):
         setattr(ledger, part.name, getattr(header, part.name))

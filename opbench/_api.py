@@ -1,0 +1,77 @@
+"""The analysts' functions. Each imports what it needs, since the command line loads this file."""
+
+from collections.abc import Sequence
+from datetime import date
+from os import PathLike, fspath
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from pyarrow import Table
+
+    from opbench_tasks.store.store import Store
+
+Place = str | PathLike[str] | None
+Day = date | str | None
+Wanted = str | Sequence[str] | None
+
+
+def results(
+    store: Place = None,
+    *,
+    op: Wanted = None,
+    case_name: Wanted = None,
+    device: Wanted = None,
+    direction: Wanted = None,
+    track: Wanted = None,
+    status: Wanted = None,
+    run_id: Wanted = None,
+    since: Day = None,
+    until: Day = None,
+    columns: Sequence[str] | None = None,
+) -> "DataFrame":
+    """A row per case, pool and run, the oldest first.
+
+    `store` is a folder or s3://bucket/prefix; by default the one that the command line would take.
+    Each filter is a value or several. `since` and `until` are days in UTC, and both count.
+    """
+    from opbench_tasks.analysis.rows import read_rows
+
+    case = {"op": op, "case_name": case_name, "device": device, "direction": direction}
+    wanted = case | {"track": track, "status": status, "run_id": run_id}
+    return _frame(read_rows(_open(store), "results", columns, since, until, wanted))
+
+
+def runs(
+    store: Place = None, *, track: str | None = None, since: Day = None, until: Day = None
+) -> "DataFrame":
+    """A row per run, the oldest first. The arguments are as for `results`."""
+    from opbench_tasks.analysis.records import read_runs
+    from opbench_tasks.analysis.rows import run_range
+
+    frame = _frame(read_runs(_open(store), run_range(since, until)))
+    return frame[frame["track"] == track].reset_index(drop=True) if track else frame
+
+
+def alerts(store: Place = None, *, track: str | None = None) -> "DataFrame":
+    """A row per alert, open or not, the newest first."""
+    from opbench_tasks.analysis.records import read_alerts
+
+    return _frame(read_alerts(_open(store), track))
+
+
+def query(sql: str, store: Place = None) -> "DataFrame":
+    """The answer to read-only DuckDB SQL over `results`, `comparisons`, `runs` and `alerts`."""
+    from opbench_tasks.analysis.query import run_query
+
+    return _frame(run_query(_open(store), sql))
+
+
+def _open(place: Place) -> "Store":
+    from opbench._options import store_from
+
+    return store_from(None, None if place is None else fspath(place))
+
+
+def _frame(table: "Table") -> "DataFrame":
+    return table.to_pandas(maps_as_pydicts="lossy")

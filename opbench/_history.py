@@ -1,0 +1,79 @@
+"""The commands for analysts."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from opbench._formats import Format, emit, print_rows
+from opbench._options import Config, Output, StoreAt, store_from
+from opbench_tasks.errors import UsageError
+
+app = typer.Typer(rich_markup_mode=None)
+Day = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="In UTC. That day counts.")]
+_LAST_ROWS = 5
+_BRIEF = ["run_id", "status", "median_us", "process_sd_us", "torch_version"]
+
+
+@app.command()
+def history(
+    case: Annotated[str, Argument(help="A case's name or id.")],
+    direction: Annotated[str | None, Option(help="Only forward, or only backward.")] = None,
+    track: Annotated[str | None, Option(help="Only this track.")] = None,
+    since: Day = None,
+    until: Day = None,
+    png: Annotated[Path | None, Option(metavar="FILE", help="Write the plot here.")] = None,
+    config: Config = None,
+    store: StoreAt = None,
+    format: Output = Format.TABLE,
+) -> None:
+    """Plot each series of a case and list its last runs. Other formats list every run."""
+    from opbench_tasks.analysis import plots
+    from opbench_tasks.analysis.history import read_histories
+    from opbench_tasks.report.document import Quoted
+    from opbench_tasks.report.render import plain
+
+    wanted = {"direction": direction, "track": track}
+    histories = read_histories(store_from(config, store), case, since, until, wanted)
+    if png:
+        try:
+            png.write_bytes(plots.png(histories))
+        except OSError as error:
+            raise UsageError(f"--png: {error}") from None
+    if format is not Format.TABLE:
+        rows = [row for series in histories for row in series.rows]
+        print_rows(rows, format, ["case_name", "direction", "track", "testbed", *_BRIEF])
+        return
+    for number, series in enumerate(histories):
+        emit("\n" * bool(number) + f"{plain(Quoted(series.title))}\n\n")
+        emit("" if png else f"{plots.terminal_plot(series)}\n")
+        print_rows(series.rows[-_LAST_ROWS:], format, _BRIEF)
+
+
+@app.command()
+def query(
+    sql: Annotated[str, Argument(help="Over the tables results, comparisons, runs and alerts.")],
+    config: Config = None,
+    store: StoreAt = None,
+    format: Output = Format.TABLE,
+) -> None:
+    """Run one read-only statement of DuckDB's SQL."""
+    from opbench_tasks.analysis.query import run_query
+
+    table = run_query(store_from(config, store), sql)
+    print_rows(table.to_pylist(maps_as_pydicts="lossy"), format, table.column_names)
+
+
+@app.command()
+def compact(config: Config = None, store: StoreAt = None, format: Output = Format.TABLE) -> None:
+    """Merge the store's small files, sorted for look-up. It is safe to kill, and beside a run."""
+    from opbench_tasks.store import compaction
+
+    rows = [asdict(month) for month in compaction.compact(store_from(config, store))]
+    rows = [row for row in rows if row["files_removed"] or row["skipped"]]
+    if not rows and format in (Format.TABLE, Format.MARKDOWN):
+        emit("Nothing to merge.\n")
+    else:
+        print_rows(rows, format, ["folder", "files_removed", "files_written", "rows_written"])

@@ -1,0 +1,101 @@
+"""`opbench report`, whose printing `opbench run` shares."""
+
+import json
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from opbench._formats import Format, emit, print_rows, print_summary
+from opbench._options import Config, FailOn, Output, StoreAt, findings_named, settings_from
+from opbench_tasks.errors import UsageError, WorkError
+
+if TYPE_CHECKING:
+    from opbench_tasks.post.stage import Posting
+    from opbench_tasks.report.findings import RunReport
+
+app = typer.Typer(rich_markup_mode=None)
+_log = logging.getLogger("opbench")
+
+
+@app.command()
+def report(
+    run_id: Annotated[str | None, Argument(help="By default the latest run.")] = None,
+    html: Annotated[Path | None, Option(metavar="DIR", help="Write the dashboard here.")] = None,
+    post: Annotated[
+        bool, Option("--post", help="Send it to the destinations that have not got it.")
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print what each destination gets, and send nothing.")
+    ] = False,
+    config: Config = None,
+    store: StoreAt = None,
+    fail_on: FailOn = "none",
+    format: Output = Format.TABLE,
+) -> None:
+    """Print a run's summary, or with --format json or csv a row for each case."""
+    from opbench_flows.blocks import read_block
+    from opbench_tasks.post import stage
+    from opbench_tasks.report.stage import read_report
+
+    wanted = findings_named(fail_on)
+    found = read_report(settings_from(config, store=store), run_id)
+    if (post or dry_run) and not found.settings.destinations(found.plan.track):
+        raise UsageError(f"nothing under [post] in the config follows the track {found.plan.track}")
+    if html:
+        from opbench_tasks.dashboard.page import write_dashboard
+
+        _log.info("Wrote %s", write_dashboard(found, html))
+    postings = stage.post(found, read_block, dry_run) if post or dry_run else []
+    if dry_run:
+        _print_messages(postings, format)
+    else:
+        print_report(found, format)
+    if failures := [posting.failure for posting in postings if posting.failure]:
+        raise WorkError("\n".join(failures))
+    raise typer.Exit(bool(findings_of(found) & wanted))
+
+
+def print_report(found: "RunReport", format: Format) -> None:
+    from opbench_tasks.report.summary import summarise
+
+    if format in (Format.TABLE, Format.MARKDOWN):
+        print_summary(summarise(found), format)
+    else:
+        rows = [{"run_id": found.plan.run_id, **asdict(finding)} for finding in found.findings]
+        print_rows(rows, format, brief=[])
+        for problem in filter(None, [*found.plan.broken_files, found.plan.failure]):
+            _log.warning("%s", problem)
+
+
+def findings_of(found: "RunReport") -> set[str]:
+    """What --fail-on can name of it."""
+    alerts = {"slower" if alert["kind"] == "slower" else "failed" for alert in found.new_alerts}
+    paired = {finding.verdict for finding in found.findings if finding.baseline}
+    alerts |= {"failed"} if found.plan.broken_files or found.plan.failure else set()
+    return alerts | (paired & {"faster", "inconclusive"})
+
+
+def _print_messages(postings: "list[Posting]", format: Format) -> None:
+    if format in (Format.JSON, Format.CSV):
+        rows = [
+            {"destination": p.name, "action": m.action, "sent": m.key in p.sent, "body": m.body}
+            for p in postings
+            for m in p.messages
+        ]
+        print_rows(rows, format, brief=["destination", "action", "sent", "body"])
+        return
+    for posting in postings:
+        if not (posting.messages or posting.failure):
+            emit(f"=== {posting.name}: nothing to send\n\n")
+        for message in posting.messages:
+            note = " (sent already, and not again)" * (message.key in posting.sent)
+            body = (
+                message.body
+                if isinstance(message.body, str)
+                else json.dumps(message.body, indent=1)
+            )
+            emit(f"=== {posting.name}: {message.action}{note}\n{body}\n\n")

@@ -1,0 +1,1 @@
+"""Reads the history of a store, for analysts."""

@@ -1,0 +1,67 @@
+"""What the page's script draws: each series with its recent times, the builds and the alerts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opbench_tasks.report.alert_lines import AlertRow, alert_lines, largest_first
+from opbench_tasks.report.document import Quoted
+from opbench_tasks.report.findings import RunReport
+from opbench_tasks.report.render import html_item, plain
+from opbench_tasks.store.store import Store
+from opbench_tasks.track.ledger import Ledger
+from opbench_tasks.track.snapshots import read_past
+
+_RUNS_SHOWN = 120
+_NO_TIME = 99_999
+_TOLD = ("case_name", "op", "device", "direction", "pool", "testbed", "threads", "inputs")
+_JUDGED = ("verdict", "confirmed", "ratio", "ratio_low", "ratio_high", "baseline", "reason")
+
+
+def page_data(
+    report: RunReport, store: Store, ledger: Ledger, alerts: Sequence[AlertRow]
+) -> dict[str, Any]:
+    runs = ledger.runs[-_RUNS_SHOWN:]
+    shown = sorted((s for s in ledger.all_series() if s.run_id >= runs[0]), key=lambda s: s.run_id)
+    times_us = np.full((len(shown), len(runs)), np.nan)
+    builds: dict[str, dict[int, str]] = defaultdict(dict)  # By pool, and then by night.
+    ids, columns = [series.series_id for series in shown], ["median_us", "pool", "build"]
+    for night, table in read_past(store, report.plan.track, runs, ids, columns, ledger.unreadable):
+        times_us[:, night] = table["median_us"].to_numpy()
+        for row in table.group_by(["pool", "build"]).aggregate([]).drop_null().to_pylist():
+            builds[row["pool"]][night] = plain(Quoted(row["build"]))
+
+    # A time is kept as its distance from the series' least, in thousandths: few digits.
+    least_us = np.fmin.reduce(times_us, axis=1, initial=1e12)
+    steps = np.nan_to_num(1000 * np.log(times_us / least_us[:, None]), nan=_NO_TIME)
+    rows = [
+        {"id": series.series_id, "least_us": least, "steps": own, "run_id": series.run_id}
+        | {name: getattr(series, name) for name in (*_TOLD, "median_us")}
+        for series, least, own in zip(
+            shown, least_us, steps.round().astype(int).tolist(), strict=True
+        )
+    ]
+    # Where a case has had several series, the last is the one that is meant.
+    by_case = {(s.pool, s.case_id): row for s, row in zip(shown, rows, strict=True)}
+    by_place = {(s.case_id, s.testbed, s.threads): s.series_id for s in shown}
+    for finding in report.findings:
+        row = by_case.get((finding.pool, finding.case_id), {})
+        row |= {name: getattr(finding, name) for name in _JUDGED}
+
+    def told(alert: AlertRow) -> dict[str, Any]:
+        places = ((c["case_id"], c["testbed"], c["threads"]) for c in largest_first(alert))
+        return {name: alert[name] for name in ("alert_id", "state", "opened_run", "closed_run")} | {
+            "html": html_item(alert_lines(alert, report.settings)),
+            "series": [by_place[place] for place in places if place in by_place],
+        }
+
+    return {
+        "run_id": report.plan.run_id,
+        "runs": runs,
+        "no_time": _NO_TIME,
+        "builds": builds,
+        "series": rows,
+        "alerts": [told(alert) for alert in alerts],
+    }

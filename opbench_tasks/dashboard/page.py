@@ -1,0 +1,64 @@
+"""Puts the page together. It is one file, so it is replaced at once and can be sent by mail."""
+
+import base64
+import gzip
+import hashlib
+import json
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+
+from opbench_tasks.dashboard.data import page_data
+from opbench_tasks.report.alert_lines import by_weight
+from opbench_tasks.report.findings import RunReport
+from opbench_tasks.report.render import html_list, html_section
+from opbench_tasks.report.summary import background, summarise
+from opbench_tasks.store.files import LocalFiles
+from opbench_tasks.store.store import Store
+from opbench_tasks.track.owner import alert_rows
+from opbench_tasks.track.snapshots import read_ledger
+
+_MOST_ROWS = 100  # Of a section. The table of cases has them all.
+_SCRIPTS = ("drawing.js", "chart.js", "views.js", "main.js")
+
+
+def store_dashboard(report: RunReport) -> None:
+    """Unless its track has a later run: a run may be resumed, or be found dead, days later."""
+    store, plan = Store(report.settings.store), report.plan
+    if plan.run_id >= max(store.finished_runs(plan.track), default=""):
+        store.write_site(plan.track, _page(report, store))
+
+
+def write_dashboard(report: RunReport, folder: Path) -> Path:
+    page = _page(report, Store(report.settings.store))
+    LocalFiles(folder, "folder", drafts=".").write("index.html", page.encode())
+    return folder / "index.html"
+
+
+def _page(report: RunReport, store: Store) -> str:
+    ledger = read_ledger(store, report.plan.track, before=f"{report.plan.run_id}+")
+    data = page_data(report, store, ledger, by_weight(alert_rows(ledger)))
+    packed = gzip.compress(json.dumps(data, separators=(",", ":")).encode(), compresslevel=5)
+    summary, script = summarise(report, _MOST_ROWS), "\n".join(map(_asset, _SCRIPTS))
+    lead, _, rest = summary.headline.partition(": ")
+    return (
+        jinja2.Environment(autoescape=True)
+        .from_string(_asset("page.html"))
+        .render(
+            track=report.plan.track,
+            lead=lead,
+            rest=rest,
+            facts=html_list(summary.facts),
+            sections=[html_section(section) for section in summary.sections if section.rows],
+            background=html_list(background(report, _MOST_ROWS)),
+            style=_asset("page.css"),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            data=base64.b64encode(packed).decode(),
+        )
+    )
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")

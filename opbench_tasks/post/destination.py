@@ -1,0 +1,63 @@
+"""What every kind of destination has, and does."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from opbench_tasks.report.alert_lines import AlertRow
+from opbench_tasks.report.document import MOST_ROWS
+from opbench_tasks.report.findings import RunReport
+from opbench_tasks.schedules import Names
+
+Reveal = Callable[[str], str]  # From a reference, such as env:NAME, to the secret.
+Body = TypeVar("Body")
+
+
+@dataclass(frozen=True)
+class News:
+    report: RunReport
+    # For a destination that keeps state: the track as it stands now, maybe some runs later.
+    alerts: Sequence[AlertRow] = ()  # Those of its operators.
+    alert_ids: Collection[str] = ()  # Of all.
+    revised_runs: Collection[str] = ()  # Those whose alerts a void run may have withdrawn.
+
+
+@dataclass(frozen=True)
+class Message:
+    action: str  # For people, and with no secret in it.
+    body: Any
+    key: str | None = None  # With one, it is sent once for a run.
+
+
+class Destination(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    keeps_state: ClassVar[bool] = False
+
+    operators: Names = ()  # Patterns. With some, it hears only of those operators' alerts.
+    tracks: Names = ("*",)
+
+    def follows(self, track: str) -> bool:
+        return any(fnmatchcase(track, pattern) for pattern in self.tracks)
+
+    @abstractmethod
+    def messages(self, news: News, reveal: Reveal) -> Iterable[Message]:
+        """It may read from the service, and changes nothing."""
+
+    @abstractmethod
+    def send(self, message: Message, reveal: Reveal) -> None: ...
+
+
+def is_news(report: RunReport) -> bool:
+    """An operator's owner is spared the nights on which none of their alerts has changed."""
+    changed = report.new_alerts or report.joined or report.earlier_alerts("closed")
+    return bool(changed) or not report.operators
+
+
+def fullest(make: Callable[[int], Body], fits: Callable[[Body], bool]) -> Body:
+    """The body with the most rows in each section that fits."""
+    return next(filter(fits, map(make, range(MOST_ROWS, 1, -1))), None) or make(1)

@@ -1,0 +1,47 @@
+"""Settings say where a secret is, and never what it is: they are stored with the deployment."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator
+
+from opbench_tasks.errors import WorkError
+
+ReadBlock = Callable[[str], str]
+
+
+def _reference(text: str) -> str:
+    if not re.fullmatch(r"env:[A-Za-z_]\w*|block:[a-z0-9-]+", text):
+        raise ValueError("a secret must be given as env:VARIABLE or block:prefect-secret-block")
+    return text
+
+
+Secret = Annotated[str, AfterValidator(_reference)]
+
+
+class Secrets:
+    def __init__(self, read_block: ReadBlock) -> None:
+        self._read_block, self._known = read_block, dict[str, str]()
+
+    def reveal(self, reference: str) -> str:
+        if reference not in self._known:
+            kind, _, name = reference.partition(":")
+            value = (os.environ.get(name, "") if kind == "env" else self._read_block(name)).strip()
+            if not value:
+                raise WorkError(f"{reference} is not set where the report runs")
+            if not value.isprintable():
+                raise WorkError(f"{reference} holds a line break or a control character")
+            self._known[reference] = value
+        return self._known[reference]
+
+    def hide(self, text: str) -> str:
+        """A server's answer may repeat a token, or the path of an address."""
+        for reference, value in self._known.items():
+            url = urlsplit(value) if re.match(r"https?://[^\[\]]*$", value) else None
+            pieces = (url.path, url.query, url.password or "") if url else ()
+            for piece in [value, *(piece for piece in pieces if len(piece) > 5)]:
+                text = text.replace(piece, f"({reference})")
+        return text

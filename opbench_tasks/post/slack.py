@@ -1,0 +1,70 @@
+"""Slack, through an incoming webhook."""
+
+import html
+import json
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from opbench_tasks.post.destination import Destination, Message, News, Reveal, fullest, is_news
+from opbench_tasks.post.secrets import Secret
+from opbench_tasks.post.web import request
+from opbench_tasks.report.document import Line, Link, Summary
+from opbench_tasks.report.render import code_span
+from opbench_tasks.report.summary import summarise
+
+_MOST_BLOCK_CHARS = 3000
+# Slack documents no total, and has refused messages of 11,000. So 50 blocks are never reached.
+_MOST_CHARS = 8000
+
+
+class Slack(Destination):
+    kind: Literal["slack"]
+    url: Secret = "env:SLACK_WEBHOOK_URL"
+
+    def messages(self, news: News, reveal: Reveal) -> list[Message]:
+        payload = fullest(
+            lambda rows: _payload(summarise(news.report, rows)),
+            lambda payload: len(json.dumps(payload, ensure_ascii=False)) <= _MOST_CHARS,
+        )
+        return [Message(f"POST {self.url}", payload, "summary")] * is_news(news.report)
+
+    def send(self, message: Message, reveal: Reveal) -> None:
+        request("POST", reveal(self.url), message.body)
+
+
+def _payload(summary: Summary) -> dict[str, Any]:
+    groups = [[f"*{_text((summary.headline,))}*", *map(_text, summary.facts)]]
+    for section in summary.sections:
+        lines = [f"*{section.title}*"]
+        for first, *details in section.items:
+            lines += [f"• {_text(first)}", *(f"      {_text(line)}" for line in details)]
+        lines += ["• " + "  ".join(_text((cell,)) for cell in row) for row in section.rows]
+        groups.append(lines + [f"and {section.left_out} more"] * bool(section.left_out))
+    groups.append([*map(_text, summary.footer)])
+    # `verbatim` keeps Slack from making links and mentions of what only looks like them.
+    texts = [
+        {"type": "mrkdwn", "verbatim": True, "text": text}
+        for lines in groups
+        for text in _packed(lines)
+    ]
+    blocks = [{"type": "section", "text": text} for text in texts]
+    quiet = {"unfurl_links": False, "unfurl_media": False}
+    return {"text": f"opbench: {summary.headline}", "blocks": blocks, **quiet}
+
+
+def _text(line: Line) -> str:
+    parts = ((part, html.escape(code_span(part), quote=False)) for part in line)
+    return "".join(f"<{safe}>" if isinstance(part, Link) else safe for part, safe in parts)
+
+
+def _packed(lines: list[str]) -> Iterator[str]:
+    text = ""
+    for line in lines:
+        if len(line) >= _MOST_BLOCK_CHARS:  # Escapes have made it five times as long.
+            line = line[: _MOST_BLOCK_CHARS - 10].rpartition("&")[0] + "…"
+            line += "`" * (line.count("`") % 2)
+        if len(text) + len(line) >= _MOST_BLOCK_CHARS:
+            yield text
+            text = ""
+        text = f"{text}\n{line}" if text else line
+    yield from [text] * bool(text)
