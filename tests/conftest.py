@@ -8,6 +8,7 @@ import sys
 import textwrap
 import time
 import zipfile
+from collections import defaultdict
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -45,7 +46,7 @@ def isolated(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("AWS_", "PREFECT_", "OPBENCH_")):
+            if name.startswith(("AWS_", "PREFECT_", "OPBENCH_", "GITHUB_", "SLACK_", "SMTP_")):
                 patch.delenv(name)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("AWS_CONFIG_FILE", str(home / "none"))
@@ -61,7 +62,7 @@ def tool(request):
     def need(path, what):
         if not path or not Path(path).exists():
             stop = pytest.fail if request.config.getoption("--require-tools") else pytest.skip
-            stop(f"needs {what}, which `make tools` installs")
+            stop(f"needs {what}: see CONTRIBUTING.md")
         return str(path)
 
     return need
@@ -218,13 +219,17 @@ def add_run():
     days = count()
 
     def add(store, outcomes, selection=None, track="nightly", broken_files=(), plan=(), **columns):
+        size = 1 if len(outcomes) < 100 else 100  # Of a batch.
         started_at = datetime(2026, 1, 30, tzinfo=UTC) + timedelta(days=next(days))
         names = {n: columns.get("case_name", n) for n in outcomes}
         cases = [
             Case(n, name, n.partition(":")[0], "cpu", "forward", "short", {"M": "8"}, "f.py", n)
             for n, name in names.items()
         ]
-        batches = [Batch(number=n, op=c.op, device="cpu", cases=[c]) for n, c in enumerate(cases)]
+        batches = [
+            Batch(number=n, op=cases[n].op, device="cpu", cases=cases[n : n + size])
+            for n in range(0, len(cases), size)
+        ]
         plan = Plan(
             run_id=new_run_id(started_at),
             started_at=started_at,
@@ -247,6 +252,7 @@ def add_run():
             "torch_version": "2.13.0",
             "versions": {},
         }
+        rows = defaultdict(list)
         for number, (case, outcome) in enumerate(zip(cases, outcomes.values(), strict=True)):
             if isinstance(outcome, str):
                 row = {"status": outcome, "error": f"it was {outcome}"}
@@ -255,7 +261,9 @@ def add_run():
                 row = {"status": "ok", "median_us": outcome, "samples_us": samples, "inputs": ""}
             else:
                 continue
-            store.write_results(plan.run_id, number, [common | asdict(case) | row | columns])
+            rows[number - number % size].append(common | asdict(case) | row | columns)
+        for number, own in rows.items():
+            store.write_results(plan.run_id, number, own)
         return plan.run_id
 
     return add

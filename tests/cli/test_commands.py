@@ -43,9 +43,9 @@ def test_a_second_run_is_compared_with_the_first(opbench, tmp_path, write_benchm
     write_benchmark(tmp_path / "suite/work.py", SUITE)
     write_benchmark(tmp_path / "suite/broken.py", "1 / 0")
     first = opbench("run", "--suite", "suite")
-    assert first.stdout.startswith("1 file failed to import, 3 new cases\n")
+    assert first.stdout.startswith("Action needed: 1 file failed to import, 3 new cases\n")
     assert "broken.py:4: ZeroDivisionError" in first.stdout
-    assert first.stdout.count("xpu") == 1 and "Skipped 3 cases: no xpu device" in first.stdout
+    assert first.stdout.count("no xpu device") == 1 and "Not measured" in first.stdout
     assert f"Parquet: {tmp_path}/opbench-store/results/" in first.stdout
     assert "3/3 cases, about 0:00:00 left" in first.stderr
 
@@ -61,7 +61,9 @@ def test_a_second_run_is_compared_with_the_first(opbench, tmp_path, write_benchm
 
     stored = tmp_path / "opbench-store/runs" / rows[0]["run_id"] / "summary.md"
     assert opbench("report", "--format", "markdown").stdout == stored.read_text()
-    assert stored.read_text().startswith("# 1 new alert, 1 suspect slower, 1 newly failing")
+    assert stored.read_text().startswith(
+        "# Action needed: 1 new alert, 1 suspect slower, 1 newly failing"
+    )
     sheet = csv.DictReader(io.StringIO(opbench("report", "--format", "csv").stdout))
     assert next(sheet)["op"] == "'=slows{0}"
 

@@ -1,6 +1,8 @@
 """Comparisons and alerts from the command line, with real torch, installs and probes."""
 
 import json
+import re
+import shlex
 import site
 
 import pandas
@@ -71,17 +73,22 @@ def test_three_nights_of_the_latest_build(opbench, tmp_path, write_benchmark, in
         index.add("ops", version, f"BAD = {bad}", files={"t.pth": site.getsitepackages()[0]})
         return opbench("run", "--config=c.toml", "--fail-on=slower", status=status).stdout
 
-    assert night("1", False).startswith("2 new cases\n")
-    assert night("2", True, status=1).startswith("2 new alerts, 1 newly failing\n")
+    assert night("1", False).startswith("Nothing new to act on: 2 new cases\n")
+    summary = night("2", True, status=1)
+    assert summary.startswith("Action needed: 2 new alerts, 1 newly failing\n")
     alerts = {row["kind"]: row for row in json.loads(opbench("alerts", "--format=json").stdout)}
     for alert in alerts["slower"], alerts["failing"]:
         assert alert["last_good"].endswith("ops 1") and alert["first_bad"].endswith("ops 2")
+    slower = alerts["slower"]["alert_id"]
+    command = re.search(rf"opbench (alerts reproduce {slower} .*)", summary)[1]
+    again = opbench(*shlex.split(command), "--config=c.toml", "--format=json", status=1)
+    assert [(r["op"], r["verdict"]) for r in json.loads(again.stdout)] == [("slows|", "slower")]
     opbench("alerts", "accept", alerts["failing"]["alert_id"], "--note", "=known")
     opbench("alerts", "mute", alerts["slower"]["alert_id"], "--until", "2999-01-01")
     assert opbench("alerts").stdout.splitlines()[1].split()[1] == "muted"
 
     (index.folder / "ops/ops-1-py3-none-any.whl").unlink()  # Only the cache has it now.
-    assert "1 alert closed" in night("3", False)
+    assert "1 alert fixed" in night("3", False)
     assert opbench("alerts").stdout == "No open alert.\n"
     assert "'=known" in opbench("alerts", "--all", "--format=csv").stdout
 

@@ -11,6 +11,7 @@ import pandas
 import pytest
 
 from infra.trial_stack import trial_stack
+from tests.stand_ins import Webhook
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +69,8 @@ def test_a_wrong_parameter_fails_the_run_and_is_posted(stack):
     assert parent["state_type"] == "FAILED"
     assert "unknown baseline '2.1'" in parent["state"]["message"]
     summary = stack.shell("opbench report --format markdown --fail-on failed", status=1)
-    assert summary.startswith("# Nothing was timed") and summary in artifacts(stack, "markdown")
+    assert summary.startswith("# Action needed: the run failed")
+    assert summary in artifacts(stack, "markdown")
 
 
 def test_a_pool_without_a_worker_is_reported_and_nothing_stays_queued(stack, redeployed):
@@ -78,7 +80,8 @@ def test_a_pool_without_a_worker_is_reported_and_nothing_stays_queued(stack, red
     states = {c["work_pool_name"]: c["state_type"] for c in stack.children(parent["id"])}
     assert (states["idle"], states["opbench-cpu"]) == ("CANCELLED", "COMPLETED")
     summary = stack.shell("opbench report --store s3://opbench/idle")
-    assert summary.startswith("2 missing, 2 new cases\n") and "pool idle has no worker" in summary
+    assert summary.startswith("Action needed: 2 missing, 2 new cases\n")
+    assert "pool idle has no worker" in summary
 
     checks = json.loads(stack.shell("opbench doctor --config trial.toml --format json", status=1))
     [failed] = [check for check in checks if check["status"] == "failed"]
@@ -117,6 +120,24 @@ def test_the_watch_posts_a_night_that_never_ran(stack, redeployed):
     assert watch["state_type"] == "FAILED" and "never started" in watch["state"]["message"]
     assert any("the schedule rare was due at" in text for text in artifacts(stack, "markdown"))
     assert stack.shell("opbench watch --config trial.toml --store s3://opbench/watched") == ""
+
+
+def test_a_failed_post_fails_the_run_and_the_watch_sends_it_later(stack, redeployed):
+    with Webhook() as hook:
+        block = f"Secret(value='{hook.url}/hunter2').save('hook')"
+        stack.shell(f'python -c "from prefect.blocks.system import Secret; {block}"')
+        stack.deploy("post.hook = {kind = 'webhook', url = 'block:hook'}", "posted")
+        hook.faults = [(404, "no /hunter2 here")]
+        parent = run(stack, "--param operators=abs,exp --param device=cpu")
+        assert parent["state_type"] == "FAILED"
+        assert "not posted to hook: it answered 404 no (block:hook)" in parent["state"]["message"]
+        assert run(stack, "", "opbench-watch/hourly")["state_type"] == "COMPLETED"
+        assert [body["run_id"] for body in hook.bodies] == [parent["name"]]
+    assert "hunter2" not in "".join(log.read_text() for log in stack.folder.glob("*.log"))
+    assert list(stack.objects("posted/site/")) == ["posted/site/nightly/index.html"]
+
+    assert run(stack, "", "opbench-compact/scheduled")["state_type"] == "COMPLETED"
+    assert len(stack.objects("posted/results/")) == 1
 
 
 def test_the_stack_listens_on_loopback_and_logs_no_secret(stack):

@@ -133,7 +133,8 @@ def test_a_cancelled_run_stops_its_shards_and_reports_what_it_has(stack, begin, 
     stack.shell(f"prefect flow-run cancel {night.id}")
     assert stack.ended(night.id)["state_type"] == "CANCELLED"
     assert (night.stored(), night.shards(), alive(night.probe)) == (["a"], ["CANCELLED"], False)
-    assert night.summary().startswith("# 2 missing") and "was cancelled" in night.summary()
+    assert night.summary().startswith("# Action needed: 2 missing")
+    assert "was cancelled" in night.summary()
 
 
 def test_a_run_ends_by_its_deadline_and_reports_what_it_has(stack, begin, alive):
@@ -141,7 +142,8 @@ def test_a_run_ends_by_its_deadline_and_reports_what_it_has(stack, begin, alive)
     assert stack.ended(night.id)["state_type"] == "FAILED"
     assert time.monotonic() - started < 80 + 40  # Far from the 600 s that its probe may take.
     assert (night.stored(), alive(night.probe)) == (["a"], False)
-    assert night.summary().startswith("# 2 missing") and "deadline was reached" in night.summary()
+    assert night.summary().startswith("# Action needed: 2 missing")
+    assert "deadline was reached" in night.summary()
 
 
 def test_two_runs_at_once_take_turns_on_the_cores(stack, begin, wait_until):

@@ -64,8 +64,10 @@ def test_the_dag_gives_the_rows_and_the_summary_of_the_flow(
         columns = ["case_id", "case_name", "pool", "status", "error", "build_id", "testbed"]
         summary = (tmp_path / name / "runs" / run_id / "summary.md").read_text()
         summary = summary.replace(run_id, "").replace(store.location, "")
-        return store.read_results(run_id, columns), re.sub(r"[\d.,]+ µs", "", summary)
+        rows = sorted(store.read_results(run_id, columns), key=str)
+        return rows, re.sub(r"[\d.,]+ µs", "", summary)
 
     rows, summary = found("airflow")
     assert (rows, summary) == found("prefect")
-    assert len(rows) == 4 and summary.startswith("# 1 newly failing, 1 new case\n")
+    assert len(list(tmp_path.glob("airflow/results/*/*"))) == 1
+    assert len(rows) == 4 and summary.startswith("# Action needed: 1 newly failing, 1 new case\n")

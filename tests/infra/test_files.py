@@ -12,11 +12,13 @@ import boto3
 import pytest
 from botocore.exceptions import ClientError
 
+import opbench
 from infra.s3_server import free_ports
 from infra.services import Services
 from opbench_tasks.errors import WorkError
 from opbench_tasks.report.stage import finish_run, read_report
 from opbench_tasks.settings import load_settings
+from opbench_tasks.store.compaction import compact
 from opbench_tasks.store.store import Store
 
 ROOT = Path(__file__).parents[2]
@@ -124,10 +126,15 @@ def test_the_s3_permissions_suffice_and_allow_no_more(s3_servers, add_run, monke
     settings = load_settings(store="s3://opbench/store")
     become("worker")
     Store(settings.store).open_for_writing()
-    report = finish_run(settings, add_run(Store(settings.store), {"a": 1}), {})
+    report = finish_run(settings, add_run(Store(settings.store), {"a": 1, "b": 1}), {})
+    with pytest.raises(WorkError, match="AccessDenied"):
+        list(compact(Store(settings.store)))
+    become("parent")
+    assert [month.files_removed for month in compact(Store(settings.store))] == [2]
     with pytest.raises(ClientError, match="AccessDenied"):
         boto3.Session().client("s3").delete_object(Bucket="opbench", Key="store/opbench.json")
     become("analyst")
     assert read_report(settings) == report
+    assert len(opbench.results(settings.store)) == 2
     with pytest.raises(WorkError, match="AccessDenied"):
         Store(settings.store).open_for_writing()

@@ -1,87 +1,17 @@
 """Many nights of a track. The probes' timings are invented; all that lies above them is real."""
 
-import contextlib
-import os
-import sys
+import re
 from datetime import date
 from pathlib import Path
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
-from opbench_tasks.compare import settle
-from opbench_tasks.errors import UsageError, WorkError
-from opbench_tasks.measure.rounds import Measurement
-from opbench_tasks.measure.target import Target
+from opbench_tasks.errors import UsageError
 from opbench_tasks.report.render import as_text
 from opbench_tasks.report.stage import finish_run, read_report
 from opbench_tasks.report.summary import summarise
-from opbench_tasks.settings import load_settings
-from opbench_tasks.shard import baselines
-from opbench_tasks.store.store import Store
 from opbench_tasks.track.owner import decide, list_alerts
 from opbench_tasks.track.snapshots import read_ledger
-
-
-class Track:
-    """Each night has a build of its own, named by its number, in which cases take given times."""
-
-    def __init__(self, folder, add_run):
-        self.settings, self.store = load_settings(store=str(folder)), Store(str(folder))
-        self.builds, self.gone, self.met = {}, set(), []
-        self._add_run, self._draw, self._noise = add_run, np.random.default_rng(0), 0
-
-    def target(self, name):
-        return Target(name, sys.executable, env={"BUILD": name})
-
-    def night(self, times, lost=(), noise=0.003, finish=True, plan=None, **columns):
-        name = str(len(self.builds) + 1)
-        self.builds[name], self._noise, self.met = times, noise, []
-        outcomes = {case: None if case in lost else time for case, time in times.items()}
-        named = {role: self.target(build) for role, build in (plan or {}).items()}
-        named["target"] = self.target(name)
-        run_id = self._add_run(self.store, outcomes, plan=named, **self.describe(name), **columns)
-        stored = self.store.read_plan(run_id)
-        with contextlib.ExitStack() as stack:
-            work = baselines.Baselines(self.settings, self.store, stored, stack)
-            work.settle(stored.target)
-        return finish_run(self.settings, run_id, {}) if finish else run_id
-
-    def describe(self, name):
-        if name in self.gone:
-            raise WorkError("it is gone")
-        return {"build_id": name, "torch_version": name, "torch_commit": None, "versions": {}}
-
-    @contextlib.contextmanager
-    def open_wave(self, sides, _):
-        self.met += [side.name for side in sides[1:]]
-        yield SimpleNamespace(
-            id=os.urandom(4).hex(),
-            probes=lambda _: [None],
-            sides=lambda _: None,
-            measure=lambda case, _: [self._measure(side.name, case) for side in sides],
-        )
-
-    def _measure(self, build, case):
-        time = self.builds[build].get(case.case_id, "error")
-        if isinstance(time, str):
-            return Measurement(time, f"it was {time}")
-        samples = time * np.exp(self._draw.normal(0, self._noise, (4, 1)))
-        return Measurement("ok", samples_us=samples.tolist())
-
-    def alerts(self):
-        rows = reversed(list_alerts(self.store))
-        return [(r["state"], r["last_good_build_id"], r["first_bad_build_id"]) for r in rows]
-
-
-@pytest.fixture
-def track(tmp_path, add_run, monkeypatch):
-    track = Track(tmp_path, add_run)
-    monkeypatch.setattr(settle, "open_wave", track.open_wave)
-    monkeypatch.setattr(baselines, "open_wave", track.open_wave)
-    monkeypatch.setattr(baselines, "describe", lambda _, ready: track.describe(ready.name))
-    return track
 
 
 def headline(report):
@@ -89,24 +19,52 @@ def headline(report):
 
 
 def test_an_alert_opens_once_and_closes_when_the_time_comes_back(track):
-    assert headline(track.night({"a": 10, "b": 10})) == "2 new cases"
-    assert headline(track.night({"a": 10, "b": 10})) == "No new alert among 2 compared"
+    assert headline(track.night({"a": 10, "b": 10})) == "Nothing new to act on: 2 new cases"
+    assert headline(track.night({"a": 10, "b": 10})) == "All clear: no new alert among 2 compared"
     opened = track.night({"a": 11, "b": 10})
-    assert (headline(opened), track.alerts()) == ("1 new alert", [("open", "2", "3")])
+    assert (headline(opened), track.alerts()) == (
+        "Action needed: 1 new alert",
+        [("open", "2", "3")],
+    )
     alert_id = opened.new_alerts[0]["alert_id"]
     assert [(f.verdict, f.confirmed, f.alert_id) for f in opened.findings] == [
         ("slower", True, alert_id),
         ("same", True, None),
     ]
     text = as_text(summarise(track.night({"a": 11, "b": 10})))
-    assert text.startswith("No new alert among 2 compared\n")
+    assert text.startswith("Nothing new to act on: no new alert among 2 compared, 1 alert still")
     assert f"1 earlier alert still open: {alert_id}" in text
     track.night({"a": 10.6, "b": 10})
     assert track.alerts() == [("open", "2", "3")]
-    assert "1 alert closed" in headline(track.night({"a": 10, "b": 10}))
-    assert "closed" not in headline(track.night({"a": 10, "b": 10}))
+    assert "1 alert fixed" in headline(track.night({"a": 10, "b": 10}))
+    assert "fixed" not in headline(track.night({"a": 10, "b": 10}))
     assert (track.alerts(), set(track.met)) == ([("closed", "2", "3")], {"6"})
     assert summarise(read_report(track.settings, opened.plan.run_id)) == summarise(opened)
+
+
+def test_the_summary_tells_new_alerts_by_weight_and_then_the_good_news(track, tmp_path):
+    wide, commits = [f"wide:{n}" for n in range(4)], {"1": "a" * 40, "2": "b" * 40, "3": "c" * 40}
+    plain = track.describe
+    track.describe = lambda name: plain(name) | {"torch_commit": commits[name]}
+    calm = dict.fromkeys([*wide, "deep", "heals", "fast", "lost"], 10)
+    track.night(calm)
+    [old] = track.night(calm | {"heals": 12}).new_alerts
+    report = track.night(calm | dict.fromkeys(wide, 13) | {"deep": 20, "fast": 5}, lost=["lost"])
+    text = as_text(summarise(report))
+    [deep] = [alert["alert_id"] for alert in report.new_alerts if "deep" in alert["title"]]
+    assert text.startswith("Action needed: 2 new alerts, 1 missing, 1 alert fixed, 2 faster\n")
+    order = ["4 cases of wide", f"{deep}: deep", old["alert_id"], "\nFaster\n", "Not measured"]
+    assert sorted(order, key=text.index) == order
+    assert re.search(
+        rf"""{deep}: deep forward: \+\S+
+  10.0 µs before, 20.\d µs after, \+\S+% \(\+9\S+% to \+10\d%\)
+  Last good: 2: torch 2 \(b{{9}}\)
+  First bad: 3: torch 3 \(c{{9}}\)
+  Commits: https://github.com/pytorch/pytorch/compare/b{{12}}...c{{12}}
+  Reproduce: opbench alerts reproduce {deep} --store {tmp_path}
+""",
+        text,
+    )
 
 
 def test_a_second_slowdown_on_top_is_a_second_alert(track):
@@ -148,9 +106,9 @@ def test_quiet_months_need_few_builds(track):
 def test_a_fixed_build_raises_one_alert_and_none_once_it_is_accepted(track, role):
     track.builds["release"] = {"a": 10}
     alert_id = track.night({"a": 11}, plan={role: "release"}).new_alerts[0]["alert_id"]
-    assert headline(track.night({"a": 11}, plan={role: "release"})).startswith("No new alert")
+    assert ": no new alert" in headline(track.night({"a": 11}, plan={role: "release"}))
     decide(track.store, "accept", alert_id, "more precise now")
-    assert headline(track.night({"a": 11}, plan={role: "release"})).startswith("No new alert")
+    assert ": no new alert" in headline(track.night({"a": 11}, plan={role: "release"}))
     track.night({"a": 13}, plan={role: "release"})
     assert track.alerts() == [("accepted", "release", "2"), ("open", "4", "5")]
     assert list_alerts(track.store)[1]["note"] == "more precise now"
@@ -175,7 +133,7 @@ def test_cases_that_moved_together_are_one_alert_though_one_is_late(track):
     after = {case: time + 0.1 for case, time in before.items()} | {"a:big": 1800}
     track.night(before)
     track.night(after, lost=["f:0"])
-    assert headline(track.night(after)).startswith("No new alert")
+    assert headline(track.night(after)).startswith("Worth a look: 1 case joined an alert, no new")
     broad, big = sorted(list_alerts(track.store), key=lambda row: row["title"])
     assert broad["title"].startswith("24 cases of 6 operators: each about 0.")
     assert big["title"].startswith("a:big forward: +")
@@ -202,7 +160,7 @@ def test_a_new_series_raises_no_alert_but_loses_no_regression(track, change):
     track.night({"edited": 10, "hit": 10})
     track.builds["1"]["edited"] = 50  # An edited benchmark is slower in every build.
     report = track.night({"edited": 50, "hit": 12}, **change)
-    assert (headline(report), track.alerts()) == ("1 slower in new series", [])
+    assert (headline(report), track.alerts()) == ("Worth a look: 1 slower in new series", [])
     report = track.night({"edited": 50, "hit": 12}, **change)
     assert [case["op"] for alert in report.new_alerts for case in alert["cases"]] == ["hit"]
 
@@ -214,7 +172,10 @@ def test_a_new_failure_is_one_alert_until_it_works_again(track, baseline_is_gone
     broken = {"a": "crashed", "b": "crashed", "never": "error"}
     (alert,) = track.night(broken).new_alerts
     assert alert["title"] == "2 cases of 2 operators: crashed: it was crashed"
-    assert headline(track.night(broken)) == "3 still failing"
+    assert (
+        headline(track.night(broken))
+        == "Nothing new to act on: 3 still failing, 1 alert still open"
+    )
     track.night({"a": 10, "b": 10, "never": "error"})
     assert track.alerts() == [("closed", "1", "2")]
 
@@ -222,16 +183,15 @@ def test_a_new_failure_is_one_alert_until_it_works_again(track, baseline_is_gone
 def test_a_failure_that_fresh_probes_do_not_repeat_is_no_alert(track):
     track.night({"a": 10})
     report = track.night({"a": 10}, status="crashed", error="once")
-    assert (headline(report), track.alerts()) == ("1 newly failing", [])
+    assert (headline(report), track.alerts()) == ("Action needed: 1 newly failing", [])
 
 
 def test_without_its_baseline_a_night_goes_on_and_finds_only_suspects(track):
     track.night({"a": 10})
     track.gone = {"1"}
     text = as_text(summarise(track.night({"a": 20})))
-    assert (
-        text.startswith("1 suspect slower\n") and "Left out of the comparison: it is gone" in text
-    )
+    assert text.startswith("Worth a look: 1 suspect slower, not every baseline could be used\n")
+    assert "Left out of the comparison: it is gone" in text
     track.night({"a": 30})
     assert track.alerts() == [("open", "2", "3")]
 
@@ -243,7 +203,7 @@ def test_a_void_run_withdraws_its_alerts_and_is_no_baseline(track):
     decide(track.store, "void", bad, "a debug build")
     assert track.alerts() == []
     assert "Void: a debug build" in as_text(summarise(read_report(track.settings, bad)))
-    assert headline(track.night({"a": 10})) == "No new alert among 1 compared"
+    assert headline(track.night({"a": 10})) == "All clear: no new alert among 1 compared"
     assert set(track.met) == {"1"}
 
 
@@ -292,8 +252,8 @@ def test_without_earlier_builds_neither_an_anchor_nor_an_accepted_alert_hides_a_
         return track.night({"a": a, "b": b}, plan={"anchor": "release"})
 
     decide(track.store, "accept", night(11, 50).new_alerts[0]["alert_id"], "known")
-    assert headline(night(20, 80)) == "1 new alert, 1 suspect slower"
-    assert headline(night(20, 80)).startswith("No new alert")
+    assert headline(night(20, 80)).startswith("Action needed: 1 new alert, 1 suspect slower")
+    assert "no new alert" in headline(night(20, 80))
 
 
 def test_a_new_method_repeats_no_accepted_alert_and_loses_no_crash(track):
@@ -309,7 +269,8 @@ def test_an_anchor_that_cannot_be_had_costs_only_its_comparisons(track):
     track.night({"a": 10})
     track.gone = {"release"}
     report = track.night({"a": 12}, plan={"anchor": "release"})
-    assert (headline(report), report.unreadable) == ("1 new alert", ["it is gone"])
+    assert headline(report) == "Action needed: 1 new alert, not every baseline could be used"
+    assert report.unreadable == ["it is gone"]
 
 
 def test_a_run_that_finishes_late_is_not_lost(track):

@@ -42,18 +42,16 @@ def test_the_whole_summary(night, settings, tmp_path):
     report = night(now | {"heals": 1234.5, "fresh": 0.5, "gpu": "skipped"}, {0: "shard 0 died"})
     run_id = report.plan.run_id
     expected = f"""\
-# 1 suspect slower, 1 newly failing, 2 missing, 1 still failing, 1 suspect faster, \
+# Action needed: 1 suspect slower, 1 newly failing, 2 missing, 1 still failing, 1 suspect faster, \
 1 no longer failing, 1 new case
 
 - Run {run_id}, tag `short`, track `nightly`: 5 cases timed on torch `2.13.0`
-- Compared with run {first.plan.run_id}: 1 same, 0 inconclusive
-- Skipped 1 case: `it was skipped`
 
-## Slower: suspects, not confirmed
+## No longer failing
 
-| case | direction | before | now | change |
-| --- | --- | --- | --- | --- |
-| `slow` | forward | 10.0 µs | 20.0 µs | +100% |
+| case | direction | time |
+| --- | --- | --- |
+| `heals` | forward | 1,234 µs |
 
 ## Newly failing
 
@@ -61,12 +59,19 @@ def test_the_whole_summary(night, settings, tmp_path):
 | --- | --- | --- | --- |
 | `breaks` | forward | crashed | `it was crashed` |
 
-## Missing
+## Not measured
 
-| case |  | why |
-| --- | --- | --- |
-| `lost` | forward | `shard 0 died` |
-| `gone` | forward | `no longer in the suite` |
+| what | why |
+| --- | --- |
+| `lost forward` | `shard 0 died` |
+| `gone forward` | `no longer in the suite` |
+| `gpu forward` | `it was skipped` |
+
+## Slower: suspects, not confirmed
+
+| case | direction | before | now | change |
+| --- | --- | --- | --- | --- |
+| `slow` | forward | 10.0 µs | 20.0 µs | +100% |
 
 ## Faster: suspects, not confirmed
 
@@ -80,12 +85,6 @@ def test_the_whole_summary(night, settings, tmp_path):
 | --- | --- | --- | --- |
 | `sick` | forward | error | `it was error` |
 
-## No longer failing
-
-| case | direction | time |
-| --- | --- | --- |
-| `heals` | forward | 1,234 µs |
-
 ## New
 
 | case | direction | time |
@@ -98,6 +97,8 @@ def test_the_whole_summary(night, settings, tmp_path):
 | --- | --- | --- | --- | --- |
 | `flat` | forward | 10.0 µs | 10.1 µs | +1.0% |
 
+- Compared with run {first.plan.run_id}: 1 same, 0 inconclusive
+- Dashboard: `{tmp_path}/site/nightly/index.html`
 - Parquet: `{tmp_path}/results/`
 """
     assert (tmp_path / "runs" / run_id / "summary.md").read_text() == expected
@@ -156,8 +157,8 @@ def test_a_damaged_earlier_run_is_named_and_passed_over(night, tmp_path):
 def test_many_changes_make_a_short_summary_with_the_largest_first(night):
     night({f"c{n}": 10 for n in range(60)})
     text = as_text(summarise(night({f"c{n}": 20 + n if n < 40 else None for n in range(60)})))
-    assert text.startswith("40 suspects slower, 20 missing\n")
-    assert text.index("c39 ") < text.index("c38 ") < text.index("and 25 more")
+    assert text.startswith("Action needed: 40 suspects slower, 20 missing\n")
+    assert text.index("c39 ") < text.index("c38 ") < text.index("and 30 more")
     assert len(text.splitlines()) < 40 and "--format csv" in text
 
 

@@ -1,25 +1,10 @@
 import os
-import re
-from pathlib import Path
 
-import duckdb
-import pandas
 import pytest
 
 from opbench_tasks.errors import UsageError, WorkError
 from opbench_tasks.store.files import LocalFiles
-from opbench_tasks.store.schema import COMPARISONS, RESULTS
 from opbench_tasks.store.store import Store
-
-
-@pytest.fixture(params=["folder", "minio", "seaweedfs"])
-def store(request, tmp_path, s3_servers, monkeypatch):
-    aws = {} if request.param == "folder" else s3_servers(request.param)[1]
-    for name, value in aws.items():
-        monkeypatch.setenv(name, value)
-    store = Store(f"s3://opbench/{tmp_path.name}" if aws else str(tmp_path / "store"))
-    store.open_for_writing()
-    return store
 
 
 def test_runs_come_back_as_they_were_written(store, add_run):
@@ -43,16 +28,6 @@ def test_a_run_id_cannot_leave_the_store(store, add_run):
     run_id = add_run(store, {"a": 1})
     with pytest.raises(UsageError, match=f"unknown run .* nearest: {run_id}"):
         store.read_plan(f"../runs/{run_id}")
-
-
-def test_pandas_and_duckdb_read_the_results_as_they_lie(tmp_path, add_run):
-    for n in range(3):
-        add_run(Store(str(tmp_path)), {"a": 1.0 + n, "b": "skipped"})
-    frame = pandas.read_parquet(tmp_path / "results")
-    assert list(frame.columns) == [*RESULTS.names, "month"]
-    assert frame.groupby("month", observed=True).size().to_dict() == {"2026-01": 4, "2026-02": 2}
-    query = "select sum(median_us) from read_parquet(?) where params['M'] = '8'"
-    assert duckdb.execute(query, [f"{tmp_path}/results/**/*.parquet"]).fetchall() == [(6,)]
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
@@ -90,13 +65,3 @@ def test_s3_faults_are_explained(s3_location, monkeypatch, free_port):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
     with pytest.raises(WorkError, match="Could not connect"):
         Store(s3_location)
-
-
-@pytest.mark.parametrize(
-    ("heading", "schema"), [("results", RESULTS), ("comparisons", COMPARISONS)]
-)
-def test_the_docs_describe_every_column(heading, schema):
-    page = (Path(__file__).parents[2] / "docs/store.md").read_text()
-    part = page.partition(f"## Columns of the {heading}")[2].partition("\n## ")[0]
-    first_cells = re.findall(r"^\|(.*?)\|", part, re.MULTILINE)
-    assert re.findall(r"`(\w+)`", "".join(first_cells)) == schema.names

@@ -54,7 +54,7 @@ def test_a_run_that_cannot_be_planned_is_the_latest_report(settings):
     with pytest.raises(NotPlanned, match="unknown target"):
         begin_run(settings, datetime.now(UTC), None, {"target": "nwe"}, {})
     report = read_report(settings)
-    assert text(report).startswith("Nothing was timed: the run failed\n")
+    assert text(report).startswith("Action needed: the run failed, and timed nothing\n")
     assert "unknown target 'nwe'; nearest: new" in text(report)
     with pytest.raises(UsageError, match="planned no case"):
         resume_run(settings, report.plan.run_id)
@@ -81,10 +81,13 @@ def test_each_night_that_never_ran_is_reported_once(settings):
 def test_a_run_whose_parent_died_is_reported_after_its_deadline(settings, add_run):
     settings = load_settings(store=settings.store)
     add_run(Store(settings.store), {"a": 1, "b": None}, plan={"deadline": utc(2026, 1, 30, 12)})
-    assert text(read_report(settings)).startswith("A run that has not ended, 1 missing")
+    assert text(read_report(settings)).startswith(
+        "Too early to say: the run has not ended, 1 missing"
+    )
     assert list(report_silences(settings, utc(2026, 1, 30, 11))) == []
     [report] = report_silences(settings, utc(2026, 1, 30, 13))
-    assert text(report).startswith("1 missing") and "died before its report" in text(report)
+    assert text(report).startswith("Action needed: 1 missing")
+    assert "died before its report" in text(report)
     assert list(report_silences(settings, utc(2026, 1, 30, 14))) == []
 
 
@@ -101,15 +104,25 @@ def test_a_resumed_run_is_watched_again_and_a_damaged_one_stops_no_other(
     headlines = [
         summarise(report).headline for report in report_silences(settings, utc(2026, 2, 2))
     ]
-    assert headlines[0] == "The report failed" and "left unconfirmed" in headlines[1]
+    assert headlines[0] == "Action needed: the report failed" and "left unconfirmed" in headlines[1]
     assert list(report_silences(settings, utc(2026, 2, 2))) == []
+
+
+def test_after_a_failed_report_the_shards_that_died_are_still_told(settings, add_run):
+    store = Store(settings.store)
+    record_failure(settings, store.read_plan(add_run(store, {"a": 1})), "it hung")
+    assert text(read_report(settings)).startswith("Action needed: 1 shard left unconfirmed")
 
 
 def test_a_shard_that_stored_its_cases_but_no_verdicts_is_not_all_clear(settings, add_run):
     run_id = add_run(Store(settings.store), {"a": 1})
-    assert text(finish_run(settings, run_id, {0: "died"})).startswith("1 shard left unconfirmed")
+    assert text(finish_run(settings, run_id, {0: "died"})).startswith(
+        "Action needed: 1 shard left unconfirmed"
+    )
     Store(settings.store).mark_finished(run_id, 0)
-    assert text(finish_run(settings, run_id, {0: "died"})).startswith("1 new case\n")
+    assert text(finish_run(settings, run_id, {0: "died"})).startswith(
+        "Nothing new to act on: 1 new case\n"
+    )
 
 
 SUITE = """

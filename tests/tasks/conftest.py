@@ -1,0 +1,88 @@
+import contextlib
+import os
+import secrets
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from opbench_tasks.compare import settle
+from opbench_tasks.errors import WorkError
+from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.target import Target
+from opbench_tasks.report.stage import finish_run
+from opbench_tasks.settings import load_settings
+from opbench_tasks.shard import baselines
+from opbench_tasks.store.store import Store
+from opbench_tasks.track.owner import list_alerts
+
+
+class Track:
+    """Each night has a build of its own, named by its number, in which cases take given times."""
+
+    def __init__(self, folder, add_run):
+        self.settings, self.store = load_settings(store=str(folder)), Store(str(folder))
+        self.builds, self.gone, self.met = {}, set(), []
+        self._add_run, self._draw, self._noise = add_run, np.random.default_rng(0), 0
+
+    def target(self, name):
+        return Target(name, sys.executable, env={"BUILD": name})
+
+    def night(self, times, lost=(), noise=0.003, finish=True, plan=None, **columns):
+        name = str(len(self.builds) + 1)
+        self.builds[name], self._noise, self.met = times, noise, []
+        outcomes = {case: None if case in lost else time for case, time in times.items()}
+        named = {role: self.target(build) for role, build in (plan or {}).items()}
+        named["target"] = self.target(name)
+        run_id = self._add_run(self.store, outcomes, plan=named, **self.describe(name), **columns)
+        stored = self.store.read_plan(run_id)
+        with contextlib.ExitStack() as stack:
+            work = baselines.Baselines(self.settings, self.store, stored, stack)
+            work.settle(stored.target)
+        return finish_run(self.settings, run_id, {}) if finish else run_id
+
+    def describe(self, name):
+        if name in self.gone:
+            raise WorkError("it is gone")
+        return {"build_id": name, "torch_version": name, "torch_commit": None, "versions": {}}
+
+    @contextlib.contextmanager
+    def open_wave(self, sides, _):
+        self.met += [side.name for side in sides[1:]]
+        yield SimpleNamespace(
+            id=os.urandom(4).hex(),
+            probes=lambda _: [None],
+            sides=lambda _: None,
+            measure=lambda case, _: [self._measure(side.name, case) for side in sides],
+        )
+
+    def _measure(self, build, case):
+        time = self.builds[build].get(case.case_id, "error")
+        if isinstance(time, str):
+            return Measurement(time, f"it was {time}")
+        samples = time * np.exp(self._draw.normal(0, self._noise, (4, 1)))
+        return Measurement("ok", samples_us=samples.tolist())
+
+    def alerts(self):
+        rows = reversed(list_alerts(self.store))
+        return [(r["state"], r["last_good_build_id"], r["first_bad_build_id"]) for r in rows]
+
+
+@pytest.fixture
+def track(tmp_path, add_run, monkeypatch):
+    track = Track(tmp_path, add_run)
+    monkeypatch.setattr(settle, "open_wave", track.open_wave)
+    monkeypatch.setattr(baselines, "open_wave", track.open_wave)
+    monkeypatch.setattr(baselines, "describe", lambda _, ready: track.describe(ready.name))
+    return track
+
+
+@pytest.fixture(params=["folder", "minio", "seaweedfs"])
+def store(request, tmp_path, s3_servers, monkeypatch):
+    aws = {} if request.param == "folder" else s3_servers(request.param)[1]
+    for name, value in aws.items():
+        monkeypatch.setenv(name, value)
+    store = Store(f"s3://opbench/{secrets.token_hex(6)}" if aws else str(tmp_path / "store"))
+    store.open_for_writing()
+    return store
