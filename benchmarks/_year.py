@@ -1,0 +1,155 @@
+"""A year of invented nights, in rows that are as wide and as hard to compress as real ones.
+
+Series have noise of 1 to 4%, the machine is slow on some nights, and one series of a hundred has a
+recent step of 20%.
+"""
+
+import functools
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from opbench_probe.protocol import digest
+from opbench_tasks.cases import Case, Selection
+from opbench_tasks.compare.trial import Comparison
+from opbench_tasks.measure.target import Target
+from opbench_tasks.store import compaction, parts
+from opbench_tasks.store.records import Batch, Plan, Shard, new_run_id
+from opbench_tasks.store.schema import RESULTS
+from opbench_tasks.store.store import Store
+from opbench_tasks.track.night import Paired, read_night, read_nights, write_paired
+from opbench_tasks.track.snapshots import read_ledger, write_ledger
+
+NIGHTS, PER_OPERATOR, STEP_AGE, STEP_EVERY = 365, 40, 6, 100
+_PROCESSES, _ROUNDS, _WAVES = 4, 10, 3
+
+
+class Year:
+    def __init__(self, store: Store, series: int) -> None:
+        self.store, self.cases = store, [_case(number) for number in range(series)]
+        self._draw = draw = np.random.default_rng(0)
+        self._days = [datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days=n) for n in range(NIGHTS)]
+        self.runs = [new_run_id(day, "nightly") for day in self._days]
+        self._controls_us = np.where(draw.random(NIGHTS) < 0.03, 45.0, 30.0)
+        noise = draw.normal(0, draw.uniform(0.01, 0.04, (series, 1)), (series, NIGHTS))
+        self._times_us = self._controls_us * np.exp(noise + draw.uniform(-3, 5, (series, 1)))
+        self._times_us[::STEP_EVERY, -STEP_AGE:] *= 1.2
+
+    def write_past(self) -> None:
+        """As a compaction each day would have left it, but without the many small files first."""
+        self.store.open_for_writing()
+        batches, per_file = len(self.cases) // PER_OPERATOR, compaction.MOST_ROWS // len(self.cases)
+        for _, month in groupby(range(NIGHTS - 2), lambda night: self._days[night].month):
+            for _, own in groupby(month, lambda night: (self._days[night].day - 1) // per_file):
+                nights = list(own)
+                held = frozenset((self.runs[n], batch) for n in nights for batch in range(batches))
+                rows = pa.concat_tables(map(self._results, nights))
+                data = compaction.sorted_parquet("results", rows, held)
+                self.store.files.write(parts.merged_key("results", held), data)
+        ledger, plan = read_ledger(self.store, "nightly"), self.write_night(-2)
+        ledger.take_in(plan.run_id, read_nights(self.store, plan))
+        ledger.runs[:0] = self.runs[:-2]
+        write_ledger(self.store, "nightly", ledger)
+        table = self.store.read_series("nightly", plan.run_id)
+        for night, run_id in enumerate(self.runs[:-2]):
+            self.store.mark_finished(run_id, 0)
+            self.store.write_series("nightly", run_id, _replaced(table, self._tonight(night)))
+        list(compaction.compact(self.store))
+
+    def write_night(self, night: int) -> Plan:
+        """Through the calls that a shard makes."""
+        operators = groupby(self.cases, lambda case: case.op)
+        batches = [
+            Batch(number=number, op=op, device="cpu", cases=list(cases))
+            for number, (op, cases) in enumerate(operators)
+        ]
+        plan = Plan(
+            run_id=self.runs[night],
+            started_at=self._days[night],
+            track="nightly",
+            target=Target("nightly", env={"NIGHT": self.runs[night]}),
+            selection=Selection(),
+            broken_files=[],
+            shards=[Shard(number=0, pool="cpu", batches=batches)],
+        )
+        self.store.write_plan(plan)
+        table = self._results(night)
+        for batch in batches:
+            rows = table.slice(batch.number * PER_OPERATOR, PER_OPERATOR).to_pylist()
+            self.store.write_results(plan.run_id, batch.number, rows)
+        self.store.mark_finished(plan.run_id, 0)
+        return plan
+
+    def write_comparisons(self, plan: Plan) -> None:
+        """Of the last night with the one before. It confirms the steps."""
+        night = read_night(self.store, plan)
+        [baseline] = read_ledger(self.store, plan.track, plan.run_id).needed_builds().values()
+        for number, case in enumerate(self.cases):
+            stepped, time_us = number % STEP_EVERY == 0, self._times_us[number, -1]
+            ratio = self._draw.normal(1.2 if stepped else 1, 0.005)
+            sides = time_us * self._draw.normal(1, 0.015, (2, _WAVES, _PROCESSES))
+            row = Comparison(
+                **{name: getattr(case, name) for name in ("case_id", "case_name", "op", "device")},
+                **{"direction": case.direction, "verdict": "slower" if stepped else "same"},
+                **{"ratio": ratio, "ratio_low": ratio - 0.02, "ratio_high": ratio + 0.02},
+                **{"baseline_us": time_us / ratio, "candidate_us": time_us, "waves": _WAVES},
+                threshold_percent=3,
+                wave_ids=[digest(wave) for wave in range(_WAVES)],
+                baseline_processes_us=(sides[0] / ratio).tolist(),
+                candidate_processes_us=sides[1].tolist(),
+            )
+            night.paired[case.case_id] = {baseline.key: Paired("baseline", baseline, row)}
+        write_paired(self.store, night)
+
+    def _results(self, night: int) -> pa.Table:
+        times_us, count = self._times_us[:, night], len(self.cases)
+        samples = times_us[:, None] * self._draw.normal(1, 0.02, (count, _PROCESSES * _ROUNDS))
+        nested: Any = pa.array(samples.ravel())
+        for size in _ROUNDS, _PROCESSES:
+            nested = pa.ListArray.from_arrays(np.arange(0, len(nested) + 1, size), nested)
+        noisy = ("iqr_us", "process_sd_us", "duration_s")
+        own = {name: self._draw.uniform(0.1, 0.3, count) for name in noisy} | {
+            "samples_us": nested,
+            "started_at": [self._days[night]] * count,
+            "build_id": [digest(night % NIGHTS)] * count,
+            "torch_version": [f"2.14.0.dev{self._days[night]:%Y%m%d}"] * count,
+            "torch_commit": [(digest(night % NIGHTS) * 3)[:40]] * count,
+            "calls_per_block": np.ceil(1000 / times_us).astype(int),
+            "warmup_calls": self._draw.integers(3, 300, count),
+        }
+        return _replaced(self._constant, own | self._tonight(night))
+
+    def _tonight(self, night: int) -> dict[str, Any]:
+        count = len(self.cases)
+        return {
+            "run_id": [self.runs[night]] * count,
+            "build": [f"nightly: torch 2.14.0.dev{self._days[night]:%Y%m%d}"] * count,
+            "median_us": self._times_us[:, night],
+            "control_us": self._controls_us[night] * self._draw.normal(1, 0.002, count),
+        }
+
+    @functools.cached_property
+    def _constant(self) -> pa.Table:
+        texts = {field.name: field.name for field in RESULTS if field.type == pa.string()}
+        common = texts | {"track": "nightly", "pool": "cpu", "status": "ok", "error": None}
+        common |= {"threads": 1, "pinned_cores": [1], "versions": {}, "duration_s": 0}
+        rows = [
+            common | asdict(case) | {"inputs": f"2*float32[{case.params['M']},512]"}
+            for case in self.cases
+        ]
+        return pa.Table.from_pylist(rows, RESULTS)
+
+
+def _case(number: int) -> Case:
+    op, size = f"op{number // PER_OPERATOR}", str(8 * (1 + number % PER_OPERATOR // 2))
+    name, direction = f"{op}_M{size}_N512_cpu", "backward" if number % 2 else "forward"
+    params = {"M": size, "N": "512", "device": "cpu"}
+    return Case(digest(number), name, op, "cpu", direction, "short", params, "f.py", digest(name))
+
+
+def _replaced(table: pa.Table, columns: dict[str, Any]) -> pa.Table:
+    return pa.table([columns.get(n, table[n]) for n in table.column_names], schema=table.schema)
