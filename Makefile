@@ -47,7 +47,7 @@ tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 	$@/bin/pip install -q "apache-airflow==3.3.*" || { rm -r $@; exit 1; }
 
 .tools/old-torch:
-	$(CONDA_CREATE) python=3.9 pytorch-cpu=1.10 "numpy<1.24"
+	$(CONDA_CREATE) python=3.9 pytorch-cpu=1.10 "protobuf<3.21" future six "numpy<1.24"
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'

@@ -75,7 +75,8 @@ def look_up(year: Year, label: str) -> dict[str, float]:
     name = year.cases[len(year.cases) // 3].case_name
     tries = [opbench("history", name, "--direction=forward", "--format=json") for _ in range(5)]
     assert len(json.loads(tries[0].output)) == NIGHTS
-    share = tries[0].served["traffic_sent_bytes"] / sum(year.store.files.sizes("results").values())
+    stored = sum(year.store.files.sizes("results").values())
+    share = tries[0].served["traffic_sent_bytes"] / stored
     wall_s = statistics.median(done.wall_s for done in tries)
     return {f"{label}: s": wall_s, f"{label}: % of bytes": 100 * share}
 

@@ -16,6 +16,7 @@ from opbench_tasks.store.store import Store
 
 _RECORDS: dict[str, Callable[[Store], pa.Table]] = {"runs": read_runs, "alerts": read_alerts}
 _NAMES = [*TABLES, *_RECORDS]
+_ONLY_READS = "a query must be one statement that only reads, such as SELECT"
 _SEALED = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -40,8 +41,8 @@ def run_query(store: Store, sql: str) -> pa.Table:
 
 def _answer(database: duckdb.DuckDBPyConnection, store: Store, sql: str) -> pa.Table:
     kinds = [statement.type for statement in database.extract_statements(sql)]
-    if kinds != [duckdb.StatementType.SELECT]:
-        raise UsageError("a query must be one statement that only reads, such as SELECT")
+    if [kind.name for kind in kinds] not in (["SELECT"], ["MULTI"]):  # A PIVOT is the second.
+        raise UsageError(_ONLY_READS)
     # Opening a table costs requests, so one that the query does not name stays shut.
     named = [n for n in _NAMES if re.search(rf"\b({n}|tables|information_schema)\b", sql, re.I)]
     for name in _RECORDS.keys() & named:
@@ -52,7 +53,9 @@ def _answer(database: duckdb.DuckDBPyConnection, store: Store, sql: str) -> pa.T
         for name in tables:
             database.register(name, scan.dataset(name, keys))
         try:
-            return database.sql(sql).to_arrow_table()
+            if (relation := database.sql(sql)) is None:  # It wrote a PIVOT, to memory.
+                raise UsageError(_ONLY_READS)
+            return relation.to_arrow_table()
         except duckdb.Error as error:
             if re.search("arrow_scan|reading the stream", str(error)):  # A file, not the query.
                 raise OSError(str(error)) from None

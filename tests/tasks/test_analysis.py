@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 from datetime import UTC, date, datetime
 from pathlib import Path
 
@@ -58,7 +59,8 @@ def history(track):
 def test_the_recipes(history, title, first):
     row = api.query(RECIPES[title], history).iloc[0]
     assert len(RECIPES) == 10
-    assert {name: row[name] for name in first} == pytest.approx(first, rel=0.03)
+    for name, value in first.items():
+        assert row[name] == (value if isinstance(value, str) else pytest.approx(value, rel=0.03))
 
 
 @pytest.mark.parametrize(("name", "schema"), (TABLES | {"runs": RUNS, "alerts": ALERTS}).items())
@@ -74,8 +76,15 @@ def test_other_tools_read_the_results_as_the_docs_say(store, add_run, tool):
         if night == 2:
             list(compact(store))
     calls = dict(re.findall(r"^\| (\w+) \| `(.*)` \|$", PAGE, re.MULTILINE))
-    names = {"store": store.location, "pandas": pandas, "pyarrow": pyarrow, "polars": polars}
-    frames = [eval(calls[name], names) for name in ("pandas", "pyarrow", "Polars")]
+    names = {"store": store.location, "pandas": pandas, "pyarrow": pyarrow}
+    frames = [eval(calls[name], names) for name in ("pandas", "pyarrow")]
+    # Polars keeps one client for a bucket's name, whichever server the next test has.
+    code = (
+        f"import sys, polars; store = sys.argv[1]; {calls['Polars']}.write_ipc(sys.stdout.buffer)"
+    )
+    frames.append(
+        polars.read_ipc(subprocess.check_output([sys.executable, "-c", code, store.location]))
+    )
     for frame in frames[0], frames[1].to_pandas(), frames[2].to_pandas():
         assert list(frame.columns) == [*RESULTS.names, "month"]
         assert frame.month.value_counts().to_dict() == {"2026-01": 4, "2026-02": 4}
@@ -134,6 +143,8 @@ def test_runs_and_alerts(track):
     [
         ("copy results to 'out.csv'", "only reads"),
         ("select 1; create table t (a int)", "only reads"),
+        ("create table t as pivot runs on track using sum(ok)", "only reads"),
+        ("copy (pivot runs on track using sum(ok)) to 'out.csv'", "only reads|disabled"),
         ("install httpfs", "only reads"),
         ("set enable_external_access = true", "only reads"),
         ("from read_text('opbench.json')", "disabled"),
