@@ -1,0 +1,62 @@
+"""What a release stored, every later one must open. The stores in tests/stores never change."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import opbench as api
+
+RUNS = ["20261226-045437-1534120", "20261226-045524-7002ce7", "20261226-045652-411bd88"]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(Path(__file__).parents[1] / "stores/format-1", tmp_path / "opbench-store")
+
+
+def test_its_tables_are_whole_before_and_after_compaction(stored, opbench):
+    before = api.results(stored)
+    assert len(before) == 9
+    times = before[before["case_id"] == "9a63f1cbfd915b23"]["median_us"]
+    assert list(times) == pytest.approx([5.500888, 4.213201, 4.340699])
+    runs = api.runs(stored)[["run_id", "ok", "failed"]].to_numpy().tolist()
+    assert runs == [[RUNS[0], 3, 0], [RUNS[1], 2, 1], [RUNS[2], 2, 1]]
+    alerts = api.alerts(stored).sort_values("alert_id")
+    assert alerts[["alert_id", "state", "kind"]].to_numpy().tolist() == [
+        ["13e37473", "open", "slower"],
+        ["a5dd6de4", "accepted", "failing"],
+    ]
+    verdicts = api.query("select verdict from comparisons order by 1", stored)["verdict"]
+    assert list(verdicts) == ["candidate failed", "same", "slower", "slower"]
+
+    opbench("compact")
+    assert len(list(stored.glob("results/*/*"))) == 1
+    assert api.results(stored).to_csv() == before.to_csv()
+
+
+def test_its_runs_are_reported_and_drawn(stored, opbench, tmp_path):
+    assert "Action needed: 2 new alerts, 1 newly failing" in opbench("report", RUNS[1]).stdout
+    opbench("report", "--html", "site")
+    assert "exp_M64_cpu" in next((tmp_path / "site").rglob("index.html")).read_text()
+    rows = json.loads(opbench("history", "log_M64_cpu", "--format=json").stdout)
+    assert [row["status"] for row in rows] == ["ok", "error", "error"]
+
+
+def test_it_takes_a_new_run(stored, opbench, write_benchmark, tmp_path):
+    suite = write_benchmark(
+        tmp_path / "other.py",
+        """
+        class Other(op_bench.TorchBenchmarkBase):
+            def init(self): pass
+            def forward(self): pass
+        op_bench.generate_pt_test(ONE, Other)
+        """,
+    )
+    planned = opbench("stage", "plan", "--baseline=none", env={"OPBENCH_SUITE": str(suite)})
+    [shard] = json.loads(planned.stdout)
+    opbench("stage", "shard", shard["run_id"], 0)
+    opbench("stage", "report", shard["run_id"])
+    assert len(api.results(stored)) == 10
+    assert "open" in list(api.alerts(stored)["state"])
