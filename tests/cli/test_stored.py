@@ -13,7 +13,9 @@ RUNS = ["20261226-045437-1534120", "20261226-045524-7002ce7", "20261226-045652-4
 
 @pytest.fixture
 def stored(tmp_path):
-    return shutil.copytree(Path(__file__).parents[1] / "stores/format-1", tmp_path / "opbench-store")
+    return shutil.copytree(
+        Path(__file__).parents[1] / "stores/format-1", tmp_path / "opbench-store"
+    )
 
 
 def test_its_tables_are_whole_before_and_after_compaction(stored, opbench):
