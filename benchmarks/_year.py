@@ -94,9 +94,14 @@ class Year:
             sides = time_us * self._draw.normal(1, 0.015, (2, _WAVES, _PROCESSES))
             row = Comparison(
                 **{name: getattr(case, name) for name in ("case_id", "case_name", "op", "device")},
-                **{"direction": case.direction, "verdict": "slower" if stepped else "same"},
-                **{"ratio": ratio, "ratio_low": ratio - 0.02, "ratio_high": ratio + 0.02},
-                **{"baseline_us": time_us / ratio, "candidate_us": time_us, "waves": _WAVES},
+                direction=case.direction,
+                verdict="slower" if stepped else "same",
+                ratio=ratio,
+                ratio_low=ratio - 0.02,
+                ratio_high=ratio + 0.02,
+                baseline_us=time_us / ratio,
+                candidate_us=time_us,
+                waves=_WAVES,
                 threshold_percent=3,
                 wave_ids=[digest(wave) for wave in range(_WAVES)],
                 baseline_processes_us=(sides[0] / ratio).tolist(),
@@ -110,7 +115,8 @@ class Year:
         samples = times_us[:, None] * self._draw.normal(1, 0.02, (count, _PROCESSES * _ROUNDS))
         nested: Any = pa.array(samples.ravel())
         for size in _ROUNDS, _PROCESSES:
-            nested = pa.ListArray.from_arrays(np.arange(0, len(nested) + 1, size), nested)
+            offsets: Any = np.arange(0, len(nested) + 1, size)
+            nested = pa.ListArray.from_arrays(offsets, nested)
         noisy = ("iqr_us", "process_sd_us", "duration_s")
         own = {name: self._draw.uniform(0.1, 0.3, count) for name in noisy} | {
             "samples_us": nested,
@@ -134,7 +140,9 @@ class Year:
 
     @functools.cached_property
     def _constant(self) -> pa.Table:
-        texts = {field.name: field.name for field in RESULTS if field.type == pa.string()}
+        texts: dict[str, Any] = {
+            field.name: field.name for field in RESULTS if field.type == pa.string()
+        }
         common = texts | {"track": "nightly", "pool": "cpu", "status": "ok", "error": None}
         common |= {"threads": 1, "pinned_cores": [1], "versions": {}, "duration_s": 0}
         rows = [

@@ -55,7 +55,7 @@ def _answer(database: duckdb.DuckDBPyConnection, store: Store, sql: str) -> pa.T
         try:
             if (relation := database.sql(sql)) is None:  # It wrote a PIVOT, to memory.
                 raise UsageError(_ONLY_READS)
-            return relation.to_arrow_table()
+            return pa.table(relation.to_arrow_table())
         except duckdb.Error as error:
             if re.search("arrow_scan|reading the stream", str(error)):  # A file, not the query.
                 raise OSError(str(error)) from None
