@@ -40,8 +40,7 @@ def run_query(store: Store, sql: str) -> pa.Table:
 
 
 def _answer(database: duckdb.DuckDBPyConnection, store: Store, sql: str) -> pa.Table:
-    kinds = [statement.type for statement in database.extract_statements(sql)]
-    if [kind.name for kind in kinds] not in (["SELECT"], ["MULTI"]):  # A PIVOT is the second.
+    if not _only_reads(database, sql):
         raise UsageError(_ONLY_READS)
     # Opening a table costs requests, so one that the query does not name stays shut.
     named = [n for n in _NAMES if re.search(rf"\b({n}|tables|information_schema)\b", sql, re.I)]
@@ -53,9 +52,7 @@ def _answer(database: duckdb.DuckDBPyConnection, store: Store, sql: str) -> pa.T
         for name in tables:
             database.register(name, scan.dataset(name, keys))
         try:
-            if (relation := database.sql(sql)) is None:  # It wrote a PIVOT, to memory.
-                raise UsageError(_ONLY_READS)
-            return pa.table(relation.to_arrow_table())
+            return pa.table(database.sql(sql).to_arrow_table())
         except duckdb.Error as error:
             if re.search("arrow_scan|reading the stream", str(error)):  # A file, not the query.
                 raise OSError(str(error)) from None
@@ -63,6 +60,14 @@ def _answer(database: duckdb.DuckDBPyConnection, store: Store, sql: str) -> pa.T
 
     answer = scan.read(tables, attempt)
     return answer.rename_columns(_distinct(answer.column_names))
+
+
+def _only_reads(database: duckdb.DuckDBPyConnection, sql: str) -> bool:
+    kinds = [statement.type.name for statement in database.extract_statements(sql)]
+    if kinds == ["MULTI"]:  # Any statement that holds a PIVOT.
+        start = duckdb.tokenize(sql)[0][0]
+        return bool(re.match(rb"(?i)\(|select|with|from|pivot", sql.encode()[start:]))
+    return kinds == ["SELECT"]
 
 
 def _distinct(names: list[str]) -> list[str]:
