@@ -65,7 +65,7 @@ def _answer(database: duckdb.DuckDBPyConnection, store: Store, sql: str) -> pa.T
 def _only_reads(database: duckdb.DuckDBPyConnection, sql: str) -> bool:
     kinds = [statement.type.name for statement in database.extract_statements(sql)]
     if kinds == ["MULTI"]:  # Any statement that holds a PIVOT.
-        start = duckdb.tokenize(sql)[0][0]
+        start = next(at for at, kind in duckdb.tokenize(sql) if kind.name != "comment")
         return bool(re.match(rb"(?i)\(|select|with|from|pivot", sql.encode()[start:]))
     return kinds == ["SELECT"]
 

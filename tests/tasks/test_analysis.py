@@ -196,3 +196,9 @@ def test_history_plots_each_series(history, opbench, tmp_path):
 def test_a_store_of_a_newer_format_is_refused(opbench, tmp_path, command):
     (tmp_path / "opbench.json").write_text('{"format": 2}')
     assert "format 2" in opbench(*command.split(), "--store=.", status=2).stderr
+
+
+def test_a_pivot_may_follow_a_comment(track):
+    track.night({"a": 1})
+    sql = "-- Größen\npivot (select track, ok from runs) on track using sum(ok)"
+    assert list(api.query(sql, track.store.location)["nightly"]) == [1]
