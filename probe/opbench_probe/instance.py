@@ -10,6 +10,12 @@ from opbench_probe.registry import Config
 from opbench_probe.seeding import seed_all
 
 
+def ready(config: Config, grad_input: int = 0) -> Any:
+    benchmark = instantiate(config, grad_input)
+    initialise(benchmark, config, config.values)
+    return benchmark
+
+
 def instantiate(config: Config, grad_input: int = 0, accelerators: bool = True) -> Any:
     seed_all(config.config_id, accelerators)
     benchmark = config.benchmark()

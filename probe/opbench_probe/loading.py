@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from opbench_probe import switches
+from opbench_probe import neighbours, switches
 from opbench_probe.protocol import digest
 from opbench_probe.registry import CONFIGS, Config
 from opbench_probe.seeding import seeded
@@ -89,18 +89,13 @@ def _enter(surroundings: _Surroundings) -> None:
 
 
 def _folders_around(path: Path) -> list[str]:
-    """Where the file finds its neighbours, and the packages that it lies in."""
-    folders = []
-    for folder in path.parents:
-        if str(folder) not in sys.path:
-            folders.append(str(folder))
-            sys.path_importer_cache[str(folder)] = machinery.FileFinder(
-                str(folder),
-                (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-                (_Loader, machinery.SOURCE_SUFFIXES),
-            )
-        if not (folder / "__init__.py").exists():
-            break
+    folders = [folder for folder in neighbours.folders_around(path) if folder not in sys.path]
+    for folder in folders:
+        sys.path_importer_cache[folder] = machinery.FileFinder(
+            folder,
+            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+            (_Loader, machinery.SOURCE_SUFFIXES),
+        )
     return folders
 
 
@@ -112,6 +107,7 @@ class _Loader(machinery.SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         if self.path not in _executed:
+            neighbours.provide_caffe2(Path(self.path))
             before = switches.current()
             with seeded(Path(self.path).stem):
                 super().exec_module(module)

@@ -25,6 +25,22 @@ def name_cases(config: Config, without_init_as: str | None = None) -> dict[str, 
     else:
         benchmark = instantiate(config)
         benchmark.set_module_name(without_init_as)
+    return _names(benchmark, config)
+
+
+def name_after_failure(config: Config) -> dict[str, Any]:
+    """Under the operator that `init` may have set before it failed."""
+    benchmark = instantiate(config, accelerators=False)
+    with contextlib.suppress(Exception), _redirected(config, "meta") as values:
+        initialise(benchmark, config, values)
+    try:
+        return _names(benchmark, config)
+    except Exception:  # Its `test_name` needs what `init` makes.
+        op = str(benchmark.module_name())
+        return {"op": op, "names": ["_".join([op, *config.params.values()])]}
+
+
+def _names(benchmark: Any, config: Config) -> dict[str, Any]:
     count = benchmark._auto_set_calls
     variants = [{"bwd": str(n or "all")} for n in range(count + 1)] if count else [{}]
     names = [benchmark.test_name(**config.params, **variant) for variant in variants]
@@ -36,6 +52,7 @@ def name_cases(config: Config, without_init_as: str | None = None) -> dict[str, 
 
 def _rehearse(config: Config, stand_in: str) -> Any:
     benchmark = instantiate(config, accelerators=False)
+    benchmark._rehearsing = stand_in == "meta"
     with _redirected(config, stand_in) as values:
         initialise(benchmark, config, values)
     return benchmark

@@ -33,6 +33,10 @@ class Config:
         return str(self.values.get("device") or "cpu").partition(":")[0]
 
     @property
+    def framework(self) -> str:
+        return str(getattr(self.benchmark, "_framework", "pytorch"))
+
+    @property
     def params(self) -> dict[str, str]:
         return _as_text(self.values)
 

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import torch
 
-from opbench_probe import build, loading, naming, registry, sampling, workload
+from opbench_probe import build, cases, loading, naming, registry, sampling
 from opbench_probe.control import control_ns
 from opbench_probe.failures import Uncapturable, Unsupported, explain
 from opbench_probe.protocol import MARK, UNCAPTURABLE
@@ -51,6 +51,7 @@ class Session:
                 "file": loading.portable(config.file),
                 "benchmark": config.benchmark.__name__,
                 "listed_op": config.op_name,
+                "framework": config.framework,
                 "tag": config.tag,
                 "device": config.device,
                 "direction": config.direction,
@@ -66,12 +67,12 @@ class Session:
         return naming.name_cases(loading.find(file, config_id), without_init_as)
 
     def prepare(
-        self, file: str, config_id: str, grad_input: int, block_ms: float, graphs: bool, flush: bool
+        self, file: str, config_id: str, grad_input: int, mode: str, block_ms: float, graphs: bool, flush: bool
     ) -> object:
         self.file = file
         config = loading.find(file, config_id)
         graphs = graphs and config.device == "cuda" and leave_default_stream()
-        work = workload.build(config, grad_input)
+        work = cases.build(config, grad_input, mode)
         if torch.get_num_threads() != self._threads:  # More would not fit the pinned cores.
             torch.set_num_threads(self._threads)
         timer = timer_for(work.device, graphs and not (flush or work.restore), flush)
@@ -84,6 +85,7 @@ class Session:
             "lead_calls": sampling.lead_calls(warm.call_ns, self._threads),
             "timer": timer.name,
             "inputs": work.inputs,
+            "compile_s": work.compile_s,
             "volume": self._volume,
             "restored": work.restore is not None,
             "tf32": build.tf32_settings() if work.device.startswith("cuda") else None,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 
@@ -10,6 +12,16 @@ import torch
 def tensors_in(value: object) -> list[torch.Tensor]:
     """Each tensor once, through lists, tuples, dicts, and modules with their attributes."""
     return list(_walk(value, set()))
+
+
+def describe_inputs(tensors: Iterable[Any]) -> str:
+    """The dtypes and shapes of tensors or arrays, such as "2*float32[8,16]"."""
+    shapes = Counter(
+        f"{t.dtype}{'[nested]' if getattr(t, 'is_nested', False) else list(t.shape)}"
+        for t in tensors
+    )
+    inputs = ";".join(shape if n == 1 else f"{n}*{shape}" for shape, n in shapes.items())
+    return inputs.replace("torch.", "").replace(" ", "")
 
 
 def _walk(value: object, seen: set[int]) -> Iterator[torch.Tensor]:

@@ -48,12 +48,12 @@ class HostTimer:
     def __call__(self, work: Workload, calls: int) -> Block:
         call, restore, synchronize = work.call, work.restore, self._synchronize
         if restore is None:
-            return Block(self._span(call, calls))
+            return Block(self._span(work, calls))
         if synchronize:
             total = 0
             for _ in repeat(None, calls):
                 restore()
-                total += self._span(call, 1)
+                total += self._span(work, 1)
             return Block(total)
         total = 0
         for _ in repeat(None, calls):
@@ -65,7 +65,10 @@ class HostTimer:
             total += perf_counter_ns() - start - (start - before)
         return Block(max(total, 1))
 
-    def _span(self, call: Callable[[], object], calls: int) -> int:
+    def _span(self, work: Workload, calls: int) -> int:
+        call = work.call
+        if work.loop:
+            call, calls = functools.partial(work.loop, calls), 1
         if self._synchronize:
             self._synchronize()
         start = perf_counter_ns()

@@ -57,6 +57,8 @@ def both_directions(
 
 
 class Benchmark(op_bench.TorchBenchmarkBase):
+    _traced = True  # TorchScript cannot compile a call to an attribute such as Tensor.half.
+
     def rand(self, *shape: int, **options: Any) -> torch.Tensor:
         """One of several inputs, each of which gets a backward case of its own."""
         return torch.rand(shape, requires_grad=self.auto_set(), **options)

@@ -2,7 +2,8 @@
 
 from operator_benchmark import benchmark_runner
 from operator_benchmark._base import TorchBenchmarkBase
-from operator_benchmark._configs import config_list, cross_product_configs, op_list
+from operator_benchmark._configs import attr_probs, config_list, cross_product, cross_product_configs, generate_configs, op_list, random_sample_configs
+from operator_benchmark._values import get_n_rand_nums, numpy_random, shape_to_string
 from operator_benchmark._generate import (
     generate_pt_gradient_test,
     generate_pt_gradient_tests_from_op_list,
@@ -20,4 +21,11 @@ __all__ = [
     "generate_pt_test",
     "generate_pt_tests_from_op_list",
     "op_list",
+    "attr_probs",
+    "cross_product",
+    "generate_configs",
+    "random_sample_configs",
+    "get_n_rand_nums",
+    "numpy_random",
+    "shape_to_string",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -15,8 +15,10 @@ class TorchBenchmarkBase(torch.nn.Module):
     its inputs in attributes and take no arguments.
     """
 
-    init: Callable[..., None]
-    inputs: dict[str, Any]
+    if TYPE_CHECKING:  # TorchScript reads a class's annotations, and knows neither of these.
+        init: Callable[..., None]
+        inputs: dict[str, Any]
+    _traced = False  # Whether TorchScript is to trace `forward`, and not to compile its source.
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,6 +43,12 @@ class TorchBenchmarkBase(torch.nn.Module):
 
     def module_name(self) -> str:
         return self.user_given_name or type(self).__name__
+
+    def get_memory_traffic_bytes(self) -> int | None:
+        """What a call reads and writes: by default each input, and an output like the largest."""
+        inputs = getattr(self, "inputs", {}).values()
+        sizes = [t.numel() * t.element_size() for t in inputs if isinstance(t, torch.Tensor)]
+        return sum(sizes) + max(sizes) if sizes else None
 
     def test_name(self, **config: Any) -> str:
         """The name of a case, such as `add_M8_N16_cpu`."""

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 
 def cross_product_configs(**axes: Iterable[Any]) -> list[Sequence[dict[str, Any]]]:
     """A config for each combination of the axes' values. `tags` is an axis like the others."""
-    entries = []
+    return generate_configs(**axes, sample_func=cross_product)
+
+
+def generate_configs(
+    *, sample_func: Callable[..., list[Any]], **axes: Iterable[Any]
+) -> list[Sequence[dict[str, Any]]]:
+    """The configs that `sample_func` draws from a list of entries for each axis."""
     for name, values in axes.items():
         _require_list(name, values)
-        entries.append([{name: value} for value in values])
-    return list(itertools.product(*entries))
+    return sample_func(*([{name: value} for value in values] for name, values in axes.items()))
+
+
+def cross_product(*inputs: Iterable[Any]) -> list[tuple[Any, ...]]:
+    return list(itertools.product(*inputs))
 
 
 _cross_product = cross_product_configs  # config_list has a parameter of that name.
@@ -35,6 +45,32 @@ def config_list(
         for row in _named_rows(attr_names, attrs)
         for combination in combinations
     ]
+
+
+def random_sample_configs(
+    *,
+    probs: Mapping[str, Sequence[float]],
+    total_samples: int,
+    tags: Sequence[str],
+    **axes: Sequence[Any],
+) -> list[Sequence[dict[str, Any]]]:
+    """So many configs, with each axis drawn by its weights in `probs`. They may repeat."""
+    _require_list("tags", tags)
+    for name, values in axes.items():
+        if len(probs.get(name, ())) != len(values):
+            raise ValueError(f"probs needs a weight for each of the {len(values)} values of {name}")
+    return [
+        [
+            *({name: random.choices(values, probs[name])[0]} for name, values in axes.items()),
+            {"tags": "_".join(tags)},
+        ]
+        for _ in range(total_samples)
+    ]
+
+
+def attr_probs(**probs: Sequence[float]) -> dict[str, Sequence[float]]:
+    """The `probs` of `random_sample_configs`: for each axis, a weight per value."""
+    return probs
 
 
 def op_list(

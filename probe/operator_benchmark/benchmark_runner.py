@@ -1,5 +1,5 @@
 """`benchmark_runner.main()` runs a benchmark file as a script."""
 
-from opbench_probe.driver import main
+from opbench_probe.script.driver import main
 
 __all__ = ["main"]

@@ -1,0 +1,107 @@
+"""Compiles a benchmark's forward, and refuses whatever would quietly run eagerly instead."""
+
+from __future__ import annotations
+
+import functools
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from opbench_probe.failures import Unsupported
+from opbench_probe.restoring import Call
+from opbench_probe.tensors import tensors_in
+
+# TorchScript profiles its first call and optimises on its second.
+_SETTLING_CALLS = 3
+
+
+class NotCompiled(Exception):
+    """Part of the case would run eagerly, or be compiled while it is timed."""
+
+
+class Compiled:
+    """A forward in the mode `jit` or `compile`. Both do most of their work on the first calls."""
+
+    def __init__(self, benchmark: Any, arguments: Sequence[object], mode: str, device: str) -> None:
+        self._benchmark, self._mode, self._graphs, self._sealed = benchmark, mode, 0, False
+        if mode == "compile":
+            _start_compiler(device)
+        started = time.perf_counter()
+        self.forward: Call = (self._compile if mode == "compile" else self._script)(arguments)
+        self.seconds = time.perf_counter() - started
+
+    def settle(self, call: Call, restore: Call | None = None) -> object:
+        """Make the first calls, and count what they take beyond one steady call."""
+        tensors, times_s = tensors_in(self._benchmark), []
+        nodes = [tensor.grad_fn for tensor in tensors]
+        for _ in range(_SETTLING_CALLS):
+            if restore:
+                restore()
+            started = time.perf_counter()
+            result = call()
+            times_s.append(time.perf_counter() - started)
+            # An operator in place would lengthen, with each call, the graph that backward walks.
+            if not restore and any(t.grad_fn is not node for t, node in zip(tensors, nodes)):
+                break
+        self.seconds += sum(times_s) - (len(times_s) - 1) * min(times_s)
+        return result
+
+    def seal(self) -> None:
+        if self._mode == "compile" and not self._graphs:
+            raise NotCompiled("torch.compile made no graph: it is off, or forward has no operator")
+        self._sealed = True
+
+    def _compile(self, arguments: Sequence[object]) -> Call:
+        torch._dynamo.reset()  # Past a few shapes of one function, Dynamo runs the rest eagerly.
+
+        def backend(graph: Any, inputs: Any) -> Any:
+            if self._sealed:
+                raise NotCompiled("forward is compiled again on later calls")
+            compiled = torch._dynamo.lookup_backend("inductor")(graph, inputs)
+            self._graphs += 1
+            return compiled
+
+        whole = torch.compile(
+            self._benchmark.forward, backend=backend, fullgraph=True, dynamic=False
+        )
+        return functools.partial(whole, *arguments)
+
+    def _script(self, arguments: Sequence[object]) -> Call:
+        tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # That TorchScript is deprecated, for each case.
+            if self._benchmark._traced and tensors:
+                function, arguments = _trace(self._benchmark.forward, arguments, tensors), tensors
+            else:
+                function = torch.jit.script(self._benchmark).forward
+        if not isinstance(function, (torch._C.ScriptMethod, torch.jit.ScriptFunction)):
+            raise NotCompiled("TorchScript left forward as Python: it is off, or told to ignore it")
+        graph: Any = function.inlined_graph
+        if graph.findAllNodes("prim::PythonOp"):
+            raise NotCompiled("TorchScript would call back into Python for a part of forward")
+        return functools.partial(function, *arguments)
+
+
+def _trace(
+    forward: Callable[..., object], arguments: Sequence[object], tensors: list[torch.Tensor]
+) -> Any:
+    def of_tensors(*given: torch.Tensor) -> object:
+        rest = iter(given)
+        return forward(*(next(rest) if torch.is_tensor(a) else a for a in arguments))
+
+    copies = tuple(tensor.detach().clone() for tensor in tensors)
+    return torch.jit.trace(of_tensors, copies, check_trace=False)
+
+
+@functools.cache
+def _start_compiler(device: str) -> None:
+    """Its imports and its tests of the machine take many seconds, which are no case's."""
+    if not hasattr(torch, "compile"):
+        raise Unsupported(f"torch {torch.__version__} has no torch.compile")
+    torch.compile(lambda x: x + 1)(torch.zeros(1, device=device))
+    # Or backward would reuse the memory of its saved tensors, and could run only once.
+    if hasattr(settings := torch._functorch.config, "donated_buffer"):
+        settings.donated_buffer = False

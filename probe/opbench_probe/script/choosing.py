@@ -1,0 +1,86 @@
+"""The cases that a script's flags choose among those declared."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import Namespace
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from typing import Any, NamedTuple
+
+import torch
+
+from opbench_probe import naming
+from opbench_probe.choices import DEVICES, unknown
+from opbench_probe.registry import CONFIGS, Config
+
+
+class Chosen(NamedTuple):
+    config: Config
+    op: str
+    grad_input: int
+    name: str
+
+
+def choose(args: Namespace, tag: str | None) -> list[Chosen]:
+    """Raises ValueError for a name that can only be a slip."""
+    if not CONFIGS:
+        raise ValueError("no benchmark is declared: call generate_pt_test before main")
+    tags = {"all", "short", "long", *(config.tag for config in CONFIGS)}
+    if tag and tag not in tags:
+        raise ValueError(unknown("tag", tag, tags))
+    devices = {*DEVICES, *(config.device for config in CONFIGS)}
+    if args.device and args.device not in devices:
+        raise ValueError(unknown("device", args.device, devices))
+    cases = _named(
+        [
+            number
+            for number, config in enumerate(CONFIGS)
+            if tag in (None, "all", config.tag)
+            and (args.device in (None, config.device) or "device" not in config.values)
+            and config.framework in (args.framework or [config.framework])
+            and not (args.forward_only and config.direction == "backward")
+        ]
+    )
+    ops, names = {case.op for case in cases}, {case.name for case in cases}
+    if cases and args.test_name and args.test_name not in names:
+        raise ValueError(unknown("test name", args.test_name, names))
+    if cases and args.operators and not ops & {*args.operators}:
+        raise ValueError(unknown("operator", args.operators[0], ops))
+    for op in sorted({*(args.operators or ())} - ops):
+        print(f"# No case of {op!r} here", file=sys.stderr)
+    return [
+        case
+        for case in cases
+        if case.op in (args.operators or ops)
+        and args.test_name in (None, case.name)
+        and (not args.operator_range or case.op[:1].lower() in args.operator_range)
+    ]
+
+
+def _named(numbers: list[int]) -> list[Chosen]:
+    """In a child, so that the stand-in tensors stay out of whatever cache an `init` fills."""
+    sys.stdout.flush()
+    with ProcessPoolExecutor(1, get_context("fork"), _keep_quiet) as child:
+        namings = list(child.map(_name_cases, numbers, chunksize=64))
+    return [
+        Chosen(CONFIGS[number], cases["op"], grad_input, name)
+        for number, cases in zip(numbers, namings)
+        for grad_input, name in enumerate(cases["names"])
+    ]
+
+
+def _keep_quiet() -> None:
+    """What an `init` prints may be about an operator that was not asked for."""
+    torch.set_num_threads(1)
+    for descriptor in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+def _name_cases(number: int) -> dict[str, Any]:
+    config = CONFIGS[number]
+    try:
+        return naming.name_cases(config)
+    except Exception:  # Timing the case will meet the same failure, and report it.
+        return naming.name_after_failure(config)
