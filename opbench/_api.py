@@ -23,6 +23,7 @@ def results(
     case_name: Wanted = None,
     device: Wanted = None,
     direction: Wanted = None,
+    mode: Wanted = None,
     track: Wanted = None,
     status: Wanted = None,
     run_id: Wanted = None,
@@ -38,7 +39,7 @@ def results(
     from opbench_tasks.analysis.rows import read_rows
 
     case = {"op": op, "case_name": case_name, "device": device, "direction": direction}
-    wanted = case | {"track": track, "status": status, "run_id": run_id}
+    wanted = case | {"mode": mode, "track": track, "status": status, "run_id": run_id}
     return _frame(read_rows(_open(store), "results", columns, since, until, wanted))
 
 

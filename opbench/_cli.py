@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from opbench import _alerts, _fleet, _history, _report
+from opbench import _alerts, _drop_in, _fleet, _history, _report
 from opbench._formats import Format, print_compared, print_rows
 from opbench._options import (
     TARGET_HELP,
@@ -17,6 +17,7 @@ from opbench._options import (
     Config,
     Device,
     FailOn,
+    Mode,
     Operators,
     Output,
     StoreAt,
@@ -39,6 +40,7 @@ app = typer.Typer(
 app.add_typer(_report.app)
 app.add_typer(_history.app)
 app.add_typer(_alerts.app, name="alerts")
+app.add_typer(_drop_in.app)
 app.add_typer(_fleet.app)
 _log = logging.getLogger("opbench")
 
@@ -48,6 +50,7 @@ def run(
     tag: Tag = None,
     operators: Operators = None,
     device: Device = None,
+    mode: Mode = None,
     suite: Suite = None,
     config: Config = None,
     store: StoreAt = None,
@@ -64,7 +67,7 @@ def run(
     from opbench_flows.local import run_locally
     from opbench_tasks.report.stage import read_report
 
-    choice = {"tag": tag, "operators": operators, "device": device, "suite": suite}
+    choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
     places = {"store": store, "target": target, "baseline": baseline, "track": track}
     settings, wanted = settings_from(config, **choice, **places), findings_named(fail_on)
     run_id, failure = run_locally(settings, resume)
@@ -84,6 +87,7 @@ def compare(
     tag: Tag = None,
     operators: Operators = None,
     device: Device = None,
+    mode: Mode = None,
     suite: Suite = None,
     config: Config = None,
     threshold: Annotated[
@@ -95,7 +99,7 @@ def compare(
     """Time two targets side by side on this machine, and give each case a verdict."""
     from opbench_tasks.compare.stage import compare_targets
 
-    choice = {"tag": tag, "operators": operators, "device": device, "suite": suite}
+    choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
     rules, wanted = {"threshold_percent": threshold}, findings_named(fail_on)
     settings = settings_from(config, **choice, baseline=baseline, target=candidate, compare=rules)
     compared = compare_targets(
@@ -114,6 +118,7 @@ def list_cases(
     tag: Tag = None,
     operators: Operators = None,
     device: Device = None,
+    mode: Mode = None,
     suite: Suite = None,
     config: Config = None,
     target: Target = None,
@@ -123,14 +128,14 @@ def list_cases(
     from opbench_tasks.plan.discovery import discover
     from opbench_tasks.targets.resolve import resolve
 
-    choice = {"tag": tag, "operators": operators, "device": device, "suite": suite}
+    choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
     settings = settings_from(config, **choice, target=target)
     with settings.cache.ready(resolve(settings.target_named(settings.target))) as ready:
         found = discover(settings.selection, ready, settings.timing)
     rows = [asdict(case) for case in found.cases]
     for row in rows:
         del row["config_id"], row["grad_input"], row["former_op"]
-    print_rows(rows, format, brief=["op", "device", "direction", "tag", "case_name"])
+    print_rows(rows, format, brief=["op", "device", "direction", "mode", "tag", "case_name"])
     for broken in found.broken_files:
         _log.warning("%s", broken)
 

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_rows, print_summary
+from opbench._options import Mode
 from opbench._options import (
     Baseline,
     Config,
@@ -129,6 +130,7 @@ def plan(
     tag: Tag = None,
     operators: Operators = None,
     device: Device = None,
+    mode: Mode = None,
     target: Annotated[str | None, Option(help="A name under [targets].")] = None,
     baseline: Annotated[str | None, Option(help="Likewise, or none.")] = None,
     track: Track = None,
@@ -139,7 +141,7 @@ def plan(
     from opbench_tasks.publish import publish
     from opbench_tasks.unattended import NotPlanned, begin_run
 
-    cases = {"tag": tag, "operators": operators, "device": device}
+    cases = {"tag": tag, "operators": operators, "device": device, "mode": mode}
     parameters = {**cases, "target": target, "baseline": baseline, "track": track}
     try:
         planned = begin_run(settings_from(config), datetime.now(UTC), None, parameters, workers={})

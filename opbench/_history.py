@@ -21,6 +21,7 @@ _BRIEF = ["run_id", "status", "median_us", "process_sd_us", "torch_version"]
 def history(
     case: Annotated[str, Argument(help="A case's name or id.")],
     direction: Annotated[str | None, Option(help="Only forward, or only backward.")] = None,
+    mode: Annotated[str | None, Option(help="Only eager, jit or compile.")] = None,
     track: Annotated[str | None, Option(help="Only this track.")] = None,
     since: Day = None,
     until: Day = None,
@@ -35,7 +36,7 @@ def history(
     from opbench_tasks.report.document import Quoted
     from opbench_tasks.report.render import plain
 
-    wanted = {"direction": direction, "track": track}
+    wanted = {"direction": direction, "mode": mode, "track": track}
     histories = read_histories(store_from(config, store), case, since, until, wanted)
     if png:
         try:
@@ -44,7 +45,7 @@ def history(
             raise UsageError(f"--png: {error}") from None
     if format is not Format.TABLE:
         rows = [row for series in histories for row in series.rows]
-        print_rows(rows, format, ["case_name", "direction", "track", "testbed", *_BRIEF])
+        print_rows(rows, format, ["case_name", "direction", "mode", "track", "testbed", *_BRIEF])
         return
     for number, series in enumerate(histories):
         emit("\n" * bool(number) + f"{plain(Quoted(series.title))}\n\n")

@@ -18,6 +18,7 @@ TARGET_HELP = "A name from the config, an interpreter or environment, a wheel, o
 Tag = Annotated[str | None, Option(help="The cases' tag: short (the default), long, or all.")]
 Operators = Annotated[str | None, Option(metavar="A,B", help="Only these operators.")]
 Device = Annotated[str | None, Option(help="Only these devices: cpu, cuda, xpu, mps.")]
+Mode = Annotated[str | None, Option(metavar="A,B", help="eager (the default), jit, compile.")]
 Suite = Annotated[
     list[str] | None,
     Option(metavar="PATH", help="A benchmark file or folder, in place of the built-in suite."),

@@ -29,6 +29,7 @@ class Selection:
     operators: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
     suite: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ("eager",)
 
 
 @dataclass(frozen=True)

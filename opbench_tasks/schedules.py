@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from opbench_probe.choices import split_names
+from opbench_probe.choices import MODES, split_names, unknown
 from opbench_tasks.targets.entries import Name
 
 SPLIT = BeforeValidator(lambda value: split_names(value) if isinstance(value, str) else value)
@@ -25,6 +25,14 @@ def _valid_cron(cron: str) -> str:
     return cron
 
 
+def _valid_modes(modes: tuple[str, ...]) -> tuple[str, ...]:
+    for mode in modes or [""]:
+        if mode not in MODES:
+            raise ValueError(unknown("mode", mode, MODES))
+    return tuple(mode for mode in MODES if mode in modes)
+
+
+Modes = Annotated[Names, AfterValidator(_valid_modes)]
 CronOrNone = Annotated[str, AfterValidator(lambda v: v if v == "none" else _valid_cron(v))]
 
 
@@ -37,6 +45,7 @@ class Schedule(BaseModel):
     tag: Name | None = None
     operators: Names | None = None
     device: Names | None = None
+    mode: Modes | None = None
     track: Name | None = None
     target: Name | None = None
     baseline: Name | None = None

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import tomllib
 import typing
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -19,7 +18,8 @@ from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.post.kinds import APART, KINDS, AnyDestination
-from opbench_tasks.schedules import CronOrNone, Hours, Names, Schedule
+from opbench_tasks.schedules import CronOrNone, Hours, Modes, Names, Schedule
+from opbench_tasks.settings_file import SettingsFile
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.entries import Name, TargetEntry, Texts, anchored_name, named_target
 
@@ -54,6 +54,7 @@ class Settings(_Table):
     tag: Name = "short"
     operators: Names = ()
     device: Names = ()
+    mode: Modes = ("eager",)
     suite: Texts = ()
     target: Name | None = None
     baseline: Name | None = None
@@ -85,7 +86,7 @@ class Settings(_Table):
     @property
     def selection(self) -> Selection:
         operators, devices = (tuple(sorted(set(names))) for names in (self.operators, self.device))
-        return Selection(self.tag, operators, devices, self.suite)
+        return Selection(self.tag, operators, devices, self.suite, self.mode)
 
     @property
     def outbox(self) -> Path:
@@ -110,19 +111,15 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     """Flags that are None count as not given. Paths come back absolute."""
     if config is None and os.environ.get(f"{_PREFIX}CONFIG") and _DEPLOYED not in os.environ:
         config = Path(os.environ[f"{_PREFIX}CONFIG"])
-    values = _read_toml(config) if config else json.loads(os.environ.get(_DEPLOYED, "{}"))
-    base = _anchored(_validate(values, str(config)), config.parent if config else Path())
+    if config:
+        file = SettingsFile(config)
+        # A default is relative to the working folder, and not to the file that left it out.
+        values = {"store": str(Path(Settings().store).absolute()), **file.values}
+        base = _anchored(_validate(values, file), config.parent)
+    else:
+        base = _anchored(_validate(json.loads(os.environ.get(_DEPLOYED, "{}")), _DEPLOYED), Path())
     settings = _validate(_merged(base.model_dump(), _from_environment()), "the environment")
     return _anchored(_validate(_merged(settings.model_dump(), flags), "the flags"), Path())
-
-
-def _read_toml(config: Path) -> dict[str, Any]:
-    try:
-        values = tomllib.loads(config.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{config} cannot be read as UTF-8 TOML: {error}") from None
-    # A default is relative to the working folder, and not to the file that left it out.
-    return {"store": str(Path(Settings().store).absolute()), **values}
 
 
 def _from_environment() -> dict[str, Any]:
@@ -175,7 +172,7 @@ def _anchored(settings: Settings, folder: Path) -> Settings:
     )
 
 
-def _validate(values: Mapping[str, Any], source: str) -> Settings:
+def _validate(values: Mapping[str, Any], source: str | SettingsFile) -> Settings:
     try:
         return Settings.model_validate(values)
     except ValidationError as invalid:
@@ -184,11 +181,12 @@ def _validate(values: Mapping[str, Any], source: str) -> Settings:
             place = error["loc"]  # Under [post], pydantic puts the kind third.
             key = ".".join(map(str, place[:2] + place[3:] if place[:1] == ("post",) else place))
             message = error["msg"].removeprefix("Value error, ")
+            where = source if isinstance(source, str) else source.where(key, message)
             if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-                problems.append(unknown("key", key, _keys_near(error["loc"])))
+                problems.append(f"{where}: {unknown('key', key, _keys_near(error['loc']))}")
             else:
-                problems.append(f"{key}: {message}" if key else message)
-        raise UsageError("\n".join(f"{source}: {problem}" for problem in problems)) from None
+                problems.append(": ".join(filter(None, [where, key, message])))
+        raise UsageError("\n".join(problems)) from None
 
 
 def _keys_near(location: tuple[int | str, ...]) -> list[str]:

@@ -1,10 +1,15 @@
-"""Numbers as people read them."""
+"""Numbers and cases as people read them."""
 
 import math
 
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def way(direction: str, mode: str) -> str:
+    """What tells apart the cases of one name."""
+    return direction if mode == "eager" else f"{direction} ({mode})"
 
 
 def percent(ratio: float) -> str:

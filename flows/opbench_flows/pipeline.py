@@ -37,6 +37,7 @@ def full(
     tag: str | None = None,
     operators: str | list[str] | None = None,
     device: str | list[str] | None = None,
+    mode: str | list[str] | None = None,
     target: str | float | None = None,
     baseline: str | float | None = None,
     track: str | None = None,
@@ -45,7 +46,7 @@ def full(
     run_id: str | None = None,
 ) -> str:
     """Time the chosen cases and report on them. With `run_id`, finish that run instead."""
-    cases = {"tag": tag, "operators": operators, "device": device}
+    cases = {"tag": tag, "operators": operators, "device": device, "mode": mode}
     builds = {"target": target, "baseline": baseline, "track": track}
     planned = plan(schedule, {**cases, **builds, "deadline_hours": deadline_hours}, run_id)
     try:

@@ -11,7 +11,7 @@ from typing import Any
 from airflow.sdk import DAG, Param, task
 
 QUEUES = {"opbench-cpu": "cpu", "opbench-gpu": "gpu"}  # By pool of the settings.
-CHOICES = ("tag", "operators", "device", "target", "baseline", "track")
+CHOICES = ("tag", "operators", "device", "mode", "target", "baseline", "track")
 Shard = dict[str, Any]
 
 

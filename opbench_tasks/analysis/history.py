@@ -12,8 +12,9 @@ from opbench_tasks.errors import UsageError
 from opbench_tasks.store.schema import FACETS
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.decisions import Decisions
+from opbench_tasks.wording import way
 
-_IDENTITY = ["case_id", "case_name", "direction", "track", *FACETS]
+_IDENTITY = ["case_id", "case_name", "direction", "mode", "track", *FACETS]
 _COLUMNS = [
     *("run_id", "started_at", "status", "median_us", "process_sd_us", "torch_version", "build_id"),
     *("inputs", *_IDENTITY),
@@ -63,8 +64,8 @@ def _name_of(store: Store, case_id: str) -> list[str]:
 
 def _title(rows: list[Row], all: list[list[Row]]) -> str:
     """It names whatever tells this series from the others."""
-    last, told = rows[-1], ["case_name", "direction", "track", "testbed"]
+    last, told = rows[-1], ["case_name", "direction", "mode", "track", "testbed"]
     twins = [o[-1] for o in all if [o[-1][name] for name in told] == [last[name] for name in told]]
     differing = [n for n in (*_IDENTITY, "inputs") if len({twin[n] for twin in twins}) > 1]
     facets = [f"track {last['track']}", last["testbed"], *(f"{n} {last[n]}" for n in differing)]
-    return f"{last['case_name']} {last['direction']}, {', '.join(facets)}"
+    return f"{last['case_name']} {way(last['direction'], last['mode'])}, {', '.join(facets)}"

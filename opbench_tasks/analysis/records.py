@@ -29,7 +29,7 @@ RUNS = pa.schema(
     ]
 )
 _CASE = [
-    *_all(_TEXT, "case_id case_name op device direction testbed"),
+    *_all(_TEXT, "case_id case_name op device direction mode testbed"),
     ("threads", pa.int32()),
     *_all(pa.float64(), "ratio ratio_low ratio_high baseline_us candidate_us"),
     *_all(_TEXT, "reason joined_run fixed_run"),

@@ -53,11 +53,11 @@ def read_rows(
 
 def run_range(since: Day, until: Day) -> tuple[str, str]:
     """What the ids of the runs lie between."""
-    first = f"{_day('since', since):%Y%m%d}" if since else "0"
-    return first, f"{_day('until', until):%Y%m%d}~" if until else "~"
+    first = f"{parse_day('since', since):%Y%m%d}" if since else "0"
+    return first, f"{parse_day('until', until):%Y%m%d}~" if until else "~"
 
 
-def _day(name: str, day: date | str) -> date:
+def parse_day(name: str, day: date | str) -> date:
     try:
         return date.fromisoformat(day) if isinstance(day, str) else day
     except ValueError:

@@ -24,6 +24,7 @@ class Comparison:
     op: str
     device: str
     direction: str
+    mode: str = "eager"
     verdict: str = "inconclusive"
     reason: str | None = None
     ratio: float | None = None
@@ -52,6 +53,7 @@ class Trial:
             op=case.op,
             device=case.device,
             direction=case.direction,
+            mode=case.mode,
             threshold_percent=rules.threshold_for(case),
         )
 

@@ -13,10 +13,11 @@ from opbench_tasks.report.render import html_item, plain
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.snapshots import read_past
+from opbench_tasks.wording import way
 
 _RUNS_SHOWN = 120
 _NO_TIME = 99_999
-_TOLD = ("case_name", "op", "device", "direction", "pool", "testbed", "threads", "inputs")
+_TOLD = ("case_name", "op", "device", "pool", "testbed", "threads", "inputs")
 _JUDGED = ("verdict", "confirmed", "ratio", "ratio_low", "ratio_high", "baseline", "reason")
 
 
@@ -38,6 +39,7 @@ def page_data(
     steps = np.nan_to_num(1000 * np.log(times_us / least_us[:, None]), nan=_NO_TIME)
     rows = [
         {"id": series.series_id, "least_us": least, "steps": own, "run_id": series.run_id}
+        | {"direction": way(series.direction, series.mode)}
         | {name: getattr(series, name) for name in (*_TOLD, "median_us")}
         for series, least, own in zip(
             shown, least_us, steps.round().astype(int).tolist(), strict=True

@@ -57,7 +57,7 @@ class Probe:
     def start(self, cores: list[int]) -> None:
         try:
             threads = self._target.thread_count(self._timing)
-            self._ask(_START_TIMEOUT_S, do="start", threads=threads, cores=cores)
+            self._ask(_START_TIMEOUT_S, "timeout_s", do="start", threads=threads, cores=cores)
         except ProbeFailure as failure:
             self.close()
             raise WorkError(
@@ -69,7 +69,8 @@ class Probe:
         """Call a method of `opbench_probe.server.Session`. A failure may close the probe."""
         if do != "block":  # Blocks are many, and one case's may share their output.
             self._stderr.truncate(0)
-        return self._ask(self._timing.timeout_s, do=do, **arguments)
+        limit = "timeout_s" if arguments.get("mode", "eager") == "eager" else "compile_timeout_s"
+        return self._ask(getattr(self._timing, limit), limit, do=do, **arguments)
 
     def pause(self) -> None:
         """Stop all its threads until it is next asked."""
@@ -91,7 +92,7 @@ class Probe:
                 assert file is not None
                 file.close()
 
-    def _ask(self, timeout_s: float, **request: object) -> Any:
+    def _ask(self, timeout_s: float, setting: str, **request: object) -> Any:
         assert self._process.stdin is not None
         if self._paused:
             self._paused = False
@@ -99,7 +100,7 @@ class Probe:
         try:
             with contextlib.suppress(BrokenPipeError):  # Reading finds out how it died.
                 self._process.stdin.write(json.dumps(request).encode() + b"\n")
-            reply = json.loads(self._read_reply(timeout_s))
+            reply = json.loads(self._read_reply(timeout_s, setting))
         except BaseException:
             self.close()
             raise
@@ -107,7 +108,7 @@ class Probe:
             raise ProbeFailure(reply["status"], reply["message"])
         return reply["value"]
 
-    def _read_reply(self, timeout_s: float) -> bytes:
+    def _read_reply(self, timeout_s: float, setting: str) -> bytes:
         assert self._process.stdout is not None
         deadline, received = time.monotonic() + timeout_s, bytearray()
         while not (received.endswith(b"\n") and MARK in received):
@@ -123,7 +124,7 @@ class Probe:
                 limit = f"{self.limit_bytes >> 20} MB (timing.memory_limit_mb)"
                 raise ProbeFailure("crashed", f"out of memory: the probe went past {limit}")
             if time.monotonic() > deadline:
-                raise ProbeFailure("timeout", f"no answer in {timeout_s:g} s (timing.timeout_s)")
+                raise ProbeFailure("timeout", f"no answer in {timeout_s:g} s (timing.{setting})")
         return bytes(received.partition(MARK)[2])
 
     def _resident_bytes(self) -> int:

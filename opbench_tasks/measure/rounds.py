@@ -25,6 +25,7 @@ class Measurement:
     samples_us: list[list[float]] | None = None  # By process, then by round.
     launch_us: float | None = None
     control_us: float | None = None
+    compile_s: float | None = None
     calls_per_block: int | None = None
     warmup_calls: int | None = None
     timer: str | None = None
@@ -66,6 +67,8 @@ class _Side:
             samples_us=[[block[0] / calls / 1e3 for block in own] for own in blocks],
             launch_us=statistics.median(launches_ns) / calls / 1e3 if launches_ns[0] else None,
             control_us=statistics.median(filter(None, controls_ns)) / 1e3,
+            # The first probe compiles, and the others find its work in the cache.
+            compile_s=max(reply["compile_s"] or 0 for reply in self.warm) or None,
             calls_per_block=calls,
             **{key: self.typical()[key] for key in told},
         )
@@ -104,7 +107,7 @@ def time_case(
     sides = [_Side(own) for own in probes]
     turns = [(side, probe) for side in sides for probe in side.probes]
     where = {"file": case.file, "config_id": case.config_id, "grad_input": case.grad_input}
-    how = {"graphs": timing.cuda_graphs, "flush": timing.l2_cache == "flushed"}
+    how = {"mode": case.mode, "graphs": timing.cuda_graphs, "flush": timing.l2_cache == "flushed"}
     for side, probe in shuffled(turns):
         side.warm.append(side.ask(probe, "prepare", **where, **how, block_ms=timing.block_ms))
     # All take the same size, so that their blocks differ in nothing but the process.

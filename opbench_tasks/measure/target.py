@@ -11,10 +11,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from opbench_probe.protocol import digest
 from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.timing import Timing
 
-_PACKAGES = ("opbench_probe", "operator_benchmark", "opbench_suite")
+_PACKAGES = ("opbench_probe", "operator_benchmark", "benchmark_caffe2", "opbench_suite")
 _MAIN = "import sys\nfrom opbench_probe.entry import main\nmain(int(sys.argv[1]))\n"
 _WITHHELD = ("AWS_", "PREFECT_", "OPBENCH_")  # Credentials, which an error's text might carry off.
 _WORKERS_OWN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
@@ -67,12 +68,12 @@ class Target:
 
 
 @contextmanager
-def private_copy() -> Iterator[Path]:
+def private_copy(main: str = _MAIN) -> Iterator[Path]:
     """A folder that Python can run, holding the probe's packages and nothing else of ours."""
     with tempfile.TemporaryDirectory(prefix="opbench-probe-") as folder:
         for package in _PACKAGES:
             shutil.copytree(str(importlib.resources.files(package)), Path(folder, package))
-        Path(folder, "__main__.py").write_text(_MAIN)
+        Path(folder, "__main__.py").write_text(main)
         yield Path(folder)
 
 
@@ -83,6 +84,9 @@ def launch_recipe(target: Target, timing: Timing, code: Path) -> tuple[list[str]
         environment[f"{library}_NUM_THREADS"] = str(target.thread_count(timing))
     if timing.fix_allocator:
         environment |= _FIXED_ALLOCATOR
+    # Each side compiles for itself, from nothing, and leaves no process beside the timing.
+    environment["TORCHINDUCTOR_CACHE_DIR"] = str(code / f"compiled-{digest(repr(target))}")
+    environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     environment |= target.env
     environment["PYTHONHASHSEED"] = str(random.randrange(1, 1 << 32))
     environment["PROBE_PADDING"] = "x" * random.randrange(4096)  # Shifts the stack.

@@ -17,6 +17,7 @@ class Timing:
     cores: tuple[int, ...] = ()
     fix_allocator: bool = True
     timeout_s: float = 60.0  # For each step: an import, an init with its warm-up, a block.
+    compile_timeout_s: float = 600.0  # In its place, for an init with a compilation.
     memory_limit_mb: int | None = None  # For each probe.
     cuda_graphs: bool = True
     l2_cache: Literal["warm", "flushed"] = "warm"

@@ -10,7 +10,7 @@ from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import Wave, open_wave
-from opbench_tasks.plan.naming import Config, Earlier, name_cases
+from opbench_tasks.plan.naming import Config, Earlier, modes_of, name_cases
 from opbench_tasks.plan.suite import suite_files
 
 
@@ -31,7 +31,7 @@ def discover_in(wave: Wave, selection: Selection, earlier: Earlier = tuple) -> D
     configs, broken = _load(wave, suite_files(selection.suite))
     failures = [str(file) for file in broken]  # What was asked for may be among these.
     try:
-        cases, init_failures = name_cases(wave, _chosen(configs, selection), earlier)
+        cases, init_failures = name_cases(wave, _chosen(configs, selection), selection.modes, earlier)
         failures += init_failures
         _require_operators(selection, cases, broken, earlier)
     except UsageError as error:
@@ -61,6 +61,7 @@ def _chosen(configs: list[Config], selection: Selection) -> list[Config]:
         for config in configs
         if selection.tag in ("all", config["tag"])
         and (not selection.devices or config["device"] in selection.devices)
+        and modes_of(config, selection.modes)
     }
     if not chosen:
         raise UsageError(f"no case has the {_scope(selection)}")
@@ -79,7 +80,8 @@ def _require_operators(
 
 def _scope(selection: Selection) -> str:
     devices = f" and device {', '.join(selection.devices)}" if selection.devices else ""
-    return f"tag {selection.tag}{devices}"
+    modes = "" if "eager" in selection.modes else f" and mode {', '.join(selection.modes)}"
+    return f"tag {selection.tag}{devices}{modes}"
 
 
 def _require(kind: str, names: Iterable[str], valid: set[str]) -> None:

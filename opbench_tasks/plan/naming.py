@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from opbench_probe.protocol import digest
@@ -13,10 +13,15 @@ from opbench_tasks.measure.wave import Wave
 Config = dict[str, Any]  # As `Session.load` describes one.
 Naming = dict[str, Any]  # As `Session.name_cases` gives one.
 Earlier = Callable[[], Iterable[Case]]  # The cases of past runs, the oldest first.
-_COPIED = ("device", "direction", "tag", "params", "file", "benchmark_version")
+_COPIED = ("framework", "device", "direction", "tag", "params", "file", "benchmark_version")
 
 
-def name_cases(wave: Wave, configs: list[Config], earlier: Earlier) -> tuple[list[Case], list[str]]:
+def modes_of(config: Config, modes: Iterable[str]) -> list[str]:
+    """Caffe2 has no compiler."""
+    return [mode for mode in modes if mode == "eager" or config["framework"] == "pytorch"]
+
+
+def name_cases(wave: Wave, configs: list[Config], modes: Sequence[str], earlier: Earlier) -> tuple[list[Case], list[str]]:
     """The cases, and the failures of `init`. Whoever times such a case will record its failure."""
     namings: dict[int, Naming] = {}
     failures = {}
@@ -40,7 +45,8 @@ def name_cases(wave: Wave, configs: list[Config], earlier: Earlier) -> tuple[lis
         path = config["file"].removeprefix(os.path.commonpath(files[config_id]))
         cases += [
             Case(
-                case_id=digest(config_id, path, grad_input, Case.mode),
+                case_id=digest(config_id, path, grad_input, mode),
+                mode=mode,
                 case_name=name,
                 op=naming["op"],
                 config_id=config_id,
@@ -48,6 +54,7 @@ def name_cases(wave: Wave, configs: list[Config], earlier: Earlier) -> tuple[lis
                 former_op=config["renamed"].get(naming["op"]),
                 **{key: config[key] for key in _COPIED},
             )
+            for mode in modes_of(config, modes)
             for grad_input, name in enumerate(naming["names"])
         ]
     return cases, list(failures.values())

@@ -28,12 +28,12 @@ def make_shards(
     `workers` is how many each pool is known to have. With None, one machine runs it all, and so a
     device goes to its first pool alone.
     """
-    groups: dict[tuple[str, str], list[Case]] = defaultdict(list)
+    groups: dict[tuple[str, str, str], list[Case]] = defaultdict(list)
     for case in cases:
-        groups[case.op, case.device].append(case)
+        groups[case.op, case.device, case.mode].append(case)
     batches: dict[str, list[Batch]] = {name: [] for name in pools}
     numbers = itertools.count()
-    for (op, device), group in sorted(groups.items()):
+    for (op, device, _), group in sorted(groups.items()):
         takers = [name for name, pool in pools.items() if device in pool.devices]
         if not takers:
             raise UsageError(

@@ -26,13 +26,15 @@ def suite_files(suite: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(str(file.absolute()) for file in files))
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path, ending: str = ".py") -> list[Path]:
+    if (folder / "benchmark_core.py").exists():  # PyTorch's harness lies among its benchmarks.
+        ending = "_test.py"
     files = []
     for path in sorted(folder.iterdir()):
         if path.name.startswith(("_", ".")) or path.name in _NO_BENCHMARKS:
             continue
         if path.is_dir() and not (path.is_symlink() or (path / "pyvenv.cfg").exists()):
-            files += _files_in(path)
-        elif path.suffix == ".py":
+            files += _files_in(path, ending)
+        elif path.name.endswith(ending):
             files.append(path)
     return files

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
+from opbench_tasks.wording import way
 from opbench_tasks.errors import WorkError
 from opbench_tasks.post import web
 from opbench_tasks.post.destination import Destination, Message, News, Reveal, is_news
@@ -133,7 +134,8 @@ def _text(alert: AlertRow, news: News) -> dict[str, str]:
     (_, title), *lines = alert_lines(alert, settings)
     rows = [
         [
-            *(Quoted(f"{case['case_name']} {case['direction']}"), Quoted(case["testbed"])),
+            Quoted(f"{case['case_name']} {way(case['direction'], case['mode'])}"),
+            Quoted(case["testbed"]),
             *(case_figures(case) if case["ratio"] else ["", Quoted(case["reason"]), "", ""]),
             case["fixed_run"] or "",
         ]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from opbench_tasks.report.document import Line, Link, Quoted
-from opbench_tasks.wording import interval, microseconds, percent
+from opbench_tasks.wording import interval, microseconds, percent, way
 
 if TYPE_CHECKING:
     from opbench_tasks.settings import Settings
@@ -28,7 +28,7 @@ def largest_first(alert: AlertRow) -> list[dict[str, Any]]:
 def alert_lines(alert: AlertRow, settings: "Settings") -> list[Line]:
     lines: list[Line] = [(f"{alert['alert_id']}: ", Quoted(alert["title"]))]
     worst = largest_first(alert)[0]
-    named = "Most of all ", Quoted(worst["case_name"]), f" {worst['direction']}: "
+    named = "Most of all ", Quoted(worst["case_name"]), f" {way(worst['direction'], worst['mode'])}: "
     if worst["ratio"]:
         before, after, change, within = case_figures(worst)
         figures = f"{before} before, {after} after, {change} ({within})"

@@ -6,7 +6,7 @@ from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.stage import Compared
 from opbench_tasks.compare.trial import Comparison
 from opbench_tasks.report.document import Line, Quoted, Section, Summary
-from opbench_tasks.wording import count, interval, microseconds, percent
+from opbench_tasks.wording import count, interval, microseconds, percent, way
 
 _VERDICTS = {
     "slower": "slower",
@@ -60,7 +60,7 @@ def _cases(verdict: str, rows: list[Comparison], most_rows: int | None) -> Secti
     title = _VERDICTS[verdict].capitalize()
     if verdict.endswith("failed"):
         failed: list[list[str]] = [
-            [Quoted(r.case_name), r.direction, Quoted(r.reason)] for r in rows
+            [Quoted(r.case_name), way(r.direction, r.mode), Quoted(r.reason)] for r in rows
         ]
         return Section(title, ["case", "direction", "message"], failed).cut(most_rows)
     columns = ["case", "direction", "baseline", "candidate", "change", "interval"]
@@ -68,7 +68,7 @@ def _cases(verdict: str, rows: list[Comparison], most_rows: int | None) -> Secti
     cells = [
         [
             Quoted(row.case_name),
-            row.direction,
+            way(row.direction, row.mode),
             *(microseconds(time) if time else "" for time in (row.baseline_us, row.candidate_us)),
             percent(row.ratio) if row.ratio else "",
             interval(row.ratio_low, row.ratio_high) if row.ratio_low and row.ratio_high else "",

@@ -24,6 +24,7 @@ class Finding:
     op: str
     device: str
     direction: str
+    mode: str = "eager"
     pool: str = ""
     status: str | None = None  # None if the run has no row for it.
     verdict: str

@@ -6,7 +6,7 @@ from opbench_tasks.report.alert_lines import alert_lines, by_weight
 from opbench_tasks.report.document import MOST_ROWS, Line, Quoted, Section, Summary
 from opbench_tasks.report.findings import Finding, RunReport
 from opbench_tasks.report.headline import first_line
-from opbench_tasks.wording import count, microseconds, percent
+from opbench_tasks.wording import count, microseconds, percent, way
 
 _ROWS_PER_ALERT = 2  # What an alert takes of a section's room.
 
@@ -117,7 +117,7 @@ def _not_measured(report: RunReport) -> list[list[str]]:
         for finding in report.having(verdict):
             by_reason[finding.reason].append(finding)
         for reason, group in by_reason.items():
-            names = [Quoted(f"{finding.case_name} {finding.direction}") for finding in group]
+            names = [Quoted(" ".join(_case(finding))) for finding in group]
             if len(group) > 2:
                 ops = count(len({finding.op for finding in group}), "operator")
                 rows.append([f"{len(group)} {verdict} cases of {ops}", Quoted(reason)])
@@ -127,4 +127,4 @@ def _not_measured(report: RunReport) -> list[list[str]]:
 
 
 def _case(finding: Finding) -> list[str]:
-    return [Quoted(finding.case_name), finding.direction]
+    return [Quoted(finding.case_name), way(finding.direction, finding.mode)]

@@ -85,7 +85,7 @@ def missing(case: Case, why: str) -> Finding:
 
 
 def _bare(case: Case) -> Finding:
-    names = ("case_id", "case_name", "op", "device", "direction")
+    names = ("case_id", "case_name", "op", "device", "direction", "mode")
     return Finding(**{name: getattr(case, name) for name in names}, verdict="missing")
 
 

@@ -33,7 +33,7 @@ def site_page(track: str) -> str:
 
 
 class Batch(BaseModel):
-    """The cases of one operator on one device: one task, and one Parquet file."""
+    """The cases of one operator, device and mode: one task, and one Parquet file."""
 
     number: int
     op: str
@@ -122,7 +122,8 @@ class Receipt(BaseModel):
 
 
 def duration_key(pool: str, case: Case) -> str:
-    return f"{pool}/{case.tag}/{case.device}/{case.op}"
+    mode = "" if case.mode == "eager" else f"/{case.mode}"
+    return f"{pool}/{case.tag}/{case.device}/{case.op}{mode}"
 
 
 class Timetable(BaseModel):

@@ -49,6 +49,7 @@ RESULTS = pa.schema(
         _optional("control_us", pa.float64()),
         _optional("samples_us", pa.list_(pa.list_(pa.float64()))),
         _required("duration_s", pa.float64()),
+        _optional("compile_s", pa.float64()),
         # The method
         _required("method_version"),
         _required("allocator"),
@@ -97,6 +98,7 @@ COMPARISONS = pa.schema(
         *map(RESULTS.field, ["run_id", "started_at", "track", "pool", "case_id", "case_name"]),
         *map(RESULTS.field, ["op", "device", "direction", "threads", "testbed"]),
         *map(RESULTS.field, ["build_id", "torch_version"]),
+        _optional("mode"),
         _required("role"),
         _optional("baseline_build_id"),
         _optional("baseline_torch_version"),
@@ -128,7 +130,7 @@ SERIES = pa.schema(
         _required("worked", pa.bool_()),
         *map(RESULTS.field, ["inputs", "median_us", "control_us"]),
         _required("processes_us", _TIMES),
-        *map(_required, ["case_name", "op", "device", "direction", "pool", "testbed", "build"]),
+        *map(_required, ["case_name", "op", "device", "direction", "mode", "pool", "testbed", "build"]),
         RESULTS.field("threads"),
     ]
 )

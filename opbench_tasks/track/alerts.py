@@ -20,6 +20,7 @@ class Member:
     op: str
     device: str
     direction: str
+    mode: str = "eager"
     testbed: str
     threads: int
     good: str  # The key of its last good build.
@@ -126,7 +127,7 @@ def _kind(change: Change) -> str:
 
 
 def _member(change: Change, run_id: str) -> Member:
-    case = ("case_id", "case_name", "op", "device", "direction")
+    case = ("case_id", "case_name", "op", "device", "direction", "mode")
     found = ("ratio", "ratio_low", "ratio_high", "baseline_us", "candidate_us", "reason")
     return Member(
         testbed=change.result.testbed,

@@ -108,11 +108,12 @@ def read_night(store: Store, plan: Plan) -> Night:
         results[row["case_id"]] = Result.of(cases[row["case_id"]], builds[row["build_id"]], row)
 
     paired: dict[str, dict[str, Paired]] = defaultdict(dict)
-    parse, names = functools.cache(_BUILD.validate_json), [f.name for f in fields(Comparison)]
+    parse = functools.cache(_BUILD.validate_json)
+    names = [field.name for field in fields(Comparison) if field.name != "mode"]  # Not in every file.
     columns = [*names, "pool", "role", "baseline_build"]
     for row in filter(own, store.read_comparisons(run_id, columns, shards)):
         baseline = parse(row["baseline_build"]) if row["baseline_build"] else None
-        comparison = Comparison(**{name: row[name] for name in names})
+        comparison = Comparison(mode=cases[row["case_id"]].mode, **{n: row[n] for n in names})
         key = baseline.key if baseline else RETRY
         if comparison.case_id in results:  # Or its result still waits on a worker's disk.
             paired[comparison.case_id][key] = Paired(row["role"], baseline, comparison)

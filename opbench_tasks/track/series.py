@@ -45,6 +45,7 @@ class Series:
     op: str
     device: str
     direction: str
+    mode: str
     pool: str
     testbed: str
     threads: int
@@ -73,7 +74,8 @@ def record(series: Series, result: Result, run_id: str) -> Series:
 
 def _latest(result: Result, run_id: str) -> dict[str, Any]:
     own = ("status", "median_us", "control_us", "processes_us", "pool", "testbed", "threads")
-    case = {name: getattr(result.case, name) for name in ("case_name", "op", "device", "direction")}
+    known_by = ("case_name", "op", "device", "direction", "mode")
+    case = {name: getattr(result.case, name) for name in known_by}
     named = {"run_id": run_id, "build": str(result.build), **case}
     return {name: getattr(result, name) for name in own} | named
 

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import operator_benchmark as op_bench
 from opbench_probe.failures import Unsupported
 from opbench_probe.timers import HostTimer
-from opbench_probe.workload import build
+from opbench_probe.cases import build
 
 
 def benchmark(make_inputs, function):

@@ -1,0 +1,1 @@
+"""Brings the results of PyTorch's operator_benchmark into the store."""

@@ -1,0 +1,82 @@
+"""Reads the JSON of `--output-json`, and that for PyTorch's dashboard."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from opbench_probe.choices import MODES
+from opbench_tasks.importing.readings import Reading, Unclear, shown
+
+_BETWEEN = re.compile(r"[\s,\[\]]*")
+_DIRECTIONS = {"forward": "forward", "backward": "backward"}
+_DIRECTIONS |= {"inference": "forward", "training": "backward"}
+_US = {"ns": 1e-3, "us": 1, "ms": 1e3, "s": 1e6}
+
+
+def read_json(text: str) -> list[Reading]:
+    readings = []
+    for line, record in _records(text):
+        try:
+            if "metric" not in record:
+                readings.append(_plain(line, record))
+            elif record["metric"]["name"] == "latency":
+                readings.append(_for_dashboard(line, record))
+        except KeyError as error:
+            cause = f"this is no record of operator_benchmark: it lacks, or has an unknown, {error}"
+            raise Unclear(line, cause[:200]) from None
+        except (TypeError, AttributeError, OverflowError) as error:
+            raise Unclear(line, f"this is no record of operator_benchmark: {error}") from None
+    return readings
+
+
+def _records(text: str) -> Iterator[tuple[int, Any]]:
+    """Each with its line: from a list, from several, or from one record a line."""
+    decoder, line, start, end, depth = json.JSONDecoder(), 1, 0, 0, 0
+    while between := _BETWEEN.match(text, end):
+        depth += between[0].count("[") - between[0].count("]")
+        line, start = line + text.count("\n", start, between.end()), between.end()
+        if start == len(text):
+            break
+        try:
+            record, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", error)
+            raise Unclear(getattr(error, "lineno", line), f"not JSON: {cause}") from None
+        yield line, record
+    if depth:
+        raise Unclear(line, "the list does not end: the file may be cut short")
+
+
+def _plain(line: int, record: dict[str, Any]) -> Reading:
+    # Older files have "mode" for "runtime", and there a config's own `mode` takes its place.
+    mode = str(record.get("runtime", record.get("mode"))).lower()
+    return Reading(
+        line=line,
+        name=record["test_name"].strip(),
+        direction=_DIRECTIONS[record["run"].lower()],
+        mode=mode if mode in MODES else None,
+        input_config=record.get("input_config", ""),
+        times_us=[_time_us(line, record["latency"], record.get("latency unit", "us"))],
+    )
+
+
+def _for_dashboard(line: int, record: dict[str, Any]) -> Reading:
+    metric, extra = record["metric"], record["benchmark"].get("extra_info") or {}
+    modes = {True: "compile", False: "eager", None: "jit"}
+    if not metric["benchmark_values"]:
+        raise Unclear(line, "benchmark_values is empty")
+    return Reading(
+        line=line,
+        name=record["model"]["name"].strip(),
+        direction=_DIRECTIONS[record["benchmark"]["mode"]],
+        mode=modes[extra["use_compile"]] if "use_compile" in extra else None,
+        input_config=extra.get("input_config", ""),
+        times_us=[_time_us(line, v, metric.get("unit", "us")) for v in metric["benchmark_values"]],
+    )
+
+
+def _time_us(line: int, value: Any, unit: str) -> float:
+    if type(value) not in (int, float):
+        raise Unclear(line, f"the latency {shown(value)} is no number")
+    return float(value * _US[unit])

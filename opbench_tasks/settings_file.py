@@ -1,0 +1,49 @@
+"""A TOML file of settings, and the lines in it that errors point to."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+from opbench_tasks.text_files import BadFile, read_text
+
+LIMIT_MB = 1
+# What a line that fails to parse may look like, and what was meant.
+_HINTS = {
+    r"=\s*(?!true|false)(?i:true|false|yes|no)\s*(#|$)": "write true or false, in lower case",
+    r"=\s*\d+,\d+\s*(#|$)": "write a decimal point, and no mark between thousands",
+    "[\u2018\u2019\u201c\u201d\u201e]": "write straight quotes",
+    "\xa0": "it holds a no-break space",
+    r'"[^"]*\\': "write a path with backslashes in single quotes",
+    r"=\s*[A-Za-z./~]": "put text in quotes",
+}
+
+
+class SettingsFile:
+    def __init__(self, path: Path) -> None:
+        self._path, self._lines = path, read_text(path, LIMIT_MB).split("\n")
+        try:
+            self.values = tomllib.loads("\n".join(self._lines))
+        except (ValueError, RecursionError) as error:
+            cause, _, place = str(error).partition(" (at ")
+            found = re.match(r"line (\d+)", place)
+            number = int(found[1]) if found else len(self._lines)
+            line = self._lines[number - 1][:1000]
+            hints = [hint for pattern, hint in _HINTS.items() if re.search(pattern, line)]
+            raise BadFile(path, number, "; ".join([f"not TOML: {cause}", *hints[:1]])) from None
+
+    def where(self, key: str, message: str) -> str:
+        """The line of a dotted key, or of its table. A table's check names the key first."""
+        named = f"{key}.{message.partition(' ')[0]}.".lstrip(".")
+        lines = [(len(own), -n) for n, own in self._keys() if named.startswith(f"{own}.")]
+        return f"{self._path}, line {-max(lines)[1]}" if lines else str(self._path)
+
+    def _keys(self) -> Iterator[tuple[int, str]]:
+        table = ""
+        for number, line in enumerate(self._lines, 1):
+            bare = re.sub(r"""[\s"']""", "", line)
+            if header := re.match(r"\[+([^\]]+)\]", bare):
+                table = header[1]
+                yield number, table
+            elif "=" in bare:
+                yield number, f"{table}.{bare.partition('=')[0]}".lstrip(".")
