@@ -25,7 +25,7 @@ def read_text(file: Path, limit_mb: int, fallback: str | None = None) -> str:
         with file.open("rb") as stream:  # It may be a pipe, which has no size.
             data = stream.read(limit_mb * 10**6 + 1)
     except OSError as error:
-        raise BadFile(file, None, f"cannot be read: {error.strerror}") from None
+        raise UsageError(f"{file} cannot be read: {error.strerror}") from None
     if len(data) > limit_mb * 10**6:
         raise BadFile(file, None, f"is larger than the limit of {limit_mb} MB")
     encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")

@@ -110,8 +110,8 @@ def test_list_has_cuda_cases_without_a_gpu(opbench):
     assert rows[0]["case_name"] == "add_M64_N64_K64_cuda"
     assert rows[0]["params"] == {"M": "64", "N": "64", "K": "64", "device": "cuda"}
     assert opbench("list", "--operators", "unique", "--device", "cpu").stdout == (
-        "op      device  direction  tag    case_name\n"
-        "unique  cpu     forward    short  unique_M512_N512_cpu\n"
+        "op      device  direction  mode   tag    case_name\n"
+        "unique  cpu     forward    eager  short  unique_M512_N512_cpu\n"
     )
 
 

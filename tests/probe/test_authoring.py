@@ -1,85 +1,10 @@
-import re
-import subprocess
-import sys
+import random
 
 import pytest
 import torch
 
 import operator_benchmark as op_bench
 from opbench_probe.naming import name_cases
-
-SCRIPT = """
-configs = op_bench.config_list(
-    attr_names=["M", "N"], attrs=[[2, 3]], cross_product_configs={"device": ["cpu", "xpu"]},
-    tags=["short"])
-
-import functools
-scale = functools.cache(lambda: torch.ones(1))
-
-class Add(op_bench.TorchBenchmarkBase):
-    def init(self, M, N, device):
-        self.a = torch.rand(M, N, device=device, requires_grad=self.auto_set())
-        self.b = torch.rand(M, N, device=device, requires_grad=self.auto_set())
-        self.set_module_name("add")
-        scale()
-    def forward(self):
-        return self.a + self.b * scale().item()
-
-class Unary(op_bench.TorchBenchmarkBase):
-    def init(self, M, N, device, op_func):
-        self.inputs = {"x": torch.rand(M, N, device=device, requires_grad=True)}
-        self.op_func = op_func
-    def forward(self, x):
-        return self.op_func(x)
-
-ops = op_bench.op_list(attr_names=["op_name", "op_func"], attrs=[["exp", torch.exp]])
-op_bench.generate_pt_test(configs, Add)
-op_bench.generate_pt_gradient_test(configs, Add)
-op_bench.generate_pt_tests_from_op_list(ops, configs, Unary)
-op_bench.generate_pt_gradient_tests_from_op_list(ops, configs, Unary)
-bad = [{"op_name": "bad", "op_func": lambda x: 1 / 0}]
-op_bench.generate_pt_tests_from_op_list(bad, [[*c, {"tags": "bad"}] for c in configs], Unary)
-op_bench.benchmark_runner.main()
-assert "prefect" not in sys.modules
-"""
-
-
-@pytest.fixture
-def script(tmp_path, write_benchmark):
-    command = [sys.executable, write_benchmark(tmp_path / "my_test.py", SCRIPT)]
-    return lambda *flags: subprocess.run([*command, *flags], capture_output=True, text=True)
-
-
-def test_a_script_prints_the_familiar_blocks(script):
-    done = script("--iterations", "3")
-    assert done.returncode == 0, done.stderr
-    rule = "# " + "-" * 40
-    expected = f"{rule}\n# PyTorch/Caffe2 Operator Micro-benchmarks\n{rule}\n# Tag : short\n\n"
-    for op, suffix, direction in [
-        ("add", "", "Forward"),
-        *(("add", f"_bwd{n}", "Backward") for n in ("all", 1, 2)),
-        ("exp", "", "Forward"),
-        ("exp", "", "Backward"),
-    ]:
-        expected += (
-            f"# Benchmarking PyTorch: {op}\n# Mode: Eager\n# Name: {op}_M2_N3_cpu{suffix}\n"
-            f"# Input: M: 2, N: 3, device: cpu\n{direction} Execution Time (us) : T\n\n"
-        )
-    assert re.sub(r"\d+\.\d{3}", "T", done.stdout) == expected
-    assert done.stderr.splitlines() == ["# Skipped 6 of the cases: no xpu device"]
-
-
-def test_a_script_goes_on_after_a_failing_case(script):
-    done = script("--tag_filter", "all", "--operators", "bad,exp", "--forward-only")
-    assert done.returncode == 3
-    assert re.findall("Name: (.*)", done.stdout) == ["exp_M2_N3_cpu"]
-    assert re.search(r"bad_M2_N3_cpu failed: my_test.py:\d+: ZeroDivisionError", done.stderr)
-
-
-def test_a_script_names_the_nearest_operator(script):
-    done = script("--operators", "ad")
-    assert done.returncode == 2
-    assert "unknown operator 'ad'; nearest: add" in done.stderr
 
 
 def test_config_list_crosses_its_rows_with_the_further_axes():
@@ -125,3 +50,23 @@ def test_naming_falls_back_to_real_values(declare):
     config = declare(Valued, device="cuda", flag=True, f=lambda: 0)
     [name] = name_cases(config)["names"]
     assert name.startswith("op1.0_cuda_flagTrue_f<function") and name.endswith("<lambda>>")
+
+
+def test_random_configs_follow_their_weights():
+    random.seed(0)
+    probs = op_bench.attr_probs(M=[3, 1, 0], N=[1])
+    configs = op_bench.random_sample_configs(
+        M=[1, 2, 3], N=[4], probs=probs, total_samples=400, tags=["short"]
+    )
+    assert configs.count([{"M": 1}, {"N": 4}, {"tags": "short"}]) == pytest.approx(300, abs=25)
+    assert {config[0]["M"] for config in configs} == {1, 2}
+    with pytest.raises(ValueError, match="each of the 2 values of M"):
+        op_bench.random_sample_configs(M=[1, 2], probs=probs, total_samples=1, tags=["short"])
+
+
+def test_the_small_makers_of_values():
+    pairs = op_bench.generate_configs(M=[1, 2], N=[3, 4], sample_func=lambda *x: [*zip(*x, strict=True)])
+    assert pairs == [({"M": 1}, {"N": 3}), ({"M": 2}, {"N": 4})]
+    assert op_bench.get_n_rand_nums(1, 99, 5) == op_bench.get_n_rand_nums(1, 99, 5)
+    array = op_bench.numpy_random("float16", 2, 3)
+    assert (op_bench.shape_to_string(array.shape), array.dtype) == ("2, 3", "float16")

@@ -15,6 +15,7 @@ from opbench_tasks.plan.suite import suite_files
 
 UPSTREAM_UNARY = Path(__file__).parents[3] / "shared/seeds/003_8c7d682c2e2c141d.txt"
 CONFIGS = [config for file in suite_files([]) for config in load(file) if config.device == "cpu"]
+CONFIGS = [config for config in CONFIGS if config.framework == "pytorch"]
 SHORT = [(config, name_cases(config)) for config in CONFIGS if config.tag == "short"]
 OPS = sorted({named["op"] for _, named in SHORT})
 
@@ -32,6 +33,19 @@ def test_each_case_runs_and_stays_finite(op):
                 assert outputs and all((~t.isfinite()).sum() <= 1 for t in outputs)
             in_place = op.endswith("_") and config.direction == "forward"
             assert (work.restore is not None) == in_place
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_each_operator_compiles_with_torchscript(op):
+    for config in {c.direction: c for c, named in SHORT[::-1] if named["op"] == op}.values():
+        eager, scripted = (tensors_in(_once(build(config, 0, mode))) for mode in ("eager", "jit"))
+        assert [(t.shape, t.dtype) for t in scripted] == [(t.shape, t.dtype) for t in eager]
+
+
+def _once(work):
+    if work.restore:
+        work.restore()
+    return work.call()
 
 
 def test_every_operator_that_has_a_backward_is_timed_in_it():

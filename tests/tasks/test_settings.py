@@ -88,7 +88,13 @@ def test_workers_find_the_deployed_settings(config, monkeypatch):
         ("targets.a.env.PIP_INDEX_URL = 'https://me:pw@host'", "netrc"),
         ("targets.a.env.HF_TOKEN = 'x'", "set HF_TOKEN in the worker's environment"),
         ("compare.max_waves = 2", "max_waves must be 3 or more"),
-        ("\ntag = short", "line 2"),
+        ("\ntag = short", "line 2.*put text in quotes"),
+        ("[timing]\nfix_allocator = FALSE", "line 2.*lower case"),
+        ("[timing]\nblock_ms = 0,5", "line 2.*decimal point"),
+        ("tag = \u201clong\u201d", "line 1.*straight quotes"),
+        ("tag = 'a'\n[timing]\nthreads = 1\nrounds = 0", "line 4: timing: rounds must be above"),
+        ("\n[timing]\nthreads = 1\n\nrownds = 3", "line 5: unknown key"),
+        ("\nmode = 'eager,jitt'", "line 2: mode: unknown mode 'jitt'; nearest: jit"),
     ],
 )
 def test_a_wrong_setting_is_named_with_its_file(config, text, message):
@@ -98,8 +104,14 @@ def test_a_wrong_setting_is_named_with_its_file(config, text, message):
 
 def test_a_file_from_windows_is_read(config):
     assert load_settings(config('tag = "long"\r\n', "utf-8-sig")).tag == "long"
-    with pytest.raises(UsageError, match="UTF-8"):
-        load_settings(config('tag = "long"', "utf-16"))
+    assert load_settings(config('tag = "long"', "utf-16")).tag == "long"
+    with pytest.raises(UsageError, match="line 2: is not UTF-8"):
+        load_settings(config('\ntag = "längst"', "cp1252"))
+
+
+def test_a_file_that_is_too_large_is_refused(config):
+    with pytest.raises(UsageError, match="limit of 1 MB"):
+        load_settings(config("#" * (10**6 + 1)))
 
 
 def test_targets_by_name_and_by_path(config):
