@@ -9,11 +9,11 @@ import typer
 from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_rows, print_summary
-from opbench._options import Mode
 from opbench._options import (
     Baseline,
     Config,
     Device,
+    Mode,
     Operators,
     Output,
     StoreAt,

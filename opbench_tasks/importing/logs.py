@@ -44,8 +44,8 @@ def read_log(text: str) -> list[Reading]:
         elif token["direction"]:
             time_us = _time_us(number, token)
             if "name" in block:
-                found = {"direction": token["direction"].lower(), "day": _day(token)}
-                readings.append(Reading(**section, **block, **found, times_us=[time_us]))
+                block |= {"direction": token["direction"].lower(), "day": _day(token)}
+                readings.append(Reading(**section, **block, times_us=[time_us]))
             elif readings and token["run"] == str(len(readings[-1].times_us)):
                 readings[-1].times_us.append(time_us)
             else:

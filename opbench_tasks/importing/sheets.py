@@ -19,8 +19,10 @@ _COLUMNS = {
     "time": "execution time",
 }
 _BOOLEANS = {
-    **dict.fromkeys("true 1 yes wahr vrai verdadero verdadeiro vero waar".split(), True),
-    **dict.fromkeys("false 0 no falsch faux falso onwaar".split(), False),
+    **dict.fromkeys(
+        ["true", "1", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"], True
+    ),
+    **dict.fromkeys(["false", "0", "no", "falsch", "faux", "falso", "onwaar"], False),
 }
 _OTHER = {".": ",", ",": "."}
 

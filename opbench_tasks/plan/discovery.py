@@ -31,7 +31,9 @@ def discover_in(wave: Wave, selection: Selection, earlier: Earlier = tuple) -> D
     configs, broken = _load(wave, suite_files(selection.suite))
     failures = [str(file) for file in broken]  # What was asked for may be among these.
     try:
-        cases, init_failures = name_cases(wave, _chosen(configs, selection), selection.modes, earlier)
+        cases, init_failures = name_cases(
+            wave, _chosen(configs, selection), selection.modes, earlier
+        )
         failures += init_failures
         _require_operators(selection, cases, broken, earlier)
     except UsageError as error:

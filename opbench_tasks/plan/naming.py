@@ -21,7 +21,9 @@ def modes_of(config: Config, modes: Iterable[str]) -> list[str]:
     return [mode for mode in modes if mode == "eager" or config["framework"] == "pytorch"]
 
 
-def name_cases(wave: Wave, configs: list[Config], modes: Sequence[str], earlier: Earlier) -> tuple[list[Case], list[str]]:
+def name_cases(
+    wave: Wave, configs: list[Config], modes: Sequence[str], earlier: Earlier
+) -> tuple[list[Case], list[str]]:
     """The cases, and the failures of `init`. Whoever times such a case will record its failure."""
     namings: dict[int, Naming] = {}
     failures = {}

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
-from opbench_tasks.wording import way
 from opbench_tasks.errors import WorkError
 from opbench_tasks.post import web
 from opbench_tasks.post.destination import Destination, Message, News, Reveal, is_news
@@ -28,6 +27,7 @@ from opbench_tasks.report.document import Quoted, Section, Summary
 from opbench_tasks.report.render import as_markdown, code_span
 from opbench_tasks.report.summary import summarise
 from opbench_tasks.schedules import Names
+from opbench_tasks.wording import way
 
 if TYPE_CHECKING:
     from httpx import Response

@@ -28,7 +28,11 @@ def largest_first(alert: AlertRow) -> list[dict[str, Any]]:
 def alert_lines(alert: AlertRow, settings: "Settings") -> list[Line]:
     lines: list[Line] = [(f"{alert['alert_id']}: ", Quoted(alert["title"]))]
     worst = largest_first(alert)[0]
-    named = "Most of all ", Quoted(worst["case_name"]), f" {way(worst['direction'], worst['mode'])}: "
+    named = (
+        "Most of all ",
+        Quoted(worst["case_name"]),
+        f" {way(worst['direction'], worst['mode'])}: ",
+    )
     if worst["ratio"]:
         before, after, change, within = case_figures(worst)
         figures = f"{before} before, {after} after, {change} ({within})"

@@ -130,7 +130,10 @@ SERIES = pa.schema(
         _required("worked", pa.bool_()),
         *map(RESULTS.field, ["inputs", "median_us", "control_us"]),
         _required("processes_us", _TIMES),
-        *map(_required, ["case_name", "op", "device", "direction", "mode", "pool", "testbed", "build"]),
+        *map(
+            _required,
+            ["case_name", "op", "device", "direction", "mode", "pool", "testbed", "build"],
+        ),
         RESULTS.field("threads"),
     ]
 )

@@ -109,7 +109,9 @@ def read_night(store: Store, plan: Plan) -> Night:
 
     paired: dict[str, dict[str, Paired]] = defaultdict(dict)
     parse = functools.cache(_BUILD.validate_json)
-    names = [field.name for field in fields(Comparison) if field.name != "mode"]  # Not in every file.
+    names = [
+        field.name for field in fields(Comparison) if field.name != "mode"
+    ]  # Not in every file.
     columns = [*names, "pool", "role", "baseline_build"]
     for row in filter(own, store.read_comparisons(run_id, columns, shards)):
         baseline = parse(row["baseline_build"]) if row["baseline_build"] else None

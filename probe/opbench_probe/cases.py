@@ -48,7 +48,9 @@ def build(config: Config, grad_input: int = 0, mode: str = "eager") -> Workload:
         compiled.seal()
     elif config.direction == "backward":
         call()
-    return Workload(call, restore, device, inputs, benchmark, compiled and compiled.seconds)
+    return Workload(
+        call, restore, device, inputs, benchmark, compiled.seconds if compiled else None
+    )
 
 
 def _or_fail(backward: Call | None, grad_input: int) -> Call:

@@ -6,7 +6,7 @@ import functools
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -79,8 +79,7 @@ class Compiled:
                 function = torch.jit.script(self._benchmark).forward
         if not isinstance(function, (torch._C.ScriptMethod, torch.jit.ScriptFunction)):
             raise NotCompiled("TorchScript left forward as Python: it is off, or told to ignore it")
-        graph: Any = function.inlined_graph
-        if graph.findAllNodes("prim::PythonOp"):
+        if cast(Any, function).inlined_graph.findAllNodes("prim::PythonOp"):
             raise NotCompiled("TorchScript would call back into Python for a part of forward")
         return functools.partial(function, *arguments)
 

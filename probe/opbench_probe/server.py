@@ -67,7 +67,14 @@ class Session:
         return naming.name_cases(loading.find(file, config_id), without_init_as)
 
     def prepare(
-        self, file: str, config_id: str, grad_input: int, mode: str, block_ms: float, graphs: bool, flush: bool
+        self,
+        file: str,
+        config_id: str,
+        grad_input: int,
+        mode: str,
+        block_ms: float,
+        graphs: bool,
+        flush: bool,
     ) -> object:
         self.file = file
         config = loading.find(file, config_id)

@@ -52,7 +52,8 @@ if __name__ == "__main__":
     try:
         op_bench.benchmark_runner.main()
     finally:
-        print([workspace.FetchBlob(name).tolist() for name in workspace.Blobs() or ()] if "OLD" in os.environ else "")
+        if "OLD" in os.environ:
+            print([workspace.FetchBlob(name).tolist() for name in workspace.Blobs()])
 """
 
 
@@ -173,9 +174,13 @@ def test_a_scripts_outputs_can_be_imported(checkout, opbench):
     (checkout / "a.log").write_text(log)
     files = "a.log", "a.json", "benchmark_logs", "benchmark-results.json"
     for day, file in enumerate(files, 1):
-        opbench("import", file, f"--date=2024-03-0{day}", "--mode=eager" if day != 3 else "--mode=jit")
+        opbench(
+            "import", file, f"--date=2024-03-0{day}", "--mode=eager" if day != 3 else "--mode=jit"
+        )
     rows = api.results(checkout / "opbench-store")
     assert len(rows) == 4 and rows["case_id"].nunique() == 1 and set(rows["mode"]) == {"jit"}
     assert rows["median_us"].max() - rows["median_us"].min() < 0.001
-    assert "own_linear_N4 forward (jit), track imported" in opbench("history", "own_linear_N4").stdout
+    assert (
+        "own_linear_N4 forward (jit), track imported" in opbench("history", "own_linear_N4").stdout
+    )
     assert "own_linear_N4" in opbench("report", "--html=site").stdout

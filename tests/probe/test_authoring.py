@@ -65,7 +65,9 @@ def test_random_configs_follow_their_weights():
 
 
 def test_the_small_makers_of_values():
-    pairs = op_bench.generate_configs(M=[1, 2], N=[3, 4], sample_func=lambda *x: [*zip(*x, strict=True)])
+    pairs = op_bench.generate_configs(
+        M=[1, 2], N=[3, 4], sample_func=lambda *x: [*zip(*x, strict=True)]
+    )
     assert pairs == [({"M": 1}, {"N": 3}), ({"M": 2}, {"N": 4})]
     assert op_bench.get_n_rand_nums(1, 99, 5) == op_bench.get_n_rand_nums(1, 99, 5)
     array = op_bench.numpy_random("float16", 2, 3)

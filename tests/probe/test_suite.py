@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from opbench_probe.cases import build
 from opbench_probe.failures import Unsupported
 from opbench_probe.loading import load
 from opbench_probe.naming import name_cases
 from opbench_probe.tensors import tensors_in
-from opbench_probe.cases import build
 from opbench_suite._grids import operators
 from opbench_tasks.plan.suite import suite_files
 

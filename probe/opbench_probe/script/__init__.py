@@ -1,1 +1,1 @@
-"""Runs a benchmark file as a script: in one process, with operator_benchmark's flags and outputs."""
+"""Runs a benchmark file as a script, with operator_benchmark's flags and outputs."""
