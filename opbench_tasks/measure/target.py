@@ -1,6 +1,5 @@
 """A target's interpreter, and what a probe in it is shown."""
 
-import importlib.resources
 import os
 import random
 import shutil
@@ -11,10 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import opbench_probe
 from opbench_probe.protocol import digest
 from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.timing import Timing
 
+# They lie side by side. Importing one to find it would load torch, or another harness of its name.
+PROBE_HOME = Path(opbench_probe.__file__).parent.parent
 _PACKAGES = ("opbench_probe", "operator_benchmark", "benchmark_caffe2", "opbench_suite")
 _MAIN = "import sys\nfrom opbench_probe.entry import main\nmain(int(sys.argv[1]))\n"
 _WITHHELD = ("AWS_", "PREFECT_", "OPBENCH_")  # Credentials, which an error's text might carry off.
@@ -72,7 +74,7 @@ def private_copy(main: str = _MAIN) -> Iterator[Path]:
     """A folder that Python can run, holding the probe's packages and nothing else of ours."""
     with tempfile.TemporaryDirectory(prefix="opbench-probe-") as folder:
         for package in _PACKAGES:
-            shutil.copytree(str(importlib.resources.files(package)), Path(folder, package))
+            shutil.copytree(PROBE_HOME / package, Path(folder, package))
         Path(folder, "__main__.py").write_text(main)
         yield Path(folder)
 

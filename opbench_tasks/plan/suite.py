@@ -1,10 +1,10 @@
 """The files of a suite."""
 
-import importlib.resources
 from collections.abc import Sequence
 from pathlib import Path
 
 from opbench_tasks.errors import UsageError
+from opbench_tasks.measure.target import PROBE_HOME
 
 _BUILT_IN = "opbench_suite"
 _NO_BENCHMARKS = ("setup.py", "conftest.py")
@@ -13,8 +13,7 @@ _NO_BENCHMARKS = ("setup.py", "conftest.py")
 def suite_files(suite: Sequence[str]) -> list[str]:
     """The files that the paths name or hold, each once; with no path, the built-in ones."""
     if not suite:
-        folder = Path(str(importlib.resources.files(_BUILT_IN)))
-        return [f"{_BUILT_IN}/{file.name}" for file in _files_in(folder)]
+        return [f"{_BUILT_IN}/{file.name}" for file in _files_in(PROBE_HOME / _BUILT_IN)]
     files: list[Path] = []
     for path in map(Path, suite):
         if not path.exists():

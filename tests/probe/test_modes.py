@@ -16,9 +16,9 @@ class InPlace(op_bench.TorchBenchmarkBase):
 
 
 @pytest.mark.parametrize("mode", ["jit", "compile"])
-def test_compiled_calls_repeat_the_eager_work_without_python(declare, mode, monkeypatch):
-    forward = build(declare(InPlace), mode=mode)
+def test_compiled_calls_repeat_the_eager_work_without_python(declare, mode):
     backward = build(declare(InPlace, backward=True), mode=mode)
+    forward = build(declare(InPlace), mode=mode)
     assert forward.compile_s > 0 and backward.compile_s > 0
     for _ in range(3):
         forward.restore()
