@@ -15,7 +15,10 @@ _US = {"ns": 1e-3, "us": 1, "ms": 1e3, "s": 1e6}
 
 
 def read_json(text: str) -> list[Reading]:
-    readings = []
+    """Nothing, if it does not begin as JSON does. A code fence or a comment may lie around it."""
+    text, readings = re.sub(r"(?m)^(```|//|#).*", "", text), []
+    if not re.match(r'\s*(\[\s*)?\{\s*"', text):
+        return []
     for line, record in _records(text):
         try:
             if "metric" not in record:
@@ -53,7 +56,7 @@ def _plain(line: int, record: dict[str, Any]) -> Reading:
     mode = str(record.get("runtime", record.get("mode"))).lower()
     return Reading(
         line=line,
-        name=record["test_name"].strip(),
+        name=_text(line, record["test_name"]),
         direction=_DIRECTIONS[record["run"].lower()],
         mode=mode if mode in MODES else None,
         input_config=record.get("input_config", ""),
@@ -68,12 +71,18 @@ def _for_dashboard(line: int, record: dict[str, Any]) -> Reading:
         raise Unclear(line, "benchmark_values is empty")
     return Reading(
         line=line,
-        name=record["model"]["name"].strip(),
+        name=_text(line, record["model"]["name"]),
         direction=_DIRECTIONS[record["benchmark"]["mode"]],
         mode=modes[extra["use_compile"]] if "use_compile" in extra else None,
         input_config=extra.get("input_config", ""),
         times_us=[_time_us(line, v, metric.get("unit", "us")) for v in metric["benchmark_values"]],
     )
+
+
+def _text(line: int, name: object) -> str:
+    if not isinstance(name, str):
+        raise Unclear(line, f"the case's name {shown(name)} is no text")
+    return name.strip()
 
 
 def _time_us(line: int, value: Any, unit: str) -> float:

@@ -35,10 +35,10 @@ def key(reading: Reading) -> Key:
 def read_runs(file: Path, mode: str) -> list[Run]:
     """`mode` is for the readings that name none."""
     text = read_text(file, LIMIT_MB, fallback="cp1252")
-    is_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
     try:
-        read = read_json if is_json else read_log if re.search(TIME_LABEL, text) else read_sheet
-        readings = read(text)
+        readings = read_json(text) or (read_log if re.search(TIME_LABEL, text) else read_sheet)(
+            text
+        )
     except Unclear as unclear:
         raise BadFile(file, unclear.line, str(unclear)) from None
     if not readings:

@@ -111,6 +111,8 @@ def _decimal_mark(rows: list[_Row], delimiter: str) -> str:
 
 def _reading(row: _Row, mark: str) -> Reading:
     cells = row.cells
+    if not cells["name"]:
+        raise Unclear(row.line, "the row has no Case Name: if it holds totals, remove it")
     name, said = cells["name"].removesuffix("_BACKWARD"), cells.get("backward")
     backward = name != cells["name"] if said is None else _BOOLEANS.get(said.lower())
     if backward is None:

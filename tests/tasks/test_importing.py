@@ -80,6 +80,7 @@ def file(tmp_path):
         LOG.replace("# ", ""),
         json.dumps(RECORDS, indent=2).encode("utf-8-sig"),
         "\n".join(map(json.dumps, RECORDS)),
+        f"// From March\n```json\n{json.dumps(RECORDS)}\n```",
     ],
     ids=lambda _: "",
 )
@@ -98,6 +99,7 @@ def test_every_form_says_the_same(file, content):
         (HEAD, ": holds no result"),
         (b"PK\3\4\0\0", ": is not plain text"),
         (SHEET.replace("2.459", "2,459"), ", line 3: more cells"),
+        (f"{SHEET}Total,,,,,1237", ", line 4: the row has no Case Name"),
         (SHEET[:-20], ", line 3: fewer cells"),
         (SHEET.replace("2.459", '"2,459"'), ", line 3: '2,459' would be thousands"),
         (SHEET.replace("2.459", '"2,45"'), ", line 3: '2,45' may have a decimal mark"),
