@@ -14,13 +14,15 @@ import torch
 from opbench_probe.tensors import tensors_in
 
 Call = Callable[[], object]
+# A layer's weight is seldom written, and one of PyTorch's short cases has one of 8 GB.
+_LARGEST_PARAMETER = 1 << 28  # In elements.
 
 
 def find_restore(benchmark: torch.nn.Module, forward: Call) -> Call | None:
     """Call `forward` once. Return what undoes its changes, or None if it makes none."""
     attributes = vars(benchmark)
     bound = {name: value for name, value in attributes.items() if torch.is_tensor(value)}
-    snapshots = [_Snapshot(tensor) for tensor in tensors_in(benchmark)]
+    snapshots = [_Snapshot(tensor) for tensor in tensors_in(benchmark) if _affordable(tensor)]
     plain = [s.tensor for s in snapshots if not s.tensor.requires_grad and s.tensor._base is None]
     forward()
     steps = [step for snapshot in snapshots if (step := snapshot.undo())]
@@ -35,6 +37,10 @@ def find_restore(benchmark: torch.nn.Module, forward: Call) -> Call | None:
             step()
 
     return restore if steps else None
+
+
+def _affordable(tensor: torch.Tensor) -> bool:
+    return not isinstance(tensor, torch.nn.Parameter) or tensor.numel() <= _LARGEST_PARAMETER
 
 
 class _Snapshot:

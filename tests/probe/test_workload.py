@@ -181,3 +181,14 @@ def test_bwd_n_of_an_unused_input_is_skipped(declare):
 def test_forward_keeps_autograd_on(declare):
     make = benchmark(lambda _: [torch.rand(1, requires_grad=True)], torch.exp)
     assert build(declare(make)).call().grad_fn is not None
+
+
+def test_a_huge_weight_is_not_copied(declare):
+    class Huge(op_bench.TorchBenchmarkBase):
+        def init(self):
+            self.weight = torch.nn.Parameter(torch.ones(1).expand(10**15))
+
+        def forward(self):
+            return self.weight[0]
+
+    assert build(declare(Huge)).call() == 1
