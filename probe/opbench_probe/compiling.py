@@ -71,6 +71,8 @@ class Compiled:
 
     def _script(self, arguments: Sequence[object]) -> Call:
         tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+        # Or a class's cases would share one graph, made for the first one's shapes, or its failure.
+        torch.jit._recursive.concrete_type_store = torch.jit._recursive.ConcreteTypeStore()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # That TorchScript is deprecated, for each case.
             if self._benchmark._traced and tensors:

@@ -55,6 +55,17 @@ def test_python_inside_torchscript_is_an_error(declare, benchmark):
         build(declare(benchmark), mode="jit")
 
 
+class Unscriptable(InPlace):
+    def forward(self, x, factor: int):
+        return x.no_such_method()
+
+
+def test_each_case_is_scripted_afresh(declare):
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="no_such_method"):
+            build(declare(Unscriptable, backward=True), mode="jit")
+
+
 class Broken(InPlace):
     def forward(self, x, factor):
         x = x + 1
