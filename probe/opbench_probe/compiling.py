@@ -64,9 +64,15 @@ class Compiled:
             self._graphs += 1
             return compiled
 
-        whole = torch.compile(
-            self._benchmark.forward, backend=backend, fullgraph=True, dynamic=False
-        )
+        forward = self._benchmark.forward
+        computed = [getattr(argument, "grad_fn", None) is not None for argument in arguments]
+
+        def on_copies(*given: Any) -> object:
+            """A compiled forward that overwrites an input spoils what it saved for backward."""
+            return forward(*(a.clone() if copy else a for a, copy in zip(given, computed)))
+
+        function = on_copies if self._benchmark._is_backward and any(computed) else forward
+        whole = torch.compile(function, backend=backend, fullgraph=True, dynamic=False)
         return functools.partial(whole, *arguments)
 
     def _script(self, arguments: Sequence[object]) -> Call:

@@ -12,7 +12,7 @@ class InPlace(op_bench.TorchBenchmarkBase):
         self.inputs = {"x": x.clone(), "factor": 2}
 
     def forward(self, x, factor: int):
-        return x.mul_(factor).square()
+        return x.abs_().mul_(factor).square()
 
 
 @pytest.mark.parametrize("mode", ["jit", "compile"])
