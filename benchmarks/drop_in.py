@@ -47,7 +47,7 @@ def main() -> int:
                 print(
                     f"{file.name}\n  peer: {theirs.total()} {why}\n  ours: {ours.total()} {our_why}"
                 )
-                print(*(f"  only the peer: {name}\n" for name in theirs - ours), end="", flush=True)
+                print("".join(f"  only the peer: {name}\n" for name in theirs - ours), end="")
     print(dict(totals))
     return totals["our_files"] < totals["peer_files"] or totals["our_cases"] < totals["peer_cases"]
 

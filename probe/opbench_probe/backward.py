@@ -16,13 +16,13 @@ def backward_call(
 ) -> Call | None:
     """Run `forward` once. The call reduces nothing to a scalar and adds nothing to `.grad`.
 
-    None if there is no gradient to compute.
+    `leave_out` holds only if another gradient remains. None if there is none to compute.
     """
     computed = [(t, t.grad_fn) for t in tensors_in(benchmark) if t.grad_fn is not None]
     outputs = [tensor for tensor in tensors_in(forward()) if tensor.requires_grad]
     # An input that forward overwrote has become a result, and the walk must pass through it.
     inputs = _graph_inputs(outputs, [t for t, node in computed if t.grad_fn is node])
-    inputs = [tensor for tensor in inputs if not any(tensor is other for other in leave_out)]
+    inputs = [t for t in inputs if not any(t is other for other in leave_out)] or inputs
     if not inputs:
         return None
     seeds = [torch.ones_like(output) for output in outputs]

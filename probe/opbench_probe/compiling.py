@@ -65,14 +65,16 @@ class Compiled:
             return compiled
 
         forward = self._benchmark.forward
-        computed = [getattr(argument, "grad_fn", None) is not None for argument in arguments]
+        copied = [getattr(argument, "grad_fn", None) is not None for argument in arguments]
+        if arguments and self._benchmark.module_name().endswith("_"):
+            copied[0] = torch.is_tensor(arguments[0])
 
         def on_copies(*given: Any) -> object:
             """A compiled forward that overwrites an input spoils what it saved for backward."""
-            return forward(*(a.clone() if copy else a for a, copy in zip(given, computed)))
+            return forward(*(a.clone() if copy else a for a, copy in zip(given, copied)))
 
-        function = on_copies if self._benchmark._is_backward and any(computed) else forward
-        whole = torch.compile(function, backend=backend, fullgraph=True, dynamic=False)
+        function = on_copies if self._benchmark._is_backward and any(copied) else forward
+        whole = torch.compile(function, backend=backend, fullgraph=True)
         return functools.partial(whole, *arguments)
 
     def _script(self, arguments: Sequence[object]) -> Call:

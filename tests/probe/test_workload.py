@@ -166,6 +166,13 @@ def test_bwd1_leaves_out_what_always_needs_a_gradient(declare):
     assert [gradient.shape for gradient in build(config, 1).call()] == [(1, 3)]
 
 
+def test_bwd1_of_a_parameter_that_overrules_auto_set(declare):
+    def make(self):
+        return [torch.nn.Parameter(torch.zeros(1, requires_grad=self.auto_set()))]
+
+    assert build(declare(benchmark(make, torch.exp), backward=True), 1).call() == (1,)
+
+
 def test_backward_without_a_gradient_says_what_to_do(declare):
     with pytest.raises(RuntimeError, match=r"requires_grad=self\.auto_set"):
         build(declare(benchmark(lambda _: [torch.rand(1)], torch.exp), backward=True))
