@@ -23,11 +23,13 @@ from opbench_probe.timers import timer_for
 _BLOCK_NS = 1e6
 _MOST_BLOCKS, _FEWEST_BLOCKS = 25, 3
 _BUDGET_S = 0.5  # Past it, a slow case gets no more blocks than it must.
+has_run = False
 
 
 def main() -> None:
     """Time the cases declared so far. Exits with 2 on bad usage, and with 3 if a case failed."""
-    parser = flags.make_parser()
+    global has_run
+    has_run, parser = True, flags.make_parser()
     args = flags.parse(parser)
     listing = args.list_tests or args.list_ops
     tag = None if args.test_name else args.tag_filter or "short"

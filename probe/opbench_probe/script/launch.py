@@ -8,6 +8,7 @@ from pathlib import Path
 
 from opbench_probe import neighbours
 from opbench_probe.failures import explain
+from opbench_probe.script import driver
 
 
 def main() -> None:
@@ -17,6 +18,8 @@ def main() -> None:
         sys.path += neighbours.folders_around(path)
         neighbours.provide_caffe2(path)
         runpy.run_path(str(path), run_name="__main__")
+        if not driver.has_run:  # A file that was written for `--suite` need not call it.
+            driver.main()
     except Exception as error:
         print(f"# {path.name} failed: {explain(error, str(path))}", file=sys.stderr)
         sys.exit(3)
