@@ -116,6 +116,7 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
         # A default is relative to the working folder, and not to the file that left it out.
         values = {"store": str(Path(Settings().store).absolute()), **file.values}
         base = _anchored(_validate(values, file), config.parent)
+        file.refuse_booleans(base.model_dump())
     else:
         base = _anchored(_validate(json.loads(os.environ.get(_DEPLOYED, "{}")), _DEPLOYED), Path())
     settings = _validate(_merged(base.model_dump(), _from_environment()), "the environment")

@@ -2,9 +2,11 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
+from opbench_tasks.errors import UsageError
 from opbench_tasks.text_files import BadFile, read_text
 
 LIMIT_MB = 1
@@ -38,6 +40,13 @@ class SettingsFile:
         lines = [(len(own), -n) for n, own in self._keys() if named.startswith(f"{own}.")]
         return f"{self._path}, line {-max(lines)[1]}" if lines else str(self._path)
 
+    def refuse_booleans(self, read: Mapping[str, Any]) -> None:
+        """`read` is what became of the values. Pydantic takes `true` for the number 1."""
+        after = dict(_leaves(read))
+        for key, value in _leaves(self.values):
+            if isinstance(value, bool) and type(after.get(key)) in (int, float):
+                raise UsageError(f"{self.where(key, '')}: {key} takes a number, not true or false")
+
     def _keys(self) -> Iterator[tuple[int, str]]:
         table = ""
         for number, line in enumerate(self._lines, 1):
@@ -47,3 +56,11 @@ class SettingsFile:
                 yield number, table
             elif "=" in bare:
                 yield number, f"{table}.{bare.partition('=')[0]}".lstrip(".")
+
+
+def _leaves(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

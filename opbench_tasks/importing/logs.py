@@ -8,15 +8,15 @@ from typing import Any
 
 from opbench_tasks.importing.readings import Reading, Unclear, shown
 
-TIME_LABEL = r"(?:Forward|Backward)\s+Execution\s+Time\s+\("
+_TIME_LABEL = r"(?:Forward|Backward)\s+Execution\s+Time\s+\("
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-_STAMP = re.compile(r"(?<!\d)(\d{4})[-/](\d\d)[-/](\d\d)[T ]\d\d:\d\d")
+_STAMP = re.compile(r"(?<!\d)(20\d\d)[-/](\d\d)[-/](\d\d)[T ]\d\d:\d\d")
 _TOKEN = re.compile(
     rf"""\#\ ?Tag\ ?:\ ?(?P<tag>\S+)
     | Benchmarking\ (?P<framework>PyTorch|Caffe2):\ (?P<op>\S+)
     | Mode:\ (?P<mode>Eager|JIT|Compile)\b
     | (?P<hash>\#\ ?)?Name:\ (?P<name>\S+)
-    | Input:(?P<input>.*?)(?=(?:Run:\ \d+,\ )?{TIME_LABEL}|$)
+    | Input:(?P<input>.*?)(?=(?:Run:\ \d+,\ )?{_TIME_LABEL}|$)
     | (?:Run:\ (?P<run>\d+),\ )?(?P<direction>Forward|Backward)\ Execution\ Time
       \ \((?P<unit>\w+)\)\ ?:\ ?(?P<time>[-+\w.,]*)""",
     re.VERBOSE,
@@ -41,7 +41,7 @@ def read_log(text: str) -> list[Reading]:
             block |= {"name": token["name"], "line": number}
         elif token["input"] and "name" in block:
             block["input_config"] = token["input"].strip()
-        elif token["direction"]:
+        elif token["direction"] and (block or token["run"] or not _is_prose(token)):
             time_us = _time_us(number, token)
             if "name" in block:
                 block |= {"direction": token["direction"].lower(), "day": _day(token)}
@@ -53,6 +53,10 @@ def read_log(text: str) -> list[Reading]:
             block = {}
     if "name" in block:
         raise _without_time(block)
+    if readings and re.search(
+        r"\(us\) : \d+(\.\d?\d?)?\Z", text[-50:]
+    ):  # It prints three decimals.
+        raise Unclear(text.count("\n") + 1, "the log ends in the midst of a time")
     return readings
 
 
@@ -60,6 +64,11 @@ def _tokens(text: str) -> Iterator[tuple[int, re.Match[str]]]:
     for number, line in enumerate(_COLOUR.sub("", text).split("\n"), 1):
         for token in _TOKEN.finditer(" ".join(line.split())):
             yield number, token
+
+
+def _is_prose(token: re.Match[str]) -> bool:
+    """The harness ends the line with the time."""
+    return token.end() < len(token.string) or not token["time"][-1:].isdigit()
 
 
 def _without_time(block: dict[str, Any]) -> Unclear:
@@ -70,7 +79,7 @@ def _time_us(number: int, token: re.Match[str]) -> float:
     text = token["time"].rstrip(".,")
     if token["unit"] not in ("us", "µs"):
         raise Unclear(number, f"the time is in {shown(token['unit'])}, and not in us")
-    if re.fullmatch(r"\d+\.\d+", text) and float(text):
+    if re.fullmatch(r"\d+(\.\d+)?", text) and float(text):
         return float(text)
     raise Unclear(number, f"{shown(text)} is no time, such as 12.345")
 

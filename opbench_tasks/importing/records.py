@@ -15,10 +15,12 @@ _US = {"ns": 1e-3, "us": 1, "ms": 1e3, "s": 1e6}
 
 
 def read_json(text: str) -> list[Reading]:
-    """Nothing, if it does not begin as JSON does. A code fence or a comment may lie around it."""
-    text, readings = re.sub(r"(?m)^(```|//|#).*", "", text), []
-    if not re.match(r'\s*(\[\s*)?\{\s*"', text):
+    """Nothing, if no line begins as its JSON does. Prose may lead, and a code fence end it."""
+    start = re.search(r'(?m)^[ \t]*(\[\s*)?\{\s*"', text)
+    if not start or not re.search('"(test_name|benchmark_values)"', text):
         return []
+    text = "\n" * text.count("\n", 0, start.start()) + text[start.start() :].replace("\n```", "\n")
+    readings = []
     for line, record in _records(text):
         try:
             if "metric" not in record:

@@ -1,13 +1,12 @@
 """Tells a file's form, and the runs that it holds."""
 
 import logging
-import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from opbench_tasks.importing.logs import TIME_LABEL, read_log
+from opbench_tasks.importing.logs import read_log
 from opbench_tasks.importing.readings import Reading, Unclear
 from opbench_tasks.importing.records import read_json
 from opbench_tasks.importing.sheets import read_sheet
@@ -36,13 +35,14 @@ def read_runs(file: Path, mode: str) -> list[Run]:
     """`mode` is for the readings that name none."""
     text = read_text(file, LIMIT_MB, fallback="cp1252")
     try:
-        readings = read_json(text) or (read_log if re.search(TIME_LABEL, text) else read_sheet)(
-            text
-        )
+        forms = [readings for read in (read_json, read_log, read_sheet) if (readings := read(text))]
     except Unclear as unclear:
         raise BadFile(file, unclear.line, str(unclear)) from None
-    if not readings:
+    if not forms:
         raise BadFile(file, None, _NOTHING)
+    readings, *others = sorted(forms, key=lambda form: form[0].line)
+    if others:
+        raise BadFile(file, others[0][0].line, "results of another form begin: split the file")
     for reading in readings:
         reading.mode = reading.mode or (mode if reading.framework == "pytorch" else "eager")
     runs = [Run(file, number, own) for number, own in enumerate(_split(readings))]
@@ -53,22 +53,17 @@ def read_runs(file: Path, mode: str) -> list[Run]:
 
 
 def _split(readings: list[Reading]) -> list[list[Reading]]:
-    """A header begins a run if cases come again after it. So does the whole list, repeated."""
+    """The harness adds each run to its CSV with nothing between, so a first case must tell."""
     runs: list[list[Reading]] = []
     seen: set[Key] = set()
-    for _, section in groupby(readings, lambda reading: reading.section):
-        for part in _repeats(list(section)):
-            keys = set(map(key, part))
-            if not runs or keys & seen or part[0].day != runs[-1][-1].day:
+    for _, group in groupby(readings, lambda reading: reading.section):
+        section = list(group)
+        same_day = bool(runs) and section[0].day == runs[-1][-1].day
+        again = not (same_day and seen.isdisjoint(map(key, section)))
+        for reading in section:
+            if again or key(reading) == key(runs[-1][0]):
                 runs.append([])
-                seen = set()
-            runs[-1] += part
-            seen |= keys
+                again, seen = False, set()
+            runs[-1].append(reading)
+            seen.add(key(reading))
     return runs
-
-
-def _repeats(readings: list[Reading]) -> list[list[Reading]]:
-    """The harness adds each run to its CSV, with nothing between."""
-    keys, count = list(map(key, readings)), len(readings)
-    size = next(n for n in range(1, count + 1) if not count % n and keys[n:] == keys[: count - n])
-    return [readings[start : start + size] for start in range(0, count, size)]

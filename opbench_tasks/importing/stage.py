@@ -2,9 +2,9 @@
 
 import logging
 import statistics
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,9 @@ from opbench_tasks.store.store import Store
 from opbench_tasks.wording import count
 
 _IMPORTED, _METHOD, _UNKNOWN = "imported", "operator_benchmark", "unknown"
+_CONTENT = ("case_id", "samples_us", "torch_version", "testbed")
+_MARK = 7  # Digits, at the end of a run's id.
+Row = dict[str, Any]
 _log = logging.getLogger("opbench")
 
 
@@ -43,7 +46,7 @@ def import_files(
 ) -> list[Imported]:
     """Every file is read before anything is written."""
     given = parse_day("--date", day) if day else None
-    if given and not 2000 <= given.year <= datetime.now(UTC).year + 1:
+    if given and not date(2000, 1, 1) <= given <= datetime.now(UTC).date() + timedelta(days=1):
         raise UsageError(f"--date {given} is no day on which a benchmark can have run")
     if mode not in MODES:
         raise UsageError(f"--mode: {unknown('mode', mode, MODES)}")
@@ -55,23 +58,51 @@ def import_files(
 
     store = Store(location)
     store.open_for_writing()
-    known, imported = store.run_ids(), []
+    known, imported = defaultdict(list), []
+    for run_id in store.run_ids():
+        known[run_id[-_MARK:]].append(run_id)
     for run in runs:
-        said = run.readings[0].day or given
-        content = [(key(reading), reading.times_us) for reading in run.readings]
-        mark = digest(run.number, content, origin)[:7]
-        # A file's own date changes when it is copied, so without another any date will do.
-        earlier = (r for r in known if r.endswith(mark) and (not said or r[:8] == f"{said:%Y%m%d}"))
-        started_at = datetime.combine(said or _saved_on(run.file), time(), UTC)
-        started_at += timedelta(seconds=run.number)
-        run_id = next(earlier, f"{started_at:%Y%m%d-%H%M%S}-{mark}")
-        if new := store.read_outcome(run_id) is None:
-            if not said and not run.number:
+        said, rows = run.readings[0].day or given, _rows(run, origin)
+        run_id, stored = _stored_part(store, known, rows, said)
+        if rest := rows[stored:]:
+            started_at = datetime.combine(said or _saved_on(run.file), time(), UTC)
+            if not said:
                 _log.warning("With no --date, %s counts as of %s", run.file, started_at.date())
-            _store_run(store, run, run_id, origin)
-            known.append(run_id)
-        imported.append(Imported(str(run.file), run_id, len(run.readings), new * len(run.readings)))
+            *_, mark = _marks(rest)
+            run_id = f"{started_at + timedelta(seconds=run.number):%Y%m%d-%H%M%S}-{mark}"
+            # One that was killed has no outcome, and may lie under the file's former date.
+            begun = (r for r in _of_day(known[mark], said) if not store.read_outcome(r))
+            _store_run(store, run_id := next(begun, run_id), rest)
+            known[mark].append(run_id)
+        imported.append(Imported(str(run.file), run_id, len(rows), len(rest)))
     return imported
+
+
+def _stored_part(
+    store: Store, known: Mapping[str, list[str]], rows: list[Row], day: date | None
+) -> tuple[str, int]:
+    """How many of the first rows came with earlier imports, and the last such run: files grow."""
+    run_id, stored, start = "", 0, -1
+    while stored > start:
+        start = stored
+        for size, mark in enumerate(_marks(rows[start:]), 1):
+            for other in _of_day(known.get(mark, []), day):
+                if (outcome := store.read_outcome(other)) and outcome.planned == size:
+                    run_id, stored = other, start + size
+    return run_id, stored
+
+
+def _marks(rows: list[Row]) -> Iterator[str]:
+    """For each row, one that stands for it and all before it. A run's id ends in its last."""
+    chain = ""
+    for row in rows:
+        chain = digest(chain, *(row[name] for name in _CONTENT))
+        yield chain[:_MARK]
+
+
+def _of_day(run_ids: list[str], day: date | None) -> list[str]:
+    """A file's own date changes when it is copied, so where none is said any will do."""
+    return [run_id for run_id in run_ids if not day or run_time(run_id).date() == day]
 
 
 def _read_all(files: Sequence[Path], mode: str) -> list[Run]:
@@ -90,44 +121,41 @@ def _saved_on(file: Path) -> date:
     return datetime.fromtimestamp(file.stat().st_mtime, UTC).date()
 
 
-def _cases(run: Run) -> list[Case]:
-    seen, cases = Counter[Key](), []
+def _rows(run: Run, origin: dict[str, str]) -> list[Row]:
+    common: Row = origin | {"track": _IMPORTED, "pool": _IMPORTED, "target": _IMPORTED}
+    common |= {"method_version": _METHOD, "allocator": "default", "threads": 0, "duration_s": 0}
+    common |= {"build_id": digest(origin["torch_version"]), "versions": {}, "pinned_cores": []}
+    seen, rows = Counter[Key](), []
     for reading in run.readings:
         seen[key(reading)] += 1
         case_id = digest(_METHOD, key(reading), seen[key(reading)])
-        cases.append(
-            Case(
-                case_id=case_id,
-                case_name=reading.name,
-                op=reading.operator,
-                tag=reading.tag or _UNKNOWN,
-                file=run.file.name,
-                config_id=case_id,
-                **{n: getattr(reading, n) for n in ("device", "direction", "params")},
-                **{n: getattr(reading, n) for n in ("framework", "mode")},
-            )
+        case = Case(
+            case_id=case_id,
+            case_name=reading.name,
+            op=reading.operator,
+            tag=reading.tag or _UNKNOWN,
+            file=run.file.name,
+            config_id=case_id,
+            **{n: getattr(reading, n) for n in ("device", "direction", "params")},
+            **{n: getattr(reading, n) for n in ("framework", "mode")},
         )
-    return cases
+        times = {"median_us": statistics.median(reading.times_us), "samples_us": [reading.times_us]}
+        rows.append(common | vars(case) | times | {"status": "ok", "case": case})
+    return rows
 
 
-def _store_run(store: Store, run: Run, run_id: str, origin: dict[str, str]) -> None:
+def _store_run(store: Store, run_id: str, rows: list[Row]) -> None:
     """All its rows are one file, and the outcome comes last: a killed import can be repeated."""
-    cases, started_at = _cases(run), run_time(run_id)
+    cases, started_at = [row["case"] for row in rows], run_time(run_id)
     tags = {case.tag for case in cases}
     tag = tags.pop() if len(tags) == 1 else "all"
     batch = Batch(number=0, op=_IMPORTED, device=cases[0].device, cases=cases)
     named: dict[str, Any] = {"run_id": run_id, "started_at": started_at, "track": _IMPORTED}
     shards = [Shard(number=0, pool=_IMPORTED, batches=[batch])]
     planned = {"selection": Selection(tag), "shards": shards, "size": len(cases)}
-    store.write_plan(Plan.model_validate(named | planned | {"broken_files": [], "paired": False}))
-    common = named | origin | {"pool": _IMPORTED, "target": _IMPORTED, "status": "ok"}
-    common |= {"method_version": _METHOD, "allocator": "default", "threads": 0, "duration_s": 0}
-    common |= {"build_id": digest(origin["torch_version"]), "versions": {}, "pinned_cores": []}
-    rows = [
-        common | asdict(case) | {"median_us": statistics.median(times), "samples_us": [times]}
-        for case, times in zip(cases, (reading.times_us for reading in run.readings), strict=True)
-    ]
-    store.write_results(run_id, 0, rows)
+    planned |= {"broken_files": [], "paired": False, "imported": True}
+    store.write_plan(Plan.model_validate(named | planned))
+    store.write_results(run_id, 0, [row | named for row in rows])
     store.mark_finished(run_id, 0)
     outcome = Outcome(
         **named,
@@ -136,7 +164,7 @@ def _store_run(store: Store, run: Run, run_id: str, origin: dict[str, str]) -> N
         headline=f"Imported {count(len(cases), 'case')}",
         action_needed=False,
         failure=None,
-        torch_versions=[origin["torch_version"]],
+        torch_versions=[rows[0]["torch_version"]],
         planned=len(cases),
         statuses={"ok": len(cases)},
         lost_case_ids=[],

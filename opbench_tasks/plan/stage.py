@@ -70,6 +70,8 @@ def resume_run(settings: Settings, run_id: str, patient: bool = False) -> Plan:
     with until(limits["stop_at"]):
         store = Store(settings.store, patient)
         plan = store.read_plan(run_id).model_copy(update=limits)
+        if plan.imported:
+            raise UsageError(f"run {run_id} was imported, and has nothing to resume")
         if plan.failure:
             raise UsageError(f"run {run_id} planned no case, so start a new one: {plan.failure}")
         store.write_plan(plan)

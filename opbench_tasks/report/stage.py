@@ -66,8 +66,8 @@ def read_report(
 ) -> RunReport:
     """Report on a run, by default the latest; or on its failure. Writes nothing."""
     store = Store(settings.store)
-    run_id = run_id or store.latest_run()
-    plan, outcome = store.read_plan(run_id), store.read_outcome(run_id)
+    plan = store.read_plan(run_id) if run_id else _latest_plan(store)
+    run_id, outcome = plan.run_id, store.read_outcome(plan.run_id)
     if why := failure or plan.failure:
         return RunReport(plan=plan.model_copy(update={"failure": why}), settings=settings)
     problems = outcome.shard_problems if outcome else {}
@@ -76,6 +76,12 @@ def read_report(
         problems = {n: w for n, w in plan.blame("it did not finish").items() if n not in finished}
     report, _ = _report(settings, store, plan, read_nights(store, plan), problems)
     return replace(report, ended=outcome is not None)
+
+
+def _latest_plan(store: Store) -> Plan:
+    """An imported run hides none of opbench's own."""
+    own = (plan for plan in map(store.read_plan, reversed(store.run_ids())) if not plan.imported)
+    return next(own, None) or store.read_plan(store.latest_run())
 
 
 def _write_outcome(store: Store, report: RunReport, nights: Sequence[Night]) -> None:

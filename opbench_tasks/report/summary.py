@@ -14,6 +14,10 @@ _ROWS_PER_ALERT = 2  # What an alert takes of a section's room.
 def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     if why := report.plan.failure:
         return Summary(first_line(report), [*_facts(report), (Quoted(why),)], [], [])
+    if report.plan.imported:
+        times = _times("Times", list(report.findings)).cut(most_rows)
+        series = "A case's series: ", Quoted("opbench history CASE")
+        return Summary("Imported results, which are not judged", _facts(report), [times], [series])
     new = [alert_lines(alert, report.settings) for alert in by_weight(report.new_alerts)]
     closed = by_weight(report.earlier_alerts("closed"))
     unmoved = report.having("same", "inconclusive")

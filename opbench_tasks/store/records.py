@@ -74,6 +74,7 @@ class Plan(Lineup):
     lineups: dict[str, Lineup] = {}  # Of the pools that have targets of their own.
     size: int = 0  # The cases of all its shards: each has its chance of a false alarm.
     paired: bool = True  # False if no earlier build is to be run.
+    imported: bool = False  # From another harness's file. No track takes it in.
     stop_at: datetime | None = None  # For the shards. It leaves the report time.
     deadline: datetime | None = None
     failure: str | None = None  # Why it has no shards: planning failed, or it never started.

@@ -19,7 +19,7 @@ def list_alerts(store: Store, track: str | None = None) -> list[dict[str, Any]]:
     """A row per alert, the newest first; by default of every track."""
     tracks = store.tracks()
     if not tracks:
-        raise UsageError(f"the store {store.location} holds no finished run")
+        raise UsageError(f"the store {store.location} holds no finished run of opbench's own")
     if track and track not in tracks:
         raise UsageError(unknown("track", track, tracks))
     rows = []

@@ -147,6 +147,7 @@ ADD, MUL, SUB = "add_nameadd_cpu", "Mul_nameMul_size(1,'a')", "sub_namesub_cpu"
         (f"--test_name {SUB}", [SUB]),
         ("--device xpu", [MUL]),
         ("--framework Caffe2", []),
+        ("--operators sub --tag-filter None", []),
         ("--framework Caffe2,PyTorch --operators Mul,gone --own-flag 1", [MUL]),
     ],
 )

@@ -8,6 +8,8 @@ import opbench as api
 from opbench_tasks.errors import UsageError
 from opbench_tasks.importing.runs import LIMIT_MB, read_runs
 from opbench_tasks.importing.stage import import_files
+from opbench_tasks.report.stage import read_report
+from opbench_tasks.report.summary import summarise
 from opbench_tasks.store.compaction import compact
 from opbench_tasks.store.store import Store
 
@@ -78,9 +80,11 @@ def file(tmp_path):
         stamped(LOG, "[10:00:00] >"),
         f"Test Plan: {' '.join(LOG.split())} Reviewed By: nobody",
         LOG.replace("# ", ""),
+        f"See Forward Execution Time (us): less is more\n{LOG}Forward Execution Time (us) : 2.1?",
+        f"Forward Execution Time (us), March\n{SHEET}",
         json.dumps(RECORDS, indent=2).encode("utf-8-sig"),
         "\n".join(map(json.dumps, RECORDS)),
-        f"// From March\n```json\n{json.dumps(RECORDS)}\n```",
+        f"From March:\n```json\n{json.dumps(RECORDS)}\n```",
     ],
     ids=lambda _: "",
 )
@@ -110,6 +114,8 @@ def test_every_form_says_the_same(file, content):
         (SHEET.replace("True", "maybe"), ", line 3: run_backward is 'maybe'"),
         (SHEET.replace("Time", "Time (ms)"), ", line 1: .* may not be a time in us"),
         (SHEET.replace("tag", "Execution Time"), ", line 1: 2 columns"),
+        (LOG[:-2], ", line 13: the log ends in the midst"),
+        (LOG + SHEET, ", line 15: results of another form"),
         (LOG[:-45], ", line 11: 'add_M1_cpu_bwd1' has no time"),
         (LOG.replace("Forward", "…"), ", line 5: .* has no time"),
         (LOG.replace("# Name: add", "…"), ", line 13: a time with no '# Name:'"),
@@ -141,7 +147,8 @@ def test_a_file_past_the_limit_is_refused(file):
         (LOG + LOG.replace("Name: ", "Name: other_"), [4]),
         (LOG + LOG.replace("Eager", "JIT"), [4]),
         (SHEET + SHEET.removeprefix(HEAD), [2, 2]),
-        (SHEET + SHEET.splitlines()[1], [3]),
+        (SHEET + SHEET.splitlines()[1], [2, 1]),
+        (SHEET + SHEET.splitlines()[2], [3]),
     ],
     ids=lambda _: "",
 )
@@ -160,10 +167,11 @@ def test_importing_twice_adds_nothing(store, file):
         runs = import_files(store.location, [file(content)], day, "1.13", "old box", "eager")
         return [run.added for run in runs]
 
-    assert added(SHEET + SHEET.splitlines()[1], "2023-05-01") == [3]
-    assert added(LOG * 2, "2023-05-02") == [2, 2]
+    assert added(SHEET + SHEET.splitlines()[2], "2023-05-01") == [3]
+    two_runs = LOG.replace("2.459", "2.5") + LOG
+    assert added(two_runs, "2023-05-02") == [2, 2]
     list(compact(store))
-    assert added(LOG * 2, "2023-05-02") == added(LOG * 2) == [0, 0]
+    assert added(two_runs, "2023-05-02") == added(two_runs) == [0, 0]
     assert added(GERMAN, "2023-05-02") == [0]
     assert added(stamped(LOG, "2023-06-07 10:00:00"), "2023-05-02") == [2]
 
@@ -174,6 +182,24 @@ def test_importing_twice_adds_nothing(store, file):
         ["imported", "operator_benchmark", "1.13", "old box"]
     ] * len(rows)
     assert list(api.runs(store.location)["ok"]) == [3, 2, 2, 2]
+
+
+def test_a_file_that_has_grown_adds_only_its_new_rows(file, tmp_path):
+    content, place = HEAD, str(tmp_path / "store")
+    for number, name in enumerate("ababcdab", 1):
+        content += f"PyTorch,{name},{name}_cpu,short,False,{number}.5\n"
+        runs = import_files(place, [file(content)], None, None, None, "eager")
+        assert sum(run.added for run in runs) == 1
+    rows = api.results(place)
+    assert sorted(rows["median_us"]) == [n + 0.5 for n in range(1, 9)]
+    assert rows["case_id"].nunique() == 4
+
+
+def test_an_import_does_not_hide_the_last_night(track, file):
+    night = track.night({"a": 1})
+    [run] = import_files(track.store.location, [file(SHEET)], "2026-06-01", None, None, "eager")
+    assert read_report(track.settings).plan.run_id == night.plan.run_id < run.run_id
+    assert summarise(read_report(track.settings, run.run_id)).headline.startswith("Imported")
 
 
 def test_a_killed_import_is_finished_by_the_next(file, tmp_path, monkeypatch):

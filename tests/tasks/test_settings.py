@@ -90,6 +90,7 @@ def test_workers_find_the_deployed_settings(config, monkeypatch):
         ("compare.max_waves = 2", "max_waves must be 3 or more"),
         ("\ntag = short", "line 2.*put text in quotes"),
         ("[timing]\nfix_allocator = FALSE", "line 2.*lower case"),
+        ("[timing]\nblock_ms = true", "line 2: timing.block_ms takes a number"),
         ("[timing]\nblock_ms = 0,5", "line 2.*decimal point"),
         ("tag = \u201clong\u201d", "line 1.*straight quotes"),
         ("tag = 'a'\n[timing]\nthreads = 1\nrounds = 0", "line 4: timing: rounds must be above"),

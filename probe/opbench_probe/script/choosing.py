@@ -33,6 +33,7 @@ def choose(args: Namespace, tag: str | None) -> list[Chosen]:
     devices = {*DEVICES, *(config.device for config in CONFIGS)}
     if args.device and args.device not in devices:
         raise ValueError(unknown("device", args.device, devices))
+    everything = list(range(len(CONFIGS)))
     cases = _named(
         [
             number
@@ -44,12 +45,12 @@ def choose(args: Namespace, tag: str | None) -> list[Chosen]:
         ]
     )
     ops, names = {case.op for case in cases}, {case.name for case in cases}
-    if cases and args.test_name and args.test_name not in names:
-        raise ValueError(unknown("test name", args.test_name, names))
-    if cases and args.operators and not ops & {*args.operators}:
-        raise ValueError(unknown("operator", args.operators[0], ops))
+    if args.test_name and args.test_name not in names:
+        _require("test name", [args.test_name], names, {case.name for case in _named(everything)})
+    if args.operators and not ops & {*args.operators}:
+        _require("operator", args.operators, ops, {case.op for case in _named(everything)})
     for op in sorted({*(args.operators or ())} - ops):
-        print(f"# No case of {op!r} here", file=sys.stderr)
+        print(f"# No case of {op!r} passes the filters", file=sys.stderr)
     return [
         case
         for case in cases
@@ -57,6 +58,11 @@ def choose(args: Namespace, tag: str | None) -> list[Chosen]:
         and args.test_name in (None, case.name)
         and (not args.operator_range or case.op[:1].lower() in args.operator_range)
     ]
+
+
+def _require(kind: str, asked: list[str], at_hand: set[str], declared: set[str]) -> None:
+    if not declared & {*asked}:
+        raise ValueError(unknown(kind, asked[0], at_hand or declared))
 
 
 def _named(numbers: list[int]) -> list[Chosen]:

@@ -24,7 +24,7 @@ def make_parser() -> argparse.ArgumentParser:
     def switch(flag: str, help: str) -> None:
         add(flag, type=_boolean, nargs="?", const=True, default=False, metavar="BOOL", help=help)
 
-    add("--tag-filter", help="a tag (short), or all")
+    add("--tag-filter", type=_text, help="a tag (short), or all")
     add("--operators", "--operator", type=_names, help="names, separated by commas")
     add("--operator-range", type=_initials, help="first letters, such as a-c,x")
     add("--test-name", type=_text, help="one case's name, under any tag")

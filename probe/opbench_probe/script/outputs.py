@@ -87,9 +87,8 @@ def write_files(results: list[Timed], args: Namespace) -> None:
 
 
 def _add_to_csv(path: Path, results: list[Timed]) -> None:
-    with path.open("a+", newline="", encoding="utf-8", errors="replace") as file:
-        file.seek(0)
-        earlier = file.read()
+    earlier = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+    with path.open("a", newline="", encoding="utf-8") as file:
         # A file that an older harness began has fewer columns.
         width = len(earlier.partition("\n")[0].split(",")) if "Case Name" in earlier else None
         file.write("\n" * (earlier[-1:] not in "\n"))
@@ -129,7 +128,7 @@ def _dashboard_records(timed: Timed, benchmark_name: str) -> list[dict[str, Any]
     benchmark = {
         "name": benchmark_name,
         "mode": "training" if timed.backward else "inference",
-        "dtype": params.get("dtype", "float"),
+        "dtype": params.get("dtype", "float").removeprefix("torch."),
         "extra_info": {
             "input_config": timed.input_config,
             "device": device,
