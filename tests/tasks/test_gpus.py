@@ -100,7 +100,7 @@ class Probe:
             self.poisoned = True
         if hasattr(self, "poisoned"):
             raise ProbeFailure("error", "CUDA error: device-side assert triggered")
-        told = dict.fromkeys(["warmup_calls", "inputs", "restored", "tf32", "volume"])
+        told = dict.fromkeys(["warmup_calls", "inputs", "restored", "tf32", "volume", "compile_s"])
         timer = "graph" if asked.get("graphs") else "events"
         ready = told | {"calls": 1, "lead_calls": 0, "timer": timer}
         return [next(self.blocks) * 1e3, 1, 1] if do == "block" else ready

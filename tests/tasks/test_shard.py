@@ -35,6 +35,7 @@ def test_a_shard_stores_full_rows_once_however_often_it_is_tried(tmp_path, quick
     assert row["median_us"] == median_and_spread(row["samples_us"])["median_us"]
     assert row["torch_version"] == torch.__version__
     assert row["torch_commit"] == torch.version.git_version
+    assert row.pop("compile_s") is None
     may_be_empty = {"error", "launch_us", "accelerator", "accelerator_runtime", "driver", "cpu_mhz"}
     may_be_empty |= {"l2_cache", "tf32", "dropped_rounds", "cudnn_version", "gpu_mhz"}
     assert {column for column, value in row.items() if value is None} <= may_be_empty
