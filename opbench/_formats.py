@@ -6,13 +6,14 @@ import json
 import logging
 import math
 import os
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
+
+from opbench_probe.spreadsheets import without_formulas
 
 if TYPE_CHECKING:
     from opbench_tasks.compare.stage import Compared
@@ -100,9 +101,6 @@ def _short(value: object) -> object:
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula, wherever it splits the line."""
     if isinstance(value, (dict, list)):
         value = json.dumps(value)
-    if isinstance(value, str):
-        return re.sub(r"""(^|[;\t\n])(?=[\s"]*[-=+@])""", r"\1'", value.replace("\r", "\n"))
-    return value
+    return without_formulas(value) if isinstance(value, str) else value

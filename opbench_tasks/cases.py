@@ -1,6 +1,10 @@
 """Cases, and the ways to choose them."""
 
 from dataclasses import dataclass
+from typing import Any
+
+# What a comparison, a finding, a series and an alert each say of their case.
+LABELS = ("case_id", "case_name", "op", "device", "direction", "mode")
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,9 @@ class Case:
     mode: str = "eager"
     benchmark_version: str = "1"
     former_op: str | None = None  # What a renamed operator was first called.
+
+    def labels(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in LABELS}
 
 
 @dataclass(frozen=True)

@@ -47,15 +47,7 @@ class Trial:
         """`cases` is how many the whole run has, each with its chance of a false alarm."""
         self.case, self._rules, self._alpha = case, rules, rules.alpha(cases)
         self._failures: dict[str, list[Measurement]] = {"candidate": [], "baseline": []}
-        self.result = Comparison(
-            case_id=case.case_id,
-            case_name=case.case_name,
-            op=case.op,
-            device=case.device,
-            direction=case.direction,
-            mode=case.mode,
-            threshold_percent=rules.threshold_for(case),
-        )
+        self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
 
     @property
     def undecided(self) -> bool:

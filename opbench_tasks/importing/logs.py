@@ -53,9 +53,8 @@ def read_log(text: str) -> list[Reading]:
             block = {}
     if "name" in block:
         raise _without_time(block)
-    if readings and re.search(
-        r"\(us\) : \d+(\.\d?\d?)?\Z", text[-50:]
-    ):  # It prints three decimals.
+    # The harness prints three decimals.
+    if readings and re.search(r"\(us\) : \d+(\.\d?\d?)?\Z", text[-50:]):
         raise Unclear(text.count("\n") + 1, "the log ends in the midst of a time")
     return readings
 

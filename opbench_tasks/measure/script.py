@@ -1,6 +1,5 @@
 """Runs a benchmark file as a script in a target, which needs no opbench of its own."""
 
-import contextlib
 import signal
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ _MAIN = "from opbench_probe.script.launch import main\nmain()\n"
 
 def run_script(target: Target, timing: Timing, file: Path, flags: Sequence[str]) -> int:
     """Returns its exit status."""
-    environment = {k: v for k, v in target.environment().items() if k not in timing.withheld}
+    environment = target.environment(timing.withheld)
     if target.threads:
         environment |= {f"{library}_NUM_THREADS": str(target.threads) for library in ("OMP", "MKL")}
     with private_copy(_MAIN) as code:
@@ -24,14 +23,14 @@ def run_script(target: Target, timing: Timing, file: Path, flags: Sequence[str])
             child = Child(command, env=environment | target.env)
         except OSError as error:
             raise WorkError(f"target {target.name!r} cannot be run: {error}") from error
-        with contextlib.ExitStack() as stack:
-            stack.callback(child.kill)
-            try:
-                status = child.process.wait()
-            except KeyboardInterrupt:  # It writes out what it has timed.
-                child.send(signal.SIGINT)
-                child.process.wait()
-                raise
+        try:
+            status = child.process.wait()
+        except KeyboardInterrupt:  # It writes out what it has timed.
+            child.send(signal.SIGINT)
+            child.process.wait()
+            raise
+        finally:
+            child.kill()
     if status < 0:
         raise WorkError(f"{file} was ended by signal {-status} ({signal.strsignal(-status)})")
     return status

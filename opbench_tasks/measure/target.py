@@ -5,7 +5,7 @@ import random
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,11 +62,11 @@ class Target:
     def thread_count(self, timing: Timing) -> int:
         return self.threads or timing.threads
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, without: Container[str] = ()) -> dict[str, str]:
         """For whatever runs in the target."""
         own = self.interpreter() == sys.executable and not self.requirements
         withheld = _WITHHELD if own else _WITHHELD + _WORKERS_OWN
-        return {name: v for name, v in os.environ.items() if not name.startswith(withheld)}
+        return {k: v for k, v in os.environ.items() if not (k.startswith(withheld) or k in without)}
 
 
 @contextmanager
@@ -81,7 +81,7 @@ def private_copy(main: str = _MAIN) -> Iterator[Path]:
 
 def launch_recipe(target: Target, timing: Timing, code: Path) -> tuple[list[str], dict[str, str]]:
     """A probe's command and environment. Each call gives it another layout in memory."""
-    environment = {k: v for k, v in target.environment().items() if k not in timing.withheld}
+    environment = target.environment(timing.withheld)
     for library in ("OMP", "MKL", "OPENBLAS"):
         environment[f"{library}_NUM_THREADS"] = str(target.thread_count(timing))
     if timing.fix_allocator:

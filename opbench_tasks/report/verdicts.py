@@ -85,8 +85,7 @@ def missing(case: Case, why: str) -> Finding:
 
 
 def _bare(case: Case) -> Finding:
-    names = ("case_id", "case_name", "op", "device", "direction", "mode")
-    return Finding(**{name: getattr(case, name) for name in names}, verdict="missing")
+    return Finding(**case.labels(), verdict="missing")
 
 
 def _against_the_last(result: Result, series: Series | None, threshold: float) -> Finding:

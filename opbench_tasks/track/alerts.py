@@ -127,7 +127,6 @@ def _kind(change: Change) -> str:
 
 
 def _member(change: Change, run_id: str) -> Member:
-    case = ("case_id", "case_name", "op", "device", "direction", "mode")
     found = ("ratio", "ratio_low", "ratio_high", "baseline_us", "candidate_us", "reason")
     return Member(
         testbed=change.result.testbed,
@@ -135,5 +134,6 @@ def _member(change: Change, run_id: str) -> Member:
         good=change.good.key,
         joined_run=run_id,
         seen_run=run_id,
-        **{name: getattr(change.row, name) for name in (*case, *found)},
+        **change.result.case.labels(),
+        **{name: getattr(change.row, name) for name in found},
     )

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from opbench_probe.protocol import digest
-from opbench_tasks.cases import Case
+from opbench_tasks.cases import LABELS, Case
 from opbench_tasks.compare.trial import Comparison
 from opbench_tasks.store.records import Plan
 from opbench_tasks.store.schema import FACETS
@@ -109,13 +109,11 @@ def read_night(store: Store, plan: Plan) -> Night:
 
     paired: dict[str, dict[str, Paired]] = defaultdict(dict)
     parse = functools.cache(_BUILD.validate_json)
-    names = [
-        field.name for field in fields(Comparison) if field.name != "mode"
-    ]  # Not in every file.
-    columns = [*names, "pool", "role", "baseline_build"]
+    names = [field.name for field in fields(Comparison) if field.name not in LABELS]
+    columns = [*names, "case_id", "pool", "role", "baseline_build"]
     for row in filter(own, store.read_comparisons(run_id, columns, shards)):
         baseline = parse(row["baseline_build"]) if row["baseline_build"] else None
-        comparison = Comparison(mode=cases[row["case_id"]].mode, **{n: row[n] for n in names})
+        comparison = Comparison(**cases[row["case_id"]].labels(), **{n: row[n] for n in names})
         key = baseline.key if baseline else RETRY
         if comparison.case_id in results:  # Or its result still waits on a worker's disk.
             paired[comparison.case_id][key] = Paired(row["role"], baseline, comparison)

@@ -57,7 +57,6 @@ def begin(result: Result, baseline: str | None, run_id: str) -> Series:
     return Series(
         series_id=digest(result.lineage, result.inputs),
         lineage=result.lineage,
-        case_id=result.case.case_id,
         inputs=result.inputs,
         good=baseline or result.build.key,
         good_run="" if baseline else run_id,
@@ -74,9 +73,7 @@ def record(series: Series, result: Result, run_id: str) -> Series:
 
 def _latest(result: Result, run_id: str) -> dict[str, Any]:
     own = ("status", "median_us", "control_us", "processes_us", "pool", "testbed", "threads")
-    known_by = ("case_name", "op", "device", "direction", "mode")
-    case = {name: getattr(result.case, name) for name in known_by}
-    named = {"run_id": run_id, "build": str(result.build), **case}
+    named = {"run_id": run_id, "build": str(result.build), **result.case.labels()}
     return {name: getattr(result, name) for name in own} | named
 
 

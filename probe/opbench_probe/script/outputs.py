@@ -14,6 +14,7 @@ from typing import Any
 from opbench_probe.build import device_model
 from opbench_probe.choices import FRAMEWORKS, MODES
 from opbench_probe.script.choosing import Chosen
+from opbench_probe.spreadsheets import without_formulas
 
 _RULE = "# " + "-" * 40
 _COLUMNS = [
@@ -101,7 +102,7 @@ def _row(timed: Timed) -> list[str]:
     texts = [FRAMEWORKS[config.framework], timed.case.op, name, config.tag, str(timed.backward)]
     numbers = (timed.time_us, timed.peak_kb, timed.gb_per_s)
     return [
-        *("'" * text.startswith(("=", "+", "-", "@")) + text for text in texts),  # No formula.
+        *map(without_formulas, texts),
         *("" if number is None else f"{number:.6f}" for number in numbers),
     ]
 
