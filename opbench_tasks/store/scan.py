@@ -95,7 +95,7 @@ class Scan:
             elif (data := self._store.files.read(key)) is None:
                 raise FileNotFoundError(key)
             else:  # In one piece, since a shard may replace it at any time.
-                fragment = _PARQUET.make_fragment(pa.py_buffer(data))  # type: ignore[arg-type]
+                fragment = _PARQUET.make_fragment(_arrow_copy(data))  # type: ignore[arg-type]
             _check(fragment, key.partition("/")[0])
             return TableFile(key, parts.parts_in(key, fragment.metadata), fragment)
         return None
@@ -112,6 +112,13 @@ class Scan:
                 raise WorkError(f"{where} cannot be read: {error}") from None
             self.skipped[key] = why = " ".join(str(error).split())
             logging.getLogger("opbench").warning("Skipped %r: %s", where, why)
+
+
+def _arrow_copy(data: bytes) -> pa.Buffer:
+    """An Arrow thread that lets go of Python's bytes while Python exits aborts the process."""
+    stream = pa.BufferOutputStream()
+    stream.write(data)
+    return stream.getvalue()
 
 
 def counting(files: dict[str, TableFile]) -> list[str]:
