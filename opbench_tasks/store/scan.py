@@ -1,6 +1,7 @@
 """Opens a whole table as an Arrow dataset, in which each row stands once."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ _PARQUET = ds.ParquetFileFormat(
     default_fragment_scan_options=ds.ParquetFragmentScanOptions(page_checksum_verification=True)
 )
 _THREADS = 8
+_GONE = re.compile("NO_SUCH_KEY|RESOURCE_NOT_FOUND")  # SeaweedFS may give either.
 Value = TypeVar("Value")
 
 
@@ -105,7 +107,7 @@ class Scan:
         try:
             yield
         except (pa.ArrowException, OSError, ValueError) as error:
-            if isinstance(error, FileNotFoundError) or "NO_SUCH_KEY" in str(error):
+            if isinstance(error, FileNotFoundError) or _GONE.search(str(error)):
                 raise FileNotFoundError(key) from None
             where = f"{self._store.location}/{key}"
             if "AWS Error" in str(error) or getattr(error, "errno", None):  # The file may be sound.
