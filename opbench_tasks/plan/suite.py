@@ -13,7 +13,8 @@ _NO_BENCHMARKS = ("setup.py", "conftest.py")
 def suite_files(suite: Sequence[str]) -> list[str]:
     """The files that the paths name or hold, each once; with no path, the built-in ones."""
     if not suite:
-        return [f"{_BUILT_IN}/{file.name}" for file in _files_in(PROBE_HOME / _BUILT_IN)]
+        built_in = _files_in(PROBE_HOME / _BUILT_IN)
+        return [file.relative_to(PROBE_HOME).as_posix() for file in built_in]
     files: list[Path] = []
     for path in map(Path, suite):
         if not path.exists():

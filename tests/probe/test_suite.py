@@ -78,7 +78,7 @@ def test_every_operator_has_long_cases():
 @pytest.mark.skipif(not UPSTREAM_UNARY.exists(), reason="needs PyTorch's list of unary operators")
 def test_the_unary_operators_are_pytorchs():
     theirs = set(re.findall(r"\['(\w+)', [\w.]+\]", UPSTREAM_UNARY.read_text()))
-    assert {config.op_name for config in load("opbench_suite/unary.py")} == theirs
+    assert {config.op_name for config in load("opbench_suite/classic/unary.py")} == theirs
 
 
 def test_unique_is_the_real_one():
