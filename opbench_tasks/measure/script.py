@@ -1,4 +1,4 @@
-"""Runs a benchmark file as a script in a target, which needs no opbench of its own."""
+"""Runs a script in a target, which needs no opbench of its own."""
 
 import signal
 from collections.abc import Sequence
@@ -9,15 +9,19 @@ from opbench_tasks.errors import WorkError
 from opbench_tasks.measure.target import Target, private_copy
 from opbench_tasks.measure.timing import Timing
 
-_MAIN = "from opbench_probe.script.launch import main\nmain()\n"
 
-
-def run_script(target: Target, timing: Timing, file: Path, flags: Sequence[str]) -> int:
-    """Returns its exit status."""
+def run_script(
+    target: Target,
+    timing: Timing,
+    file: Path,
+    flags: Sequence[str],
+    launcher: str = "opbench_probe.script.launch",
+) -> int:
+    """Returns its exit status. The `main` of the module `launcher` runs the file."""
     environment = target.environment(timing.withheld)
     if target.threads:
         environment |= {f"{library}_NUM_THREADS": str(target.threads) for library in ("OMP", "MKL")}
-    with private_copy(_MAIN) as code:
+    with private_copy(f"from {launcher} import main\nmain()\n") as code:
         command = [target.interpreter(), str(code), str(file), *flags]
         try:
             child = Child(command, env=environment | target.env)

@@ -17,6 +17,7 @@ from operator_benchmark._generate import (
     generate_pt_test,
     generate_pt_tests_from_op_list,
 )
+from operator_benchmark._replay import generate_traced_tests
 from operator_benchmark._values import get_n_rand_nums, numpy_random, shape_to_string
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "generate_pt_gradient_tests_from_op_list",
     "generate_pt_test",
     "generate_pt_tests_from_op_list",
+    "generate_traced_tests",
     "get_n_rand_nums",
     "numpy_random",
     "op_list",

@@ -1,0 +1,64 @@
+"""Replays each call once, in another process.
+
+There it cannot crash the user's, draw from its generators, or meet its autocast.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import subprocess
+import sys
+
+import torch
+
+from opbench_probe.failures import explain
+from opbench_probe.protocol import MARK
+from opbench_probe.tracing.literals import device_of
+from opbench_probe.tracing.replay import find_operator, make_inputs
+from opbench_probe.tracing.trace_file import Call
+
+_MAIN = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+def failures(calls: list[Call]) -> list[str | None]:
+    """For each call, why it cannot be replayed."""
+    found: list[str | None] = []
+    while rest := calls[len(found) :]:
+        done = subprocess.run(
+            [sys.executable, "-c", _MAIN, *map(str, sys.path)],
+            input="".join(f"{tuple(call)!r}\n" for call in rest).encode(),
+            capture_output=True,
+        )
+        replies = [json.loads(part.splitlines()[0]) for part in done.stdout.split(MARK)[1:]]
+        if not replies:  # Which is no reason to lose the recording.
+            why = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            print(f"opbench: the calls are kept, but could not be tried: {why}", file=sys.stderr)
+            return found + [None] * len(rest)
+        found += replies[1:]
+        if done.returncode and len(found) < len(calls):
+            found.append(f"its replay ended the process with status {done.returncode}")
+    return found
+
+
+def serve() -> None:
+    calls = [Call(*ast.literal_eval(line.decode())) for line in sys.stdin.buffer]
+    _reply("ready")
+    torch.manual_seed(0)
+    for call in calls:
+        on_cuda = device_of(call.positional, call.keywords) == "cuda"
+        try:
+            positional, keywords = make_inputs(call)
+            find_operator(call)(*positional.values(), **keywords)
+            if on_cuda:
+                torch.cuda.synchronize()
+        except Exception as error:
+            _reply(f"its replay failed: {explain(error, None).splitlines()[0]}")
+            if on_cuda:  # After a device-side assert, every later call would fail.
+                return
+        else:
+            _reply(None)
+
+
+def _reply(value: str | None) -> None:
+    print(MARK.decode() + json.dumps(value), flush=True)

@@ -1,0 +1,37 @@
+"""What `opbench trace` starts in a target: the script as `__main__`, while it is recorded."""
+
+from __future__ import annotations
+
+import runpy
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from opbench_probe.failures import explain
+from opbench_probe.tracing.session import tracing
+from opbench_probe.tracing.trace_file import TraceError
+
+
+def main() -> None:
+    _, script, output, with_setup, *arguments = sys.argv
+    path = Path(script).absolute()
+    sys.argv[:] = [script, *arguments]
+    sys.path.insert(0, str(path.resolve().parent))
+    try:
+        with tracing(output, bool(with_setup)):
+            _run(path)
+    except TraceError as error:
+        _stop(str(error), 2)
+
+
+def _run(path: Path) -> None:
+    try:
+        runpy.run_path(str(path), run_name="__main__")
+    except (Exception, SystemExit) as error:
+        if not isinstance(error, SystemExit) or error.code not in (0, None):
+            _stop(f"{path.name} failed, so no trace was written: {explain(error, str(path))}", 3)
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    print(f"opbench: {message}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,61 @@
+"""Counts the calls that reach torch's kernels. It needs torch 2."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from opbench_probe.tracing.literals import Unwritable, device_of, encode
+from opbench_probe.tracing.stand_ins import without_data
+
+# Autograd calls `detach` only because a mode is watching; the others are bookkeeping.
+_NO_WORK = ("aten::detach", "aten::lift_fresh", "aten::sym_", "profiler::", "prim::")
+
+
+class Recorder(TorchDispatchMode):
+    supports_higher_order_operators = True  # Or `torch.cond` would fail while it is traced.
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        # By operator and the repr of its arguments, which tells 1 from 1.0 and True.
+        self.calls: Counter[tuple[str, str]] = Counter()
+        self.unwritable: Counter[tuple[str, str]] = Counter()  # By operator and reason.
+        self._lock = threading.Lock()  # Backward has a thread for each GPU.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.name()
+        if name.startswith(_NO_WORK):
+            return func(*args, **kwargs)
+        try:  # Before the call, which may change its arguments' shapes.
+            positional, keywords = _describe(func, args, kwargs)
+            counter, text = self.calls, repr((positional, keywords))
+            counts = device_of(positional, keywords) != "meta"
+        except Unwritable as error:
+            counter, text, counts = self.unwritable, str(error), True
+        result = func(*args, **kwargs)
+        if counts:
+            with self._lock:
+                counter[name, text] += 1
+        return result
+
+    def restart(self) -> int:
+        """Forget the calls so far, and return their number."""
+        forgotten = sum(self.calls.values()) + sum(self.unwritable.values())
+        self.calls.clear()
+        self.unwritable.clear()
+        return forgotten
+
+
+def _describe(func: Any, args: Any, kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    if not isinstance(func, torch._ops.OpOverload):
+        raise Unwritable("it is a higher-order operator, which takes functions")
+    types = {argument.name: str(argument.type) for argument in func._schema.arguments}
+    given = {**dict(zip(types, args)), **kwargs}
+    encode([*given.values()])  # Refuses the tensors that have no shape to ask for.
+    cleaned = without_data(func._schema.name.removeprefix("aten::"), given, types)
+    positional = {name: encode(cleaned[name]) for name in given if name not in kwargs}
+    return positional, {name: encode(cleaned[name]) for name in kwargs}

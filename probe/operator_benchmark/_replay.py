@@ -1,0 +1,66 @@
+"""The benchmarks of a file that `opbench trace` wrote."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opbench_probe.protocol import digest
+from opbench_probe.registry import register
+from opbench_probe.tracing.literals import device_of, tagged
+from opbench_probe.tracing.replay import find_operator, make_inputs, short_name
+from opbench_probe.tracing.trace_file import FORMAT, Call
+from operator_benchmark._base import TorchBenchmarkBase
+
+_SHAPES_IN_A_NAME = 3
+
+
+@dataclass(frozen=True)
+class _Operator:
+    """Kept out of the config, so that a case's id outlasts a change of its count."""
+
+    call: Call
+    calls_per_step: int
+
+
+class Replay(TorchBenchmarkBase):
+    _rehearsing = False
+
+    def init(self, op_func: _Operator, **_: str) -> None:
+        if self._rehearsing:
+            return
+        op = find_operator(op_func.call)
+        self.inputs, self.keywords = make_inputs(op_func.call)
+        self.op = functools.partial(op, **self.keywords) if self.keywords else op
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.op(*inputs)
+
+    def test_name(self, **config: Any) -> str:
+        return "_".join(filter(None, [self.module_name(), *config.values()]))
+
+
+def generate_traced_tests(*, format: int, calls: Iterable[Sequence[Any]]) -> None:
+    """Time each call: a count, an operator, and its positional and keyword arguments by name."""
+    if format != FORMAT:
+        raise ValueError(f"the trace has format {format!r}, not {FORMAT}: upgrade opbench")
+    for row in calls:
+        if [type(field) for field in row] != [int, str, dict, dict] or row[0] < 1:
+            raise ValueError(f"{row!r} is not a count above 0, an operator and two dicts")
+        call = Call(*row)
+        values = {
+            "shapes": _main_shapes(call),
+            "arguments": digest(*call[1:])[:8],
+            "device": device_of(call.positional, call.keywords),
+            "tags": "short",
+        }
+        op = _Operator(call, call.calls)
+        register([[values]], Replay, "forward", short_name(call.operator), op)
+
+
+def _main_shapes(call: Call) -> str:
+    shapes = [tensor[2] for tensor in tagged(call.positional, "tensor")]
+    shapes = shapes[:_SHAPES_IN_A_NAME] or [call.positional.get("size", [])]
+    return "_".join("x".join(map(str, shape)) for shape in shapes if shape)
