@@ -13,7 +13,7 @@ from opbench_probe.tensors import tensors_in
 
 def backward_call(
     benchmark: torch.nn.Module, forward: Call, leave_out: list[torch.Tensor]
-) -> Call | None:
+) -> functools.partial[Any] | None:
     """Run `forward` once. The call reduces nothing to a scalar and adds nothing to `.grad`.
 
     `leave_out` holds only if another gradient remains. None if there is none to compute.
@@ -27,7 +27,12 @@ def backward_call(
         return None
     seeds = [torch.ones_like(output) for output in outputs]
     return functools.partial(
-        torch.autograd.grad, outputs, inputs, seeds, retain_graph=True, allow_unused=True
+        torch.autograd.grad,
+        outputs,
+        inputs,
+        grad_outputs=seeds,
+        retain_graph=True,
+        allow_unused=True,
     )
 
 

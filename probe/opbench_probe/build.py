@@ -42,6 +42,26 @@ def describe_build() -> dict[str, str | None]:
     }
 
 
+def aten_operators() -> dict[str, bool]:
+    """By name, whether it is in the Core ATen set. Torch 1 does not say."""
+    operators: dict[str, bool] = {}
+    for schema in torch._C._jit_get_all_schemas():
+        namespace, _, name = schema.name.partition("::")
+        if namespace == "aten" and _is_dispatched(schema):
+            overload = getattr(
+                getattr(torch.ops.aten, name), schema.overload_name or "default", None
+            )
+            core = any(tag.name == "core" for tag in getattr(overload, "tags", ()))
+            operators[name] = operators.get(name, False) or core
+    return operators
+
+
+def _is_dispatched(schema: torch.FunctionSchema) -> bool:
+    """TorchScript has operators of its own under ATen's name, such as those of strings."""
+    overload = f".{schema.overload_name}" if schema.overload_name else ""
+    return bool(torch._C._dispatch_dump(schema.name + overload))
+
+
 def tf32_settings() -> str:
     """As they are now: a benchmark may change them."""
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn

@@ -14,6 +14,7 @@ from opbench_probe.failures import Unsupported
 from opbench_probe.instance import ready
 from opbench_probe.registry import Config
 from opbench_probe.restoring import Call, find_restore
+from opbench_probe.seeding import generator_states
 from opbench_probe.tensors import describe_inputs, tensors_in
 from opbench_probe.workload import Workload
 
@@ -22,6 +23,16 @@ def build(config: Config, grad_input: int = 0, mode: str = "eager") -> Workload:
     """Run the benchmark's `init`, and make the first call, with whatever that sets up lazily."""
     if config.framework == "caffe2":
         return caffe2_cases.build(config)
+    try:
+        return _build(config, grad_input, mode)
+    except Exception as error:
+        excuses = getattr(config.benchmark, "_is_unsupported", None)
+        if excuses and excuses(config.values, error):
+            raise Unsupported(str(error).partition("\n")[0]) from error
+        raise
+
+
+def _build(config: Config, grad_input: int, mode: str) -> Workload:
     # `bwdN` leaves out what needs a gradient even when every auto_set says no, such as weights.
     fixed = [t.requires_grad for t in tensors_in(ready(config, -1))] if grad_input else []
     benchmark = ready(config, grad_input)
@@ -37,23 +48,26 @@ def build(config: Config, grad_input: int = 0, mode: str = "eager") -> Workload:
     devices = [*(str(t.device) for t in tensors), str(config.values.get("device") or "cpu")]
     device = next((device for device in devices if device not in ("cpu", "meta")), "cpu")
 
+    states, seeds = generator_states(device), []
     restore = find_restore(benchmark, call) if config.direction == "forward" else None
     compiled = None if mode == "eager" else Compiled(benchmark, [*arguments.values()], mode, device)
     call = compiled.forward if compiled else call
     if config.direction == "backward":
         forward = functools.partial(compiled.settle, call) if compiled else call
         call = _or_fail(backward_call(benchmark, forward, [*compress(tensors, fixed)]), grad_input)
+        seeds = call.keywords["grad_outputs"]
     if compiled:
         compiled.settle(call, restore)
         compiled.seal()
     elif config.direction == "backward":
         call()
-    return Workload(
-        call, restore, device, inputs, benchmark, compiled.seconds if compiled else None
-    )
+    compile_s, random = compiled.seconds if compiled else None, generator_states(device) != states
+    return Workload(call, restore, device, inputs, benchmark, compile_s, seeds=seeds, random=random)
 
 
-def _or_fail(backward: Call | None, grad_input: int) -> Call:
+def _or_fail(
+    backward: functools.partial[object] | None, grad_input: int
+) -> functools.partial[object]:
     if backward is None and grad_input:
         raise Unsupported("the operator has no gradient for that input")
     if backward is None:

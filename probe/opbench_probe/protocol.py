@@ -15,6 +15,9 @@ MARK = b"\x1eopbench "
 # The status of a case that failed in a CUDA graph, and is to be tried without.
 UNCAPTURABLE = "uncapturable"
 
+# Outputs whose checksums differ by less are the same but for the order of some additions.
+CHECKSUM_TOLERANCE = 1e-5
+
 # Part of a series' identity. Raise it with any change that can move a reported time.
 METHOD_VERSION = "3"
 

@@ -30,6 +30,14 @@ def seed_all(identity: str, accelerators: bool = True) -> None:
         torch.manual_seed(number)
 
 
+def generator_states(device: str) -> list[object]:
+    """They change with any draw, on the host or on that device."""
+    states = [torch.get_rng_state()]
+    if device.startswith("cuda"):
+        states.append(torch.cuda.get_rng_state(device))
+    return [random.getstate(), *(state.tolist() for state in states)]
+
+
 @contextlib.contextmanager
 def seeded(identity: str) -> Iterator[None]:
     """Draws within leave those after it as they would have been."""

@@ -8,6 +8,7 @@ import gc
 import importlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,6 +17,9 @@ import torch
 from opbench_probe import build, cases, loading, naming, registry, sampling
 from opbench_probe.control import control_ns
 from opbench_probe.failures import Uncapturable, Unsupported, explain
+from opbench_probe.inspection.facts import inspect
+from opbench_probe.inspection.outputs import Outputs
+from opbench_probe.profiling import profiled
 from opbench_probe.protocol import MARK, UNCAPTURABLE
 from opbench_probe.timers import leave_default_stream, timer_for
 
@@ -24,17 +28,18 @@ class Session:
     def __init__(self) -> None:
         self.file: str | None = None  # The benchmark file in use, for errors to point into.
         self._threads = 1
+        self._cores: list[int] = []
+        self._shared: tuple[int, list[int]] | None = None  # The threads and cores now in use.
+        self._inspect: Callable[[], tuple[object, Outputs]] | None = None
+        self._outputs: Outputs | None = None
         self._volume = Path(torch.__file__).stat().st_dev
         self._run: sampling.Run | None = None
 
     def start(self, threads: int, cores: list[int]) -> None:
         # Before any suite's folder is on the path, where it might hold another of that name.
         importlib.import_module("operator_benchmark")
-        self._threads = threads
-        torch.set_num_threads(threads)
-        for thread in Path("/proc/self/task").iterdir() if cores else ():
-            with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread.name), cores)
+        self._threads, self._cores = threads, cores
+        self._use(threads, cores)
         gc.freeze()  # Spares each later collection a walk through all of torch.
 
     def device_model(self, device: str) -> str | None:
@@ -57,6 +62,7 @@ class Session:
                 "direction": config.direction,
                 "params": config.params,
                 "benchmark_version": str(getattr(config.benchmark, "opbench_version", 1)),
+                "calls_per_step": getattr(config.op_func, "calls_per_step", None),
                 "renamed": registry.former_names(config.benchmark),
             }
             for config in loading.load(file)
@@ -75,21 +81,28 @@ class Session:
         block_ms: float,
         graphs: bool,
         flush: bool,
+        threads: int | None = None,
+        cores: list[int] | None = None,
     ) -> object:
-        self.file = file
+        """`threads` and `cores` hold for this case alone."""
+        self.file, threads = file, threads or self._threads
         config = loading.find(file, config_id)
+        self._use(threads, cores or self._cores)
         graphs = graphs and config.device == "cuda" and leave_default_stream()
         work = cases.build(config, grad_input, mode)
-        if torch.get_num_threads() != self._threads:  # More would not fit the pinned cores.
-            torch.set_num_threads(self._threads)
+        if torch.get_num_threads() != threads:  # More would not fit the pinned cores.
+            torch.set_num_threads(threads)
         timer = timer_for(work.device, graphs and not (flush or work.restore), flush)
         self._run = functools.partial(timer, work)
+        self._inspect = functools.partial(
+            inspect, work, lambda: work if mode == "eager" else cases.build(config, grad_input)
+        )
         gc.disable()  # Until the release: a collection would land in some block's time.
         warm = sampling.warm_up(self._run, block_ms * 1e6)
         return {
             "warmup_calls": warm.warmup_calls,
             "calls": sampling.calls_per_block(warm.call_ns, block_ms * 1e6),
-            "lead_calls": sampling.lead_calls(warm.call_ns, self._threads),
+            "lead_calls": sampling.lead_calls(warm.call_ns, threads),
             "timer": timer.name,
             "inputs": work.inputs,
             "compile_s": work.compile_s,
@@ -104,14 +117,40 @@ class Session:
             self._run(lead_calls)
         return (*sampling.undisturbed(self._run, calls), control_ns() if control else None)
 
+    def inspect(self) -> object:
+        assert self._inspect is not None
+        facts, self._outputs = self._inspect()
+        return facts
+
+    def output_values(self, number: int) -> str:
+        assert self._outputs is not None
+        return self._outputs.values(number)
+
+    def dispatched(self, file: str, config_id: str, grad_input: int) -> list[str]:
+        self.file = file
+        work = cases.build(loading.find(file, config_id), grad_input)
+        work.reset()
+        return sorted(set(profiled(work.call).operators))
+
+    def aten_operators(self) -> dict[str, bool]:
+        return build.aten_operators()
+
     def release(self) -> None:
-        self._run = None
+        self._run = self._inspect = self._outputs = None
         gc.enable()
         gc.collect()
         gc.freeze()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()  # Raises after a device-side assert, which ends this probe.
             torch.cuda.empty_cache()
+
+    def _use(self, threads: int, cores: list[int]) -> None:
+        if self._shared != (threads, cores):
+            self._shared = threads, cores
+            torch.set_num_threads(threads)
+            for thread in Path("/proc/self/task").iterdir() if cores else ():
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread.name), cores)
 
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,3 +18,9 @@ class Workload:
     benchmark: Any = None
     compile_s: float | None = None
     loop: Callable[[int], object] | None = None  # Makes so many calls, without Python between.
+    seeds: Sequence[Any] = ()  # The gradients that backward starts from.
+    random: bool = False  # Its forward draws random numbers.
+
+    def reset(self) -> None:
+        if self.restore:
+            self.restore()

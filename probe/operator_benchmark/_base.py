@@ -19,6 +19,7 @@ class TorchBenchmarkBase(torch.nn.Module):
         init: Callable[..., None]
         inputs: dict[str, Any]
     _traced = False  # Whether TorchScript is to trace `forward`, and not to compile its source.
+    _rehearsing = False  # Only the cases' names are wanted.
 
     def __init__(self) -> None:
         super().__init__()

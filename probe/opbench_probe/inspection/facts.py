@@ -1,0 +1,54 @@
+"""Makes three more calls of a case that has been timed, and tells what they show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from opbench_probe.inspection import limits
+from opbench_probe.inspection.outputs import Outputs
+from opbench_probe.profiling import profiled
+from opbench_probe.workload import Workload
+
+
+def inspect(work: Workload, eager: Callable[[], Workload]) -> tuple[dict[str, Any], Outputs]:
+    """A fact that cannot be had is left out: a case may object to being watched, or torch be old.
+
+    `eager` gives the case uncompiled, since compiled code does not show its operators.
+    """
+    facts: dict[str, Any] = {}
+    outputs = Outputs(work)
+    with suppress(Exception):
+        work.reset()
+        profile = profiled(work.call, work.device)
+        facts["peak_bytes"] = profile.peak_bytes
+        facts["overhead_us"] = limits.overhead_us(len(profile.operators), bool(work.seeds))
+    with suppress(Exception):
+        from opbench_probe.inspection.counting import Counter  # Torch 1 has no dispatch modes.
+
+        plain, counter = eager(), Counter()
+        if plain is work:
+            result = outputs.take(counter.watching(work.call))
+        else:
+            plain.reset()
+            result = counter.watching(plain.call)()
+        facts |= _work_and_limits(work, counter.totals(result))
+    with suppress(Exception):
+        facts |= outputs.describe()
+    return facts, outputs
+
+
+def _work_and_limits(work: Workload, totals: Any) -> dict[str, Any]:
+    declared = getattr(type(work.benchmark), "get_memory_traffic_bytes", None)
+    own = declared and not work.seeds and not declared.__module__.startswith("operator_benchmark")
+    bytes_moved = int(work.benchmark.get_memory_traffic_bytes() or 0) if own else totals.bytes_moved
+    facts = {"bytes_moved": bytes_moved, "flops": totals.flops}
+    if bytes_moved and not totals.uncounted:
+        threads = torch.get_num_threads()
+        facts["limit_gb_per_s"] = limits.gb_per_s(work.device, threads, bytes_moved)
+        if totals.flops:
+            facts["limit_gflop_per_s"] = limits.gflop_per_s(work.device, threads, totals.dtype)
+    return facts
