@@ -1,0 +1,142 @@
+"""The kinds of input that the tables share."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+SIZES = ("small", "medium", "large")
+
+
+@dataclass
+class Inputs:
+    """Makes one case's tensors. Values are drawn on the CPU, so every device gets the same."""
+
+    size: str
+    sides: tuple[int, int, int]
+    dtype: torch.dtype
+    layout: str
+    device: str
+    grad: bool
+    distinct: bool
+    _placed: int = 0
+
+    @property
+    def n(self) -> int:
+        """The side of a matrix. The other kinds hold about as many elements as that does."""
+        return self.pick(*self.sides)
+
+    @property
+    def channels(self) -> int:
+        return self.pick(2, 16, 32)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords of an operator that has no tensor to take them from."""
+        return {"dtype": self.dtype, "device": self.device}
+
+    def pick(self, small: T, medium: T, large: T) -> T:
+        return (small, medium, large)[SIZES.index(self.size)]
+
+    def tensor(self, *shape: int, low: float = -1, high: float = 1) -> torch.Tensor:
+        """Uniform. Integers have one digit, and are positive unless `low` is negative."""
+        if self.distinct:
+            ranks = torch.randperm(math.prod(shape)).view(shape)
+            return self.place(ranks / ranks.numel() if self.dtype.is_floating_point else ranks)
+        if self.dtype == torch.bool:
+            return self.place(torch.rand(shape) < 0.5)
+        if self.dtype.is_floating_point:
+            return self.place(torch.empty(shape).uniform_(low, high))
+        return self.place(torch.randint(-9 if low < 0 else 1, 10, shape))
+
+    def vector(self, low: float = -1, high: float = 1) -> torch.Tensor:
+        return self.tensor(self.n, low=low, high=high)
+
+    def matrix(self, low: float = -1, high: float = 1) -> torch.Tensor:
+        return self.tensor(self.n, self.n, low=low, high=high)
+
+    def positive(self) -> torch.Tensor:
+        return self.matrix(0.5, 2)
+
+    def probabilities(self) -> torch.Tensor:
+        return self.matrix(0.05, 0.95)
+
+    def complex(self) -> torch.Tensor:
+        dtype = torch.promote_types(self.dtype, torch.complex64)
+        return self.place(torch.randn(self.n, self.n, dtype=dtype), dtype)
+
+    def image(self, dims: int = 2) -> torch.Tensor:
+        return self.tensor(*self.image_shape(dims))
+
+    def image_shape(self, dims: int) -> list[int]:
+        """A batch of two, with channels, and `dims` sides that are a multiple of 4."""
+        side = (self.n**2 / 2 / self.channels) ** (1 / dims)
+        return [2, self.channels, *[4 * max(1, round(side / 4))] * dims]
+
+    def weight(self, *shape: int) -> torch.Tensor:
+        """Scaled so that a layer's output is about as large as its input."""
+        bound = math.prod(shape[1:]) ** -0.5
+        return self.tensor(*shape, low=-bound, high=bound)
+
+    def definite(self) -> torch.Tensor:
+        """Symmetric, with distinct eigenvalues from about 0.4 to 2 whose product is near 1."""
+        noise = (torch.rand(self.n, self.n) - 0.5) / (4 * self.n**0.5)
+        return self.place(noise + noise.t() + torch.logspace(-1, 1, self.n, base=2).diag())
+
+    def matrices(self) -> list[torch.Tensor]:
+        """Eight, which together are as large as one `matrix`."""
+        # With fewer rows than tensors, _foreach_addcdiv's backward raises IndexError in torch 2.13.
+        return [self.tensor(self.n, self.n // 8, low=0.5, high=2) for _ in range(8)]
+
+    def sparse(self) -> torch.Tensor:
+        """A coalesced COO matrix, of which about one element in 16 is stored."""
+        count = self.n**2 // 16
+        indices, values = torch.randint(self.n, (2, count)), torch.rand(count)
+        matrix = torch.sparse_coo_tensor(indices, values, (self.n, self.n), **self.options)
+        return matrix.coalesce().requires_grad_(self.grad)
+
+    def mask(self) -> torch.Tensor:
+        return (torch.rand(self.n, self.n) < 0.5).to(self.device)
+
+    def indices(self, *shape: int) -> torch.Tensor:
+        """Below `n`, with repeats."""
+        return torch.randint(self.n, shape).to(self.device)
+
+    def permutation(self) -> torch.Tensor:
+        """For writes, whose result would depend on their order if an index came twice."""
+        return torch.randperm(self.n).to(self.device)
+
+    def place(self, values: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
+        """Give values the case's dtype, device, layout and need of a gradient.
+
+        Only the first operand is transposed or strided and only the second broadcast, since
+        operands that are all laid out alike take the contiguous path.
+        """
+        tensor = values.detach().to(self.device, dtype or self.dtype)
+        self._placed += 1
+        if (self.layout, self._placed) == ("transposed", 1):
+            tensor = tensor.transpose(-1, -2).contiguous().transpose(-1, -2)
+        elif (self.layout, self._placed) == ("strided", 1):
+            tensor = torch.stack([tensor, tensor], -1)[..., 0]
+        elif (self.layout, self._placed) == ("broadcast", 2):
+            tensor = tensor[:1].clone()
+        elif self.layout == "channels_last" and tensor.dim() > 3:
+            tensor = tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+        return tensor.detach().requires_grad_(self.grad)
+
+
+def one(x: Inputs) -> tuple[torch.Tensor]:
+    return (x.matrix(),)
+
+
+def two(x: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
+    return x.matrix(), x.matrix()
+
+
+def along_rows(x: Inputs) -> tuple[torch.Tensor, int]:
+    return x.matrix(), 1
