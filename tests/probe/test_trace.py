@@ -154,6 +154,16 @@ def test_a_training_step_is_undisturbed_and_becomes_cases(tmp_path):
     assert naming.name_cases(convolution)["names"][0].startswith("convolution_2x3x8x8_4x3x3x3_4_")
 
 
+def test_compiled_code_is_recorded_eagerly_and_compiles_afterwards(tmp_path):
+    graphs = []
+    compiled = torch.compile(lambda x: x.sin(), backend=lambda g, _: graphs.append(g) or g)
+    x = torch.ones(2)
+    with opbench.trace(tmp_path / "t.py"):
+        compiled(x)
+    compiled(x)
+    assert len(graphs) == 1 and [c.op_name for c in load(tmp_path / "t.py")[0]] == ["sin"]
+
+
 def test_what_cannot_be_replayed_is_listed(tmp_path, capsys):
     @torch.library.custom_op("traced::twice", mutates_args=())
     def twice(x: torch.Tensor, note: str) -> torch.Tensor:
@@ -162,10 +172,17 @@ def test_what_cannot_be_replayed_is_listed(tmp_path, capsys):
     path, eye, note = tmp_path / "t.py", torch.eye(30), "'\"\n{calls}é"
     path.write_text("import os\n# opbench trace:\nold")
     with opbench.trace(path):
-        eye.to_sparse() @ eye, torch.linalg.cholesky(eye), twice(eye, note), twice(eye, note)
+        (
+            eye.to_sparse() @ eye,
+            torch.segment_reduce(eye, "sum", lengths=torch.tensor([30])),
+            twice(eye, note),
+            twice(eye, note),
+        )
     configs, not_replayed = load(path)
     listed = {op: (count, reason) for count, op, reason in not_replayed}
     assert listed["aten::mm"] == (1, "it takes a sparse_coo tensor")
+    assert "its replay failed" in listed["aten::segment_reduce"][1]
+    assert "segment_reduce" not in {config.op_name for config in configs}
     assert listed["traced::twice"][0] == 2
     assert "2 × traced::twice: it is skipped until you import" in capsys.readouterr().err
     assert configs[-1].op_func.call.positional["note"] == note
@@ -173,14 +190,11 @@ def test_what_cannot_be_replayed_is_listed(tmp_path, capsys):
     assert path.read_text().startswith("import os\n# opbench trace: tracing again")
 
 
-def test_a_failing_replay_spares_the_other_calls():
-    def call(op, dtype, other):
-        x = ("tensor", dtype, [2], [1], "cpu")
-        return Call(1, op, {"self": x, "other": other}, {})
-
-    calls = [call("aten::remainder.Scalar", "int64", 0), call("aten::mul.Tensor", "int64", 0)]
-    first, second = checking.failures(calls)
-    assert "ZeroDivisionError" in first and second is None
+def test_a_crashing_replay_spares_the_other_calls(monkeypatch):
+    crash = "import os, torch; torch.ops.aten.zeros.default = lambda size: os._exit(9); "
+    monkeypatch.setattr(checking, "_MAIN", crash + checking._MAIN)
+    calls = [Call(1, f"aten::{op}", {"size": [2]}, {}) for op in ("ones", "zeros", "rand")]
+    assert checking.failures(calls) == [None, "its replay ended the process with status 9", None]
 
 
 @pytest.mark.parametrize(

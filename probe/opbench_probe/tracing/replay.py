@@ -13,9 +13,15 @@ from opbench_probe.tracing import indices
 from opbench_probe.tracing.literals import Spec, decode
 from opbench_probe.tracing.trace_file import Call
 
-# Every operator is defined here, the inverse sine and the logarithm too, and rounding to 16 bits
-# does not leave (0.1, 0.9).
+# Where roots, logarithms and inverse sines are defined. Rounded to 16 bits, still in (0.1, 0.9).
 _FLOATS = (0.11, 0.89)
+# The operators of torch 1.10 take one as its number.
+_MEMORY_FORMATS = (
+    torch.contiguous_format,
+    torch.preserve_format,
+    torch.channels_last,
+    torch.channels_last_3d,
+)
 
 
 def short_name(operator: str) -> str:
@@ -38,7 +44,7 @@ def find_operator(call: Call) -> Callable[..., Any]:
     if not schemas:
         raise Unsupported(f"torch {torch.__version__} has no {call.operator}")
     known = [argument.name for argument in schemas[0].arguments]
-    if len(call.positional) > len(known) or not set(call.keywords) <= set(known):
+    if [*call.positional] != known[: len(call.positional)] or not set(call.keywords) <= set(known):
         raise Unsupported(f"in torch {torch.__version__}, {call.operator} takes other arguments")
     overloads = getattr(getattr(torch.ops, namespace), op)
     # Torch 1.10 has no object for an overload, and picks one by the arguments.
@@ -55,6 +61,8 @@ def make_inputs(call: Call) -> tuple[dict[str, Any], dict[str, Any]]:
         if isinstance(value, Spec):
             inexact = value.dtype.is_floating_point or value.dtype.is_complex
             return _tensor(value, None if inexact else indices.content_of(op, name, value, specs))
+        if isinstance(value, torch.memory_format) and not hasattr(torch._ops, "OpOverload"):
+            return _MEMORY_FORMATS.index(value)
         if not isinstance(value, list):
             return value
         if name == "indices" and "self" in specs and "index" in op and "::" not in op:

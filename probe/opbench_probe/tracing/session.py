@@ -39,6 +39,9 @@ def tracing(output: str | os.PathLike[str], with_setup: bool = True) -> Iterator
         if not with_setup:
             hook = torch.nn.modules.module.register_module_forward_pre_hook(end_setup)
             stack.callback(hook.remove)
+        # Code that torch.compile first meets under a mode would never be compiled afterwards.
+        if hasattr(getattr(torch, "compiler", None), "set_stance"):
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
         with recorder:
             yield
     if setup_calls:
