@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+TRAIN = """\
+import os, sys, torch
+from beside import SECRET
+assert __name__ == "__main__" and sys.argv[1:] == ["--rows", "4", "--output", "x"], sys.argv
+os.chdir(os.path.dirname(__file__))
+net = torch.nn.Sequential(torch.nn.Embedding(5, 6), torch.nn.Linear(6, 3))
+words, labels = torch.tensor([0, 4, 4, 1]), torch.tensor([2, 0, 1, 1])
+for _ in range(2):
+    loss = torch.nn.functional.cross_entropy(net(words) * torch.tensor(SECRET).item(), labels)
+    loss.backward()
+torch.nn.functional.scaled_dot_product_attention(*torch.ones(3, 1, 1, 2, 8))
+sys.exit(0)
+"""
+
+
+@pytest.fixture
+def trace_training(opbench, tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/train.py").write_text(TRAIN)
+    (tmp_path / "project/beside.py").write_text("SECRET = 8675.25")
+    return lambda *flags: opbench(
+        "trace", "project/train.py", *flags, "--rows", "4", "--", "--output", "x"
+    )
+
+
+def test_a_script_becomes_a_suite(opbench, trace_training, tmp_path):
+    assert "Left out as set-up" in trace_training().stderr
+    text = (tmp_path / "train_trace.py").read_text()
+    assert "(2, 'aten::addmm'" in text and "uniform_" not in text and "8675" not in text
+    listed = opbench("list", "--suite", "train_trace.py", "--format", "json")
+    assert {"embedding_dense_backward", "addmm"} <= {row["op"] for row in json.loads(listed.stdout)}
+
+    assert "set-up" not in trace_training("--with-setup").stderr
+    assert "uniform_" in (tmp_path / "train_trace.py").read_text()
+
+
+def test_old_torch_replays_but_cannot_record(opbench, trace_training, old_torch):
+    trace_training()
+    once = ["--iterations=1", "--warmup-iterations=1"]
+    done = opbench("script", "train_trace.py", "--target", old_torch, *once)
+    assert "# Name: nll_loss_backward_" in done.stdout
+    assert "has no aten::_scaled_dot_product" in done.stdout + done.stderr
+    refused = opbench("trace", "project/train.py", "--target", old_torch, status=2)
+    assert "needs torch 2" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "message"),
+    [
+        ("import torch\ntorch.ones(2)\n{}['k']", 3, "s.py:3: KeyError"),
+        ("import sys; sys.exit(1)", 3, "SystemExit: 1"),
+        ("import os; os._exit(0)", 3, "left no trace"),
+        ("pass", 2, "no operator was recorded"),
+    ],
+)
+def test_a_failed_script_leaves_the_old_trace(opbench, tmp_path, source, status, message):
+    (tmp_path / "s.py").write_text(source)
+    (tmp_path / "s_trace.py").write_text("# opbench trace: old")
+    assert message in opbench("trace", "s.py", status=status).stderr
+    assert (tmp_path / "s_trace.py").read_text() == "# opbench trace: old"
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [("s.py", "is not a trace"), ("no/t.py", "cannot be written"), ("t.json", "end in .py")],
+)
+def test_the_output_is_checked_before_the_script_runs(opbench, tmp_path, output, message):
+    (tmp_path / "s.py").write_text("print('ran')")
+    done = opbench("trace", "s.py", "--output", output, status=2)
+    assert message in done.stderr and not done.stdout
+
+
+def test_importing_opbench_imports_no_torch():
+    code = "import sys, opbench._cli; opbench.trace; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
