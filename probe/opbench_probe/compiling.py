@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -16,6 +17,10 @@ from opbench_probe.tensors import tensors_in
 
 # TorchScript profiles its first call and optimises on its second.
 _SETTLING_CALLS = 3
+# A trace goes from tensors to tensors. These say that an operator has none, or packed weights.
+_UNTRACEABLE = re.compile(
+    "variable number of arguments|can be output from traced|didn't return any|Tried to trace <"
+)
 
 
 class NotCompiled(Exception):
@@ -78,15 +83,21 @@ class Compiled:
         return functools.partial(whole, *arguments)
 
     def _script(self, arguments: Sequence[object]) -> Call:
-        tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+        tensors = tensors_in(arguments)
         # Or a class's cases would share one graph, made for the first one's shapes, or its failure.
         torch.jit._recursive.concrete_type_store = torch.jit._recursive.ConcreteTypeStore()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # That TorchScript is deprecated, for each case.
-            if self._benchmark._traced and tensors:
-                function, arguments = _trace(self._benchmark.forward, arguments, tensors), tensors
-            else:
-                function = torch.jit.script(self._benchmark).forward
+            try:
+                if self._benchmark._traced and tensors:
+                    function = _trace(self._benchmark.forward, arguments, tensors)
+                    arguments = tensors
+                else:
+                    function = torch.jit.script(self._benchmark).forward
+            except Exception as error:
+                if self._benchmark._traced and _UNTRACEABLE.search(str(error)):
+                    raise Unsupported("TorchScript cannot trace this operator") from error
+                raise
         if not isinstance(function, (torch._C.ScriptMethod, torch.jit.ScriptFunction)):
             raise NotCompiled("TorchScript left forward as Python: it is off, or told to ignore it")
         if cast(Any, function).inlined_graph.findAllNodes("prim::PythonOp"):
@@ -98,8 +109,12 @@ def _trace(
     forward: Callable[..., object], arguments: Sequence[object], tensors: list[torch.Tensor]
 ) -> Any:
     def of_tensors(*given: torch.Tensor) -> object:
-        rest = iter(given)
-        return forward(*(next(rest) if torch.is_tensor(a) else a for a in arguments))
+        traced = dict(zip(map(id, tensors), given))
+
+        def swap(value: object) -> object:
+            return [*map(swap, value)] if isinstance(value, list) else traced.get(id(value), value)
+
+        return forward(*map(swap, arguments))
 
     copies = tuple(tensor.detach().clone() for tensor in tensors)
     return torch.jit.trace(of_tensors, copies, check_trace=False)

@@ -96,7 +96,7 @@ class Inputs:
     def sparse(self) -> torch.Tensor:
         """A coalesced COO matrix, of which about one element in 16 is stored."""
         count = self.n**2 // 16
-        indices, values = torch.randint(self.n, (2, count)), torch.rand(count)
+        indices, values = torch.randint(self.n, (2, count)), 1 + torch.rand(count)
         matrix = torch.sparse_coo_tensor(indices, values, (self.n, self.n), **self.options)
         return matrix.coalesce().requires_grad_(self.grad)
 

@@ -45,7 +45,7 @@ _PREFIXES = {
     "sparse": "_sparse_",
     **{n: f"{n}_" for n in ("fft", "linalg", "quantized", "special")},
 }
-_NO_KERNEL = re.compile(r"not implemented for|Could not run|not (currently )?support|nsupported")
+_NO_KERNEL = re.compile(r"not implemented for|Could not run|(not|n't) (currently )?support")
 
 Arguments = Callable[[Inputs], Sequence[Any]]
 
@@ -107,7 +107,7 @@ class Table(Benchmark):
     @staticmethod
     def _is_unsupported(values: Mapping[str, Any], error: Exception) -> bool:
         unusual = "dtype" in values or values["device"] != "cpu"
-        return unusual and isinstance(error, RuntimeError) and bool(_NO_KERNEL.search(str(error)))
+        return unusual and bool(_NO_KERNEL.search(str(error)))
 
 
 def family(key: str, **defaults: Any) -> Callable[..., None]:
@@ -136,7 +136,7 @@ def resolve(path: str) -> Callable[..., Any]:
 
 def _stored_values(function: Callable[..., Any], *arguments: object) -> object:
     """Backward starts from ones like the result, which a COO tensor cannot be filled with."""
-    return function(*arguments).values()
+    return function(*arguments).coalesce().values()
 
 
 def _declare(name: str, row: Row) -> None:

@@ -46,7 +46,7 @@ table(
     sides=MODERATE,
     backward=False,
 )
-table("nextafter", two, backward=False)
+table("nextafter", two, backward_in_torch_1=False)
 table("lerp addcdiv", lambda x: (*two(x), x.positive()))
 table("complex polar", lambda x: (x.positive(), x.matrix()), dtypes=WIDE, sides=COSTLY)
 table("bitwise_and bitwise_or bitwise_xor", two, dtypes=(*INTEGERS, torch.bool))

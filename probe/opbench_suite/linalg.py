@@ -20,10 +20,10 @@ def _reflectors(x: Inputs) -> list[torch.Tensor]:
 
 
 table(
-    "linalg.cholesky linalg.inv linalg.det linalg.slogdet linalg.lu linalg.lu_factor cholesky_inverse",
+    "linalg.cholesky linalg.inv linalg.det linalg.slogdet linalg.lu linalg.lu_factor",
     lambda x: (x.definite(),),
 )
-table("linalg.svdvals linalg.eigvalsh linalg.pinv", lambda x: (x.definite(),))
+table("cholesky_inverse linalg.svdvals linalg.eigvalsh linalg.pinv", lambda x: (x.definite(),))
 table("linalg.matrix_exp", lambda x: (x.definite(),), sides=HEAVIEST)
 table("linalg.ldl_factor linalg.matrix_rank", lambda x: (x.definite(),), backward=False)
 table("linalg.matrix_power", lambda x: (x.definite(), 5))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from opbench_suite._inputs import Inputs
-from opbench_suite._table import MODERATE, family
+from opbench_suite._table import MODERATE, WIDE, family
 
 table = family("_fused_adam_", layouts=(), sides=MODERATE, backward=False)
 
@@ -26,4 +26,5 @@ def _counters(x: Inputs) -> list[torch.Tensor]:
 
 table("_fused_adam_ _fused_adamw_", lambda x: (*_state(x, 2), [], _counters(x), _ADAM))
 table("_fused_adagrad_", lambda x: (*_state(x, 1), _counters(x), _ADAGRAD))
-table("_fused_sgd_", lambda x: (*_state(x, 1), _SGD))
+# In 16 bits, torch 2.13 leaves the parameters as they were on the CPU, and spoils the momentum.
+table("_fused_sgd_", lambda x: (*_state(x, 1), _SGD), dtypes=WIDE)

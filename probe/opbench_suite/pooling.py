@@ -23,7 +23,8 @@ def _fractional(x: Inputs, dims: int) -> tuple[object, ...]:
 def _pooled(x: Inputs, dims: int) -> tuple[object, ...]:
     image = torch.rand(x.image_shape(dims))
     values, indices = resolve(f"F.max_pool{dims}d")(image, 2, return_indices=True)
-    return x.place(values), indices.to(x.device), 2
+    geometry = [[2] * 3, [0] * 3] if dims == 3 else []
+    return x.place(values), indices.to(x.device), image.shape[2:], *geometry
 
 
 table("F.avg_pool1d", lambda x: (x.image(1), 2), layouts=MATRIX)
@@ -32,8 +33,8 @@ table("F.avg_pool3d", lambda x: (x.image(3), 2), dtypes=WIDE)
 table("F.adaptive_avg_pool1d", lambda x: _halved(x, 1), layouts=MATRIX)
 table("F.adaptive_avg_pool2d", lambda x: _halved(x, 2))
 table("F.adaptive_avg_pool3d", lambda x: _halved(x, 3))
-table("F.max_unpool2d", lambda x: _pooled(x, 2))
-table("F.max_unpool3d", lambda x: _pooled(x, 3))
+table("nn.max_unpool2d", lambda x: _pooled(x, 2))
+table("nn.max_unpool3d", lambda x: _pooled(x, 3))
 
 table = family("max_pool2d", layouts=IMAGE, sides=MODERATE, distinct=True)
 

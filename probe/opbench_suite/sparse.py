@@ -23,12 +23,7 @@ def _uncoalesced(x: Inputs) -> tuple[torch.Tensor]:
 table("sparse.mm", lambda x: (x.sparse(), x.tensor(x.n, 16)), layouts=MATRIX)
 table("sparse.addmm", lambda x: (x.tensor(x.n, 16), x.sparse(), x.tensor(x.n, 16)), layouts=MATRIX)
 table("sparse.sum Tensor.to_dense", lambda x: (x.sparse(),), dtypes=REALS)
-table(
-    "sparse.softmax sparse.log_softmax",
-    lambda x: (x.sparse(), 1),
-    sparse_result=True,
-    backward_in_torch_1=False,
-)
+table("sparse.softmax sparse.log_softmax", lambda x: (x.sparse(), 1), sparse_result=True)
 table("Tensor.coalesce", _uncoalesced, dtypes=REALS, sparse_result=True)
 table("Tensor.to_sparse", _mostly_zeros, dtypes=REALS, layouts=MATRIX, sparse_result=True)
 table(
@@ -41,5 +36,11 @@ table(
     layouts=MATRIX,
     sparse_result=True,
 )
-table("hspmm", lambda x: (x.sparse(), x.tensor(x.n, 16)), backward=False)
-table("smm", lambda x: (x.sparse(), x.tensor(x.n, 16)), devices=["cpu"], backward=False)
+table("hspmm", lambda x: (x.sparse(), x.tensor(x.n, 16)), sparse_result=True, backward=False)
+table(
+    "smm",
+    lambda x: (x.sparse(), x.tensor(x.n, 16)),
+    devices=["cpu"],
+    sparse_result=True,
+    backward=False,
+)

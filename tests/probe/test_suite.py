@@ -1,5 +1,9 @@
 import contextlib
+import functools
 import re
+import subprocess
+from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,37 +13,57 @@ from opbench_probe.cases import build
 from opbench_probe.failures import Unsupported
 from opbench_probe.loading import load
 from opbench_probe.naming import name_cases
+from opbench_probe.profiling import profiled
 from opbench_probe.tensors import tensors_in
 from opbench_suite._grids import operators
+from opbench_suite._inputs import SIZES, Inputs
+from opbench_suite._table import FLOATS, Table, resolve
+from opbench_tasks.measure.target import PROBE_HOME
 from opbench_tasks.plan.suite import suite_files
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 UPSTREAM_UNARY = Path(__file__).parents[3] / "shared/seeds/003_8c7d682c2e2c141d.txt"
 CONFIGS = [config for file in suite_files([]) for config in load(file) if config.device == "cpu"]
 CONFIGS = [config for config in CONFIGS if config.framework == "pytorch"]
 SHORT = [(config, name_cases(config)) for config in CONFIGS if config.tag == "short"]
 OPS = sorted({named["op"] for _, named in SHORT})
+CLASSIC = sorted({named["op"] for config, named in SHORT if config.benchmark is not Table})
+ROWS, FAMILIES = defaultdict(list), defaultdict(list)
+for config in CONFIGS:
+    if config.benchmark is Table:
+        ROWS[config.op_name].append(config)
+        FAMILIES[Path(config.file).stem].append(config)
+
+# Operators that autograd gives a gradient, and why their backward is not timed.
+BACKWARD_LEFT_OUT = dict.fromkeys(
+    ["quantized_linear_dynamic", "quantized_linear_relu_dynamic"],
+    "it has no autograd kernel: the fallback's node only warns",
+)
 
 
-@pytest.mark.parametrize("op", OPS)
-def test_each_case_runs_and_stays_finite(op):
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """On a busy machine, threads that wait for each other make each call many times slower."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
+@functools.cache
+def _smoke(op):
+    """Check the operator's short cases, and return the ATen operators that they reach."""
+    reached = set()
     for config, named in SHORT:
         for grad_input in range(len(named["names"]) if named["op"] == op else 0):
             work = build(config, grad_input)
             for _ in range(3):
-                if work.restore:
-                    work.restore()
-                outputs = tensors_in(work.call())
-                # rand gives an exact 0 once in 16 million, where log has a pole.
-                assert outputs and all((~t.isfinite()).sum() <= 1 for t in outputs)
-            in_place = op.endswith("_") and config.direction == "forward"
-            assert (work.restore is not None) == in_place
-
-
-@pytest.mark.parametrize("op", OPS)
-def test_each_operator_compiles_with_torchscript(op):
-    for config in {c.direction: c for c, named in SHORT[::-1] if named["op"] == op}.values():
-        eager, scripted = (tensors_in(_once(build(config, 0, mode))) for mode in ("eager", "jit"))
-        assert [(t.shape, t.dtype) for t in scripted] == [(t.shape, t.dtype) for t in eager]
+                _assert_finite(work)
+            reached.update(profiled(functools.partial(_once, work)).operators)
+            if config.direction == "backward" or op.endswith("_"):
+                assert (work.restore is not None) == (config.direction == "forward")
+    return reached
 
 
 def _once(work):
@@ -48,14 +72,122 @@ def _once(work):
     return work.call()
 
 
+def _assert_finite(work):
+    result = _once(work)
+    # An optimizer's step returns nothing.
+    outputs = tensors_in(work.benchmark if result is None else result)
+    assert outputs or isinstance(result, (bool, float))
+    for output in outputs:
+        values = output.dequantize() if output.is_quantized else output.to_dense()
+        # rand gives an exact 0 once in 16 million, where log has a pole.
+        assert (~values.isfinite()).sum() <= (not isinstance(work.benchmark, Table))
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_each_case_runs_and_stays_finite(op):
+    _smoke(op)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_long_variant_runs_and_few_lack_a_kernel(family):
+    configs = [c for c in FAMILIES[family] if c.tag == "long" and c.values["size"] != "large"]
+    ran = 0
+    for config in configs:
+        with contextlib.suppress(Unsupported):
+            _assert_finite(build(config))
+            ran += 1
+    assert ran > 0.9 * len(configs)
+
+
+@pytest.mark.parametrize("op", [*CLASSIC, "cat", "lstm_cell", "_foreach_add"])
+def test_operators_compile_with_torchscript(op):
+    for config in {c.direction: c for c, named in SHORT[::-1] if named["op"] == op}.values():
+        eager, scripted = (tensors_in(_once(build(config, 0, mode))) for mode in ("eager", "jit"))
+        assert [(t.shape, t.dtype) for t in scripted] == [(t.shape, t.dtype) for t in eager]
+
+
+@pytest.mark.parametrize("op", ["zeros", "item", "_fused_sgd_", "quantized_linear"])
+def test_torchscript_skips_what_cannot_be_traced(op):
+    with pytest.raises(Unsupported, match="cannot trace"):
+        build(ROWS[op][0], 0, "jit")
+
+
+def test_there_are_500_operators_and_each_has_every_size():
+    distinct = {op.rstrip("_") for op in OPS}
+    assert len(distinct) >= 500
+    assert sorted(op.rstrip("_") for op in ROWS) == sorted(distinct)
+    for configs in ROWS.values():
+        long = [tuple(c.values.values()) for c in configs if c.tag == "long"]
+        assert len(long) == len({(*c.values.values(), c.direction) for c in configs})
+        assert {*((size, "cpu") for size in SIZES), ("large", "all", "cpu")} <= set(long)
+
+
+def test_the_tags_stay_within_what_their_time_allows():
+    assert sum(len(named["names"]) for _, named in SHORT) <= 1200
+    configs = Counter(config.tag for config in CONFIGS)
+    assert configs["quick"] <= 160 and configs["long"] <= 11_000
+
+
 def test_every_operator_that_has_a_backward_is_timed_in_it():
-    with_backward = {named["op"] for config, named in SHORT if config.direction == "backward"}
-    assert set(OPS) - with_backward == {"arange", "argsort", "logical_and", "long", "unique"}
-    for op in operators(["argsort", "long", "unique"]):
-        result = op["op_func"](torch.rand(3, requires_grad=True))
-        with contextlib.suppress(RuntimeError):
-            result.sum().backward()
-            pytest.fail(f"{op['op_name']} has a backward")
+    timed = {named["op"] for config, named in SHORT if config.direction == "backward"}
+    untimed = (set(OPS) - timed) & set(ROWS)
+    assert set(OPS) - timed == untimed
+    assert {op for op in untimed if _has_gradient(ROWS[op][0])} == set(BACKWARD_LEFT_OUT)
+
+
+def _has_gradient(config):
+    floating = [dtype for dtype in config.op_func.dtypes if dtype.is_floating_point]
+    if not floating:
+        return False
+    values = {"size": "small", "dtype": floating[0], "device": "cpu"}
+    try:
+        build(replace(config, direction="backward", values=values))
+    except (RuntimeError, Unsupported) as error:
+        assert re.search("has no backward|derivative for", str(error)), (config.op_name, error)
+        return False
+    return True
+
+
+def test_every_core_aten_operator_is_reached():
+    core = set()
+    for name in torch._C._dispatch_get_all_op_names():
+        op, _, overload = name.removeprefix("aten::").partition(".")
+        if name.startswith("aten::") and not op.startswith("sym_"):  # Those only read metadata.
+            tags = getattr(getattr(torch.ops.aten, op), overload or "default").tags
+            core |= {op.rstrip("_")} if torch.Tag.core in tags else set()
+    assert len(core) > 140
+    assert core - {name.rstrip("_") for op in OPS for name in _smoke(op)} == set()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_has_its_axes(family):
+    configs = FAMILIES[family]
+    assert len({c.op_name for c in configs if c.tag == "quick"}) == 1
+    assert {c.values["size"] for c in configs if c.tag == "quick"} == set(SIZES)
+    dtypes = {c.values.get("dtype", c.op_func.dtypes[0]) for c in configs}
+    assert dtypes >= set(FLOATS)
+    layouts = {c.values.get("layout") for c in configs}
+    # The fused steps demand that all their tensors are dense and laid out alike.
+    assert layouts >= {"transposed", "strided"} or family == "optimizers"
+    assert "channels_last" in layouts or family not in ("convolution", "pooling", "normalisation")
+    assert "broadcast" in layouts or family not in ("elementwise", "comparison", "products")
+
+
+@pytest.mark.parametrize(
+    ("layout", "strides", "rows"),
+    [("transposed", (1, 8), 8), ("strided", (16, 2), 8), ("broadcast", (8, 1), 1)],
+)
+def test_a_layout_changes_one_operand(layout, strides, rows):
+    x = Inputs("small", (8, 8, 8), torch.float32, layout, "cpu", grad=True, distinct=False)
+    first, second = x.matrix(), x.matrix()
+    assert (first.stride(), second.shape) == (strides, (rows, 8))
+    assert second.is_contiguous() and first.is_leaf and first.requires_grad
+
+
+def test_channels_last_is_torchs():
+    x = Inputs("small", (8, 8, 8), torch.float32, "channels_last", "cpu", False, False)
+    assert x.image(2).is_contiguous(memory_format=torch.channels_last)
+    assert x.image(3).is_contiguous(memory_format=torch.channels_last_3d)
 
 
 def test_operators_and_names():
@@ -69,10 +201,14 @@ def test_operators_and_names():
         for variant in ("", "_bwdall", "_bwd1", "_bwd2")
     }
     assert {"abs_M512_N512_cpu", "index_add__M8_N32_K1_dim0_cpu_dtypetorch.float32"} <= names
-
-
-def test_every_operator_has_long_cases():
-    assert {name_cases(config)["op"] for config in CONFIGS if config.tag == "long"} == set(OPS)
+    assert {name_cases(config)["names"][0] for config in ROWS["cumsum"]} == {
+        f"cumsum_{variant}_cpu"
+        for variant in [
+            *("small", "medium", "large", "large_allthreads"),
+            *(f"medium_{dtype}" for dtype in ("bfloat16", "float16", "float64", "int32", "int64")),
+            *("medium_transposed", "medium_strided"),
+        ]
+    }
 
 
 @pytest.mark.skipif(not UPSTREAM_UNARY.exists(), reason="needs PyTorch's list of unary operators")
@@ -88,3 +224,32 @@ def test_unique_is_the_real_one():
 def test_an_operator_that_torch_lacks_is_skipped():
     with pytest.raises(Unsupported, match="has no frobnicate"):
         operators(["frobnicate"])[0]["op_func"](torch.rand(1))
+    with pytest.raises(Unsupported, match=r"has no aten\.frobnicate"):
+        resolve("aten.frobnicate")
+
+
+def test_a_missing_kernel_is_skipped_only_off_the_usual_dtype():
+    config = ROWS["special_erfcx"][0]
+    with pytest.raises(Unsupported, match="not implemented for 'Half'"):
+        build(replace(config, values=config.values | {"dtype": torch.float16}))
+    with pytest.raises(RuntimeError, match="not implemented for 'Half'"):
+        build(replace(config, op_func=replace(config.op_func, dtypes=[torch.float16])))
+
+
+def test_on_old_torch_each_operator_runs_or_is_skipped(old_torch):
+    source = """if True:
+        import contextlib, sys
+        from opbench_probe.cases import build
+        from opbench_probe.failures import Unsupported
+        from opbench_probe.loading import load
+
+        for config in (config for file in sys.argv[1:] for config in load(file)):
+            if config.tag == "long" and config.values == {"size": "small", "device": "cpu"}:
+                with contextlib.suppress(Unsupported):
+                    build(config)
+                    print(config.op_name)
+    """
+    command = [old_torch, "-B", "-c", source, *suite_files([])]
+    done = subprocess.run(command, cwd=PROBE_HOME, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert len(set(done.stdout.split())) > 400
