@@ -28,5 +28,5 @@ def _general_layer(x: Inputs) -> list[object]:
 
 
 table("F.scaled_dot_product_attention _scaled_dot_product_attention_math", _heads)
-table("F.multi_head_attention_forward", _general_layer)
+table("F.multi_head_attention_forward", _general_layer, layouts=["strided"])
 table("_native_multi_head_attention", lambda x: _layer(x, 1, x.n), backward=False)

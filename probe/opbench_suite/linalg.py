@@ -16,7 +16,7 @@ def _unpivoted(x: Inputs) -> tuple[torch.Tensor, ...]:
 
 
 def _reflectors(x: Inputs) -> list[torch.Tensor]:
-    return [x.place(part) for part in torch.geqrf(torch.randn(x.n, x.n))]
+    return [x.place(part.contiguous()) for part in torch.geqrf(torch.randn(x.n, x.n))]
 
 
 table(

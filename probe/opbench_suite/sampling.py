@@ -27,4 +27,9 @@ table("randperm", lambda x: (x.n**2, x.options), dtypes=INTEGERS, layouts=())
 table("rand_like randn_like", one)
 table("randint_like", lambda x: (x.matrix(), 100), dtypes=REALS)
 table("multinomial", lambda x: (x.probabilities(), 4), sides=COSTLY)
-table("binomial", lambda x: (x.matrix(4, 20).round(), x.probabilities()), dtypes=WIDE, sides=HEAVY)
+table(
+    "binomial",
+    lambda x: (x.place(torch.randint(4, 20, (x.n, x.n))), x.probabilities()),
+    dtypes=WIDE,
+    sides=HEAVY,
+)
