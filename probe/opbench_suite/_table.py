@@ -45,7 +45,10 @@ _PREFIXES = {
     "sparse": "_sparse_",
     **{n: f"{n}_" for n in ("fft", "linalg", "quantized", "special")},
 }
-_NO_KERNEL = re.compile(r"not implemented for|Could not run|(not|n't) (currently )?support")
+_NO_KERNEL = re.compile(
+    r"not implemented for|Could not run|(not|n't|only) (currently )?support|Unsupported input type"
+    r"|one of the following scalar types"
+)
 
 Arguments = Callable[[Inputs], Sequence[Any]]
 
