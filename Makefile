@@ -12,7 +12,7 @@ CONDA_CREATE = $(or $(CONDA),$(error $@ comes from conda-forge: install micromam
 .PHONY: run test lint up down tools
 
 run: $(READY)
-	$(BIN)/opbench run $(ARGS)
+	$(BIN)/opbench run $(if $(findstring --operators,$(ARGS)),,--tag quick) $(ARGS)
 
 test: $(READY)
 	$(WITH_TOOLS) $(BIN)/pytest $(ARGS)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from opbench import _alerts, _drop_in, _fleet, _history, _report
+from opbench import _alerts, _drop_in, _fleet, _history, _report, _trace
 from opbench._formats import Format, print_compared, print_rows
 from opbench._options import (
     TARGET_HELP,
@@ -40,6 +40,7 @@ app = typer.Typer(
 app.add_typer(_report.app)
 app.add_typer(_history.app)
 app.add_typer(_alerts.app, name="alerts")
+app.add_typer(_trace.app)
 app.add_typer(_drop_in.app)
 app.add_typer(_fleet.app)
 _log = logging.getLogger("opbench")
@@ -93,7 +94,7 @@ def compare(
     threshold: Annotated[
         float | None, Option(metavar="PERCENT", help="The smallest change that counts (3).")
     ] = None,
-    fail_on: FailOn = "slower,failed",
+    fail_on: FailOn = "slower,failed,wrong,memory",
     format: Output = Format.TABLE,
 ) -> None:
     """Time two targets side by side on this machine, and give each case a verdict."""
@@ -122,9 +123,13 @@ def list_cases(
     suite: Suite = None,
     config: Config = None,
     target: Target = None,
+    coverage: Annotated[
+        bool, Option("--coverage", help="Run each once, and list the ATen operators they reach.")
+    ] = False,
     format: Output = Format.TABLE,
 ) -> None:
     """List the cases that a run would have."""
+    from opbench_tasks.plan.coverage import find_coverage, in_words
     from opbench_tasks.plan.discovery import discover
     from opbench_tasks.targets.resolve import resolve
 
@@ -132,10 +137,17 @@ def list_cases(
     settings = settings_from(config, **choice, target=target)
     with settings.cache.ready(resolve(settings.target_named(settings.target))) as ready:
         found = discover(settings.selection, ready, settings.timing)
-    rows = [asdict(case) for case in found.cases]
-    for row in rows:
-        del row["config_id"], row["grad_input"], row["former_op"]
-    print_rows(rows, format, brief=["op", "device", "direction", "mode", "tag", "case_name"])
+        reached = find_coverage(ready, settings.timing, found.cases) if coverage else []
+    if coverage:
+        print_rows([*map(asdict, reached)], format, ["aten", "core", "covered", "why_not"])
+        _log.info("%s", in_words(reached))
+    else:
+        rows = [asdict(case) for case in found.cases]
+        for row in rows:
+            del row["config_id"], row["grad_input"], row["former_op"]
+        brief = ["op", "device", "direction", "mode", "tag", "case_name"]
+        traced = any(case.calls_per_step for case in found.cases)
+        print_rows(rows, format, brief + ["calls_per_step"] * traced)
     for broken in found.broken_files:
         _log.warning("%s", broken)
 

@@ -55,7 +55,9 @@ def print_compared(compared: "Compared", format: Format) -> set[str]:
             logging.getLogger("opbench").warning("%s", broken)
     if compared.interrupted:
         raise KeyboardInterrupt
-    return {row.verdict.replace("candidate ", "") for row in compared.rows}
+    found = {row.verdict.replace("candidate ", "") for row in compared.rows}
+    found |= {"wrong" for row in compared.rows if row.output_change}
+    return found | {"memory" for row in compared.rows if row.memory_change}
 
 
 def print_rows(rows: Sequence[Mapping[str, Any]], format: Format, brief: Sequence[str]) -> None:

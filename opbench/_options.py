@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 TARGET_HELP = "A name from the config, an interpreter or environment, a wheel, or a requirement."
 
-Tag = Annotated[str | None, Option(help="The cases' tag: short (the default), long, or all.")]
+Tag = Annotated[
+    str | None, Option(help="The cases' tag: quick, short (the default), long, or all.")
+]
 Operators = Annotated[str | None, Option(metavar="A,B", help="Only these operators.")]
 Device = Annotated[str | None, Option(help="Only these devices: cpu, cuda, xpu, mps.")]
 Mode = Annotated[str | None, Option(metavar="A,B", help="eager (the default), jit, compile.")]
@@ -33,10 +35,8 @@ Baseline = Annotated[
 ]
 Track = Annotated[str | None, Option(help="The line of builds to compare within (nightly).")]
 Output = Annotated[Format, Option()]
-FailOn = Annotated[
-    str,
-    Option(metavar="A,B", help="Exit with 1 on: slower, failed, faster, inconclusive, or none."),
-]
+_FINDINGS = ("slower", "failed", "wrong", "memory", "faster", "inconclusive", "none")
+FailOn = Annotated[str, Option(metavar="A,B", help=f"Exit with 1 on: {', '.join(_FINDINGS)}.")]
 
 
 def settings_from(config: Path | None, **flags: object) -> "Settings":
@@ -55,8 +55,7 @@ def store_from(config: Path | None, place: str | None) -> "Store":
 
 
 def findings_named(fail_on: str) -> set[str]:
-    valid = ("slower", "failed", "faster", "inconclusive", "none")
     for name in split_names(fail_on):
-        if name not in valid:
-            raise UsageError(f"--fail-on: {unknown('finding', name, valid)}")
+        if name not in _FINDINGS:
+            raise UsageError(f"--fail-on: {unknown('finding', name, _FINDINGS)}")
     return set(split_names(fail_on))

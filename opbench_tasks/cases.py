@@ -23,6 +23,11 @@ class Case:
     mode: str = "eager"
     benchmark_version: str = "1"
     former_op: str | None = None  # What a renamed operator was first called.
+    calls_per_step: int | None = None  # In a traced suite.
+
+    @property
+    def all_threads(self) -> bool:
+        return self.params.get("threads") == "all"
 
     def labels(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in LABELS}

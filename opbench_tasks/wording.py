@@ -21,5 +21,10 @@ def interval(low: float, high: float) -> str:
     return f"{percent(low)} to {percent(high)}"
 
 
+def size(size_bytes: int) -> str:
+    power = min(3, int(math.log10(max(size_bytes, 1)) / 3))
+    return f"{size_bytes / 1000**power:.4g} {('B', 'kB', 'MB', 'GB')[power]}"
+
+
 def microseconds(time_us: float) -> str:
     return f"{time_us:,.{max(0, 2 - math.floor(math.log10(time_us)))}f} µs"

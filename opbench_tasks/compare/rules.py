@@ -16,13 +16,15 @@ class Rules:
     thresholds: dict[str, float] = field(default_factory=dict)  # By operator or pattern.
     # The standard deviation of what two installations of one build differ by.
     installation_bias_percent: float = 0.5
+    memory_threshold_percent: float = 10.0
     max_waves: int = 12
     budget_s: float = 3600.0  # For the waves after the first.
 
     def __post_init__(self) -> None:
         named = {f"thresholds.{pattern}": value for pattern, value in self.thresholds.items()}
-        for name in ("threshold_percent", "installation_bias_percent", "budget_s"):
-            named[name] = getattr(self, name)
+        for name in ("threshold", "memory_threshold", "installation_bias"):
+            named[f"{name}_percent"] = getattr(self, f"{name}_percent")
+        named["budget_s"] = self.budget_s
         for name, value in named.items():
             if not 0 < value < float("inf"):
                 raise ValueError(f"{name} must be above 0, not {value}")

@@ -35,11 +35,13 @@ def settle(
                 if spent_s > rules.budget_s:
                     break
                 started = time.monotonic()
-                trial.add(wave.id, *wave.measure(trial.case, trial.effort))
+                inspect = len(sides) > 1 and trial.side_effects.open
+                trial.add(wave.id, *wave.measure(trial.case, trial.effort, inspect))
                 duration_s = time.monotonic() - started
                 spent_s += duration_s if number else 0
                 progress.advance(duration_s)
                 between_cases()
     for trial in trials:
         if trial.undecided and trial.result.waves < rules.max_waves:
-            trial.close("inconclusive", f"{trial.result.reason}; compare.budget_s is spent")
+            why = trial.result.reason or "its output or its memory may have changed"
+            trial.close("inconclusive", f"{why}; compare.budget_s is spent")

@@ -11,6 +11,7 @@ from opbench_tasks.cases import BrokenFile, Selection
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Comparison, Trial
+from opbench_tasks.compare.weights import Step, weigh
 from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
@@ -33,10 +34,20 @@ class Compared:
     rows: list[Comparison]
     broken_files: list[BrokenFile]  # Those that neither side can import.
     interrupted: bool = False
+    step: Step | None = None  # Of the model, if the suite was traced from one.
 
     def as_rows(self) -> list[dict[str, object]]:
         builds = {"baseline": str(self.baseline), "candidate": str(self.candidate)}
-        return [vars(row) | builds for row in self.rows]
+        if not self.step:
+            return [vars(row) | builds for row in self.rows]
+        shares = {c.row.case_id: (100 * c.share, 100 * c.change()) for c in self.step.cases}
+        names = ("step_share_percent", "step_change_percent")
+        return [
+            vars(row)
+            | builds
+            | dict(zip(names, shares.get(row.case_id, (None, None)), strict=True))
+            for row in self.rows
+        ]
 
 
 @dataclass(frozen=True)
@@ -87,13 +98,15 @@ def compare_targets(
             for trial in (trial for trial in trials if trial.undecided):
                 trial.close("inconclusive", "interrupted")
     broken = [{file.file for file in side.broken_files} for side in found]
+    rows = [trial.result for trial in trials]
     return Compared(
         baseline=other.build,
         candidate=own.build,
         testbed=str(describe_machine(", ".join(filter(None, models.values())))["testbed"]),
-        rows=[trial.result for trial in trials],
+        rows=rows,
         broken_files=[f for f in found[-1].broken_files if all(f.file in b for b in broken)],
         interrupted=interrupted,
+        step=weigh(rows, {c.case_id: c.calls_per_step for c in cases if c.calls_per_step}),
     )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from opbench_tasks.cases import Case
 from opbench_tasks.compare.estimate import Estimate, estimate, process_times
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
+from opbench_tasks.compare.side_effects import SideEffects
 from opbench_tasks.measure.rounds import Measurement
 
 # Installations on two file systems were measured to differ by about 1%, and on one by next to none.
@@ -35,6 +36,11 @@ class Comparison:
     bias_percent: float | None = None
     baseline_us: float | None = None
     candidate_us: float | None = None
+    output_check: str | None = None
+    output_change: str | None = None  # In words, once confirmed; and so is the next.
+    memory_change: str | None = None
+    baseline_peak_bytes: int | None = None
+    candidate_peak_bytes: int | None = None
     waves: int = 0
     # Of the waves that timed both sides.
     wave_ids: list[str] = field(default_factory=list)
@@ -47,11 +53,13 @@ class Trial:
         """`cases` is how many the whole run has, each with its chance of a false alarm."""
         self.case, self._rules, self._alpha = case, rules, rules.alpha(cases)
         self._failures: dict[str, list[Measurement]] = {"candidate": [], "baseline": []}
+        self.side_effects = SideEffects(rules)
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
 
     @property
     def undecided(self) -> bool:
-        return self.result.verdict == "inconclusive"
+        timed = self.result.verdict in ("same", "slower", "faster")
+        return self.result.verdict == "inconclusive" or (timed and self.side_effects.open)
 
     @property
     def effort(self) -> int:
@@ -81,7 +89,9 @@ class Trial:
         if baseline and candidate.samples_us and baseline.samples_us:
             factor = 1 if candidate.volume == baseline.volume else _BIAS_ACROSS_VOLUMES
             bias_percent = self._rules.installation_bias_percent * factor
-            self.result = replace(self.result, bias_percent=bias_percent)
+            self.side_effects.add(candidate, baseline)
+            effects = self.side_effects.columns()
+            self.result = replace(self.result, bias_percent=bias_percent, **effects)
             self._weigh(wave_id, candidate.samples_us, baseline.samples_us)
         for side, failures in self._failures.items():
             if len(failures) >= WAVES_TO_CONFIRM:

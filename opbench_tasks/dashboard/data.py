@@ -12,6 +12,7 @@ from opbench_tasks.report.findings import RunReport
 from opbench_tasks.report.render import html_item, plain
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.ledger import Ledger
+from opbench_tasks.track.night import MEANINGS
 from opbench_tasks.track.snapshots import read_past
 from opbench_tasks.wording import way
 
@@ -19,6 +20,7 @@ _RUNS_SHOWN = 120
 _NO_TIME = 99_999
 _TOLD = ("case_name", "op", "device", "pool", "testbed", "threads", "inputs")
 _JUDGED = ("verdict", "confirmed", "ratio", "ratio_low", "ratio_high", "baseline", "reason")
+_MEANT = ("output_change", "memory_change", *MEANINGS)
 
 
 def page_data(
@@ -51,6 +53,8 @@ def page_data(
     for finding in report.findings:
         row = by_case.get((finding.pool, finding.case_id), {})
         row |= {name: getattr(finding, name) for name in _JUDGED}
+        meant = {name: getattr(finding, name) for name in _MEANT}
+        row |= {n: float(f"{v:.3g}") if type(v) is float else v for n, v in meant.items() if v}
 
     def told(alert: AlertRow) -> dict[str, Any]:
         places = ((c["case_id"], c["testbed"], c["threads"]) for c in largest_first(alert))

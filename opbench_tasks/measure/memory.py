@@ -39,6 +39,11 @@ class Room:
         own_limit = self.timing.memory_limit_mb and "memory_limit_mb" in error
         return bool(_OUT_OF_MEMORY.search(error)) and not own_limit
 
+    def is_too_small(self, error: str) -> bool:
+        """Asked of a single probe's error. Who sent a signal is not known: that stays a crash."""
+        refused = re.search(r"can't allocate memory|MemoryError", error)
+        return bool(refused or self.fewer_may_fit(error)) and "by signal" not in error
+
 
 def free_bytes(group: Path = Path("/sys/fs/cgroup")) -> int:
     """The machine's, or less in a container."""

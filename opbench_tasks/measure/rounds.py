@@ -34,7 +34,19 @@ class Measurement:
     tf32: str | None = None
     gpu_mhz: float | None = None
     dropped_rounds: int | None = None
-    volume: int | None = None  # No column: the file system that torch is installed on.
+    peak_bytes: int | None = None
+    bytes_moved: int | None = None
+    flops: int | None = None
+    limit_gb_per_s: float | None = None
+    limit_gflop_per_s: float | None = None
+    outputs: str | None = None
+    output_nans: int | None = None
+    output_checksum: float | None = None
+    # These are no columns.
+    volume: int | None = None  # The file system that torch is installed on.
+    overhead_us: float | None = None
+    output_check: str | None = None  # The candidate's, against the baseline's.
+    output_change: str | None = None
 
 
 @dataclass
@@ -101,13 +113,23 @@ class _Watch:
 
 
 def time_case(
-    case: Case, probes: list[list[Probe]], timing: Timing, effort: int, pause: bool
+    case: Case,
+    probes: list[list[Probe]],
+    timing: Timing,
+    effort: int,
+    pause: bool,
+    **seating: object,
 ) -> list[Measurement]:
     """One for each side. With `pause`, no probe's OpenMP threads spin into the next one's block."""
     sides = [_Side(own) for own in probes]
     turns = [(side, probe) for side in sides for probe in side.probes]
     where = {"file": case.file, "config_id": case.config_id, "grad_input": case.grad_input}
-    how = {"mode": case.mode, "graphs": timing.cuda_graphs, "flush": timing.l2_cache == "flushed"}
+    how: dict[str, object] = {
+        "mode": case.mode,
+        "graphs": timing.cuda_graphs,
+        "flush": timing.l2_cache == "flushed",
+    }
+    how |= seating
     for side, probe in shuffled(turns):
         side.warm.append(side.ask(probe, "prepare", **where, **how, block_ms=timing.block_ms))
     # All take the same size, so that their blocks differ in nothing but the process.

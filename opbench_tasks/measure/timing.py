@@ -16,6 +16,7 @@ class Timing:
     threads: int = 1
     cores: tuple[int, ...] = ()
     fix_allocator: bool = True
+    inspect: bool = True  # Take each case's bytes, FLOPs, peak memory and output too.
     timeout_s: float = 60.0  # For each step: an import, an init with its warm-up, a block.
     compile_timeout_s: float = 600.0  # In its place, for an init with a compilation.
     memory_limit_mb: int | None = None  # For each probe.
@@ -29,6 +30,11 @@ class Timing:
             value = getattr(self, field.name)
             if type(value) in (int, float) and not 0 < value < float("inf"):
                 raise ValueError(f"{field.name} must be above 0, not {value}")
+
+    def all_cores(self) -> list[int]:
+        if not hasattr(os, "sched_getaffinity"):
+            return list(range(os.cpu_count() or 1))
+        return sorted(set(self.cores) or os.sched_getaffinity(0))
 
     def pinned_cores(self, threads: int) -> list[int]:
         """The cores that all probes share; none where the system cannot pin."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from opbench_probe.protocol import UNCAPTURABLE
 from opbench_tasks.cases import Case
+from opbench_tasks.measure.inspecting import with_facts
 from opbench_tasks.measure.memory import Room
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.rounds import Measurement, shuffled, time_case
@@ -27,6 +28,7 @@ class Wave:
         self._targets, self._timing, self._code = targets, timing, code
         self._threads = max(target.thread_count(timing) for target in targets)
         self.cores = timing.pinned_cores(self._threads) if pinned else []
+        self._all_cores = timing.all_cores()
         self._room = Room.now(timing, len(targets))
         self._probes: list[list[Probe]] = [[] for _ in targets]
 
@@ -53,19 +55,28 @@ class Wave:
             probe.start(self.cores)
         return [list(probes) for probes in self._probes]
 
-    def measure(self, case: Case, effort: int = 1) -> list[Measurement]:
+    def seating(self, case: Case) -> tuple[int, list[int]]:
+        """The threads of the target under test, and the cores."""
+        if case.all_threads:
+            return len(self._all_cores), self._all_cores if self.cores else []
+        return self._targets[0].thread_count(self._timing), self.cores
+
+    def measure(self, case: Case, effort: int = 1, inspect: bool = True) -> list[Measurement]:
         """One for each side. `effort` multiplies the rounds and the time allowed for them.
 
         If one side needs fewer probes or cannot use a CUDA graph, so it is for both.
         """
         timing, count = self._timing, self._room.most_probes
         while True:
-            measurements = self._attempt(case, timing, count, effort)
+            measurements = self._attempt(case, timing, count, effort, inspect)
             if any(measurement.status == UNCAPTURABLE for measurement in measurements):
                 timing = replace(timing, cuda_graphs=False)
             elif count > 1 and any(self._room.fewer_may_fit(m.error or "") for m in measurements):
                 self.close()
                 count //= 2
+            elif all(self._room.is_too_small(m.error or "") for m in measurements):
+                why = "too large for this machine's memory"
+                return [Measurement("skipped", f"{why}: {m.error}") for m in measurements]
             else:
                 return measurements
 
@@ -74,10 +85,16 @@ class Wave:
             for probe in probes:
                 probe.close()
 
-    def _attempt(self, case: Case, timing: Timing, count: int, effort: int) -> list[Measurement]:
-        sides = self.sides(count)
-        with _running_on(self.cores):
-            measurements = time_case(case, sides, timing, effort, pause=self._threads > 1)
+    def _attempt(
+        self, case: Case, timing: Timing, count: int, effort: int, inspect: bool
+    ) -> list[Measurement]:
+        sides, (threads, cores) = self.sides(count), self.seating(case)
+        seating = {"threads": threads, "cores": cores} if case.all_threads else {}
+        with _running_on(cores):
+            pause = max(threads, self._threads) > 1
+            measurements = time_case(case, sides, timing, effort, pause, **seating)
+            if inspect and timing.inspect:
+                measurements = with_facts(measurements, [probes[0] for probes in sides])
         for probe in (probe for probes in sides for probe in probes):
             try:
                 if probe.usable:

@@ -54,6 +54,7 @@ def name_cases(
                 config_id=config_id,
                 grad_input=grad_input,
                 former_op=config["renamed"].get(naming["op"]),
+                calls_per_step=config["calls_per_step"],
                 **{key: config[key] for key in _COPIED},
             )
             for mode in modes_of(config, modes)

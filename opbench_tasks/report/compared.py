@@ -5,7 +5,9 @@ from collections import Counter
 from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.stage import Compared
 from opbench_tasks.compare.trial import Comparison
+from opbench_tasks.measure.outputs import OTHER_INPUTS
 from opbench_tasks.report.document import Line, Quoted, Section, Summary
+from opbench_tasks.report.model_step import step_lines, step_section
 from opbench_tasks.wording import count, interval, microseconds, percent, way
 
 _VERDICTS = {
@@ -21,13 +23,21 @@ _VERDICTS = {
 
 def summarise_comparison(compared: Compared, most_rows: int | None) -> Summary:
     having = {v: [row for row in compared.rows if row.verdict == v] for v in _VERDICTS}
+    for verdict in "faster", "same":  # With another answer, neither is good news.
+        having[verdict] = [row for row in having[verdict] if not row.output_change]
+    effects = {
+        "with another output": [(r, r.output_change) for r in compared.rows if r.output_change],
+        "with more memory": [(r, r.memory_change) for r in compared.rows if r.memory_change],
+    }
     broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in compared.broken_files]
     parts: list[tuple[object, str]] = [(compared.interrupted, "Interrupted")]
+    parts += [(rows, f"{len(rows)} {words}") for words, rows in effects.items()]
     parts += [(rows, f"{len(rows)} {_VERDICTS[verdict]}") for verdict, rows in having.items()]
     parts.append((broken, f"{count(len(broken), 'file')} failed to import"))
     title = ", ".join(text for shown, text in parts if shown) or "Nothing was compared"
 
     facts: list[Line] = [
+        *(step_lines(compared.step) if compared.step else ()),
         ("Baseline: ", Quoted(compared.baseline)),
         ("Candidate: ", Quoted(compared.candidate)),
         ("Timed side by side on ", Quoted(compared.testbed)),
@@ -35,14 +45,19 @@ def summarise_comparison(compared: Compared, most_rows: int | None) -> Summary:
     facts += _shifts(having["slower"]) + _shifts(having["faster"])
     skipped = Counter(row.reason for row in compared.rows if row.verdict == "skipped")
     facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]
+    if unlike := sum(row.output_check == OTHER_INPUTS for row in compared.rows):
+        facts.append((f"Outputs not compared in {count(unlike, 'case')}: the inputs differ",))
 
-    sections = [_cases(verdict, rows, most_rows) for verdict, rows in having.items() if rows]
+    sections = [_effects(words, rows).cut(most_rows) for words, rows in effects.items() if rows]
+    sections += [step_section(compared.step)] if compared.step else []
+    sections += [_cases(verdict, rows, most_rows) for verdict, rows in having.items() if rows]
     sections += [Section("Files that failed to import", ["file", "error"], broken)] * bool(broken)
     thresholds = " or ".join(
         f"{t:g}%" for t in sorted({r.threshold_percent for r in compared.rows})
     )
     # After a long table, the first line has left the screen.
     footer: list[Line] = [(f"{title}. A change counts from {thresholds}; intervals are 95%.",)]
+    footer += facts[:1] if compared.step else []
     return Summary(title, facts, sections, footer)
 
 
@@ -54,6 +69,14 @@ def _shifts(rows: list[Comparison]) -> list[Line]:
             what = f"{len(group.rows)} cases of {ops} operators are each about {group.shift}"
             lines.append((f"{what} {verdict}: together {interval(*joint.interval(0.95))}",))
     return lines
+
+
+def _effects(words: str, rows: list[tuple[Comparison, str]]) -> Section:
+    cells: list[list[str]] = [
+        [Quoted(r.case_name), way(r.direction, r.mode), percent(r.ratio or 1), Quoted(how)]
+        for r, how in rows
+    ]
+    return Section(words.capitalize(), ["case", "direction", "time", "how"], cells)
 
 
 def _cases(verdict: str, rows: list[Comparison], most_rows: int | None) -> Section:

@@ -39,6 +39,14 @@ class Finding:
     baseline: str | None = None  # The build that it was timed beside.
     baseline_run_id: str | None = None
     alert_id: str | None = None
+    output_change: str | None = None
+    memory_change: str | None = None
+    # As in the results.
+    gb_per_s: float | None = None
+    gflop_per_s: float | None = None
+    limit_percent: float | None = None
+    bound: str | None = None
+    peak_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,8 @@ class RunReport:
         found = [finding for finding in self.having(verdict) if finding.confirmed == confirmed]
         if verdict == "slower":
             found = [finding for finding in found if not finding.alert_id]
+        else:  # One that got faster by giving another answer is no good news.
+            found = [finding for finding in found if not finding.output_change]
         return sorted(found, key=lambda f: f.ratio or 1, reverse=verdict == "slower")
 
     @property

@@ -124,7 +124,8 @@ def _report(
     standing, results = ledger.standing(), {night.pool: night.results for night in nights}
     for number, finding in enumerate(findings):
         # A suspect is no part of any alert.
-        if finding.status and (finding.confirmed or finding.status != "ok"):
+        effects = finding.output_change or finding.memory_change
+        if finding.status and (finding.confirmed or finding.status != "ok" or effects):
             for alert, member in standing.get(finding.case_id, ()):
                 if member.place == results[finding.pool][finding.case_id].place:
                     findings[number] = replace(finding, alert_id=alert.alert_id)

@@ -9,6 +9,7 @@ from opbench_tasks.report.headline import first_line
 from opbench_tasks.wording import count, microseconds, percent, way
 
 _ROWS_PER_ALERT = 2  # What an alert takes of a section's room.
+_NEAR_THE_LIMIT_PERCENT = 50
 
 
 def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
@@ -39,6 +40,7 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     ]
     alerts = Section("New alerts", items=new).cut(-(-most_rows // _ROWS_PER_ALERT))
     sections = [alerts, *(section.cut(most_rows) for section in sections)]
+    sections.append(_farthest(report, most_rows // 2))
     footer = [*background(report, most_rows), *_places(report, sections)]
     return Summary(first_line(report), _facts(report), [s for s in sections if s], footer)
 
@@ -105,6 +107,26 @@ def _changes(title: str, findings: list[Finding]) -> Section:
 def _times(title: str, findings: list[Finding]) -> Section:
     rows = [[*_case(finding), microseconds(finding.median_us or 1)] for finding in findings]
     return Section(title, ["case", "direction", "time"], rows)
+
+
+def _farthest(report: RunReport, most: int) -> Section:
+    """Each operator once, by its worst case."""
+    worst: dict[str, Finding] = {}
+    bound = [f for f in report.findings if f.bound in ("memory", "compute")]
+    for finding in sorted(bound, key=lambda finding: finding.limit_percent or 0):
+        worst.setdefault(finding.op, finding)
+    rows = [
+        [
+            *_case(f),
+            microseconds(f.median_us or 1),
+            f"{f.gb_per_s:.3g} GB/s" if f.bound == "memory" else f"{f.gflop_per_s:.3g} GFLOP/s",
+            f"{f.limit_percent:.2g}%",
+        ]
+        for f in worst.values()
+        if (f.limit_percent or 0) < _NEAR_THE_LIMIT_PERCENT
+    ]
+    columns = ["case", "direction", "time", "rate", "of the limit"]
+    return Section("Farthest from the machine's limit", columns, rows[:most])
 
 
 def _failures(title: str, findings: list[Finding]) -> Section:

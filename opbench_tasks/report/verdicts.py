@@ -11,12 +11,14 @@ from opbench_tasks.report.judge import judge
 from opbench_tasks.report.steps import FEWEST_RESULTS, judge_series
 from opbench_tasks.settings import Settings
 from opbench_tasks.store.store import Store
+from opbench_tasks.track.alerts import SIDE_EFFECTS
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.night import Night, Paired, Result, confirmed_failure
 from opbench_tasks.track.series import Series
 from opbench_tasks.track.snapshots import read_past
 
 _RUNS_RECALLED = 365
+_COMPARED = ("baseline_us", "ratio", "ratio_low", "ratio_high", "reason")
 
 
 def judge_night(
@@ -97,6 +99,7 @@ def _against_the_last(result: Result, series: Series | None, threshold: float) -
         baseline_us=series.median_us if series else None,
         baseline_run_id=series.run_id if series else None,
         reason=result.error,
+        **result.meanings,
         **asdict(judge(result, series, threshold)),
     )
 
@@ -121,8 +124,5 @@ def _from_comparison(finding: Finding, paired: Paired, series: Series | None) ->
         confirmed=row.verdict in ("slower", "faster", "same"),
         baseline=str(paired.baseline),
         baseline_run_id=runs.get(paired.baseline.key) or None,
-        **{
-            name: getattr(row, name)
-            for name in ("baseline_us", "ratio", "ratio_low", "ratio_high", "reason")
-        },
+        **{name: getattr(row, name) for name in (*_COMPARED, *SIDE_EFFECTS.values())},
     )

@@ -113,7 +113,7 @@ class Baselines:
             keys = {series.good} if (series := self._ledger.series_of(result)) else set()
             for alert, member in standing.get(result.case.case_id, ()):
                 here = member.place == result.place
-                if here and alert.kind == "slower" and self._ledger.is_watched(alert):
+                if here and alert.kind != "failing" and self._ledger.is_watched(alert):
                     keys.add(member.good)
             yield from ((key, result) for key in keys)
 

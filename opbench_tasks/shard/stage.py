@@ -19,6 +19,7 @@ from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.progress import CaseProgress
 from opbench_tasks.settings import Settings
 from opbench_tasks.shard.baselines import Baselines
+from opbench_tasks.shard.roofline import roofline
 from opbench_tasks.shard.spread import median_and_spread
 from opbench_tasks.store.records import Batch, Plan
 from opbench_tasks.store.store import Store
@@ -78,10 +79,8 @@ class ShardWork:
             "track": plan.track,
             "pool": self._shard.pool,
             "target": target.name,
-            "threads": target.thread_count(timing),
             "method_version": METHOD_VERSION,
             "allocator": allocator_setting(timing),
-            "pinned_cores": self._wave.cores,
         }
         for batch in left:
             if batch.device not in models:  # There is nothing to time, and so no task.
@@ -119,15 +118,20 @@ class ShardWork:
         return [case for case in batch.cases if case.case_id not in self._baselines.night.results]
 
     def _add(self, batch: Batch, case: Case, found: list[Measurement], duration_s: float) -> None:
+        threads, cores = self._wave.seating(case)
         row = {
             **self._common,
             **self._machines[case.device],
             **asdict(case),
             **asdict(found[0]),
-            **(median_and_spread(found[0].samples_us) if found[0].samples_us else {}),
+            "threads": threads,
+            "pinned_cores": cores,
             "l2_cache": self._settings.timing.l2_cache if case.device == "cuda" else None,
             "duration_s": duration_s,
         }
+        if found[0].samples_us:
+            row |= median_and_spread(found[0].samples_us)
+            row |= roofline(found[0], row["median_us"], case.direction)
         self._rows[batch.number].append(row)
         self._baselines.screen(case, row, self._wave.id, found)
 

@@ -64,7 +64,11 @@ class Tables:
                 for batch in files[key].iter_batches(8192, columns=names, use_threads=False):
                     found.append(pa.table(batch.filter(pc.field("run_id") == run_id)))
         found = [parts.joined(found)] if shared else found
-        return [row for t in found for row in t.select(columns or t.column_names).to_pylist()]
+        lacking = dict.fromkeys(columns or ())  # An older file has fewer columns.
+        found = [
+            t.select([c for c in t.column_names if not columns or c in lacking]) for t in found
+        ]
+        return [lacking | row for table in found for row in table.to_pylist()]
 
     def _is_merged(self, key: str) -> bool:
         part, table = parts.part_of(key), key.partition("/")[0]

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from opbench_probe.protocol import digest
 from opbench_tasks.compare.groups import Shift, moved_together
 from opbench_tasks.compare.trial import Comparison
+from opbench_tasks.measure.outputs import FORM_ONLY, SAME
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.night import Paired, Result
+
+# The kinds of alert that are not about time, each with the column that tells of it.
+SIDE_EFFECTS = {"wrong": "output_change", "memory": "memory_change"}
 
 
 @dataclass(kw_only=True)
@@ -42,7 +46,7 @@ class Member:
 @dataclass(kw_only=True)
 class Alert:
     alert_id: str
-    kind: str  # "slower" or "failing".
+    kind: str  # "slower", "failing", or a key of SIDE_EFFECTS.
     last_good: Build
     last_good_run: str  # Empty for a build that no run of the track has timed.
     first_bad: Build
@@ -58,7 +62,7 @@ class Alert:
 
 @dataclass(frozen=True)
 class Change:
-    """A confirmed slowdown or failure that no alert has yet."""
+    """A confirmed change that no alert has yet."""
 
     result: Result
     row: Comparison
@@ -66,12 +70,23 @@ class Change:
     good_run: str
     vouched_run: str  # The last run that found it unchanged. After a creep, that is a later one.
 
+    @property
+    def kind(self) -> str:
+        return "failing" if self.row.verdict == "candidate failed" else self.row.verdict
+
 
 def has_recovered(kind: str, member: Member, result: Result, paired: Mapping[str, Paired]) -> bool:
     if result.status != "ok":
         return False
     if kind == "failing" or member.good == result.build.key:
         return True
+    if kind in SIDE_EFFECTS:
+        row = paired[member.good].row if member.good in paired else None
+        if row is None or row.verdict not in ("same", "slower", "faster", "inconclusive"):
+            return False
+        if kind == "wrong":
+            return row.output_check in (SAME, FORM_ONLY)
+        return row.candidate_peak_bytes is not None and not row.memory_change
     # A slowdown just past the threshold reads as `same` now and then, but not as halved.
     half = math.sqrt(member.ratio or 1)
     if member.good in paired and (ratio := paired[member.good].row.ratio):
@@ -79,6 +94,13 @@ def has_recovered(kind: str, member: Member, result: Result, paired: Mapping[str
     # The good build is gone, so a speed-up of the right size must do.
     steps = [p.row for p in paired.values() if p.role != "anchor" and p.row.verdict == "faster"]
     return any((row.ratio or 1) < 1 / half for row in steps)
+
+
+def side_effect(kind: str, row: Comparison) -> Comparison | None:
+    """The row as an alert of that kind tells it: in words, and without a ratio."""
+    if not (words := getattr(row, SIDE_EFFECTS[kind])):
+        return None
+    return replace(row, verdict=kind, reason=words, ratio=None, ratio_low=None, ratio_high=None)
 
 
 def has_worsened(member: Member, row: Comparison) -> bool:
@@ -98,7 +120,7 @@ def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: st
             if alert is None:
                 alert = own = Alert(
                     alert_id=digest(run_id, change.result.place)[:8],
-                    kind=_kind(change),
+                    kind=change.kind,
                     last_good=change.good,
                     last_good_run=change.good_run,
                     first_bad=change.result.build,
@@ -114,16 +136,12 @@ def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: st
 def _belongs(change: Change, alert: Alert) -> bool:
     """A testbed or a case may be confirmed some nights after the others."""
     same_time = change.vouched_run < alert.opened_run or change.good.key == alert.last_good.key
-    if alert.kind != _kind(change) or not same_time:
+    if alert.kind != change.kind or not same_time:
         return False
     row, first = change.row, alert.members[0]
     if alert.shift:
         return alert.shift.fits(row) or any(m.case_id == row.case_id for m in alert.members)
     return row.op == first.op or (alert.kind == "failing" and row.reason == first.reason)
-
-
-def _kind(change: Change) -> str:
-    return "slower" if change.row.verdict == "slower" else "failing"
 
 
 def _member(change: Change, run_id: str) -> Member:

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.alerts import (
+    SIDE_EFFECTS,
     Alert,
     Change,
     Member,
     has_recovered,
     has_worsened,
     raise_alerts,
+    side_effect,
 )
 from opbench_tasks.track.decisions import Decisions
 from opbench_tasks.track.night import RETRY, Night, Paired, Result, confirmed_failure
@@ -92,15 +94,14 @@ class Ledger:
             paired, own = night.paired.get(case.case_id, {}), standing.get(case.case_id, [])
             self._remember([result.build, *(p.baseline for p in paired.values())])
             self.last_builds[night.pool] = result.build.key
-            for alert, member in (pair for pair in own if pair[1].place == result.place):
+            for alert, member in _here(own, result):
                 member.seen_run = run_id
                 if has_recovered(alert.kind, member, result, paired):
                     member.fixed_run = run_id
-            change = self._advance(result, paired, run_id, case.case_id in known, own)
-            changes += [change] if change else []
+            changes += self._advance(result, paired, run_id, case.case_id in known, own)
         watched = [alert for alert in self.alerts if self.is_watched(alert)]
-        for failing in (False, True):
-            alike = [change for change in changes if (change.result.status != "ok") == failing]
+        for kind in ("slower", "failing", *SIDE_EFFECTS):
+            alike = [change for change in changes if change.kind == kind]
             self.alerts += raise_alerts(alike, watched, run_id)
 
     def _remember(self, builds: Iterable[Build | None]) -> None:
@@ -113,7 +114,7 @@ class Ledger:
         run_id: str,
         case_is_known: bool,
         standing: Standing,
-    ) -> Change | None:
+    ) -> list[Change]:
         earlier = self.series_of(result)
         failed = confirmed_failure(paired)
         if earlier and (earlier.inputs is not None or result.status != "ok"):
@@ -124,9 +125,12 @@ class Ledger:
             series = replace(series, worked=series.worked or bool(failed))  # In the baseline.
         if earlier is None and case_is_known:  # Another testbed, method or benchmark version.
             self.put(series)
-            return None
+            return []
 
         good, change = self.builds[series.good], None
+        effects = [
+            self._side_effect(kind, series, result, paired, standing) for kind in SIDE_EFFECTS
+        ]
         if result.status != "ok":
             if failed and series.worked:
                 series = replace(series, worked=False)
@@ -135,22 +139,46 @@ class Ledger:
         elif change := self._slowdown(series, result, paired, standing):
             # The alert takes over the last good build, and the series watches for the next change.
             series = restart(series, result.build, run_id)
+        elif any(alert.kind == "wrong" and m.fixed_run for alert, m in _here(standing, result)):
+            series = restart(series, result.build, run_id)  # Its builds so far were the wrong ones.
         else:
             series = follow(series, good, result.build, paired, run_id)
         self.put(record(series, result, run_id))
-        return change
+        return [found for found in (change, *effects) if found]
+
+    def _told(self, kind: str, result: Result, standing: Standing) -> list[Member]:
+        return [
+            member
+            for alert, member in standing
+            if alert.kind == kind
+            and (member.place == result.place or alert.alert_id in self.decisions.accepted)
+        ]
+
+    def _side_effect(
+        self,
+        kind: str,
+        series: Series,
+        result: Result,
+        paired: Mapping[str, Paired],
+        standing: Standing,
+    ) -> Change | None:
+        """An output that has just changed back differs from last night's too, and is no news."""
+        told = self._told(kind, result, standing)
+        if result.status != "ok" or any(member.fixed_run for member in told):
+            return None
+        for key, found in sorted(paired.items(), key=lambda pair: pair[0] != series.good):
+            fresh = all(member.good != key for member in told) if key == series.good else not told
+            if fresh and (row := side_effect(kind, found.row)):
+                since = {series.origin: series.origin_run, series.good: series.good_run}
+                return Change(result, row, self.builds[key], since.get(key, ""), series.good_run)
+        return None
 
     def _slowdown(
         self, series: Series, result: Result, paired: Mapping[str, Paired], standing: Standing
     ) -> Change | None:
         """A fixed baseline shows one slowdown night after night. Only the first time is news."""
         since = {series.origin: series.origin_run, series.good: series.good_run}
-        told = [
-            member
-            for alert, member in standing
-            if alert.kind == "slower"
-            and (member.place == result.place or alert.alert_id in self.decisions.accepted)
-        ]
+        told = self._told("slower", result, standing)
         for key in (series.good, series.origin, *paired):
             if key not in paired or (row := paired[key].row).verdict != "slower":
                 continue
@@ -158,3 +186,7 @@ class Ledger:
             if all(member.good == key and has_worsened(member, row) for member in rivals):
                 return Change(result, row, self.builds[key], since.get(key, ""), series.good_run)
         return None
+
+
+def _here(standing: Standing, result: Result) -> Standing:
+    return [(alert, member) for alert, member in standing if member.place == result.place]

@@ -20,8 +20,10 @@ from opbench_tasks.targets.builds import Build
 _BUILD = TypeAdapter(Build)
 RETRY = "retry"  # In place of a baseline's key: a failing case was tried again on its own.
 REPLACED = "an earlier build has been replaced where it was installed"
+MEANINGS = ("gb_per_s", "gflop_per_s", "limit_percent", "bound", "peak_bytes")
 _COLUMNS = [
     *FACETS,
+    *MEANINGS,
     *("case_id", "status", "error", "inputs", "median_us", "control_us", "samples_us"),
     *("build_id", "torch_version", "torch_commit", "versions", "duration_s", "pool"),
 ]
@@ -44,6 +46,7 @@ class Result:
     control_us: float | None
     processes_us: list[float]
     duration_s: float
+    meanings: dict[str, Any]
 
     @classmethod
     def of(cls, case: Case, build: Build, row: Mapping[str, Any]) -> "Result":
@@ -55,6 +58,7 @@ class Result:
             build=build,
             processes_us=[statistics.median(process) for process in row["samples_us"] or ()],
             median_us=row.get("median_us"),
+            meanings={column: row.get(column) for column in MEANINGS},
             **{column: row[column] for column in (*copied, "duration_s")},
         )
 

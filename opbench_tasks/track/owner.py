@@ -89,7 +89,7 @@ def _title(alert: Alert) -> str:
         what = f"{cases} cases of {first.op if ops == 1 else count(ops, 'operator')}"
     if (testbeds := len({m.testbed for m in members})) > 1:
         what += f" on {testbeds} testbeds"
-    if alert.kind == "failing":
+    if alert.kind != "slower":
         return f"{what}: {first.reason}"
     if alert.shift:
         return f"{what}: each about {alert.shift} slower"

@@ -31,7 +31,7 @@ def reproduce(settings: Settings, alert_id: str) -> Compared:
         good.target,
         bad.target,
         selection,
-        replace(settings.timing, threads=members[0].threads),
+        replace(settings.timing, threads=min(member.threads for member in members)),
         settings.compare,
         settings.cache,
         only={member.case_id for member in members},

@@ -157,3 +157,18 @@ def test_help_imports_nothing_heavy(opbench):
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "typer" in modules
     assert not modules & {"torch", "prefect", "pandas", "pyarrow", "boto3", "pydantic", "scipy"}
+
+
+def test_coverage_names_what_is_reached_within_an_operator_and_in_backward(opbench):
+    done = opbench("list", "--coverage", "--operators=gelu,add_", "--format=json")
+    rows = {row["aten"]: row for row in json.loads(done.stdout)}
+    assert [rows[name]["ops"] for name in ("gelu_backward", "add", "mm")] == [
+        ["gelu"],
+        ["add_"],
+        [],
+    ]
+    assert (rows["mm"]["core"], rows["mm"]["covered"], "add_" in rows) == (True, False, False)
+    assert "computes nothing" in rows["sym_size"]["why_not"]
+    assert (
+        f"dispatch to {sum(row['covered'] for row in rows.values())} of {len(rows)}" in done.stderr
+    )

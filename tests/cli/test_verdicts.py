@@ -60,6 +60,37 @@ def test_compare_needs_no_server_and_no_store(opbench, tmp_path, write_benchmark
     assert text.startswith("# 1 same\n") and "| `steady_` | forward | 3" in text
 
 
+EFFECTS = """
+class Effect(op_bench.TorchBenchmarkBase):
+    def init(self, op_func):
+        self.op_func, self.inputs = op_func, {"x": torch.rand(256, 256)}
+    def forward(self, x):
+        return self.op_func(x)
+
+BAD = "BAD" in os.environ
+ops = {
+    "cheats": lambda x: x[:] if BAD else x.sort().values,
+    "hoards": lambda x: (x.repeat(4, 1)[:256] if BAD else x).neg(),
+    "draws": lambda x: [torch.rand(BAD + 1), torch.rand_like(x)][1],
+    "empty": lambda x: [x * BAD, torch.empty_like(x)][1],
+    "per_process": lambda x: x + os.getpid(),
+}
+ops = [{"op_name": name, "op_func": function} for name, function in ops.items()]
+op_bench.generate_pt_tests_from_op_list(ops, ONE, Effect)
+"""
+
+
+def test_compare_says_when_the_output_or_the_memory_differs(opbench, tmp_path, write_benchmark):
+    write_benchmark(tmp_path / "work.py", EFFECTS)
+    (tmp_path / "c.toml").write_text(QUICK + "compare.max_waves = 3\ntargets.mine.env.BAD = 1")
+    flags = "current", "mine", "--config=c.toml", "--fail-on=wrong"
+    text = opbench("compare", *flags, status=1).stdout
+    assert text.startswith("1 with another output, 1 with more memory")
+    assert re.search(r"cheats_ +forward +-\d+% +output differs in 65,\d+ of 65,536 values", text)
+    assert re.search(r"hoards_ .* peak memory 262.1 kB before, 1.311 MB after", text)
+    assert "\nFaster\n" not in text
+
+
 def test_three_nights_of_the_latest_build(opbench, tmp_path, write_benchmark, index):
     write_benchmark(tmp_path / "work.py", SUITE)
     (tmp_path / "c.toml").write_text(

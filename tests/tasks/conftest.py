@@ -2,6 +2,7 @@ import contextlib
 import os
 import secrets
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,14 +24,15 @@ class Track:
 
     def __init__(self, folder, add_run):
         self.settings, self.store = load_settings(store=str(folder)), Store(str(folder))
-        self.builds, self.gone, self.met = {}, set(), []
+        self.builds, self.facts, self.gone, self.met = {}, {}, set(), []
         self._add_run, self._draw, self._noise = add_run, np.random.default_rng(0), 0
 
     def target(self, name):
         return Target(name, sys.executable, env={"BUILD": name})
 
-    def night(self, times, lost=(), noise=0.003, finish=True, plan=None, **columns):
+    def night(self, times, lost=(), noise=0.003, finish=True, plan=None, facts=(), **columns):
         name = str(len(self.builds) + 1)
+        self.facts[name] = dict(facts)
         self.builds[name], self._noise, self.met = times, noise, []
         outcomes = {case: None if case in lost else time for case, time in times.items()}
         named = {role: self.target(build) for role, build in (plan or {}).items()}
@@ -54,15 +56,23 @@ class Track:
             id=os.urandom(4).hex(),
             probes=lambda _: [None],
             sides=lambda _: None,
-            measure=lambda case, _: [self._measure(side.name, case) for side in sides],
+            measure=lambda case, *_: self._measure_all(sides, case),
         )
+
+    def _measure_all(self, sides, case):
+        own, *others = (self._measure(side.name, case) for side in sides)
+        if others and own.outputs and others[0].outputs:
+            same = own.outputs == others[0].outputs
+            change = None if same else f"output is {own.outputs}"
+            own = replace(own, output_check="same" if same else "differs", output_change=change)
+        return [own, *others]
 
     def _measure(self, build, case):
         time = self.builds[build].get(case.case_id, "error")
         if isinstance(time, str):
             return Measurement(time, f"it was {time}")
         samples = time * np.exp(self._draw.normal(0, self._noise, (4, 1)))
-        return Measurement("ok", samples_us=samples.tolist())
+        return Measurement("ok", samples_us=samples.tolist(), **self.facts.get(build, {}))
 
     def alerts(self):
         rows = reversed(list_alerts(self.store))

@@ -38,6 +38,10 @@ def test_a_shard_stores_full_rows_once_however_often_it_is_tried(tmp_path, quick
     assert row.pop("compile_s") is None
     may_be_empty = {"error", "launch_us", "accelerator", "accelerator_runtime", "driver", "cpu_mhz"}
     may_be_empty |= {"l2_cache", "tf32", "dropped_rounds", "cudnn_version", "gpu_mhz"}
+    may_be_empty |= {"calls_per_step", "flops", "gflop_per_s", "limit_gflop_per_s"}
+    assert (row["bytes_moved"], row["peak_bytes"]) == (2 << 20, 1 << 20)
+    assert row["gb_per_s"] == row["bytes_moved"] / row["median_us"] / 1e3
+    assert row["limit_percent"] == 100 * row["gb_per_s"] / row["limit_gb_per_s"]
     assert {column for column, value in row.items() if value is None} <= may_be_empty
 
 

@@ -115,7 +115,7 @@ def wave():
         ("exits", "crashed", "exited with status 7"),
         ("quits", "crashed", "SystemExit: 8"),
         ("hoards", "crashed", "out of memory: the probe went past 1200 MB"),
-        ("asks_too_much", "error", "allocate memory"),
+        ("asks_too_much", "skipped", "too large for this machine's memory"),
         ("InitDies", "crashed", "Abort"),
     ],
 )
@@ -193,6 +193,33 @@ def test_a_case_that_is_short_of_memory_gets_fewer_probes_on_both_sides(cases):
     with open_wave([Target(), Target()], Timing(processes=2)) as wave:
         measured = [wave.measure(cases[op]) for op in ("Crowded", "looks")]
     assert [[len(m.samples_us) for m in sides] for sides in measured] == [[1, 1], [2, 2]]
+
+
+THREADED = """
+class Threaded(op_bench.TorchBenchmarkBase):
+    def init(self, threads):
+        self.seen = torch.zeros(torch.get_num_threads(), len(os.sched_getaffinity(0)))
+    def forward(self):
+        pass
+class Shy(Threaded):
+    def forward(self):
+        if torch._C._len_torch_dispatch_stack():
+            os.abort()
+for benchmark in Threaded, Shy:
+    grid = op_bench.cross_product_configs(threads=["all", "one"], tags=["short"])
+    op_bench.generate_pt_test(grid, benchmark)
+"""
+
+
+def test_a_case_may_take_all_cores_and_keeps_its_time_if_inspection_fails(
+    tmp_path, write_benchmark, wave
+):
+    suite = (str(write_benchmark(tmp_path / "threaded.py", THREADED)),)
+    cases = discover(Selection(suite=suite), Target(), Timing()).cases
+    measured, cores = [wave.measure(case)[0] for case in cases], len(os.sched_getaffinity(0))
+    assert [m.inputs for m in measured] == [f"float32[{cores},{cores}]", "float32[1,1]"] * 2
+    assert [wave.seating(case)[0] for case in cases] == [cores, 1] * 2
+    assert [(m.status, m.peak_bytes) for m in measured] == [("ok", 0)] * 2 + [("ok", None)] * 2
 
 
 def test_a_wrapper_that_prints_is_a_target(cases, tmp_path):

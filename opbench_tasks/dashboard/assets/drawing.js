@@ -32,9 +32,10 @@ const SIGNS = { slower: "▲ ", faster: "▼ " };
 const change = (series) => (series.ratio ? (SIGNS[series.verdict] ?? "") + percent(series.ratio) : "");
 const interval = (series) =>
   series.ratio_low ? `${percent(series.ratio_low)} to ${percent(series.ratio_high)}` : "";
-const tone = (series) => (series.verdict in SIGNS ? series.verdict : "");
+const tone = (series) => (series.verdict in SIGNS && !series.output_change ? series.verdict : "");
 
 function verdict(series) {
   if (!series.verdict) return `last timed ${day(series.run_id)}`;
+  if (series.output_change) return "another output";
   return tone(series) && !series.confirmed ? `suspect ${series.verdict}` : series.verdict;
 }

@@ -42,8 +42,18 @@ function alertsView() {
 // What needs a look comes first: failures, confirmed slowdowns, suspects, and then the rest.
 function urgency(series) {
   if (!series.verdict) return null;
-  const rank = /failing|missing/.test(series.verdict) ? 3 : series.verdict === "slower" ? 1 + series.confirmed : 0;
+  const rank = /failing|missing/.test(series.verdict) || series.output_change ? 3 : series.verdict === "slower" ? 1 + series.confirmed : 0;
   return 100 * rank + Math.log(series.ratio ?? 1);
+}
+
+const nearLimit = (s) => ["memory", "compute"].includes(s.bound) && `${s.limit_percent}%`;
+
+function meaning(s) {
+  const parts = [
+    s.gb_per_s && `${s.gb_per_s} GB/s`, s.gflop_per_s && `${s.gflop_per_s} GFLOP/s`,
+    nearLimit(s) ? `${nearLimit(s)} of the ${s.bound} limit` : s.bound && `bound by ${s.bound}`,
+    s.peak_bytes && `${s.peak_bytes.toLocaleString("en")} bytes at its peak`, s.memory_change, s.output_change];
+  return parts.filter((part) => part).join(" · ");
 }
 
 const COLUMNS = {
@@ -54,6 +64,7 @@ const COLUMNS = {
   change: { key: (s) => s.ratio, cell: (s) => html("span", { class: tone(s) }, change(s)), number: true },
   interval: { cell: (s) => html("span", { class: "quiet" }, interval(s)), number: true },
   verdict: { key: urgency, cell: verdict },
+  "of the limit": { key: (s) => (nearLimit(s) ? s.limit_percent : null), cell: (s) => nearLimit(s) || s.bound, number: true },
   "last 30 runs": { cell: (s) => sparkline(s, 130, 22) },
 };
 
@@ -130,6 +141,7 @@ function seriesView(series) {
     html("p", {}, html("span", { class: tone(series) }, `${change(series)} ${verdict(series)}`),
       interval(series) && ` (${interval(series)})`,
       series.baseline && ` beside ${series.baseline}`, series.reason && `: ${series.reason}`),
+    html("p", { class: "quiet" }, meaning(series)),
     ...(changes.length ? [
       chart(series, alerts, (text) => (reading.textContent = text)),
       reading,

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -18,6 +18,7 @@ from opbench_probe.inspection.flops import flops_of, is_costly, is_simple
 from opbench_probe.restoring import Call
 from opbench_probe.tensors import tensors_in
 
+_FILLER = 0x47  # As every byte of a number, it is far from 0 and finite in every dtype.
 _UNINITIALISED = re.compile(r"(new_)?empty(_like|_strided|_permuted)?")
 _MOVES_NOTHING = re.compile(r"_unsafe_view|unsafe_split.*|is_.*|sym_.*")
 # These take no more than its shape from `self`.
@@ -41,7 +42,7 @@ class Totals(NamedTuple):
 
 class Counter(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._made: set[int] = set()  # Storages, by address.
         self._touched: dict[tuple[str, int], dict[object, int]] = {}  # By way, storage and view.
         self._bytes_known, self._only_simple, self._uncounted = True, True, False
@@ -81,7 +82,7 @@ class Counter(TorchDispatchMode):
         outputs = tensors_in(result)
         if _UNINITIALISED.fullmatch(name):
             for tensor in _dense(outputs):  # So it differs from the next call's, if never written.
-                tensor.untyped_storage().fill_(1)
+                cast(Any, tensor.untyped_storage()).fill_(_FILLER)
         else:
             given = dict(zip((a.name for a in func._schema.arguments), args), **kwargs)
             self._count_bytes(func, name, given, outputs)

@@ -52,7 +52,7 @@ class Outputs:
         return result
 
     def describe(self) -> dict[str, Any]:
-        """As `opbench_tasks.compare.outputs` reads it."""
+        """As `opbench_tasks.measure.outputs` reads it."""
         while len(self._takes) < len(_FILLERS):
             self.take(self._work.call)
         unique = getattr(self._work.benchmark, "opbench_check_values", True)

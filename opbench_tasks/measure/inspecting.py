@@ -1,0 +1,36 @@
+"""Adds to a case's times what one probe of each side finds out about it afterwards."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from opbench_tasks.measure.outputs import Facts, check_outputs, output_columns
+from opbench_tasks.measure.probe import Probe, ProbeFailure
+from opbench_tasks.measure.rounds import Measurement
+
+_TOLD = ("peak_bytes", "bytes_moved", "flops", "limit_gb_per_s", "limit_gflop_per_s", "overhead_us")
+
+
+def with_facts(measurements: list[Measurement], probes: list[Probe]) -> list[Measurement]:
+    """A probe that fails now costs the case these facts, and not its times."""
+    facts = [_ask(p) if m.status == "ok" else {} for m, p in zip(measurements, probes, strict=True)]
+    found = [
+        replace(measurement, **{name: own[name] for name in _TOLD if name in own}, **output_columns(own))
+        for measurement, own in zip(measurements, facts, strict=True)
+    ]
+    if len(probes) == 2:
+        with suppress(ProbeFailure):
+            check, change = check_outputs(
+                facts[0],
+                facts[1],
+                lambda number: probes[0].ask("output_values", number=number),
+                lambda number: probes[1].ask("output_values", number=number),
+            )
+            found[0] = replace(found[0], output_check=check, output_change=change)
+    return found
+
+
+def _ask(probe: Probe) -> Facts:
+    try:
+        return dict(probe.ask("inspect"))
+    except ProbeFailure:
+        return {}

@@ -1,0 +1,98 @@
+"""Says how the candidate's output differs from the baseline's. NumPy does it, and neither torch."""
+
+import base64
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Facts = Mapping[str, Any]  # As `Session.inspect` gives them.
+Fetch = Callable[[int], str]  # An output's values, as `Session.output_values` gives them.
+
+# Relative, and absolute. Another order of a long sum stays within them, and a lower precision
+# does not. Integers must be equal, and a quantized value may round the other way.
+_TOLERANCES = {
+    "float64": (1e-7, 1e-10),
+    "complex128": (1e-7, 1e-10),
+    "float32": (1e-4, 1e-6),
+    "complex64": (1e-4, 1e-6),
+    "float16": (1e-2, 1e-4),
+    "complex32": (1e-2, 1e-4),
+    "bfloat16": (5e-2, 1e-4),
+    "float8": (0.25, 1e-3),
+    "qint": (0, 1),
+    "quint": (0, 1),
+}
+SAME, DIFFERS, FORM_ONLY, OTHER_INPUTS = "same", "differs", "same form", "other inputs"
+
+
+def check_outputs(
+    own: Facts, other: Facts, fetch_own: Fetch, fetch_other: Fetch
+) -> tuple[str | None, str | None]:
+    """What the check came to, and for DIFFERS how."""
+    if "outputs" not in own or "outputs" not in other:
+        return None, None
+    if not _same_inputs(own["inputs"], other["inputs"]):  # Builds may draw other random numbers.
+        return OTHER_INPUTS, None
+    new, old = own["outputs"], other["outputs"]
+    if len(new) != len(old):
+        return DIFFERS, f"returns {len(new)} tensors in place of {len(old)}"
+    for number, (now, was) in enumerate(zip(new, old, strict=True)):
+        change = _change_of_form(now, was)
+        if not (change or now["varies"] or was["varies"] or now["crc"] == was["crc"]):
+            values = _decoded(fetch_own(number), now), _decoded(fetch_other(number), was)
+            change = change_of_values(*values, dtype=now["form"])
+        if change:
+            return DIFFERS, f"output {number + 1} {change}" if len(new) > 1 else f"output {change}"
+    if not new:
+        return None, None
+    return FORM_ONLY if any(output["varies"] for output in new + old) else SAME, None
+
+
+def output_columns(facts: Facts) -> dict[str, Any]:
+    if not (outputs := facts.get("outputs")):
+        return {}
+    steady = [output["checksum"] for output in outputs if not output["varies"]]
+    return {
+        "outputs": ";".join(output["form"] or "varies" for output in outputs),
+        "output_nans": sum(output["nans"] for output in outputs),
+        "output_checksum": sum(steady) if steady else None,
+    }
+
+
+def change_of_values(now: NDArray[Any], was: NDArray[Any], dtype: str) -> str | None:
+    if len(now) != len(was):
+        return f"holds {len(now):,} values in place of {len(was):,}"  # It is sparse, or nested.
+    relative, absolute = next((t for n, t in _TOLERANCES.items() if dtype.startswith(n)), (0, 0))
+    # A sum's error follows its terms, however near to zero they cancel.
+    sizes = np.abs(was[np.isfinite(was) & (was != 0)])
+    room = absolute + relative * (float(np.median(sizes)) if len(sizes) else 0)
+    with np.errstate(all="ignore"):
+        close = np.isclose(now, was, relative, room) if room else now == was
+        wrong = np.flatnonzero(~close & ~np.isnan(was))  # To be NaN no more is no fault.
+        if not len(wrong):
+            return None
+        worst = wrong[np.argmax(np.abs(now[wrong].astype(float) - was[wrong]))]
+    example = f"{now[worst]:.7g} in place of {was[worst]:.7g}"
+    return f"differs in {len(wrong):,} of {len(was):,} values, such as {example}"
+
+
+def _change_of_form(now: Facts, was: Facts) -> str | None:
+    if now["form"] and was["form"] and now["form"] != was["form"]:
+        return f"is {now['form']} in place of {was['form']}"
+    if now["nans"] and not was["nans"]:
+        return "turns NaN" + ("" if now["varies"] else f" in {now['nans']:,} of its values")
+    return None
+
+
+def _same_inputs(own: Sequence[list[float]], other: Sequence[list[float]]) -> bool:
+    """By a sample of each. `init` may compute them, and so round them another way."""
+    return [*map(len, own)] == [*map(len, other)] and all(
+        np.allclose(a, b, rtol=1e-3, atol=1e-6, equal_nan=True)
+        for a, b in zip(own, other, strict=True)
+    )
+
+
+def _decoded(text: str, output: Facts) -> NDArray[Any]:
+    return np.frombuffer(base64.b64decode(text), dtype=np.dtype(output["wire"]))

@@ -1,0 +1,84 @@
+"""Which of a target's ATen operators a suite dispatches to, found by running each case once."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from opbench_tasks.cases import Case
+from opbench_tasks.measure.probe import ProbeFailure
+from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.measure.wave import Wave, open_wave
+from opbench_tasks.progress import CaseProgress
+from opbench_tasks.wording import count
+
+_log = logging.getLogger("opbench")
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """One row of `opbench list --coverage`."""
+
+    aten: str  # With its in-place twin.
+    core: bool
+    covered: bool
+    ops: list[str]  # The suite's operators that dispatch to it.
+    why_not: str | None
+
+
+def find_coverage(target: Target, timing: Timing, cases: Sequence[Case]) -> list[Coverage]:
+    with take_seat(timing), open_wave([target], timing, pinned=False) as wave:
+        declared, dispatched = wave.probes(1)[0].ask("aten_operators"), _dispatched(wave, cases)
+
+    def twin(name: str) -> str:
+        return name[:-1] if name.endswith("_") and name[:-1] in declared else name
+
+    core = {twin(name) for name, is_core in declared.items() if is_core}
+    users = defaultdict(set)
+    for case, names in dispatched:
+        for name in names:
+            users[twin(name)].add(case.op)
+    return [
+        Coverage(name, name in core, bool(users[name]), sorted(users[name]), _why_not(name, users))
+        for name in sorted(set(map(twin, declared)))
+    ]
+
+
+def in_words(rows: Sequence[Coverage]) -> str:
+    core = [row for row in rows if row.core]
+    words = (
+        f"The cases dispatch to {sum(row.covered for row in rows)} of {len(rows)} ATen operators"
+    )
+    words += f", and to {sum(row.covered for row in core)} of the {len(core)} of Core ATen" * bool(
+        core
+    )
+    return words
+
+
+def _dispatched(wave: Wave, cases: Sequence[Case]) -> list[tuple[Case, list[str]]]:
+    devices = {case.device for case in cases}
+    here = {d for d in devices if wave.probes(1)[0].ask("device_model", device=d) is not None}
+    eager = {(case.file, case.config_id, case.grad_input): case for case in cases}
+    runnable = {where: case for where, case in eager.items() if case.device in here}
+    found, failures = [], []
+    with closing(CaseProgress("Running each case once", len(runnable))) as progress:
+        for (file, config_id, grad_input), case in runnable.items():
+            started = time.monotonic()
+            try:
+                where = {"file": file, "config_id": config_id, "grad_input": grad_input}
+                found.append((case, wave.probes(1)[0].ask("dispatched", **where)))
+            except ProbeFailure as failure:
+                failures += [f"{case.case_name}: {failure}"] * (failure.status != "skipped")
+            progress.advance(time.monotonic() - started)
+    if failures:
+        _log.warning("%s failed, and cover nothing: %s", count(len(failures), "case"), failures[0])
+    return found
+
+
+def _why_not(name: str, users: dict[str, set[str]]) -> str | None:
+    shape_only = name.startswith("sym_") and not users[name]
+    return "computes nothing: it only concerns shapes" if shape_only else None
