@@ -14,7 +14,9 @@ def with_facts(measurements: list[Measurement], probes: list[Probe]) -> list[Mea
     """A probe that fails now costs the case these facts, and not its times."""
     facts = [_ask(p) if m.status == "ok" else {} for m, p in zip(measurements, probes, strict=True)]
     found = [
-        replace(measurement, **{name: own[name] for name in _TOLD if name in own}, **output_columns(own))
+        replace(
+            measurement, **{name: own[name] for name in _TOLD if name in own}, **output_columns(own)
+        )
         for measurement, own in zip(measurements, facts, strict=True)
     ]
     if len(probes) == 2:

@@ -54,7 +54,7 @@ def test_a_deployed_run_fans_out_stores_and_publishes(stack, wait_until):
     assert artifacts(stack, "progress").count(100) >= 3
 
     files, rows = stack.objects("store/results/"), pandas.DataFrame(stack.rows(parent["name"]))
-    assert (len(files), len(rows), rows.case_id.nunique()) == (6, 48, 48)
+    assert (len(files), len(rows), rows.case_id.nunique()) == (6, 120, 120)
     assert set(rows.tag) == {"long"}
     assert set(rows[rows.device == "cpu"].status) == {"ok"}
     assert set(rows[rows.device == "cuda"].status) in ({"skipped"}, {"ok"})

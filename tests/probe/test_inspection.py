@@ -73,6 +73,11 @@ def test_backward_and_compiled_cases_are_counted_too(look):
     assert look(torch.mm, mode="jit")[0]["flops"] == 2 * N**3
 
 
+@pytest.mark.parametrize("function", [torch.relu_, F.gelu, F.silu, F.glu])
+def test_a_name_like_a_costly_one_has_its_limit(look, function):
+    assert "limit_gb_per_s" in look(lambda a, b: function(a + b), backward=True)[0]
+
+
 def test_costly_work_without_a_formula_gets_no_limit(look):
     facts, _ = look(lambda a, b: torch.linalg.svdvals(a))
     assert facts["bytes_moved"] and not {"limit_gb_per_s", "limit_gflop_per_s"} & set(facts)

@@ -152,3 +152,15 @@ def test_an_older_run_replaces_no_page_and_can_be_written_elsewhere(
     opbench("report", first, "--store=.", "--html=old/site")
     [written] = (tmp_path / "old/site").iterdir()
     assert "3 new cases" in written.read_text()
+
+
+def test_a_case_far_from_the_limit_is_listed(track, visit):
+    far = {"bound": "memory", "limit_percent": 4.0, "gb_per_s": 1.5}
+    publish(track.night({"erf:1": 10}, **far), read_block)
+    page = visit()
+    expect(page.locator("#cases tbody tr")).to_contain_text("4%")
+    page.click("#cases >> text=erf:1")
+    expect(page.locator("dialog")).to_contain_text("4% of the memory limit")
+    page = visit("#view=summary")
+    expect(page.locator("#summary")).to_contain_text("Farthest from the machine's limit")
+    expect(page.locator("#summary table").last).to_contain_text("1.5 GB/s")

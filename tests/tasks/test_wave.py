@@ -240,7 +240,9 @@ def test_the_built_in_suite_runs_on_torch_1_10_with_nothing_installed(old_torch)
             wave.probes(1)[0].ask("describe_build", packages=[])["torch_version"].startswith("1.10")
         )
         measured = [(c.case_name, wave.measure(c)[0]) for c in found.cases if c.device == "cpu"]
-    assert [(name, m.error) for name, m in measured if m.status != "ok"] == []
+    assert [(name, m.error) for name, m in measured if m.status not in ("ok", "skipped")] == []
+    lacking = [m.error for _, m in measured if m.status == "skipped"]
+    assert all("torch 1.10" in why for why in lacking) and len(lacking) < len(measured) / 5
 
 
 NEIGHBOURLY = """

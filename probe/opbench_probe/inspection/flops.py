@@ -11,9 +11,9 @@ from torch.utils import flop_counter
 
 # Their work grows faster than their data, so that their bytes say nothing of their least time.
 _COSTLY = re.compile(
-    r"linalg_(?!vector_norm|cross|check)|cholesky|lu_(?!unpack)|solve|geqrf|ormqr|fft|conv(?!ert)"
-    r"|mm_?$|mv_?$|dot$|linear(?!\dd)|attention|transformer|rnn|lstm|gru|[cp]dist|euclidean|ctc"
-    r"|sort|topk|kthvalue|median|^mode|unique|isin$|bucketize"
+    r"linalg_(?!vector_norm|cross|check)|cholesky|^_?lu_(?!unpack)|solve|geqrf|ormqr|^_fft_"
+    r"|conv(?!ert)|mm_?$|mv_?$|dot$|linear(?!\dd)|attention|transformer|rnn|lstm|gru|[cp]dist"
+    r"|euclidean|ctc|sort|topk|kthvalue|median|^mode|unique|isin$|bucketize"
 )
 # For each element of the largest tensor.
 _SIMPLE = {"add": 1, "sub": 1, "rsub": 1, "mul": 1, "div": 1, "sum": 1, "mean": 1}
