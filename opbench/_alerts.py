@@ -61,6 +61,26 @@ def reproduce(
 
 
 @app.command()
+def script(
+    context: typer.Context, alert: AlertId, config: Config = None, store: StoreAt = None
+) -> None:
+    """Print a script that needs only torch, and shows the change."""
+    from opbench_tasks.cause.explain import script_of
+
+    emit(script_of(_settings(context, config, store), alert))
+
+
+@app.command()
+def bug_report(
+    context: typer.Context, alert: AlertId, config: Config = None, store: StoreAt = None
+) -> None:
+    """Print the alert with its script, in Markdown, for whoever can mend it."""
+    from opbench_tasks.cause.explain import bug_report_of
+
+    emit(bug_report_of(_settings(context, config, store), alert))
+
+
+@app.command()
 def accept(
     context: typer.Context, alert: AlertId, note: Note, config: Config = None, store: StoreAt = None
 ) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from opbench import _alerts, _drop_in, _fleet, _history, _report, _trace
+from opbench import _alerts, _cause, _drop_in, _fleet, _history, _report, _trace
 from opbench._formats import Format, print_compared, print_rows
 from opbench._options import (
     TARGET_HELP,
@@ -40,6 +40,7 @@ app = typer.Typer(
 app.add_typer(_report.app)
 app.add_typer(_history.app)
 app.add_typer(_alerts.app, name="alerts")
+app.add_typer(_cause.app)
 app.add_typer(_trace.app)
 app.add_typer(_drop_in.app)
 app.add_typer(_fleet.app)

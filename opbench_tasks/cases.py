@@ -29,6 +29,11 @@ class Case:
     def all_threads(self) -> bool:
         return self.params.get("threads") == "all"
 
+    @property
+    def address(self) -> dict[str, object]:
+        """How a probe is told of it."""
+        return {"file": self.file, "config_id": self.config_id, "grad_input": self.grad_input}
+
     def labels(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in LABELS}
 

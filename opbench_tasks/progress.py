@@ -12,10 +12,12 @@ _LINE_EVERY_S = 10
 class CaseProgress:
     """A bar on a terminal, and a line now and then in a log."""
 
-    def __init__(self, title: str, total: int) -> None:
+    def __init__(self, title: str, total: int, shown: bool = True) -> None:
         self._title, self._total, self._done = title, total, 0
         self._spent_s, self._printed_at = 0.0, time.monotonic()
-        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._console = Console(
+            stderr=True, markup=False, highlight=False, soft_wrap=True, quiet=not shown
+        )
         # No refresh thread: drawing happens between cases, never beside a block.
         self._bar = Progress(
             BarColumn(),

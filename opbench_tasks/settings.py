@@ -48,6 +48,14 @@ class Report(_Table):
     repository: Address = "https://github.com/pytorch/pytorch"
 
 
+class Explain(_Table):
+    budget_minutes: float = Field(5, ge=0, allow_inf_nan=False)  # For a shard and a baseline.
+
+
+class Bisect(_Table):
+    budget_minutes: float = Field(0, ge=0, allow_inf_nan=False)  # For a night and a pool.
+
+
 class Settings(_Table):
     store: Name = "opbench-store"
     track: Name = "nightly"
@@ -64,6 +72,8 @@ class Settings(_Table):
     timing: Timing = Timing()
     compare: Rules = Rules()
     report: Report = Report()
+    explain: Explain = Explain()
+    bisect: Bisect = Bisect()
     post: Annotated[dict[Slug, AnyDestination], APART] = {}
     deadline_hours: Hours = 12
     schedules: dict[Slug, Schedule] = {}

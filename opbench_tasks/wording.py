@@ -1,6 +1,10 @@
 """Numbers and cases as people read them."""
 
 import math
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from opbench_tasks.compare.trial import Comparison
 
 
 def count(number: int, noun: str) -> str:
@@ -28,3 +32,14 @@ def size(size_bytes: int) -> str:
 
 def microseconds(time_us: float) -> str:
     return f"{time_us:,.{max(0, 2 - math.floor(math.log10(time_us)))}f} µs"
+
+
+def change_in_words(row: "Comparison") -> str:
+    if not (row.ratio and row.baseline_us and row.candidate_us):
+        return f"{row.verdict}: {row.reason}"
+    times = f"{microseconds(row.baseline_us)} before, {microseconds(row.candidate_us)} after"
+    within = (
+        f" ({interval(row.ratio_low, row.ratio_high)})" if row.ratio_low and row.ratio_high else ""
+    )
+    effects = filter(None, [row.output_change, row.memory_change])
+    return "; ".join([*effects, f"{times}, {percent(row.ratio)}{within}"])

@@ -210,6 +210,31 @@ def index(tmp_path, monkeypatch):
     return Index(tmp_path / "index")
 
 
+class Repository:
+    """A git checkout of one module, ops.py."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir()
+        self.git("init", "-q")
+
+    def git(self, *arguments):
+        author = "-c", "user.name=t", "-c", "user.email=t@example.invalid"
+        command = ["git", "-C", self.folder, *author, *arguments]
+        return subprocess.check_output(command, text=True).strip()
+
+    def commit(self, source):
+        (self.folder / "ops.py").write_text(source)
+        self.git("add", ".")
+        self.git("commit", "-q", "--allow-empty", "-m", "change")
+        return self.git("rev-parse", "HEAD")
+
+
+@pytest.fixture
+def repository(tmp_path):
+    return Repository(tmp_path / "source")
+
+
 @pytest.fixture
 def add_run():
     """Stores an invented run. Each case maps to its time, a status, or None for a lost row.

@@ -16,7 +16,7 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
 from opbench_flows.dispatch import HEARTBEAT_S
-from opbench_flows.pipeline import compact, full, shard, watch
+from opbench_flows.pipeline import bisect, compact, full, shard, watch
 from opbench_flows.server import require_server
 from opbench_tasks.errors import UsageError
 from opbench_tasks.plan.choices import chosen
@@ -45,6 +45,7 @@ def deploy(settings: Settings) -> dict[str, str]:
 
     wanted: list[tuple[Flow[..., Any], str, str, list[Schedule]]] = [
         *((shard, pool, pool, []) for pool in settings.pools),
+        *((bisect, pool, pool, []) for pool in settings.pools),
         (watch, "hourly", settings.parent_pool, [_HOURLY]),
         (compact, "scheduled", settings.parent_pool, merging),
         (full, "full", settings.parent_pool, nights),

@@ -9,12 +9,17 @@ import httpx
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
+from prefect.deployments import run_deployment
+from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 
 from opbench_flows import runs
 from opbench_flows.artifacts import ProgressBars, show_summary
 from opbench_flows.blocks import read_block
 from opbench_flows.dispatch import Dispatch
+from opbench_probe.choices import split_names
+from opbench_probe.protocol import digest
+from opbench_tasks.cause.bisect import bisect_alerts, new_alerts_by_pool
 from opbench_tasks.errors import WorkError
 from opbench_tasks.plan.stage import resume_run
 from opbench_tasks.publish import catch_up, publish
@@ -60,6 +65,7 @@ def full(
         problems, unposted = report(planned.run_id, problems)
     except httpx.HTTPError:  # The store gets its report without the server.
         problems, unposted = report.fn(planned.run_id, problems)
+    unposted += _start_bisections(planned.run_id)
     if len(unserved) == len(planned.shards):  # There is no rest that could have completed.
         unserved = set()
     if failures := [why for number, why in problems.items() if number not in unserved] + unposted:
@@ -116,6 +122,15 @@ def report(run_id: str, shard_problems: dict[int, str]) -> tuple[dict[int, str],
     return dict(found.shard_problems), _publish(found)
 
 
+@flow(name="opbench-bisect")
+def bisect(alerts: str | list[str], budget_minutes: float | None = None) -> None:
+    """Find each alert's first bad build, and add it to the alert."""
+    ids = split_names(alerts) if isinstance(alerts, str) else alerts
+    reports, failures = bisect_alerts(_settings(), ids, budget_minutes)
+    if failures := failures + [why for found in reports for why in publish(found, read_block)]:
+        raise WorkError("; ".join(failures))
+
+
 @flow(name="opbench-watch")
 def watch() -> None:
     """Report the runs that died or never started, and post what is owed. Fail if any is amiss."""
@@ -139,6 +154,24 @@ def _publish(found: RunReport) -> list[str]:
     with suppress(httpx.HTTPError):
         show_summary(found)
     return publish(found, read_block)
+
+
+def _start_bisections(run_id: str) -> list[str]:
+    """The night does not wait for them, unless it runs on one machine. Returns what has failed."""
+    budget, failures = _settings().bisect.budget_minutes, []
+    for pool, alerts in new_alerts_by_pool(_settings(), run_id).items() if budget else ():
+        try:
+            if LOCAL_SETTINGS.get():
+                bisect(alerts, budget)
+            else:
+                parameters = {"alerts": alerts, "budget_minutes": budget}
+                name, once = f"opbench-bisect/{pool}", f"{run_id}-{digest(alerts)}"
+                run_deployment(
+                    name, parameters=parameters, idempotency_key=once, timeout=0, as_subflow=False
+                )
+        except (WorkError, ObjectNotFound, httpx.HTTPError) as error:
+            failures.append(f"bisecting on {pool} failed: {error or repr(error)}")
+    return failures
 
 
 def _settings() -> Settings:

@@ -34,12 +34,18 @@ _CASE = [
     *_all(pa.float64(), "ratio ratio_low ratio_high baseline_us candidate_us"),
     *_all(_TEXT, "reason joined_run fixed_run"),
 ]
+_ANSWER = [
+    *_all(_TEXT, "verdict first_bad last_good start end case_id change link"),
+    *_all(pa.float64(), "ratio ratio_low ratio_high"),
+]
 ALERTS = pa.schema(
     [
         *_all(_TEXT, "alert_id track state kind title note opened_run closed_run"),
         *_all(_TIME, "opened_at closed_at"),
         *_all(_TEXT, "last_good first_bad last_good_build_id first_bad_build_id"),
         ("commit_ranges", pa.map_(_TEXT, _TEXT)),
+        ("explanation", pa.list_(_TEXT)),
+        ("bisection", pa.list_(pa.struct(_ANSWER))),
         ("testbeds", pa.list_(_TEXT)),
         ("cases", pa.list_(pa.struct(_CASE))),
     ]

@@ -18,6 +18,7 @@ def settle(
     timing: Timing,
     rules: Rules,
     between_cases: Callable[[], None] = lambda: None,
+    shown: bool = True,
 ) -> None:
     """`sides` is the candidate and, if there is one, the baseline. Every case gets a first wave."""
     spent_s = 0.0
@@ -30,7 +31,8 @@ def settle(
         with ExitStack() as stack:
             wave = stack.enter_context(open_wave(sides, timing))
             wave.sides(timing.processes)  # Their start is no part of the first case's time.
-            progress = stack.enter_context(closing(CaseProgress(f"Wave {number + 1}", len(due))))
+            progress = CaseProgress(f"Wave {number + 1}", len(due), shown)
+            stack.enter_context(closing(progress))
             for trial in due:
                 if spent_s > rules.budget_s:
                     break

@@ -112,26 +112,29 @@ class _Watch:
         return replace(measurement, gpu_mhz=mhz, dropped_rounds=len(self.disturbances))
 
 
+def preparation(case: Case, timing: Timing) -> dict[str, object]:
+    """The arguments of a probe's `prepare`."""
+    return case.address | {
+        "mode": case.mode,
+        "graphs": timing.cuda_graphs,
+        "flush": timing.l2_cache == "flushed",
+        "block_ms": timing.block_ms,
+    }
+
+
 def time_case(
     case: Case,
     probes: list[list[Probe]],
     timing: Timing,
     effort: int,
     pause: bool,
-    **seating: object,
+    **variant: object,
 ) -> list[Measurement]:
     """One for each side. With `pause`, no probe's OpenMP threads spin into the next one's block."""
     sides = [_Side(own) for own in probes]
     turns = [(side, probe) for side in sides for probe in side.probes]
-    where = {"file": case.file, "config_id": case.config_id, "grad_input": case.grad_input}
-    how: dict[str, object] = {
-        "mode": case.mode,
-        "graphs": timing.cuda_graphs,
-        "flush": timing.l2_cache == "flushed",
-    }
-    how |= seating
     for side, probe in shuffled(turns):
-        side.warm.append(side.ask(probe, "prepare", **where, **how, block_ms=timing.block_ms))
+        side.warm.append(side.ask(probe, "prepare", **preparation(case, timing), **variant))
     # All take the same size, so that their blocks differ in nothing but the process.
     typical = [side.typical() for side in sides if not side.failure]
     calls = min((reply["calls"] for reply in typical), default=0)

@@ -24,7 +24,7 @@ _WORKERS_OWN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
 # Left alone, an allocator hands large blocks back to the system in some processes and not in
 # others, and those that do spend most of each call on page faults.
-_FIXED_ALLOCATOR = {
+FIXED_ALLOCATOR = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),  # The most that every glibc accepts.
     "MALLOC_MMAP_MAX_": "0",  # The same for blocks above that size.
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
@@ -51,6 +51,11 @@ class Target:
     # What resolving the requirements found: a constraints file's lines, the checkouts' commits.
     pins: tuple[str, ...] = ()
     commits: dict[str, str] = field(default_factory=dict)
+    cloned: bool = False  # Its commits were chosen, and are built outside the checkouts.
+
+    @property
+    def is_installed_by_us(self) -> bool:
+        return bool(self.requirements or self.build)
 
     def interpreter(self) -> str:
         path = Path(self.python or sys.executable)
@@ -64,7 +69,7 @@ class Target:
 
     def environment(self, without: Container[str] = ()) -> dict[str, str]:
         """For whatever runs in the target."""
-        own = self.interpreter() == sys.executable and not self.requirements
+        own = self.interpreter() == sys.executable and not self.is_installed_by_us
         withheld = _WITHHELD if own else _WITHHELD + _WORKERS_OWN
         return {k: v for k, v in os.environ.items() if not (k.startswith(withheld) or k in without)}
 
@@ -85,7 +90,7 @@ def launch_recipe(target: Target, timing: Timing, code: Path) -> tuple[list[str]
     for library in ("OMP", "MKL", "OPENBLAS"):
         environment[f"{library}_NUM_THREADS"] = str(target.thread_count(timing))
     if timing.fix_allocator:
-        environment |= _FIXED_ALLOCATOR
+        environment |= FIXED_ALLOCATOR
     # Each side compiles for itself, from nothing, and leaves no process beside the timing.
     environment["TORCHINDUCTOR_CACHE_DIR"] = str(code / f"compiled-{digest(repr(target))}")
     environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from opbench_probe.protocol import UNCAPTURABLE
 from opbench_tasks.cases import Case
@@ -61,14 +62,17 @@ class Wave:
             return len(self._all_cores), self._all_cores if self.cores else []
         return self._targets[0].thread_count(self._timing), self.cores
 
-    def measure(self, case: Case, effort: int = 1, inspect: bool = True) -> list[Measurement]:
+    def measure(
+        self, case: Case, effort: int = 1, inspect: bool = True, **variant: str
+    ) -> list[Measurement]:
         """One for each side. `effort` multiplies the rounds and the time allowed for them.
 
-        If one side needs fewer probes or cannot use a CUDA graph, so it is for both.
+        If one side needs fewer probes or cannot use a CUDA graph, so it is for both. A `variant`
+        is a `resize` or a `script` for the probes' `prepare`.
         """
         timing, count = self._timing, self._room.most_probes
         while True:
-            measurements = self._attempt(case, timing, count, effort, inspect)
+            measurements = self._attempt(case, timing, count, effort, inspect, variant)
             if any(measurement.status == UNCAPTURABLE for measurement in measurements):
                 timing = replace(timing, cuda_graphs=False)
             elif count > 1 and any(self._room.fewer_may_fit(m.error or "") for m in measurements):
@@ -80,21 +84,12 @@ class Wave:
             else:
                 return measurements
 
-    def close(self) -> None:
-        for probes in self._probes:
-            for probe in probes:
-                probe.close()
-
-    def _attempt(
-        self, case: Case, timing: Timing, count: int, effort: int, inspect: bool
-    ) -> list[Measurement]:
+    @contextlib.contextmanager
+    def lend(self, case: Case, count: int) -> Iterator[tuple[list[list[Probe]], dict[str, Any]]]:
+        """The sides, and what their `prepare` must be told of the case's seat."""
         sides, (threads, cores) = self.sides(count), self.seating(case)
-        seating = {"threads": threads, "cores": cores} if case.all_threads else {}
         with _running_on(cores):
-            pause = max(threads, self._threads) > 1
-            measurements = time_case(case, sides, timing, effort, pause, **seating)
-            if inspect and timing.inspect:
-                measurements = with_facts(measurements, [probes[0] for probes in sides])
+            yield sides, {"threads": threads, "cores": cores} if case.all_threads else {}
         for probe in (probe for probes in sides for probe in probes):
             try:
                 if probe.usable:
@@ -103,6 +98,26 @@ class Wave:
             except ProbeFailure:
                 pass
             probe.close()
+
+    def close(self) -> None:
+        for probes in self._probes:
+            for probe in probes:
+                probe.close()
+
+    def _attempt(
+        self,
+        case: Case,
+        timing: Timing,
+        count: int,
+        effort: int,
+        inspect: bool,
+        variant: dict[str, str],
+    ) -> list[Measurement]:
+        with self.lend(case, count) as (sides, seating):
+            pause = max(self.seating(case)[0], self._threads) > 1
+            measurements = time_case(case, sides, timing, effort, pause, **seating, **variant)
+            if inspect and timing.inspect:
+                measurements = with_facts(measurements, [probes[0] for probes in sides])
         return measurements
 
 

@@ -63,14 +63,13 @@ def _dispatched(wave: Wave, cases: Sequence[Case]) -> list[tuple[Case, list[str]
     devices = {case.device for case in cases}
     here = {d for d in devices if wave.probes(1)[0].ask("device_model", device=d) is not None}
     eager = {(case.file, case.config_id, case.grad_input): case for case in cases}
-    runnable = {where: case for where, case in eager.items() if case.device in here}
+    runnable = [case for case in eager.values() if case.device in here]
     found, failures = [], []
     with closing(CaseProgress("Running each case once", len(runnable))) as progress:
-        for (file, config_id, grad_input), case in runnable.items():
+        for case in runnable:
             started = time.monotonic()
             try:
-                where = {"file": file, "config_id": config_id, "grad_input": grad_input}
-                found.append((case, wave.probes(1)[0].ask("dispatched", **where)))
+                found.append((case, wave.probes(1)[0].ask("dispatched", **case.address)))
             except ProbeFailure as failure:
                 failures += [f"{case.case_name}: {failure}"] * (failure.status != "skipped")
             progress.advance(time.monotonic() - started)

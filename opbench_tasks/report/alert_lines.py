@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from opbench_tasks.report.document import Line, Link, Quoted
@@ -14,6 +14,12 @@ if TYPE_CHECKING:
 
 AlertRow = dict[str, Any]  # As `opbench alerts --format json` has it.
 _FAILURE = 2  # A case that fails weighs as much as one that takes twice the time.
+_VERDICTS = {
+    "no difference": "The ends do not differ: it is no worse",
+    "gradual": "No single build is confirmed, though it is worse",
+    "unclear": "It is unclear whether it got worse",
+    "unfinished": "Unfinished, and resumed by opbench bisect: it was searching",
+}
 
 
 def by_weight(alerts: Iterable[AlertRow]) -> list[AlertRow]:
@@ -26,6 +32,20 @@ def largest_first(alert: AlertRow) -> list[dict[str, Any]]:
 
 
 def alert_lines(alert: AlertRow, settings: "Settings") -> list[Line]:
+    def command(name: str) -> Quoted:
+        words = ["opbench", "alerts", name, alert["alert_id"], "--store", settings.store]
+        return Quoted(shlex.join(words))
+
+    return [
+        *alert_facts(alert, settings),
+        *[("Note: ", Quoted(alert["note"]))] * bool(alert["note"]),
+        ("Reproduce: ", command("reproduce")),
+        ("A script and a bug report: ", command("bug-report")),
+    ]
+
+
+def alert_facts(alert: AlertRow, settings: "Settings") -> list[Line]:
+    """What holds for a reader outside the project too."""
     lines: list[Line] = [(f"{alert['alert_id']}: ", Quoted(alert["title"]))]
     worst = largest_first(alert)[0]
     named = (
@@ -44,9 +64,29 @@ def alert_lines(alert: AlertRow, settings: "Settings") -> list[Line]:
             lines.append(("Commits: ", Link(f"{settings.report.repository}/compare/{commits}")))
         else:
             lines.append(("Commits: ", Quoted(f"{name} {commits}")))
-    lines += [("Note: ", Quoted(alert["note"]))] * bool(alert["note"])
-    command = ["opbench", "alerts", "reproduce", alert["alert_id"], "--store", settings.store]
-    return [*lines, ("Reproduce: ", Quoted(shlex.join(command)))]
+    lines += [("Lead: ", Quoted(line)) for line in alert["explanation"]]
+    for answer in alert["bisection"]:
+        first, *rest = answer_lines(answer)
+        lines += [("Bisected. ", *first), *rest]
+    return lines
+
+
+def answer_lines(answer: Mapping[str, Any]) -> list[Line]:
+    """One of a bisection's answers."""
+    start, end, verdict = Quoted(answer["start"]), Quoted(answer["end"]), answer["verdict"]
+    first: Line = (_VERDICTS.get(verdict, verdict), " from ", start, " to ", end)
+    if verdict == "found":
+        first = ("The first bad build is ", end, ", and the last good one ", start)
+    lines = [(*first, ": ", Quoted(answer["change"])) if answer["change"] else first]
+    if verdict == "found" and answer["untested"]:
+        between = Quoted(", ".join(answer["untested"]))
+        lines.append(("It may also be one between them that cannot be run: ", between))
+    if verdict == "no difference":
+        return lines
+    if re.fullmatch(r"https?://[\w.:/%~+=-]+", answer["link"] or ""):
+        return [*lines, ("Its commits: ", Link(answer["link"]))]
+    ranges = answer["commit_ranges"].items()
+    return lines + [("Its commits: ", Quoted(f"{name} {commits}")) for name, commits in ranges]
 
 
 def case_figures(case: dict[str, Any]) -> list[str]:

@@ -58,6 +58,7 @@ class RunReport:
     unreadable: Sequence[str] = ()  # Why earlier runs or builds were left out of the comparison.
     alerts: Sequence[AlertRow] = ()  # As `opbench alerts` lists them, less those long closed.
     notes: Sequence[str] = ()  # The owner's, on the days since the last run.
+    bisected: Sequence[str] = ()  # The alerts that have got an answer since the last run.
     void: str | None = None  # The owner's reason, if the run does not count.
     ended: bool = True
     operators: Sequence[str] = ()  # The patterns that it was narrowed to.

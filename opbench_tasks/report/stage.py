@@ -16,7 +16,7 @@ from opbench_tasks.report.render import as_markdown
 from opbench_tasks.report.summary import summarise
 from opbench_tasks.report.verdicts import judge_night, missing
 from opbench_tasks.settings import Settings
-from opbench_tasks.store.records import Outcome, Plan, duration_key
+from opbench_tasks.store.records import Outcome, Plan, duration_key, run_time
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.night import Night, read_nights
@@ -141,6 +141,9 @@ def _report(
         unreadable=list(dict.fromkeys(ledger.unreadable + lacking)),
         alerts=[alert_row(alert, ledger.decisions) for alert in alerts],
         notes=ledger.decisions.notes(since, run_id),
+        bisected=[
+            a for a, said in ledger.decisions.bisected.items() if said.made_at > run_time(since)
+        ],
         void=(void.note or "no reason given") if void else None,
     )
     return report, ledger

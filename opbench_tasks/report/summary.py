@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from opbench_tasks.report.alert_lines import alert_lines, by_weight
+from opbench_tasks.report.alert_lines import AlertRow, alert_lines, answer_lines, by_weight
 from opbench_tasks.report.document import MOST_ROWS, Line, Quoted, Section, Summary
 from opbench_tasks.report.findings import Finding, RunReport
 from opbench_tasks.report.headline import first_line
@@ -38,11 +38,23 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
         # An author with a handful of cases wants to see their times.
         _changes("No suspect", unmoved if len(unmoved) <= most_rows else []),
     ]
-    alerts = Section("New alerts", items=new).cut(-(-most_rows // _ROWS_PER_ALERT))
-    sections = [alerts, *(section.cut(most_rows) for section in sections)]
+    bisected = [
+        a for a in by_weight(report.earlier_alerts("open")) if a["alert_id"] in report.bisected
+    ]
+    alerts = [
+        Section("New alerts", items=new),
+        Section("Bisected since the last run", items=[_answered(alert) for alert in bisected]),
+    ]
+    alerts = [section.cut(-(-most_rows // _ROWS_PER_ALERT)) for section in alerts]
+    sections = [*alerts, *(section.cut(most_rows) for section in sections)]
     sections.append(_farthest(report, most_rows // 2))
     footer = [*background(report, most_rows), *_places(report, sections)]
     return Summary(first_line(report), _facts(report), [s for s in sections if s], footer)
+
+
+def _answered(alert: AlertRow) -> list[Line]:
+    answers = [line for answer in alert["bisection"] for line in answer_lines(answer)]
+    return [(f"{alert['alert_id']}: ", Quoted(alert["title"])), *answers]
 
 
 def _facts(report: RunReport) -> list[Line]:

@@ -15,6 +15,7 @@ from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.settings import Settings
+from opbench_tasks.shard.leads import add_leads
 from opbench_tasks.store.records import Plan
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build, describe
@@ -139,7 +140,10 @@ class Baselines:
         if not baseline.ready:
             for trial in trials:
                 trial.close("no baseline", baseline.problem)
-        self._settle(trials, [target, baseline.ready or target])
+        sides, key = [target, baseline.ready or target], baseline.build.key
+        self._settle(trials, sides)
+        if baseline.ready and add_leads(self._settings, self.night, self._ledger, key, sides):
+            write_paired(self._store, self.night)
 
     def _retry(self, target: Target, failing: list[Result]) -> None:
         """A new failure is an alert only if fresh waves repeat it, with or without a baseline."""

@@ -131,9 +131,35 @@ class Timetable(BaseModel):
     since: dict[str, datetime]  # When each schedule, in its present form, came into force.
 
 
+class Answer(BaseModel):
+    """One row of `opbench bisect`. docs/causes.md explains the fields."""
+
+    verdict: str
+    first_bad: str | None
+    last_good: str | None
+    start: str
+    end: str
+    case_id: str
+    case_name: str
+    op: str
+    device: str
+    direction: str
+    mode: str
+    change: str | None
+    ratio: float | None
+    ratio_low: float | None
+    ratio_high: float | None
+    baseline_us: float | None
+    candidate_us: float | None
+    untested: dict[str, str]
+    commit_ranges: dict[str, str]
+    link: str | None
+
+
 class Decision(BaseModel):
-    kind: str  # accept or mute an alert, void a run, or annotate a date.
+    kind: str  # accept, mute or bisect an alert, void a run, or annotate a date.
     subject: str
-    note: str
-    until: date | None  # The first day on which a muted alert counts again.
+    note: str = ""
+    until: date | None = None  # The first day on which a muted alert counts again.
+    answers: list[Answer] = []
     made_at: datetime

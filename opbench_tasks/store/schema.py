@@ -128,6 +128,8 @@ COMPARISONS = pa.schema(
         *map(_optional, ["output_check", "output_change", "memory_change"]),
         _optional("baseline_peak_bytes", pa.int64()),
         _optional("candidate_peak_bytes", pa.int64()),
+        _optional("explanation", pa.list_(_TEXT)),
+        _optional("script"),
         _required("waves", pa.int32()),
         _required("wave_ids", pa.list_(_TEXT)),
         _required("baseline_processes_us", pa.list_(_TIMES)),

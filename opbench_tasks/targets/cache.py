@@ -33,10 +33,10 @@ class Cache:
         """A resolved target as one that probes can run in, safe from eviction meanwhile."""
         if not target.build:  # It then runs its checkouts as they are now.
             target = replace(target, commits=read_commits(target))
-        if not target.requirements:
+        if not target.is_installed_by_us:
             yield target
             return
-        if not target.pins:
+        if target.requirements and not target.pins:
             raise WorkError(
                 f"target {target.name!r} could not be resolved when the run was planned"
             )

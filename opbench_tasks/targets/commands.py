@@ -47,7 +47,11 @@ def run_for(
 
 def pip_install(target: Target) -> list[str]:
     """The arguments of pip that resolving and installing share."""
-    arguments = ["install", "--no-input", "--disable-pip-version-check", "--progress-bar=off"]
+    return ["install", "--progress-bar=off", *pip_sources(target)]
+
+
+def pip_sources(target: Target) -> list[str]:
+    arguments = ["--no-input", "--disable-pip-version-check"]
     arguments += [f"--index-url={target.index}"] if target.index else []
     arguments += [f"--extra-index-url={index}" for index in target.extra_indexes]
     return arguments + ["--pre"] * target.pre

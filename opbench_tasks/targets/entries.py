@@ -19,7 +19,7 @@ Absolute = Callable[[str], str]
 
 _REQUIREMENT = re.compile(r"torch$|[\w.-]+(\[.*\])? *([<>~!=]=|[<>@])|[\w+]+://")
 _SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|API_KEY)(_|$)", re.IGNORECASE)
-_PASSWORD_REFUSED = "a URL with credentials would reach the store and logs: put them in ~/.netrc"
+PASSWORD_REFUSED = "a URL with credentials would reach the store and logs: put them in ~/.netrc"
 
 
 class TargetEntry(BaseModel):
@@ -42,7 +42,7 @@ class TargetEntry(BaseModel):
         if not self.requirements and (self.index or self.extra_indexes or self.pre or self.build):
             raise ValueError("index, extra_indexes, pre and build need requirements to install")
         if URL_PASSWORD.search(self.model_dump_json()):
-            raise ValueError(_PASSWORD_REFUSED)
+            raise ValueError(PASSWORD_REFUSED)
         if secret := next(filter(_SECRET.search, self.env), None):
             raise ValueError(f"env is kept in the store: set {secret} in the worker's environment")
         return self
@@ -74,7 +74,7 @@ def named_target(name: str | None, entries: Mapping[str, TargetEntry]) -> Target
     if name is None or name == "current":
         return Target()
     if URL_PASSWORD.search(name):
-        raise UsageError(_PASSWORD_REFUSED)
+        raise UsageError(PASSWORD_REFUSED)
     if _REQUIREMENT.match(name):
         return Target(name, requirements=(name,))
     if name.endswith(".whl"):

@@ -32,7 +32,7 @@ def resolve(target: Target) -> Target:
         target,
         requirements=tuple(_exact(item) for item in found if item["requested"]),
         pins=tuple(sorted(map(_pin, found))),
-        commits=read_commits(target),
+        commits=target.commits if target.cloned else read_commits(target),
     )
 
 

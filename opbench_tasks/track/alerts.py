@@ -37,6 +37,7 @@ class Member:
     joined_run: str
     seen_run: str  # The last with a result for it.
     fixed_run: str | None = None
+    explanation: list[str] | None = None
 
     @property
     def place(self) -> tuple[str, str, int]:
@@ -59,6 +60,14 @@ class Alert:
         runs = [member.fixed_run or "" for member in self.members]
         return max(runs) if all(runs) else None
 
+    def first_members(self) -> list[Member]:
+        """Those that changed between its two builds, the largest first."""
+        first = [member for member in self.members if member.joined_run == self.opened_run]
+        return sorted(first, key=lambda member: -(member.ratio or 1))
+
+    def explained_members(self) -> list[Member]:
+        return [member for member in self.first_members() if member.explanation]
+
 
 @dataclass(frozen=True)
 class Change:
@@ -69,10 +78,22 @@ class Change:
     good: Build
     good_run: str
     vouched_run: str  # The last run that found it unchanged. After a creep, that is a later one.
+    explanation: list[str] | None = None
 
     @property
     def kind(self) -> str:
         return "failing" if self.row.verdict == "candidate failed" else self.row.verdict
+
+
+def shows(kind: str, row: Comparison) -> bool:
+    if kind in SIDE_EFFECTS:
+        return bool(getattr(row, SIDE_EFFECTS[kind]))
+    return row.verdict == {"slower": "slower", "failing": "candidate failed"}[kind]
+
+
+def kind_of(row: Comparison) -> str | None:
+    """The gravest kind of alert that it would raise."""
+    return next((k for k in ("failing", "wrong", "slower", "memory") if shows(k, row)), None)
 
 
 def has_recovered(kind: str, member: Member, result: Result, paired: Mapping[str, Paired]) -> bool:
@@ -152,6 +173,7 @@ def _member(change: Change, run_id: str) -> Member:
         good=change.good.key,
         joined_run=run_id,
         seen_run=run_id,
+        explanation=change.explanation,
         **change.result.case.labels(),
         **{name: getattr(change.row, name) for name in found},
     )

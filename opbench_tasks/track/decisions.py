@@ -1,4 +1,4 @@
-"""What the owner has said about alerts, runs and dates."""
+"""What the owner, or a bisection, has said about alerts, runs and dates."""
 
 from collections.abc import Iterable
 from datetime import date
@@ -13,10 +13,13 @@ class Decisions:
         self.accepted: dict[str, Decision] = {}
         self.muted: dict[str, Decision] = {}
         self.void: dict[str, Decision] = {}
+        self.bisected: dict[str, Decision] = {}
         self._annotations: list[Decision] = []
         for decision in decisions:
             if decision.kind == "annotate":
                 self._annotations.append(decision)
+            elif decision.kind == "bisect":
+                self.bisected[decision.subject] = decision
             else:
                 kinds = {"accept": self.accepted, "mute": self.muted, "void": self.void}
                 kinds[decision.kind][decision.subject] = decision

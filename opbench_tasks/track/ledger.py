@@ -98,7 +98,9 @@ class Ledger:
                 member.seen_run = run_id
                 if has_recovered(alert.kind, member, result, paired):
                     member.fixed_run = run_id
-            changes += self._advance(result, paired, run_id, case.case_id in known, own)
+            for change in self._advance(result, paired, run_id, case.case_id in known, own):
+                found = paired.get(change.good.key)
+                changes.append(replace(change, explanation=found.explanation if found else None))
         watched = [alert for alert in self.alerts if self.is_watched(alert)]
         for kind in ("slower", "failing", *SIDE_EFFECTS):
             alike = [change for change in changes if change.kind == kind]

@@ -75,6 +75,8 @@ class Paired:
     role: str  # Why it was made: see docs/alerts.md.
     baseline: Build | None
     row: Comparison
+    explanation: list[str] | None = None
+    script: str | None = None
 
 
 @dataclass(frozen=True)
@@ -114,13 +116,14 @@ def read_night(store: Store, plan: Plan) -> Night:
     paired: dict[str, dict[str, Paired]] = defaultdict(dict)
     parse = functools.cache(_BUILD.validate_json)
     names = [field.name for field in fields(Comparison) if field.name not in LABELS]
-    columns = [*names, "case_id", "pool", "role", "baseline_build"]
+    columns = [*names, "case_id", "pool", "role", "baseline_build", "explanation", "script"]
     for row in filter(own, store.read_comparisons(run_id, columns, shards)):
         baseline = parse(row["baseline_build"]) if row["baseline_build"] else None
         comparison = Comparison(**cases[row["case_id"]].labels(), **{n: row[n] for n in names})
         key = baseline.key if baseline else RETRY
         if comparison.case_id in results:  # Or its result still waits on a worker's disk.
-            paired[comparison.case_id][key] = Paired(row["role"], baseline, comparison)
+            leads = row["explanation"], row["script"]
+            paired[comparison.case_id][key] = Paired(row["role"], baseline, comparison, *leads)
     return Night(plan, results, paired)
 
 
@@ -140,6 +143,8 @@ def write_paired(store: Store, night: Night) -> None:
                 "build_id": result.build.build_id,
                 "torch_version": result.build.torch_version,
                 "role": paired.role,
+                "explanation": paired.explanation,
+                "script": paired.script,
             }
             if baseline := paired.baseline:
                 if key not in texts:

@@ -31,6 +31,16 @@ def list_alerts(store: Store, track: str | None = None) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: row["opened_run"], reverse=True)
 
 
+def find_alert(store: Store, alert_id: str) -> tuple[str, Alert]:
+    """With its track."""
+    store.latest_run()
+    ledgers = {track: read_ledger(store, track) for track in store.tracks()}
+    alerts = {a.alert_id: (track, a) for track, ledger in ledgers.items() for a in ledger.alerts}
+    if alert_id not in alerts:
+        raise UsageError(unknown("alert", alert_id, alerts))
+    return alerts[alert_id]
+
+
 def alert_rows(ledger: Ledger) -> list[dict[str, Any]]:
     return [alert_row(alert, ledger.decisions) for alert in ledger.alerts]
 
@@ -41,6 +51,8 @@ def alert_row(alert: Alert, decisions: Decisions) -> dict[str, Any]:
     notes = decisions.notes(alert.last_good_run or alert.opened_run, alert.opened_run)
     if said := decision.get(alert.alert_id):
         notes += [f"until {said.until}"] * bool(said.until) + [said.note] * bool(said.note)
+    bisected = decisions.bisected.get(alert.alert_id)
+    private = ("good", "explanation")
     return {
         "alert_id": alert.alert_id,
         "state": state,
@@ -54,8 +66,10 @@ def alert_row(alert: Alert, decisions: Decisions) -> dict[str, Any]:
         "opened_run": alert.opened_run,
         "closed_run": alert.closed_run,
         "note": "; ".join(notes),
+        "explanation": next((member.explanation for member in alert.explained_members()), []),
+        "bisection": [answer.model_dump() for answer in bisected.answers] if bisected else [],
         "testbeds": sorted({member.testbed for member in alert.members}),
-        "cases": [{k: v for k, v in vars(m).items() if k != "good"} for m in alert.members],
+        "cases": [{k: v for k, v in vars(m).items() if k not in private} for m in alert.members],
     }
 
 

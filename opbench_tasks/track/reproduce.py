@@ -3,25 +3,18 @@
 import logging
 from dataclasses import replace
 
-from opbench_probe.choices import unknown
 from opbench_tasks.compare.stage import Compared, compare_targets
-from opbench_tasks.errors import UsageError
 from opbench_tasks.settings import Settings
 from opbench_tasks.store.store import Store
-from opbench_tasks.track.snapshots import read_ledger
+from opbench_tasks.track.owner import find_alert
 
 _MOST_CASES = 20  # The largest. A wide alert is shown as well by these, in a minute or two.
 
 
 def reproduce(settings: Settings, alert_id: str) -> Compared:
     store = Store(settings.store)
-    store.latest_run()
-    alerts = {a.alert_id: a for track in store.tracks() for a in read_ledger(store, track).alerts}
-    if alert_id not in alerts:
-        raise UsageError(unknown("alert", alert_id, alerts))
-    alert = alerts[alert_id]
-    first = [member for member in alert.members if member.joined_run == alert.opened_run]
-    members = sorted(first, key=lambda member: -(member.ratio or 1))[:_MOST_CASES]
+    _, alert = find_alert(store, alert_id)
+    members = alert.first_members()[:_MOST_CASES]
     selection = replace(
         store.read_plan(alert.opened_run).selection,
         devices=tuple(sorted({member.device for member in members})),

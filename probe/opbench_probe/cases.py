@@ -6,10 +6,12 @@ import functools
 import inspect
 from collections.abc import Mapping
 from itertools import compress
+from typing import Any
 
 from opbench_probe import caffe2_cases
 from opbench_probe.backward import backward_call
 from opbench_probe.compiling import Compiled
+from opbench_probe.explaining.resizing import resize_inputs
 from opbench_probe.failures import Unsupported
 from opbench_probe.instance import ready
 from opbench_probe.registry import Config
@@ -19,12 +21,12 @@ from opbench_probe.tensors import describe_inputs, tensors_in
 from opbench_probe.workload import Workload
 
 
-def build(config: Config, grad_input: int = 0, mode: str = "eager") -> Workload:
+def build(config: Config, grad_input: int = 0, mode: str = "eager", resize: str = "") -> Workload:
     """Run the benchmark's `init`, and make the first call, with whatever that sets up lazily."""
     if config.framework == "caffe2":
         return caffe2_cases.build(config)
     try:
-        return _build(config, grad_input, mode)
+        return _build(config, grad_input, mode, resize)
     except Exception as error:
         excuses = getattr(config.benchmark, "_is_unsupported", None)
         if excuses and excuses(config.values, error):
@@ -32,10 +34,20 @@ def build(config: Config, grad_input: int = 0, mode: str = "eager") -> Workload:
         raise
 
 
-def _build(config: Config, grad_input: int, mode: str) -> Workload:
+def from_script(text: str) -> Workload:
+    """A reproducer's own call."""
+    names: dict[str, Any] = {"__name__": "reproducer"}
+    exec(text, names)
+    device = next((str(t.device) for t in tensors_in(names) if t.device.type != "cpu"), "cpu")
+    return Workload(names["call"], names.get("restore"), device, "")
+
+
+def _build(config: Config, grad_input: int, mode: str, resize: str) -> Workload:
     # `bwdN` leaves out what needs a gradient even when every auto_set says no, such as weights.
     fixed = [t.requires_grad for t in tensors_in(ready(config, -1))] if grad_input else []
     benchmark = ready(config, grad_input)
+    if resize:
+        resize_inputs(benchmark, resize)
     takes_inputs = bool(inspect.signature(benchmark.forward).parameters)
     arguments = getattr(benchmark, "inputs", {}) if takes_inputs else {}
     if not isinstance(arguments, Mapping):

@@ -13,6 +13,7 @@ from opbench_probe.restoring import Call
 class Profile(NamedTuple):
     operators: list[str]  # ATen's, such as "add_": each call, and those that it makes in turn.
     peak_bytes: int  # What torch's allocator held on the device, beyond what it held before.
+    allocations: list[int]  # The bytes of each.
 
 
 def profiled(call: Call, device: str = "cpu") -> Profile:
@@ -27,4 +28,5 @@ def profiled(call: Call, device: str = "cpu") -> Profile:
         if name == "[memory]" and event.device_type().name == kind
     ]
     operators = [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
-    return Profile(operators, max(accumulate(changes, initial=0)))
+    allocations = [change for change in changes if change > 0]
+    return Profile(operators, max(accumulate(changes, initial=0)), allocations)

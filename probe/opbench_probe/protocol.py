@@ -18,6 +18,10 @@ UNCAPTURABLE = "uncapturable"
 # Outputs whose checksums differ by less are the same but for the order of some additions.
 CHECKSUM_TOLERANCE = 1e-5
 
+# In a profile: what joins the names on the way to a call, and the time that is in none.
+PATH_MARK = " > "
+OUTSIDE = "(outside any operator)"
+
 # Part of a series' identity. Raise it with any change that can move a reported time.
 METHOD_VERSION = "3"
 

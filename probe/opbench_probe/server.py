@@ -16,12 +16,16 @@ import torch
 
 from opbench_probe import build, cases, loading, naming, registry, sampling
 from opbench_probe.control import control_ns
+from opbench_probe.explaining.calls import profile_calls, python_calls
+from opbench_probe.explaining.configuration import configuration
+from opbench_probe.explaining.recording import record
 from opbench_probe.failures import Uncapturable, Unsupported, explain
 from opbench_probe.inspection.facts import inspect
 from opbench_probe.inspection.outputs import Outputs
 from opbench_probe.profiling import profiled
 from opbench_probe.protocol import MARK, UNCAPTURABLE
 from opbench_probe.timers import leave_default_stream, timer_for
+from opbench_probe.workload import Workload
 
 
 class Session:
@@ -33,6 +37,7 @@ class Session:
         self._inspect: Callable[[], tuple[object, Outputs]] | None = None
         self._outputs: Outputs | None = None
         self._volume = Path(torch.__file__).stat().st_dev
+        self._work: Workload | None = None
         self._run: sampling.Run | None = None
 
     def start(self, threads: int, cores: list[int]) -> None:
@@ -83,20 +88,26 @@ class Session:
         flush: bool,
         threads: int | None = None,
         cores: list[int] | None = None,
+        resize: str = "",
+        script: str = "",
     ) -> object:
-        """`threads` and `cores` hold for this case alone."""
+        """`threads` and `cores` hold for this case alone. A `script` is timed in its place."""
         self.file, threads = file, threads or self._threads
-        config = loading.find(file, config_id)
+        config = None if script else loading.find(file, config_id)
         self._use(threads, cores or self._cores)
-        graphs = graphs and config.device == "cuda" and leave_default_stream()
-        work = cases.build(config, grad_input, mode)
+        graphs = bool(graphs and config and config.device == "cuda" and leave_default_stream())
+        work = (
+            cases.build(config, grad_input, mode, resize) if config else cases.from_script(script)
+        )
         if torch.get_num_threads() != threads:  # More would not fit the pinned cores.
             torch.set_num_threads(threads)
         timer = timer_for(work.device, graphs and not (flush or work.restore), flush)
-        self._run = functools.partial(timer, work)
-        self._inspect = functools.partial(
-            inspect, work, lambda: work if mode == "eager" else cases.build(config, grad_input)
-        )
+        self._work, self._run = work, functools.partial(timer, work)
+
+        def eager() -> Workload:
+            return cases.build(config, grad_input) if config and mode != "eager" else work
+
+        self._inspect = functools.partial(inspect, work, eager)
         gc.disable()  # Until the release: a collection would land in some block's time.
         warm = sampling.warm_up(self._run, block_ms * 1e6)
         return {
@@ -132,11 +143,26 @@ class Session:
         work.reset()
         return sorted(set(profiled(work.call).operators))
 
+    def profile(self, calls: int, trace: str | None = None) -> object:
+        assert self._work is not None
+        return profile_calls(self._work, calls, trace)
+
+    def describe_call(self) -> object:
+        assert self._work is not None
+        self._work.reset()
+        allocations = profiled(self._work.call, self._work.device).allocations
+        python = python_calls(self._work)
+        return {"allocations": allocations, "python": python, "configuration": configuration()}
+
+    def record(self, file: str, config_id: str, grad_input: int) -> object:
+        self.file = file
+        return record(functools.partial(cases.build, loading.find(file, config_id), grad_input))
+
     def aten_operators(self) -> dict[str, bool]:
         return build.aten_operators()
 
     def release(self) -> None:
-        self._run = self._inspect = self._outputs = None
+        self._work = self._run = self._inspect = self._outputs = None
         gc.enable()
         gc.collect()
         gc.freeze()

@@ -13,6 +13,16 @@ import pytest
 from infra.trial_stack import trial_stack
 from tests.stand_ins import Webhook
 
+SLEEPY = """
+class Sleepy(op_bench.TorchBenchmarkBase):
+    def init(self):
+        pass
+    def forward(self):
+        time.sleep(int(os.environ["SLEEP"]) / 1e3)
+
+op_bench.generate_pt_test(ONE, Sleepy)
+"""
+
 
 @pytest.fixture(scope="module")
 def stack(s3_program, tmp_path_factory, alive):
@@ -138,6 +148,22 @@ def test_a_failed_post_fails_the_run_and_the_watch_sends_it_later(stack, redeplo
 
     assert run(stack, "", "opbench-compact/scheduled")["state_type"] == "COMPLETED"
     assert len(stack.objects("posted/results/")) == 1
+
+
+def test_a_night_starts_the_bisection_of_its_alert(stack, redeployed, write_benchmark):
+    suite = write_benchmark(stack.folder / "sleepy.py", SLEEPY)
+    targets = "".join(f"targets.{name}.env.SLEEP = {n}\n" for name, n in {"a": 1, "b": 3}.items())
+    quick = "timing.processes = 2\nexplain.budget_minutes = 0\nbisect.budget_minutes = 5\n"
+    stack.deploy(f"suite = '{suite}'\n{quick}{targets}", "bisected")
+    for target in "ab":
+        assert run(stack, f"--param target={target}")["state_type"] == "COMPLETED"
+    wanted = {"flows": {"name": {"any_": ["opbench-bisect"]}}}
+    [started] = stack.api("flow_runs/filter", **wanted)
+    ended = stack.ended(started["id"])
+    assert (ended["state_type"], ended["work_pool_name"]) == ("COMPLETED", "opbench-cpu")
+    [alert] = json.loads(stack.shell("opbench alerts --store s3://opbench/bisected --format json"))
+    assert [answer["first_bad"] for answer in alert["bisection"]] == [alert["first_bad"]]
+    assert b"Bisected" in b"".join(stack.objects("bisected/site/").values())
 
 
 def test_the_stack_listens_on_loopback_and_logs_no_secret(stack):

@@ -14,7 +14,7 @@ from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import Target
 from opbench_tasks.report.stage import finish_run
 from opbench_tasks.settings import load_settings
-from opbench_tasks.shard import baselines
+from opbench_tasks.shard import baselines, leads
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.owner import list_alerts
 
@@ -33,7 +33,7 @@ class Track:
     def night(self, times, lost=(), noise=0.003, finish=True, plan=None, facts=(), **columns):
         name = str(len(self.builds) + 1)
         self.facts[name] = dict(facts)
-        self.builds[name], self._noise, self.met = times, noise, []
+        self.builds[name], self._noise, self.met, self.explained = times, noise, [], []
         outcomes = {case: None if case in lost else time for case, time in times.items()}
         named = {role: self.target(build) for role, build in (plan or {}).items()}
         named["target"] = self.target(name)
@@ -48,6 +48,12 @@ class Track:
         if name in self.gone:
             raise WorkError("it is gone")
         return {"build_id": name, "torch_version": name, "torch_commit": None, "versions": {}}
+
+    def inquire(self, inquiries, sides, *_, **__):
+        for inquiry in inquiries:
+            self.explained.append(inquiry.case.case_id)
+            inquiry.differences = [f"{inquiry.case.case_id} differs from {sides[1].name}"]
+            inquiry.script = f"# ``` {inquiry.case.case_id}\n"
 
     @contextlib.contextmanager
     def open_wave(self, sides, _):
@@ -84,6 +90,7 @@ def track(tmp_path, add_run, monkeypatch):
     track = Track(tmp_path, add_run)
     monkeypatch.setattr(settle, "open_wave", track.open_wave)
     monkeypatch.setattr(baselines, "open_wave", track.open_wave)
+    monkeypatch.setattr(leads, "inquire", track.inquire)
     monkeypatch.setattr(baselines, "describe", lambda _, ready: track.describe(ready.name))
     return track
 

@@ -61,7 +61,9 @@ def test_the_summary_tells_new_alerts_by_weight_and_then_the_good_news(track, tm
   Last good: 2: torch 2 \(b{{9}}\)
   First bad: 3: torch 3 \(c{{9}}\)
   Commits: https://github.com/pytorch/pytorch/compare/b{{12}}...c{{12}}
+  Lead: deep differs from 2
   Reproduce: opbench alerts reproduce {deep} --store {tmp_path}
+  A script and a bug report: opbench alerts bug-report {deep} --store {tmp_path}
 """,
         text,
     )

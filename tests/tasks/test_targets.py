@@ -79,14 +79,11 @@ def test_eviction_spares_what_is_in_use_or_kept(index, cache):
         assert len(installed(cache)) == 1
 
 
-def test_the_build_step_runs_in_the_environment_for_each_commit(index, cache, tmp_path):
+def test_the_build_step_runs_in_the_environment_for_each_commit(index, cache, repository):
     index.add("ops", "1", "")
-    source = tmp_path / "source"
-    source.mkdir()
-    git = ["git", "-C", source, "-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+    source = repository.folder
     (source / "made.py").write_text("WORD = 'built'")
-    for command in ["init", "-q"], ["add", "."], ["commit", "-qm", "first"]:
-        subprocess.run([*git, *command], check=True)
+    repository.commit("")
     build = 'cp made.py "$(python -c "import ops; print(ops.__file__)")"'
     wanted = Target(requirements=("ops",), index=index.url, checkouts=(str(source),))
     wanted = replace(wanted, build=build, build_folder=str(source))
@@ -96,9 +93,15 @@ def test_the_build_step_runs_in_the_environment_for_each_commit(index, cache, tm
         assert len(ready.commits["source"]) == 40
 
     (source / "made.py").write_text("WORD = 'edited'")
-    with cache.ready(resolve(wanted)) as ready, cache.ready(first) as earlier:
+    edited, elsewhere = resolve(wanted), Cache(f"{cache.folder}-other")
+    with cache.ready(edited) as ready, cache.ready(first) as earlier:
         assert (says(ready), says(earlier)) == ("edited", "built")
-    with pytest.raises(WorkError, match="moved on"), Cache(str(tmp_path / "other")).ready(first):
+
+    (source / "made.py").write_text("WORD = 'edited again'")
+    with elsewhere.ready(first) as earlier:
+        assert says(earlier) == "built"
+    assert "again" in (source / "made.py").read_text()
+    with pytest.raises(WorkError, match="moved on"), elsewhere.ready(edited):
         pass
 
 

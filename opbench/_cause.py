@@ -1,0 +1,177 @@
+"""`opbench bisect` and `opbench explain`."""
+
+import logging
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from opbench._formats import Format, print_rows, print_summary
+from opbench._options import Config, Mode, Output, StoreAt, Suite, Tag, settings_from
+from opbench_probe.choices import split_names
+from opbench_tasks.errors import OpbenchError, UsageError
+
+if TYPE_CHECKING:
+    from opbench_tasks.measure.target import Target
+    from opbench_tasks.settings import Settings
+
+app = typer.Typer(rich_markup_mode=None)
+_log = logging.getLogger("opbench")
+
+
+class _Direction(StrEnum):
+    FORWARD = "forward"
+    BACKWARD = "backward"
+
+
+Case = Annotated[str | None, Option(metavar="NAME", help="A case's name or id.")]
+Direction = Annotated[_Direction | None, Option(help="If both have the name (forward).")]
+
+
+@app.command()
+def bisect(
+    alert: Annotated[str | None, Argument(help="An alert's id, in place of a case.")] = None,
+    case: Case = None,
+    direction: Direction = None,
+    targets: Annotated[
+        str | None, Option(metavar="A,B,C", help="Builds in order, the good one first.")
+    ] = None,
+    versions: Annotated[
+        str | None, Option(metavar="GOOD..BAD", help="Versions on an index.")
+    ] = None,
+    package: Annotated[str, Option(help="Whose versions they are.")] = "torch",
+    index: Annotated[str | None, Option(metavar="URL", help="Where they are.")] = None,
+    commits: Annotated[str | None, Option(metavar="GOOD..BAD", help="Commits of --repo.")] = None,
+    repo: Annotated[Path, Option(metavar="DIR", help="A git checkout.")] = Path(),
+    build: Annotated[
+        str | None, Option(metavar="COMMAND", help="Installs a commit into a new environment.")
+    ] = None,
+    target: Annotated[
+        str | None, Option(help="The target that the versions or commits are put into.")
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="PERCENT", help="The smallest step that counts (3).")
+    ] = None,
+    tag: Tag = None,
+    mode: Mode = None,
+    suite: Suite = None,
+    config: Config = None,
+    store: StoreAt = None,
+    format: Output = Format.TABLE,
+) -> None:
+    """Find the first build in which a case is slow. Run it again to resume."""
+    from opbench_tasks.cause import bisect, ranges, subject
+    from opbench_tasks.report.causes import summarise_bisection
+    from opbench_tasks.store.store import Store
+    from opbench_tasks.track.owner import find_alert
+
+    given = sum(flag is not None for flag in (targets, versions, commits))
+    if given > 1 or not (alert or (case and given)):
+        raise UsageError("give an alert, or --case and one of --targets, --versions and --commits")
+    choice = {"tag": tag, "mode": mode, "suite": suite, "store": store, "target": target}
+    settings = settings_from(config, **choice, compare={"threshold_percent": threshold})
+    found = find_alert(Store(settings.store), alert)[1] if alert else None
+    if found and build and not given:
+        commits = f"{found.last_good.torch_commit}..{found.first_bad.torch_commit}"
+    if (index and not versions) or (build and not commits):
+        raise UsageError("--index goes with --versions, and --build with --commits")
+    if targets is not None:
+        builds = _as_typed(settings, split_names(targets))
+    elif versions is not None:
+        like = settings.target_named(settings.target)
+        builds = ranges.of_versions(like, package, versions, index)
+    elif commits is not None:
+        builds = ranges.of_commits(settings.target_named(settings.target), repo, commits, build)
+    else:
+        assert found
+        builds = ranges.between(found.last_good, found.first_bad)
+    if len(builds) < 2:
+        raise UsageError("--targets needs two builds or more")
+    if found:
+        chosen = subject.of_alert(settings, found, case, direction)
+    else:
+        chosen = subject.by_name(settings, builds, case or "", direction)
+
+    answers = bisect.bisect(settings, chosen, builds)
+    if format in (Format.TABLE, Format.MARKDOWN):
+        print_summary(summarise_bisection(answers), format)
+    else:
+        print_rows([answer.model_dump() for answer in answers], format, brief=[])
+    if any(answer.verdict == "unfinished" for answer in answers):
+        raise KeyboardInterrupt
+    if alert:
+        try:
+            bisect.add_to_alert(Store(settings.store), alert, answers)
+        except OpbenchError as error:  # An analyst may only read.
+            _log.warning("The answer is not added to the alert: %s", error)
+
+
+@app.command()
+def explain(
+    what: Annotated[
+        list[str], Argument(metavar="ALERT | BASELINE CANDIDATE", help="Two targets need --case.")
+    ],
+    case: Case = None,
+    direction: Direction = None,
+    output: Annotated[
+        Path, Option(metavar="DIR", help="For the traces, the script and the bug report.")
+    ] = Path("opbench-explain"),
+    tag: Tag = None,
+    mode: Mode = None,
+    suite: Suite = None,
+    config: Config = None,
+    store: StoreAt = None,
+    format: Output = Format.TABLE,
+) -> None:
+    """Profile one case on two builds, and show what differs."""
+    from opbench_tasks.cause import explain, subject
+    from opbench_tasks.report.causes import bug_report, explanation_row, summarise_explanation
+    from opbench_tasks.store.store import Store
+    from opbench_tasks.track.owner import find_alert
+
+    if len(what) > 2 or (len(what) == 2 and not case):
+        raise UsageError("give an alert, or a baseline, a candidate and --case")
+    settings = settings_from(config, tag=tag, mode=mode, suite=suite, store=store)
+    if len(what) == 1:
+        _, alert = find_alert(Store(settings.store), what[0])
+        good, bad = alert.last_good.target, alert.first_bad.target
+        chosen = subject.of_alert(settings, alert, case, direction)
+    else:
+        good, bad = _as_typed(settings, what)
+        chosen = subject.by_name(settings, [good, bad], case or "", direction)
+    files = [output / name for name in (*explain.TRACES, "reproduce.py", "report.md")]
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        for file in files:  # None of another case must pass for this one's.
+            file.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"--output cannot be written: {error}") from None
+
+    found = explain.explain(settings, chosen, good, bad, output.absolute())
+    summary, script = summarise_explanation(found), found.inquiry.script
+    for file, text in zip(files[2:], (script, bug_report(summary, script)), strict=True):
+        if text:
+            file.write_text(text, encoding="utf-8")
+    if format in (Format.TABLE, Format.MARKDOWN):
+        print_summary(summary, format)
+    else:
+        print_rows([explanation_row(found)], format, brief=[])
+    _log.info("Wrote %s", ", ".join(str(file) for file in files if file.exists()))
+
+
+def _as_typed(settings: "Settings", names: list[str]) -> "list[Target]":
+    from opbench_tasks.targets.entries import anchored_name
+
+    def absolute(path: str) -> str:
+        return str(Path(path).expanduser().absolute())
+
+    anchored = [anchored_name(name, settings.targets, absolute) for name in names]
+    found = [
+        replace(settings.target_named(a), name=n) for a, n in zip(anchored, names, strict=True)
+    ]
+    for target in found:
+        target.interpreter()  # A slip in one is told before any other is installed.
+    return found

@@ -1,0 +1,124 @@
+"""All that is found out about a changed case: what differs, how it scales, and a reproducer."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from opbench_tasks.cases import Case
+from opbench_tasks.cause.differences import differences
+from opbench_tasks.cause.growth import UNKNOWN, Extra, growth
+from opbench_tasks.cause.profiles import Profiles, profile
+from opbench_tasks.cause.reproducer import write_script
+from opbench_tasks.compare.rules import Rules
+from opbench_tasks.compare.trial import Comparison, Trial
+from opbench_tasks.measure.probe import ProbeFailure
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.measure.wave import Wave, open_wave
+from opbench_tasks.track.alerts import kind_of
+from opbench_tasks.wording import change_in_words, way
+
+_EFFORT = 3
+_TELLING = 3
+
+
+@dataclass
+class Inquiry:
+    case: Case
+    row: Comparison
+    profiles: Profiles | None = None
+    differences: list[str] = field(default_factory=list)
+    growth: str | None = None
+    script: str | None = None
+    script_note: str | None = None  # Whether it shows the change, or why there is none.
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.row) or "slower"
+
+    def telling(self) -> list[str]:
+        known = [self.growth] if self.growth and not self.growth.startswith(UNKNOWN) else []
+        return self.differences[: _TELLING - len(known)] + known
+
+
+def inquire(
+    inquiries: Sequence[Inquiry],
+    sides: Sequence[Target],
+    timing: Timing,
+    traces: Sequence[Path] = (),
+    budget_s: float = float("inf"),
+) -> None:
+    """Fills them in, in order, while the budget lasts. `sides` are the candidate, the baseline."""
+    deadline, recorded = time.monotonic() + budget_s, []
+    with open_wave(sides, timing) as wave:
+        for inquiry in inquiries:
+            if time.monotonic() > deadline:
+                break
+            if inquiry.kind != "failing":
+                _profile(inquiry, wave, sides, timing, traces)
+            if inquiry.row.verdict == "slower":
+                inquiry.growth = _growth(inquiry, wave)
+            try:  # On the baseline, since the candidate may fail.
+                lines = wave.sides(1)[1][0].ask("record", **inquiry.case.address)
+                recorded.append((inquiry, lines))
+            except ProbeFailure as failure:
+                inquiry.script_note = f"No script can be written: {failure}"
+        wave.close()  # The scripts must do without whatever a benchmark's file has loaded.
+        for inquiry, lines in recorded:
+            _write_and_try(inquiry, lines, wave)
+
+
+def _profile(
+    inquiry: Inquiry, wave: Wave, sides: Sequence[Target], timing: Timing, traces: Sequence[Path]
+) -> None:
+    try:
+        found = profile(wave, inquiry.case, timing, traces)
+    except ProbeFailure as failure:
+        wave.close()
+        inquiry.differences = [f"It cannot be profiled: {failure}"]
+        return
+    for settings, target in zip(found.configuration, reversed(sides), strict=True):
+        settings.update({f"${name}": value for name, value in target.env.items()})
+    row, inquiry.profiles = inquiry.row, found
+    inquiry.differences = differences(found, (row.candidate_us or 0) - (row.baseline_us or 0))
+
+
+def _growth(inquiry: Inquiry, wave: Wave) -> str:
+    for which in "all", "first":
+        row, inputs = _time(wave, inquiry.case, resize=which)
+        if row.baseline_us:
+            # The ratio is known, but the machine's speed may have changed since.
+            now, own_inputs = _time(wave, inquiry.case)
+            if inputs != own_inputs and now.baseline_us:
+                here = Extra.of(inquiry.row, now.baseline_us, own_inputs)
+                return growth(here, Extra.of(row, row.baseline_us, inputs))
+    return f"{UNKNOWN}: the case does not run on inputs of another length"
+
+
+def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) -> None:
+    case, row = inquiry.case, inquiry.row
+    how: dict[str, Any] = {"kind": inquiry.kind, "call_us": row.baseline_us or 1}
+    how["threads"] = wave.seating(case)[0]
+    tried, _ = _time(wave, replace(case, mode="eager"), script=write_script(case, lines, **how))
+    if tried.verdict in ("both failed", "skipped") or "baseline failed" in (tried.reason or ""):
+        note = f"This script needs more than torch, such as an import: {tried.reason}"
+    elif inquiry.kind == "failing":
+        fails = "candidate failed" in (tried.reason or "")
+        note = f"This script {'fails too' if fails else 'does not fail'} in the new build"
+    elif row.verdict == "slower" and tried.ratio:
+        shown = tried.ratio > (row.ratio or 1) ** 0.5 and (tried.ratio_low or tried.ratio) > 1
+        note = f"This script {'shows' if shown else 'does not show'} the slowdown"
+        note += f": {change_in_words(tried)}"
+    else:
+        note = tried.reason if tried.ratio is None else "This script runs in both builds"
+    notes = [f"{case.case_name} {way(case.direction, case.mode)}: {change_in_words(row)}", note]
+    inquiry.script, inquiry.script_note = write_script(case, lines, **how, notes=notes), note
+
+
+def _time(wave: Wave, case: Case, **variant: str) -> tuple[Comparison, str]:
+    """One wave's comparison, and the inputs."""
+    trial, found = Trial(case, Rules(), 1), wave.measure(case, _EFFORT, False, **variant)
+    trial.add(wave.id, *found)
+    return trial.result, found[0].inputs or ""

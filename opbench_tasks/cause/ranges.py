@@ -1,0 +1,137 @@
+"""The builds to bisect, in order, as targets. None is resolved or installed yet."""
+
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.builds import Build
+from opbench_tasks.targets.commands import URL_PASSWORD, pip_sources, run_for
+from opbench_tasks.targets.entries import PASSWORD_REFUSED
+from opbench_tasks.targets.resolve import read_commits, resolve
+
+
+def of_versions(like: Target, package: str, span: str, index: str | None = None) -> list[Target]:
+    """`like` gives the other requirements and all else."""
+    if index and URL_PASSWORD.search(index):
+        raise UsageError(PASSWORD_REFUSED)
+    if index:
+        like = replace(like, index=index if "://" in index else Path(index).absolute().as_uri())
+    if not re.fullmatch(r"\w[\w.-]*", package):
+        raise UsageError(f"{package!r} is not the name of a package")
+    good, bad = _ends("--versions", span)
+    versions = [good, *_versions_between(like, package, good, bad), bad]
+    return [_with_version(like, package, version) for version in versions]
+
+
+def of_commits(like: Target, repository: Path, span: str, build: str | None) -> list[Target]:
+    """Without `build`, `like` must have a build step that takes the repository for a checkout."""
+    try:
+        checkout = _git(like, str(repository), "rev-parse", "--show-toplevel")
+        good, bad = (
+            _git(like, checkout, "rev-parse", "--verify", "--end-of-options", f"{end}^{{commit}}")
+            for end in _ends("--commits", span)
+        )
+    except WorkError as error:
+        why = str(error).rpartition("\n")[2]
+        raise UsageError(f"{span} is no range of commits in {repository}: {why}") from None
+    own = [path for path in like.checkouts if Path(path).resolve() == Path(checkout)]
+    if not (build or (like.build and own)):
+        raise UsageError("--commits needs --build: a command that installs the checkout")
+    checkout = own[0] if own else checkout
+    like = replace(like, checkouts=tuple(dict.fromkeys([*like.checkouts, checkout])))
+    like = replace(resolve(like), commits=read_commits(like))
+    if build:
+        like = replace(like, build=build, build_folder=checkout)
+    commits = [good, *_commits_after(like, checkout, good, bad)]
+    return [_with_commit(like, checkout, commit) for commit in commits]
+
+
+def between(good: Build, bad: Build) -> list[Target]:
+    """From one to the other: first each requirement's versions, then each checkout's commits."""
+    path, new = [good.target], _versions(bad.target)
+    for package, version in _versions(good.target).items():
+        if package in new and Version(version) < Version(new[package]):
+            later = [*_versions_between(good.target, package, version, new[package]), new[package]]
+            path += [_with_version(path[-1], package, one) for one in later]
+    for checkout in good.target.checkouts if good.target.build else ():
+        ends = [
+            b.target.commits.get(Path(checkout).name, "").partition("+")[0] for b in (good, bad)
+        ]
+        if all(ends) and ends[0] != ends[1]:
+            commits = _commits_after(good.target, checkout, *ends)
+            path += [_with_commit(path[-1], checkout, commit) for commit in commits]
+    ends_named = [replace(build.target, name=str(build)) for build in (good, bad)]
+    last = path[-1].name if len(path) > 1 else ends_named[1].name
+    return [ends_named[0], *path[1:-1], replace(ends_named[1], name=last)]
+
+
+def _ends(flag: str, span: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"(.+?)\.\.\.?(.+)", span)):
+        raise UsageError(f"{flag} takes a range, GOOD..BAD, and not {span!r}")
+    return match[1], match[2]
+
+
+def _versions_between(like: Target, package: str, good: str, bad: str) -> list[str]:
+    try:
+        first, last = (Version(Version(end).public) for end in (good, bad))
+    except InvalidVersion as error:
+        raise UsageError(f"--versions: {error}") from None
+    if Version(good) >= Version(bad):
+        raise UsageError(f"the good version comes first, but {good} is not before {bad}")
+    like = replace(like, pre=like.pre or first.is_prerelease or last.is_prerelease)
+    pip = [sys.executable, "-m", "pip", "--python", like.interpreter(), "index", "versions"]
+    said = run_for(like, "pip", [*pip, *pip_sources(like), package])
+    listed = said.partition("Available versions: ")[2].partition("\n")[0].split(", ")
+    public = {Version(Version(version).public) for version in listed}
+    return [str(version) for version in sorted(public) if first < version < last]
+
+
+def _with_version(like: Target, package: str, version: str) -> Target:
+    named = [(text, _parsed(text)) for text in like.requirements]
+    own = [r for _, r in named if r and canonicalize_name(r.name) == canonicalize_name(package)]
+    extras = f"[{','.join(sorted(own[0].extras))}]" if own and own[0].extras else ""
+    wanted = f"{package}{extras}=={version}"
+    return replace(
+        like,
+        name=wanted,
+        requirements=(wanted, *(text for text, parsed in named if parsed not in own)),
+        packages=tuple(dict.fromkeys([*like.packages, *[package] * (package != "torch")])),
+        pins=(),
+        cloned=bool(like.build and like.commits),
+    )
+
+
+def _versions(resolved: Target) -> dict[str, str]:
+    found = filter(None, map(_parsed, resolved.requirements))
+    return {each.name: exact.version for each in found for exact in each.specifier}
+
+
+def _parsed(requirement: str) -> Requirement | None:
+    try:
+        return Requirement(requirement)
+    except InvalidRequirement:  # A wheel, or a URL.
+        return None
+
+
+def _commits_after(like: Target, checkout: str, good: str, bad: str) -> list[str]:
+    """Along the first parents: a merged branch counts as one build."""
+    span = ["--first-parent", "--reverse", f"{good}..{bad}"]
+    if commits := _git(like, checkout, "rev-list", *span).split():
+        return commits
+    raise UsageError(f"the good commit comes first, but {bad[:12]} is not after {good[:12]}")
+
+
+def _with_commit(like: Target, checkout: str, commit: str) -> Target:
+    commits = like.commits | {Path(checkout).name: commit}
+    return replace(like, name=commit, commits=commits, cloned=True)
+
+
+def _git(like: Target, checkout: str, *arguments: str) -> str:
+    return run_for(like, "git", ["git", "-C", checkout, *arguments]).strip()

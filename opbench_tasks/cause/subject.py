@@ -1,0 +1,99 @@
+"""The one case that is bisected or explained: an alert's largest, or one that the user names."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from opbench_probe.choices import unknown
+from opbench_tasks.cases import Case
+from opbench_tasks.errors import OpbenchError, UsageError, WorkError
+from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.measure.wave import open_wave
+from opbench_tasks.plan.discovery import discover_in
+from opbench_tasks.plan.suite import suite_files
+from opbench_tasks.settings import Settings
+from opbench_tasks.store.store import Store
+from opbench_tasks.targets.resolve import resolve
+from opbench_tasks.track.alerts import Alert
+from opbench_tasks.wording import way
+
+
+@dataclass(frozen=True)
+class Subject:
+    case: Case
+    timing: Timing
+    kind: str = "slower"  # As an alert's.
+
+    def __str__(self) -> str:
+        return f"{self.case.case_name} {way(self.case.direction, self.case.mode)}"
+
+
+def of_alert(
+    settings: Settings, alert: Alert, name: str | None = None, direction: str | None = None
+) -> Subject:
+    members = alert.members if name else alert.first_members()
+    plans = map(Store(settings.store).read_plan, {member.joined_run for member in members})
+    planned = {case.case_id: case for plan in plans for case in plan.cases()}
+    cases = {planned[member.case_id].case_id: member for member in members}
+    if name and not (found := _named([planned[c] for c in cases], name, direction)):
+        raise UsageError(unknown("case of the alert", name, {m.case_name for m in members}))
+    member = cases[found.case_id] if name and found else members[0]
+    case = planned[member.case_id]
+    threads = settings.timing.threads if case.all_threads else member.threads
+    return Subject(case, replace(settings.timing, threads=threads), alert.kind)
+
+
+def by_name(
+    settings: Settings, targets: Sequence[Target], name: str, direction: str | None
+) -> Subject:
+    """Some builds may be broken, so the last is asked, then the first, then one between."""
+    suite_files(settings.suite)  # A slip is told before anything is installed.
+    errors = []
+    for number in dict.fromkeys([len(targets) - 1, 0, len(targets) // 2]):
+        try:
+            return Subject(_find(settings, targets[number], name, direction), settings.timing)
+        except _NoSuchCase:
+            raise
+        except OpbenchError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+class _NoSuchCase(UsageError):
+    """No other build would have it either."""
+
+
+def _find(settings: Settings, target: Target, name: str, direction: str | None) -> Case:
+    with (
+        take_seat(settings.timing, target.thread_count(settings.timing)),
+        settings.cache.ready(resolve(target)) as ready,
+        open_wave([ready], settings.timing, pinned=False) as wave,
+    ):
+        logging.getLogger("opbench").info("Looking for the case")
+        for tag in dict.fromkeys([settings.tag, "all"]):
+            try:
+                found = discover_in(wave, replace(settings.selection, tag=tag))
+            except UsageError:
+                if tag == "all":
+                    raise
+                continue
+            if case := _named(found.cases, name, direction):
+                return case
+    names = {case.case_name for case in found.cases if direction in (None, case.direction)}
+    why = unknown(f"{direction} case" if direction else "case", name, names)
+    if found.broken_files:
+        raise WorkError("\n".join([why, *map(str, found.broken_files)]))
+    raise _NoSuchCase(why)
+
+
+def _named(cases: Sequence[Case], name: str, direction: str | None) -> Case | None:
+    found = [c for c in cases if name in (c.case_name, c.case_id)]
+    found = [case for case in found if direction in (None, case.direction)]
+    found = [case for case in found if case.direction == "forward"] or found
+    found = [case for case in found if case.tag == found[0].tag]
+    if len(found) > 1:
+        ids = ", ".join(f"{c.case_id} ({c.op}, {way(c.direction, c.mode)})" for c in found)
+        raise _NoSuchCase(f"several cases are named {name!r}; give --case one of their ids: {ids}")
+    return found[0] if found else None

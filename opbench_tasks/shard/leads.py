@@ -1,0 +1,44 @@
+"""Explains what a shard has newly confirmed, while both builds are at hand."""
+
+import logging
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from opbench_tasks.cause.inquiry import Inquiry, inquire
+from opbench_tasks.errors import OpbenchError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.settings import Settings
+from opbench_tasks.track.alerts import kind_of
+from opbench_tasks.track.ledger import Ledger
+from opbench_tasks.track.night import Night
+
+_log = logging.getLogger("opbench")
+
+
+def add_leads(
+    settings: Settings, night: Night, ledger: Ledger, baseline_key: str, sides: list[Target]
+) -> bool:
+    """For each operator's largest change against that baseline. Returns whether any was added."""
+    standing, largest = ledger.standing(), dict[tuple[str, str, str], Inquiry]()
+    rows = [own[baseline_key].row for own in night.paired.values() if baseline_key in own]
+    for row in sorted(rows, key=lambda row: -(row.ratio or 1)):
+        result, kind = night.results[row.case_id], kind_of(row)
+        told = [m for alert, m in standing.get(row.case_id, ()) if alert.kind == kind]
+        if kind and not any((m.place, m.good) == (result.place, baseline_key) for m in told):
+            largest.setdefault((row.op, row.device, kind), Inquiry(result.case, row))
+    due = [i for i in largest.values() if not night.paired[i.case.case_id][baseline_key].script]
+    budget_s = 60 * settings.explain.budget_minutes
+    if night.plan.stop_at:  # The other baselines must still get their turn.
+        budget_s = min(budget_s, (night.plan.stop_at - datetime.now(UTC)).total_seconds() / 4 - 30)
+    if not due or budget_s <= 0:
+        return False
+    _log.info("Explaining the changes")
+    try:
+        inquire(due, sides, settings.timing, budget_s=budget_s)
+    except OpbenchError as error:  # A night does without its leads.
+        _log.warning("%s", error)
+    for inquiry in due:
+        own = night.paired[inquiry.case.case_id]
+        lines = inquiry.telling() or None
+        own[baseline_key] = replace(own[baseline_key], explanation=lines, script=inquiry.script)
+    return True

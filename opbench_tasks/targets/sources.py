@@ -1,0 +1,55 @@
+"""Shows a build step its checkouts at other commits, and leaves the user's own as they are."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from opbench_tasks.errors import WorkError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.commands import run_for
+from opbench_tasks.targets.resolve import read_commits
+
+
+@contextmanager
+def at_its_commits(target: Target) -> Iterator[tuple[str | None, str | None]]:
+    """The build command, and the folder to run it in."""
+    if not target.build or (not target.cloned and read_commits(target) == target.commits):
+        yield target.build, target.build_folder
+        return
+    if any("+" in commit for commit in target.commits.values()):
+        raise WorkError(
+            f"target {target.name!r} cannot be built: it had uncommitted changes, and its "
+            "checkouts have moved on"
+        )
+    checkouts, folder = [*map(Path, target.checkouts)], Path(target.build_folder or Path.cwd())
+    root = Path(os.path.commonpath([folder, *(checkout.parent for checkout in checkouts)]))
+    with tempfile.TemporaryDirectory(prefix="opbench-build-") as scratch:
+        command = target.build
+        for checkout in sorted(checkouts):
+            clone, commit = Path(scratch, checkout.relative_to(root)), target.commits[checkout.name]
+            git = [
+                "git",
+                "clone",
+                "--quiet",
+                "--shared",
+                "--no-checkout",
+                str(checkout),
+                str(clone),
+            ]
+            run_for(target, "git", git)
+            run_for(target, "git", ["git", "-C", str(clone), "checkout", "--quiet", commit])
+            command = command.replace(str(checkout), str(clone))
+        _link_the_rest(root, Path(scratch), [*checkouts, folder], checkouts)
+        yield command, str(Path(scratch, folder.relative_to(root)))
+
+
+def _link_the_rest(real: Path, copy: Path, places: list[Path], clones: list[Path]) -> None:
+    """So a relative path finds a checkout's clone, and everything else where it is."""
+    copy.mkdir(exist_ok=True)
+    for entry in real.iterdir():
+        if not any(place.is_relative_to(entry) for place in places):
+            (copy / entry.name).symlink_to(entry)
+        elif entry not in clones:
+            _link_the_rest(entry, copy / entry.name, places, clones)

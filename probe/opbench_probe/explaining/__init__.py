@@ -1,0 +1,1 @@
+"""What `opbench explain` finds out inside a target."""

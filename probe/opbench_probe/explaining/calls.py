@@ -1,0 +1,87 @@
+"""What a case calls: ATen operators with their self times, CUDA kernels and Python functions."""
+
+from __future__ import annotations
+
+import statistics
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile, record_function
+
+from opbench_probe.protocol import OUTSIDE, PATH_MARK
+from opbench_probe.workload import Workload
+
+_CALL, _NOTHING = "the call", "the profiler's own cost"
+Tally = dict[str, list[float]]  # By name: a count and a time in µs, for one call.
+
+
+def profile_calls(work: Workload, calls: int, trace: str | None) -> dict[str, Tally]:
+    cuda = work.device.startswith("cuda")
+    activities = [ProfilerActivity.CPU] + [ProfilerActivity.CUDA] * cuda
+    with profile(activities=activities, record_shapes=bool(trace)) as profiler:
+        for _ in range(calls + 1):
+            work.reset()
+            with record_function(_NOTHING):
+                pass
+            with record_function(_CALL):
+                work.call()
+        if cuda:
+            torch.cuda.synchronize()
+    if trace:
+        profiler.export_chrome_trace(trace)
+    return tally(profiler.events())
+
+
+def tally(events: Sequence[Any]) -> dict[str, Tally]:
+    """The median over the calls, less the first, which pays for the profiler's start."""
+    on_host = [event for event in events if event.device_type.name == "CPU"]
+    own_us = statistics.median(e.self_cpu_time_total for e in on_host if e.name == _NOTHING)
+    spans = [event.time_range for event in on_host if event.name == _CALL][1:]
+    tree: list[list[tuple[str, float]]] = []
+    kernels = []
+    for span in spans:  # By time, since autograd runs a GPU's backward on another thread.
+        within = [e for e in on_host if span.start <= e.time_range.start < span.end]
+        tree.append(
+            [(_path(e), e.self_cpu_time_total - own_us * (e.name == _CALL)) for e in within]
+        )
+        kernels.append([(kernel.name, kernel.duration) for e in within for kernel in e.kernels])
+    return {"tree": _typical(tree), "kernels": _typical(kernels)}
+
+
+def python_calls(work: Workload) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+
+    def note(frame: FrameType, event: str, _: object) -> None:
+        if event == "call":
+            counts[f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"] += 1
+
+    work.reset()
+    sys.setprofile(note)
+    try:
+        work.call()
+    finally:
+        sys.setprofile(None)
+    return counts
+
+
+def _path(event: Any) -> str:
+    names = []
+    while event is not None and event.name != _CALL:
+        names.append(event.name)
+        event = event.cpu_parent
+    return PATH_MARK.join(reversed(names)) or OUTSIDE
+
+
+def _typical(calls: list[list[tuple[str, float]]]) -> Tally:
+    times_us: dict[str, list[list[float]]] = defaultdict(lambda: [[] for _ in calls])
+    for number, events in enumerate(calls):
+        for name, time_us in events:
+            times_us[name][number].append(time_us)
+    return {
+        name: [statistics.median_low(map(len, own)), max(statistics.median(map(sum, own)), 0)]
+        for name, own in times_us.items()
+    }
