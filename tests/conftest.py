@@ -184,7 +184,7 @@ class Index:
         self.folder, self.url = folder, folder.as_uri()
 
     def add(self, name, version, source, requires=None, files=None):
-        wheel = self.folder / name / f"{name}-{version}-py3-none-any.whl"
+        wheel = self.folder / name.replace("_", "-") / f"{name}-{version}-py3-none-any.whl"
         wheel.parent.mkdir(parents=True, exist_ok=True)
         metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         info = {

@@ -49,7 +49,7 @@ def explain(
             new, old = (Build.of(side, describe(probe, side)) for probe, side in pairs)
             model = device_models(*pairs[0], {case.device}).get(case.device, "")
         trial = Trial(case, settings.compare, 1)
-        settle([trial], sides, timing, settings.compare)
+        settle([trial], sides, subject.thorough, settings.compare)
         if not trial.result.ratio and trial.result.verdict != "candidate failed":
             raise WorkError(f"{subject}: {trial.result.verdict}: {trial.result.reason}")
         _log.info("Profiling")

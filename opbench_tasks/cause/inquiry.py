@@ -112,7 +112,7 @@ def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) ->
         note = f"This script {'shows' if shown else 'does not show'} the slowdown"
         note += f": {change_in_words(tried)}"
     else:
-        note = tried.reason if tried.ratio is None else "This script runs in both builds"
+        note = "This script runs in both builds" if tried.ratio else str(tried.reason)
     notes = [f"{case.case_name} {way(case.direction, case.mode)}: {change_in_words(row)}", note]
     inquiry.script, inquiry.script_note = write_script(case, lines, **how, notes=notes), note
 

@@ -26,7 +26,6 @@ from opbench_tasks.targets.resolve import resolve
 from opbench_tasks.track.alerts import shows
 from opbench_tasks.wording import change_in_words
 
-_EFFORT = 3  # With a single case, blocks cost little beside the start of a wave.
 _ANY_TIME_PERCENT = 1e4  # When time is not the question, it must not ask for more waves.
 _log = logging.getLogger("opbench")
 
@@ -60,13 +59,8 @@ class Bench:
 
     def __init__(self, settings: Settings, subject: Subject, targets: Sequence[Target]) -> None:
         self._subject, self._targets, self._cache = subject, targets, settings.cache
-        timing, self._rules = subject.timing, settings.compare
-        self._timing = replace(
-            timing,
-            rounds=timing.rounds * _EFFORT,
-            case_budget_s=timing.case_budget_s * _EFFORT,
-            inspect=subject.kind in ("wrong", "memory"),
-        )
+        self._rules = settings.compare
+        self._timing = replace(subject.thorough, inspect=subject.kind in ("wrong", "memory"))
         if subject.kind != "slower":
             self._rules = replace(self._rules, threshold_percent=_ANY_TIME_PERCENT, thresholds={})
         self.builds: dict[int, Build] = {}

@@ -19,12 +19,19 @@ from opbench_tasks.targets.resolve import resolve
 from opbench_tasks.track.alerts import Alert
 from opbench_tasks.wording import way
 
+_EFFORT = 3  # With a single case, blocks cost little beside the start of a wave.
+
 
 @dataclass(frozen=True)
 class Subject:
     case: Case
     timing: Timing
     kind: str = "slower"  # As an alert's.
+
+    @property
+    def thorough(self) -> Timing:
+        rounds, budget_s = self.timing.rounds * _EFFORT, self.timing.case_budget_s * _EFFORT
+        return replace(self.timing, rounds=rounds, case_budget_s=budget_s)
 
     def __str__(self) -> str:
         return f"{self.case.case_name} {way(self.case.direction, self.case.mode)}"
@@ -36,11 +43,11 @@ def of_alert(
     members = alert.members if name else alert.first_members()
     plans = map(Store(settings.store).read_plan, {member.joined_run for member in members})
     planned = {case.case_id: case for plan in plans for case in plan.cases()}
-    cases = {planned[member.case_id].case_id: member for member in members}
-    if name and not (found := _named([planned[c] for c in cases], name, direction)):
-        raise UsageError(unknown("case of the alert", name, {m.case_name for m in members}))
-    member = cases[found.case_id] if name and found else members[0]
-    case = planned[member.case_id]
+    cases = [planned[case_id] for case_id in dict.fromkeys(m.case_id for m in members)]
+    case = _named(cases, name, direction) if name else cases[0]
+    if not case:
+        raise UsageError(unknown("case of the alert", str(name), {c.case_name for c in cases}))
+    member = next(member for member in members if member.case_id == case.case_id)
     threads = settings.timing.threads if case.all_threads else member.threads
     return Subject(case, replace(settings.timing, threads=threads), alert.kind)
 

@@ -77,7 +77,7 @@ def _document(
     blocks = [headings[0] + part(summary.headline), lines(summary.facts)]
     for section in summary.sections:
         blocks.append(headings[1] + section.title)
-        blocks += [f"{lines(item[:1])}\n{lines(item[1:], '  ')}" for item in section.items]
+        blocks += [f"{lines(own[:1])}\n{lines(own[1:], '  ')}".rstrip() for own in section.items]
         blocks += [table(section.columns, section.rows)] * bool(section.rows)
         blocks += [f"and {section.left_out} more"] * bool(section.left_out)
     return "\n\n".join(filter(None, [*blocks, lines(summary.footer)])) + "\n"

@@ -16,6 +16,8 @@ from opbench_tasks.plan.suite import suite_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+OF_VERY_MANY_TENSORS = "unbind", "_fused_adam_", "_fused_adamw_"
+
 
 class Scaled(op_bench.TorchBenchmarkBase):
     def init(self, rows):
@@ -43,8 +45,12 @@ def test_a_reproducer_makes_the_calls_of_its_case(file):
     short = [c for c in load(file) if (c.device, c.tag) == ("cpu", "short")]
     for config in {(c.op_name, c.benchmark, c.direction): c for c in reversed(short)}.values():
         script = script_of(config)
-        assert "op_bench" not in script and len(script.splitlines()) < 120
-        assert operators(cases.from_script(script)) == operators(cases.build(config)), script
+        assert "op_bench" not in script
+        assert len(script.splitlines()) < 120 or config.op_name in OF_VERY_MANY_TENSORS
+        # That one makes a call for each distinct index, and the indices are drawn anew.
+        tally = set if config.op_name == "embedding_renorm_" else list
+        made, wanted = map(operators, (cases.from_script(script), cases.build(config)))
+        assert tally(made) == tally(wanted), script
 
 
 def test_a_reproducer_restores_what_its_call_changes(declare):

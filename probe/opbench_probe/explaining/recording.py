@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from opbench_probe.failures import Unsupported
 from opbench_probe.workload import Workload
 
 _WRITES = re.compile(r"[^_]_(\.\w+)?$|__set(item)?__|__i(add|sub|mul|div|and|or|xor)__")
+_READS = {"item", "tolist", "equal", "allclose", "is_nonzero", "__bool__", "__int__", "__float__"}
 
 
 class _Step(NamedTuple):
@@ -26,6 +28,12 @@ class _Step(NamedTuple):
     def written(self) -> list[Any]:
         in_place = _WRITES.search(getattr(self.function, "__name__", ""))
         return [*_values(self.args[:1] if in_place else ()), *_values(self.kwargs.get("out"))]
+
+    @property
+    def works(self) -> bool:
+        """Not a mere question about a tensor, such as its shape."""
+        reads = getattr(self.function, "__name__", "") in _READS
+        return reads or bool(self.written or [*_values(self.result)])
 
 
 def record(build: Callable[[], Workload]) -> dict[str, list[str]]:
@@ -46,16 +54,15 @@ def record(build: Callable[[], Workload]) -> dict[str, list[str]]:
         work.reset()
         restored = len(steps)
         work.call()
-    restore, call = (
-        [step for step in part if step.written or any(True for _ in _values(step.result))]
-        for part in (steps[built:restored], steps[restored:])
-    )
+    restore = [step for step in steps[built:restored] if step.works]
+    call = [step for step in steps[restored:] if step.works]
     if not call:
-        raise Unsupported("the case calls nothing of torch's that returns a tensor")
+        raise Unsupported("the case calls no operator of torch's")
     names = Names()
     parts = {"setup": _needed(steps[:built], restore + call), "restore": restore, "call": call}
     lines = {part: [_line(step, names) for step in own] for part, own in parts.items()}
-    return lines | {"setup": names.stand_ins + lines["setup"]}
+    setup = _chained(lines["setup"], lines["restore"] + lines["call"])
+    return lines | {"setup": names.stand_ins + setup}
 
 
 def _needed(earlier: list[_Step], later: list[_Step]) -> list[_Step]:
@@ -84,6 +91,21 @@ def _line(step: _Step, names: Names) -> str:
     if any(id(value) not in names for value in _values(step.result)):
         line = f"{names.bind(step.result)} = {line}"
     return line if step.grad else f"with torch.no_grad(): {line}"
+
+
+def _chained(setup: list[str], later: list[str]) -> list[str]:
+    """`a = f()` and `b = a.g()` become `b = f().g()`, if nothing else needs `a`."""
+    uses = Counter(re.findall(r"\bt\d+\b", " ".join(setup + later)))
+    lines = setup[:1]
+    for line in setup[1:]:
+        name, _, made = lines[-1].partition(" = ")
+        call = re.fullmatch(rf"(?:(t\d+) = )?{re.escape(name)}(\.(\w+)\((?!.*\bt\d).*\))", line)
+        if call and made and (uses[name] == 2 if call[1] else re.search("[^_]_$", call[3])):
+            lines[-1] = f"{call[1] or name} = {made}{call[2]}".replace(".detach()" * 2, ".detach()")
+            uses[name] -= 1
+        else:
+            lines.append(line)
+    return lines
 
 
 def _values(value: Any) -> Iterator[Any]:

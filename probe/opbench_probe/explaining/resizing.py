@@ -40,7 +40,7 @@ def resize_inputs(benchmark: Any, which: str) -> None:
 def _resized(tensor: torch.Tensor, rows: int) -> torch.Tensor:
     """Its rows are repeated or cut, and its dimensions keep their order in memory."""
     values = tensor.detach().index_select(0, torch.arange(rows, device=tensor.device) % len(tensor))
-    order = sorted(range(tensor.dim()), key=lambda dim: -tensor.stride(dim))
+    order = sorted(range(tensor.dim()), key=lambda dim: -tensor.stride()[dim])
     values = values.permute(order).contiguous().permute([*map(order.index, range(len(order)))])
     values = values.detach().requires_grad_(tensor.requires_grad)
     return values if tensor.is_leaf else values.clone()

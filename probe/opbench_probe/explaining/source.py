@@ -10,7 +10,8 @@ import torch
 
 from opbench_probe.failures import Unsupported
 
-_HOMES = ("torch", "torch.nn.functional", "torch.autograd", "torch._C._nn", "torch._VF")
+_HOMES = ["torch", "torch.nn.functional", "torch.autograd"]
+_HOMES += ["torch._C._nn", "torch._C._sparse", "torch._VF"]
 _SPELT_OUT = 64  # Elements. Offsets and lengths are valid only as they are.
 _CONSTANTS = (torch.dtype, torch.layout, torch.memory_format, torch.qscheme, torch.Size)
 
