@@ -19,6 +19,7 @@ import hypothesis
 import psutil
 import pytest
 
+from infra.browser import chromium
 from infra.s3_server import BUCKET, PROGRAMS, free_ports, start_s3, takes_files
 from infra.services import Services
 from opbench_tasks.cases import Case, Selection
@@ -292,3 +293,17 @@ def add_run():
         return plan.run_id
 
     return add
+
+
+@pytest.fixture
+def alerts_shown(tool):
+    """The text of the alerts on a dashboard, given as its HTML."""
+    program = tool(shutil.which("chromium"), "Chromium")
+
+    def shown(html):
+        with chromium(program) as browser:
+            page = browser.new_page()
+            page.set_content(html)
+            return page.wait_for_selector("#alerts:has(article)").inner_text()
+
+    return shown

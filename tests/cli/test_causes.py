@@ -89,7 +89,9 @@ def test_explain_names_an_extra_copy_and_its_script_shows_it(opbench, config, tm
     )
 
 
-def test_a_night_explains_and_bisects_its_alert(opbench, config, repository, index, tmp_path):
+def test_a_night_explains_and_bisects_its_alert(
+    opbench, config, repository, index, tmp_path, alerts_shown
+):
     index.add("base", "1", "", files={"t.pth": next(p for p in sys.path if "site-packages" in p)})
     flags = config(
         "target = 'head'\nbisect.budget_minutes = 4\n[targets.head]\nrequirements = 'base'\n"
@@ -101,7 +103,7 @@ def test_a_night_explains_and_bisects_its_alert(opbench, config, repository, ind
     summary = opbench("run", flags).stdout
     assert "Lead: An extra copy in each call" in summary
     assert f"The first bad build is {commits[1]}" in summary
-    page = (tmp_path / "opbench-store/site/nightly/index.html").read_text()
+    page = alerts_shown((tmp_path / "opbench-store/site/nightly/index.html").read_text())
     assert "An extra copy" in page and commits[1] in page
 
     alerts = json.loads(opbench("alerts", "--format=json").stdout)

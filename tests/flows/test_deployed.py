@@ -150,7 +150,9 @@ def test_a_failed_post_fails_the_run_and_the_watch_sends_it_later(stack, redeplo
     assert len(stack.objects("posted/results/")) == 1
 
 
-def test_a_night_starts_the_bisection_of_its_alert(stack, redeployed, write_benchmark):
+def test_a_night_starts_the_bisection_of_its_alert(
+    stack, redeployed, write_benchmark, alerts_shown
+):
     suite = write_benchmark(stack.folder / "sleepy.py", SLEEPY)
     targets = "".join(f"targets.{name}.env.SLEEP = {n}\n" for name, n in {"a": 1, "b": 3}.items())
     quick = "timing.processes = 2\nexplain.budget_minutes = 0\nbisect.budget_minutes = 5\n"
@@ -163,7 +165,8 @@ def test_a_night_starts_the_bisection_of_its_alert(stack, redeployed, write_benc
     assert (ended["state_type"], ended["work_pool_name"]) == ("COMPLETED", "opbench-cpu")
     [alert] = json.loads(stack.shell("opbench alerts --store s3://opbench/bisected --format json"))
     assert [answer["first_bad"] for answer in alert["bisection"]] == [alert["first_bad"]]
-    assert b"Bisected" in b"".join(stack.objects("bisected/site/").values())
+    [page] = stack.objects("bisected/site/").values()
+    assert "Bisected. The first bad build" in alerts_shown(page.decode())
 
 
 def test_the_stack_listens_on_loopback_and_logs_no_secret(stack):
