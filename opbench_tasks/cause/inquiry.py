@@ -1,5 +1,6 @@
 """All that is found out about a changed case: what differs, how it scales, and a reproducer."""
 
+import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -52,7 +53,7 @@ def inquire(
 ) -> None:
     """Fills them in, in order, while the budget lasts. `sides` are the candidate, the baseline."""
     deadline, recorded = time.monotonic() + budget_s, []
-    with open_wave(sides, timing) as wave:
+    with open_wave([_for_profiling(side) for side in sides], timing) as wave:
         for inquiry in inquiries:
             if time.monotonic() > deadline:
                 break
@@ -65,9 +66,19 @@ def inquire(
                 recorded.append((inquiry, lines))
             except ProbeFailure as failure:
                 inquiry.script_note = f"No script can be written: {failure}"
-        wave.close()  # The scripts must do without whatever a benchmark's file has loaded.
+    with open_wave(sides, timing) as wave:  # Without whatever a benchmark's file has loaded.
         for inquiry, lines in recorded:
             _write_and_try(inquiry, lines, wave)
+
+
+def _for_profiling(target: Target) -> Target:
+    """Under the profiler, glibc's cache of small blocks keeps a freed tensor from being reused.
+
+    The first seven calls of each profile would then spend most of their time on page faults.
+    """
+    own = (os.environ | target.env).get("GLIBC_TUNABLES")
+    tunables = ":".join(filter(None, [own, "glibc.malloc.tcache_count=0"]))
+    return replace(target, env=target.env | {"GLIBC_TUNABLES": tunables})
 
 
 def _profile(

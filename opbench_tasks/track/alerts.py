@@ -140,7 +140,7 @@ def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: st
             alert = next((alert for alert in alerts if _belongs(change, alert)), own)
             if alert is None:
                 alert = own = Alert(
-                    alert_id=digest(run_id, change.result.place)[:8],
+                    alert_id=digest(run_id, change.result.place, change.kind)[:8],
                     kind=change.kind,
                     last_good=change.good,
                     last_good_run=change.good_run,

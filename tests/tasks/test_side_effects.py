@@ -39,6 +39,13 @@ def test_a_side_effect_must_show_in_three_waves():
     assert after(*[LARGE] * 3, baseline={"peak_bytes": 0})["memory_change"].endswith("MB after")
 
 
+def test_each_kind_of_alert_of_one_case_has_its_own_id(track):
+    track.night({"a": 10}, facts=RIGHT)
+    alerts = track.night({"a": 20}, facts=LARGE).new_alerts
+    assert sorted(alert["kind"] for alert in alerts) == ["memory", "slower"]
+    assert len({alert["alert_id"] for alert in alerts}) == 2
+
+
 @pytest.mark.parametrize(
     ("bad", "kind", "words"),
     [(WRONG, "wrong", "output is wrong"), (LARGE, "memory", "1 MB before, 1.5 MB after")],
