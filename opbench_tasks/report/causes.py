@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _ALWAYS_SHOWN = ("threads", "CPU capability", "MKL", "oneDNN", "cuDNN")
 _MOST_NODES = 60
+_WIDEST = 60
 
 
 def summarise_bisection(answers: Sequence[Answer]) -> Summary:
@@ -110,4 +111,8 @@ def _settings(profiles: "Profiles") -> Iterator[list[str]]:
             was, now = (own.get(name, "").split() for own in (old, new))
             if name.endswith("FLAGS"):  # Only what the other lacks.
                 was, now = [w for w in was if w not in now], [w for w in now if w not in was]
-            yield [Quoted(name), Quoted(" ".join(was)), Quoted(" ".join(now))]
+            yield [Quoted(name), *(Quoted(_short(" ".join(words))) for words in (was, now))]
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _WIDEST else text[: _WIDEST - 1] + "…"

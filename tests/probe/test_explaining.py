@@ -109,3 +109,13 @@ def test_the_configuration_is_read():
     assert (found["MKL"] != "none") == torch.backends.mkl.is_available()
     assert (found["oneDNN"] != "none") == torch.backends.mkldnn.is_available()
     assert found["BUILD_TYPE"] == "Release" and "-DNDEBUG" in found["CXX_FLAGS"]
+
+
+def test_build_flags_are_whole_and_spelled_one_way(monkeypatch):
+    text = "Build settings: CUDA_FLAGS=-Wall arch=compute_90,code=sm_90, USE_A=1, USE_B=OFF, \n"
+    monkeypatch.setattr(torch.__config__, "show", lambda: text)
+    assert list(configuration().items())[-3:] == [
+        ("CUDA_FLAGS", "arch=compute_90,code=sm_90"),
+        ("USE_A", "ON"),
+        ("USE_B", "OFF"),
+    ]
