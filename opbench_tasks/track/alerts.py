@@ -140,7 +140,7 @@ def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: st
             alert = next((alert for alert in alerts if _belongs(change, alert)), own)
             if alert is None:
                 alert = own = Alert(
-                    alert_id=digest(run_id, change.result.place, change.kind)[:8],
+                    alert_id=_alert_id(change, run_id),
                     kind=change.kind,
                     last_good=change.good,
                     last_good_run=change.good_run,
@@ -152,6 +152,13 @@ def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: st
             alert.members.append(_member(change, run_id))
         alerts += [own] if own else []
     return new
+
+
+def _alert_id(change: Change, run_id: str) -> str:
+    """Stored decisions and leads refer to it, and it is derived anew: the recipe cannot change."""
+    # A side effect may come together with a slowdown of the same case.
+    kind = [change.kind] if change.kind in SIDE_EFFECTS else []
+    return digest(run_id, change.result.place, *kind)[:8]
 
 
 def _belongs(change: Change, alert: Alert) -> bool:
