@@ -83,7 +83,8 @@ def test_the_build_step_runs_in_the_environment_for_each_commit(index, cache, re
     index.add("ops", "1", "")
     source = repository.folder
     (source / "made.py").write_text("WORD = 'built'")
-    repository.commit("")
+    repository.git("add", ".")
+    repository.git("commit", "-qm", "No ops.py, which would hide the installed one")
     build = 'cp made.py "$(python -c "import ops; print(ops.__file__)")"'
     wanted = Target(requirements=("ops",), index=index.url, checkouts=(str(source),))
     wanted = replace(wanted, build=build, build_folder=str(source))
