@@ -1,6 +1,6 @@
 """How often `opbench bisect` finds a planted 10% step among 16 builds, and `explain` a copy.
 
-python benchmarks/causes.py [--trials 20]
+python -m benchmarks.causes [--trials 20]
 
 The builds are the versions of a package on an index in a folder, each in an environment of its own.
 From the planted version on, its function calls an operator 11 times for the earlier ones' 10.
@@ -16,9 +16,10 @@ import subprocess
 import sys
 import tempfile
 import time
-import zipfile
 from pathlib import Path
 from typing import Any
+
+from infra.package_index import Index
 
 BUILDS = 16
 OPERATORS = ["abs", "exp", "sigmoid", "tril", "sum"]
@@ -44,24 +45,6 @@ op_bench.generate_pt_test(op_bench.cross_product_configs(**grid), Planted)
 """
 
 
-def publish(folder: Path) -> None:
-    folder.mkdir(parents=True)
-    for version in range(1, BUILDS + 1):
-        info = f"planted-{version}.dist-info"
-        files = {
-            "planted.py": PACKAGE.format(version=version),
-            "torch.pth": site.getsitepackages()[0],
-            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: planted\nVersion: {version}\n",
-            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            f"{info}/RECORD": "",
-        }
-        with zipfile.ZipFile(folder / f"planted-{version}-py3-none-any.whl", "w") as wheel:
-            for name, text in files.items():
-                wheel.writestr(name, text)
-    links = [f'<a href="{wheel.name}">{wheel.name}</a>' for wheel in folder.iterdir()]
-    (folder / "index.html").write_text("<!DOCTYPE html>" + "".join(links))
-
-
 def opbench(folder: Path, first_bad: int, *arguments: str) -> tuple[list[dict[str, Any]], str]:
     env = os.environ | {"FIRST_BAD": str(first_bad), "XDG_CACHE_HOME": str(folder)}
     env["PIP_INDEX_URL"] = (folder / "index").as_uri()
@@ -79,7 +62,9 @@ def main() -> int:
     right, took_s, comparisons = 0, [], []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        publish(folder / "index/planted")
+        index, torch = Index(folder / "index"), {"torch.pth": site.getsitepackages()[0]}
+        for version in map(str, range(1, BUILDS + 1)):
+            index.add("planted", version, PACKAGE.format(version=version), files=torch)
         (folder / "suite.py").write_text(SUITE)
         case = "--case=Planted_howcopied_opexp_n512"
         [row], _ = opbench(folder, 2, "explain", "planted==1", "planted==2", case)

@@ -51,6 +51,10 @@ class Services:
         self._file.touch(mode=0o600)
         self._file.write_text(json.dumps(services))
 
+    def start_twin(self, name: str, twin: str) -> None:
+        service = self._recorded()[name]
+        self.start(twin, service["command"], service["env"])
+
     def revive(self) -> None:
         """Start again whatever has died."""
         running = self.running()

@@ -19,7 +19,7 @@ from infra.s3_server import BUCKET, PROGRAMS, start_s3
 from infra.services import Services
 from opbench_flows.server import NO_TELEMETRY
 from opbench_tasks.errors import OpbenchError
-from opbench_tasks.settings import load_settings
+from opbench_tasks.settings.sources import load_settings
 
 BIN = Path(sys.executable).parent
 _FOREIGN = ["AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "PREFECT_API_KEY", "PREFECT_PROFILE"]

@@ -63,6 +63,11 @@ class TrialStack(Services):
         run = self.api(f"deployments/{full['id']}/create_flow_run", parameters=parameters)
         return str(run["id"])
 
+    def run(self, flags: str = "", deployment: str = "opbench/full", timeout_s: float = 400) -> Run:
+        """Starts it as a user would, and returns its flow run once that has ended."""
+        created = self.shell(f"prefect deployment run {deployment} {flags}")
+        return self.ended(re.findall(r"UUID: (\S+)", created)[0], timeout_s)
+
     def flow_run(self, id: str) -> Run:
         return dict(self.api("flow_runs/filter", flow_runs={"id": {"any_": [id]}})[0])
 

@@ -8,10 +8,10 @@ import typer
 from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_compared, print_rows
-from opbench._options import Config, Output, StoreAt, settings_from
+from opbench._options import HARMS, Config, Output, StoreAt, findings_named, settings_from
 
 if TYPE_CHECKING:
-    from opbench_tasks.settings import Settings
+    from opbench_tasks.settings.model import Settings
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -34,7 +34,7 @@ def alerts(
     if context.invoked_subcommand:
         return
     from opbench_tasks.store.store import Store
-    from opbench_tasks.track.owner import list_alerts
+    from opbench_tasks.track.listing import list_alerts
 
     rows = list_alerts(Store(settings_from(config, store=store).store), track)
     rows = [row for row in rows if all or row["state"] in ("open", "muted")]
@@ -54,10 +54,11 @@ def reproduce(
     format: Output = Format.TABLE,
 ) -> None:
     """Compare an alert's two builds here, on its largest cases. Exit with 1 if it shows again."""
-    from opbench_tasks.track import reproduce
+    from opbench_tasks.cause import reproduce
 
     compared = reproduce.reproduce(_settings(context, config, store), alert)
-    raise typer.Exit(bool(print_compared(compared, format) & {"slower", "failed", "both failed"}))
+    shown = print_compared(compared, format) & {*findings_named(HARMS), "both failed"}
+    raise typer.Exit(bool(shown))
 
 
 @app.command()

@@ -16,7 +16,7 @@ from opbench_tasks.errors import OpbenchError, UsageError
 
 if TYPE_CHECKING:
     from opbench_tasks.measure.target import Target
-    from opbench_tasks.settings import Settings
+    from opbench_tasks.settings.model import Settings
 
 app = typer.Typer(rich_markup_mode=None)
 _log = logging.getLogger("opbench")
@@ -64,9 +64,9 @@ def bisect(
 ) -> None:
     """Find the first build in which a case is slow. Run it again to resume."""
     from opbench_tasks.cause import bisect, ranges, subject
-    from opbench_tasks.report.causes import summarise_bisection
     from opbench_tasks.store.store import Store
-    from opbench_tasks.track.owner import find_alert
+    from opbench_tasks.summary.causes import summarise_bisection
+    from opbench_tasks.track.listing import find_alert
 
     given = sum(flag is not None for flag in (targets, versions, commits))
     if given > 1 or not (alert or (case and given)):
@@ -128,9 +128,9 @@ def explain(
 ) -> None:
     """Profile one case on two builds, and show what differs."""
     from opbench_tasks.cause import explain, subject
-    from opbench_tasks.report.causes import bug_report, explanation_row, summarise_explanation
     from opbench_tasks.store.store import Store
-    from opbench_tasks.track.owner import find_alert
+    from opbench_tasks.summary.causes import bug_report, explanation_row, summarise_explanation
+    from opbench_tasks.track.listing import find_alert
 
     if len(what) > 2 or (len(what) == 2 and not case):
         raise UsageError("give an alert, or a baseline, a candidate and --case")

@@ -3,30 +3,20 @@
 import logging
 import signal
 import sys
-from dataclasses import asdict
-from typing import Annotated
 
 import typer
-from typer import Argument, Option
 
-from opbench import _alerts, _cause, _drop_in, _fleet, _history, _report, _trace
-from opbench._formats import Format, print_compared, print_rows
-from opbench._options import (
-    TARGET_HELP,
-    Baseline,
-    Config,
-    Device,
-    FailOn,
-    Mode,
-    Operators,
-    Output,
-    StoreAt,
-    Suite,
-    Tag,
-    Target,
-    Track,
-    findings_named,
-    settings_from,
+from opbench import (
+    _alerts,
+    _cases,
+    _cause,
+    _doctor,
+    _drop_in,
+    _fleet,
+    _history,
+    _report,
+    _stages,
+    _trace,
 )
 from opbench_tasks.errors import OpbenchError
 
@@ -37,6 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+app.add_typer(_cases.app)
 app.add_typer(_report.app)
 app.add_typer(_history.app)
 app.add_typer(_alerts.app, name="alerts")
@@ -44,113 +35,9 @@ app.add_typer(_cause.app)
 app.add_typer(_trace.app)
 app.add_typer(_drop_in.app)
 app.add_typer(_fleet.app)
+app.add_typer(_doctor.app)
+app.add_typer(_stages.app, name="stage")
 _log = logging.getLogger("opbench")
-
-
-@app.command()
-def run(
-    tag: Tag = None,
-    operators: Operators = None,
-    device: Device = None,
-    mode: Mode = None,
-    suite: Suite = None,
-    config: Config = None,
-    store: StoreAt = None,
-    target: Target = None,
-    baseline: Baseline = None,
-    track: Track = None,
-    resume: Annotated[
-        str | None, Option(metavar="RUN_ID", help="Finish that run, from what the store holds.")
-    ] = None,
-    fail_on: FailOn = "none",
-    format: Output = Format.TABLE,
-) -> None:
-    """Time cases on this machine, store the results and compare them with the last build."""
-    from opbench_flows.local import run_locally
-    from opbench_tasks.report.stage import read_report
-
-    choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
-    places = {"store": store, "target": target, "baseline": baseline, "track": track}
-    settings, wanted = settings_from(config, **choice, **places), findings_named(fail_on)
-    run_id, failure = run_locally(settings, resume)
-    try:
-        found = read_report(settings, run_id)
-        _report.print_report(found, format)
-    finally:
-        if failure:
-            raise failure
-    raise typer.Exit(bool(_report.findings_of(found) & wanted))
-
-
-@app.command()
-def compare(
-    baseline: Annotated[str, Argument(help=TARGET_HELP)],
-    candidate: Annotated[str, Argument(help="Likewise. `current` is opbench's own environment.")],
-    tag: Tag = None,
-    operators: Operators = None,
-    device: Device = None,
-    mode: Mode = None,
-    suite: Suite = None,
-    config: Config = None,
-    threshold: Annotated[
-        float | None, Option(metavar="PERCENT", help="The smallest change that counts (3).")
-    ] = None,
-    fail_on: FailOn = "slower,failed,wrong,memory",
-    format: Output = Format.TABLE,
-) -> None:
-    """Time two targets side by side on this machine, and give each case a verdict."""
-    from opbench_tasks.compare.stage import compare_targets
-
-    choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
-    rules, wanted = {"threshold_percent": threshold}, findings_named(fail_on)
-    settings = settings_from(config, **choice, baseline=baseline, target=candidate, compare=rules)
-    compared = compare_targets(
-        settings.target_named(settings.baseline),
-        settings.target_named(settings.target),
-        settings.selection,
-        settings.timing,
-        settings.compare,
-        settings.cache,
-    )
-    raise typer.Exit(bool(print_compared(compared, format) & wanted))
-
-
-@app.command("list")
-def list_cases(
-    tag: Tag = None,
-    operators: Operators = None,
-    device: Device = None,
-    mode: Mode = None,
-    suite: Suite = None,
-    config: Config = None,
-    target: Target = None,
-    coverage: Annotated[
-        bool, Option("--coverage", help="Run each once, and list the ATen operators they reach.")
-    ] = False,
-    format: Output = Format.TABLE,
-) -> None:
-    """List the cases that a run would have."""
-    from opbench_tasks.plan.coverage import find_coverage, in_words
-    from opbench_tasks.plan.discovery import discover
-    from opbench_tasks.targets.resolve import resolve
-
-    choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
-    settings = settings_from(config, **choice, target=target)
-    with settings.cache.ready(resolve(settings.target_named(settings.target))) as ready:
-        found = discover(settings.selection, ready, settings.timing)
-        reached = find_coverage(ready, settings.timing, found.cases) if coverage else []
-    if coverage:
-        print_rows([*map(asdict, reached)], format, ["aten", "core", "covered", "why_not"])
-        _log.info("%s", in_words(reached))
-    else:
-        rows = [asdict(case) for case in found.cases]
-        for row in rows:
-            del row["config_id"], row["grad_input"], row["former_op"]
-        brief = ["op", "device", "direction", "mode", "tag", "case_name"]
-        traced = any(case.calls_per_step for case in found.cases)
-        print_rows(rows, format, brief + ["calls_per_step"] * traced)
-    for broken in found.broken_files:
-        _log.warning("%s", broken)
 
 
 def main() -> None:

@@ -1,40 +1,29 @@
-"""The commands that set up a fleet and keep it well."""
+"""The commands that deploy a nightly and keep it up."""
 
-from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
-from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_rows, print_summary
 from opbench._options import (
     Baseline,
     Config,
-    Device,
-    Mode,
-    Operators,
     Output,
     StoreAt,
     Suite,
-    Tag,
     Target,
     Track,
     settings_from,
+    store_from,
 )
 from opbench_tasks.errors import WorkError
 
 if TYPE_CHECKING:
-    from opbench_tasks.doctor.checks import Check
+    pass
 
 app = typer.Typer(rich_markup_mode=None)
-stages = typer.Typer(
-    help="One stage of a run, for a scheduler other than Prefect.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
-app.add_typer(stages, name="stage")
 
 
 @app.command()
@@ -65,7 +54,7 @@ def watch(config: Config = None, store: StoreAt = None) -> None:
     """Report the runs that died or never started, each once, and post what is still owed."""
     from opbench_flows.blocks import read_block
     from opbench_tasks.publish import catch_up, publish
-    from opbench_tasks.report.summary import summarise
+    from opbench_tasks.summary.run import summarise
     from opbench_tasks.unattended import report_silences
 
     settings, found = settings_from(config, store=store), False
@@ -80,98 +69,13 @@ def watch(config: Config = None, store: StoreAt = None) -> None:
 
 
 @app.command()
-def doctor(
-    pool: Annotated[str | None, Option(help="The pool whose targets this machine runs.")] = None,
-    config: Config = None,
-    store: StoreAt = None,
-    format: Output = Format.TABLE,
-) -> None:
-    """Check the store, the server, the pools, the targets and this machine's fitness for timing."""
-    from opbench_flows.health import check_server
-    from opbench_tasks.doctor.machine import check_machine
-    from opbench_tasks.doctor.setup import check_store, check_targets
+def compact(config: Config = None, store: StoreAt = None, format: Output = Format.TABLE) -> None:
+    """Merge the store's small files, sorted for look-up. It is safe to kill, and beside a run."""
+    from opbench_tasks.store import compaction
 
-    settings = settings_from(config, store=store)
-    targets = list(check_targets(settings, pool))
-    _tell(
-        [*check_store(settings), *check_server(settings), *targets, *check_machine(settings)],
-        format,
-    )
-
-
-@app.command()
-def check_gpu(
-    python: Annotated[
-        str | None, Argument(help="The interpreter or environment to check, if not this one.")
-    ] = None,
-    format: Output = Format.TABLE,
-) -> None:
-    """Check that timing can be trusted on this GPU. It needs neither Prefect nor boto3."""
-    from opbench_tasks.doctor import gpu
-    from opbench_tasks.measure.target import Target
-
-    _tell(gpu.check_gpu(Target(python or "current", python)), format)
-
-
-def _tell(checks: Iterable["Check"], format: Format) -> None:
-    rows = [asdict(check) for check in checks]
-    if format is Format.TABLE:
-        width = max(len(row["check"]) for row in rows)
-        for row in rows:
-            emit(f"{row['status']:7} {row['check']:{width}}  {row['found']}\n")
-            emit(f"{'':{width + 9}} → {row['remedy']}\n" * bool(row["remedy"]))
+    rows = [asdict(month) for month in compaction.compact(store_from(config, store))]
+    rows = [row for row in rows if row["files_removed"] or row["skipped"]]
+    if not rows and format in (Format.TABLE, Format.MARKDOWN):
+        emit("Nothing to merge.\n")
     else:
-        print_rows(rows, format, brief=list(rows[0]))
-    raise typer.Exit(any(row["status"] == "failed" for row in rows))
-
-
-@stages.command()
-def plan(
-    tag: Tag = None,
-    operators: Operators = None,
-    device: Device = None,
-    mode: Mode = None,
-    target: Annotated[str | None, Option(help="A name under [targets].")] = None,
-    baseline: Annotated[str | None, Option(help="Likewise, or none.")] = None,
-    track: Track = None,
-    config: Config = None,
-) -> None:
-    """Plan a run, and print its shards as JSON."""
-    from opbench_flows.blocks import read_block
-    from opbench_tasks.publish import publish
-    from opbench_tasks.unattended import NotPlanned, begin_run
-
-    cases = {"tag": tag, "operators": operators, "device": device, "mode": mode}
-    parameters = {**cases, "target": target, "baseline": baseline, "track": track}
-    try:
-        planned = begin_run(settings_from(config), datetime.now(UTC), None, parameters, workers={})
-    except NotPlanned as failure:
-        publish(failure.report, read_block)
-        raise
-    rows = [{"run_id": planned.run_id, "shard": s.number, "pool": s.pool} for s in planned.shards]
-    print_rows(rows, Format.JSON, brief=[])
-
-
-@stages.command()
-def shard(run_id: str, number: int, config: Config = None) -> None:
-    """Time what the store lacks of one shard."""
-    from opbench_tasks.shard.stage import run_shard
-
-    run_shard(settings_from(config), run_id, number)
-
-
-@stages.command()
-def report(run_id: str, config: Config = None) -> None:
-    """End a run, post its summary and print it as Markdown. Fail if a shard or a post did."""
-    from opbench_flows.blocks import read_block
-    from opbench_tasks.publish import publish
-    from opbench_tasks.report.stage import finish_run
-    from opbench_tasks.report.summary import summarise
-    from opbench_tasks.store.store import Store
-
-    settings = settings_from(config)
-    problems = Store(settings.store).read_plan(run_id).blame("it did not finish")
-    found = finish_run(settings, run_id, problems)
-    print_summary(summarise(found), Format.MARKDOWN)
-    if failures := [*found.shard_problems.values(), *publish(found, read_block)]:
-        raise WorkError("; ".join(failures))
+        print_rows(rows, format, ["folder", "files_removed", "files_written", "rows_written"])

@@ -1,6 +1,5 @@
 """The commands for analysts."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -33,8 +32,8 @@ def history(
     """Plot each series of a case and list its last runs. Other formats list every run."""
     from opbench_tasks.analysis import plots
     from opbench_tasks.analysis.history import read_histories
-    from opbench_tasks.report.document import Quoted
-    from opbench_tasks.report.render import plain
+    from opbench_tasks.summary.document import Quoted
+    from opbench_tasks.summary.render import plain
 
     wanted = {"direction": direction, "mode": mode, "track": track}
     histories = read_histories(store_from(config, store), case, since, until, wanted)
@@ -65,16 +64,3 @@ def query(
 
     table = run_query(store_from(config, store), sql)
     print_rows(table.to_pylist(maps_as_pydicts="lossy"), format, table.column_names)
-
-
-@app.command()
-def compact(config: Config = None, store: StoreAt = None, format: Output = Format.TABLE) -> None:
-    """Merge the store's small files, sorted for look-up. It is safe to kill, and beside a run."""
-    from opbench_tasks.store import compaction
-
-    rows = [asdict(month) for month in compaction.compact(store_from(config, store))]
-    rows = [row for row in rows if row["files_removed"] or row["skipped"]]
-    if not rows and format in (Format.TABLE, Format.MARKDOWN):
-        emit("Nothing to merge.\n")
-    else:
-        print_rows(rows, format, ["folder", "files_removed", "files_written", "rows_written"])

@@ -10,7 +10,7 @@ from opbench_probe.choices import split_names, unknown
 from opbench_tasks.errors import UsageError
 
 if TYPE_CHECKING:
-    from opbench_tasks.settings import Settings
+    from opbench_tasks.settings.model import Settings
     from opbench_tasks.store.store import Store
 
 TARGET_HELP = "A name from the config, an interpreter or environment, a wheel, or a requirement."
@@ -23,7 +23,9 @@ Device = Annotated[str | None, Option(help="Only these devices: cpu, cuda, xpu, 
 Mode = Annotated[str | None, Option(metavar="A,B", help="eager (the default), jit, compile.")]
 Suite = Annotated[
     list[str] | None,
-    Option(metavar="PATH", help="A benchmark file or folder, in place of the built-in suite."),
+    Option(
+        metavar="PATH", help="A benchmark file or folder, or built-in (the default). Repeatable."
+    ),
 ]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
 StoreAt = Annotated[
@@ -35,12 +37,13 @@ Baseline = Annotated[
 ]
 Track = Annotated[str | None, Option(help="The line of builds to compare within (nightly).")]
 Output = Annotated[Format, Option()]
-_FINDINGS = ("slower", "failed", "wrong", "memory", "faster", "inconclusive", "none")
+HARMS = "slower,failed,wrong,memory"
+_FINDINGS = (*split_names(HARMS), "faster", "inconclusive", "none")
 FailOn = Annotated[str, Option(metavar="A,B", help=f"Exit with 1 on: {', '.join(_FINDINGS)}.")]
 
 
 def settings_from(config: Path | None, **flags: object) -> "Settings":
-    from opbench_tasks.settings import load_settings
+    from opbench_tasks.settings.sources import load_settings
 
     return load_settings(config, **flags)
 

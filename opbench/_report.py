@@ -60,7 +60,7 @@ def report(
 
 
 def print_report(found: "RunReport", format: Format) -> None:
-    from opbench_tasks.report.summary import summarise
+    from opbench_tasks.summary.run import summarise
 
     if format in (Format.TABLE, Format.MARKDOWN):
         print_summary(summarise(found), format)

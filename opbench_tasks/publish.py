@@ -8,7 +8,7 @@ from opbench_tasks.errors import OpbenchError
 from opbench_tasks.post.secrets import ReadBlock
 from opbench_tasks.post.stage import post, post_owed
 from opbench_tasks.report.findings import RunReport
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 
 
 def publish(report: RunReport, read_block: ReadBlock) -> list[str]:

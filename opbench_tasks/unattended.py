@@ -11,7 +11,7 @@ from opbench_tasks.plan.choices import chosen
 from opbench_tasks.plan.stage import empty_plan, plan_run, resume_run
 from opbench_tasks.report.findings import RunReport
 from opbench_tasks.report.stage import finish_run, record_failure
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Plan, Timetable, new_run_id, run_time
 from opbench_tasks.store.store import Store
 
@@ -43,8 +43,7 @@ def begin_run(
         if empty.stop_at and empty.stop_at < datetime.now(UTC):
             raise WorkError(_never_started(due, schedule))
         with until(empty.stop_at):
-            store = Store(settings.store, patient=True)
-            begun = empty.run_id in store.run_ids() and store.read_plan(empty.run_id).shards
+            begun = Store(settings.store, patient=True).has_shards(empty.run_id)
         if begun:
             return resume_run(settings, empty.run_id, patient=True)
         return plan_run(settings, empty, workers)

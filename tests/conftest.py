@@ -7,7 +7,6 @@ import subprocess
 import sys
 import textwrap
 import time
-import zipfile
 from collections import defaultdict
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
@@ -20,6 +19,7 @@ import psutil
 import pytest
 
 from infra.browser import chromium
+from infra.package_index import Index
 from infra.s3_server import BUCKET, PROGRAMS, free_ports, start_s3, takes_files
 from infra.services import Services
 from opbench_tasks.cases import Case, Selection
@@ -39,6 +39,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-tools", action="store_true", help="fail where a tool is missing")
+    parser.addoption("--whole-week", action="store_true", help="rehearse with real installs")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -176,30 +177,6 @@ def alive():
 def quick():
     """Timing settings for tests that are not about the times."""
     return {"processes": 2, "rounds": 3, "block_ms": 0.2}
-
-
-class Index:
-    """A package index in a folder. Each package is one module."""
-
-    def __init__(self, folder):
-        self.folder, self.url = folder, folder.as_uri()
-
-    def add(self, name, version, source, requires=None, files=None):
-        wheel = self.folder / name.replace("_", "-") / f"{name}-{version}-py3-none-any.whl"
-        wheel.parent.mkdir(parents=True, exist_ok=True)
-        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        info = {
-            "METADATA": metadata + f"Requires-Dist: {requires}\n" * bool(requires),
-            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            "RECORD": "",
-        }
-        contents = {f"{name}-{version}.dist-info/{file}": text for file, text in info.items()}
-        with zipfile.ZipFile(wheel, "w") as archive:
-            for file, text in {f"{name}.py": source, **contents, **(files or {})}.items():
-                archive.writestr(file, text)
-        links = [f'<a href="{file.name}">{file.name}</a>' for file in wheel.parent.glob("*.whl")]
-        (wheel.parent / "index.html").write_text("<!DOCTYPE html>" + "".join(links))
-        return wheel
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What a run shows in Prefect's UI."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 from uuid import UUID
 
@@ -11,14 +12,19 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
+from opbench_flows.blocks import read_block
+from opbench_tasks.publish import publish
 from opbench_tasks.report.findings import RunReport
-from opbench_tasks.report.render import as_markdown
-from opbench_tasks.report.summary import summarise
+from opbench_tasks.summary.render import as_markdown
+from opbench_tasks.summary.run import summarise
 
 
-def show_summary(report: RunReport) -> None:
+def show_and_publish(report: RunReport) -> list[str]:
+    """Returns what has failed. The artifact may: the store has the summary too."""
     summary = summarise(report)
-    create_markdown_artifact(as_markdown(summary), "opbench-summary", summary.headline)
+    with suppress(httpx.HTTPError):
+        create_markdown_artifact(as_markdown(summary), "opbench-summary", summary.headline)
+    return publish(report, read_block)
 
 
 class ProgressBars:

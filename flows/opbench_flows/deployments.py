@@ -15,12 +15,15 @@ from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
+from opbench_flows.bisection import bisect
 from opbench_flows.dispatch import HEARTBEAT_S
-from opbench_flows.pipeline import bisect, compact, full, shard, watch
+from opbench_flows.pipeline import full, shard
 from opbench_flows.server import require_server
+from opbench_flows.upkeep import compact, watch
 from opbench_tasks.errors import UsageError
 from opbench_tasks.plan.choices import chosen
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
+from opbench_tasks.settings.sources import for_workers
 from opbench_tasks.store.store import Store
 from opbench_tasks.unattended import note_schedules
 
@@ -50,7 +53,7 @@ def deploy(settings: Settings) -> dict[str, str]:
         (compact, "scheduled", settings.parent_pool, merging),
         (full, "full", settings.parent_pool, nights),
     ]
-    env = settings.for_workers() | {
+    env = for_workers(settings) | {
         "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_S),
         "PREFECT_LOGGING_EXTRA_LOGGERS": "opbench",
     }

@@ -10,7 +10,7 @@ from opbench_flows.runs import online_workers
 from opbench_flows.server import require_server
 from opbench_tasks.doctor.checks import Check, judged
 from opbench_tasks.errors import WorkError
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.wording import count
 
 _WORKER = "prefect worker start --pool {} --type process --limit 1 --install-policy never"

@@ -5,7 +5,7 @@ import logging
 from opbench_flows.server import require_server, some_server
 from opbench_tasks.errors import WorkError
 from opbench_tasks.plan.stage import plan_run, resume_run
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 
 _log = logging.getLogger("opbench")
 
@@ -20,7 +20,8 @@ def run_locally(settings: Settings, resume: str | None) -> tuple[str, WorkError 
         plan = resume_run(settings, resume) if resume else plan_run(settings)
         _log.info("Run %s has %d cases; waiting for Prefect", plan.run_id, plan.size)
 
-        from opbench_flows.pipeline import LOCAL_SETTINGS, full
+        from opbench_flows.context import LOCAL_SETTINGS
+        from opbench_flows.pipeline import full
 
         require_server()
         LOCAL_SETTINGS.set(settings)

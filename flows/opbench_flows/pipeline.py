@@ -1,40 +1,26 @@
 """The flows: `opbench` plans, fans out to `opbench-shard` and ends with `opbench-report`."""
 
-from collections.abc import Mapping
-from contextlib import suppress
-from contextvars import ContextVar
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import httpx
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
-from prefect.deployments import run_deployment
-from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 
 from opbench_flows import runs
-from opbench_flows.artifacts import ProgressBars, show_summary
-from opbench_flows.blocks import read_block
+from opbench_flows.artifacts import ProgressBars, show_and_publish
+from opbench_flows.bisection import start_bisections
+from opbench_flows.context import LOCAL_SETTINGS, current_settings
 from opbench_flows.dispatch import Dispatch
-from opbench_probe.choices import split_names
-from opbench_probe.protocol import digest
-from opbench_tasks.cause.bisect import bisect_alerts, new_alerts_by_pool
 from opbench_tasks.errors import WorkError
 from opbench_tasks.plan.stage import resume_run
-from opbench_tasks.publish import catch_up, publish
-from opbench_tasks.report.findings import RunReport
 from opbench_tasks.report.stage import finish_run
-from opbench_tasks.settings import Settings, load_settings
 from opbench_tasks.shard.stage import ShardWork, open_shard, unfinished_shards
-from opbench_tasks.store import compaction
 from opbench_tasks.store.records import Batch, Plan
-from opbench_tasks.store.store import Store
-from opbench_tasks.unattended import NotPlanned, begin_run, report_silences
-
-# Set by `opbench run`, whose shards run in its own process. Settings are no flow parameter,
-# since they name programs and files, and anyone who reaches the API can set parameters.
-LOCAL_SETTINGS: ContextVar[Settings | None] = ContextVar("LOCAL_SETTINGS", default=None)
+from opbench_tasks.unattended import NotPlanned, begin_run
 
 
 @flow(name="opbench")
@@ -54,18 +40,13 @@ def full(
     cases = {"tag": tag, "operators": operators, "device": device, "mode": mode}
     builds = {"target": target, "baseline": baseline, "track": track}
     planned = plan(schedule, {**cases, **builds, "deadline_hours": deadline_hours}, run_id)
-    try:
+    with _reporting_if_stopped(planned):
         problems, unserved = _run_shards(planned)
-    except BaseException as error:
-        cause = f"failed: {error!r}" if isinstance(error, Exception) else "was cancelled"
-        why = f"the run {cause}"
-        report.fn(planned.run_id, planned.blame(why))  # Prefect starts no flow under this one now.
-        raise
     try:
         problems, unposted = report(planned.run_id, problems)
     except httpx.HTTPError:  # The store gets its report without the server.
         problems, unposted = report.fn(planned.run_id, problems)
-    unposted += _start_bisections(planned.run_id)
+    unposted += start_bisections(planned.run_id)
     if len(unserved) == len(planned.shards):  # There is no rest that could have completed.
         unserved = set()
     if failures := [why for number, why in problems.items() if number not in unserved] + unposted:
@@ -75,7 +56,7 @@ def full(
 
 @task(cache_policy=NO_CACHE)
 def plan(schedule: str | None, parameters: Mapping[str, object], run_id: str | None) -> Plan:
-    settings = _settings()
+    settings = current_settings()
     if run_id:
         hours = parameters["deadline_hours"]
         planned = resume_run(settings.overridden(deadline_hours=hours), run_id, patient=True)
@@ -86,7 +67,7 @@ def plan(schedule: str | None, parameters: Mapping[str, object], run_id: str | N
         try:
             planned = begin_run(settings, due, schedule, parameters, workers)
         except NotPlanned as failure:
-            _publish(failure.report)
+            show_and_publish(failure.report)
             raise
     runs.stop_leftovers(planned.run_id, "Its run was resumed")
     with get_client(sync_client=True) as client:
@@ -97,7 +78,7 @@ def plan(schedule: str | None, parameters: Mapping[str, object], run_id: str | N
 @flow(name="opbench-shard", flow_run_name="{run_id} shard {number}")
 def shard(run_id: str, number: int) -> None:
     bars = ProgressBars(shown=not LOCAL_SETTINGS.get())
-    with open_shard(_settings(), run_id, number) as work:
+    with open_shard(current_settings(), run_id, number) as work:
         for batch in work.batches:
             # Prefect takes a run's name for a format string.
             name = f"{batch.op} on {batch.device}".replace("{", "{{").replace("}", "}}")
@@ -118,69 +99,24 @@ def confirm(work: ShardWork) -> None:
 @flow(name="opbench-report", flow_run_name="{run_id} report")
 def report(run_id: str, shard_problems: dict[int, str]) -> tuple[dict[int, str], list[str]]:
     """Returns the problems of the shards that did not finish after all, and those of posting."""
-    found = finish_run(_settings(), run_id, shard_problems)
-    return dict(found.shard_problems), _publish(found)
+    found = finish_run(current_settings(), run_id, shard_problems)
+    return dict(found.shard_problems), show_and_publish(found)
 
 
-@flow(name="opbench-bisect")
-def bisect(alerts: str | list[str], budget_minutes: float | None = None) -> None:
-    """Find each alert's first bad build, and add it to the alert."""
-    ids = split_names(alerts) if isinstance(alerts, str) else alerts
-    reports, failures = bisect_alerts(_settings(), ids, budget_minutes)
-    if failures := failures + [why for found in reports for why in publish(found, read_block)]:
-        raise WorkError("; ".join(failures))
-
-
-@flow(name="opbench-watch")
-def watch() -> None:
-    """Report the runs that died or never started, and post what is owed. Fail if any is amiss."""
-    failures = catch_up(_settings(), read_block)
-    for found in report_silences(_settings(), datetime.now(UTC)):
-        failures += [f"run {found.plan.run_id} died or never started", *_publish(found)]
-        runs.stop_leftovers(found.plan.run_id, "Its run died")
-    if failures:
-        raise WorkError("; ".join(failures))
-
-
-@flow(name="opbench-compact")
-def compact() -> None:
-    """Merge the store's small files, and fail if one of them is damaged or foreign."""
-    months = list(compaction.compact(Store(_settings().store)))
-    if skipped := [key for month in months for key in month.skipped]:
-        raise WorkError(f"these files are damaged, or not opbench's: {', '.join(skipped)}")
-
-
-def _publish(found: RunReport) -> list[str]:
-    with suppress(httpx.HTTPError):
-        show_summary(found)
-    return publish(found, read_block)
-
-
-def _start_bisections(run_id: str) -> list[str]:
-    """The night does not wait for them, unless it runs on one machine. Returns what has failed."""
-    budget, failures = _settings().bisect.budget_minutes, []
-    for pool, alerts in new_alerts_by_pool(_settings(), run_id).items() if budget else ():
-        try:
-            if LOCAL_SETTINGS.get():
-                bisect(alerts, budget)
-            else:
-                parameters = {"alerts": alerts, "budget_minutes": budget}
-                name, once = f"opbench-bisect/{pool}", f"{run_id}-{digest(alerts)}"
-                run_deployment(
-                    name, parameters=parameters, idempotency_key=once, timeout=0, as_subflow=False
-                )
-        except (WorkError, ObjectNotFound, httpx.HTTPError) as error:
-            failures.append(f"bisecting on {pool} failed: {error or repr(error)}")
-    return failures
-
-
-def _settings() -> Settings:
-    return LOCAL_SETTINGS.get() or load_settings()
+@contextmanager
+def _reporting_if_stopped(planned: Plan) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        cause = f"failed: {error!r}" if isinstance(error, Exception) else "was cancelled"
+        why = f"the run {cause}"
+        report.fn(planned.run_id, planned.blame(why))  # Prefect starts no flow under this one now.
+        raise
 
 
 def _run_shards(planned: Plan) -> tuple[dict[int, str], set[int]]:
     """By shard, why it did not finish; and those among them that only lacked a worker."""
-    numbers = unfinished_shards(_settings(), planned)
+    numbers = unfinished_shards(current_settings(), planned)
     if not LOCAL_SETTINGS.get():
         dispatch = Dispatch(planned, numbers)
         dispatch.run()

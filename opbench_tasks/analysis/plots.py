@@ -4,8 +4,8 @@ import io
 from collections.abc import Sequence
 
 from opbench_tasks.analysis.history import History
-from opbench_tasks.report.document import Quoted
-from opbench_tasks.report.render import plain
+from opbench_tasks.summary.document import Quoted
+from opbench_tasks.summary.render import plain
 from opbench_tasks.wording import microseconds
 
 _HEIGHT, _WIDTH = 10, 72

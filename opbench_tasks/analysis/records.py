@@ -61,7 +61,9 @@ def read_runs(store: Store, between: tuple[str, str] = ("", "~")) -> pa.Table:
 
 
 def read_alerts(store: Store, track: str | None = None) -> pa.Table:
-    from opbench_tasks.track.owner import list_alerts  # It brings SciPy, which nothing else needs.
+    from opbench_tasks.track.listing import (
+        list_alerts,
+    )  # It brings SciPy, which nothing else needs.
 
     rows = list_alerts(store, track) if store.tracks() else []
     for row in rows:

@@ -15,15 +15,15 @@ from opbench_tasks.deadline import DeadlineReached, until
 from opbench_tasks.errors import OpbenchError, WorkError
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
-from opbench_tasks.report.alert_lines import by_weight, largest_first
 from opbench_tasks.report.findings import RunReport
 from opbench_tasks.report.stage import read_report
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Answer, Decision
 from opbench_tasks.store.store import Store
+from opbench_tasks.summary.alert_lines import by_weight, largest_first
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.commands import run_for
-from opbench_tasks.track.owner import find_alert
+from opbench_tasks.track.listing import find_alert
 from opbench_tasks.wording import change_in_words
 
 _REMOTE = re.compile(r"(?:\w+://)?(?:[^/]*@)?([\w.-]+\.\w+)(?::\d+)?[:/]([\w./~-]+?)(?:\.git)?/?")

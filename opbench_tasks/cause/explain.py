@@ -14,12 +14,12 @@ from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.wave import open_wave
-from opbench_tasks.report.causes import bug_report, summarise_alert
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
+from opbench_tasks.summary.causes import bug_report, summarise_alert
 from opbench_tasks.targets.builds import Build, describe, device_models
 from opbench_tasks.targets.resolve import resolve
-from opbench_tasks.track.owner import find_alert, list_alerts
+from opbench_tasks.track.listing import find_alert, list_alerts
 
 TRACES = ("candidate.trace.json", "baseline.trace.json")
 _log = logging.getLogger("opbench")

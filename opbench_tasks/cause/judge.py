@@ -19,7 +19,7 @@ from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.rounds import preparation
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.wave import open_wave
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.files import LocalFiles
 from opbench_tasks.targets.builds import Build, describe
 from opbench_tasks.targets.resolve import resolve

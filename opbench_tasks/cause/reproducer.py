@@ -6,8 +6,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from opbench_tasks.cases import Case
 from opbench_tasks.measure.target import FIXED_ALLOCATOR
-from opbench_tasks.report.document import Quoted
-from opbench_tasks.report.render import plain
+from opbench_tasks.summary.document import Quoted
+from opbench_tasks.summary.render import plain
 
 _BLOCK_US, _TOTAL_US = 1e3, 1e6
 

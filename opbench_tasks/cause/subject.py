@@ -13,7 +13,7 @@ from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.plan.discovery import discover_in
 from opbench_tasks.plan.suite import suite_files
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.resolve import resolve
 from opbench_tasks.track.alerts import Alert

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from opbench_tasks.report.alert_lines import AlertRow, alert_lines, largest_first
-from opbench_tasks.report.document import Quoted
 from opbench_tasks.report.findings import RunReport
-from opbench_tasks.report.render import html_item, plain
 from opbench_tasks.store.store import Store
+from opbench_tasks.summary.alert_lines import AlertRow, alert_lines, largest_first
+from opbench_tasks.summary.document import Quoted
+from opbench_tasks.summary.render import html_item, plain
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.night import MEANINGS
 from opbench_tasks.track.snapshots import read_past

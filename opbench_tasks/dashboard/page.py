@@ -10,13 +10,13 @@ from pathlib import Path
 import jinja2
 
 from opbench_tasks.dashboard.data import page_data
-from opbench_tasks.report.alert_lines import by_weight
 from opbench_tasks.report.findings import RunReport
-from opbench_tasks.report.render import html_list, html_section
-from opbench_tasks.report.summary import background, summarise
 from opbench_tasks.store.files import LocalFiles
 from opbench_tasks.store.store import Store
-from opbench_tasks.track.owner import alert_rows
+from opbench_tasks.summary.alert_lines import by_weight
+from opbench_tasks.summary.render import html_list, html_section
+from opbench_tasks.summary.run import background, summarise
+from opbench_tasks.track.listing import alert_rows
 from opbench_tasks.track.snapshots import read_ledger
 
 _MOST_ROWS = 100  # Of a section. The table of cases has them all.

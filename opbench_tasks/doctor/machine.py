@@ -17,7 +17,7 @@ from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.plan.discovery import discover_in
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 
 _BUSY_CORES = 0.25
 _QUIET_PERCENT = 1.5  # Beyond it, most unchanged cases need several waves.

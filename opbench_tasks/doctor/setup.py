@@ -8,7 +8,7 @@ from opbench_tasks.doctor.checks import Check, judged
 from opbench_tasks.errors import OpbenchError, UsageError
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.wave import open_wave
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build, describe, device_models
 from opbench_tasks.targets.resolve import resolve

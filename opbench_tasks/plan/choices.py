@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from opbench_probe.choices import unknown
 from opbench_tasks.errors import UsageError
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 
 
 def chosen(settings: Settings, schedule: str | None, parameters: Mapping[str, object]) -> Settings:

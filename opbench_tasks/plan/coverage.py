@@ -50,13 +50,9 @@ def find_coverage(target: Target, timing: Timing, cases: Sequence[Case]) -> list
 
 def in_words(rows: Sequence[Coverage]) -> str:
     core = [row for row in rows if row.core]
-    words = (
-        f"The cases dispatch to {sum(row.covered for row in rows)} of {len(rows)} ATen operators"
-    )
-    words += f", and to {sum(row.covered for row in core)} of the {len(core)} of Core ATen" * bool(
-        core
-    )
-    return words
+    reached, of_core = (sum(row.covered for row in some) for some in (rows, core))
+    words = f"The cases dispatch to {reached} of {len(rows)} ATen operators"
+    return f"{words}, and to {of_core} of the {len(core)} of Core ATen" if core else words
 
 
 def _dispatched(wave: Wave, cases: Sequence[Case]) -> list[tuple[Case, list[str]]]:

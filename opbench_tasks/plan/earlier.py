@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from opbench_tasks.cases import BrokenFile, Case
 from opbench_tasks.errors import OpbenchError
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Plan
 from opbench_tasks.store.store import Store
 

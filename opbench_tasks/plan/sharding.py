@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from opbench_tasks.cases import Case
 from opbench_tasks.errors import UsageError
-from opbench_tasks.settings import Pool
+from opbench_tasks.settings.model import Pool
 from opbench_tasks.store.records import Batch, Shard, duration_key
 
 # Long beside the start of a shard's waves, and short enough for a late worker to find one queued.

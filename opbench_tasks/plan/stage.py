@@ -12,7 +12,7 @@ from opbench_tasks.measure.target import Target
 from opbench_tasks.plan.discovery import discover
 from opbench_tasks.plan.earlier import cases_of_broken_files, recent_cases, recent_durations_s
 from opbench_tasks.plan.sharding import make_shards
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Lineup, Plan, new_run_id
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.resolve import resolve
@@ -28,15 +28,13 @@ def plan_run(
     A run on pools passes `workers`, as for `make_shards`. Nobody watches it, so it waits for S3.
     """
     empty = empty or empty_plan(settings, datetime.now(UTC))
-    named = _named(settings)
+    named, on_pools = _named(settings), workers is not None
     with until(empty.stop_at):
-        store = Store(settings.store, patient=workers is not None)
+        store = Store(settings.store, patient=on_pools)
         store.open_for_writing()
         lineup = {"target": resolve(named.pop("target"))}
         lineup |= {role: _resolved_if_possible(target) for role, target in named.items()}
-        own = [
-            name for name, pool in settings.pools.items() if pool.targets and workers is not None
-        ]
+        own = [name for name, pool in settings.pools.items() if pool.targets and on_pools]
         lineups = {pool: _pools_lineup(settings, pool, lineup) for pool in own}
         with take_seat(settings.timing), settings.cache.ready(lineup["target"]) as ready:
             earlier = functools.partial(recent_cases, store)
@@ -46,8 +44,7 @@ def plan_run(
         filled = {"broken_files": found.broken_files, "shards": shards, "lineups": lineups}
         size = sum(len(batch.cases) for shard in shards for batch in shard.batches)
         plan = empty.model_copy(update={**lineup, **filled, "size": size})
-        store.write_plan(plan)
-        store.withdraw_outcome(plan.run_id)
+        store.set_going(plan)
     return plan
 
 
@@ -74,8 +71,7 @@ def resume_run(settings: Settings, run_id: str, patient: bool = False) -> Plan:
             raise UsageError(f"run {run_id} was imported, and has nothing to resume")
         if plan.failure:
             raise UsageError(f"run {run_id} planned no case, so start a new one: {plan.failure}")
-        store.write_plan(plan)
-        store.withdraw_outcome(plan.run_id)
+        store.set_going(plan)
     return plan
 
 

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from opbench_tasks.report.alert_lines import AlertRow
-from opbench_tasks.report.document import MOST_ROWS
 from opbench_tasks.report.findings import RunReport
-from opbench_tasks.schedules import Names
+from opbench_tasks.settings.schedules import Names
+from opbench_tasks.summary.alert_lines import AlertRow
+from opbench_tasks.summary.document import MOST_ROWS
 
 Reveal = Callable[[str], str]  # From a reference, such as env:NAME, to the secret.
 Body = TypeVar("Body")

@@ -16,17 +16,17 @@ from opbench_tasks.errors import WorkError
 from opbench_tasks.post import web
 from opbench_tasks.post.destination import Destination, Message, News, Reveal, is_news
 from opbench_tasks.post.secrets import Secret
-from opbench_tasks.report.alert_lines import (
+from opbench_tasks.settings.schedules import Names
+from opbench_tasks.summary.alert_lines import (
     AlertRow,
     alert_lines,
     by_weight,
     case_figures,
     largest_first,
 )
-from opbench_tasks.report.document import Quoted, Section, Summary
-from opbench_tasks.report.render import as_markdown, code_span
-from opbench_tasks.report.summary import summarise
-from opbench_tasks.schedules import Names
+from opbench_tasks.summary.document import Quoted, Section, Summary
+from opbench_tasks.summary.render import as_markdown, code_span
+from opbench_tasks.summary.run import summarise
 from opbench_tasks.wording import way
 
 if TYPE_CHECKING:

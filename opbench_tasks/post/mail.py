@@ -14,10 +14,10 @@ from opbench_probe.protocol import digest
 from opbench_tasks.errors import WorkError
 from opbench_tasks.post.destination import Destination, Message, News, Reveal, is_news
 from opbench_tasks.post.secrets import Secret
-from opbench_tasks.report.document import Quoted
-from opbench_tasks.report.render import as_html, as_text, plain
-from opbench_tasks.report.summary import summarise
-from opbench_tasks.schedules import SPLIT
+from opbench_tasks.settings.schedules import SPLIT
+from opbench_tasks.summary.document import Quoted
+from opbench_tasks.summary.render import as_html, as_text, plain
+from opbench_tasks.summary.run import summarise
 
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 _TIMEOUT_S = 30

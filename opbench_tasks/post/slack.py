@@ -8,9 +8,9 @@ from typing import Any, Literal
 from opbench_tasks.post.destination import Destination, Message, News, Reveal, fullest, is_news
 from opbench_tasks.post.secrets import Secret
 from opbench_tasks.post.web import request
-from opbench_tasks.report.document import Line, Link, Summary
-from opbench_tasks.report.render import code_span
-from opbench_tasks.report.summary import summarise
+from opbench_tasks.summary.document import Line, Link, Summary
+from opbench_tasks.summary.render import code_span
+from opbench_tasks.summary.run import summarise
 
 _MOST_BLOCK_CHARS = 3000
 # Slack documents no total, and has refused messages of 11,000. So 50 blocks are never reached.

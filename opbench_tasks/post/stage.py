@@ -14,14 +14,14 @@ from opbench_tasks.deadline import DeadlineReached, until
 from opbench_tasks.errors import OpbenchError, WorkError
 from opbench_tasks.post.destination import Destination, Message, News
 from opbench_tasks.post.secrets import ReadBlock, Secrets
-from opbench_tasks.report.document import Quoted
 from opbench_tasks.report.findings import RunReport
-from opbench_tasks.report.render import plain
 from opbench_tasks.report.stage import read_report
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Outcome, Receipt, run_time
 from opbench_tasks.store.store import Store
-from opbench_tasks.track.owner import alert_rows
+from opbench_tasks.summary.document import Quoted
+from opbench_tasks.summary.render import plain
+from opbench_tasks.track.listing import alert_rows
 from opbench_tasks.track.snapshots import read_ledger
 
 _PATIENCE = timedelta(minutes=5)  # For one destination.

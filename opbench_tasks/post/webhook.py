@@ -7,10 +7,10 @@ from opbench_probe.protocol import digest
 from opbench_tasks.post.destination import Destination, Message, News, Reveal, is_news
 from opbench_tasks.post.secrets import Secret
 from opbench_tasks.post.web import request
-from opbench_tasks.report.alert_lines import AlertRow, by_weight, largest_first
-from opbench_tasks.report.headline import action_needed
-from opbench_tasks.report.render import as_markdown
-from opbench_tasks.report.summary import summarise
+from opbench_tasks.summary.alert_lines import AlertRow, by_weight, largest_first
+from opbench_tasks.summary.headline import action_needed
+from opbench_tasks.summary.render import as_markdown
+from opbench_tasks.summary.run import summarise
 
 _MOST_ALERTS, _MOST_CASES = 50, 5
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from opbench_probe.protocol import digest
-from opbench_tasks.report.alert_lines import AlertRow
-from opbench_tasks.report.document import Link, Quoted
 from opbench_tasks.store.records import Plan, site_page
+from opbench_tasks.summary.alert_lines import AlertRow
+from opbench_tasks.summary.document import Link, Quoted
 
 if TYPE_CHECKING:
-    from opbench_tasks.settings import Settings
+    from opbench_tasks.settings.model import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

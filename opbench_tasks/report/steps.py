@@ -8,7 +8,7 @@ import numpy as np
 import ruptures
 from numpy.typing import NDArray
 
-from opbench_tasks.report.judge import Judgement, unconfirmed
+from opbench_tasks.report.screening import Judgement, unconfirmed
 
 Values = NDArray[np.float64]
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from opbench_tasks.cases import Case
 from opbench_tasks.report.findings import Finding
-from opbench_tasks.report.judge import judge
+from opbench_tasks.report.screening import judge
 from opbench_tasks.report.steps import FEWEST_RESULTS, judge_series
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.alerts import SIDE_EFFECTS
 from opbench_tasks.track.ledger import Ledger

@@ -14,7 +14,7 @@ from opbench_tasks.errors import OpbenchError
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.wave import open_wave
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.shard.leads import add_leads
 from opbench_tasks.store.records import Plan
 from opbench_tasks.store.store import Store

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from opbench_tasks.cause.inquiry import Inquiry, inquire
 from opbench_tasks.errors import OpbenchError
 from opbench_tasks.measure.target import Target
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.track.alerts import kind_of
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.night import Night

@@ -17,7 +17,7 @@ from opbench_tasks.measure.target import allocator_setting
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.progress import CaseProgress
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.shard.baselines import Baselines
 from opbench_tasks.shard.roofline import roofline
 from opbench_tasks.shard.spread import median_and_spread

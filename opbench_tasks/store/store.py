@@ -78,6 +78,15 @@ class Store:
     def write_plan(self, plan: Plan) -> None:
         self.files.write(f"runs/{plan.run_id}/plan.json", plan.model_dump_json().encode())
 
+    def set_going(self, plan: Plan) -> None:
+        """The run is under way, or is so again. A worker may not delete an earlier outcome."""
+        self.write_plan(plan)
+        if self.files.read(key := f"runs/{plan.run_id}/outcome.json"):
+            self.files.write(key, _WITHDRAWN)
+
+    def has_shards(self, run_id: str) -> bool:
+        return run_id in self.run_ids() and bool(self.read_plan(run_id).shards)
+
     def read_plan(self, run_id: str) -> Plan:
         key = f"runs/{run_id}/plan.json"
         if re.fullmatch(RUN_ID_PATTERN, run_id) and (plan := self._read(Plan, key)):
@@ -108,11 +117,6 @@ class Store:
         folder = f"runs/{outcome.run_id}"
         self.files.write(f"{folder}/summary.md", summary.encode())
         self.files.write(f"{folder}/outcome.json", outcome.model_dump_json(indent=1).encode())
-
-    def withdraw_outcome(self, run_id: str) -> None:
-        """The run is under way again. A worker may not delete files."""
-        if self.files.read(f"runs/{run_id}/outcome.json"):
-            self.files.write(f"runs/{run_id}/outcome.json", _WITHDRAWN)
 
     def read_outcome(self, run_id: str) -> Outcome | None:
         return self._read(Outcome, f"runs/{run_id}/outcome.json")

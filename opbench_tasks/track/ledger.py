@@ -77,8 +77,9 @@ class Ledger:
         return replace(night, paired=paired)
 
     def take_in(self, run_id: str, nights: Iterable[Night]) -> None:
+        """The nights are as `counted` gives them."""
         known = {series.case_id for series in self.all_series()}
-        for night in [self.counted(night) for night in nights]:
+        for night in nights:
             self._take_in_pool(night, known)
         for _, member in (pair for own in self.standing().values() for pair in own):
             if is_old(member.seen_run, run_id):  # The case, or its testbed, is no more.

@@ -89,7 +89,8 @@ def read_past(
 
 def _take_in(store: Store, ledger: Ledger, run_id: str) -> None:
     try:
-        ledger.take_in(run_id, read_nights(store, store.read_plan(run_id)))
+        nights = read_nights(store, store.read_plan(run_id))
+        ledger.take_in(run_id, [ledger.counted(night) for night in nights])
     except OpbenchError as error:
         ledger.unreadable.append(str(error))
         ledger.runs.append(run_id)

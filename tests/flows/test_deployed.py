@@ -1,7 +1,6 @@
 """The deployed pipeline, on the stack that `make up` starts, with SeaweedFS."""
 
 import json
-import re
 from datetime import datetime
 from ipaddress import ip_address
 from pathlib import Path
@@ -39,19 +38,13 @@ def redeployed(stack):
     stack.shell("opbench deploy")
 
 
-def run(stack, parameters, deployment="opbench/full"):
-    """Starts it as a user would, and returns its flow run once that has ended."""
-    created = stack.shell(f"prefect deployment run {deployment} {parameters}")
-    return stack.ended(re.search(r"UUID: (\S+)", created)[1])
-
-
 def artifacts(stack, kind):
     return [a["data"] for a in stack.api("artifacts/filter", artifacts={"type": {"any_": [kind]}})]
 
 
 def test_a_deployed_run_fans_out_stores_and_publishes(stack, wait_until):
     assert "opbench/full runs on the pool opbench" in stack.shell("opbench deploy")  # Once more.
-    parent = run(stack, "--param tag=long --param operators=abs,log_,clamp")
+    parent = stack.run("--param tag=long --param operators=abs,log_,clamp")
     assert parent["state_type"] == "COMPLETED", parent["state"]["message"]
 
     assert {(c["work_pool_name"], c["state_type"]) for c in stack.children(parent["id"])} == {
@@ -75,7 +68,7 @@ def test_a_deployed_run_fans_out_stores_and_publishes(stack, wait_until):
 
 
 def test_a_wrong_parameter_fails_the_run_and_is_posted(stack):
-    parent = run(stack, "--param baseline=2.10")
+    parent = stack.run("--param baseline=2.10")
     assert parent["state_type"] == "FAILED"
     assert "unknown baseline '2.1'" in parent["state"]["message"]
     summary = stack.shell("opbench report --format markdown --fail-on failed", status=1)
@@ -85,7 +78,7 @@ def test_a_wrong_parameter_fails_the_run_and_is_posted(stack):
 
 def test_a_pool_without_a_worker_is_reported_and_nothing_stays_queued(stack, redeployed):
     stack.deploy("pools.idle.devices = 'cpu'\npools.opbench-cpu.devices = 'cpu'", "idle")
-    parent = run(stack, "--param operators=abs --param device=cpu")
+    parent = stack.run("--param operators=abs --param device=cpu")
     assert parent["state_type"] == "COMPLETED"
     states = {c["work_pool_name"]: c["state_type"] for c in stack.children(parent["id"])}
     assert (states["idle"], states["opbench-cpu"]) == ("CANCELLED", "COMPLETED")
@@ -126,7 +119,7 @@ def test_the_watch_posts_a_night_that_never_ran(stack, redeployed):
     [(key, timetable)] = stack.objects("watched/schedules.json").items()
     since = dict.fromkeys(json.loads(timetable)["since"], "2020-01-01T00:00:00Z")
     stack.s3.put_object(Bucket="opbench", Key=key, Body=json.dumps({"since": since}))
-    watch = run(stack, "", "opbench-watch/hourly")
+    watch = stack.run("", "opbench-watch/hourly")
     assert watch["state_type"] == "FAILED" and "never started" in watch["state"]["message"]
     assert any("the schedule rare was due at" in text for text in artifacts(stack, "markdown"))
     assert stack.shell("opbench watch --config trial.toml --store s3://opbench/watched") == ""
@@ -138,15 +131,15 @@ def test_a_failed_post_fails_the_run_and_the_watch_sends_it_later(stack, redeplo
         stack.shell(f'python -c "from prefect.blocks.system import Secret; {block}"')
         stack.deploy("post.hook = {kind = 'webhook', url = 'block:hook'}", "posted")
         hook.faults = [(404, "no /hunter2 here")]
-        parent = run(stack, "--param operators=abs,exp --param device=cpu")
+        parent = stack.run("--param operators=abs,exp --param device=cpu")
         assert parent["state_type"] == "FAILED"
         assert "not posted to hook: it answered 404 no (block:hook)" in parent["state"]["message"]
-        assert run(stack, "", "opbench-watch/hourly")["state_type"] == "COMPLETED"
+        assert stack.run("", "opbench-watch/hourly")["state_type"] == "COMPLETED"
         assert [body["run_id"] for body in hook.bodies] == [parent["name"]]
     assert "hunter2" not in "".join(log.read_text() for log in stack.folder.glob("*.log"))
     assert list(stack.objects("posted/site/")) == ["posted/site/nightly/index.html"]
 
-    assert run(stack, "", "opbench-compact/scheduled")["state_type"] == "COMPLETED"
+    assert stack.run("", "opbench-compact/scheduled")["state_type"] == "COMPLETED"
     assert len(stack.objects("posted/results/")) == 1
 
 
@@ -158,7 +151,7 @@ def test_a_night_starts_the_bisection_of_its_alert(
     quick = "timing.processes = 2\nexplain.budget_minutes = 0\nbisect.budget_minutes = 5\n"
     stack.deploy(f"suite = '{suite}'\n{quick}{targets}", "bisected")
     for target in "ab":
-        assert run(stack, f"--param target={target}")["state_type"] == "COMPLETED"
+        assert stack.run(f"--param target={target}")["state_type"] == "COMPLETED"
     wanted = {"flows": {"name": {"any_": ["opbench-bisect"]}}}
     [started] = stack.api("flow_runs/filter", **wanted)
     ended = stack.ended(started["id"])

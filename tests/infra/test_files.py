@@ -17,7 +17,7 @@ from infra.s3_server import free_ports
 from infra.services import Services
 from opbench_tasks.errors import WorkError
 from opbench_tasks.report.stage import finish_run, read_report
-from opbench_tasks.settings import load_settings
+from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.store.compaction import compact
 from opbench_tasks.store.store import Store
 

@@ -13,10 +13,10 @@ from opbench_tasks.errors import WorkError
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import Target
 from opbench_tasks.report.stage import finish_run
-from opbench_tasks.settings import load_settings
+from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.shard import baselines, leads
 from opbench_tasks.store.store import Store
-from opbench_tasks.track.owner import list_alerts
+from opbench_tasks.track.listing import list_alerts
 
 
 class Track:

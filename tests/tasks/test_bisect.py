@@ -18,9 +18,9 @@ from opbench_tasks.errors import WorkError
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import Target
-from opbench_tasks.report.causes import summarise_bisection
-from opbench_tasks.report.render import as_text
-from opbench_tasks.settings import load_settings
+from opbench_tasks.settings.sources import load_settings
+from opbench_tasks.summary.causes import summarise_bisection
+from opbench_tasks.summary.render import as_text
 
 CASE = Case("id", "add_cpu", "add", "cpu", "forward", "short", {}, "f.py", "config")
 

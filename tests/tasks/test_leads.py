@@ -10,9 +10,9 @@ from opbench_tasks.cause.differences import NOTHING, differences
 from opbench_tasks.cause.explain import bug_report_of, script_of
 from opbench_tasks.cause.growth import Extra, growth
 from opbench_tasks.cause.profiles import Node, Profiles
-from opbench_tasks.report.render import as_text
-from opbench_tasks.report.summary import summarise
 from opbench_tasks.store.records import Answer, Decision
+from opbench_tasks.summary.render import as_text
+from opbench_tasks.summary.run import summarise
 
 ADD = Node("aten::add", (1, 1), (100, 101), True)
 SETTINGS = {"threads": "1", "MKL": "2024", "USE_X": "ON"}

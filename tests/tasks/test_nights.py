@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from opbench_tasks.errors import UsageError
-from opbench_tasks.report.render import as_text
 from opbench_tasks.report.stage import finish_run, read_report
-from opbench_tasks.report.summary import summarise
-from opbench_tasks.track.owner import decide, list_alerts
+from opbench_tasks.summary.render import as_text
+from opbench_tasks.summary.run import summarise
+from opbench_tasks.track.listing import list_alerts
+from opbench_tasks.track.owner import decide
 from opbench_tasks.track.snapshots import read_ledger
 
 

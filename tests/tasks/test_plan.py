@@ -13,7 +13,8 @@ from opbench_tasks.plan.discovery import discover
 from opbench_tasks.plan.sharding import make_shards
 from opbench_tasks.plan.stage import plan_run
 from opbench_tasks.plan.suite import suite_files
-from opbench_tasks.settings import Pool, load_settings
+from opbench_tasks.settings.model import Pool
+from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.track.night import Result
 
 GOOD = """

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from opbench_tasks.cases import BrokenFile, Selection
-from opbench_tasks.report.document import Quoted
-from opbench_tasks.report.judge import judge
-from opbench_tasks.report.render import as_markdown, as_text, markdown_table, text_table
+from opbench_tasks.report.screening import judge
 from opbench_tasks.report.stage import finish_run, read_report
-from opbench_tasks.report.summary import summarise
-from opbench_tasks.settings import load_settings
+from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.store.store import Store
+from opbench_tasks.summary.document import Quoted
+from opbench_tasks.summary.render import as_markdown, as_text, markdown_table, text_table
+from opbench_tasks.summary.run import summarise
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.timing import Timing
-from opbench_tasks.settings import load_settings
+from opbench_tasks.settings.sources import for_workers, load_settings
 
 ROOT = Path(__file__).parents[2]
 
@@ -56,7 +56,7 @@ def test_paths_are_relative_to_where_they_were_written(config, tmp_path):
 def test_workers_find_the_deployed_settings(config, monkeypatch):
     deployed = load_settings(config('store = "s3://b/p"\n[pools.arm]\ndevices = ["cpu"]'))
     monkeypatch.setenv("OPBENCH_CONFIG", "/only/on/the/deployers/machine")
-    for name, value in deployed.for_workers().items():
+    for name, value in for_workers(deployed).items():
         monkeypatch.setenv(name, value)
     assert load_settings() == deployed
     assert list(deployed.pools) == ["arm"]

@@ -3,7 +3,7 @@ import torch
 
 from opbench_tasks.plan.stage import plan_run
 from opbench_tasks.report.stage import finish_run
-from opbench_tasks.settings import load_settings
+from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.shard.spread import median_and_spread
 from opbench_tasks.shard.stage import open_shard, run_shard
 from opbench_tasks.store.store import Store

@@ -10,7 +10,7 @@ import pytest
 
 from opbench_tasks.errors import UsageError, WorkError
 from opbench_tasks.measure.target import Target
-from opbench_tasks.settings import load_settings
+from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.resolve import resolve
 

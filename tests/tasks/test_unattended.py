@@ -6,12 +6,12 @@ import pytest
 from opbench_tasks.errors import UsageError
 from opbench_tasks.plan.choices import chosen
 from opbench_tasks.plan.stage import empty_plan, resume_run
-from opbench_tasks.report.render import as_text
 from opbench_tasks.report.stage import finish_run, read_report, record_failure
-from opbench_tasks.report.summary import summarise
-from opbench_tasks.settings import load_settings
+from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.shard import stage
 from opbench_tasks.store.store import Store
+from opbench_tasks.summary.render import as_text
+from opbench_tasks.summary.run import summarise
 from opbench_tasks.unattended import NotPlanned, begin_run, report_silences
 
 NIGHT = {"cron": "30 2 * * *", "timezone": "Europe/Paris", "tag": "long"}

@@ -11,7 +11,7 @@ from opbench_tasks.errors import UsageError
 from opbench_tasks.post.webhook import Webhook
 from opbench_tasks.publish import publish
 from opbench_tasks.report.stage import finish_run, read_report, record_failure
-from opbench_tasks.settings import load_settings
+from opbench_tasks.settings.sources import load_settings
 from tests.stand_ins import HANG_UP
 
 HOSTILE = "<!channel> @here <@U1> <http://a|b> *x* `y` & \n# z"

@@ -1,30 +1,24 @@
-"""The pipeline's settings: a TOML file, then the environment, then flags."""
+"""The keys of the settings, and the errors that point at a wrong one."""
 
 import dataclasses
-import json
-import os
 import typing
 from collections.abc import Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from opbench_probe.choices import DEVICES, split_names, unknown
+from opbench_probe.choices import DEVICES, unknown
 from opbench_tasks.cases import Selection
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.post.kinds import APART, KINDS, AnyDestination
-from opbench_tasks.schedules import CronOrNone, Hours, Modes, Names, Schedule
-from opbench_tasks.settings_file import SettingsFile
+from opbench_tasks.settings.file import SettingsFile
+from opbench_tasks.settings.schedules import CronOrNone, Hours, Modes, Names, Schedule
 from opbench_tasks.targets.cache import Cache
-from opbench_tasks.targets.entries import Name, TargetEntry, Texts, anchored_name, named_target
-
-_PREFIX = "OPBENCH_"
-_DEPLOYED = "OPBENCH_SETTINGS"  # How a deployment hands its settings to workers, as JSON.
+from opbench_tasks.targets.entries import Name, TargetEntry, Texts, named_target
 
 Slug = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]  # All that Prefect takes in one.
 Address = Annotated[
@@ -110,80 +104,20 @@ class Settings(_Table):
 
     def overridden(self, **values: object) -> "Settings":
         """These settings with each value that is not None in place."""
-        return _validate(_merged(self.model_dump(), values), "the parameters")
-
-    def for_workers(self) -> dict[str, str]:
-        """The environment in which `load_settings` finds these settings."""
-        return {_DEPLOYED: self.model_dump_json(), f"{_PREFIX}STORE": self.store}
+        return validate(merged(self.model_dump(), values), "the parameters")
 
 
-def load_settings(config: Path | None = None, **flags: object) -> Settings:
-    """Flags that are None count as not given. Paths come back absolute."""
-    if config is None and os.environ.get(f"{_PREFIX}CONFIG") and _DEPLOYED not in os.environ:
-        config = Path(os.environ[f"{_PREFIX}CONFIG"])
-    if config:
-        file = SettingsFile(config)
-        # A default is relative to the working folder, and not to the file that left it out.
-        values = {"store": str(Path(Settings().store).absolute()), **file.values}
-        base = _anchored(_validate(values, file), config.parent)
-        file.refuse_booleans(base.model_dump())
-    else:
-        base = _anchored(_validate(json.loads(os.environ.get(_DEPLOYED, "{}")), _DEPLOYED), Path())
-    settings = _validate(_merged(base.model_dump(), _from_environment()), "the environment")
-    return _anchored(_validate(_merged(settings.model_dump(), flags), "the flags"), Path())
-
-
-def _from_environment() -> dict[str, Any]:
-    """OPBENCH_TIMING__THREADS=2 is `threads = 2` under [timing]."""
-    values: dict[str, Any] = {}
-    known = [key.rpartition(".")[2] for key in _keys_near(()) if ".NAME." not in key]
-    for name, text in os.environ.items():
-        keys = name.removeprefix(_PREFIX).lower().split("__")
-        # A misspelt or misplaced key is taken, to be refused. Other programs use the prefix too.
-        if name.startswith(_PREFIX) and text and get_close_matches(keys[0], known, cutoff=0.85):
-            value: Any = split_names(text) if keys[-1] == "cores" else text
-            for key in reversed(keys):
-                value = {key: value}
-            values = _merged(values, value)
-    return values
-
-
-def _merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
+def merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    both = dict(base)
     for key, value in top.items():
         if isinstance(value, dict) and isinstance(base.get(key), dict):
-            merged[key] = _merged(base[key], value)
+            both[key] = merged(base[key], value)
         elif value is not None:
-            merged[key] = value
-    return merged
+            both[key] = value
+    return both
 
 
-def _anchored(settings: Settings, folder: Path) -> Settings:
-    """Make paths absolute, since a deployed run starts in a temporary folder."""
-
-    def absolute(path: str) -> str:
-        # Links stay: an environment's interpreter is one.
-        return os.path.abspath(folder / os.path.expanduser(path))  # noqa: PTH100, PTH111
-
-    def entries(targets: Mapping[str, TargetEntry]) -> dict[str, Any]:
-        return {name: entry.anchored(absolute).model_dump() for name, entry in targets.items()}
-
-    posting = [str(value) for place in settings.post.values() for _, value in place]
-    secret = {value.removeprefix("env:") for value in posting if value.startswith("env:")}
-    withheld = {*settings.timing.withheld, *secret}
-    names = {role: getattr(settings, role) for role in ("target", "baseline", "anchor")}
-    return settings.overridden(
-        store=None if "://" in settings.store else absolute(settings.store),
-        suite=[absolute(path) for path in settings.suite],
-        cache={"folder": settings.cache.folder and absolute(settings.cache.folder)},
-        timing={"lock_folder": absolute(settings.timing.lock_folder), "withheld": sorted(withheld)},
-        targets=entries(settings.targets),
-        pools={name: {"targets": entries(pool.targets)} for name, pool in settings.pools.items()},
-        **{role: n and anchored_name(n, settings.targets, absolute) for role, n in names.items()},
-    )
-
-
-def _validate(values: Mapping[str, Any], source: str | SettingsFile) -> Settings:
+def validate(values: Mapping[str, Any], source: str | SettingsFile) -> Settings:
     try:
         return Settings.model_validate(values)
     except ValidationError as invalid:
@@ -194,13 +128,13 @@ def _validate(values: Mapping[str, Any], source: str | SettingsFile) -> Settings
             message = error["msg"].removeprefix("Value error, ")
             where = source if isinstance(source, str) else source.where(key, message)
             if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-                problems.append(f"{where}: {unknown('key', key, _keys_near(error['loc']))}")
+                problems.append(f"{where}: {unknown('key', key, keys_near(error['loc']))}")
             else:
                 problems.append(": ".join(filter(None, [where, key, message])))
         raise UsageError("\n".join(problems)) from None
 
 
-def _keys_near(location: tuple[int | str, ...]) -> list[str]:
+def keys_near(location: tuple[int | str, ...]) -> list[str]:
     """Every valid key in dotted form, since a right name may stand in the wrong table."""
     entry = str(location[1]) if len(location) > 2 else "NAME"
     keys = []

@@ -4,9 +4,9 @@ import logging
 from dataclasses import replace
 
 from opbench_tasks.compare.stage import Compared, compare_targets
-from opbench_tasks.settings import Settings
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
-from opbench_tasks.track.owner import find_alert
+from opbench_tasks.track.listing import find_alert
 
 _MOST_CASES = 20  # The largest. A wide alert is shown as well by these, in a minute or two.
 

@@ -3,7 +3,7 @@
 import html
 from collections.abc import Callable, Sequence
 
-from opbench_tasks.report.document import Line, Link, Quoted, Section, Summary
+from opbench_tasks.summary.document import Line, Link, Quoted, Section, Summary
 
 _MOST_CHARS = 300
 Table = Callable[[Sequence[str], Sequence[Sequence[str]]], str]

@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from opbench_tasks.report.document import Line, Link, Quoted
+from opbench_tasks.summary.document import Line, Link, Quoted
 from opbench_tasks.wording import interval, microseconds, percent, way
 
 if TYPE_CHECKING:
-    from opbench_tasks.settings import Settings
+    from opbench_tasks.settings.model import Settings
 
 AlertRow = dict[str, Any]  # As `opbench alerts --format json` has it.
 _FAILURE = 2  # A case that fails weighs as much as one that takes twice the time.

@@ -6,16 +6,16 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from opbench_probe.protocol import PATH_MARK
-from opbench_tasks.report.alert_lines import AlertRow, alert_facts, answer_lines
-from opbench_tasks.report.document import Line, Quoted, Section, Summary
-from opbench_tasks.report.render import as_markdown
 from opbench_tasks.store.records import Answer
+from opbench_tasks.summary.alert_lines import AlertRow, alert_facts, answer_lines
+from opbench_tasks.summary.document import Line, Quoted, Section, Summary
+from opbench_tasks.summary.render import as_markdown
 from opbench_tasks.wording import change_in_words, microseconds, size, way
 
 if TYPE_CHECKING:
     from opbench_tasks.cause.explain import Explained
     from opbench_tasks.cause.profiles import Node, Profiles
-    from opbench_tasks.settings import Settings
+    from opbench_tasks.settings.model import Settings
 
 _ALWAYS_SHOWN = ("threads", "CPU capability", "MKL", "oneDNN", "cuDNN")
 _MOST_NODES = 60

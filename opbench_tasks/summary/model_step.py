@@ -1,7 +1,7 @@
 """What `opbench compare` says of a model's step, when the suite was traced from one."""
 
 from opbench_tasks.compare.weights import Step
-from opbench_tasks.report.document import MOST_ROWS, Line, Quoted, Section
+from opbench_tasks.summary.document import MOST_ROWS, Line, Quoted, Section
 from opbench_tasks.wording import count, interval, microseconds, percent
 
 _NAMED = 3

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 
-from opbench_tasks.report.alert_lines import AlertRow, alert_lines, answer_lines, by_weight
-from opbench_tasks.report.document import MOST_ROWS, Line, Quoted, Section, Summary
 from opbench_tasks.report.findings import Finding, RunReport
-from opbench_tasks.report.headline import first_line
+from opbench_tasks.summary.alert_lines import AlertRow, alert_lines, answer_lines, by_weight
+from opbench_tasks.summary.document import MOST_ROWS, Line, Quoted, Section, Summary
+from opbench_tasks.summary.headline import first_line
 from opbench_tasks.wording import count, microseconds, percent, way
 
 _ROWS_PER_ALERT = 2  # What an alert takes of a section's room.

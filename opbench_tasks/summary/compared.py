@@ -6,8 +6,8 @@ from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.stage import Compared
 from opbench_tasks.compare.trial import Comparison
 from opbench_tasks.measure.outputs import OTHER_INPUTS
-from opbench_tasks.report.document import Line, Quoted, Section, Summary
-from opbench_tasks.report.model_step import step_lines, step_section
+from opbench_tasks.summary.document import Line, Quoted, Section, Summary
+from opbench_tasks.summary.model_step import step_lines, step_section
 from opbench_tasks.wording import count, interval, microseconds, percent, way
 
 _VERDICTS = {

@@ -1,0 +1,138 @@
+"""The commands that take a choice of cases: `run`, `compare` and `list`."""
+
+import logging
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from opbench import _report
+from opbench._formats import Format, print_compared, print_rows
+from opbench._options import (
+    HARMS,
+    TARGET_HELP,
+    Baseline,
+    Config,
+    Device,
+    FailOn,
+    Mode,
+    Operators,
+    Output,
+    StoreAt,
+    Suite,
+    Tag,
+    Target,
+    Track,
+    findings_named,
+    settings_from,
+)
+
+app = typer.Typer(rich_markup_mode=None)
+_log = logging.getLogger("opbench")
+
+
+@app.command()
+def run(
+    tag: Tag = None,
+    operators: Operators = None,
+    device: Device = None,
+    mode: Mode = None,
+    suite: Suite = None,
+    config: Config = None,
+    store: StoreAt = None,
+    target: Target = None,
+    baseline: Baseline = None,
+    track: Track = None,
+    resume: Annotated[
+        str | None, Option(metavar="RUN_ID", help="Finish that run, from what the store holds.")
+    ] = None,
+    fail_on: FailOn = "none",
+    format: Output = Format.TABLE,
+) -> None:
+    """Time cases on this machine, store the results and compare them with the last build."""
+    from opbench_flows.local import run_locally
+    from opbench_tasks.report.stage import read_report
+
+    choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
+    places = {"store": store, "target": target, "baseline": baseline, "track": track}
+    settings, wanted = settings_from(config, **choice, **places), findings_named(fail_on)
+    run_id, failure = run_locally(settings, resume)
+    try:
+        found = read_report(settings, run_id)
+        _report.print_report(found, format)
+    finally:
+        if failure:
+            raise failure
+    raise typer.Exit(bool(_report.findings_of(found) & wanted))
+
+
+@app.command()
+def compare(
+    baseline: Annotated[str, Argument(help=TARGET_HELP)],
+    candidate: Annotated[str, Argument(help="Likewise. `current` is opbench's own environment.")],
+    tag: Tag = None,
+    operators: Operators = None,
+    device: Device = None,
+    mode: Mode = None,
+    suite: Suite = None,
+    config: Config = None,
+    threshold: Annotated[
+        float | None, Option(metavar="PERCENT", help="The smallest change that counts (3).")
+    ] = None,
+    fail_on: FailOn = HARMS,
+    format: Output = Format.TABLE,
+) -> None:
+    """Time two targets side by side on this machine, and give each case a verdict."""
+    from opbench_tasks.compare.stage import compare_targets
+
+    choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
+    rules, wanted = {"threshold_percent": threshold}, findings_named(fail_on)
+    settings = settings_from(config, **choice, baseline=baseline, target=candidate, compare=rules)
+    compared = compare_targets(
+        settings.target_named(settings.baseline),
+        settings.target_named(settings.target),
+        settings.selection,
+        settings.timing,
+        settings.compare,
+        settings.cache,
+    )
+    raise typer.Exit(bool(print_compared(compared, format) & wanted))
+
+
+@app.command("list")
+def list_cases(
+    tag: Tag = None,
+    operators: Operators = None,
+    device: Device = None,
+    mode: Mode = None,
+    suite: Suite = None,
+    config: Config = None,
+    target: Target = None,
+    coverage: Annotated[
+        bool, Option("--coverage", help="Run each once, and list the ATen operators they reach.")
+    ] = False,
+    format: Output = Format.TABLE,
+) -> None:
+    """List the cases that a run would have."""
+    from opbench_tasks.plan.coverage import find_coverage, in_words
+    from opbench_tasks.plan.discovery import discover
+    from opbench_tasks.targets.resolve import resolve
+
+    choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
+    settings = settings_from(config, **choice, target=target)
+    with settings.cache.ready(resolve(settings.target_named(settings.target))) as ready:
+        found = discover(settings.selection, ready, settings.timing)
+        reached = find_coverage(ready, settings.timing, found.cases) if coverage else []
+    if coverage:
+        print_rows([*map(asdict, reached)], format, ["aten", "core", "covered", "why_not"])
+        _log.info("%s", in_words(reached))
+    else:
+        rows = [asdict(case) for case in found.cases]
+        for row in rows:
+            del row["config_id"], row["grad_input"], row["former_op"]
+        brief = ["op", "device", "direction", "mode", "tag", "case_name"]
+        traced = any(case.calls_per_step for case in found.cases)
+        print_rows(rows, format, brief + ["calls_per_step"] * traced)
+    for broken in found.broken_files:
+        _log.warning("%s", broken)

@@ -1,0 +1,1 @@
+"""The pipeline's settings: a TOML file, then the environment, then flags."""

@@ -1,0 +1,80 @@
+"""Gathers the settings from the file, the deployment, the environment and the flags."""
+
+import json
+import os
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from opbench_probe.choices import split_names
+from opbench_tasks.plan.suite import BUILT_IN
+from opbench_tasks.settings.file import SettingsFile
+from opbench_tasks.settings.model import Settings, keys_near, merged, validate
+from opbench_tasks.targets.entries import TargetEntry, anchored_name
+
+_PREFIX = "OPBENCH_"
+
+
+_DEPLOYED = "OPBENCH_SETTINGS"  # How a deployment hands its settings to workers, as JSON.
+
+
+def load_settings(config: Path | None = None, **flags: object) -> Settings:
+    """Flags that are None count as not given. Paths come back absolute."""
+    if config is None and os.environ.get(f"{_PREFIX}CONFIG") and _DEPLOYED not in os.environ:
+        config = Path(os.environ[f"{_PREFIX}CONFIG"])
+    if config:
+        file = SettingsFile(config)
+        # A default is relative to the working folder, and not to the file that left it out.
+        values = {"store": str(Path(Settings().store).absolute()), **file.values}
+        base = _anchored(validate(values, file), config.parent)
+        file.refuse_booleans(base.model_dump())
+    else:
+        base = _anchored(validate(json.loads(os.environ.get(_DEPLOYED, "{}")), _DEPLOYED), Path())
+    settings = validate(merged(base.model_dump(), _from_environment()), "the environment")
+    return _anchored(validate(merged(settings.model_dump(), flags), "the flags"), Path())
+
+
+def for_workers(settings: Settings) -> dict[str, str]:
+    """The environment in which `load_settings` finds these settings."""
+    return {_DEPLOYED: settings.model_dump_json(), f"{_PREFIX}STORE": settings.store}
+
+
+def _from_environment() -> dict[str, Any]:
+    """OPBENCH_TIMING__THREADS=2 is `threads = 2` under [timing]."""
+    values: dict[str, Any] = {}
+    known = [key.rpartition(".")[2] for key in keys_near(()) if ".NAME." not in key]
+    for name, text in os.environ.items():
+        keys = name.removeprefix(_PREFIX).lower().split("__")
+        # A misspelt or misplaced key is taken, to be refused. Other programs use the prefix too.
+        if name.startswith(_PREFIX) and text and get_close_matches(keys[0], known, cutoff=0.85):
+            value: Any = split_names(text) if keys[-1] == "cores" else text
+            for key in reversed(keys):
+                value = {key: value}
+            values = merged(values, value)
+    return values
+
+
+def _anchored(settings: Settings, folder: Path) -> Settings:
+    """Make paths absolute, since a deployed run starts in a temporary folder."""
+
+    def absolute(path: str) -> str:
+        # Links stay: an environment's interpreter is one.
+        return os.path.abspath(folder / os.path.expanduser(path))  # noqa: PTH100, PTH111
+
+    def entries(targets: Mapping[str, TargetEntry]) -> dict[str, Any]:
+        return {name: entry.anchored(absolute).model_dump() for name, entry in targets.items()}
+
+    posting = [str(value) for place in settings.post.values() for _, value in place]
+    secret = {value.removeprefix("env:") for value in posting if value.startswith("env:")}
+    withheld = {*settings.timing.withheld, *secret}
+    names = {role: getattr(settings, role) for role in ("target", "baseline", "anchor")}
+    return settings.overridden(
+        store=None if "://" in settings.store else absolute(settings.store),
+        suite=[path if path == BUILT_IN else absolute(path) for path in settings.suite],
+        cache={"folder": settings.cache.folder and absolute(settings.cache.folder)},
+        timing={"lock_folder": absolute(settings.timing.lock_folder), "withheld": sorted(withheld)},
+        targets=entries(settings.targets),
+        pools={name: {"targets": entries(pool.targets)} for name, pool in settings.pools.items()},
+        **{role: n and anchored_name(n, settings.targets, absolute) for role, n in names.items()},
+    )

@@ -1,0 +1,1 @@
+"""Puts findings into words, and renders them for a terminal, Markdown or HTML."""
