@@ -20,11 +20,10 @@ import httpx
 
 from benchmarks._year import NIGHTS, STEP_EVERY, Year
 from infra.browser import chromium
-from infra.s3_server import BUCKET, free_ports, start_s3
+from infra.s3_server import BUCKET, TOOLS, free_ports, start_s3
 from infra.services import Services
 from opbench_tasks.store.store import Store
 
-ROOT = Path(__file__).parent.parent
 SIZES = 2_000, 20_000
 TARGETS = {
     "report, paired: s": 60,
@@ -132,7 +131,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         services = Services(Path(folder))
         try:
-            os.environ |= start_s3(services, str(ROOT / ".tools/s3/bin/minio"), free_ports(1)[0])
+            os.environ |= start_s3(services, str(TOOLS / "minio"), free_ports(1)[0])
             small, large = map(measure, SIZES)
         finally:
             services.kill("s3")

@@ -36,10 +36,9 @@ def seconds(start: str, end: str) -> float:
 
 
 def main() -> int:
-    tools = Path(__file__).absolute().parents[1] / ".tools/s3/bin"
     with (
         tempfile.TemporaryDirectory() as folder,
-        trial_stack(Path(folder), "minio", tools) as stack,
+        trial_stack(Path(folder), "minio") as stack,
     ):
         parent, shards = run(stack, 500, 100, "pools.idle.devices = 'cpu'")  # It has no worker.
         dispatch_s = seconds(parent["created"], max(shard["created"] for shard in shards))

@@ -104,9 +104,7 @@ def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix="opbench-soak-"))
     print(f"The logs stay in {folder}")
     os.environ["SOAK"] = str(folder)
-    with trial_stack(
-        folder, given.s3, Path(__file__).absolute().parents[1] / ".tools/s3/bin"
-    ) as stack:
+    with trial_stack(folder, given.s3) as stack:
         (folder / "suite.py").write_text(SUITE)
         stack.deploy(CONFIG)
         for number in range(1, given.runs + 1):

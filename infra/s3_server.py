@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 import socket
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import boto3
@@ -14,6 +15,7 @@ from infra.services import Services
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
+TOOLS = Path(__file__).absolute().parents[1] / ".tools/s3/bin"  # Where `make tools` puts them.
 PROGRAMS = {"minio": "minio", "seaweedfs": "weed"}
 BUCKET = "opbench"
 

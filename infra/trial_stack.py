@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 import httpx
 import psutil
@@ -113,22 +114,19 @@ class TrialStack(Services):
 
 
 @contextmanager
-def trial_stack(folder: Path, s3: str, tools: Path) -> Iterator[TrialStack]:
+def trial_stack(folder: Path, s3: str) -> Iterator[TrialStack]:
     """As `make up` starts it, on free ports, with locks and a cache of its own."""
     command = [sys.executable, "-m", "infra.stack", f"--folder={folder}"]
     prefect_port, s3_port = s3_server.free_ports(2)
     flags = [f"--s3={s3}", f"--prefect-port={prefect_port}", f"--s3-port={s3_port}"]
     own = {
-        "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}",
+        "PATH": f"{s3_server.TOOLS}{os.pathsep}{os.environ['PATH']}",
         "OPBENCH_CACHE__FOLDER": str(folder / "cache"),
         "OPBENCH_TIMING__LOCK_FOLDER": str(folder / "locks"),
     }
-    earlier = dict(os.environ)
-    os.environ.update(own)  # For the services that are revived, too.
-    try:
-        subprocess.run([*command, "up", *flags], check=True)
-        yield TrialStack(folder)
-    finally:
-        subprocess.run([*command, "down"], check=True)
-        os.environ.clear()
-        os.environ.update(earlier)
+    with patch.dict(os.environ, own):  # For the services that are revived, too.
+        try:
+            subprocess.run([*command, "up", *flags], check=True)
+            yield TrialStack(folder)
+        finally:
+            subprocess.run([*command, "down"], check=True)

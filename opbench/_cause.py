@@ -64,6 +64,7 @@ def bisect(
 ) -> None:
     """Find the first build in which a case is slow. Run it again to resume."""
     from opbench_tasks.cause import bisect, ranges, subject
+    from opbench_tasks.cause.alerts import add_to_alert
     from opbench_tasks.store.store import Store
     from opbench_tasks.summary.causes import summarise_bisection
     from opbench_tasks.track.listing import find_alert
@@ -87,7 +88,7 @@ def bisect(
         builds = ranges.of_commits(settings.target_named(settings.target), repo, commits, build)
     else:
         assert found
-        builds = ranges.between(found.last_good, found.first_bad)
+        builds = ranges.between(*subject.ends_of(found))
     if len(builds) < 2:
         raise UsageError("--targets needs two builds or more")
     if found:
@@ -104,7 +105,7 @@ def bisect(
         raise KeyboardInterrupt
     if alert:
         try:
-            bisect.add_to_alert(Store(settings.store), alert, answers)
+            add_to_alert(Store(settings.store), alert, answers)
         except OpbenchError as error:  # An analyst may only read.
             _log.warning("The answer is not added to the alert: %s", error)
 
@@ -137,7 +138,7 @@ def explain(
     settings = settings_from(config, tag=tag, mode=mode, suite=suite, store=store)
     if len(what) == 1:
         _, alert = find_alert(Store(settings.store), what[0])
-        good, bad = alert.last_good.target, alert.first_bad.target
+        good, bad = (build.target for build in subject.ends_of(alert))
         chosen = subject.of_alert(settings, alert, case, direction)
     else:
         good, bad = _as_typed(settings, what)

@@ -31,14 +31,12 @@ def doctor(
     """Check the store, the server, the pools, the targets and this machine's fitness for timing."""
     from opbench_flows.health import check_server
     from opbench_tasks.doctor.machine import check_machine
-    from opbench_tasks.doctor.setup import check_store, check_targets
+    from opbench_tasks.doctor.setup import check_disk, check_store, check_targets
 
     settings = settings_from(config, store=store)
     targets = list(check_targets(settings, pool))
-    _tell(
-        [*check_store(settings), *check_server(settings), *targets, *check_machine(settings)],
-        format,
-    )
+    places = [*check_store(settings), *check_disk(settings), *check_server(settings)]
+    _tell([*places, *targets, *check_machine(settings)], format)
 
 
 @app.command()
@@ -46,13 +44,17 @@ def check_gpu(
     python: Annotated[
         str | None, Argument(help="The interpreter or environment to check, if not this one.")
     ] = None,
+    config: Config = None,
     format: Output = Format.TABLE,
 ) -> None:
     """Check that timing can be trusted on this GPU. It needs neither Prefect nor boto3."""
     from opbench_tasks.doctor import gpu
     from opbench_tasks.measure.target import Target
+    from opbench_tasks.measure.timing import Timing
 
-    _tell(gpu.check_gpu(Target(python or "current", python)), format)
+    own = settings_from(config).timing
+    timing = Timing(lock_folder=own.lock_folder, cores=own.cores)
+    _tell(gpu.check_gpu(Target(python or "current", python), timing=timing), format)
 
 
 def _tell(checks: Iterable["Check"], format: Format) -> None:

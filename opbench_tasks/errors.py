@@ -17,3 +17,8 @@ class WorkError(OpbenchError):
 
 class StoreDown(WorkError):
     """The store does not answer, or asks us to come back later."""
+
+
+def in_words(error: Exception) -> str:
+    """One that nobody foresaw needs its type too."""
+    return str(error) if isinstance(error, OpbenchError) else repr(error)

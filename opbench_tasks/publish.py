@@ -4,7 +4,7 @@ import logging
 from datetime import UTC, datetime
 
 from opbench_tasks.dashboard.page import store_dashboard
-from opbench_tasks.errors import OpbenchError
+from opbench_tasks.errors import OpbenchError, in_words
 from opbench_tasks.post.secrets import ReadBlock
 from opbench_tasks.post.stage import post, post_owed
 from opbench_tasks.report.findings import RunReport
@@ -17,8 +17,7 @@ def publish(report: RunReport, read_block: ReadBlock) -> list[str]:
     try:
         store_dashboard(report)
     except Exception as error:
-        why = str(error) if isinstance(error, OpbenchError) else repr(error)
-        failures.append(f"the dashboard was not written: {why}")
+        failures.append(f"the dashboard was not written: {in_words(error)}")
     earlier = catch_up(report.settings, read_block, but=report.plan.run_id)
     failures += [posting.failure for posting in post(report, read_block) if posting.failure]
     for failure in earlier + failures:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from opbench_probe.protocol import digest
 from opbench_tasks.deadline import until
-from opbench_tasks.errors import OpbenchError, WorkError
+from opbench_tasks.errors import OpbenchError, WorkError, in_words
 from opbench_tasks.plan.choices import chosen
 from opbench_tasks.plan.stage import empty_plan, plan_run, resume_run
 from opbench_tasks.report.findings import RunReport
@@ -48,8 +48,7 @@ def begin_run(
             return resume_run(settings, empty.run_id, patient=True)
         return plan_run(settings, empty, workers)
     except Exception as error:
-        why = str(error) if isinstance(error, OpbenchError) else repr(error)
-        raise NotPlanned(record_failure(settings, empty, why)) from error
+        raise NotPlanned(record_failure(settings, empty, in_words(error))) from error
 
 
 def note_schedules(

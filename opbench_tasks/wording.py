@@ -1,7 +1,8 @@
 """Numbers and cases as people read them."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opbench_tasks.compare.trial import Comparison
@@ -14,6 +15,10 @@ def count(number: int, noun: str) -> str:
 def way(direction: str, mode: str) -> str:
     """What tells apart the cases of one name."""
     return direction if mode == "eager" else f"{direction} ({mode})"
+
+
+def case_title(labels: Mapping[str, Any]) -> str:
+    return f"{labels['case_name']} {way(labels['direction'], labels['mode'])}"
 
 
 def percent(ratio: float) -> str:

@@ -20,7 +20,7 @@ import pytest
 
 from infra.browser import chromium
 from infra.package_index import Index
-from infra.s3_server import BUCKET, PROGRAMS, free_ports, start_s3, takes_files
+from infra.s3_server import BUCKET, PROGRAMS, TOOLS, free_ports, start_s3, takes_files
 from infra.services import Services
 from opbench_tasks.cases import Case, Selection
 from opbench_tasks.measure.target import Target
@@ -74,7 +74,7 @@ def tool(request):
 def s3_program(tool):
     def find(kind):
         name = PROGRAMS[kind]
-        return tool(shutil.which(name) or ROOT / ".tools/s3/bin" / name, kind)
+        return tool(shutil.which(name) or TOOLS / name, kind)
 
     return find
 

@@ -9,7 +9,7 @@ from opbench_flows.blocks import read_block
 from opbench_flows.context import LOCAL_SETTINGS, current_settings
 from opbench_probe.choices import split_names
 from opbench_probe.protocol import digest
-from opbench_tasks.cause.bisect import bisect_alerts, new_alerts_by_pool
+from opbench_tasks.cause.alerts import bisect_alerts, new_alerts_by_pool
 from opbench_tasks.errors import WorkError
 from opbench_tasks.publish import publish
 

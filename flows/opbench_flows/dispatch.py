@@ -31,6 +31,15 @@ _log = logging.getLogger("opbench")
 
 
 @dataclass
+class Fates:
+    """What became of the shards that did not simply finish."""
+
+    problems: dict[int, str] = field(default_factory=dict)  # By shard.
+    unserved: set[int] = field(default_factory=set)  # Their only problem is a pool with no worker.
+    restarts: list[str] = field(default_factory=list)
+
+
+@dataclass
 class _Attempt:
     shard: Shard
     number: int = 1
@@ -46,10 +55,9 @@ class Dispatch:
         self._live = {number: _Attempt(plan.shards[number]) for number in shards}
         self._served_at: dict[str, float] = {}  # By pool: when it last had a worker.
         self._answered_at, self._token = time.monotonic(), secrets.token_hex(8)
-        self.problems: dict[int, str] = {}  # By shard.
-        self.unserved: set[int] = set()  # Those whose only problem is a pool with no worker.
+        self._fates = Fates()
 
-    def run(self) -> None:
+    def run(self) -> Fates:
         """However it ends, no shard stays queued or running."""
         plan = self._plan
         assert plan.stop_at and plan.deadline
@@ -66,6 +74,7 @@ class Dispatch:
             finally:
                 with suppress(httpx.HTTPError):
                     runs.stop(client, [a.id for a in self._live.values() if a.id], "Its run ended")
+        return self._fates
 
     def _look(self, client: SyncPrefectClient) -> None:
         try:
@@ -115,6 +124,7 @@ class Dispatch:
             client.set_flow_run_state(attempt.id, state, force=True)
         if state.is_crashed() and attempt.number < _MOST_ATTEMPTS:
             self._live[attempt.shard.number] = _Attempt(attempt.shard, attempt.number + 1)
+            self._fates.restarts.append(attempt.shard.problem(state.message))
         elif state.is_final():
             del self._live[attempt.shard.number]
             if not state.is_completed():
@@ -146,8 +156,8 @@ class Dispatch:
         runs.stop(client, [a.id for a in queued if a.id], "Its pool has no worker")
         for attempt in queued:
             shard = self._live.pop(attempt.shard.number).shard
-            self.problems[shard.number] = f"the pool {shard.pool} has no worker"
-            self.unserved |= {shard.number} if attempt.number == 1 else set()
+            self._fates.problems[shard.number] = f"the pool {shard.pool} has no worker"
+            self._fates.unserved |= {shard.number} if attempt.number == 1 else set()
 
     def _blame(self, attempt: _Attempt, why: str) -> None:
-        self.problems[attempt.shard.number] = attempt.shard.problem(why)
+        self._fates.problems[attempt.shard.number] = attempt.shard.problem(why)

@@ -14,7 +14,7 @@ from opbench_flows import runs
 from opbench_flows.artifacts import ProgressBars, show_and_publish
 from opbench_flows.bisection import start_bisections
 from opbench_flows.context import LOCAL_SETTINGS, current_settings
-from opbench_flows.dispatch import Dispatch
+from opbench_flows.dispatch import Dispatch, Fates
 from opbench_tasks.errors import WorkError
 from opbench_tasks.plan.stage import resume_run
 from opbench_tasks.report.stage import finish_run
@@ -41,15 +41,15 @@ def full(
     builds = {"target": target, "baseline": baseline, "track": track}
     planned = plan(schedule, {**cases, **builds, "deadline_hours": deadline_hours}, run_id)
     with _reporting_if_stopped(planned):
-        problems, unserved = _run_shards(planned)
+        fates = _run_shards(planned)
     try:
-        problems, unposted = report(planned.run_id, problems)
+        problems, unposted = report(planned.run_id, fates.problems, fates.restarts)
     except httpx.HTTPError:  # The store gets its report without the server.
-        problems, unposted = report.fn(planned.run_id, problems)
+        problems, unposted = report.fn(planned.run_id, fates.problems, fates.restarts)
     unposted += start_bisections(planned.run_id)
-    if len(unserved) == len(planned.shards):  # There is no rest that could have completed.
-        unserved = set()
-    if failures := [why for number, why in problems.items() if number not in unserved] + unposted:
+    # A pool with no worker fails the run only if there is no rest that could have completed.
+    excused = fates.unserved if len(fates.unserved) < len(planned.shards) else ()
+    if failures := [why for number, why in problems.items() if number not in excused] + unposted:
         raise WorkError("; ".join(dict.fromkeys(failures)))
     return planned.run_id
 
@@ -97,9 +97,11 @@ def confirm(work: ShardWork) -> None:
 
 
 @flow(name="opbench-report", flow_run_name="{run_id} report")
-def report(run_id: str, shard_problems: dict[int, str]) -> tuple[dict[int, str], list[str]]:
+def report(
+    run_id: str, shard_problems: dict[int, str], restarts: list[str]
+) -> tuple[dict[int, str], list[str]]:
     """Returns the problems of the shards that did not finish after all, and those of posting."""
-    found = finish_run(current_settings(), run_id, shard_problems)
+    found = finish_run(current_settings(), run_id, shard_problems, restarts)
     return dict(found.shard_problems), show_and_publish(found)
 
 
@@ -110,21 +112,18 @@ def _reporting_if_stopped(planned: Plan) -> Iterator[None]:
     except BaseException as error:
         cause = f"failed: {error!r}" if isinstance(error, Exception) else "was cancelled"
         why = f"the run {cause}"
-        report.fn(planned.run_id, planned.blame(why))  # Prefect starts no flow under this one now.
+        report.fn(planned.run_id, planned.blame(why), [])  # Prefect starts no flow under it now.
         raise
 
 
-def _run_shards(planned: Plan) -> tuple[dict[int, str], set[int]]:
-    """By shard, why it did not finish; and those among them that only lacked a worker."""
+def _run_shards(planned: Plan) -> Fates:
     numbers = unfinished_shards(current_settings(), planned)
     if not LOCAL_SETTINGS.get():
-        dispatch = Dispatch(planned, numbers)
-        dispatch.run()
-        return dispatch.problems, dispatch.unserved
+        return Dispatch(planned, numbers).run()
     failed = {}
     for number in numbers:
         try:
             shard(planned.run_id, number)
         except Exception as error:
             failed[number] = planned.shards[number].problem(error)
-    return failed, set()
+    return Fates(failed)

@@ -12,7 +12,7 @@ from opbench_tasks.errors import UsageError
 from opbench_tasks.store.schema import FACETS
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.decisions import Decisions
-from opbench_tasks.wording import way
+from opbench_tasks.wording import case_title
 
 _IDENTITY = ["case_id", "case_name", "direction", "mode", "track", *FACETS]
 _COLUMNS = [
@@ -68,4 +68,4 @@ def _title(rows: list[Row], all: list[list[Row]]) -> str:
     twins = [o[-1] for o in all if [o[-1][name] for name in told] == [last[name] for name in told]]
     differing = [n for n in (*_IDENTITY, "inputs") if len({twin[n] for twin in twins}) > 1]
     facets = [f"track {last['track']}", last["testbed"], *(f"{n} {last[n]}" for n in differing)]
-    return f"{last['case_name']} {way(last['direction'], last['mode'])}, {', '.join(facets)}"
+    return f"{case_title(last)}, {', '.join(facets)}"

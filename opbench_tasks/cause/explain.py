@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opbench_tasks.cause.inquiry import Inquiry, inquire
-from opbench_tasks.cause.subject import Subject, of_alert
+from opbench_tasks.cause.subject import Subject, ends_of, of_alert
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.errors import OpbenchError, UsageError, WorkError
+from opbench_tasks.errors import OpbenchError, WorkError
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
@@ -38,9 +38,8 @@ def explain(
 ) -> Explained:
     """The traces go into the folder."""
     case, timing = subject.case, subject.timing
-    threads = max(target.thread_count(timing) for target in (candidate, baseline))
     with ExitStack() as stack:
-        stack.enter_context(take_seat(timing, threads, case.device == "cuda"))
+        stack.enter_context(take_seat(timing, (candidate, baseline), case.device == "cuda"))
         sides = [
             stack.enter_context(settings.cache.ready(resolve(t))) for t in (candidate, baseline)
         ]
@@ -68,9 +67,7 @@ def script_of(settings: Settings, alert_id: str) -> str:
         if script := stored.get(member.place[:2]):
             return str(script)
     _log.info("The night stored no script for this alert, so its builds are run here")
-    good, bad = alert.last_good.target, alert.first_bad.target
-    if good == bad:
-        raise UsageError("the alert's last good build has been replaced where it was installed")
+    good, bad = (build.target for build in ends_of(alert))
     inquiry = explain(settings, of_alert(settings, alert), good, bad, None).inquiry
     if not inquiry.script:
         raise WorkError(str(inquiry.script_note))

@@ -12,6 +12,7 @@ from opbench_tasks.cause.differences import differences
 from opbench_tasks.cause.growth import UNKNOWN, Extra, growth
 from opbench_tasks.cause.profiles import Profiles, profile
 from opbench_tasks.cause.reproducer import write_script
+from opbench_tasks.cause.subject import EFFORT
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Comparison, Trial
 from opbench_tasks.measure.probe import ProbeFailure
@@ -19,9 +20,8 @@ from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import Wave, open_wave
 from opbench_tasks.track.alerts import kind_of
-from opbench_tasks.wording import change_in_words, way
+from opbench_tasks.wording import case_title, change_in_words
 
-_EFFORT = 3
 _TELLING = 3
 
 
@@ -124,12 +124,12 @@ def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) ->
         note += f": {change_in_words(tried)}"
     else:
         note = "This script runs in both builds" if tried.ratio else str(tried.reason)
-    notes = [f"{case.case_name} {way(case.direction, case.mode)}: {change_in_words(row)}", note]
+    notes = [f"{case_title(vars(case))}: {change_in_words(row)}", note]
     inquiry.script, inquiry.script_note = write_script(case, lines, **how, notes=notes), note
 
 
 def _time(wave: Wave, case: Case, **variant: str) -> tuple[Comparison, str]:
     """One wave's comparison, and the inputs."""
-    trial, found = Trial(case, Rules(), 1), wave.measure(case, _EFFORT, False, **variant)
+    trial, found = Trial(case, Rules(), 1), wave.measure(case, EFFORT, False, **variant)
     trial.add(wave.id, *found)
     return trial.result, found[0].inputs or ""

@@ -112,7 +112,8 @@ class Bench:
 
     def _look(self, good: int, other: int, trial: Trial) -> Look:
         builds = self.builds[other], self.builds[good]
-        key = digest(good, other, type(trial).__name__, *(build.key for build in builds))
+        question = (trial.above, trial.below) if isinstance(trial, Glance) else None
+        key = digest(good, other, question, *(build.key for build in builds))
         if key not in self._journal.looks:
             with ExitStack() as stack:
                 sides = [stack.enter_context(self._cache.ready(b.target)) for b in builds]

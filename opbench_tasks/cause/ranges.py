@@ -1,7 +1,6 @@
 """The builds to bisect, in order, as targets. None is resolved or installed yet."""
 
 import re
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 from opbench_tasks.errors import UsageError, WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.builds import Build
-from opbench_tasks.targets.commands import URL_PASSWORD, pip_sources, run_for
+from opbench_tasks.targets.commands import URL_PASSWORD, git, pip_beside, pip_sources, run_for
 from opbench_tasks.targets.entries import PASSWORD_REFUSED
 from opbench_tasks.targets.resolve import read_commits, resolve
 
@@ -33,9 +32,10 @@ def of_versions(like: Target, package: str, span: str, index: str | None = None)
 def of_commits(like: Target, repository: Path, span: str, build: str | None) -> list[Target]:
     """Without `build`, `like` must have a build step that takes the repository for a checkout."""
     try:
-        checkout = _git(like, str(repository), "rev-parse", "--show-toplevel")
+        checkout = git(like, repository, "rev-parse", "--show-toplevel").strip()
+        verify = "rev-parse", "--verify", "--end-of-options"
         good, bad = (
-            _git(like, checkout, "rev-parse", "--verify", "--end-of-options", f"{end}^{{commit}}")
+            git(like, checkout, *verify, f"{end}^{{commit}}").strip()
             for end in _ends("--commits", span)
         )
     except WorkError as error:
@@ -86,8 +86,9 @@ def _versions_between(like: Target, package: str, good: str, bad: str) -> list[s
     if Version(good) >= Version(bad):
         raise UsageError(f"the good version comes first, but {good} is not before {bad}")
     like = replace(like, pre=like.pre or first.is_prerelease or last.is_prerelease)
-    pip = [sys.executable, "-m", "pip", "--python", like.interpreter(), "index", "versions"]
-    said = run_for(like, "pip", [*pip, *pip_sources(like), package])
+    said = run_for(
+        like, "pip", [*pip_beside(like), "index", "versions", *pip_sources(like), package]
+    )
     listed = said.partition("Available versions: ")[2].partition("\n")[0].split(", ")
     public = {Version(Version(version).public) for version in listed}
     return [str(version) for version in sorted(public) if first < version < last]
@@ -123,7 +124,7 @@ def _parsed(requirement: str) -> Requirement | None:
 def _commits_after(like: Target, checkout: str, good: str, bad: str) -> list[str]:
     """Along the first parents: a merged branch counts as one build."""
     span = ["--first-parent", "--reverse", f"{good}..{bad}"]
-    if commits := _git(like, checkout, "rev-list", *span).split():
+    if commits := git(like, checkout, "rev-list", *span).split():
         return commits
     raise UsageError(f"the good commit comes first, but {bad[:12]} is not after {good[:12]}")
 
@@ -131,7 +132,3 @@ def _commits_after(like: Target, checkout: str, good: str, bad: str) -> list[str
 def _with_commit(like: Target, checkout: str, commit: str) -> Target:
     commits = like.commits | {Path(checkout).name: commit}
     return replace(like, name=commit, commits=commits, cloned=True)
-
-
-def _git(like: Target, checkout: str, *arguments: str) -> str:
-    return run_for(like, "git", ["git", "-C", checkout, *arguments]).strip()

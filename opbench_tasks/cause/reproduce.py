@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 
+from opbench_tasks.cause.subject import ends_of
 from opbench_tasks.compare.stage import Compared, compare_targets
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
@@ -19,7 +20,7 @@ def reproduce(settings: Settings, alert_id: str) -> Compared:
         store.read_plan(alert.opened_run).selection,
         devices=tuple(sorted({member.device for member in members})),
     )
-    good, bad = alert.last_good, alert.first_bad
+    good, bad = ends_of(alert)
     compared = compare_targets(
         good.target,
         bad.target,

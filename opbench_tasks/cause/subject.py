@@ -15,11 +15,12 @@ from opbench_tasks.plan.discovery import discover_in
 from opbench_tasks.plan.suite import suite_files
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
+from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.resolve import resolve
 from opbench_tasks.track.alerts import Alert
-from opbench_tasks.wording import way
+from opbench_tasks.wording import case_title, way
 
-_EFFORT = 3  # With a single case, blocks cost little beside the start of a wave.
+EFFORT = 3  # With a single case, blocks cost little beside the start of a wave.
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,18 @@ class Subject:
 
     @property
     def thorough(self) -> Timing:
-        rounds, budget_s = self.timing.rounds * _EFFORT, self.timing.case_budget_s * _EFFORT
+        rounds, budget_s = self.timing.rounds * EFFORT, self.timing.case_budget_s * EFFORT
         return replace(self.timing, rounds=rounds, case_budget_s=budget_s)
 
     def __str__(self) -> str:
-        return f"{self.case.case_name} {way(self.case.direction, self.case.mode)}"
+        return case_title(vars(self.case))
+
+
+def ends_of(alert: Alert) -> tuple[Build, Build]:
+    """Its last good and its first bad build, if both can still be run."""
+    if not alert.last_good.runs_beside(alert.first_bad.target):
+        raise UsageError("the alert's last good build has been replaced where it was installed")
+    return alert.last_good, alert.first_bad
 
 
 def of_alert(
@@ -74,7 +82,7 @@ class _NoSuchCase(UsageError):
 
 def _find(settings: Settings, target: Target, name: str, direction: str | None) -> Case:
     with (
-        take_seat(settings.timing, target.thread_count(settings.timing)),
+        take_seat(settings.timing, [target]),
         settings.cache.ready(resolve(target)) as ready,
         open_wave([ready], settings.timing, pinned=False) as wave,
     ):

@@ -69,10 +69,9 @@ def compare_targets(
     """`only` holds the ids of some of the selected cases."""
     for target in (candidate, baseline):
         target.interpreter()  # A slip in one is told before the other is installed.
-    most_threads = max(target.thread_count(timing) for target in (candidate, baseline))
     with ExitStack() as stack:
         cuda = "cuda" in (selection.devices or DEVICES)
-        stack.enter_context(take_seat(timing, most_threads, cuda))
+        stack.enter_context(take_seat(timing, (candidate, baseline), cuda))
         sides = [stack.enter_context(cache.ready(resolve(t))) for t in (candidate, baseline)]
         _log.info("Planning")
         with ThreadPoolExecutor() as threads:

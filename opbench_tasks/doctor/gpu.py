@@ -30,7 +30,7 @@ _REMEDY = "free the GPU and lock its clocks (nvidia-smi --lock-gpu-clocks), then
 def do_bench_us(target: Target) -> dict[str, float]:
     with private_copy() as code, tempfile.TemporaryDirectory() as folder:
         found = Path(folder, "times.json")
-        command = [target.interpreter(), "-m", "opbench_suite._kernels", str(found)]
+        command = [target.interpreter(), "-m", "opbench_suite._gpu_check", str(found)]
         run_for(target, "Triton's do_bench", command, cwd=str(code))
         return dict(json.loads(found.read_text()))
 
@@ -97,4 +97,4 @@ def _compare(
 
 
 def _suite() -> str:
-    return str(importlib.resources.files("opbench_suite") / "_kernels.py")
+    return str(importlib.resources.files("opbench_suite") / "_gpu_check.py")

@@ -27,7 +27,7 @@ _SAMPLE = Selection(operators=("abs", "add", "bmm", "relu"), devices=("cpu",))
 def check_machine(settings: Settings) -> Iterator[Check]:
     yield check_governor(Path("/sys/devices/system/cpu"))
     try:
-        with take_seat(settings.timing, settings.timing.threads):
+        with take_seat(settings.timing, [Target()]):
             busy = sum(psutil.cpu_percent(interval=2, percpu=True)) / 100
             remedy = "stop the other work, or keep it off timing.cores"
             yield judged(

@@ -29,6 +29,9 @@ def check_store(settings: Settings) -> Iterator[Check]:
     except OpbenchError as error:
         remedy = "set `store`; for S3, create the bucket and grant a worker's permissions"
         yield Check("store", "failed", str(error), remedy)
+
+
+def check_disk(settings: Settings) -> Iterator[Check]:
     home = settings.cache.home
     free_gb = shutil.disk_usage(next(p for p in [home, *home.parents] if p.exists())).free / 1e9
     remedy = "make room, lower cache.limit_gb, or move cache.folder"

@@ -10,13 +10,14 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from opbench_tasks.errors import WorkError
 from opbench_tasks.measure.cards import Card, all_cards, visible_cards
+from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 
 _POLL_S = 0.5
@@ -39,8 +40,9 @@ def seats_for(timing: Timing, threads: int, cuda: bool) -> list[Seat]:
 
 
 @contextmanager
-def take_seat(timing: Timing, threads: int = 1, cuda: bool = False) -> Iterator[Seat]:
-    """Waits for a free one. Probes that start meanwhile see its GPU alone."""
+def take_seat(timing: Timing, targets: Iterable[Target] = (), cuda: bool = False) -> Iterator[Seat]:
+    """Waits for one that suits the targets. Probes that start meanwhile see its GPU alone."""
+    threads = max((target.thread_count(timing) for target in targets), default=1)
     seat, locks = _wait_for_one(seats_for(timing, threads, cuda), Path(timing.lock_folder))
     with locks:
         if seat.cores:  # Linux gives a process memory from the node that it runs on.

@@ -27,7 +27,7 @@ from opbench_tasks.summary.alert_lines import (
 from opbench_tasks.summary.document import Quoted, Section, Summary
 from opbench_tasks.summary.render import as_markdown, code_span
 from opbench_tasks.summary.run import summarise
-from opbench_tasks.wording import way
+from opbench_tasks.wording import case_title
 
 if TYPE_CHECKING:
     from httpx import Response
@@ -134,7 +134,7 @@ def _text(alert: AlertRow, news: News) -> dict[str, str]:
     (_, title), *lines = alert_lines(alert, settings)
     rows = [
         [
-            Quoted(f"{case['case_name']} {way(case['direction'], case['mode'])}"),
+            Quoted(case_title(case)),
             Quoted(case["testbed"]),
             *(case_figures(case) if case["ratio"] else ["", Quoted(case["reason"]), "", ""]),
             case["fixed_run"] or "",

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import dropwhile
 
 from opbench_tasks.deadline import DeadlineReached, until
-from opbench_tasks.errors import OpbenchError, WorkError
+from opbench_tasks.errors import OpbenchError, WorkError, in_words
 from opbench_tasks.post.destination import Destination, Message, News
 from opbench_tasks.post.secrets import ReadBlock, Secrets
 from opbench_tasks.report.findings import RunReport
@@ -147,5 +147,5 @@ def _noting(problems: list[str], secrets: Secrets) -> Iterator[None]:
     except DeadlineReached:
         problems.append(f"it has not taken everything in {_PATIENCE.seconds // 60} minutes")
     except Exception as error:
-        why = str(error) if isinstance(error, OpbenchError) else repr(error)
+        why = in_words(error)
         problems.append(plain(Quoted(secrets.hide(why))))

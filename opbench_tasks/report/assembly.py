@@ -52,6 +52,7 @@ def assemble(
         bisected=[
             a for a, said in ledger.decisions.bisected.items() if said.made_at > run_time(since)
         ],
+        builds=sorted({str(r.build) for night in nights for r in night.results.values()}),
         void=(void.note or "no reason given") if void else None,
     )
     return report, ledger

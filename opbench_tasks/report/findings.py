@@ -60,6 +60,8 @@ class RunReport:
     notes: Sequence[str] = ()  # The owner's, on the days since the last run.
     bisected: Sequence[str] = ()  # The alerts that have got an answer since the last run.
     void: str | None = None  # The owner's reason, if the run does not count.
+    builds: Sequence[str] = ()  # Those under test.
+    restarts: Sequence[str] = ()  # Why shards were run again.
     ended: bool = True
     operators: Sequence[str] = ()  # The patterns that it was narrowed to.
 

@@ -23,7 +23,9 @@ from opbench_tasks.track.snapshots import carry_forward, write_ledger
 _PATIENCE = timedelta(minutes=10)  # A late report is better than none.
 
 
-def finish_run(settings: Settings, run_id: str, shard_problems: Mapping[int, str]) -> RunReport:
+def finish_run(
+    settings: Settings, run_id: str, shard_problems: Mapping[int, str], restarts: Sequence[str] = ()
+) -> RunReport:
     """Report on a run, and write its outcome, its summary and its track's new state.
 
     A problem counts for nothing if the store says that its shard did finish.
@@ -36,6 +38,7 @@ def finish_run(settings: Settings, run_id: str, shard_problems: Mapping[int, str
         problems = {n: why for n, why in shard_problems.items() if n not in finished}
         nights = read_nights(store, plan)
         report, ledger = assemble(settings, store, plan, nights, problems)
+        report = replace(report, restarts=restarts)
         write_ledger(store, plan.track, ledger)
         carry_forward(store, plan.track, ledger)
         _write_outcome(store, report, nights)  # Last, since it says that nothing is left to do.
@@ -71,7 +74,7 @@ def read_report(
         finished = store.finished_shards(run_id)
         problems = {n: w for n, w in plan.blame("it did not finish").items() if n not in finished}
     report, _ = assemble(settings, store, plan, read_nights(store, plan), problems)
-    return replace(report, ended=outcome is not None)
+    return replace(report, ended=outcome is not None, restarts=outcome.restarts if outcome else ())
 
 
 def _latest_plan(store: Store) -> Plan:
@@ -103,6 +106,7 @@ def _write_outcome(store: Store, report: RunReport, nights: Sequence[Night]) -> 
         statuses=Counter(statuses.values()),
         lost_case_ids=sorted({case_id for _, case_id in planned - statuses.keys()}),
         shard_problems=dict(report.shard_problems),
+        restarts=list(report.restarts),
         durations_s={key: statistics.fmean(own) for key, own in durations_s.items()},
     )
     store.write_outcome(outcome, as_markdown(summary))

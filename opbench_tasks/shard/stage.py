@@ -42,9 +42,8 @@ class ShardWork:
     def start(self, stack: ExitStack) -> None:
         """Install the targets and start the probes. What has no device here is stored at once."""
         settings, plan, timing = self._settings, self._plan, self._settings.timing
-        threads = max(target.thread_count(timing) for target in plan.targets())
         cuda = any(batch.device == "cuda" for batch in self._shard.batches)
-        stack.enter_context(take_seat(timing, threads, cuda))
+        stack.enter_context(take_seat(timing, plan.targets(), cuda))
         self._baselines = Baselines(settings, self._store, plan, stack)
         target = self._target = stack.enter_context(settings.cache.ready(plan.target))
         stack.enter_context(self._screening)

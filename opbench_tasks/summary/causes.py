@@ -10,7 +10,7 @@ from opbench_tasks.store.records import Answer
 from opbench_tasks.summary.alert_lines import AlertRow, alert_facts, answer_lines
 from opbench_tasks.summary.document import Line, Quoted, Section, Summary
 from opbench_tasks.summary.render import as_markdown
-from opbench_tasks.wording import change_in_words, microseconds, size, way
+from opbench_tasks.wording import case_title, change_in_words, microseconds, size
 
 if TYPE_CHECKING:
     from opbench_tasks.cause.explain import Explained
@@ -24,7 +24,7 @@ _WIDEST = 60
 
 def summarise_bisection(answers: Sequence[Answer]) -> Summary:
     first, steps = answers[0], sum(answer.verdict == "found" for answer in answers)
-    case = Quoted(f"{first.case_name} {way(first.direction, first.mode)}")
+    case = Quoted(case_title(vars(first)))
     items = [answer_lines(answer.model_dump()) for answer in answers]
     headline = f"{steps} separate steps" if steps > 1 else "One step" if steps else "No step found"
     untested = {name: why for answer in answers for name, why in answer.untested.items()}
@@ -46,7 +46,7 @@ def summarise_explanation(explained: "Explained") -> Summary:
             Section("Settings and builds", ["", "baseline", "candidate"], [*_settings(profiles)]),
         ]
     footer: list[Line] = [(Quoted(inquiry.script_note),)] if inquiry.script_note else []
-    headline = Quoted(f"{inquiry.case.case_name} {way(inquiry.case.direction, inquiry.case.mode)}")
+    headline = Quoted(case_title(vars(inquiry.case)))
     return Summary(headline, _facts(explained), [s for s in sections if s], footer)
 
 

@@ -49,6 +49,7 @@ def _parts(report: RunReport) -> list[tuple[object, str, str]]:
         (broken, _ACT, f"{count(broken, 'file')} failed to import"),
         (verdicts["missing"], _ACT if report.ended else _WAIT, f"{verdicts['missing']} missing"),
         (cut_short, _ACT, f"{count(cut_short, 'shard')} left unconfirmed"),
+        (report.restarts, _LOOK, count(len(report.restarts), "shard restart")),
         (report.unreadable, _LOOK, "not every baseline could be used"),
         (verdicts["still failing"], _KNOWN, f"{verdicts['still failing']} still failing"),
         (

@@ -36,7 +36,7 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
         _failures("Still failing", report.having("still failing")),
         _times("New", report.having("new")),
         # An author with a handful of cases wants to see their times.
-        _changes("No suspect", unmoved if len(unmoved) <= most_rows else []),
+        _changes("No change found", unmoved if len(unmoved) <= most_rows else []),
     ]
     bisected = [
         a for a in by_weight(report.earlier_alerts("open")) if a["alert_id"] in report.bisected
@@ -58,13 +58,13 @@ def _answered(alert: AlertRow) -> list[Line]:
 
 
 def _facts(report: RunReport) -> list[Line]:
-    plan, versions = report.plan, report.torch_versions
+    plan = report.plan
     timed = sum(finding.status == "ok" for finding in report.findings)
     run = (
         *(f"Run {plan.run_id}, tag ", Quoted(plan.selection.tag), ", track ", Quoted(plan.track)),
         *((", for ", Quoted(", ".join(report.operators))) if report.operators else ()),
         f": {count(timed, 'case')} timed",
-        *((" on torch ", Quoted(", ".join(versions))) if versions else ()),
+        *((" on ", Quoted("; ".join(report.builds))) if report.builds else ()),
     )
     return [run, *[("Void: ", Quoted(report.void))] * bool(report.void)]
 
@@ -86,6 +86,7 @@ def background(report: RunReport, most: int) -> list[Line]:
     if still := [alert["alert_id"] for alert in by_weight(report.earlier_alerts("open"))]:
         ids = ", ".join(still[:most]) + ", …" * (len(still) > most)
         lines.append((f"{count(len(still), 'earlier alert')} still open: {ids}",))
+    lines += [("Run again: ", Quoted(why)) for why in report.restarts[:most]]
     lines += [("Noted on ", Quoted(note)) for note in report.notes[-most:]]
     return lines + [("Left out of the comparison: ", Quoted(w)) for w in report.unreadable[:most]]
 

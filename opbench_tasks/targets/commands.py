@@ -2,8 +2,10 @@
 
 import re
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from opbench_tasks.children import Child
 from opbench_tasks.errors import WorkError
@@ -55,3 +57,12 @@ def pip_sources(target: Target) -> list[str]:
     arguments += [f"--index-url={target.index}"] if target.index else []
     arguments += [f"--extra-index-url={index}" for index in target.extra_indexes]
     return arguments + ["--pre"] * target.pre
+
+
+def pip_beside(target: Target) -> list[str]:
+    """opbench's own pip, working for a target that may have none."""
+    return [sys.executable, "-m", "pip", "--python", target.interpreter()]
+
+
+def git(target: Target, folder: str | Path, *arguments: str) -> str:
+    return run_for(target, f"git in {folder}", ["git", "-C", str(folder), *arguments])

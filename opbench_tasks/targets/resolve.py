@@ -2,7 +2,6 @@
 
 import json
 import logging
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -11,20 +10,20 @@ from typing import Any
 from opbench_probe.protocol import digest
 from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.target import Target
-from opbench_tasks.targets.commands import pip_install, run_for
+from opbench_tasks.targets.commands import git, pip_beside, pip_install, run_for
 
 _log = logging.getLogger("opbench")
 
 
 def resolve(target: Target) -> Target:
     """The target with exact requirements. One that needs none, or has them, stays as it is."""
-    python = target.interpreter()
+    pip = pip_beside(target)  # A wrong interpreter is told even if there is nothing to install.
     if not target.requirements or target.pins:
         return target
     _log.info("Resolving %s", " ".join(target.requirements))
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
-        command = [sys.executable, "-m", "pip", "--python", python, *pip_install(target)]
+        command = [*pip, *pip_install(target)]
         command += ["--dry-run", "--ignore-installed", f"--report={report}"]
         run_for(target, "pip", [*command, "--", *target.requirements])
         found = json.loads(report.read_text(encoding="utf-8"))["install"]
@@ -40,9 +39,8 @@ def read_commits(target: Target) -> dict[str, str]:
     """Each checkout's commit, with a mark of its own for any uncommitted change."""
     commits = {}
     for checkout in target.checkouts:
-        git = ["git", "-C", checkout]
-        head = run_for(target, f"git in {checkout}", [*git, "rev-parse", "HEAD"]).strip()
-        changes = run_for(target, f"git in {checkout}", [*git, "diff", "--no-ext-diff", "HEAD"])
+        head = git(target, checkout, "rev-parse", "HEAD").strip()
+        changes = git(target, checkout, "diff", "--no-ext-diff", "HEAD")
         commits[Path(checkout).name] = head + (f"+{digest(changes)[:7]}" if changes else "")
     return commits
 

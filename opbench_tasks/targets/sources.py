@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opbench_tasks.errors import WorkError
 from opbench_tasks.measure.target import Target
-from opbench_tasks.targets.commands import run_for
+from opbench_tasks.targets.commands import git
 from opbench_tasks.targets.resolve import read_commits
 
 
@@ -29,17 +29,8 @@ def at_its_commits(target: Target) -> Iterator[tuple[str | None, str | None]]:
         command = target.build
         for checkout in sorted(checkouts):
             clone, commit = Path(scratch, checkout.relative_to(root)), target.commits[checkout.name]
-            git = [
-                "git",
-                "clone",
-                "--quiet",
-                "--shared",
-                "--no-checkout",
-                str(checkout),
-                str(clone),
-            ]
-            run_for(target, "git", git)
-            run_for(target, "git", ["git", "-C", str(clone), "checkout", "--quiet", commit])
+            git(target, checkout, "clone", "--quiet", "--shared", "--no-checkout", ".", str(clone))
+            git(target, clone, "checkout", "--quiet", commit)
             command = command.replace(str(checkout), str(clone))
         _link_the_rest(root, Path(scratch), [*checkouts, folder], checkouts)
         yield command, str(Path(scratch, folder.relative_to(root)))

@@ -11,7 +11,7 @@ from opbench_tasks.track.alerts import Alert
 from opbench_tasks.track.decisions import Decisions
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.snapshots import read_ledger
-from opbench_tasks.wording import count, percent, way
+from opbench_tasks.wording import case_title, count, percent
 
 
 def list_alerts(store: Store, track: str | None = None) -> list[dict[str, Any]]:
@@ -75,7 +75,7 @@ def alert_row(alert: Alert, decisions: Decisions) -> dict[str, Any]:
 def _title(alert: Alert) -> str:
     members, first = alert.members, alert.members[0]
     cases, ops = len({m.case_id for m in members}), len({m.op for m in members})
-    what = f"{first.case_name} {way(first.direction, first.mode)}"
+    what = case_title(vars(first))
     if cases > 1:
         what = f"{cases} cases of {first.op if ops == 1 else count(ops, 'operator')}"
     if (testbeds := len({m.testbed for m in members})) > 1:

@@ -12,7 +12,7 @@ import torch
 
 import operator_benchmark as op_bench
 from opbench_probe.failures import Unsupported
-from opbench_suite._grids import DEVICES, Benchmark
+from opbench_suite._base import DEVICES, Benchmark
 from opbench_suite._inputs import SIZES, Inputs
 
 # The first dtype is the operator's usual one.
@@ -82,7 +82,7 @@ class Table(Benchmark):
         layout: str = "contiguous",
         threads: str | None = None,  # The harness reads it.
     ) -> None:
-        if getattr(self, "_rehearsing", False):
+        if self._rehearsing:
             return
         row, dtype = op_func, dtype or op_func.dtypes[0]
         function = resolve(row.path)

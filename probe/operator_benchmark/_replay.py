@@ -11,7 +11,7 @@ from opbench_probe.protocol import digest
 from opbench_probe.registry import register
 from opbench_probe.tracing.literals import device_of, tagged
 from opbench_probe.tracing.replay import find_operator, make_inputs, short_name
-from opbench_probe.tracing.trace_file import FORMAT, Call
+from opbench_probe.tracing.trace_file import FORMAT, TracedCall
 from operator_benchmark._base import TorchBenchmarkBase
 
 _SHAPES_IN_A_NAME = 3
@@ -21,13 +21,11 @@ _SHAPES_IN_A_NAME = 3
 class _Operator:
     """Kept out of the config, so that a case's id outlasts a change of its count."""
 
-    call: Call
+    call: TracedCall
     calls_per_step: int
 
 
 class Replay(TorchBenchmarkBase):
-    _rehearsing = False
-
     def init(self, op_func: _Operator, **_: str) -> None:
         if self._rehearsing:
             return
@@ -49,7 +47,7 @@ def generate_traced_tests(*, format: int, calls: Iterable[Sequence[Any]]) -> Non
     for row in calls:
         if [type(field) for field in row] != [int, str, dict, dict] or row[0] < 1:
             raise ValueError(f"{row!r} is not a count above 0, an operator and two dicts")
-        call = Call(*row)
+        call = TracedCall(*row)
         values = {
             "shapes": _main_shapes(call),
             "arguments": digest(*call[1:])[:8],
@@ -60,7 +58,7 @@ def generate_traced_tests(*, format: int, calls: Iterable[Sequence[Any]]) -> Non
         register([[values]], Replay, "forward", short_name(call.operator), op)
 
 
-def _main_shapes(call: Call) -> str:
+def _main_shapes(call: TracedCall) -> str:
     shapes = [tensor[2] for tensor in tagged(call.positional, "tensor")]
     shapes = shapes[:_SHAPES_IN_A_NAME] or [call.positional.get("size", [])]
     return "_".join("x".join(map(str, shape)) for shape in shapes if shape)

@@ -3,7 +3,6 @@
 import json
 from datetime import datetime
 from ipaddress import ip_address
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pandas
@@ -25,8 +24,8 @@ op_bench.generate_pt_test(ONE, Sleepy)
 
 @pytest.fixture(scope="module")
 def stack(s3_program, tmp_path_factory, alive):
-    tools = Path(s3_program("seaweedfs")).parent
-    with trial_stack(tmp_path_factory.mktemp("stack"), "seaweedfs", tools) as stack:
+    s3_program("seaweedfs")
+    with trial_stack(tmp_path_factory.mktemp("stack"), "seaweedfs") as stack:
         pids = [process.pid for process in stack.running().values()]
         yield stack
     assert not any(map(alive, pids))

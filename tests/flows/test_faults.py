@@ -3,7 +3,6 @@
 import subprocess
 import time
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -33,8 +32,9 @@ timing = { processes = 1, rounds = 3, timeout_s = 600 }
 
 @pytest.fixture(scope="module")
 def stack(s3_program, tmp_path_factory, write_benchmark):
+    s3_program("minio")
     folder = tmp_path_factory.mktemp("stack")
-    with trial_stack(folder, "minio", Path(s3_program("minio")).parent) as stack:
+    with trial_stack(folder, "minio") as stack:
         write_benchmark(folder / "suite.py", SUITE)
         stack.deploy(CONFIG)
         yield stack

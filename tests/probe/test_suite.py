@@ -15,9 +15,9 @@ from opbench_probe.loading import load
 from opbench_probe.naming import name_cases
 from opbench_probe.profiling import profiled
 from opbench_probe.tensors import tensors_in
-from opbench_suite._grids import operators
 from opbench_suite._inputs import SIZES, Inputs
 from opbench_suite._table import FLOATS, Table, resolve
+from opbench_suite.classic._grids import operators
 from opbench_tasks.measure.target import PROBE_HOME
 from opbench_tasks.plan.suite import suite_files
 
@@ -169,7 +169,7 @@ def test_each_family_has_its_axes(family):
     layouts = {c.values.get("layout") for c in configs}
     # The fused steps demand that all their tensors are dense and laid out alike.
     assert layouts >= {"transposed", "strided"} or family == "optimizers"
-    assert "channels_last" in layouts or family not in ("convolution", "pooling", "normalisation")
+    assert "channels_last" in layouts or family not in ("convolution", "pooling", "normalization")
     assert "broadcast" in layouts or family not in ("elementwise", "comparison", "products")
 
 

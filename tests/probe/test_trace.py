@@ -15,14 +15,14 @@ from opbench_probe.registry import CONFIGS
 from opbench_probe.tracing import checking
 from opbench_probe.tracing.recorder import Recorder
 from opbench_probe.tracing.replay import find_operator, make_inputs
-from opbench_probe.tracing.trace_file import Call
+from opbench_probe.tracing.trace_file import TracedCall
 
 
 def record(step):
     with Recorder() as recorder:
         step()
     assert not recorder.unwritable
-    return [Call(n, op, *ast.literal_eval(text)) for (op, text), n in recorder.calls.items()]
+    return [TracedCall(n, op, *ast.literal_eval(text)) for (op, text), n in recorder.calls.items()]
 
 
 def load(path):
@@ -193,7 +193,7 @@ def test_what_cannot_be_replayed_is_listed(tmp_path, capsys):
 def test_a_crashing_replay_spares_the_other_calls(monkeypatch):
     crash = "import os, torch; torch.ops.aten.zeros.default = lambda size: os._exit(9); "
     monkeypatch.setattr(checking, "_MAIN", crash + checking._MAIN)
-    calls = [Call(1, f"aten::{op}", {"size": [2]}, {}) for op in ("ones", "zeros", "rand")]
+    calls = [TracedCall(1, f"aten::{op}", {"size": [2]}, {}) for op in ("ones", "zeros", "rand")]
     assert checking.failures(calls) == [None, "its replay ended the process with status 9", None]
 
 
@@ -203,7 +203,7 @@ def test_a_crashing_replay_spares_the_other_calls(monkeypatch):
 )
 def test_a_missing_operator_is_skipped(operator, reason):
     with pytest.raises(Unsupported, match=reason):
-        find_operator(Call(1, operator, {}, {}))
+        find_operator(TracedCall(1, operator, {}, {}))
 
 
 def test_the_first_format_is_read_and_ids_ignore_counts(tmp_path):

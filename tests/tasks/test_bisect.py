@@ -120,6 +120,11 @@ def test_two_steps_are_two(builds, sizes):
     assert builds.steps(times) == [("found", 2, 3), ("found", 10, 11)]
 
 
+def test_a_small_step_is_found_between_builds_that_met_on_the_way_to_a_large_one(builds):
+    times = [100] * 2 + [107] * 2 + [160] * 4
+    assert builds.steps(times) == [("found", 1, 2), ("found", 3, 4)]
+
+
 @pytest.mark.parametrize(
     ("times", "verdict", "words"),
     [

@@ -45,7 +45,7 @@ def test_the_whole_summary(night, settings, tmp_path):
 # Action needed: 1 suspect slower, 1 newly failing, 2 missing, 1 still failing, 1 suspect faster, \
 1 no longer failing, 1 new case
 
-- Run {run_id}, tag `short`, track `nightly`: 5 cases timed on torch `2.13.0`
+- Run {run_id}, tag `short`, track `nightly`: 5 cases timed on `torch 2.13.0`
 
 ## No longer failing
 
@@ -91,7 +91,7 @@ def test_the_whole_summary(night, settings, tmp_path):
 | --- | --- | --- |
 | `fresh` | forward | 0.500 µs |
 
-## No suspect
+## No change found
 
 | case | direction | before | now | change |
 | --- | --- | --- | --- | --- |

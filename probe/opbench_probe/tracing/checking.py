@@ -12,16 +12,16 @@ import sys
 
 import torch
 
-from opbench_probe.failures import explain
+from opbench_probe.failures import in_words
 from opbench_probe.protocol import MARK
 from opbench_probe.tracing.literals import device_of
 from opbench_probe.tracing.replay import find_operator, make_inputs
-from opbench_probe.tracing.trace_file import Call
+from opbench_probe.tracing.trace_file import TracedCall
 
 _MAIN = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
-def failures(calls: list[Call]) -> list[str | None]:
+def failures(calls: list[TracedCall]) -> list[str | None]:
     """For each call, why it cannot be replayed."""
     found: list[str | None] = []
     while rest := calls[len(found) :]:
@@ -42,7 +42,7 @@ def failures(calls: list[Call]) -> list[str | None]:
 
 
 def serve() -> None:
-    calls = [Call(*ast.literal_eval(line.decode())) for line in sys.stdin.buffer]
+    calls = [TracedCall(*ast.literal_eval(line.decode())) for line in sys.stdin.buffer]
     _reply("ready")
     torch.manual_seed(0)
     for call in calls:
@@ -53,7 +53,7 @@ def serve() -> None:
             if on_cuda:
                 torch.cuda.synchronize()
         except Exception as error:
-            _reply(f"its replay failed: {explain(error, None).splitlines()[0]}")
+            _reply(f"its replay failed: {in_words(error, None).splitlines()[0]}")
             if on_cuda:  # After a device-side assert, every later call would fail.
                 return
         else:

@@ -11,7 +11,7 @@ import torch
 from opbench_probe.failures import Unsupported
 from opbench_probe.tracing import indices
 from opbench_probe.tracing.literals import Spec, decode
-from opbench_probe.tracing.trace_file import Call
+from opbench_probe.tracing.trace_file import TracedCall
 
 # Where roots, logarithms and inverse sines are defined. Rounded to 16 bits, still in (0.1, 0.9).
 _FLOATS = (0.11, 0.89)
@@ -33,7 +33,7 @@ def import_advice(operator: str) -> str:
     return f"import the library that defines {short_name(operator)} at the top of the trace"
 
 
-def find_operator(call: Call) -> Callable[..., Any]:
+def find_operator(call: TracedCall) -> Callable[..., Any]:
     name, _, overload = call.operator.partition(".")
     namespace, _, op = name.partition("::")
     schemas = [
@@ -52,7 +52,7 @@ def find_operator(call: Call) -> Callable[..., Any]:
     return found
 
 
-def make_inputs(call: Call) -> tuple[dict[str, Any], dict[str, Any]]:
+def make_inputs(call: TracedCall) -> tuple[dict[str, Any], dict[str, Any]]:
     """The positional and the keyword arguments, drawn from torch's generator."""
     op = short_name(call.operator).removesuffix("_")
     specs = {name: decode(value) for name, value in {**call.positional, **call.keywords}.items()}

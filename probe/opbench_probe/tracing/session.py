@@ -14,7 +14,7 @@ import torch
 
 from opbench_probe.tracing import checking, trace_file
 from opbench_probe.tracing.replay import import_advice
-from opbench_probe.tracing.trace_file import Call, Omission, TraceError
+from opbench_probe.tracing.trace_file import Omission, TracedCall, TraceError
 
 if TYPE_CHECKING:
     from opbench_probe.tracing.recorder import Recorder
@@ -53,7 +53,7 @@ def tracing(output: str | os.PathLike[str], with_setup: bool = True) -> Iterator
 
 
 def _save(recorder: Recorder, path: Path) -> None:
-    calls = [Call(n, op, *ast.literal_eval(text)) for (op, text), n in recorder.calls.items()]
+    calls = [TracedCall(n, op, *ast.literal_eval(text)) for (op, text), n in recorder.calls.items()]
     omissions = [Omission(n, op, reason) for (op, reason), n in recorder.unwritable.items()]
     if not calls and not omissions:
         raise TraceError(f"no operator was recorded, so {path} was not written")

@@ -30,7 +30,7 @@ class TraceError(Exception):
     """What the user asked for cannot be traced or written."""
 
 
-class Call(NamedTuple):
+class TracedCall(NamedTuple):
     calls: int
     operator: str  # Such as `aten::add.Tensor`.
     positional: dict[str, Any]
@@ -41,7 +41,7 @@ class Omission(NamedTuple):
     calls: int
     operator: str
     reason: str
-    failed: Call | None = None
+    failed: TracedCall | None = None
 
 
 def checked_output(output: str | os.PathLike[str]) -> Path:
@@ -57,7 +57,7 @@ def checked_output(output: str | os.PathLike[str]) -> Path:
     return path
 
 
-def write(path: Path, calls: Iterable[Call], omissions: Iterable[Omission]) -> None:
+def write(path: Path, calls: Iterable[TracedCall], omissions: Iterable[Omission]) -> None:
     text = _TEMPLATE.format(
         calls="".join(f"    {tuple(call)!r},\n" for call in calls),
         omissions="".join(

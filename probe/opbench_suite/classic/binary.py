@@ -7,15 +7,8 @@ from typing import Any
 
 import torch
 
-from opbench_suite._grids import (
-    DEVICES,
-    Benchmark,
-    Configs,
-    both_directions,
-    long,
-    operators,
-    short,
-)
+from opbench_suite._base import DEVICES, Benchmark
+from opbench_suite.classic._grids import Configs, both_directions, long, operators, short
 
 
 class Add(Benchmark):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from caffe2.python import core
 
 import benchmark_caffe2 as op_bench_c2
-from opbench_suite._grids import long, short
+from opbench_suite.classic._grids import long, short
 
 
 class Add(op_bench_c2.Caffe2BenchmarkBase):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import torch
 
 import operator_benchmark as op_bench
-from opbench_suite._grids import DEVICES, Benchmark, both_directions, long, short
+from opbench_suite._base import DEVICES, Benchmark
+from opbench_suite.classic._grids import both_directions, long, short
 
 _FLOAT = [torch.float32]
 

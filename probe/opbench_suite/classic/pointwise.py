@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import torch
 
-from opbench_suite._grids import DEVICES, Benchmark, both_directions, long, short
+from opbench_suite._base import DEVICES, Benchmark
+from opbench_suite.classic._grids import both_directions, long, short
 
 Shape = tuple[int, ...]
 _DTYPES = [torch.float32, torch.bfloat16]

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import torch
 
-from opbench_suite._grids import DEVICES, Benchmark, both_directions, long, operators, short
+from opbench_suite._base import DEVICES, Benchmark
+from opbench_suite.classic._grids import both_directions, long, operators, short
 
 
 class BatchedProduct(Benchmark):

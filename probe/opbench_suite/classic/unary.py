@@ -7,7 +7,8 @@ from collections.abc import Callable
 import torch
 
 import operator_benchmark as op_bench
-from opbench_suite._grids import DEVICES, Benchmark, both_directions, long, operators, short
+from opbench_suite._base import DEVICES, Benchmark
+from opbench_suite.classic._grids import both_directions, long, operators, short
 
 _WITH_IN_PLACE_TWIN = """
     abs acos asin atan ceil cos digamma erf erfc exp expm1 floor frac log log10 log1p log2 logit
