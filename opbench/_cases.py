@@ -27,6 +27,7 @@ from opbench._options import (
     findings_named,
     settings_from,
 )
+from opbench_tasks.errors import WorkError
 
 app = typer.Typer(rich_markup_mode=None)
 _log = logging.getLogger("opbench")
@@ -76,6 +77,9 @@ def compare(
     device: Device = None,
     mode: Mode = None,
     suite: Suite = None,
+    case: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Only this case's name or id. Repeatable.")
+    ] = None,
     config: Config = None,
     threshold: Annotated[
         float | None, Option(metavar="PERCENT", help="The smallest change that counts (3).")
@@ -96,8 +100,12 @@ def compare(
         settings.timing,
         settings.compare,
         settings.cache,
+        only=case or (),
     )
-    raise typer.Exit(bool(print_compared(compared, format) & wanted))
+    found = print_compared(compared, format)
+    if found - {"skipped"} == {"both failed"}:
+        raise WorkError("nothing was compared: every case fails in both targets")
+    raise typer.Exit(bool(found & wanted))
 
 
 @app.command("list")
@@ -134,5 +142,5 @@ def list_cases(
         brief = ["op", "device", "direction", "mode", "tag", "case_name"]
         traced = any(case.calls_per_step for case in found.cases)
         print_rows(rows, format, brief + ["calls_per_step"] * traced)
-    for broken in found.broken_files:
-        _log.warning("%s", broken)
+    for failure in (*found.broken_files, *found.init_failures):
+        _log.warning("%s", failure)

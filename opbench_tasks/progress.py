@@ -29,12 +29,16 @@ class CaseProgress:
         )
         self._task = self._bar.add_task(f"{title}: starting probes", total=total)
         self._bar.start()
+        if self._bar.disable and total:
+            self._console.print(f"{title}: starting probes")
 
     def advance(self, duration_s: float) -> None:
         self._done += 1
-        self._spent_s += duration_s
-        left = timedelta(seconds=round(self._spent_s / self._done * (self._total - self._done)))
-        line = f"{self._title}: {self._done}/{self._total} cases, about {left} left"
+        line = f"{self._title}: {self._done}/{self._total} cases"
+        if 1 < self._done < self._total:  # The first bears the probes' start.
+            self._spent_s += duration_s
+            left_s = self._spent_s / (self._done - 1) * (self._total - self._done)
+            line += f", about {timedelta(seconds=round(left_s))} left"
         self._bar.update(self._task, completed=self._done, description=line, refresh=True)
         due = time.monotonic() - self._printed_at > _LINE_EVERY_S or self._done == self._total
         if due and self._bar.disable:

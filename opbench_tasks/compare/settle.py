@@ -30,9 +30,9 @@ def settle(
         due.sort(key=lambda trial: -(trial.result.ratio or float("inf")))
         with ExitStack() as stack:
             wave = stack.enter_context(open_wave(sides, timing))
+            title = f"Wave {number + 1} of at most {rules.max_waves}"
+            progress = stack.enter_context(closing(CaseProgress(title, len(due), shown)))
             wave.sides(timing.processes)  # Their start is no part of the first case's time.
-            progress = CaseProgress(f"Wave {number + 1}", len(due), shown)
-            stack.enter_context(closing(progress))
             for trial in due:
                 if spent_s > rules.budget_s:
                     break

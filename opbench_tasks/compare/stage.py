@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from opbench_probe.choices import DEVICES
-from opbench_tasks.cases import BrokenFile, Selection
+from opbench_probe.choices import DEVICES, unknown
+from opbench_tasks.cases import BrokenFile, Case, Selection
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Comparison, Trial
@@ -66,7 +66,7 @@ def compare_targets(
     cache: Cache,
     only: Collection[str] = (),
 ) -> Compared:
-    """`only` holds the ids of some of the selected cases."""
+    """`only` holds the ids or names of some of the selected cases."""
     for target in (candidate, baseline):
         target.interpreter()  # A slip in one is told before the other is installed.
     with ExitStack() as stack:
@@ -81,9 +81,7 @@ def compare_targets(
         if isinstance(own.found, UsageError) and not found:
             raise own.found
         declared = {case.case_id: case for side in found for case in side.cases}
-        cases = [case for case in declared.values() if not only or case.case_id in only]
-        if not cases and only:
-            raise UsageError("the suite no longer has any of these cases")
+        cases = _among([*declared.values()], only)
         models = {device: model for device, model in own.models.items() if device in other.models}
         trials = [Trial(case, rules, len(cases)) for case in cases]
         for trial in trials:
@@ -107,6 +105,16 @@ def compare_targets(
         interrupted=interrupted,
         step=weigh(rows, {c.case_id: c.calls_per_step for c in cases if c.calls_per_step}),
     )
+
+
+def _among(cases: list[Case], only: Collection[str]) -> list[Case]:
+    names = {name for case in cases for name in (case.case_id, case.case_name)}
+    for name in {*only} - names:
+        why = unknown("case", name, (case.case_name for case in cases))
+        if names.isdisjoint(only):
+            raise UsageError(why)
+        _log.warning("%s", why)
+    return [case for case in cases if not only or case.case_id in only or case.case_name in only]
 
 
 def _survey(ready: Target, selection: Selection, timing: Timing) -> _Survey:

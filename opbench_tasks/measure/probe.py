@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -22,6 +23,11 @@ from opbench_tasks.measure.timing import Timing
 _WATCH_S = 0.05
 _START_TIMEOUT_S = 300  # Importing a CUDA build from a cold network disk takes minutes.
 _LAST_WORDS_BYTES = 1500
+# Python's fault handler repeats the signal, and adds our own frames and every extension module.
+_NOISE = re.compile(
+    r"opbench-probe-|<frozen|Extension modules:|\(most recent call first\)"
+    r"|^Fatal Python error: (Segmentation|Aborted|Bus|Illegal|Floating)"
+)
 
 
 class ProbeFailure(Exception):
@@ -142,8 +148,7 @@ class Probe:
             cause += ", as happens when the system is out of memory"
         size = self._stderr.seek(0, os.SEEK_END)
         self._stderr.seek(max(0, size - 10 * _LAST_WORDS_BYTES))
-        # Python's fault handler ends with our own frames and a list of every extension module.
         lines = self._stderr.read().decode(errors="replace").splitlines()
-        noise = ("opbench-probe-", "<frozen", "Extension modules:")
-        words = "\n".join(x for x in lines if x.strip() and not any(n in x for n in noise))
+        words = "\n".join(line for line in lines if line.strip() and not _NOISE.search(line))
+        words = re.sub(r'File "[^"]*/', 'File "', words)  # Each build has folders of its own.
         return f"the probe {cause}\n{words[-_LAST_WORDS_BYTES:]}".strip()

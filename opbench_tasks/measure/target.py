@@ -61,7 +61,9 @@ class Target:
         path = Path(self.python or sys.executable)
         python = path / "bin" / "python" if path.is_dir() else path
         if not (python.is_file() and os.access(python, os.X_OK)):
-            raise UsageError(f"target {self.name!r}: {python} is not a program that can be run")
+            why = f"target {self.name!r}: {python} is not a program that can be run"
+            source = ". For a source folder, give a table under [targets] a `build` or a PYTHONPATH"
+            raise UsageError(why + source * path.is_dir())
         return str(python)
 
     def thread_count(self, timing: Timing) -> int:

@@ -25,7 +25,7 @@ class Wave:
     """
 
     def __init__(self, targets: Sequence[Target], timing: Timing, code: Path, pinned: bool) -> None:
-        self.id = secrets.token_hex(4)
+        self.id, self.target = secrets.token_hex(4), targets[0]
         self._targets, self._timing, self._code = targets, timing, code
         self._threads = max(target.thread_count(timing) for target in targets)
         self.cores = timing.pinned_cores(self._threads) if pinned else []

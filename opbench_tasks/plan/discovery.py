@@ -18,6 +18,7 @@ from opbench_tasks.plan.suite import suite_files
 class Discovery:
     cases: list[Case]
     broken_files: list[BrokenFile]
+    init_failures: list[str]
 
 
 def discover(
@@ -30,6 +31,10 @@ def discover(
 def discover_in(wave: Wave, selection: Selection, earlier: Earlier = tuple) -> Discovery:
     configs, broken = _load(wave, suite_files(selection.suite))
     failures = [str(file) for file in broken]  # What was asked for may be among these.
+    if broken and not configs:
+        raise UsageError(
+            "\n".join([f"the suite does not import in the target {wave.target.name!r}", *failures])
+        )
     try:
         cases, init_failures = name_cases(
             wave, _chosen(configs, selection), selection.modes, earlier
@@ -39,7 +44,9 @@ def discover_in(wave: Wave, selection: Selection, earlier: Earlier = tuple) -> D
     except UsageError as error:
         raise UsageError("\n".join([str(error), *failures])) from None
     wanted = selection.operators
-    return Discovery([case for case in cases if not wanted or case.op in wanted], broken)
+    return Discovery(
+        [case for case in cases if not wanted or case.op in wanted], broken, init_failures
+    )
 
 
 def _load(wave: Wave, files: list[str]) -> tuple[list[Config], list[BrokenFile]]:
@@ -56,7 +63,13 @@ def _chosen(configs: list[Config], selection: Selection) -> list[Config]:
     """The configs of the tag and devices, each once: files may import one another."""
     if not configs:
         raise UsageError("the suite declares no benchmark: call generate_pt_test in its files")
-    _require("tag", [selection.tag], {"all", *(config["tag"] for config in configs)})
+    tags = {"all", *(config["tag"] for config in configs)}
+    if selection.tag == Selection.tag and selection.tag not in tags:
+        choices = ", ".join(sorted(tags))
+        raise UsageError(
+            f"no case has the default tag, {selection.tag}: give --tag one of {choices}"
+        )
+    _require("tag", [selection.tag], tags)
     _require("device", selection.devices, {*DEVICES, *(config["device"] for config in configs)})
     chosen = {
         (config["file"], config["config_id"]): config
@@ -77,7 +90,8 @@ def _require_operators(
     if broken and known & set(selection.operators):  # The others still run.
         files = {file.file for file in broken}
         known |= {case.op for case in earlier() if case.file in files}
-    _require(f"operator (for the {_scope(selection)})", selection.operators, known)
+    suite = "" if selection.suite else " of the built-in suite"
+    _require(f"operator (for the {_scope(selection)}{suite})", selection.operators, known)
 
 
 def _scope(selection: Selection) -> str:

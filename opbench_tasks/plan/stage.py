@@ -98,7 +98,9 @@ def _pools_lineup(settings: Settings, pool: str, common: Mapping[str, Target]) -
         for role, name in _names(settings).items()
         if name in settings.pools[pool].targets
     }
-    resolved = {role: _resolved_if_possible(t) if t.requirements else t for role, t in own.items()}
+    resolved = {
+        role: _resolved_if_possible(t) if t.is_installed_by_us else t for role, t in own.items()
+    }
     return Lineup(**{**common, **resolved})
 
 

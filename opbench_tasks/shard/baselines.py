@@ -1,5 +1,6 @@
 """Compares a shard's cases with every build that they must meet tonight."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -140,6 +141,8 @@ class Baselines:
         if not baseline.ready:
             for trial in trials:
                 trial.close("no baseline", baseline.problem)
+        if baseline.ready and any(trial.undecided for trial in trials):
+            logging.getLogger("opbench").info("Against the %s, %s", role, baseline.build)
         sides, key = [target, baseline.ready or target], baseline.build.key
         self._settle(trials, sides)
         if baseline.ready and add_leads(self._settings, self.night, self._ledger, key, sides):

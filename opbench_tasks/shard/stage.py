@@ -1,5 +1,6 @@
 """Times a shard's batches on one wave of probes, and stores the rows as they come."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -26,6 +27,7 @@ from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import describe, device_models
 
 _SAVE_EVERY_S = 10  # The most work that a killed shard loses.
+_log = logging.getLogger("opbench")
 
 
 class ShardWork:
@@ -58,6 +60,7 @@ class ShardWork:
             self._rows[batch.number] = [row for row in stored if row["case_id"] in known]
 
         devices = {batch.device for batch in left}
+        _log.info("%s: asking the target for its build and devices", self._shard.pool)
         self._wave = self._screening.enter_context(open_wave([target], timing))
         # One probe is enough to find that there is no GPU, or if a paired wave takes over.
         goes_on = "cpu" in devices and not self._baselines.screens

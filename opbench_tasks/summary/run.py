@@ -21,7 +21,8 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
         return Summary("Imported results, which are not judged", _facts(report), [times], [series])
     new = [alert_lines(alert, report.settings) for alert in by_weight(report.new_alerts)]
     closed = by_weight(report.earlier_alerts("closed"))
-    unmoved = report.having("same", "inconclusive")
+    # An author with a handful of cases wants to see their times.
+    few = len(report.having("same", "inconclusive")) <= most_rows
     sections = [
         _changes("Slower in a new series, which raises no alert yet", report.moved("slower", True)),
         Section(
@@ -35,8 +36,7 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
         _changes("Faster: suspects, not confirmed", report.moved("faster", False)),
         _failures("Still failing", report.having("still failing")),
         _times("New", report.having("new")),
-        # An author with a handful of cases wants to see their times.
-        _changes("No change found", unmoved if len(unmoved) <= most_rows else []),
+        *(_changes(v.capitalize(), report.having(v) * few) for v in ("inconclusive", "same")),
     ]
     bisected = [
         a for a in by_weight(report.earlier_alerts("open")) if a["alert_id"] in report.bisected
@@ -79,6 +79,10 @@ def background(report: RunReport, most: int) -> list[Line]:
     if any(finding.ratio for finding in unpaired) or (unpaired and not paired):
         main, rest = _tally(unpaired, [f.baseline_run_id for f in unpaired])
         lines.append((f"Compared with run {main}{rest}",))
+        if report.moved("slower", confirmed=False):
+            lines.append(
+                ("A suspect is confirmed only beside the earlier build: see ", Quoted("--baseline"))
+            )
     if report.having("new") and not (paired or unpaired):
         lines.append(("No earlier result to compare with",))
     for alert_id, joined in list(report.joined.items())[:most]:
@@ -103,8 +107,10 @@ def _tally(findings: list[Finding], baselines: list[str | None]) -> tuple[str | 
     """The most common baseline, and the rest of its line."""
     counts, verdicts = Counter(baselines), Counter(finding.verdict for finding in findings)
     others = f" and {count(len(counts) - 1, 'other')}" if len(counts) > 1 else ""
-    rest = f"{others}: {verdicts['same']} same, {verdicts['inconclusive']} inconclusive"
-    return counts.most_common(1)[0][0], rest
+    told = [
+        f"{verdicts[v]} {v}" for v in ("slower", "faster", "same", "inconclusive") if verdicts[v]
+    ]
+    return counts.most_common(1)[0][0], others + f": {', '.join(told)}" * bool(told)
 
 
 def _changes(title: str, findings: list[Finding]) -> Section:

@@ -52,7 +52,7 @@ class Cache:
 
     def keep(self, owner: str, targets: Iterable[Target]) -> None:
         """Spare these from eviction, in place of those that the owner named before."""
-        if keys := {_key(target) for target in targets if target.requirements}:
+        if keys := {_key(target) for target in targets if target.is_installed_by_us}:
             with _locked(self._root() / "keep.lock", fcntl.LOCK_EX):
                 (self._root() / f"{digest(owner)}.keep").write_text("\n".join(keys))
         else:

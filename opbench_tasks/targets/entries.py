@@ -39,8 +39,8 @@ class TargetEntry(BaseModel):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not self.requirements and (self.index or self.extra_indexes or self.pre or self.build):
-            raise ValueError("index, extra_indexes, pre and build need requirements to install")
+        if not self.requirements and (self.index or self.extra_indexes or self.pre):
+            raise ValueError("index, extra_indexes and pre need requirements to install")
         if URL_PASSWORD.search(self.model_dump_json()):
             raise ValueError(PASSWORD_REFUSED)
         if secret := next(filter(_SECRET.search, self.env), None):
@@ -51,7 +51,7 @@ class TargetEntry(BaseModel):
         def url(index: str) -> str:
             return index if "://" in index else Path(absolute(index)).as_uri()
 
-        paths = {
+        paths: dict[str, object] = {
             "python": self.python and absolute(self.python),
             "checkouts": tuple(map(absolute, self.checkouts)),
             "requirements": tuple(absolute(r) if _is_path(r) else r for r in self.requirements),
@@ -59,6 +59,9 @@ class TargetEntry(BaseModel):
             "extra_indexes": tuple(map(url, self.extra_indexes)),
             "build_folder": self.build and absolute(self.build_folder or "."),
         }
+        if folders := self.env.get("PYTHONPATH"):
+            joined = os.pathsep.join(map(absolute, filter(None, folders.split(os.pathsep))))
+            paths["env"] = self.env | {"PYTHONPATH": joined}
         return self.model_copy(update=paths)
 
 

@@ -16,10 +16,11 @@ _log = logging.getLogger("opbench")
 
 
 def resolve(target: Target) -> Target:
-    """The target with exact requirements. One that needs none, or has them, stays as it is."""
+    """The target with exact requirements and commits. One that has them stays as it is."""
     pip = pip_beside(target)  # A wrong interpreter is told even if there is nothing to install.
     if not target.requirements or target.pins:
-        return target
+        unread = target.build and not (target.pins or target.commits)
+        return replace(target, commits=read_commits(target)) if unread else target
     _log.info("Resolving %s", " ".join(target.requirements))
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")

@@ -81,7 +81,7 @@ def _title(alert: Alert) -> str:
     if (testbeds := len({m.testbed for m in members})) > 1:
         what += f" on {testbeds} testbeds"
     if alert.kind != "slower":
-        return f"{what}: {first.reason}"
+        return f"{what}: {first.reason}".partition("\n")[0]
     if alert.shift:
         return f"{what}: each about {alert.shift} slower"
     ratios = sorted(member.ratio or 1 for member in members)

@@ -18,7 +18,12 @@ def ready(config: Config, grad_input: int = 0) -> Any:
 
 def instantiate(config: Config, grad_input: int = 0, accelerators: bool = True) -> Any:
     seed_all(config.config_id, accelerators)
-    benchmark = config.benchmark()
+    try:
+        benchmark = config.benchmark()
+    except TypeError as error:
+        if hasattr(config.benchmark, "init"):
+            raise
+        raise TypeError(f"the config goes to a method named init, not __init__: {error}") from None
     benchmark._is_backward = config.direction == "backward"
     benchmark._grad_input = grad_input
     if config.op_name is not None:

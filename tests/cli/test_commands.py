@@ -47,7 +47,7 @@ def test_a_second_run_is_compared_with_the_first(opbench, tmp_path, write_benchm
     assert "broken.py:4: ZeroDivisionError" in first.stdout
     assert first.stdout.count("no xpu device") == 1 and "Not measured" in first.stdout
     assert f"Parquet: {tmp_path}/opbench-store/results/" in first.stdout
-    assert "3/3 cases, about 0:00:00 left" in first.stderr
+    assert "starting probes" in first.stderr and ": 3/3 cases\n" in first.stderr
 
     second = opbench("run", "--suite", "suite", "--format", "json", env={"SECOND": "1"})
     rows = [row for row in json.loads(second.stdout) if row["device"] == "cpu"]
@@ -113,6 +113,22 @@ def test_list_has_cuda_cases_without_a_gpu(opbench):
         "op      device  direction  mode   tag    case_name\n"
         "unique  cpu     forward    eager  short  unique_M512_N512_cpu\n"
     )
+
+
+def test_list_takes_the_built_in_suite_beside_a_file_and_names_its_slips(
+    opbench, tmp_path, write_benchmark
+):
+    source = """
+        class Mine(op_bench.TorchBenchmarkBase):
+            def __init__(self, M): pass
+        op_bench.generate_pt_test(op_bench.cross_product_configs(M=[1], tags=["own"]), Mine)
+    """
+    write_benchmark(tmp_path / "mine.py", source)
+    assert "give --tag one of all, own" in opbench("list", "--suite=mine.py", status=2).stderr
+    suites = "--suite=built-in", "--suite=mine.py"
+    done = opbench("list", *suites, "--tag=all", "--operators=Mine,unique", "--format=json")
+    assert {row["op"] for row in json.loads(done.stdout)} == {"Mine", "unique"}
+    assert "a method named init, not __init__" in done.stderr
 
 
 @pytest.mark.parametrize(

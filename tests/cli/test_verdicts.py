@@ -131,3 +131,25 @@ def test_three_nights_of_the_latest_build(opbench, tmp_path, write_benchmark, in
     ]
     results = pandas.read_parquet(tmp_path / "opbench-store/results").query("op == 'slows|'")
     assert [dict(versions)["ops"] for versions in results.versions] == ["1", "2", "3"]
+
+
+def test_an_author_compares_two_source_folders_on_one_case(opbench, tmp_path, write_benchmark):
+    home = tmp_path / "library"
+    write_benchmark(home / "work.py", SUITE + "import ops")
+    for name, bad in {"old": False, "new": True}.items():
+        (home / name).mkdir()
+        (home / name / "ops.py").write_text(f"BAD = {bad}")
+    folders = "targets.old.env.PYTHONPATH = 'old'\ntargets.new.env.PYTHONPATH = 'new'"
+    (home / "c.toml").write_text(QUICK + folders)
+    config = "--config=library/c.toml"
+    done = opbench("compare", "old", "new", config, "--case=slows|_", "--format=json", status=1)
+    assert [(row["op"], row["verdict"]) for row in json.loads(done.stdout)] == [
+        ("slows|", "slower")
+    ]
+    done = opbench("compare", "new", "new", config, "--case=breaks_", status=3)
+    assert "nothing was compared" in done.stderr and "ZeroDivisionError" in done.stdout
+    assert (
+        "nearest: steady_"
+        in opbench("compare", "old", "new", config, "--case=stedy", status=2).stderr
+    )
+    assert "does not import in the target 'current'" in opbench("list", config, status=2).stderr

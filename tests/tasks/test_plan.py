@@ -120,7 +120,9 @@ def test_a_suite_with_nothing_in_it_says_why(tmp_path, write_benchmark):
         suite_files([str(tmp_path)])
     with pytest.raises(UsageError, match="does not exist"):
         suite_files([str(tmp_path / "none.py")])
-    with pytest.raises(UsageError, match=r"(?s)declares no benchmark.*x\.py:4: ZeroDivisionError"):
+    with pytest.raises(
+        UsageError, match=r"(?s)does not import in the target .current.*x\.py:4: ZeroDivisionError"
+    ):
         find(write_benchmark(tmp_path / "x.py", "1 / 0"))
 
 

@@ -91,13 +91,14 @@ def test_the_whole_summary(night, settings, tmp_path):
 | --- | --- | --- |
 | `fresh` | forward | 0.500 µs |
 
-## No change found
+## Same
 
 | case | direction | before | now | change |
 | --- | --- | --- | --- | --- |
 | `flat` | forward | 10.0 µs | 10.1 µs | +1.0% |
 
-- Compared with run {first.plan.run_id}: 1 same, 0 inconclusive
+- Compared with run {first.plan.run_id}: 1 slower, 1 faster, 1 same
+- A suspect is confirmed only beside the earlier build: see `--baseline`
 - Dashboard: `{tmp_path}/site/nightly/index.html`
 - Parquet: `{tmp_path}/results/`
 """

@@ -106,6 +106,19 @@ def test_the_build_step_runs_in_the_environment_for_each_commit(index, cache, re
         pass
 
 
+def test_a_build_step_without_requirements_borrows_packages_and_follows_the_commits(
+    cache, repository
+):
+    source = str(repository.folder)
+    build = 'cp ops.py "$VIRTUAL_ENV"/lib/*/site-packages/'
+    for word in "one", "two":
+        repository.commit(f"import pytest\nWORD = {word!r}")
+        with cache.ready(
+            resolve(Target(checkouts=(source,), build=build, build_folder=source))
+        ) as ready:
+            assert says(ready) == word
+
+
 def test_a_failure_has_the_installers_words_and_leaves_nothing(index, cache, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
     index.add("ops", "1", "")
