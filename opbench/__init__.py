@@ -1,7 +1,7 @@
 """A nightly benchmark pipeline for PyTorch operators, and its history as DataFrames."""
 
-from opbench._api import alerts, query, results, runs
+from opbench._api import alerts, comparisons, query, results, runs
 from opbench._trace import trace
 from opbench_tasks.errors import OpbenchError
 
-__all__ = ["OpbenchError", "alerts", "query", "results", "runs", "trace"]
+__all__ = ["OpbenchError", "alerts", "comparisons", "query", "results", "runs", "trace"]

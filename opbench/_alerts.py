@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_compared, print_rows
-from opbench._options import HARMS, Config, Output, StoreAt, findings_named, settings_from
+from opbench._options import HARMS, Config, Day, Output, StoreAt, findings_named, settings_from
 
 if TYPE_CHECKING:
     from opbench_tasks.settings.model import Settings
@@ -25,6 +25,8 @@ def alerts(
     context: typer.Context,
     all: Annotated[bool, Option("--all", help="Closed and accepted alerts too.")] = False,
     track: Annotated[str | None, Option(help="Only this track.")] = None,
+    since: Day = None,
+    until: Day = None,
     config: Config = None,
     store: StoreAt = None,
     format: Output = Format.TABLE,
@@ -33,16 +35,20 @@ def alerts(
     context.obj = config, store  # They may stand before a subcommand, or after it.
     if context.invoked_subcommand:
         return
+    from opbench_tasks.analysis.rows import run_range
+    from opbench_tasks.store.records import run_time
     from opbench_tasks.store.store import Store
     from opbench_tasks.track.listing import list_alerts
 
-    rows = list_alerts(Store(settings_from(config, store=store).store), track)
+    rows = list_alerts(
+        Store(settings_from(config, store=store).store), track, run_range(since, until)
+    )
     rows = [row for row in rows if all or row["state"] in ("open", "muted")]
     if not rows and format in (Format.TABLE, Format.MARKDOWN):
         emit("No alert.\n" if all else "No open alert.\n")
         return
-    brief = ["alert_id", "state", "track", "title", "last_good", "first_bad", "opened_run", "note"]
-    print_rows(rows, format, brief)
+    brief = ["alert_id", "state", "track", "opened_at", "title", "last_good", "first_bad", "note"]
+    print_rows([row | {"opened_at": run_time(row["opened_run"])} for row in rows], format, brief)
 
 
 @app.command()

@@ -43,6 +43,27 @@ def results(
     return _frame(read_rows(_open(store), "results", columns, since, until, wanted))
 
 
+def comparisons(
+    store: Place = None,
+    *,
+    op: Wanted = None,
+    case_name: Wanted = None,
+    track: Wanted = None,
+    run_id: Wanted = None,
+    role: Wanted = None,
+    verdict: Wanted = None,
+    since: Day = None,
+    until: Day = None,
+    columns: Sequence[str] | None = None,
+) -> "DataFrame":
+    """A row per case, pool, run and baseline, the oldest first. Filters are as for `results`."""
+    from opbench_tasks.analysis.rows import read_rows
+
+    case = {"op": op, "case_name": case_name, "track": track}
+    wanted = case | {"run_id": run_id, "role": role, "verdict": verdict}
+    return _frame(read_rows(_open(store), "comparisons", columns, since, until, wanted))
+
+
 def runs(
     store: Place = None, *, track: str | None = None, since: Day = None, until: Day = None
 ) -> "DataFrame":
@@ -54,11 +75,14 @@ def runs(
     return frame[frame["track"] == track].reset_index(drop=True) if track else frame
 
 
-def alerts(store: Place = None, *, track: str | None = None) -> "DataFrame":
-    """A row per alert, open or not, the newest first."""
+def alerts(
+    store: Place = None, *, track: str | None = None, since: Day = None, until: Day = None
+) -> "DataFrame":
+    """A row per alert, open or not, the newest first. The days are those on which it opened."""
     from opbench_tasks.analysis.records import read_alerts
+    from opbench_tasks.analysis.rows import run_range
 
-    return _frame(read_alerts(_open(store), track))
+    return _frame(read_alerts(_open(store), track, run_range(since, until)))
 
 
 def query(sql: str, store: Place = None) -> "DataFrame":

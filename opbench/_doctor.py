@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +15,8 @@ from opbench._options import (
     StoreAt,
     settings_from,
 )
+from opbench_probe.choices import unknown
+from opbench_tasks.errors import UsageError
 
 if TYPE_CHECKING:
     from opbench_tasks.doctor.checks import Check
@@ -28,15 +31,25 @@ def doctor(
     store: StoreAt = None,
     format: Output = Format.TABLE,
 ) -> None:
-    """Check the store, the server, the pools, the targets and this machine's fitness for timing."""
+    """Check the set-up, from the store to the cases, and this machine's fitness for timing."""
+    from opbench_flows.blocks import read_block
     from opbench_flows.health import check_server
+    from opbench_tasks.doctor import setup
     from opbench_tasks.doctor.machine import check_machine
-    from opbench_tasks.doctor.setup import check_disk, check_store, check_targets
 
     settings = settings_from(config, store=store)
-    targets = list(check_targets(settings, pool))
-    places = [*check_store(settings), *check_disk(settings), *check_server(settings)]
-    _tell([*places, *targets, *check_machine(settings)], format)
+    if pool and pool not in settings.pools:
+        raise UsageError(unknown("pool", pool, settings.pools))
+    checks = chain(
+        setup.check_store(settings),
+        setup.check_disk(settings),
+        check_server(settings),
+        setup.check_destinations(settings, read_block),
+        setup.check_targets(settings, pool),
+        setup.check_cases(settings, pool),
+        check_machine(settings),
+    )
+    _tell(checks, format)
 
 
 @app.command()
@@ -58,12 +71,13 @@ def check_gpu(
 
 
 def _tell(checks: Iterable["Check"], format: Format) -> None:
-    rows = [asdict(check) for check in checks]
-    if format is Format.TABLE:
-        width = max(len(row["check"]) for row in rows)
-        for row in rows:
-            emit(f"{row['status']:7} {row['check']:{width}}  {row['found']}\n")
-            emit(f"{'':{width + 9}} → {row['remedy']}\n" * bool(row["remedy"]))
-    else:
+    """A table has each line as soon as it is known, since some checks install a target."""
+    rows = []
+    for check in checks:
+        rows.append(asdict(check))
+        if format is Format.TABLE:
+            emit(f"{check.status:7} {check.check:18} {check.found}\n")
+            emit(f"{'':26} → {check.remedy}\n" * bool(check.remedy))
+    if format is not Format.TABLE:
         print_rows(rows, format, brief=list(rows[0]))
     raise typer.Exit(any(row["status"] == "failed" for row in rows))

@@ -7,13 +7,12 @@ import typer
 from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_rows
-from opbench._options import Config, Output, StoreAt, store_from
+from opbench._options import Config, Day, Output, StoreAt, store_from
 from opbench_tasks.errors import UsageError
 
 app = typer.Typer(rich_markup_mode=None)
-Day = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="In UTC. That day counts.")]
 _LAST_ROWS = 5
-_BRIEF = ["run_id", "status", "median_us", "process_sd_us", "torch_version"]
+_BRIEF = ["run_id", "status", "median_us", "process_sd_us", "build"]
 
 
 @app.command()
@@ -50,6 +49,7 @@ def history(
         emit("\n" * bool(number) + f"{plain(Quoted(series.title))}\n\n")
         emit("" if png else f"{plots.terminal_plot(series)}\n")
         print_rows(series.rows[-_LAST_ROWS:], format, _BRIEF)
+    emit("\nTimes drift with the machine. `opbench alerts --all` has the confirmed changes.\n")
 
 
 @app.command()
@@ -64,3 +64,4 @@ def query(
 
     table = run_query(store_from(config, store), sql)
     print_rows(table.to_pylist(maps_as_pydicts="lossy"), format, table.column_names)
+    emit("No rows.\n" * (format is Format.TABLE and not table.num_rows))

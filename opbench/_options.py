@@ -36,6 +36,7 @@ Baseline = Annotated[
     str | None, Option(help="The target to time beside it (the last run's build), or none.")
 ]
 Track = Annotated[str | None, Option(help="The line of builds to compare within (nightly).")]
+Day = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="In UTC. That day counts.")]
 Output = Annotated[Format, Option()]
 HARMS = "slower,failed,wrong,memory"
 _FINDINGS = (*split_names(HARMS), "faster", "inconclusive", "none")

@@ -54,6 +54,8 @@ def report(
         _print_messages(postings, format)
     else:
         print_report(found, format)
+    for why in () if post else stage.unposted(found):
+        _log.warning("%s", why)
     if failures := [posting.failure for posting in postings if posting.failure]:
         raise WorkError("\n".join(failures))
     raise typer.Exit(bool(findings_of(found) & wanted))

@@ -48,3 +48,14 @@ def change_in_words(row: "Comparison") -> str:
     )
     effects = filter(None, [row.output_change, row.memory_change])
     return "; ".join([*effects, f"{times}, {percent(row.ratio)}{within}"])
+
+
+def build_title(torch_version: str, commit: str | None, versions: Mapping[str, str]) -> str:
+    torch = f"torch {torch_version}" + (f" ({commit[:9]})" if commit else "")
+    return ", ".join([torch, *(f"{name} {_short(version)}" for name, version in versions.items())])
+
+
+def _short(version: str) -> str:
+    """A commit, to the length that people read."""
+    commit, plus, changes = version.partition("+")
+    return f"{commit[:9]}{plus}{changes}" if len(commit) >= 40 else version

@@ -33,12 +33,14 @@ _HOURLY = Cron("47 * * * *", slug=f"{_OURS}hourly")
 
 def deploy(settings: Settings) -> dict[str, str]:
     """Returns each deployment's pool. Workers get the settings from the deployment."""
+    for target in {settings.target, settings.baseline, settings.anchor} - {"none"}:
+        settings.target_named(target)  # A slip is told now, and not at three in the morning.
     if not get_current_settings().api.url:
-        raise UsageError("set PREFECT_API_URL to the server to deploy to, or start one: make up")
+        raise UsageError("set PREFECT_API_URL to a server; `prefect server start` starts one")
     require_server()
     nights = []
     for name, s in settings.schedules.items():
-        chosen(settings, name, {})  # A slip is told now, and not at three in the morning.
+        chosen(settings, name, {})  # Likewise.
         parameters = {"schedule": name}
         nights.append(Cron(s.cron, timezone=s.timezone, parameters=parameters, slug=_OURS + name))
     cron = settings.compact_cron

@@ -12,12 +12,12 @@ from opbench_tasks.errors import UsageError
 from opbench_tasks.store.schema import FACETS
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.decisions import Decisions
-from opbench_tasks.wording import case_title
+from opbench_tasks.wording import build_title, case_title
 
 _IDENTITY = ["case_id", "case_name", "direction", "mode", "track", *FACETS]
 _COLUMNS = [
     *("run_id", "started_at", "status", "median_us", "process_sd_us", "torch_version", "build_id"),
-    *("inputs", *_IDENTITY),
+    *("versions", "inputs", *_IDENTITY),
 ]
 Row = dict[str, Any]
 
@@ -48,6 +48,7 @@ def read_histories(
 
     series, inputs = defaultdict(list), dict[object, str | None]()
     for row in rows:
+        row["build"] = build_title(row["torch_version"], None, dict(row.pop("versions")))
         identity = tuple(row[column] for column in _IDENTITY)
         # A row that failed shows no inputs, and belongs to the series before it.
         inputs[identity] = row["inputs"] or inputs.get(identity)

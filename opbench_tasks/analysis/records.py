@@ -60,12 +60,14 @@ def read_runs(store: Store, between: tuple[str, str] = ("", "~")) -> pa.Table:
         return pa.Table.from_pylist([row | {"void": row["run_id"] in void} for row in rows], RUNS)
 
 
-def read_alerts(store: Store, track: str | None = None) -> pa.Table:
+def read_alerts(
+    store: Store, track: str | None = None, between: tuple[str, str] = ("", "~")
+) -> pa.Table:
     from opbench_tasks.track.listing import (
         list_alerts,
     )  # It brings SciPy, which nothing else needs.
 
-    rows = list_alerts(store, track) if store.tracks() else []
+    rows = list_alerts(store, track, between) if store.tracks() else []
     for row in rows:
         closed_at = run_time(row["closed_run"]) if row["closed_run"] else None
         row |= {"opened_at": run_time(row["opened_run"]), "closed_at": closed_at}

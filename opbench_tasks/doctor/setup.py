@@ -1,13 +1,16 @@
-"""Whether the store and the targets of the settings can be used from this machine."""
+"""Whether the store, the destinations, the targets and the suite can be used from this machine."""
 
 import shutil
 from collections.abc import Iterator
 
-from opbench_probe.choices import DEVICES, unknown
+from opbench_probe.choices import DEVICES
 from opbench_tasks.doctor.checks import Check, judged
-from opbench_tasks.errors import OpbenchError, UsageError
+from opbench_tasks.errors import OpbenchError
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.wave import open_wave
+from opbench_tasks.plan.choices import chosen
+from opbench_tasks.plan.discovery import discover
+from opbench_tasks.post.secrets import ReadBlock, Secrets
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build, describe, device_models
@@ -40,10 +43,36 @@ def check_disk(settings: Settings) -> Iterator[Check]:
     )
 
 
+def check_destinations(settings: Settings, read_block: ReadBlock) -> Iterator[Check]:
+    for name, destination in settings.post.items():
+        try:
+            for reference in destination.secrets if destination.needs_secrets else ():
+                Secrets(read_block).reveal(reference)
+            yield Check(f"post {name}", "ok", "it has its secrets here")
+        except OpbenchError as error:
+            remedy = f"the worker of the pool {settings.parent_pool} needs it; others do not"
+            yield Check(f"post {name}", "warning", str(error), remedy)
+
+
+def check_cases(settings: Settings, pool: str | None) -> Iterator[Check]:
+    """What each schedule would plan; with no schedule, what a run would."""
+    names: list[str | None] = [*settings.schedules] or [None]
+    for name in names:
+        check = f"cases {name or ''}".strip()
+        try:
+            own = chosen(settings, name, {})
+            target = resolve(own.target_named(own.target, pool))
+            with take_seat(own.timing), own.cache.ready(target) as ready:
+                found = discover(own.selection, ready, own.timing)
+            problems = [*map(str, found.broken_files), *found.init_failures]
+            said = "; ".join([count(len(found.cases), "case"), *problems[:3]])
+            yield judged(check, not problems, said, "opbench list names them all", "warning")
+        except OpbenchError as error:
+            yield Check(check, "failed", str(error), "mend suite, tag, operators or the target")
+
+
 def check_targets(settings: Settings, pool: str | None) -> Iterator[Check]:
     """Each is installed if need be, and started."""
-    if pool and pool not in settings.pools:
-        raise UsageError(unknown("pool", pool, settings.pools))
     scheduled = [name for s in settings.schedules.values() for name in (s.target, s.baseline)]
     names = [settings.target or "current", settings.baseline, settings.anchor, *scheduled]
     for name in dict.fromkeys(name for name in names if name and name != "none"):

@@ -4,17 +4,15 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
 from opbench_tasks.report.findings import RunReport
 from opbench_tasks.settings.schedules import Names
 from opbench_tasks.summary.alert_lines import AlertRow
-from opbench_tasks.summary.document import MOST_ROWS
 
 Reveal = Callable[[str], str]  # From a reference, such as env:NAME, to the secret.
-Body = TypeVar("Body")
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,15 @@ class Destination(BaseModel):
     def follows(self, track: str) -> bool:
         return any(fnmatchcase(track, pattern) for pattern in self.tracks)
 
+    @property
+    def secrets(self) -> list[str]:
+        """The references among its settings, such as env:NAME."""
+        return [str(value) for _, value in self if str(value).startswith(("env:", "block:"))]
+
+    @property
+    def needs_secrets(self) -> bool:
+        return True
+
     @abstractmethod
     def messages(self, news: News, reveal: Reveal) -> Iterable[Message]:
         """It may read from the service, and changes nothing."""
@@ -56,8 +63,3 @@ def is_news(report: RunReport) -> bool:
     """An operator's owner is spared the nights on which none of their alerts has changed."""
     changed = report.new_alerts or report.joined or report.earlier_alerts("closed")
     return bool(changed) or not report.operators
-
-
-def fullest(make: Callable[[int], Body], fits: Callable[[Body], bool]) -> Body:
-    """The body with the most rows in each section that fits."""
-    return next(filter(fits, map(make, range(MOST_ROWS, 1, -1))), None) or make(1)

@@ -50,6 +50,10 @@ class GitHub(Destination):
     label: str = Field("opbench", pattern=r"^\w[\w -]{0,49}$")
     assignees: Names = ()
 
+    @property
+    def needs_secrets(self) -> bool:
+        return bool(self.repository)
+
     def messages(self, news: News, reveal: Reveal) -> Iterator[Message]:
         if os.environ.get(_JOB_SUMMARY) and is_news(news.report):
             yield Message(f"Append to ${_JOB_SUMMARY}", as_markdown(summarise(news.report)), "job")

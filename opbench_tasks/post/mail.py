@@ -41,6 +41,10 @@ class Mail(Destination):
             raise ValueError('with security = "none", the password would travel in the clear')
         return self
 
+    @property
+    def needs_secrets(self) -> bool:
+        return bool(self.user)
+
     def messages(self, news: News, reveal: Reveal) -> list[Message]:
         """One for each recipient, so that one who is refused makes no other get it twice."""
         plan, summary = news.report.plan, summarise(news.report)

@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from opbench_tasks.post.destination import Destination, Message, News, Reveal, fullest, is_news
+from opbench_tasks.post.destination import Destination, Message, News, Reveal, is_news
 from opbench_tasks.post.secrets import Secret
 from opbench_tasks.post.web import request
-from opbench_tasks.summary.document import Line, Link, Summary
+from opbench_tasks.summary.document import MOST_ROWS, Line, Link, Summary
 from opbench_tasks.summary.render import code_span
 from opbench_tasks.summary.run import summarise
 
@@ -22,10 +22,10 @@ class Slack(Destination):
     url: Secret = "env:SLACK_WEBHOOK_URL"
 
     def messages(self, news: News, reveal: Reveal) -> list[Message]:
-        payload = fullest(
-            lambda rows: _payload(summarise(news.report, rows)),
-            lambda payload: len(json.dumps(payload, ensure_ascii=False)) <= _MOST_CHARS,
-        )
+        for rows in range(MOST_ROWS, 0, -1):
+            payload = _payload(summarise(news.report, rows))
+            if len(json.dumps(payload, ensure_ascii=False)) <= _MOST_CHARS:
+                break
         return [Message(f"POST {self.url}", payload, "summary")] * is_news(news.report)
 
     def send(self, message: Message, reveal: Reveal) -> None:
@@ -35,7 +35,8 @@ class Slack(Destination):
 def _payload(summary: Summary) -> dict[str, Any]:
     groups = [[f"*{_text((summary.headline,))}*", *map(_text, summary.facts)]]
     for section in summary.sections:
-        lines = [f"*{section.title}*"]
+        columns = f"  ({', '.join(section.columns)})" * bool(section.rows)
+        lines = [f"*{section.title}*{columns}"]
         for first, *details in section.items:
             lines += [f"• {_text(first)}", *(f"      {_text(line)}" for line in details)]
         lines += ["• " + "  ".join(_text((cell,)) for cell in row) for row in section.rows]

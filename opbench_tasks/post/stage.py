@@ -66,6 +66,15 @@ def post_owed(
     return done
 
 
+def unposted(report: RunReport) -> Iterator[str]:
+    """Why the run's last attempt at each destination failed, if it did."""
+    store, run_id = Store(report.settings.store), report.plan.run_id
+    outcome = store.read_outcome(run_id)
+    for name in outcome.post_to if outcome else ():
+        if (receipt := store.read_receipt(run_id, name)) and receipt.error:
+            yield f"Not posted to {name}: {receipt.error}"
+
+
 def _owed(store: Store, outcome: Outcome, now: datetime) -> Iterator[str]:
     for name in outcome.post_to:
         receipt = store.read_receipt(outcome.run_id, name)
@@ -147,5 +156,4 @@ def _noting(problems: list[str], secrets: Secrets) -> Iterator[None]:
     except DeadlineReached:
         problems.append(f"it has not taken everything in {_PATIENCE.seconds // 60} minutes")
     except Exception as error:
-        why = in_words(error)
-        problems.append(plain(Quoted(secrets.hide(why))))
+        problems.append(plain(Quoted(secrets.hide(in_words(error)))))

@@ -129,6 +129,8 @@ def validate(values: Mapping[str, Any], source: str | SettingsFile) -> Settings:
             where = source if isinstance(source, str) else source.where(key, message)
             if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
                 problems.append(f"{where}: {unknown('key', key, keys_near(error['loc']))}")
+            elif error["type"] == "union_tag_invalid":
+                problems.append(f"{where}: {key}: {unknown('kind', error['ctx']['tag'], KINDS)}")
             else:
                 problems.append(": ".join(filter(None, [where, key, message])))
         raise UsageError("\n".join(problems)) from None

@@ -65,7 +65,7 @@ def _anchored(settings: Settings, folder: Path) -> Settings:
     def entries(targets: Mapping[str, TargetEntry]) -> dict[str, Any]:
         return {name: entry.anchored(absolute).model_dump() for name, entry in targets.items()}
 
-    posting = [str(value) for place in settings.post.values() for _, value in place]
+    posting = [secret for place in settings.post.values() for secret in place.secrets]
     secret = {value.removeprefix("env:") for value in posting if value.startswith("env:")}
     withheld = {*settings.timing.withheld, *secret}
     names = {role: getattr(settings, role) for role in ("target", "baseline", "anchor")}

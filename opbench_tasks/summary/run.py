@@ -90,6 +90,9 @@ def background(report: RunReport, most: int) -> list[Line]:
     if still := [alert["alert_id"] for alert in by_weight(report.earlier_alerts("open"))]:
         ids = ", ".join(still[:most]) + ", …" * (len(still) > most)
         lines.append((f"{count(len(still), 'earlier alert')} still open: {ids}",))
+    if report.shard_problems:
+        resume = Quoted(f"prefect deployment run opbench/full --param run_id={report.plan.run_id}")
+        lines.append(("To finish the run: ", resume, ", or ", Quoted("opbench run --resume")))
     lines += [("Run again: ", Quoted(why)) for why in report.restarts[:most]]
     lines += [("Noted on ", Quoted(note)) for note in report.notes[-most:]]
     return lines + [("Left out of the comparison: ", Quoted(w)) for w in report.unreadable[:most]]

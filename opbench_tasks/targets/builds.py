@@ -10,6 +10,7 @@ from opbench_probe.protocol import digest
 from opbench_tasks.errors import WorkError
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.target import Target
+from opbench_tasks.wording import build_title
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,9 @@ class Build:
         }
 
     def __str__(self) -> str:
-        commit = f" ({self.torch_commit[:9]})" if self.torch_commit else ""
-        others = [f"{name} {_short(version)}" for name, version in self.versions.items()]
         plain = self.target.name == "current" or self.target.name.startswith("torch==")
         name = "" if plain else f"{self.target.name}: "
-        return ", ".join([f"{name}torch {self.torch_version}{commit}", *others])
+        return name + build_title(self.torch_version, self.torch_commit, self.versions)
 
 
 def describe(probe: Probe, ready: Target) -> dict[str, Any]:
@@ -78,9 +77,3 @@ def _ask(probe: Probe, target: Target, do: str, **arguments: object) -> Any:
         return probe.ask(do, **arguments)
     except ProbeFailure as failure:
         raise WorkError(f"target {target.name!r} cannot describe itself: {failure}") from None
-
-
-def _short(version: str) -> str:
-    """A commit, to the length that people read."""
-    commit, plus, changes = version.partition("+")
-    return f"{commit[:9]}{plus}{changes}" if len(commit) >= 40 else version

@@ -14,8 +14,10 @@ from opbench_tasks.track.snapshots import read_ledger
 from opbench_tasks.wording import case_title, count, percent
 
 
-def list_alerts(store: Store, track: str | None = None) -> list[dict[str, Any]]:
-    """A row per alert, the newest first; by default of every track."""
+def list_alerts(
+    store: Store, track: str | None = None, between: tuple[str, str] = ("", "~")
+) -> list[dict[str, Any]]:
+    """A row per alert whose run's id lies `between`, the newest first; by default of every track."""
     tracks = store.tracks()
     if not tracks:
         raise UsageError(f"the store {store.location} holds no finished run of opbench's own")
@@ -27,6 +29,7 @@ def list_alerts(store: Store, track: str | None = None) -> list[dict[str, Any]]:
         rows += [row | {"track": name} for row in alert_rows(ledger)]
         for why in ledger.unreadable:
             logging.getLogger("opbench").warning("%s", why)
+    rows = [row for row in rows if between[0] <= row["opened_run"] < between[1]]
     return sorted(rows, key=lambda row: row["opened_run"], reverse=True)
 
 

@@ -146,6 +146,7 @@ def test_list_takes_the_built_in_suite_beside_a_file_and_names_its_slips(
         ("compare current ./nowhere", "is not a program that can be run"),
         ("compare current current --threshold 0", "threshold_percent must be above 0"),
         ("compare current current --fail-on slow", "'slow'; nearest: slower"),
+        ("deploy --target nighty", "unknown target 'nighty'"),
         ("deploy", "set PREFECT_API_URL"),
     ],
 )
@@ -154,6 +155,14 @@ def test_bad_usage_exits_with_2(opbench, tmp_path, arguments, message):
     done = opbench(*arguments.split(), status=2)
     assert message in done.stderr
     assert done.stdout == ""
+
+
+def test_doctor_finds_what_would_spoil_the_first_night(opbench, tmp_path):
+    (tmp_path / "c.toml").write_text("operators = 'sigmiod'\npost.team.kind = 'slack'")
+    done = opbench("doctor", "--config=c.toml", "--format=json", status=1)
+    found = {row["check"]: f"{row['status']}: {row['found']}" for row in json.loads(done.stdout)}
+    assert found["post team"].startswith("warning: env:SLACK_WEBHOOK_URL is not set")
+    assert found["cases"].startswith("failed") and "nearest: sigmoid" in found["cases"]
 
 
 def test_an_unwritable_store_is_found_before_any_benchmark_runs(opbench, tmp_path, write_benchmark):

@@ -47,6 +47,7 @@ def history(track):
         "The slowest operators of the last run": {"op": "mm", "slowest_us": 100},
         "The biggest movers this month": {"case_name": ADD, "change_percent": 50},
         "What got slower, and since which build": {"ratio": 1.5, "first_bad": "4: torch 4"},
+        "This month's times against the month before": {"change_percent": 50, "torch_version": "5"},
         "Backward over forward": {"case_name": ADD, "backward_over_forward": 3},
         "CPU against GPU": {"name": "add_M64_N64_K64", "gpu_speed_up": 3},
         "One operator across releases": {"case_name": ADD, "3": 10, "4": 15},
@@ -58,7 +59,7 @@ def history(track):
 )
 def test_the_recipes(history, title, first):
     row = api.query(RECIPES[title], history).iloc[0]
-    assert len(RECIPES) == 10
+    assert len(RECIPES) == 11
     for name, value in first.items():
         assert row[name] == (value if isinstance(value, str) else pytest.approx(value, rel=0.03))
 
@@ -120,6 +121,15 @@ def test_the_docs_python_runs(history, tmp_path, monkeypatch):
     exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names := {})
     assert [len(names[name]) for name in ("add", "unfinished", "still_open")] == [15, 0, 1]
     assert len(api.results()) == 25
+
+
+def test_what_got_slower_this_month_and_since_which_build(history, opbench):
+    [_, line] = opbench("alerts", "--all", "--since=2026-02-01", "--store=.").stdout.splitlines()
+    assert re.search(rf"2026-02-02 .* {ADD} forward: \+\d+% +3: torch 3 +4: torch 4", line)
+    assert opbench("alerts", "--all", "--until=2026-02-01", "--store=.").stdout == "No alert.\n"
+    assert [len(api.alerts(history, since=f"2026-02-0{day}")) for day in (2, 3)] == [1, 0]
+    [row] = api.comparisons(history, verdict="slower", role="baseline").to_dict("records")
+    assert (row["case_name"], row["torch_version"]) == (ADD, "4")
 
 
 def test_runs_and_alerts(track):
@@ -188,6 +198,7 @@ def test_history_plots_each_series(history, opbench, tmp_path):
     assert "10.0 µs ┤•   •   •\n" in text and "2026-01-30  2026-02-03" in text
     rows = json.loads(opbench("history", ADD, "--store=.", "--png=a.png", "--format=json").stdout)
     assert [row["median_us"] for row in rows] == [10, 10, 10, 15, 15, 30, 30, 30, 45, 45]
+    assert [row["build"] for row in rows[2:4]] == ["torch 3", "torch 4"]
     assert imread(tmp_path / "a.png").shape[:2] == (720, 1200)
     assert f"nearest: {ADD}" in opbench("history", ADD[:-1], "--store=.", status=2).stderr
 

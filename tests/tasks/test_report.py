@@ -99,6 +99,8 @@ def test_the_whole_summary(night, settings, tmp_path):
 
 - Compared with run {first.plan.run_id}: 1 slower, 1 faster, 1 same
 - A suspect is confirmed only beside the earlier build: see `--baseline`
+- To finish the run: `prefect deployment run opbench/full --param run_id={run_id}`, or \
+`opbench run --resume`
 - Dashboard: `{tmp_path}/site/nightly/index.html`
 - Parquet: `{tmp_path}/results/`
 """

@@ -8,6 +8,7 @@ import pytest
 
 from opbench_flows.blocks import read_block
 from opbench_tasks.errors import UsageError
+from opbench_tasks.post import stage
 from opbench_tasks.post.webhook import Webhook
 from opbench_tasks.publish import publish
 from opbench_tasks.report.stage import finish_run, read_report, record_failure
@@ -89,6 +90,7 @@ def test_a_failing_destination_stops_no_other_and_is_posted_later(track, slack, 
     first = track.night({"a": 10})
     why = f"run {first.plan.run_id} was not posted to slack: it answered {fault[0]} {fault[1]}"
     assert publish(first, read_block) == [why] and len(hook.taken) == 1
+    assert [*stage.unposted(first)] == [f"Not posted to slack: it answered {fault[0]} {fault[1]}"]
     second = track.night({"a": 10})  # Its report dies before it posts.
     assert [(p.name, p.failure) for p in owed()] == [("slack", why), ("hook", None)]
     assert [(p.name, p.failure) for p in owed()] == [("slack", None)] * 2
@@ -154,7 +156,7 @@ def test_a_wrong_secret_is_explained(track, hook, failures, monkeypatch, url, wh
         ("kind = 'slack'\nurl = 'https://example.org/hunter2'", "post.a.url: a secret must be"),
         ("kind = 'slack'\noperator = 'add'", "nearest: post.a.operators"),
         (f"{HUB}[post.b]\n{HUB}", "its own label"),
-        ("kind = 'teams'", "'slack', 'github', 'email', 'webhook'"),
+        ("kind = 'slak'", "unknown kind 'slak'; nearest: slack"),
         ("kind = 'email'\nhost = 'h'\nsender = 'a@b'\nto = 'a@b\tBcc: c@d'", "post.a.to"),
     ],
 )
