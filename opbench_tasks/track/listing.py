@@ -17,7 +17,7 @@ from opbench_tasks.wording import case_title, count, percent
 def list_alerts(
     store: Store, track: str | None = None, between: tuple[str, str] = ("", "~")
 ) -> list[dict[str, Any]]:
-    """A row per alert whose run's id lies `between`, the newest first; by default of every track."""
+    """A row per alert opened `between` two run ids, the newest first; by default of any track."""
     tracks = store.tracks()
     if not tracks:
         raise UsageError(f"the store {store.location} holds no finished run of opbench's own")
