@@ -1,5 +1,6 @@
 """What the summary of a run says."""
 
+import shlex
 from collections import Counter, defaultdict
 
 from opbench_tasks.report.findings import Finding, RunReport
@@ -102,7 +103,8 @@ def _places(report: RunReport, sections: list[Section]) -> list[Line]:
     parquet = "Parquet: ", Quoted(f"{report.settings.store}/results/")
     if not any(section.left_out for section in sections):
         return [("Dashboard: ", report.dashboard), parquet]
-    command = Quoted(f"opbench report {report.plan.run_id} --format csv")
+    store = shlex.quote(report.settings.store)
+    command = Quoted(f"opbench report {report.plan.run_id} --format csv --store {store}")
     return [("The rest: ", report.dashboard), ("Every case: ", command), parquet]
 
 
@@ -132,7 +134,7 @@ def _times(title: str, findings: list[Finding]) -> Section:
 
 
 def _farthest(report: RunReport, most: int) -> Section:
-    """Each operator once, by its worst case."""
+    """Each operator once, by its worst case. Its time could differ from its alert's."""
     worst: dict[str, Finding] = {}
     bound = [f for f in report.findings if f.bound in ("memory", "compute")]
     for finding in sorted(bound, key=lambda finding: finding.limit_percent or 0):
@@ -140,14 +142,13 @@ def _farthest(report: RunReport, most: int) -> Section:
     rows = [
         [
             *_case(f),
-            microseconds(f.median_us or 1),
             f"{f.gb_per_s:.3g} GB/s" if f.bound == "memory" else f"{f.gflop_per_s:.3g} GFLOP/s",
             f"{f.limit_percent:.2g}%",
         ]
         for f in worst.values()
         if (f.limit_percent or 0) < _NEAR_THE_LIMIT_PERCENT
     ]
-    columns = ["case", "direction", "time", "rate", "of the limit"]
+    columns = ["case", "direction", "rate", "of the limit"]
     return Section("Farthest from the machine's limit", columns, rows[:most])
 
 

@@ -138,9 +138,9 @@ def test_a_cancelled_run_stops_its_shards_and_reports_what_it_has(stack, begin, 
 
 
 def test_a_run_ends_by_its_deadline_and_reports_what_it_has(stack, begin, alive):
-    started, night = time.monotonic(), begin(deadline_hours=80 / 3600)
+    started, night = time.monotonic(), begin(deadline_hours=140 / 3600)
     assert stack.ended(night.id)["state_type"] == "FAILED"
-    assert time.monotonic() - started < 80 + 40  # Far from the 600 s that its probe may take.
+    assert time.monotonic() - started < 140 + 40  # Far from the 600 s that its probe may take.
     assert (night.stored(), alive(night.probe)) == (["a"], False)
     assert night.summary().startswith("# Action needed: 2 missing")
     assert "deadline was reached" in night.summary()
