@@ -185,4 +185,5 @@ def test_a_week_of_nights(week, wait_until):
     assert last["headline"].startswith("Nothing new to act on: 1 still failing")
 
     rows = [(row["run_id"], row["case_id"]) for row in week.ask(everything)]
-    assert len(rows) == len(set(rows)) == 7 * cases and len(week.hook.bodies) == 7
+    assert len(rows) == len(set(rows)) == 7 * sum(first["verdicts"].values())  # Skipped ones too.
+    assert len(week.hook.bodies) == 7
