@@ -38,7 +38,7 @@ def finish_run(
         problems = {n: why for n, why in shard_problems.items() if n not in finished}
         nights = read_nights(store, plan)
         report, ledger = assemble(settings, store, plan, nights, problems)
-        report = replace(report, restarts=restarts)
+        report = replace(report, restarts=tuple(restarts))
         write_ledger(store, plan.track, ledger)
         carry_forward(store, plan.track, ledger)
         _write_outcome(store, report, nights)  # Last, since it says that nothing is left to do.
@@ -106,7 +106,7 @@ def _write_outcome(store: Store, report: RunReport, nights: Sequence[Night]) -> 
         statuses=Counter(statuses.values()),
         lost_case_ids=sorted({case_id for _, case_id in planned - statuses.keys()}),
         shard_problems=dict(report.shard_problems),
-        restarts=list(report.restarts),
+        restarts=tuple(report.restarts),
         durations_s={key: statistics.fmean(own) for key, own in durations_s.items()},
     )
     store.write_outcome(outcome, as_markdown(summary))

@@ -109,7 +109,7 @@ class Outcome(BaseModel):
     statuses: dict[str, int]  # How many rows came back with each.
     lost_case_ids: list[str]  # Planned, but with no row.
     shard_problems: dict[int, str]  # By shard: why it did not finish.
-    restarts: list[str] = []  # Why shards were run again.
+    restarts: tuple[str, ...] = ()  # Why shards were run again.
     durations_s: dict[str, float] = {}  # The mean of a case, by `duration_key`.
     post_to: list[str] = []  # The destinations that are owed its summary.
 
