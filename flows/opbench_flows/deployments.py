@@ -3,13 +3,12 @@
 import contextlib
 from datetime import UTC, datetime
 from typing import Any, cast
-from uuid import UUID
 
 from prefect import Flow
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.deployments.runner import RunnerDeployment
-from prefect.exceptions import ObjectAlreadyExists
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.schedules import Cron, Schedule
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
@@ -73,14 +72,18 @@ def deploy(settings: Settings) -> dict[str, str]:
                 job_variables={"env": env},
                 entrypoint_type=EntrypointType.MODULE_PATH,  # Workers need no checkout.
             )
-            _drop_others(client, cast(UUID, cast(RunnerDeployment, deployment).apply()), schedules)
+            # First: an update wakes the scheduler, which might queue a night of a dropped one.
+            with contextlib.suppress(ObjectNotFound):
+                _drop_others(client, f"{flow.name}/{name}", schedules)
+            cast(RunnerDeployment, deployment).apply()
     note_schedules(settings, store, datetime.now(UTC), forget_others=True)
     return {f"{flow.name}/{name}": pool for flow, name, pool, _ in reversed(wanted)}
 
 
-def _drop_others(client: SyncPrefectClient, deployment: UUID, kept: list[Schedule]) -> None:
+def _drop_others(client: SyncPrefectClient, name: str, kept: list[Schedule]) -> None:
     """Prefect keeps a schedule that an update leaves out."""
-    for schedule in client.read_deployment_schedules(deployment):
+    deployment = client.read_deployment_by_name(name)
+    for schedule in deployment.schedules:
         slug = schedule.slug or ""
         if slug.startswith(_OURS) and slug not in {own.slug for own in kept}:
-            client.delete_deployment_schedule(deployment, schedule.id)
+            client.delete_deployment_schedule(deployment.id, schedule.id)
