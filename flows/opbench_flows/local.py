@@ -6,6 +6,7 @@ from opbench_flows.server import require_server, some_server
 from opbench_tasks.errors import WorkError
 from opbench_tasks.plan.stage import plan_run, resume_run
 from opbench_tasks.settings.model import Settings
+from opbench_tasks.wording import count
 
 _log = logging.getLogger("opbench")
 
@@ -18,7 +19,7 @@ def run_locally(settings: Settings, resume: str | None) -> tuple[str, WorkError 
         # Planning overlaps the server's start, and a wrong name is reported without that wait.
         _log.info("Planning")
         plan = resume_run(settings, resume) if resume else plan_run(settings)
-        _log.info("Run %s has %d cases; waiting for Prefect", plan.run_id, plan.size)
+        _log.info("Run %s has %s; waiting for Prefect", plan.run_id, count(plan.size, "case"))
 
         from opbench_flows.context import LOCAL_SETTINGS
         from opbench_flows.pipeline import full
