@@ -51,7 +51,7 @@ class Year:
                 data = compaction.sorted_parquet("results", rows, held)
                 self.store.files.write(parts.merged_key("results", held), data)
         ledger, plan = read_ledger(self.store, "nightly"), self.write_night(-2)
-        ledger.take_in(plan.run_id, read_nights(self.store, plan))
+        ledger.take_in(plan.run_id, [*map(ledger.counted, read_nights(self.store, plan))])
         ledger.runs[:0] = self.runs[:-2]
         write_ledger(self.store, "nightly", ledger)
         table = self.store.read_series("nightly", plan.run_id)

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import typer
 
@@ -19,9 +18,6 @@ from opbench._options import (
     store_from,
 )
 from opbench_tasks.errors import WorkError
-
-if TYPE_CHECKING:
-    pass
 
 app = typer.Typer(rich_markup_mode=None)
 

@@ -1,7 +1,7 @@
 """`opbench stage` and its subcommands."""
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -17,10 +17,6 @@ from opbench._options import (
     settings_from,
 )
 from opbench_tasks.errors import WorkError
-
-if TYPE_CHECKING:
-    pass
-
 
 app = typer.Typer(
     help="One stage of a run, for a scheduler other than Prefect.",

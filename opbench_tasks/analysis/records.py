@@ -63,9 +63,8 @@ def read_runs(store: Store, between: tuple[str, str] = ("", "~")) -> pa.Table:
 def read_alerts(
     store: Store, track: str | None = None, between: tuple[str, str] = ("", "~")
 ) -> pa.Table:
-    from opbench_tasks.track.listing import (
-        list_alerts,
-    )  # It brings SciPy, which nothing else needs.
+    # It brings SciPy, which nothing else needs.
+    from opbench_tasks.track.listing import list_alerts
 
     rows = list_alerts(store, track, between) if store.tracks() else []
     for row in rows:
