@@ -36,7 +36,6 @@ def alerts(
     if context.invoked_subcommand:
         return
     from opbench_tasks.analysis.rows import run_range
-    from opbench_tasks.store.records import run_time
     from opbench_tasks.store.store import Store
     from opbench_tasks.track.listing import list_alerts
 
@@ -48,7 +47,7 @@ def alerts(
         emit("No alert.\n" if all else "No open alert.\n")
         return
     brief = ["alert_id", "state", "track", "opened_at", "title", "last_good", "first_bad", "note"]
-    print_rows([row | {"opened_at": run_time(row["opened_run"])} for row in rows], format, brief)
+    print_rows(rows, format, brief)
 
 
 @app.command()

@@ -123,7 +123,7 @@ def list_cases(
     format: Output = Format.TABLE,
 ) -> None:
     """List the cases that a run would have."""
-    from opbench_tasks.plan.coverage import find_coverage, in_words
+    from opbench_tasks.plan.coverage import coverage_in_words, find_coverage
     from opbench_tasks.plan.discovery import discover
     from opbench_tasks.targets.resolve import resolve
 
@@ -134,7 +134,7 @@ def list_cases(
         reached = find_coverage(ready, settings.timing, found.cases) if coverage else []
     if coverage:
         print_rows([*map(asdict, reached)], format, ["aten", "core", "covered", "why_not"])
-        _log.info("%s", in_words(reached))
+        _log.info("%s", coverage_in_words(reached))
     else:
         rows = [asdict(case) for case in found.cases]
         for row in rows:

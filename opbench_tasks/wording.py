@@ -50,8 +50,12 @@ def change_in_words(row: "Comparison") -> str:
     return "; ".join([*effects, f"{times}, {percent(row.ratio)}{within}"])
 
 
-def build_title(torch_version: str, commit: str | None, versions: Mapping[str, str]) -> str:
-    torch = f"torch {torch_version}" + (f" ({commit[:9]})" if commit else "")
+def build_title(
+    target: str | None, torch_version: str, commit: str | None, versions: Mapping[str, str]
+) -> str:
+    named = target and target != "current" and not target.startswith("torch==")
+    torch = f"{target}: " if named else ""
+    torch += f"torch {torch_version}" + (f" ({commit[:9]})" if commit else "")
     return ", ".join([torch, *(f"{name} {_short(version)}" for name, version in versions.items())])
 
 

@@ -17,7 +17,7 @@ from opbench_tasks.wording import build_title, case_title
 _IDENTITY = ["case_id", "case_name", "direction", "mode", "track", *FACETS]
 _COLUMNS = [
     *("run_id", "started_at", "status", "median_us", "process_sd_us", "torch_version", "build_id"),
-    *("versions", "inputs", *_IDENTITY),
+    *("target", "versions", "inputs", *_IDENTITY),
 ]
 Row = dict[str, Any]
 
@@ -48,7 +48,8 @@ def read_histories(
 
     series, inputs = defaultdict(list), dict[object, str | None]()
     for row in rows:
-        row["build"] = build_title(row["torch_version"], None, dict(row.pop("versions")))
+        versions = dict(row.pop("versions"))
+        row["build"] = build_title(row.pop("target"), row["torch_version"], None, versions)
         identity = tuple(row[column] for column in _IDENTITY)
         # A row that failed shows no inputs, and belongs to the series before it.
         inputs[identity] = row["inputs"] or inputs.get(identity)

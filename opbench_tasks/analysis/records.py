@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa
 
 from opbench_tasks.errors import OpbenchError, StoreDown
-from opbench_tasks.store.records import run_time
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.decisions import Decisions
 
@@ -67,9 +66,6 @@ def read_alerts(
     from opbench_tasks.track.listing import list_alerts
 
     rows = list_alerts(store, track, between) if store.tracks() else []
-    for row in rows:
-        closed_at = run_time(row["closed_run"]) if row["closed_run"] else None
-        row |= {"opened_at": run_time(row["opened_run"]), "closed_at": closed_at}
     return pa.Table.from_pylist(rows, ALERTS)
 
 

@@ -48,7 +48,7 @@ def find_coverage(target: Target, timing: Timing, cases: Sequence[Case]) -> list
     ]
 
 
-def in_words(rows: Sequence[Coverage]) -> str:
+def coverage_in_words(rows: Sequence[Coverage]) -> str:
     core = [row for row in rows if row.core]
     reached, of_core = (sum(row.covered for row in some) for some in (rows, core))
     words = f"The cases dispatch to {reached} of {len(rows)} ATen operators"

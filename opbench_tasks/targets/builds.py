@@ -51,9 +51,7 @@ class Build:
         }
 
     def __str__(self) -> str:
-        plain = self.target.name == "current" or self.target.name.startswith("torch==")
-        name = "" if plain else f"{self.target.name}: "
-        return name + build_title(self.torch_version, self.torch_commit, self.versions)
+        return build_title(self.target.name, self.torch_version, self.torch_commit, self.versions)
 
 
 def describe(probe: Probe, ready: Target) -> dict[str, Any]:

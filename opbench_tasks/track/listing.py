@@ -6,6 +6,7 @@ from typing import Any
 
 from opbench_probe.choices import unknown
 from opbench_tasks.errors import UsageError
+from opbench_tasks.store.records import run_time
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.alerts import Alert
 from opbench_tasks.track.decisions import Decisions
@@ -26,11 +27,16 @@ def list_alerts(
     rows = []
     for name in [track] if track else tracks:
         ledger = read_ledger(store, name)
-        rows += [row | {"track": name} for row in alert_rows(ledger)]
+        rows += [row | {"track": name, **_dates(row)} for row in alert_rows(ledger)]
         for why in ledger.unreadable:
             logging.getLogger("opbench").warning("%s", why)
     rows = [row for row in rows if between[0] <= row["opened_run"] < between[1]]
     return sorted(rows, key=lambda row: row["opened_run"], reverse=True)
+
+
+def _dates(row: dict[str, Any]) -> dict[str, datetime | None]:
+    closed_at = run_time(row["closed_run"]) if row["closed_run"] else None
+    return {"opened_at": run_time(row["opened_run"]), "closed_at": closed_at}
 
 
 def find_alert(store: Store, alert_id: str) -> tuple[str, Alert]:

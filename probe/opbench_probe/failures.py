@@ -16,7 +16,7 @@ class Uncapturable(Exception):
     """The case runs, but not while a CUDA graph is being recorded."""
 
 
-def in_words(error: BaseException, file: str | None) -> str:
+def failure_in_words(error: BaseException, file: str | None) -> str:
     """The error in words, led by the line of the benchmark file at which it arose."""
     text, where = str(error), ""
     if isinstance(error, SyntaxError) and error.filename:

@@ -19,7 +19,7 @@ from opbench_probe.control import control_ns
 from opbench_probe.explaining.calls import profile_calls, python_calls
 from opbench_probe.explaining.configuration import configuration
 from opbench_probe.explaining.recording import record
-from opbench_probe.failures import Uncapturable, Unsupported, in_words
+from opbench_probe.failures import Uncapturable, Unsupported, failure_in_words
 from opbench_probe.inspection.facts import inspect
 from opbench_probe.inspection.outputs import Outputs
 from opbench_probe.profiling import profiled
@@ -190,8 +190,8 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
         except Uncapturable as error:
             reply = {"status": UNCAPTURABLE, "message": str(error)}
         except SystemExit as error:
-            reply = {"status": "crashed", "message": in_words(error, session.file)}
+            reply = {"status": "crashed", "message": failure_in_words(error, session.file)}
         except BaseException as error:
-            reply = {"status": "error", "message": in_words(error, session.file)}
+            reply = {"status": "error", "message": failure_in_words(error, session.file)}
         replies.write(MARK + json.dumps(reply).encode() + b"\n")
         replies.flush()

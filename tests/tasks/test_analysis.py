@@ -198,7 +198,7 @@ def test_history_plots_each_series(history, opbench, tmp_path):
     assert "10.0 µs ┤•   •   •\n" in text and "2026-01-30  2026-02-03" in text
     rows = json.loads(opbench("history", ADD, "--store=.", "--png=a.png", "--format=json").stdout)
     assert [row["median_us"] for row in rows] == [10, 10, 10, 15, 15, 30, 30, 30, 45, 45]
-    assert [row["build"] for row in rows[2:4]] == ["torch 3", "torch 4"]
+    assert [row["build"] for row in rows[2:4]] == ["x: torch 3", "x: torch 4"]
     assert imread(tmp_path / "a.png").shape[:2] == (720, 1200)
     assert f"nearest: {ADD}" in opbench("history", ADD[:-1], "--store=.", status=2).stderr
 

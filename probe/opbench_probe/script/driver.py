@@ -15,7 +15,7 @@ import torch
 
 from opbench_probe import cases, sampling
 from opbench_probe.build import device_model
-from opbench_probe.failures import Unsupported, in_words
+from opbench_probe.failures import Unsupported, failure_in_words
 from opbench_probe.script import flags, outputs
 from opbench_probe.script.choosing import Chosen, choose
 from opbench_probe.timers import timer_for
@@ -64,7 +64,7 @@ def _time_all(chosen: list[Chosen], args: Namespace) -> bool:
             except BrokenPipeError:
                 raise
             except Exception as error:
-                _tell(f"{case.name} failed: {in_words(error, case.config.file)}")
+                _tell(f"{case.name} failed: {failure_in_words(error, case.config.file)}")
     finally:
         outputs.write_files(results, args)
     for why, count in skipped.items():

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from opbench_probe import neighbours
-from opbench_probe.failures import in_words
+from opbench_probe.failures import failure_in_words
 from opbench_probe.script import driver
 
 
@@ -21,5 +21,5 @@ def main() -> None:
         if not driver.has_run:  # A file that was written for `--suite` need not call it.
             driver.main()
     except Exception as error:
-        print(f"# {path.name} failed: {in_words(error, str(path))}", file=sys.stderr)
+        print(f"# {path.name} failed: {failure_in_words(error, str(path))}", file=sys.stderr)
         sys.exit(3)

@@ -12,7 +12,7 @@ import sys
 
 import torch
 
-from opbench_probe.failures import in_words
+from opbench_probe.failures import failure_in_words
 from opbench_probe.protocol import MARK
 from opbench_probe.tracing.literals import device_of
 from opbench_probe.tracing.replay import find_operator, make_inputs
@@ -53,7 +53,7 @@ def serve() -> None:
             if on_cuda:
                 torch.cuda.synchronize()
         except Exception as error:
-            _reply(f"its replay failed: {in_words(error, None).splitlines()[0]}")
+            _reply(f"its replay failed: {failure_in_words(error, None).splitlines()[0]}")
             if on_cuda:  # After a device-side assert, every later call would fail.
                 return
         else:

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from opbench_probe.failures import in_words
+from opbench_probe.failures import failure_in_words
 from opbench_probe.tracing.session import tracing
 from opbench_probe.tracing.trace_file import TraceError
 
@@ -29,7 +29,8 @@ def _run(path: Path) -> None:
         runpy.run_path(str(path), run_name="__main__")
     except (Exception, SystemExit) as error:
         if not isinstance(error, SystemExit) or error.code not in (0, None):
-            _stop(f"{path.name} failed, so no trace was written: {in_words(error, str(path))}", 3)
+            why = failure_in_words(error, str(path))
+            _stop(f"{path.name} failed, so no trace was written: {why}", 3)
 
 
 def _stop(message: str, status: int) -> NoReturn:
