@@ -24,7 +24,7 @@ def list_alerts(
         raise UsageError(f"the store {store.location} holds no finished run of opbench's own")
     if track and track not in tracks:
         raise UsageError(unknown("track", track, tracks))
-    rows = []
+    rows: list[dict[str, Any]] = []
     for name in [track] if track else tracks:
         ledger = read_ledger(store, name)
         rows += [row | {"track": name, **_dates(row)} for row in alert_rows(ledger)]
