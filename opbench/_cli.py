@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -18,6 +19,7 @@ from opbench import (
     _stages,
     _trace,
 )
+from opbench._formats import emit
 from opbench_tasks.errors import OpbenchError
 
 app = typer.Typer(
@@ -38,6 +40,23 @@ app.add_typer(_fleet.app)
 app.add_typer(_doctor.app)
 app.add_typer(_stages.app, name="stage")
 _log = logging.getLogger("opbench")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        emit(f"opbench {metadata.version('opbench')}\n")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

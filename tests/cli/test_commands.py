@@ -4,6 +4,8 @@ import json
 import signal
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pandas
 import psutil
@@ -182,6 +184,11 @@ def test_help_imports_nothing_heavy(opbench):
     modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "typer" in modules
     assert not modules & {"torch", "prefect", "pandas", "pyarrow", "boto3", "pydantic", "scipy"}
+
+
+def test_version_is_that_of_the_package(opbench):
+    declared = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    assert opbench("--version").stdout == f"opbench {declared['project']['version']}\n"
 
 
 def test_coverage_names_what_is_reached_within_an_operator_and_in_backward(opbench):
