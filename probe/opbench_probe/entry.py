@@ -5,8 +5,11 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import os
+import random
 import sys
 from pathlib import Path
+
+_ATTRIBUTE_CACHE_SLOTS = 4096
 
 
 def main(heap_offset_bytes: int) -> None:
@@ -20,6 +23,7 @@ def main(heap_offset_bytes: int) -> None:
     with contextlib.suppress(OSError):  # If memory runs out, Linux is to take us, not the worker.
         Path("/proc/self/oom_score_adj").write_text("1000")
     _offset = bytearray(heap_offset_bytes)  # Shifts everything that torch allocates.
+    _shift_class_numbers()
 
     # A process that has compiled torch's source has another heap, and times small operators about
     # 1% apart. So an installation with stale bytecode, such as a copy, gets it written once.
@@ -29,3 +33,13 @@ def main(heap_offset_bytes: int) -> None:
     sys.dont_write_bytecode = chosen
     serve(requests, replies)
     os._exit(0)  # Waits for no thread that a benchmark left running.
+
+
+def _shift_class_numbers() -> None:
+    """CPython numbers classes as it meets them, and caches attributes by that number.
+
+    Left alone, two attributes that share a slot do so in every process of an installation, and one
+    more package to import is enough to make a small call 4% slower.
+    """
+    for _ in range(random.randrange(_ATTRIBUTE_CACHE_SLOTS)):
+        hasattr(type("Padding", (), {}), "absent")

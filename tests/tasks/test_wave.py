@@ -69,6 +69,14 @@ class Crowded(op_bench.TorchBenchmarkBase):
     def forward(self):
         pass
 
+class Numbered(op_bench.TorchBenchmarkBase):
+    def init(self):
+        from _testcapi import type_get_version
+        note("numbers", type_get_version(torch.Tensor))
+    def forward(self):
+        pass
+op_bench.generate_pt_test(ONE, Numbered)
+
 class InitDies(op_bench.TorchBenchmarkBase):
     def init(self):
         os.abort()
@@ -172,6 +180,14 @@ def test_probes_share_inputs_and_cores_but_not_their_layout(cases, folder, monke
         assert "hunter2" not in str(probe["environ"])
         assert "opbench-probe-" in probe["api"] and not os.access(probe["api"], os.F_OK)
         assert not alive(probe["pid"])
+
+
+def test_each_probe_numbers_torchs_classes_differently(cases, folder):
+    pytest.importorskip("_testcapi")
+    with open_wave([Target()], Timing(processes=4, rounds=3)) as wave:
+        wave.measure(cases["Numbered"])
+    numbers = [*map(int, (folder / "numbers").read_text().split())]
+    assert max(numbers) - min(numbers) > 20
 
 
 def test_with_several_threads_only_one_probe_runs_at_a_time(cases, monkeypatch):
