@@ -60,10 +60,12 @@ class Probe:
         self._watched = psutil.Process(self._process.pid)
         self._closed = self._paused = False
 
-    def start(self, cores: list[int]) -> None:
+    def start(self, cores: list[int]) -> str:
+        """Returns the folder of its torch's libraries."""
         try:
             threads = self._target.thread_count(self._timing)
-            self._ask(_START_TIMEOUT_S, "timeout_s", do="start", threads=threads, cores=cores)
+            seat = {"threads": threads, "cores": cores}
+            return str(self._ask(_START_TIMEOUT_S, "timeout_s", do="start", **seat))
         except ProbeFailure as failure:
             self.close()
             raise WorkError(

@@ -12,6 +12,7 @@ from opbench_probe.protocol import UNCAPTURABLE
 from opbench_tasks.cases import Case
 from opbench_tasks.measure.inspecting import with_facts
 from opbench_tasks.measure.memory import Room
+from opbench_tasks.measure.page_cache import forget_libraries
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.rounds import Measurement, shuffled, time_case
 from opbench_tasks.measure.target import Target, private_copy
@@ -32,6 +33,7 @@ class Wave:
         self._all_cores = timing.all_cores()
         self._room = Room.now(timing, len(targets))
         self._probes: list[list[Probe]] = [[] for _ in targets]
+        self._libraries: set[str] = set()
 
     def probes(self, count: int) -> list[Probe]:
         """At least so many probes of the target under test, all ready."""
@@ -53,7 +55,7 @@ class Wave:
             launched.append(Probe(self._targets[side], self._timing, self._code, limit_bytes))
             self._probes[side].append(launched[-1])
         for probe in launched:
-            probe.start(self.cores)
+            self._libraries.add(probe.start(self.cores))
         return [list(probes) for probes in self._probes]
 
     def seating(self, case: Case) -> tuple[int, list[int]]:
@@ -103,6 +105,8 @@ class Wave:
         for probes in self._probes:
             for probe in probes:
                 probe.close()
+        if len(self._libraries) > 1:  # Sides that share one torch share its luck.
+            forget_libraries(self._libraries)
 
     def _attempt(
         self,

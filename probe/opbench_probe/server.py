@@ -40,12 +40,14 @@ class Session:
         self._work: Workload | None = None
         self._run: sampling.Run | None = None
 
-    def start(self, threads: int, cores: list[int]) -> None:
+    def start(self, threads: int, cores: list[int]) -> str:
+        """Returns the folder of torch's libraries."""
         # Before any suite's folder is on the path, where it might hold another of that name.
         importlib.import_module("operator_benchmark")
         self._threads, self._cores = threads, cores
         self._use(threads, cores)
         gc.freeze()  # Spares each later collection a walk through all of torch.
+        return str(Path(torch.__file__).resolve().with_name("lib"))
 
     def device_model(self, device: str) -> str | None:
         return build.device_model(device)

@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -188,6 +189,25 @@ def test_each_probe_numbers_torchs_classes_differently(cases, folder):
         wave.measure(cases["Numbered"])
     numbers = [*map(int, (folder / "numbers").read_text().split())]
     assert max(numbers) - min(numbers) > 20
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs posix_fadvise")
+def test_two_torches_leave_the_page_cache_after_a_wave_and_a_shared_one_stays(
+    old_torch, monkeypatch
+):
+    dropped, advise = [], os.posix_fadvise
+
+    def spy(descriptor, *advice):
+        assert advice == (0, 0, os.POSIX_FADV_DONTNEED)
+        assert not any(probe.usable for probes in sides for probe in probes)
+        dropped.append(Path(f"/proc/self/fd/{descriptor}").readlink())
+        advise(descriptor, *advice)
+
+    monkeypatch.setattr(os, "posix_fadvise", spy)
+    for other, expected in (Target(threads=2), 0), (Target(python=str(old_torch)), 2):
+        with open_wave([Target(), other], Timing(processes=1)) as wave:
+            sides = wave.sides(1)
+        assert len({path for path in dropped if path.name == "libtorch_cpu.so"}) == expected
 
 
 def test_with_several_threads_only_one_probe_runs_at_a_time(cases, monkeypatch):

@@ -1,0 +1,21 @@
+"""Has torch's code read afresh for the next wave.
+
+All processes of an installation share one copy of its code, and where that lies in physical memory
+can make every small call 4% slower. A copy per wave turns that lasting bias into noise.
+"""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+_ON_EVERY_CALL = ("libtorch_cpu.so", "libtorch_python.so", "libc10.so")
+
+
+def forget_libraries(folders: Iterable[str]) -> None:
+    """Only advice: Linux keeps the pages that a process still maps, and those of tmpfs."""
+    if sys.platform == "linux":
+        for path in (Path(folder, name) for folder in folders for name in _ON_EVERY_CALL):
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
