@@ -23,7 +23,7 @@ PATH_MARK = " > "
 OUTSIDE = "(outside any operator)"
 
 # Part of a series' identity. Raise it with any change that can move a reported time.
-METHOD_VERSION = "3"
+METHOD_VERSION = "4"
 
 
 def digest(*identity: object) -> str:
