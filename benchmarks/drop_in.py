@@ -30,7 +30,7 @@ def run(command: list[str], scratch: str, **environment: str) -> tuple[bool, Cou
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--target", default=sys.executable)
+    parser.add_argument("--target", type=os.path.abspath, default=sys.executable)
     args = parser.parse_args()
     folder, totals = args.folder.absolute(), Counter[str]()
     with tempfile.TemporaryDirectory() as scratch:
