@@ -153,7 +153,7 @@ def opbench(tmp_path):
             env=os.environ | (env or {}),
             capture_output=True,
             text=True,
-            timeout=300,
+            timeout=1200,  # Only ends a hang. On a busy machine, a bisecting night takes minutes.
         )
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr

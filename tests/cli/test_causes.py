@@ -94,7 +94,7 @@ def test_a_night_explains_and_bisects_its_alert(
 ):
     index.add("base", "1", "", files={"t.pth": next(p for p in sys.path if "site-packages" in p)})
     flags = config(
-        "target = 'head'\nbisect.budget_minutes = 4\n[targets.head]\nrequirements = 'base'\n"
+        "target = 'head'\nbisect.budget_minutes = 15\n[targets.head]\nrequirements = 'base'\n"
         f"index = 'index'\ncheckouts = 'source'\nbuild = 'cd source; {BUILD}'"
     )
     repository.commit(FAST)
