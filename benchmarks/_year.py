@@ -14,14 +14,21 @@ import numpy as np
 import pyarrow as pa
 
 from opbench_probe.protocol import digest
-from opbench_tasks.cases import Case, Selection
-from opbench_tasks.compare.trial import Comparison
+from opbench_tasks.base.cases import Case, Selection
+from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.measure.target import Target
 from opbench_tasks.store import compaction, parts
 from opbench_tasks.store.records import Batch, Plan, Shard, new_run_id
 from opbench_tasks.store.schema import RESULTS
 from opbench_tasks.store.store import Store
-from opbench_tasks.track.night import Paired, read_night, read_nights, write_paired
+from opbench_tasks.track.pool_run import (
+    BaselineComparison,
+    Role,
+    read_pool_run,
+    read_pool_runs,
+    write_comparisons,
+)
 from opbench_tasks.track.snapshots import read_ledger, write_ledger
 
 NIGHTS, PER_OPERATOR, STEP_AGE, STEP_EVERY = 365, 40, 6, 100
@@ -51,9 +58,11 @@ class Year:
                 data = compaction.sorted_parquet("results", rows, held)
                 self.store.files.write(parts.merged_key("results", held), data)
         ledger, plan = read_ledger(self.store, "nightly"), self.write_night(-2)
-        ledger.take_in(plan.run_id, [*map(ledger.counted, read_nights(self.store, plan))])
+        ledger.take_in(
+            plan.run_id, [*map(ledger.without_void_baselines, read_pool_runs(self.store, plan))]
+        )
         ledger.runs[:0] = self.runs[:-2]
-        write_ledger(self.store, "nightly", ledger)
+        write_ledger(self.store, ledger)
         table = self.store.read_series("nightly", plan.run_id)
         for night, run_id in enumerate(self.runs[:-2]):
             self.store.mark_finished(run_id, 0)
@@ -86,7 +95,7 @@ class Year:
 
     def write_comparisons(self, plan: Plan) -> None:
         """Of the last night with the one before. It confirms the steps."""
-        night = read_night(self.store, plan)
+        night = read_pool_run(self.store, plan)
         [baseline] = read_ledger(self.store, plan.track, plan.run_id).needed_builds().values()
         for number, case in enumerate(self.cases):
             stepped, time_us = number % STEP_EVERY == 0, self._times_us[number, -1]
@@ -95,7 +104,7 @@ class Year:
             row = Comparison(
                 **{name: getattr(case, name) for name in ("case_id", "case_name", "op", "device")},
                 direction=case.direction,
-                verdict="slower" if stepped else "same",
+                verdict=Verdict.SLOWER if stepped else Verdict.SAME,
                 ratio=ratio,
                 ratio_low=ratio - 0.02,
                 ratio_high=ratio + 0.02,
@@ -107,8 +116,9 @@ class Year:
                 baseline_processes_us=(sides[0] / ratio).tolist(),
                 candidate_processes_us=sides[1].tolist(),
             )
-            night.paired[case.case_id] = {baseline.key: Paired("baseline", baseline, row)}
-        write_paired(self.store, night)
+            comparison = BaselineComparison(Role.BASELINE, baseline, row)
+            night.comparisons[case.case_id] = {comparison.key: comparison}
+        write_comparisons(self.store, night)
 
     def _results(self, night: int) -> pa.Table:
         times_us, count = self._times_us[:, night], len(self.cases)

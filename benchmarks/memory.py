@@ -43,7 +43,7 @@ def main() -> int:
     late: list[dict[str, float]] = []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "many.py").write_text(SUITE)
-        command = [sys.executable, "-m", "opbench", "run", "--suite=many.py", "--store=store"]
+        command = [sys.executable, "-m", "opbench", "run", "--prefect", "--suite=many.py"]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as run:
             while run.poll() is None:
                 done = len(list(Path(folder).glob("store/results/*/*"))) / OPERATORS

@@ -11,12 +11,12 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from opbench_tasks.cases import Selection
+from opbench_tasks.base.cases import Selection
+from opbench_tasks.discovery.discover import discover
+from opbench_tasks.measure.spread import median_and_spread
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave
-from opbench_tasks.plan.discovery import discover
-from opbench_tasks.shard.spread import median_and_spread
 
 TURNS = 30
 TOLERANCE = 0.1
@@ -67,7 +67,8 @@ def main() -> int:
     with ExitStack() as stack:
         file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "tiny.py")
         file.write_text(SUITE)
-        cases = discover(Selection(suite=(str(file),)), Target(), timing).cases
+        with open_wave([Target()], timing) as planning:
+            cases = discover(planning, Selection(suite=(str(file),))).cases
         wave = stack.enter_context(open_wave([Target()], timing))
         command, pipe = [sys.executable, str(file), *map(str, wave.cores)], subprocess.PIPE
         loops = [

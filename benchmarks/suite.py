@@ -17,11 +17,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from opbench_tasks.cases import Selection
+from opbench_tasks.base.cases import Selection
+from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave
-from opbench_tasks.plan.discovery import discover_in
 
 SAMPLED = {"short": 300, "long": 500}
 Check = tuple[str, bool]
@@ -49,7 +49,7 @@ def sample(_: str) -> Iterator[Check]:
     for tag, size in SAMPLED.items():
         took_s: dict[bool, list[float]] = {True: [], False: []}
         with open_wave([Target()], Timing()) as wave:
-            cases = discover_in(wave, Selection(tag, devices=("cpu",))).cases
+            cases = discover(wave, Selection(tag, devices=("cpu",))).cases
             wave.probes(Timing().processes)
             for case in draw.sample(cases, size):
                 for inspect in draw.sample([True, False], 2):

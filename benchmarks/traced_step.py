@@ -20,11 +20,11 @@ import torch
 import opbench
 import operator_benchmark as op_bench
 from opbench_probe.registry import CONFIGS
-from opbench_tasks.cases import Selection
+from opbench_tasks.base.cases import Selection
+from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave
-from opbench_tasks.plan.discovery import discover_in
 
 STEPS = ["resnet-inference", "resnet-training", "bert-inference", "bert-training"]
 STEP_TIMINGS = 7  # Spread among the cases, since the machine's speed drifts.
@@ -82,7 +82,7 @@ def compare(name: str, trace: Path, processes: int) -> bool:
     timing = Timing(processes=processes, timeout_s=600)
     estimate_ms, steps_ms = 0.0, []
     with open_wave([Target()], timing) as wave, open_wave([Target()], timing) as step_wave:
-        cases = discover_in(wave, Selection(suite=(str(trace),))).cases
+        cases = discover(wave, Selection(suite=(str(trace),))).cases
         probe = step_wave.probes(1)[0]
         how = {"mode": "eager", "block_ms": timing.block_ms, "graphs": False, "flush": False}
         probe.ask("prepare", file=whole.file, config_id=whole.config_id, grad_input=0, **how)

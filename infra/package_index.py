@@ -22,7 +22,7 @@ class Index:
         wheel.parent.mkdir(parents=True, exist_ok=True)
         metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         info = {
-            "METADATA": metadata + f"Requires-Dist: {requires}\n" * bool(requires),
+            "METADATA": f"{metadata}Requires-Dist: {requires}\n" if requires else metadata,
             "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
             "RECORD": "",
         }

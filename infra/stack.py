@@ -18,7 +18,7 @@ import httpx
 from infra.s3_server import BUCKET, PROGRAMS, start_s3
 from infra.services import Services
 from opbench_flows.server import NO_TELEMETRY
-from opbench_tasks.errors import OpbenchError
+from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.settings.sources import load_settings
 
 BIN = Path(sys.executable).parent

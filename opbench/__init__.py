@@ -2,6 +2,6 @@
 
 from opbench._api import alerts, comparisons, query, results, runs
 from opbench._trace import trace
-from opbench_tasks.errors import OpbenchError
+from opbench_tasks.base.errors import OpbenchError
 
 __all__ = ["OpbenchError", "alerts", "comparisons", "query", "results", "runs", "trace"]

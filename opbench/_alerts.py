@@ -1,17 +1,19 @@
 """`opbench alerts` and its subcommands."""
 
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_compared, print_rows
 from opbench._options import HARMS, Config, Day, Output, StoreAt, findings_named, settings_from
+from opbench_tasks.base.verdicts import Verdict
 
 if TYPE_CHECKING:
     from opbench_tasks.settings.model import Settings
+    from opbench_tasks.store.records import DecisionKind
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -35,14 +37,17 @@ def alerts(
     context.obj = config, store  # They may stand before a subcommand, or after it.
     if context.invoked_subcommand:
         return
-    from opbench_tasks.analysis.rows import run_range
     from opbench_tasks.store.store import Store
+    from opbench_tasks.tools.analysis.rows import run_range
+    from opbench_tasks.track.decisions import AlertState
     from opbench_tasks.track.listing import list_alerts
 
-    rows = list_alerts(
-        Store(settings_from(config, store=store).store), track, run_range(since, until)
+    found = list_alerts(
+        Store(_settings(context, config, store).store), track, run_range(since, until)
     )
-    rows = [row for row in rows if all or row["state"] in ("open", "muted")]
+    rows = [
+        row.as_dict() for row in found if all or row.state in (AlertState.OPEN, AlertState.MUTED)
+    ]
     if not rows and format in (Format.TABLE, Format.MARKDOWN):
         emit("No alert.\n" if all else "No open alert.\n")
         return
@@ -62,7 +67,7 @@ def reproduce(
     from opbench_tasks.cause import reproduce
 
     compared = reproduce.reproduce(_settings(context, config, store), alert)
-    shown = print_compared(compared, format) & {*findings_named(HARMS), "both failed"}
+    shown = print_compared(compared, format) & {*findings_named(HARMS), Verdict.BOTH_FAILED}
     raise typer.Exit(bool(shown))
 
 
@@ -71,7 +76,7 @@ def script(
     context: typer.Context, alert: AlertId, config: Config = None, store: StoreAt = None
 ) -> None:
     """Print a script that needs only torch, and shows the change."""
-    from opbench_tasks.cause.explain import script_of
+    from opbench_tasks.cause.bug_reports import script_of
 
     emit(script_of(_settings(context, config, store), alert))
 
@@ -81,7 +86,7 @@ def bug_report(
     context: typer.Context, alert: AlertId, config: Config = None, store: StoreAt = None
 ) -> None:
     """Print the alert with its script, in Markdown, for whoever can mend it."""
-    from opbench_tasks.cause.explain import bug_report_of
+    from opbench_tasks.cause.bug_reports import bug_report_of
 
     emit(bug_report_of(_settings(context, config, store), alert))
 
@@ -91,7 +96,7 @@ def accept(
     context: typer.Context, alert: AlertId, note: Note, config: Config = None, store: StoreAt = None
 ) -> None:
     """Take an alert's times as the new normal."""
-    _decide(context, config, store, "accept", alert, note)
+    _decide(_settings(context, config, store), "accept", alert, note)
     emit(f"Alert {alert} is accepted.\n")
 
 
@@ -105,7 +110,7 @@ def mute(
     store: StoreAt = None,
 ) -> None:
     """Keep an alert out of the summaries for a while. It is still checked each night."""
-    _decide(context, config, store, "mute", alert, note, until.date())
+    _decide(_settings(context, config, store), "mute", alert, note, until.date())
     emit(f"Alert {alert} is muted until {until.date()}.\n")
 
 
@@ -118,7 +123,7 @@ def void(
     store: StoreAt = None,
 ) -> None:
     """Discount a bad run: it is no baseline and no history, and its alerts are withdrawn."""
-    _decide(context, config, store, "void", run_id, note)
+    _decide(_settings(context, config, store), "void", run_id, note)
     emit(f"Run {run_id} is void. Its rows stay in the store.\n")
 
 
@@ -131,15 +136,20 @@ def annotate(
     store: StoreAt = None,
 ) -> None:
     """Note what happened on a day. Summaries and alerts that span it show the note."""
-    _decide(context, config, store, "annotate", date.date().isoformat(), note)
+    _decide(_settings(context, config, store), "annotate", date.date().isoformat(), note)
     emit(f"Noted on {date.date()}.\n")
 
 
-def _decide(context: typer.Context, config: Path | None, store: str | None, *what: Any) -> None:
+def _decide(
+    settings: "Settings", kind: "DecisionKind", subject: str, note: str, until: date | None = None
+) -> None:
     from opbench_tasks.store.store import Store
-    from opbench_tasks.track.owner import decide
+    from opbench_tasks.track.decisions import decide
+    from opbench_tasks.track.listing import find_alert
 
-    decide(Store(_settings(context, config, store).store), *what)
+    store = Store(settings.store)
+    state = find_alert(store, subject)[1].state if kind in ("accept", "mute") else None
+    decide(store, kind, subject, note, until, state)
 
 
 def _settings(context: typer.Context, config: Path | None, store: str | None) -> "Settings":

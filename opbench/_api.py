@@ -36,7 +36,7 @@ def results(
     `store` is a folder or s3://bucket/prefix; by default the one that the command line would take.
     Each filter is a value or several. `since` and `until` are days in UTC, and both count.
     """
-    from opbench_tasks.analysis.rows import read_rows
+    from opbench_tasks.tools.analysis.rows import read_rows
 
     case = {"op": op, "case_name": case_name, "device": device, "direction": direction}
     wanted = case | {"mode": mode, "track": track, "status": status, "run_id": run_id}
@@ -57,7 +57,7 @@ def comparisons(
     columns: Sequence[str] | None = None,
 ) -> "DataFrame":
     """A row per case, pool, run and baseline, the oldest first. Filters are as for `results`."""
-    from opbench_tasks.analysis.rows import read_rows
+    from opbench_tasks.tools.analysis.rows import read_rows
 
     case = {"op": op, "case_name": case_name, "track": track}
     wanted = case | {"run_id": run_id, "role": role, "verdict": verdict}
@@ -68,8 +68,8 @@ def runs(
     store: Place = None, *, track: str | None = None, since: Day = None, until: Day = None
 ) -> "DataFrame":
     """A row per run, the oldest first. The arguments are as for `results`."""
-    from opbench_tasks.analysis.records import read_runs
-    from opbench_tasks.analysis.rows import run_range
+    from opbench_tasks.tools.analysis.records import read_runs
+    from opbench_tasks.tools.analysis.rows import run_range
 
     frame = _frame(read_runs(_open(store), run_range(since, until)))
     return frame[frame["track"] == track].reset_index(drop=True) if track else frame
@@ -79,15 +79,15 @@ def alerts(
     store: Place = None, *, track: str | None = None, since: Day = None, until: Day = None
 ) -> "DataFrame":
     """A row per alert, open or not, the newest first. The days are those on which it opened."""
-    from opbench_tasks.analysis.records import read_alerts
-    from opbench_tasks.analysis.rows import run_range
+    from opbench_tasks.tools.analysis.records import read_alerts
+    from opbench_tasks.tools.analysis.rows import run_range
 
     return _frame(read_alerts(_open(store), track, run_range(since, until)))
 
 
 def query(sql: str, store: Place = None) -> "DataFrame":
     """The answer to read-only DuckDB SQL over `results`, `comparisons`, `runs` and `alerts`."""
-    from opbench_tasks.analysis.query import run_query
+    from opbench_tasks.tools.analysis.query import run_query
 
     return _frame(run_query(_open(store), sql))
 

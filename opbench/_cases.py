@@ -1,6 +1,7 @@
 """The commands that take a choice of cases: `run`, `compare` and `list`."""
 
 import logging
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Annotated
 
@@ -27,7 +28,8 @@ from opbench._options import (
     findings_named,
     settings_from,
 )
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.verdicts import Verdict
 
 app = typer.Typer(rich_markup_mode=None)
 _log = logging.getLogger("opbench")
@@ -48,23 +50,19 @@ def run(
     resume: Annotated[
         str | None, Option(metavar="RUN_ID", help="Finish that run, from what the store holds.")
     ] = None,
+    prefect: Annotated[
+        bool, Option("--prefect", help="Take the flow, on a temporary server if none is set.")
+    ] = False,
     fail_on: FailOn = "none",
     format: Output = Format.TABLE,
 ) -> None:
     """Time cases on this machine, store the results and compare them with the last build."""
     from opbench_flows.local import run_locally
-    from opbench_tasks.report.stage import read_report
 
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
     places = {"store": store, "target": target, "baseline": baseline, "track": track}
     settings, wanted = settings_from(config, **choice, **places), findings_named(fail_on)
-    run_id, failure = run_locally(settings, resume)
-    try:
-        found = read_report(settings, run_id)
-        _report.print_report(found, format)
-    finally:
-        if failure:
-            raise failure
+    found = run_locally(settings, resume, prefect, lambda run: _report.print_report(run, format))
     raise typer.Exit(bool(_report.findings_of(found) & wanted))
 
 
@@ -88,7 +86,7 @@ def compare(
     format: Output = Format.TABLE,
 ) -> None:
     """Time two targets side by side on this machine, and give each case a verdict."""
-    from opbench_tasks.compare.stage import compare_targets
+    from opbench_tasks.compare.two_targets import compare_targets
 
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
     rules, wanted = {"threshold_percent": threshold}, findings_named(fail_on)
@@ -103,7 +101,7 @@ def compare(
         only=case or (),
     )
     found = print_compared(compared, format)
-    if found - {"skipped"} == {"both failed"}:
+    if found - {Verdict.SKIPPED} == {Verdict.BOTH_FAILED}:
         raise WorkError("nothing was compared: every case fails in both targets")
     raise typer.Exit(bool(found & wanted))
 
@@ -123,15 +121,21 @@ def list_cases(
     format: Output = Format.TABLE,
 ) -> None:
     """List the cases that a run would have."""
-    from opbench_tasks.plan.coverage import coverage_in_words, find_coverage
-    from opbench_tasks.plan.discovery import discover
+    from opbench_tasks.discovery.coverage import coverage_in_words, find_coverage
+    from opbench_tasks.discovery.discover import discover
+    from opbench_tasks.measure.seats import take_seat
+    from opbench_tasks.targets.opening import open_target
     from opbench_tasks.targets.resolve import resolve
 
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
     settings = settings_from(config, **choice, target=target)
-    with settings.cache.ready(resolve(settings.target_named(settings.target))) as ready:
-        found = discover(settings.selection, ready, settings.timing)
-        reached = find_coverage(ready, settings.timing, found.cases) if coverage else []
+    resolved = resolve(settings.target_named(settings.target))
+    with (
+        take_seat(settings.timing) if coverage else nullcontext(),
+        open_target(resolved, settings.cache, settings.timing, pinned=False) as opened,
+    ):
+        found = discover(opened.wave, settings.selection)
+        reached = find_coverage(opened, found.cases) if coverage else []
     if coverage:
         print_rows([*map(asdict, reached)], format, ["aten", "core", "covered", "why_not"])
         _log.info("%s", coverage_in_words(reached))
@@ -141,6 +145,6 @@ def list_cases(
             del row["config_id"], row["grad_input"], row["former_op"]
         brief = ["op", "device", "direction", "mode", "tag", "case_name"]
         traced = any(case.calls_per_step for case in found.cases)
-        print_rows(rows, format, brief + ["calls_per_step"] * traced)
+        print_rows(rows, format, [*brief, "calls_per_step"] if traced else brief)
     for failure in (*found.broken_files, *found.init_failures):
         _log.warning("%s", failure)

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from opbench._formats import Format, print_rows, print_summary
 from opbench._options import Config, Mode, Output, StoreAt, Suite, Tag, settings_from
 from opbench_probe.choices import split_names
-from opbench_tasks.errors import OpbenchError, UsageError
+from opbench_tasks.base.errors import OpbenchError, UsageError
 
 if TYPE_CHECKING:
     from opbench_tasks.measure.target import Target
@@ -64,9 +64,10 @@ def bisect(
 ) -> None:
     """Find the first build in which a case is slow. Run it again to resume."""
     from opbench_tasks.cause import bisect, ranges, subject
-    from opbench_tasks.cause.alerts import add_to_alert
+    from opbench_tasks.cause.summaries import summarise_bisection
+    from opbench_tasks.pipeline.bisection import add_to_alert
+    from opbench_tasks.store.records import BisectVerdict
     from opbench_tasks.store.store import Store
-    from opbench_tasks.summary.causes import summarise_bisection
     from opbench_tasks.track.listing import find_alert
 
     given = sum(flag is not None for flag in (targets, versions, commits))
@@ -74,7 +75,7 @@ def bisect(
         raise UsageError("give an alert, or --case and one of --targets, --versions and --commits")
     choice = {"tag": tag, "mode": mode, "suite": suite, "store": store, "target": target}
     settings = settings_from(config, **choice, compare={"threshold_percent": threshold})
-    found = find_alert(Store(settings.store), alert)[1] if alert else None
+    found = find_alert(Store(settings.store), alert)[0] if alert else None
     if found and build and not given:
         commits = f"{found.last_good.torch_commit}..{found.first_bad.torch_commit}"
     if (index and not versions) or (build and not commits):
@@ -101,7 +102,7 @@ def bisect(
         print_summary(summarise_bisection(answers), format)
     else:
         print_rows([answer.model_dump() for answer in answers], format, brief=[])
-    if any(answer.verdict == "unfinished" for answer in answers):
+    if any(answer.verdict == BisectVerdict.UNFINISHED for answer in answers):
         raise KeyboardInterrupt
     if alert:
         try:
@@ -129,15 +130,16 @@ def explain(
 ) -> None:
     """Profile one case on two builds, and show what differs."""
     from opbench_tasks.cause import explain, subject
+    from opbench_tasks.cause.bug_reports import bug_report
+    from opbench_tasks.cause.summaries import explanation_row, summarise_explanation
     from opbench_tasks.store.store import Store
-    from opbench_tasks.summary.causes import bug_report, explanation_row, summarise_explanation
     from opbench_tasks.track.listing import find_alert
 
     if len(what) > 2 or (len(what) == 2 and not case):
         raise UsageError("give an alert, or a baseline, a candidate and --case")
     settings = settings_from(config, tag=tag, mode=mode, suite=suite, store=store)
     if len(what) == 1:
-        _, alert = find_alert(Store(settings.store), what[0])
+        alert, _ = find_alert(Store(settings.store), what[0])
         good, bad = (build.target for build in subject.ends_of(alert))
         chosen = subject.of_alert(settings, alert, case, direction)
     else:

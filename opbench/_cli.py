@@ -20,7 +20,7 @@ from opbench import (
     _trace,
 )
 from opbench._formats import emit
-from opbench_tasks.errors import OpbenchError
+from opbench_tasks.base.errors import OpbenchError
 
 app = typer.Typer(
     help="Time PyTorch operators, keep the results as Parquet, and say what changed.",

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from opbench._formats import Format, print_rows
 from opbench._options import Config, Output, StoreAt, Target, settings_from
-from opbench_tasks.errors import UsageError
+from opbench_tasks.base.errors import UsageError
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -53,7 +53,7 @@ def import_results(
     format: Output = Format.TABLE,
 ) -> None:
     """Bring operator_benchmark's old results into the store, on the track `imported`."""
-    from opbench_tasks.importing.stage import import_files
+    from opbench_tasks.tools.importing.storing import import_files
 
     location = settings_from(config, store=store).store
     runs = import_files(location, files, date, torch_version, testbed, mode)

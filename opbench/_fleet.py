@@ -17,7 +17,7 @@ from opbench._options import (
     settings_from,
     store_from,
 )
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.errors import WorkError
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -49,13 +49,13 @@ def deploy(
 def watch(config: Config = None, store: StoreAt = None) -> None:
     """Report the runs that died or never started, each once, and post what is still owed."""
     from opbench_flows.blocks import read_block
-    from opbench_tasks.publish import catch_up, publish
+    from opbench_tasks.pipeline.publish import catch_up, publish
+    from opbench_tasks.pipeline.unattended import report_dead_runs
     from opbench_tasks.summary.run import summarise
-    from opbench_tasks.unattended import report_silences
 
     settings, found = settings_from(config, store=store), False
     failures = catch_up(settings, read_block)
-    for report in report_silences(settings, datetime.now(UTC)):
+    for report in report_dead_runs(settings, datetime.now(UTC)):
         print_summary(summarise(report), Format.TABLE)
         failures += publish(report, read_block)
         found = True

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 from opbench_probe.spreadsheets import without_formulas
 
 if TYPE_CHECKING:
-    from opbench_tasks.compare.stage import Compared
-    from opbench_tasks.summary.document import Summary
+    from opbench_tasks.base.document import Summary
+    from opbench_tasks.compare.two_targets import ComparisonReport
 
 _MARKDOWN_ROWS = 30  # Of each verdict: a comment on a pull request holds 65,536 characters.
 
@@ -42,9 +42,9 @@ def print_summary(summary: "Summary", format: Format) -> None:
     emit((as_text if format is Format.TABLE else as_markdown)(summary))
 
 
-def print_compared(compared: "Compared", format: Format) -> set[str]:
+def print_compared(compared: "ComparisonReport", format: Format) -> set[str]:
     """Returns what --fail-on can name of it."""
-    from opbench_tasks.summary.compared import summarise_comparison
+    from opbench_tasks.summary.comparison import summarise_comparison
 
     if format in (Format.TABLE, Format.MARKDOWN):
         most_rows = _MARKDOWN_ROWS if format is Format.MARKDOWN else None
@@ -71,7 +71,7 @@ def print_rows(rows: Sequence[Mapping[str, Any]], format: Format, brief: Sequenc
         writer.writerows([_cell(_plain(value)) for value in line] for line in lines)
         emit(sheet.getvalue())
     else:
-        from opbench_tasks.summary.document import Quoted
+        from opbench_tasks.base.document import Quoted
         from opbench_tasks.summary.render import markdown_table, text_table
 
         table = text_table if format is Format.TABLE else markdown_table

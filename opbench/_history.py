@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_rows
 from opbench._options import Config, Day, Output, StoreAt, store_from
-from opbench_tasks.errors import UsageError
+from opbench_tasks.base.errors import UsageError
 
 app = typer.Typer(rich_markup_mode=None)
 _LAST_ROWS = 5
@@ -29,10 +29,10 @@ def history(
     format: Output = Format.TABLE,
 ) -> None:
     """Plot each series of a case and list its last runs. Other formats list every run."""
-    from opbench_tasks.analysis import plots
-    from opbench_tasks.analysis.history import read_histories
-    from opbench_tasks.summary.document import Quoted
+    from opbench_tasks.base.document import Quoted
     from opbench_tasks.summary.render import plain
+    from opbench_tasks.tools.analysis import plots
+    from opbench_tasks.tools.analysis.history import read_histories
 
     wanted = {"direction": direction, "mode": mode, "track": track}
     histories = read_histories(store_from(config, store), case, since, until, wanted)
@@ -46,7 +46,7 @@ def history(
         print_rows(rows, format, ["case_name", "direction", "mode", "track", "testbed", *_BRIEF])
         return
     for number, series in enumerate(histories):
-        emit("\n" * bool(number) + f"{plain(Quoted(series.title))}\n\n")
+        emit(("\n" if number else "") + f"{plain(Quoted(series.title))}\n\n")
         emit("" if png else f"{plots.terminal_plot(series)}\n")
         print_rows(series.rows[-_LAST_ROWS:], format, _BRIEF)
     emit("\nTimes drift with the machine. `opbench alerts --all` has the confirmed changes.\n")
@@ -60,8 +60,9 @@ def query(
     format: Output = Format.TABLE,
 ) -> None:
     """Run one read-only statement of DuckDB's SQL."""
-    from opbench_tasks.analysis.query import run_query
+    from opbench_tasks.tools.analysis.query import run_query
 
     table = run_query(store_from(config, store), sql)
     print_rows(table.to_pylist(maps_as_pydicts="lossy"), format, table.column_names)
-    emit("No rows.\n" * (format is Format.TABLE and not table.num_rows))
+    if format is Format.TABLE and not table.num_rows:
+        emit("No rows.\n")

@@ -7,7 +7,7 @@ from typer import Option
 
 from opbench._formats import Format
 from opbench_probe.choices import split_names, unknown
-from opbench_tasks.errors import UsageError
+from opbench_tasks.base.errors import UsageError
 
 if TYPE_CHECKING:
     from opbench_tasks.settings.model import Settings

@@ -11,10 +11,11 @@ from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_rows, print_summary
 from opbench._options import Config, FailOn, Output, StoreAt, findings_named, settings_from
-from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.base.errors import UsageError, WorkError
+from opbench_tasks.base.verdicts import Verdict
 
 if TYPE_CHECKING:
-    from opbench_tasks.post.stage import Posting
+    from opbench_tasks.outputs.post.posting import Posting
     from opbench_tasks.report.findings import RunReport
 
 app = typer.Typer(rich_markup_mode=None)
@@ -38,23 +39,23 @@ def report(
 ) -> None:
     """Print a run's summary, or with --format json or csv a row for each case."""
     from opbench_flows.blocks import read_block
-    from opbench_tasks.post import stage
-    from opbench_tasks.report.stage import read_report
+    from opbench_tasks.outputs.post import posting as posts
+    from opbench_tasks.report.assembly import read_report
 
     wanted = findings_named(fail_on)
     found = read_report(settings_from(config, store=store), run_id)
     if (post or dry_run) and not found.settings.destinations(found.plan.track):
         raise UsageError(f"nothing under [post] in the config follows the track {found.plan.track}")
     if html:
-        from opbench_tasks.dashboard.page import write_dashboard
+        from opbench_tasks.outputs.dashboard.page import write_dashboard
 
         _log.info("Wrote %s", write_dashboard(found, html))
-    postings = stage.post(found, read_block, dry_run) if post or dry_run else []
+    postings = posts.post(found, read_block, dry_run) if post or dry_run else []
     if dry_run:
         _print_messages(postings, format)
     else:
         print_report(found, format)
-    for why in () if post else stage.unposted(found):
+    for why in () if post else posts.unposted(found):
         _log.warning("%s", why)
     if failures := [posting.failure for posting in postings if posting.failure]:
         raise WorkError("\n".join(failures))
@@ -75,10 +76,10 @@ def print_report(found: "RunReport", format: Format) -> None:
 
 def findings_of(found: "RunReport") -> set[str]:
     """What --fail-on can name of it."""
-    alerts = {alert["kind"].replace("failing", "failed") for alert in found.new_alerts}
+    alerts = {alert.kind.replace("failing", "failed") for alert in found.new_alerts}
     paired = {finding.verdict for finding in found.findings if finding.baseline}
     alerts |= {"failed"} if found.plan.broken_files or found.plan.failure else set()
-    return alerts | (paired & {"faster", "inconclusive"})
+    return alerts | (paired & {Verdict.FASTER, Verdict.INCONCLUSIVE})
 
 
 def _print_messages(postings: "list[Posting]", format: Format) -> None:
@@ -94,10 +95,7 @@ def _print_messages(postings: "list[Posting]", format: Format) -> None:
         if not (posting.messages or posting.failure):
             emit(f"=== {posting.name}: nothing to send\n\n")
         for message in posting.messages:
-            note = " (sent already, and not again)" * (message.key in posting.sent)
-            body = (
-                message.body
-                if isinstance(message.body, str)
-                else json.dumps(message.body, indent=1)
-            )
+            note = " (sent already, and not again)" if message.key in posting.sent else ""
+            is_text = isinstance(message.body, str)
+            body = message.body if is_text else json.dumps(message.body, indent=1)
             emit(f"=== {posting.name}: {message.action}{note}\n{body}\n\n")

@@ -1,22 +1,20 @@
 """`opbench stage` and its subcommands."""
 
 from datetime import UTC, datetime
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
-from opbench._formats import Format, print_rows, print_summary
-from opbench._options import (
-    Config,
-    Device,
-    Mode,
-    Operators,
-    Tag,
-    Track,
-    settings_from,
-)
-from opbench_tasks.errors import WorkError
+from opbench._formats import Format, print_rows
+from opbench._options import Config, Device, Mode, Operators, Tag, Track, settings_from
+from opbench._report import print_report
+from opbench_probe.choices import unknown
+from opbench_tasks.base.errors import UsageError, raise_if_any
+
+if TYPE_CHECKING:
+    from opbench_tasks.pipeline.stages import Stages
 
 app = typer.Typer(
     help="One stage of a run, for a scheduler other than Prefect.",
@@ -37,17 +35,12 @@ def plan(
     config: Config = None,
 ) -> None:
     """Plan a run, and print its shards as JSON."""
-    from opbench_flows.blocks import read_block
-    from opbench_tasks.publish import publish
-    from opbench_tasks.unattended import NotPlanned, begin_run
+    from opbench_tasks.pipeline.unattended import begin_run
 
     cases = {"tag": tag, "operators": operators, "device": device, "mode": mode}
     parameters = {**cases, "target": target, "baseline": baseline, "track": track}
-    try:
-        planned = begin_run(settings_from(config), datetime.now(UTC), None, parameters, workers={})
-    except NotPlanned as failure:
-        publish(failure.report, read_block)
-        raise
+    stages = _stages(config)
+    planned = begin_run(stages.settings, datetime.now(UTC), None, parameters, {}, stages.publish)
     rows = [{"run_id": planned.run_id, "shard": s.number, "pool": s.pool} for s in planned.shards]
     print_rows(rows, Format.JSON, brief=[])
 
@@ -55,23 +48,39 @@ def plan(
 @app.command()
 def shard(run_id: str, number: int, config: Config = None) -> None:
     """Time what the store lacks of one shard."""
-    from opbench_tasks.shard.stage import run_shard
-
-    run_shard(settings_from(config), run_id, number)
+    _stages(config).start_shard(run_id, number)
 
 
 @app.command()
 def report(run_id: str, config: Config = None) -> None:
     """End a run, post its summary and print it as Markdown. Fail if a shard or a post did."""
-    from opbench_flows.blocks import read_block
-    from opbench_tasks.publish import publish
-    from opbench_tasks.report.stage import finish_run
+    from opbench_tasks.pipeline.stages import ShardOutcomes
     from opbench_tasks.store.store import Store
-    from opbench_tasks.summary.run import summarise
 
-    settings = settings_from(config)
-    problems = Store(settings.store).read_plan(run_id).blame("it did not finish")
-    found = finish_run(settings, run_id, problems)
-    print_summary(summarise(found), Format.MARKDOWN)
-    if failures := [*found.shard_problems.values(), *publish(found, read_block)]:
-        raise WorkError("; ".join(failures))
+    stages = _stages(config)
+    planned = Store(stages.settings.store).read_plan(run_id)
+    outcomes = ShardOutcomes(planned.problem_for_every_shard("it did not finish"))
+    failures = stages.report(run_id, outcomes)
+    print_report(stages.report_of(run_id), Format.MARKDOWN)
+    raise_if_any(failures)
+
+
+@app.command()
+def bisect(
+    run_id: str,
+    pool: Annotated[str | None, Option(help="Only the alerts that this pool timed.")] = None,
+    config: Config = None,
+) -> None:
+    """Bisect a reported run's new alerts, for as long as bisect.budget_minutes allows."""
+    stages = _stages(config)
+    if pool and pool not in stages.settings.pools:
+        raise UsageError(unknown("pool", pool, stages.settings.pools))
+    raise_if_any(stages.bisect_new_alerts(run_id, pool))
+
+
+def _stages(config: Path | None) -> "Stages":
+    from opbench_flows.blocks import read_block
+    from opbench_tasks.pipeline.publish import publish
+    from opbench_tasks.pipeline.stages import Stages
+
+    return Stages(settings_from(config), lambda report: publish(report, read_block))

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from opbench._options import Config, Target, settings_from
 from opbench_probe.tracing.trace_file import TraceError, checked_output
-from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.base.errors import UsageError, WorkError
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -41,7 +41,7 @@ def trace_script(
         path = checked_output(output or f"{script.stem}_trace.py")
     settings = settings_from(config, target=target)
     before = _written_ns(path)
-    flags = [str(path), "with-setup" * with_setup, *(arguments or [])]
+    flags = [str(path), "with-setup" if with_setup else "", *(arguments or [])]
     with settings.cache.ready(resolve(settings.target_named(settings.target))) as ready:
         status = run_script(ready, settings.timing, script, flags, "opbench_probe.tracing.launch")
     if _written_ns(path) == before:

@@ -22,7 +22,7 @@ from infra.browser import chromium
 from infra.package_index import Index
 from infra.s3_server import BUCKET, PROGRAMS, TOOLS, free_ports, start_s3, takes_files
 from infra.services import Services
-from opbench_tasks.cases import Case, Selection
+from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.measure.target import Target
 from opbench_tasks.store.records import Batch, Plan, Shard, new_run_id
 

@@ -13,7 +13,7 @@ from prefect.artifacts import (
 )
 
 from opbench_flows.blocks import read_block
-from opbench_tasks.publish import publish
+from opbench_tasks.pipeline.publish import publish
 from opbench_tasks.report.findings import RunReport
 from opbench_tasks.summary.render import as_markdown
 from opbench_tasks.summary.run import summarise

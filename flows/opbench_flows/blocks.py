@@ -1,6 +1,6 @@
 """Secrets that are kept in Prefect."""
 
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.errors import WorkError
 
 
 def read_block(name: str) -> str:

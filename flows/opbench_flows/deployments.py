@@ -19,12 +19,12 @@ from opbench_flows.dispatch import HEARTBEAT_S
 from opbench_flows.pipeline import full, shard
 from opbench_flows.server import require_server
 from opbench_flows.upkeep import compact, watch
-from opbench_tasks.errors import UsageError
-from opbench_tasks.plan.choices import chosen
+from opbench_tasks.base.errors import UsageError
+from opbench_tasks.pipeline.unattended import note_schedules
 from opbench_tasks.settings.model import Settings
+from opbench_tasks.settings.parameters import with_parameters
 from opbench_tasks.settings.sources import for_workers
 from opbench_tasks.store.store import Store
-from opbench_tasks.unattended import note_schedules
 
 _OURS = "opbench-"  # Starts the slugs of the schedules that come from the settings.
 _HOURLY = Cron("47 * * * *", slug=f"{_OURS}hourly")
@@ -39,7 +39,7 @@ def deploy(settings: Settings) -> dict[str, str]:
     require_server()
     nights = []
     for name, s in settings.schedules.items():
-        chosen(settings, name, {})  # Likewise.
+        with_parameters(settings, name, {})  # Likewise.
         parameters = {"schedule": name}
         nights.append(Cron(s.cron, timezone=s.timezone, parameters=parameters, slug=_OURS + name))
     cron = settings.compact_cron

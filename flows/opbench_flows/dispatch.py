@@ -5,8 +5,8 @@ import secrets
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import Any, Protocol, cast
 from uuid import UUID
 
 import httpx
@@ -17,7 +17,8 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed
 
 from opbench_flows import runs
-from opbench_tasks.deadline import DeadlineReached, until
+from opbench_tasks.base.deadline import DeadlineReached, until
+from opbench_tasks.pipeline.stages import ShardOutcomes
 from opbench_tasks.store.records import Plan, Shard
 
 HEARTBEAT_S = 30  # The least that Prefect allows.
@@ -30,34 +31,32 @@ _RESTART_S = 60  # How long a pool that has lost its workers is waited for.
 _log = logging.getLogger("opbench")
 
 
-@dataclass
-class Fates:
-    """What became of the shards that did not simply finish."""
+class Clock(Protocol):
+    """What Dispatch needs of the module `time`."""
 
-    problems: dict[int, str] = field(default_factory=dict)  # By shard.
-    unserved: set[int] = field(default_factory=set)  # Their only problem is a pool with no worker.
-    restarts: list[str] = field(default_factory=list)
+    def monotonic(self) -> float: ...
+    def sleep(self, seconds: float, /) -> None: ...
 
 
 @dataclass
 class _Attempt:
     shard: Shard
+    alive_at: float
     number: int = 1
     id: UUID | None = None
     heartbeat: UUID | None = None
-    alive_at: float = field(default_factory=time.monotonic)
     listened_at: float = 0.0
 
 
 class Dispatch:
-    def __init__(self, plan: Plan, shards: Iterable[int]) -> None:
-        self._plan = plan
-        self._live = {number: _Attempt(plan.shards[number]) for number in shards}
+    def __init__(self, plan: Plan, shards: Iterable[int], clock: Clock = time) -> None:
+        self._plan, self._now, self._sleep = plan, clock.monotonic, clock.sleep
+        self._live = {number: _Attempt(plan.shards[number], self._now()) for number in shards}
         self._served_at: dict[str, float] = {}  # By pool: when it last had a worker.
-        self._answered_at, self._token = time.monotonic(), secrets.token_hex(8)
-        self._fates = Fates()
+        self._answered_at, self._token = self._now(), secrets.token_hex(8)
+        self._outcomes = ShardOutcomes()
 
-    def run(self) -> Fates:
+    def run(self) -> ShardOutcomes:
         """However it ends, no shard stays queued or running."""
         plan = self._plan
         assert plan.stop_at and plan.deadline
@@ -66,30 +65,30 @@ class Dispatch:
                 # Shards stop by themselves, and then have a moment to store what they have.
                 with until(plan.stop_at + (plan.deadline - plan.stop_at) / 4):
                     while self._live:
-                        self._look(client)
-                        time.sleep(_POLL_S * bool(self._live))
+                        self._poll(client)
+                        self._sleep(_POLL_S if self._live else 0)
             except DeadlineReached as reached:
                 for attempt in self._live.values():
-                    self._blame(attempt, str(reached))
+                    self._note_problem(attempt, str(reached))
             finally:
                 with suppress(httpx.HTTPError):
                     runs.stop(client, [a.id for a in self._live.values() if a.id], "Its run ended")
-        return self._fates
+        return self._outcomes
 
-    def _look(self, client: SyncPrefectClient) -> None:
+    def _poll(self, client: SyncPrefectClient) -> None:
         try:
             for attempt in [attempt for attempt in self._live.values() if not attempt.id]:
                 self._submit(attempt)
             states = runs.states(client, [a.id for a in self._live.values() if a.id])
-            self._answered()
-            queued = [a for a in list(self._live.values()) if self._check(client, a, states)]
+            self._note_answer()
+            queued = [a for a in list(self._live.values()) if self._follow(client, a, states)]
             self._give_up_on_empty_pools(client, queued)
         except httpx.HTTPError as error:
             _log.warning("The Prefect server does not answer: %s", type(error).__name__)
 
-    def _answered(self) -> None:
+    def _note_answer(self) -> None:
         """While the server was away, the heartbeats of shards and workers had nowhere to go."""
-        now = time.monotonic()
+        now = self._now()
         if now - self._answered_at > _OUTAGE_S:
             for attempt in self._live.values():
                 attempt.alive_at = now
@@ -107,40 +106,41 @@ class Dispatch:
             )
             attempt.id = cast(FlowRun, child).id
         except ObjectNotFound:
-            self._blame(self._live.pop(shard.number), f"{name} is gone: run opbench deploy")
+            self._note_problem(self._live.pop(shard.number), f"{name} is gone: run opbench deploy")
 
-    def _check(
+    def _follow(
         self, client: SyncPrefectClient, attempt: _Attempt, states: dict[UUID, State[Any]]
     ) -> bool:
-        """Whether it is still queued."""
+        """Act on an attempt's state, and return whether it is still queued."""
         assert attempt.id
         state = states.get(attempt.id) or Cancelled(message="its flow run was deleted")
         if state.is_scheduled():
-            attempt.alive_at = time.monotonic()
+            attempt.alive_at = self._now()
             return True
         if not state.is_final() and self._is_silent(client, attempt):
             end = Cancelled if state.is_cancelling() else Crashed
             state = end(message=f"no heartbeat for {_SILENCE_S} s: its worker is gone")
             client.set_flow_run_state(attempt.id, state, force=True)
         if state.is_crashed() and attempt.number < _MOST_ATTEMPTS:
-            self._live[attempt.shard.number] = _Attempt(attempt.shard, attempt.number + 1)
-            self._fates.restarts.append(attempt.shard.problem(state.message))
+            again = _Attempt(attempt.shard, self._now(), attempt.number + 1)
+            self._live[attempt.shard.number] = again
+            self._outcomes.restarts.append(attempt.shard.problem(state.message))
         elif state.is_final():
             del self._live[attempt.shard.number]
             if not state.is_completed():
-                self._blame(attempt, f"{state.name}: {state.message}")
+                self._note_problem(attempt, f"{state.name}: {state.message}")
         return False
 
     def _is_silent(self, client: SyncPrefectClient, attempt: _Attempt) -> bool:
         """By this machine's clock alone: the worker's may be wrong."""
         assert attempt.id
-        if time.monotonic() - attempt.listened_at < _LISTEN_EVERY_S:
+        if self._now() - attempt.listened_at < _LISTEN_EVERY_S:
             return False
-        heartbeat, attempt.listened_at = runs.last_heartbeat(client, attempt.id), time.monotonic()
-        self._answered()
+        heartbeat, attempt.listened_at = runs.last_heartbeat(client, attempt.id), self._now()
+        self._note_answer()
         if heartbeat != attempt.heartbeat:
-            attempt.heartbeat, attempt.alive_at = heartbeat, time.monotonic()
-        return time.monotonic() - attempt.alive_at > _SILENCE_S
+            attempt.heartbeat, attempt.alive_at = heartbeat, self._now()
+        return self._now() - attempt.alive_at > _SILENCE_S
 
     def _give_up_on_empty_pools(self, client: SyncPrefectClient, queued: list[_Attempt]) -> None:
         """Once nothing else is left. A queued run would start some other day, unreported."""
@@ -148,16 +148,16 @@ class Dispatch:
         for pool in pools:
             with suppress(ObjectNotFound):
                 if client.read_work_pool(pool).status == WorkPoolStatus.READY:
-                    self._served_at[pool] = time.monotonic()
-        self._answered()
+                    self._served_at[pool] = self._now()
+        self._note_answer()
         served = [self._served_at[pool] for pool in pools if pool in self._served_at]
-        if len(queued) < len(self._live) or any(time.monotonic() - t < _RESTART_S for t in served):
+        if len(queued) < len(self._live) or any(self._now() - t < _RESTART_S for t in served):
             return
         runs.stop(client, [a.id for a in queued if a.id], "Its pool has no worker")
         for attempt in queued:
             shard = self._live.pop(attempt.shard.number).shard
-            self._fates.problems[shard.number] = f"the pool {shard.pool} has no worker"
-            self._fates.unserved |= {shard.number} if attempt.number == 1 else set()
+            self._outcomes.problems[shard.number] = f"the pool {shard.pool} has no worker"
+            self._outcomes.unserved |= {shard.number} if attempt.number == 1 else set()
 
-    def _blame(self, attempt: _Attempt, why: str) -> None:
-        self._fates.problems[attempt.shard.number] = attempt.shard.problem(why)
+    def _note_problem(self, attempt: _Attempt, why: str) -> None:
+        self._outcomes.problems[attempt.shard.number] = attempt.shard.problem(why)

@@ -8,11 +8,11 @@ from prefect.settings import get_current_settings
 
 from opbench_flows.runs import online_workers
 from opbench_flows.server import require_server
-from opbench_tasks.doctor.checks import Check, judged
-from opbench_tasks.errors import WorkError
-from opbench_tasks.plan.choices import chosen
+from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.wording import count
 from opbench_tasks.settings.model import Settings
-from opbench_tasks.wording import count
+from opbench_tasks.settings.parameters import with_parameters
+from opbench_tasks.tools.doctor.checks import Check, CheckStatus, fail_unless
 
 _DEPLOY = "opbench deploy with these settings"
 _WORKER = "prefect worker start --pool {} --type process --limit 1 --install-policy never"
@@ -21,17 +21,17 @@ _WORKER = "prefect worker start --pool {} --type process --limit 1 --install-pol
 def check_server(settings: Settings) -> Iterator[Check]:
     if not get_current_settings().api.url:
         remedy = "for scheduled runs, set PREFECT_API_URL; opbench run needs none"
-        yield Check("server", "warning", "no Prefect server is named", remedy)
+        yield Check("server", CheckStatus.WARNING, "no Prefect server is named", remedy)
         return
     try:
         require_server()
     except WorkError as error:
         remedy = "start it, or mend PREFECT_API_URL and PREFECT_API_AUTH_STRING"
-        yield Check("server", "failed", str(error), remedy)
+        yield Check("server", CheckStatus.FAILED, str(error), remedy)
         return
-    yield Check("server", "ok", "it answers")
+    yield Check("server", CheckStatus.OK, "it answers")
     yield _check_deployment(settings)
-    devices = [chosen(settings, name, {}).device for name in (None, *settings.schedules)]
+    devices = [with_parameters(settings, name, {}).device for name in (None, *settings.schedules)]
     used = [
         n for n, p in settings.pools.items() if any(not d or {*d} & {*p.devices} for d in devices)
     ]
@@ -40,12 +40,12 @@ def check_server(settings: Settings) -> Iterator[Check]:
     for pool in pools:
         if pool in workers:
             found = f"{count(workers[pool], 'worker')} online"
-            spared = (
-                "" if pool == settings.parent_pool else " (or leave its devices out of `device`)"
-            )
-            yield judged(f"pool {pool}", workers[pool], found, _WORKER.format(pool) + spared)
+            remedy = _WORKER.format(pool)
+            if pool != settings.parent_pool:
+                remedy += " (or leave its devices out of `device`)"
+            yield fail_unless(workers[pool], f"pool {pool}", found, remedy)
         else:
-            yield Check(f"pool {pool}", "failed", "it does not exist", _DEPLOY)
+            yield Check(f"pool {pool}", CheckStatus.FAILED, "it does not exist", _DEPLOY)
 
 
 def _check_deployment(settings: Settings) -> Check:
@@ -53,8 +53,8 @@ def _check_deployment(settings: Settings) -> Check:
         try:
             deployment = client.read_deployment_by_name("opbench/full")
         except ObjectNotFound:
-            return Check("deployment", "failed", "opbench/full does not exist", _DEPLOY)
+            return Check("deployment", CheckStatus.FAILED, "opbench/full does not exist", _DEPLOY)
     active = [] if deployment.paused else [s for s in deployment.schedules if s.active]
     found = f"opbench/full has {len(active)} of {count(len(settings.schedules), 'schedule')} active"
     remedy = f"{_DEPLOY}, or resume what is paused in Prefect's UI"
-    return judged("deployment", len(active) >= len(settings.schedules), found, remedy)
+    return fail_unless(len(active) >= len(settings.schedules), "deployment", found, remedy)

@@ -1,33 +1,65 @@
-"""Runs the whole pipeline on this machine, through the same flow as a deployed run."""
+"""Runs the whole pipeline on this machine: directly, or through the flow of a deployed run."""
 
 import logging
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 
-from opbench_flows.server import require_server, some_server
-from opbench_tasks.errors import WorkError
-from opbench_tasks.plan.stage import plan_run, resume_run
+from opbench_flows.blocks import read_block
+from opbench_flows.server import asking_for_server, require_server, temporary_server
+from opbench_tasks.base.errors import OpbenchError, WorkError
+from opbench_tasks.base.wording import count
+from opbench_tasks.pipeline.plan import planning, resume_run
+from opbench_tasks.pipeline.publish import publish
+from opbench_tasks.pipeline.shard import skip_absent_devices
+from opbench_tasks.pipeline.stages import Stages
+from opbench_tasks.report.findings import RunReport
 from opbench_tasks.settings.model import Settings
-from opbench_tasks.wording import count
+from opbench_tasks.store.store import Store
 
 _log = logging.getLogger("opbench")
 
 
-def run_locally(settings: Settings, resume: str | None) -> tuple[str, WorkError | None]:
-    """The run's id, and its failure if it had one: what it did measure is still worth a report."""
+def run_locally(
+    settings: Settings, resume: str | None, prefect: bool, show: Callable[[RunReport], None]
+) -> RunReport:
+    """Run and `show` the report. A run that fails is shown too, before its error is raised."""
     threads = settings.target_named(settings.target).thread_count(settings.timing)
     settings.timing.pinned_cores(threads)
-    with some_server():
-        # Planning overlaps the server's start, and a wrong name is reported without that wait.
+    os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")  # Errors reach the user as messages.
+    with ExitStack() as stack:
+        has_server = stack.enter_context(asking_for_server())
+        if prefect and not has_server():  # Planning overlaps its start.
+            stack.enter_context(temporary_server())
         _log.info("Planning")
-        plan = resume_run(settings, resume) if resume else plan_run(settings)
-        _log.info("Run %s has %s; waiting for Prefect", plan.run_id, count(plan.size, "case"))
+        if resume:
+            if has_server():
+                require_server()
+            plan = resume_run(settings, resume)
+        else:
+            with planning(settings) as (plan, opened):
+                if has_server():  # Before the plan is stored, or the run would never end.
+                    require_server()
+                Store(settings.store).start_run(plan)
+                skip_absent_devices(settings, plan, opened)
+        _log.info("Run %s has %s", plan.run_id, count(plan.size, "case"))
 
-        from opbench_flows.context import LOCAL_SETTINGS
-        from opbench_flows.pipeline import full
+        stages = Stages(settings, partial(publish, read_block=read_block))
+        run: Callable[[], object] = partial(stages.run, plan)
+        if prefect or has_server():
+            _log.info("Running through Prefect")
+            from opbench_flows import artifacts, context, pipeline
 
-        require_server()
-        LOCAL_SETTINGS.set(settings)
+            require_server()
+            stages = pipeline.SubflowStages(settings, artifacts.show_and_publish)
+            context.PARENT_STAGES.set(stages)
+            run = partial(pipeline.full, run_id=plan.run_id)
         try:
-            full(run_id=plan.run_id)
-        except WorkError as failure:
-            return plan.run_id, failure
-        return plan.run_id, None
+            run()
+        except WorkError:
+            with suppress(OpbenchError):
+                show(stages.report_of(plan.run_id))
+            raise
+    show(report := stages.report_of(plan.run_id))
+    return report

@@ -1,26 +1,30 @@
 """The flows: `opbench` plans, fans out to `opbench-shard` and ends with `opbench-report`."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 import httpx
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
+from prefect.deployments import run_deployment
+from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 
 from opbench_flows import runs
 from opbench_flows.artifacts import ProgressBars, show_and_publish
-from opbench_flows.bisection import start_bisections
-from opbench_flows.context import LOCAL_SETTINGS, current_settings
-from opbench_flows.dispatch import Dispatch, Fates
-from opbench_tasks.errors import WorkError
-from opbench_tasks.plan.stage import resume_run
-from opbench_tasks.report.stage import finish_run
-from opbench_tasks.shard.stage import ShardWork, open_shard, unfinished_shards
+from opbench_flows.bisection import bisect
+from opbench_flows.context import PARENT_STAGES, current_stages
+from opbench_flows.dispatch import Dispatch
+from opbench_probe.protocol import digest
+from opbench_tasks.base.errors import WorkError
+from opbench_tasks.pipeline.plan import resume_run
+from opbench_tasks.pipeline.shard import ShardWork, run_shard
+from opbench_tasks.pipeline.stages import ShardOutcomes, Stages
+from opbench_tasks.pipeline.unattended import begin_run
+from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.store.records import Batch, Plan
-from opbench_tasks.unattended import NotPlanned, begin_run
+from opbench_tasks.store.store import Store
 
 
 @flow(name="opbench")
@@ -39,36 +43,26 @@ def full(
     """Time the chosen cases and report on them. With `run_id`, finish that run instead."""
     cases = {"tag": tag, "operators": operators, "device": device, "mode": mode}
     builds = {"target": target, "baseline": baseline, "track": track}
+    stages = PARENT_STAGES.get() or DeployedStages(load_settings(), show_and_publish)
+    PARENT_STAGES.set(stages)
     planned = plan(schedule, {**cases, **builds, "deadline_hours": deadline_hours}, run_id)
-    with _reporting_if_stopped(planned):
-        fates = _run_shards(planned)
-    try:
-        problems, unposted = report(planned.run_id, fates.problems, fates.restarts)
-    except httpx.HTTPError:  # The store gets its report without the server.
-        problems, unposted = report.fn(planned.run_id, fates.problems, fates.restarts)
-    unposted += start_bisections(planned.run_id)
-    # A pool with no worker fails the run only if there is no rest that could have completed.
-    excused = fates.unserved if len(fates.unserved) < len(planned.shards) else ()
-    if failures := [why for number, why in problems.items() if number not in excused] + unposted:
-        raise WorkError("; ".join(dict.fromkeys(failures)))
+    stages.run(planned)
     return planned.run_id
 
 
 @task(cache_policy=NO_CACHE)
 def plan(schedule: str | None, parameters: Mapping[str, object], run_id: str | None) -> Plan:
-    settings = current_settings()
-    if run_id:
-        hours = parameters["deadline_hours"]
-        planned = resume_run(settings.overridden(deadline_hours=hours), run_id, patient=True)
-    else:
+    stages, settings = current_stages(), current_stages().settings
+    if not run_id:
         # Prefect's is a pendulum time, which loses a standard time zone in arithmetic.
         due = datetime.fromtimestamp(flow_run.scheduled_start_time.timestamp(), UTC)
         workers = runs.online_workers(settings.pools)
-        try:
-            planned = begin_run(settings, due, schedule, parameters, workers)
-        except NotPlanned as failure:
-            show_and_publish(failure.report)
-            raise
+        planned = begin_run(settings, due, schedule, parameters, workers, stages.publish)
+    elif isinstance(stages, DeployedStages):
+        hours = parameters["deadline_hours"]
+        planned = resume_run(settings.overridden(deadline_hours=hours), run_id, patient=True)
+    else:  # `opbench run` has planned or resumed it.
+        planned = Store(settings.store).read_plan(run_id)
     runs.stop_leftovers(planned.run_id, "Its run was resumed")
     with get_client(sync_client=True) as client:
         client.set_flow_run_name(flow_run.id, planned.run_id)
@@ -77,13 +71,14 @@ def plan(schedule: str | None, parameters: Mapping[str, object], run_id: str | N
 
 @flow(name="opbench-shard", flow_run_name="{run_id} shard {number}")
 def shard(run_id: str, number: int) -> None:
-    bars = ProgressBars(shown=not LOCAL_SETTINGS.get())
-    with open_shard(current_settings(), run_id, number) as work:
-        for batch in work.batches:
-            # Prefect takes a run's name for a format string.
-            name = f"{batch.op} on {batch.device}".replace("{", "{{").replace("}", "}}")
-            time_batch.with_options(task_run_name=name)(work, batch, bars)
-        confirm(work)
+    bars = ProgressBars(shown=not PARENT_STAGES.get())
+
+    def time_as_task(work: ShardWork, batch: Batch) -> None:
+        # Prefect takes a run's name for a format string.
+        name = f"{batch.op} on {batch.device}".replace("{", "{{").replace("}", "}}")
+        time_batch.with_options(task_run_name=name)(work, batch, bars)
+
+    run_shard(current_stages().settings, run_id, number, time_as_task, confirm)
 
 
 @task(cache_policy=NO_CACHE, retries=1, retry_delay_seconds=5)
@@ -97,33 +92,38 @@ def confirm(work: ShardWork) -> None:
 
 
 @flow(name="opbench-report", flow_run_name="{run_id} report")
-def report(
-    run_id: str, shard_problems: dict[int, str], restarts: list[str]
-) -> tuple[dict[int, str], list[str]]:
-    """Returns the problems of the shards that did not finish after all, and those of posting."""
-    found = finish_run(current_settings(), run_id, shard_problems, restarts)
-    return dict(found.shard_problems), show_and_publish(found)
+def report(run_id: str, outcomes: ShardOutcomes) -> list[str]:
+    return current_stages().report(run_id, outcomes)
 
 
-@contextmanager
-def _reporting_if_stopped(planned: Plan) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        cause = f"failed: {error!r}" if isinstance(error, Exception) else "was cancelled"
-        why = f"the run {cause}"
-        report.fn(planned.run_id, planned.blame(why), [])  # Prefect starts no flow under it now.
-        raise
+class SubflowStages(Stages):
+    """Runs each stage as a flow of its own, in this process."""
 
+    def start_shard(self, run_id: str, number: int) -> None:
+        shard(run_id, number)
 
-def _run_shards(planned: Plan) -> Fates:
-    numbers = unfinished_shards(current_settings(), planned)
-    if not LOCAL_SETTINGS.get():
-        return Dispatch(planned, numbers).run()
-    failed = {}
-    for number in numbers:
+    def start_report(self, run_id: str, outcomes: ShardOutcomes) -> list[str]:
         try:
-            shard(planned.run_id, number)
-        except Exception as error:
-            failed[number] = planned.shards[number].problem(error)
-    return Fates(failed)
+            return report(run_id, outcomes)
+        except httpx.HTTPError:  # The store gets its report without the server.
+            return self.report(run_id, outcomes)
+
+    def start_bisection(self, run_id: str, pool: str, alert_ids: list[str]) -> None:
+        bisect(alert_ids, self.settings.bisect.budget_minutes)
+
+
+class DeployedStages(SubflowStages):
+    """Hands the shards and the bisections to the work pools. It waits for the shards alone."""
+
+    def start_shards(self, plan: Plan, numbers: list[int]) -> ShardOutcomes:
+        return Dispatch(plan, numbers).run()
+
+    def start_bisection(self, run_id: str, pool: str, alert_ids: list[str]) -> None:
+        parameters = {"alerts": alert_ids, "budget_minutes": self.settings.bisect.budget_minutes}
+        name, once = f"opbench-bisect/{pool}", f"{run_id}-{digest(alert_ids)}"
+        try:
+            run_deployment(
+                name, parameters=parameters, idempotency_key=once, timeout=0, as_subflow=False
+            )
+        except (ObjectNotFound, httpx.HTTPError) as error:
+            raise WorkError(repr(error)) from None

@@ -1,22 +1,24 @@
 """The Prefect server that a command talks to. Prefect itself is imported as late as can be."""
 
+import functools
 import os
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from opbench_tasks.children import Child
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.children import Child
+from opbench_tasks.base.errors import UsageError, WorkError
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
 }
+_NAMES_A_SERVER = "from prefect.settings import Settings; print(bool(Settings().api.url))"
 _TEMPORARY = {
     "PREFECT_LOGGING_TO_API_ENABLED": "false",
     "PREFECT_SERVER_UI_ENABLED": "false",
@@ -29,17 +31,35 @@ _TEMPORARY = {
 
 
 @contextmanager
-def some_server() -> Iterator[None]:
-    """The server at PREFECT_API_URL, or else a temporary one, which starts in the background.
+def asking_for_server() -> Iterator[Callable[[], bool]]:
+    """Ask Prefect whether its settings name a server, and give a function that awaits the answer.
+
+    Another process asks, beside this one's work. Here, importing Prefect would take seconds, and
+    would fix its settings before a temporary server could be named in them.
+    """
+    command, pipe = [sys.executable, "-P", "-c", _NAMES_A_SERVER], subprocess.PIPE
+    env = os.environ | NO_TELEMETRY
+    with subprocess.Popen(command, env=env, stdout=pipe, stderr=pipe, text=True) as asked:
+
+        @functools.cache
+        def answer() -> bool:
+            said, errors = asked.communicate()
+            if asked.returncode:
+                cause = errors.strip().rpartition("\n")[2]
+                raise UsageError(f"Prefect's settings cannot be read: {cause}")
+            return said.endswith("True\n")
+
+        yield answer
+
+
+@contextmanager
+def temporary_server() -> Iterator[None]:
+    """Start a server in the background, and name it in the environment.
 
     Enter it before Prefect is imported, since that is when Prefect reads the environment.
     Prefect's own temporary server would start only when first needed, keep its runs in the
     user's database, and outlive a killed parent.
     """
-    os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")  # Errors reach the user as messages.
-    if os.environ.get("PREFECT_API_URL"):
-        yield
-        return
     with tempfile.TemporaryDirectory(prefix="opbench-prefect-") as home:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

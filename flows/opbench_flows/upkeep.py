@@ -7,28 +7,28 @@ from prefect import flow
 from opbench_flows import runs
 from opbench_flows.artifacts import show_and_publish
 from opbench_flows.blocks import read_block
-from opbench_flows.context import current_settings
-from opbench_tasks.errors import WorkError
-from opbench_tasks.publish import catch_up
+from opbench_flows.context import current_stages
+from opbench_tasks.base.errors import WorkError, raise_if_any
+from opbench_tasks.pipeline.publish import catch_up
+from opbench_tasks.pipeline.unattended import report_dead_runs
 from opbench_tasks.store import compaction
 from opbench_tasks.store.store import Store
-from opbench_tasks.unattended import report_silences
 
 
 @flow(name="opbench-watch")
 def watch() -> None:
     """Report the runs that died or never started, and post what is owed. Fail if any is amiss."""
-    failures = catch_up(current_settings(), read_block)
-    for found in report_silences(current_settings(), datetime.now(UTC)):
+    settings = current_stages().settings
+    failures = catch_up(settings, read_block)
+    for found in report_dead_runs(settings, datetime.now(UTC)):
         failures += [f"run {found.plan.run_id} died or never started", *show_and_publish(found)]
         runs.stop_leftovers(found.plan.run_id, "Its run died")
-    if failures:
-        raise WorkError("; ".join(failures))
+    raise_if_any(failures)
 
 
 @flow(name="opbench-compact")
 def compact() -> None:
     """Merge the store's small files, and fail if one of them is damaged or foreign."""
-    months = list(compaction.compact(Store(current_settings().store)))
+    months = list(compaction.compact(Store(current_stages().settings.store)))
     if skipped := [key for month in months for key in month.skipped]:
         raise WorkError(f"these files are damaged, or not opbench's: {', '.join(skipped)}")

@@ -39,6 +39,10 @@ def report(shards: list[Shard]) -> str:
     return opbench("stage", "report", shards[0]["run_id"])
 
 
+def bisect(shards: list[Shard], name: str) -> None:
+    opbench("stage", "bisect", shards[0]["run_id"], f"--pool={name}")
+
+
 def compact() -> None:
     opbench("compact")
 
@@ -57,3 +61,6 @@ with DAG(
         own = task(of_pool, task_id=f"shards_of_{pool}")(shards, pool)
         again = {"retries": 2, "retry_delay": timedelta(seconds=30)}
         task(run_shard, task_id=pool, queue=queue, **again).expand(shard=own) >> summary
+        # Even after a failed post. Only the pool's own workers can time its alerts again.
+        anyway = {"task_id": f"bisect_on_{pool}", "queue": queue, "trigger_rule": "all_done"}
+        summary >> task(bisect, **anyway)(shards, pool)

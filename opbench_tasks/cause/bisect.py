@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from opbench_tasks.cause.judge import Bench
-from opbench_tasks.cause.search import Search, Span
+from opbench_tasks.base.deadline import DeadlineReached, until
+from opbench_tasks.base.errors import WorkError
+from opbench_tasks.cause.judge import BisectJudge
+from opbench_tasks.cause.search import BuildSpan, Search
 from opbench_tasks.cause.subject import Subject
-from opbench_tasks.deadline import DeadlineReached, until
-from opbench_tasks.errors import WorkError
+from opbench_tasks.compare.comparison import change_in_words
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
-from opbench_tasks.store.records import Answer
+from opbench_tasks.store.records import BisectAnswer, BisectVerdict
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.commands import git
-from opbench_tasks.wording import change_in_words
 
 _REMOTE = re.compile(r"(?:\w+://)?(?:[^/]*@)?([\w.-]+\.\w+)(?::\d+)?[:/]([\w./~-]+?)(?:\.git)?/?")
 _log = logging.getLogger("opbench")
@@ -25,32 +25,40 @@ _log = logging.getLogger("opbench")
 
 def bisect(
     settings: Settings, subject: Subject, targets: Sequence[Target], end: datetime | None = None
-) -> list[Answer]:
+) -> list[BisectAnswer]:
     """After Ctrl-C, or at the `end`, one of the answers is `unfinished`."""
-    bench, timing = Bench(settings, subject, targets), subject.timing
-    search = Search(bench, len(targets))
+    judge, timing = BisectJudge(settings, subject, targets), subject.timing
+    search = Search(judge, len(targets))
     _log.info("Bisecting %s over %d builds", subject, len(targets))
     try:
         with until(end), take_seat(timing, targets, subject.case.device == "cuda"):
             spans = search.run()
-        bench.forget()
+        judge.forget()
     except (KeyboardInterrupt, DeadlineReached):
         spans = search.so_far()
     if not spans:
-        whys = (f"{targets[build].name}: {why}" for build, why in sorted(bench.problems.items()))
+        whys = (f"{targets[build].name}: {why}" for build, why in sorted(judge.problems.items()))
         raise WorkError("\n".join(["fewer than two of the builds can run the case", *whys]))
-    return [_answer(settings, subject, targets, bench, span) for span in spans]
+    return [_answer(settings, subject, targets, judge, span) for span in spans]
 
 
 def _answer(
-    settings: Settings, subject: Subject, targets: Sequence[Target], bench: Bench, span: Span
-) -> Answer:
-    good, bad, row = bench.builds.get(span.good), bench.builds.get(span.bad), span.row
+    settings: Settings,
+    subject: Subject,
+    targets: Sequence[Target],
+    judge: BisectJudge,
+    span: BuildSpan,
+) -> BisectAnswer:
+    good, bad, row = judge.builds.get(span.good), judge.builds.get(span.bad), span.row
     commits = bad.commits_since(good) if good and bad else {}
     links = (_link(settings, bad, name, own) for name, own in commits.items() if bad)
-    start, end, found = targets[span.good].name, targets[span.bad].name, span.verdict == "found"
+    start, end, found = (
+        targets[span.good].name,
+        targets[span.bad].name,
+        span.verdict == BisectVerdict.FOUND,
+    )
     figures = ("ratio", "ratio_low", "ratio_high", "baseline_us", "candidate_us")
-    return Answer(
+    return BisectAnswer(
         **subject.case.labels(),
         **{name: getattr(row, name, None) for name in figures},
         verdict=span.verdict,
@@ -61,7 +69,7 @@ def _answer(
         change=change_in_words(row) if row else None,
         untested={
             targets[build].name: why
-            for build, why in sorted(bench.problems.items())
+            for build, why in sorted(judge.problems.items())
             if span.good < build < span.bad or not found
         },
         commit_ranges=commits,

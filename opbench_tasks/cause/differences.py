@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from opbench_probe.protocol import OUTSIDE, PATH_MARK
+from opbench_tasks.base.wording import microseconds, size
 from opbench_tasks.cause.profiles import Node, Profiles
-from opbench_tasks.wording import microseconds, size
 
 NOTHING = (
     "Nothing visible differs: the same calls, self times, allocations, threads, libraries and "
@@ -59,7 +59,7 @@ def _totals(nodes: list[Node]) -> list[Counter[str]]:
     totals = [Counter[str](), Counter[str]()]
     for node in nodes:
         for total, number in zip(totals, node.counts, strict=True):
-            total[node.name.rpartition(PATH_MARK)[2]] += number * (node.name != OUTSIDE)
+            total[node.name.rpartition(PATH_MARK)[2]] += number if node.name != OUTSIDE else 0
     return totals
 
 
@@ -92,4 +92,5 @@ def _allocations(old: list[int], new: list[int]) -> Iterator[str]:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+    named = ", ".join(names[:_NAMED])
+    return f"{named} and {len(names) - _NAMED} more" if len(names) > _NAMED else named

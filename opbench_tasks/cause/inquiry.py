@@ -7,22 +7,24 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from opbench_tasks.cases import Case
+from opbench_tasks.base.cases import Case
+from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.wording import case_title
 from opbench_tasks.cause.differences import differences
-from opbench_tasks.cause.growth import UNKNOWN, Extra, growth
+from opbench_tasks.cause.growth import UNKNOWN, AddedTime, growth
 from opbench_tasks.cause.profiles import Profiles, profile
 from opbench_tasks.cause.reproducer import write_script
 from opbench_tasks.cause.subject import EFFORT
+from opbench_tasks.compare.comparison import Comparison, change_in_words
 from opbench_tasks.compare.rules import Rules
-from opbench_tasks.compare.trial import Comparison, Trial
+from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import Wave, open_wave
-from opbench_tasks.track.alerts import kind_of
-from opbench_tasks.wording import case_title, change_in_words
+from opbench_tasks.track.alerts import AlertKind, kind_of
 
-_TELLING = 3
+_MOST_LEADS = 3
 
 
 @dataclass
@@ -36,12 +38,12 @@ class Inquiry:
     script_note: str | None = None  # Whether it shows the change, or why there is none.
 
     @property
-    def kind(self) -> str:
-        return kind_of(self.row) or "slower"
+    def kind(self) -> AlertKind:
+        return kind_of(self.row) or AlertKind.SLOWER
 
-    def telling(self) -> list[str]:
+    def leads(self) -> list[str]:
         known = [self.growth] if self.growth and not self.growth.startswith(UNKNOWN) else []
-        return self.differences[: _TELLING - len(known)] + known
+        return self.differences[: _MOST_LEADS - len(known)] + known
 
 
 def inquire(
@@ -57,9 +59,9 @@ def inquire(
         for inquiry in inquiries:
             if time.monotonic() > deadline:
                 break
-            if inquiry.kind != "failing":
+            if inquiry.kind != AlertKind.FAILING:
                 _profile(inquiry, wave, sides, timing, traces)
-            if inquiry.row.verdict == "slower":
+            if inquiry.row.verdict == Verdict.SLOWER:
                 inquiry.growth = _growth(inquiry, wave)
             try:  # On the baseline, since the candidate may fail.
                 lines = wave.sides(1)[1][0].ask("record", **inquiry.case.address)
@@ -103,8 +105,8 @@ def _growth(inquiry: Inquiry, wave: Wave) -> str:
             # The ratio is known, but the machine's speed may have changed since.
             now, own_inputs = _time(wave, inquiry.case)
             if inputs != own_inputs and now.baseline_us:
-                here = Extra.of(inquiry.row, now.baseline_us, own_inputs)
-                return growth(here, Extra.of(row, row.baseline_us, inputs))
+                here = AddedTime.of(inquiry.row, now.baseline_us, own_inputs)
+                return growth(here, AddedTime.of(row, row.baseline_us, inputs))
     return f"{UNKNOWN}: the case does not run on inputs of another length"
 
 
@@ -113,12 +115,14 @@ def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) ->
     how: dict[str, Any] = {"kind": inquiry.kind, "call_us": row.baseline_us or 1}
     how["threads"] = wave.seating(case)[0]
     tried, _ = _time(wave, replace(case, mode="eager"), script=write_script(case, lines, **how))
-    if tried.verdict in ("both failed", "skipped") or "baseline failed" in (tried.reason or ""):
+    if tried.verdict in (Verdict.BOTH_FAILED, Verdict.SKIPPED) or Verdict.BASELINE_FAILED in (
+        tried.reason or ""
+    ):
         note = f"This script needs more than torch, such as an import: {tried.reason}"
-    elif inquiry.kind == "failing":
-        fails = "candidate failed" in (tried.reason or "")
+    elif inquiry.kind == AlertKind.FAILING:
+        fails = Verdict.CANDIDATE_FAILED in (tried.reason or "")
         note = f"This script {'fails too' if fails else 'does not fail'} in the new build"
-    elif row.verdict == "slower" and tried.ratio:
+    elif row.verdict == Verdict.SLOWER and tried.ratio:
         shown = tried.ratio > (row.ratio or 1) ** 0.5 and (tried.ratio_low or tried.ratio) > 1
         note = f"This script {'shows' if shown else 'does not show'} the slowdown"
         note += f": {change_in_words(tried)}"

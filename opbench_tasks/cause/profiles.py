@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opbench_tasks.cases import Case
+from opbench_tasks.base.cases import Case
 from opbench_tasks.compare.estimate import estimate, process_times
 from opbench_tasks.measure.probe import Probe
 from opbench_tasks.measure.rounds import preparation, shuffled
@@ -42,7 +42,7 @@ class Profiles:
 def profile(wave: Wave, case: Case, timing: Timing, traces: Sequence[Path] = ()) -> Profiles:
     """`traces` are the files for the candidate's and the baseline's."""
     how = preparation(case, replace(timing, cuda_graphs=False))
-    with wave.lend(case, timing.processes) as (sides, seating):
+    with wave.probes_for(case, timing.processes) as (sides, seating):
         rounds: dict[Probe, list[Any]] = {probe: [] for side in sides for probe in side}
         calls = min(_MOST_CALLS, *(p.ask("prepare", **how, **seating)["calls"] for p in rounds))
         deadline = time.monotonic() + _BUDGET_S

@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.commands import URL_PASSWORD, git, pip_beside, pip_sources, run_for
@@ -103,7 +103,7 @@ def _with_version(like: Target, package: str, version: str) -> Target:
         like,
         name=wanted,
         requirements=(wanted, *(text for text, parsed in named if parsed not in own)),
-        packages=tuple(dict.fromkeys([*like.packages, *[package] * (package != "torch")])),
+        packages=tuple(dict.fromkeys([*like.packages, *({package} - {"torch"})])),
         pins=(),
         cloned=bool(like.build and like.commits),
     )

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from opbench_tasks.cause.subject import ends_of
-from opbench_tasks.compare.stage import Compared, compare_targets
+from opbench_tasks.compare.two_targets import ComparisonReport, compare_targets
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.listing import find_alert
@@ -12,9 +12,9 @@ from opbench_tasks.track.listing import find_alert
 _MOST_CASES = 20  # The largest. A wide alert is shown as well by these, in a minute or two.
 
 
-def reproduce(settings: Settings, alert_id: str) -> Compared:
+def reproduce(settings: Settings, alert_id: str) -> ComparisonReport:
     store = Store(settings.store)
-    _, alert = find_alert(store, alert_id)
+    alert, _ = find_alert(store, alert_id)
     members = alert.first_members()[:_MOST_CASES]
     selection = replace(
         store.read_plan(alert.opened_run).selection,

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from opbench_tasks.cases import Case
+from opbench_tasks.base.cases import Case
+from opbench_tasks.base.document import Quoted
 from opbench_tasks.measure.target import FIXED_ALLOCATOR
-from opbench_tasks.summary.document import Quoted
 from opbench_tasks.summary.render import plain
+from opbench_tasks.track.alerts import AlertKind
 
 _BLOCK_US, _TOTAL_US = 1e3, 1e6
 
@@ -16,7 +17,7 @@ def write_script(
     case: Case,
     lines: Mapping[str, Sequence[str]],
     *,
-    kind: str,
+    kind: AlertKind,
     threads: int,
     call_us: float,
     notes: Sequence[str] = (),

@@ -8,11 +8,15 @@ step, and also mends a wrong turn.
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from opbench_tasks.compare.trial import Comparison
+from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.store.records import BisectVerdict
 
 
 @dataclass(frozen=True)
-class Look:
+class BisectStep:
+    """One comparison of a search, and whether it found the later build worse."""
+
     bad: bool
     row: Comparison
 
@@ -22,19 +26,19 @@ class Judge(Protocol):
 
     def works(self, build: int) -> bool: ...
 
-    def glance(self, good: int, other: int, whole: float | None = None) -> Look | None:
+    def quick_trial(self, good: int, other: int, whole: float | None = None) -> BisectStep | None:
         """Whether `other` is worse; given the `whole` ratio, whether it has the larger part of it.
 
         None if the two could not be compared.
         """
 
-    def confirm(self, good: int, bad: int) -> Look:
+    def confirm(self, good: int, bad: int) -> BisectStep:
         """By the standard of an alert."""
 
 
 @dataclass(frozen=True)
-class Span:
-    verdict: str  # found, gradual, unclear, no difference or unfinished.
+class BuildSpan:
+    verdict: BisectVerdict
     good: int
     bad: int
     row: Comparison | None = None
@@ -44,10 +48,10 @@ class Span:
 class Search:
     judge: Judge
     size: int
-    found: list[Span] = field(default_factory=list)
+    found: list[BuildSpan] = field(default_factory=list)
     _open: tuple[int, int] | None = None  # Where it is looking.
 
-    def run(self) -> list[Span]:
+    def run(self) -> list[BuildSpan]:
         """The earliest first. Empty if fewer than two builds work."""
         builds = range(self.size)
         first = next(filter(self.judge.works, builds), self.size)
@@ -60,21 +64,22 @@ class Search:
         if ends is None or ends.bad:
             self._open = first, last
             ends = self.judge.confirm(first, last)
-        verdicts = {"same": "no difference", "faster": "no difference"}
-        verdict = "gradual" if ends.bad else verdicts.get(ends.row.verdict, "unclear")
-        return [Span(verdict, first, last, ends.row)]
+        verdict = BisectVerdict.GRADUAL if ends.bad else BisectVerdict.UNCLEAR
+        if not ends.bad and ends.row.verdict in (Verdict.SAME, Verdict.FASTER):
+            verdict = BisectVerdict.NO_DIFFERENCE
+        return [BuildSpan(verdict, first, last, ends.row)]
 
-    def so_far(self) -> list[Span]:
-        unfinished = Span("unfinished", *(self._open or (0, self.size - 1)))
+    def so_far(self) -> list[BuildSpan]:
+        unfinished = BuildSpan(BisectVerdict.UNFINISHED, *(self._open or (0, self.size - 1)))
         return sorted([*self.found, unfinished], key=lambda span: span.good)
 
-    def _search(self, first: int, last: int) -> Look | None:
+    def _search(self, first: int, last: int) -> BisectStep | None:
         self._open = first, last
-        ends = self.judge.glance(first, last)
+        ends = self.judge.quick_trial(first, last)
         if ends and ends.bad:
             good, bad = self._narrow(first, last, ends.row.ratio or 1)
             if (step := self.judge.confirm(good, bad)).bad:
-                self.found.append(Span("found", good, bad, step.row))
+                self.found.append(BuildSpan(BisectVerdict.FOUND, good, bad, step.row))
             for rest in (first, good), (bad, last):
                 if rest[0] < rest[1]:
                     self._search(*rest)
@@ -84,13 +89,13 @@ class Search:
         passed_over = set()
         while left := [build for build in range(good + 1, bad) if build not in passed_over]:
             middle = min(left, key=lambda build: abs(2 * build - good - bad))
-            look = self.judge.glance(good, middle, whole) if self.judge.works(middle) else None
-            if look is None:
+            step = self.judge.quick_trial(good, middle, whole) if self.judge.works(middle) else None
+            if step is None:
                 passed_over.add(middle)
                 continue
             # The size changes only on evidence, or each step would add its noise to it.
-            row = look.row
-            if look.bad:
+            row = step.row
+            if step.bad:
                 bad = middle
                 if row.ratio and (row.ratio_high or whole) < whole:
                     whole = row.ratio

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from opbench_probe.choices import unknown
-from opbench_tasks.cases import Case
-from opbench_tasks.errors import OpbenchError, UsageError, WorkError
+from opbench_tasks.base.cases import Case
+from opbench_tasks.base.errors import OpbenchError, UsageError, WorkError
+from opbench_tasks.base.wording import case_title, direction_and_mode
+from opbench_tasks.discovery.discover import discover
+from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
-from opbench_tasks.measure.wave import open_wave
-from opbench_tasks.plan.discovery import discover_in
-from opbench_tasks.plan.suite import suite_files
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
+from opbench_tasks.targets.opening import open_target
 from opbench_tasks.targets.resolve import resolve
-from opbench_tasks.track.alerts import Alert
-from opbench_tasks.wording import case_title, way
+from opbench_tasks.track.alerts import Alert, AlertKind
 
 EFFORT = 3  # With a single case, blocks cost little beside the start of a wave.
 
@@ -27,7 +27,7 @@ EFFORT = 3  # With a single case, blocks cost little beside the start of a wave.
 class Subject:
     case: Case
     timing: Timing
-    kind: str = "slower"  # As an alert's.
+    kind: AlertKind = AlertKind.SLOWER
 
     @property
     def thorough(self) -> Timing:
@@ -83,13 +83,12 @@ class _NoSuchCase(UsageError):
 def _find(settings: Settings, target: Target, name: str, direction: str | None) -> Case:
     with (
         take_seat(settings.timing, [target]),
-        settings.cache.ready(resolve(target)) as ready,
-        open_wave([ready], settings.timing, pinned=False) as wave,
+        open_target(resolve(target), settings.cache, settings.timing, pinned=False) as opened,
     ):
         logging.getLogger("opbench").info("Looking for the case")
         for tag in dict.fromkeys([settings.tag, "all"]):
             try:
-                found = discover_in(wave, replace(settings.selection, tag=tag))
+                found = discover(opened.wave, replace(settings.selection, tag=tag))
             except UsageError:
                 if tag == "all":
                     raise
@@ -109,6 +108,8 @@ def _named(cases: Sequence[Case], name: str, direction: str | None) -> Case | No
     found = [case for case in found if case.direction == "forward"] or found
     found = [case for case in found if case.tag == found[0].tag]
     if len(found) > 1:
-        ids = ", ".join(f"{c.case_id} ({c.op}, {way(c.direction, c.mode)})" for c in found)
+        ids = ", ".join(
+            f"{c.case_id} ({c.op}, {direction_and_mode(c.direction, c.mode)})" for c in found
+        )
         raise _NoSuchCase(f"several cases are named {name!r}; give --case one of their ids: {ids}")
     return found[0] if found else None

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opbench_tasks.base.verdicts import CHANGED
+from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.estimate import Estimate, estimate
-from opbench_tasks.compare.trial import Comparison
 
 _FEWEST_CASES, _FEWEST_OPS = 5, 3
 _ALPHA = 0.001
@@ -69,7 +70,7 @@ def across_processes(rows: Sequence[Comparison]) -> Estimate | None:
 
 
 def _widest_shift(rows: list[Comparison]) -> Group | None:
-    timed = [row for row in rows if row.verdict in ("slower", "faster")]
+    timed = [row for row in rows if row.verdict in CHANGED and row.ratio]
     groups = []
     for kind in _SHIFTS if timed else ():
         sizes = sorted(_size(kind, row) for row in timed)

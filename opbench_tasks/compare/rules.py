@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from opbench_tasks.cases import Case
+from opbench_tasks.base.cases import Case
 
 WAVES_TO_CONFIRM = 3  # The screening, and two more.
 _FALSE_ALARMS = 0.05  # The chance of any, in a night whose builds do not differ.

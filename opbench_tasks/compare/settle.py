@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
+from opbench_tasks.base.progress import CaseProgress
+from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave
-from opbench_tasks.progress import CaseProgress
 
 
 def settle(
@@ -46,4 +47,4 @@ def settle(
     for trial in trials:
         if trial.undecided and trial.result.waves < rules.max_waves:
             why = trial.result.reason or "its output or its memory may have changed"
-            trial.close("inconclusive", f"{why}; compare.budget_s is spent")
+            trial.close(Verdict.INCONCLUSIVE, f"{why}; compare.budget_s is spent")

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from opbench_probe.protocol import CHECKSUM_TOLERANCE
+from opbench_tasks.base.wording import percent, size
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
-from opbench_tasks.measure.outputs import DIFFERS, FORM_ONLY
+from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.measure.rounds import Measurement
-from opbench_tasks.wording import percent, size
 
 _FEWEST_BYTES = 1 << 14  # A few more scalars or indices are no growth, whatever their share.
 
@@ -34,8 +34,8 @@ class SideEffects:
         check, change, growth = own.output_check, None, None
         if self._differs() and not self.open:
             change = own.output_change
-        elif check == DIFFERS:
-            check = None if self._differs() else FORM_ONLY
+        elif check == OutputCheck.DIFFERS:
+            check = None if self._differs() else OutputCheck.FORM_ONLY
         if self._grew() and not self.open:
             now, was = own.peak_bytes or 0, other.peak_bytes or 0
             growth = f"peak memory {size(was)} before, {size(now)} after"
@@ -51,7 +51,7 @@ class SideEffects:
     def _differs(self) -> bool:
         """A side whose output changes from process to process proves nothing."""
         steady = all(map(_is_steady, zip(*self._waves, strict=True)))
-        return steady and all(own.output_check == DIFFERS for own, _ in self._waves)
+        return steady and all(own.output_check == OutputCheck.DIFFERS for own, _ in self._waves)
 
     def _grew(self) -> bool:
         peaks = [(own.peak_bytes, other.peak_bytes) for own, other in self._waves]

@@ -2,12 +2,15 @@
 
 import math
 import statistics
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from opbench_tasks.cases import Case
-from opbench_tasks.compare.estimate import Estimate, estimate, process_times
+from opbench_tasks.base.cases import Case
+from opbench_tasks.base.verdicts import DECIDED, Status, Verdict
+from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.compare.estimate import estimate, process_times
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.compare.side_effects import SideEffects
+from opbench_tasks.compare.stopping import StoppingRule, confirm
 from opbench_tasks.measure.rounds import Measurement
 
 # Installations on two file systems were measured to differ by about 1%, and on one by next to none.
@@ -16,50 +19,18 @@ _BIAS_ACROSS_VOLUMES = 2.5
 _HARD_EFFORT, _HARD_AFTER_WAVES = 3, 5
 
 
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """One row of `opbench compare`, and of `<store>/comparisons/`."""
-
-    case_id: str
-    case_name: str
-    op: str
-    device: str
-    direction: str
-    mode: str = "eager"
-    verdict: str = "inconclusive"
-    reason: str | None = None
-    ratio: float | None = None
-    ratio_low: float | None = None
-    ratio_high: float | None = None
-    p_value: float | None = None
-    threshold_percent: float
-    bias_percent: float | None = None
-    baseline_us: float | None = None
-    candidate_us: float | None = None
-    output_check: str | None = None
-    output_change: str | None = None  # In words, once confirmed; and so is the next.
-    memory_change: str | None = None
-    baseline_peak_bytes: int | None = None
-    candidate_peak_bytes: int | None = None
-    waves: int = 0
-    # Of the waves that timed both sides.
-    wave_ids: list[str] = field(default_factory=list)
-    baseline_processes_us: list[list[float]] = field(default_factory=list)
-    candidate_processes_us: list[list[float]] = field(default_factory=list)
-
-
 class Trial:
-    def __init__(self, case: Case, rules: Rules, cases: int) -> None:
+    def __init__(self, case: Case, rules: Rules, cases: int, stop: StoppingRule = confirm) -> None:
         """`cases` is how many the whole run has, each with its chance of a false alarm."""
-        self.case, self._rules, self._alpha = case, rules, rules.alpha(cases)
+        self.case, self._rules, self._alpha, self._stop = case, rules, rules.alpha(cases), stop
         self._failures: dict[str, list[Measurement]] = {"candidate": [], "baseline": []}
         self.side_effects = SideEffects(rules)
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
 
     @property
     def undecided(self) -> bool:
-        timed = self.result.verdict in ("same", "slower", "faster")
-        return self.result.verdict == "inconclusive" or (timed and self.side_effects.open)
+        timed = self.result.verdict in DECIDED
+        return self.result.verdict == Verdict.INCONCLUSIVE or (timed and self.side_effects.open)
 
     @property
     def effort(self) -> int:
@@ -69,7 +40,7 @@ class Trial:
         doubtful = suspect and (result.p_value or 0) >= self._alpha
         return _HARD_EFFORT if doubtful or result.waves >= _HARD_AFTER_WAVES else 1
 
-    def close(self, verdict: str, reason: str | None) -> None:
+    def close(self, verdict: Verdict, reason: str | None) -> None:
         self.result = replace(self.result, verdict=verdict, reason=reason)
 
     def add(
@@ -78,14 +49,16 @@ class Trial:
         """Without a baseline, the only question is whether the candidate keeps failing."""
         self.result = replace(self.result, waves=self.result.waves + 1)
         sides = {"candidate": candidate, "baseline": baseline}
-        failed = {side: m for side, m in sides.items() if m and m.status != "ok"}
+        failed = {side: m for side, m in sides.items() if m and m.status != Status.OK}
         for side, measurement in failed.items():
-            if measurement.status == "skipped":  # A disturbed GPU may be quiet in the next wave.
-                verdict = "inconclusive" if measurement.dropped_rounds else "skipped"
+            if (
+                measurement.status == Status.SKIPPED
+            ):  # A disturbed GPU may be quiet in the next wave.
+                verdict = Verdict.INCONCLUSIVE if measurement.dropped_rounds else Verdict.SKIPPED
                 return self.close(verdict, measurement.error)
             self._failures[side].append(measurement)
         if len(failed) == 2:
-            return self.close("both failed", _words(candidate))
+            return self.close(Verdict.BOTH_FAILED, _words(candidate))
         if baseline and candidate.samples_us and baseline.samples_us:
             factor = 1 if candidate.volume == baseline.volume else _BIAS_ACROSS_VOLUMES
             bias_percent = self._rules.installation_bias_percent * factor
@@ -95,11 +68,13 @@ class Trial:
             self._weigh(wave_id, candidate.samples_us, baseline.samples_us)
         for side, failures in self._failures.items():
             if len(failures) >= WAVES_TO_CONFIRM:
-                return self.close(f"{side} failed", _words(failures[-1]))
+                return self.close(Verdict(f"{side} failed"), _words(failures[-1]))
             # A slowdown stands, but `same` would cover up a crash that comes and goes.
-            if failures and self.result.verdict != "slower":
+            if failures and self.result.verdict != Verdict.SLOWER:
                 count = f"{len(failures)} of {self.result.waves} waves"
-                self.close("inconclusive", f"the {side} failed in {count}: {_words(failures[-1])}")
+                self.close(
+                    Verdict.INCONCLUSIVE, f"the {side} failed in {count}: {_words(failures[-1])}"
+                )
         return None
 
     def _weigh(self, wave_id: str, own_us: list[list[float]], other_us: list[list[float]]) -> None:
@@ -122,25 +97,10 @@ class Trial:
             baseline_processes_us=baseline,
             candidate_processes_us=candidate,
         )
-        self.close(*self._verdict(found) if found else ("inconclusive", "one process a side"))
-
-    def _verdict(self, found: Estimate) -> tuple[str, str | None]:
-        result = self.result
-        bound = 1 + result.threshold_percent / 100
-        low, high = found.interval(0.9)
-        if 1 / bound < low and high < bound:
-            return "same", None
-        past = abs(found.log_ratio) > math.log(bound)
-        waves = zip(result.candidate_processes_us, result.baseline_processes_us, strict=True)
-        slower = [statistics.median(own) > statistics.median(other) for own, other in waves]
-        agreeing = slower.count(found.log_ratio > 0)
-        if past and found.p_value < self._alpha and agreeing >= WAVES_TO_CONFIRM:
-            return "slower" if found.log_ratio > 0 else "faster", None
-        if past and found.p_value < 0.05:
-            why = "a suspect, but not confirmed"
+        if found:
+            self.close(*self._stop(found, self.result, self._alpha))
         else:
-            why = "too near the threshold" if high / low < bound else "too noisy"
-        return "inconclusive", f"{why} after {result.waves} wave{'s' * (result.waves > 1)}"
+            self.close(Verdict.INCONCLUSIVE, "one process a side")
 
 
 def _words(failure: Measurement) -> str:

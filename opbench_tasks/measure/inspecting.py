@@ -3,19 +3,31 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.outputs import Facts, check_outputs, output_columns
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.rounds import Measurement
 
-_TOLD = ("peak_bytes", "bytes_moved", "flops", "limit_gb_per_s", "limit_gflop_per_s", "overhead_us")
+_COPIED = (
+    "peak_bytes",
+    "bytes_moved",
+    "flops",
+    "limit_gb_per_s",
+    "limit_gflop_per_s",
+    "overhead_us",
+)
 
 
 def with_facts(measurements: list[Measurement], probes: list[Probe]) -> list[Measurement]:
     """A probe that fails now costs the case these facts, and not its times."""
-    facts = [_ask(p) if m.status == "ok" else {} for m, p in zip(measurements, probes, strict=True)]
+    facts = [
+        _ask(p) if m.status == Status.OK else {} for m, p in zip(measurements, probes, strict=True)
+    ]
     found = [
         replace(
-            measurement, **{name: own[name] for name in _TOLD if name in own}, **output_columns(own)
+            measurement,
+            **{name: own[name] for name in _COPIED if name in own},
+            **output_columns(own),
         )
         for measurement, own in zip(measurements, facts, strict=True)
     ]

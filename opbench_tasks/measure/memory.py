@@ -15,12 +15,12 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|ALLOC_FAILED")  # The host's, CUDA's
 
 
 @dataclass(frozen=True)
-class Room:
+class MemoryBudget:
     timing: Timing
     side_bytes: int  # For all the probes of one side.
 
     @classmethod
-    def now(cls, timing: Timing, sides: int) -> "Room":
+    def now(cls, timing: Timing, sides: int) -> "MemoryBudget":
         # A shard with one GPU of several leaves the shards on the others their share.
         shards = len(all_cards()) if len(visible_cards()) == 1 else 1
         return cls(timing, int(0.8 * free_bytes() / shards / sides))

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Mapping, Sequence
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -24,30 +25,40 @@ _TOLERANCES = {
     "qint": (0, 1),
     "quint": (0, 1),
 }
-SAME, DIFFERS, FORM_ONLY, OTHER_INPUTS = "same", "differs", "same form", "other inputs"
+
+
+class OutputCheck(StrEnum):
+    SAME = "same"
+    DIFFERS = "differs"
+    FORM_ONLY = "same form"
+    OTHER_INPUTS = "other inputs"
 
 
 def check_outputs(
     own: Facts, other: Facts, fetch_own: Fetch, fetch_other: Fetch
-) -> tuple[str | None, str | None]:
-    """What the check came to, and for DIFFERS how."""
+) -> tuple[OutputCheck | None, str | None]:
+    """Return the result of the check and, if the outputs differ, how."""
     if "outputs" not in own or "outputs" not in other:
         return None, None
     if not _same_inputs(own["inputs"], other["inputs"]):  # Builds may draw other random numbers.
-        return OTHER_INPUTS, None
+        return OutputCheck.OTHER_INPUTS, None
     new, old = own["outputs"], other["outputs"]
     if len(new) != len(old):
-        return DIFFERS, f"returns {len(new)} tensors in place of {len(old)}"
+        return OutputCheck.DIFFERS, f"returns {len(new)} tensors in place of {len(old)}"
     for number, (now, was) in enumerate(zip(new, old, strict=True)):
         change = _change_of_form(now, was)
         if not (change or now["varies"] or was["varies"] or now["crc"] == was["crc"]):
             values = _decoded(fetch_own(number), now), _decoded(fetch_other(number), was)
             change = change_of_values(*values, dtype=now["form"])
         if change:
-            return DIFFERS, f"output {number + 1} {change}" if len(new) > 1 else f"output {change}"
+            return OutputCheck.DIFFERS, f"output {number + 1} {change}" if len(
+                new
+            ) > 1 else f"output {change}"
     if not new:
         return None, None
-    return FORM_ONLY if any(output["varies"] for output in new + old) else SAME, None
+    return OutputCheck.FORM_ONLY if any(
+        output["varies"] for output in new + old
+    ) else OutputCheck.SAME, None
 
 
 def output_columns(facts: Facts) -> dict[str, Any]:

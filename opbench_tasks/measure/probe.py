@@ -15,8 +15,9 @@ from typing import Any
 import psutil
 
 from opbench_probe.protocol import MARK
-from opbench_tasks.children import Child
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.children import Child
+from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.target import Target, launch_recipe
 from opbench_tasks.measure.timing import Timing
 
@@ -31,9 +32,9 @@ _NOISE = re.compile(
 
 
 class ProbeFailure(Exception):
-    """A request that got no value. `status` is skipped, error, crashed or timeout."""
+    """A request that got no value."""
 
-    def __init__(self, status: str, message: str) -> None:
+    def __init__(self, status: Status, message: str) -> None:
         super().__init__(message.encode(errors="replace").decode())
         self.status = status
 
@@ -113,7 +114,7 @@ class Probe:
             self.close()
             raise
         if "status" in reply:
-            raise ProbeFailure(reply["status"], reply["message"])
+            raise ProbeFailure(Status(reply["status"]), reply["message"])
         return reply["value"]
 
     def _read_reply(self, timeout_s: float, setting: str) -> bytes:
@@ -127,12 +128,14 @@ class Probe:
                     continue
                 time.sleep(_WATCH_S)  # The pipe closes a moment before the process ends.
             if self._process.poll() is not None:
-                raise ProbeFailure("crashed", self._cause_of_death())
+                raise ProbeFailure(Status.CRASHED, self._cause_of_death())
             if self._resident_bytes() > self.limit_bytes:
                 limit = f"{self.limit_bytes >> 20} MB (timing.memory_limit_mb)"
-                raise ProbeFailure("crashed", f"out of memory: the probe went past {limit}")
+                raise ProbeFailure(Status.CRASHED, f"out of memory: the probe went past {limit}")
             if time.monotonic() > deadline:
-                raise ProbeFailure("timeout", f"no answer in {timeout_s:g} s (timing.{setting})")
+                raise ProbeFailure(
+                    Status.TIMEOUT, f"no answer in {timeout_s:g} s (timing.{setting})"
+                )
         return bytes(received.partition(MARK)[2])
 
     def _resident_bytes(self) -> int:

@@ -6,9 +6,10 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from opbench_probe.protocol import UNCAPTURABLE
-from opbench_tasks.cases import Case
+from opbench_tasks.base.cases import Case
+from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.cards import visible_cards
+from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.timing import Timing
 
@@ -20,7 +21,7 @@ _COOL_DOWN_S = 0.1
 class Measurement:
     """What became of one case in one target. The fields are columns of the results."""
 
-    status: str
+    status: Status
     error: str | None = None
     samples_us: list[list[float]] | None = None  # By process, then by round.
     launch_us: float | None = None
@@ -45,7 +46,7 @@ class Measurement:
     # These are no columns.
     volume: int | None = None  # The file system that torch is installed on.
     overhead_us: float | None = None
-    output_check: str | None = None  # The candidate's, against the baseline's.
+    output_check: OutputCheck | None = None  # The candidate's, against the baseline's.
     output_change: str | None = None
 
 
@@ -63,7 +64,7 @@ class _Side:
             return None if self.failure else probe.ask(do, **arguments)
         except ProbeFailure as failure:
             self.failure = failure
-            if failure.status == UNCAPTURABLE:  # It may have left CUDA's allocator half-way.
+            if failure.status == Status.UNCAPTURABLE:  # It may have left CUDA's allocator half-way.
                 probe.close()
             return None
 
@@ -73,20 +74,20 @@ class _Side:
     def measurement(self, rounds: list[dict[Probe, Any]], calls: int) -> Measurement:
         blocks = [[one[probe] for one in rounds] for probe in self.probes]
         _, launches_ns, controls_ns = zip(*(b for own in blocks for b in own), strict=True)
-        told = ("warmup_calls", "timer", "inputs", "restored", "tf32", "volume")
+        copied = ("warmup_calls", "timer", "inputs", "restored", "tf32", "volume")
         return Measurement(
-            "ok",
+            Status.OK,
             samples_us=[[block[0] / calls / 1e3 for block in own] for own in blocks],
             launch_us=statistics.median(launches_ns) / calls / 1e3 if launches_ns[0] else None,
             control_us=statistics.median(filter(None, controls_ns)) / 1e3,
             # The first probe compiles, and the others find its work in the cache.
             compile_s=max(reply["compile_s"] or 0 for reply in self.warm) or None,
             calls_per_block=calls,
-            **{key: self.typical()[key] for key in told},
+            **{key: self.typical()[key] for key in copied},
         )
 
 
-class _Watch:
+class _GpuWatch:
     """Looks at the GPU after each round, if the case runs on one."""
 
     def __init__(self, on_cuda: bool, probes: int) -> None:
@@ -105,7 +106,7 @@ class _Watch:
             self._clocks_mhz.append(state.mhz)
         return not why
 
-    def noted_on(self, measurement: Measurement) -> Measurement:
+    def annotate(self, measurement: Measurement) -> Measurement:
         if self._card is None:
             return measurement
         mhz = statistics.median(self._clocks_mhz or [0]) or None
@@ -140,7 +141,7 @@ def time_case(
     calls = min((reply["calls"] for reply in typical), default=0)
     lead_calls = max((reply["lead_calls"] for reply in typical), default=0)
 
-    watch = _Watch(any(reply["timer"] in ("events", "graph") for reply in typical), len(turns))
+    watch = _GpuWatch(any(reply["timer"] in ("events", "graph") for reply in typical), len(turns))
     rounds: list[dict[Probe, Any]] = []
     wanted = timing.rounds * effort
     deadline = time.monotonic() + timing.case_budget_s * len(sides) * effort
@@ -162,9 +163,9 @@ def time_case(
         if side.failure:
             measurements.append(Measurement(side.failure.status, str(side.failure)))
         elif len(rounds) < min(wanted, _FEWEST_ROUNDS):
-            measurements.append(watch.noted_on(Measurement("skipped", watch.disturbances[-1])))
+            measurements.append(watch.annotate(Measurement(Status.SKIPPED, watch.disturbances[-1])))
         else:
-            measurements.append(watch.noted_on(side.measurement(rounds, calls)))
+            measurements.append(watch.annotate(side.measurement(rounds, calls)))
     return measurements
 
 

@@ -4,8 +4,8 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from opbench_tasks.children import Child
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.children import Child
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import Target, private_copy
 from opbench_tasks.measure.timing import Timing
 

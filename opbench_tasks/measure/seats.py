@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.cards import Card, all_cards, visible_cards
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
@@ -55,7 +55,7 @@ def take_seat(timing: Timing, targets: Iterable[Target] = (), cuda: bool = False
 
 
 def _wait_for_one(seats: list[Seat], folder: Path) -> tuple[Seat, ExitStack]:
-    told = False
+    has_warned = False
     while True:
         for seat in seats:
             names = {f"core-{_physical(core)}" for core in seat.cores} or {"machine"}
@@ -64,9 +64,9 @@ def _wait_for_one(seats: list[Seat], folder: Path) -> tuple[Seat, ExitStack]:
                     locks.callback(os.close, lock := _open_lock(folder, name))
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return seat, locks.pop_all()
-        if not told:
+        if not has_warned:
             logging.getLogger("opbench").warning("Waiting for another opbench on this machine")
-            told = True
+            has_warned = True
         time.sleep(_POLL_S)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import opbench_probe
 from opbench_probe.protocol import digest
-from opbench_tasks.errors import UsageError
+from opbench_tasks.base.errors import UsageError
 from opbench_tasks.measure.timing import Timing
 
 # They lie side by side. Importing one to find it would load torch, or another harness of its name.
@@ -62,8 +62,10 @@ class Target:
         python = path / "bin" / "python" if path.is_dir() else path
         if not (python.is_file() and os.access(python, os.X_OK)):
             why = f"target {self.name!r}: {python} is not a program that can be run"
-            source = ". For a source folder, give a table under [targets] a `build` or a PYTHONPATH"
-            raise UsageError(why + source * path.is_dir())
+            if path.is_dir():
+                why += ". For a source folder, give a table under [targets] a `build` or a "
+                why += "PYTHONPATH"
+            raise UsageError(why)
         return str(python)
 
     def thread_count(self, timing: Timing) -> int:

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, fields
 from typing import Literal
 
-from opbench_tasks.errors import UsageError
+from opbench_tasks.base.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from opbench_probe.protocol import UNCAPTURABLE
-from opbench_tasks.cases import Case
+from opbench_tasks.base.cases import Case
+from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.inspecting import with_facts
-from opbench_tasks.measure.memory import Room
+from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.page_cache import forget_libraries
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.rounds import Measurement, shuffled, time_case
@@ -31,7 +31,7 @@ class Wave:
         self._threads = max(target.thread_count(timing) for target in targets)
         self.cores = timing.pinned_cores(self._threads) if pinned else []
         self._all_cores = timing.all_cores()
-        self._room = Room.now(timing, len(targets))
+        self._memory = MemoryBudget.now(timing, len(targets))
         self._probes: list[list[Probe]] = [[] for _ in targets]
         self._libraries: set[str] = set()
 
@@ -41,8 +41,8 @@ class Wave:
 
     def sides(self, count: int) -> list[list[Probe]]:
         """At least so many probes on each side, as far as memory allows, all ready."""
-        count = min(count, self._room.most_probes)
-        limit_bytes = self._room.limit_bytes(count)
+        count = min(count, self._memory.most_probes)
+        limit_bytes = self._memory.limit_bytes(count)
         for probes in self._probes:
             for probe in list(probes):
                 probe.limit_bytes = limit_bytes
@@ -72,22 +72,24 @@ class Wave:
         If one side needs fewer probes or cannot use a CUDA graph, so it is for both. A `variant`
         is a `resize` or a `script` for the probes' `prepare`.
         """
-        timing, count = self._timing, self._room.most_probes
+        timing, count = self._timing, self._memory.most_probes
         while True:
             measurements = self._attempt(case, timing, count, effort, inspect, variant)
-            if any(measurement.status == UNCAPTURABLE for measurement in measurements):
+            if any(measurement.status == Status.UNCAPTURABLE for measurement in measurements):
                 timing = replace(timing, cuda_graphs=False)
-            elif count > 1 and any(self._room.fewer_may_fit(m.error or "") for m in measurements):
+            elif count > 1 and any(self._memory.fewer_may_fit(m.error or "") for m in measurements):
                 self.close()
                 count //= 2
-            elif all(self._room.is_too_small(m.error or "") for m in measurements):
+            elif all(self._memory.is_too_small(m.error or "") for m in measurements):
                 why = "too large for this machine's memory"
-                return [Measurement("skipped", f"{why}: {m.error}") for m in measurements]
+                return [Measurement(Status.SKIPPED, f"{why}: {m.error}") for m in measurements]
             else:
                 return measurements
 
     @contextlib.contextmanager
-    def lend(self, case: Case, count: int) -> Iterator[tuple[list[list[Probe]], dict[str, Any]]]:
+    def probes_for(
+        self, case: Case, count: int
+    ) -> Iterator[tuple[list[list[Probe]], dict[str, Any]]]:
         """The sides, and what their `prepare` must be told of the case's seat."""
         sides, (threads, cores) = self.sides(count), self.seating(case)
         with _running_on(cores):
@@ -117,7 +119,7 @@ class Wave:
         inspect: bool,
         variant: dict[str, str],
     ) -> list[Measurement]:
-        with self.lend(case, count) as (sides, seating):
+        with self.probes_for(case, count) as (sides, seating):
             pause = max(self.seating(case)[0], self._threads) > 1
             measurements = time_case(case, sides, timing, effort, pause, **seating, **variant)
             if inspect and timing.inspect:

@@ -1,1 +1,1 @@
-"""The last stage: judges a run against earlier ones and sums it up."""
+"""Judges a stored run against the earlier ones of its track. It writes nothing."""

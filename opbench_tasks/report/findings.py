@@ -3,31 +3,25 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from opbench_probe.protocol import digest
+from opbench_tasks.base.cases import CaseLabels
+from opbench_tasks.base.document import Link, Quoted
+from opbench_tasks.base.verdicts import Status, Verdict
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Plan, site_page
-from opbench_tasks.summary.alert_lines import AlertRow
-from opbench_tasks.summary.document import Link, Quoted
-
-if TYPE_CHECKING:
-    from opbench_tasks.settings.model import Settings
+from opbench_tasks.track.alert_rows import AlertRow
+from opbench_tasks.track.decisions import AlertState
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class Finding(CaseLabels):
     """One case of a report, and one row of `opbench report --format json`."""
 
-    case_id: str
-    case_name: str
-    op: str
-    device: str
-    direction: str
-    mode: str = "eager"
     pool: str = ""
-    status: str | None = None  # None if the run has no row for it.
-    verdict: str
+    status: Status | None = None  # None if the run has no row for it.
+    verdict: Verdict
     confirmed: bool = False  # Only measurement side by side confirms; history does not.
     median_us: float | None = None
     baseline_us: float | None = None
@@ -52,7 +46,7 @@ class Finding:
 @dataclass(frozen=True)
 class RunReport:
     plan: Plan
-    settings: "Settings"
+    settings: Settings
     findings: Sequence[Finding] = ()
     shard_problems: Mapping[int, str] = field(default_factory=dict)  # Why they did not finish.
     unreadable: Sequence[str] = ()  # Why earlier runs or builds were left out of the comparison.
@@ -65,40 +59,40 @@ class RunReport:
     ended: bool = True
     operators: Sequence[str] = ()  # The patterns that it was narrowed to.
 
-    def having(self, *verdicts: str) -> list[Finding]:
+    def having(self, *verdicts: Verdict) -> list[Finding]:
         return [finding for finding in self.findings if finding.verdict in verdicts]
 
     @property
     def new_alerts(self) -> list[AlertRow]:
-        return [alert for alert in self.alerts if alert["opened_run"] == self.plan.run_id]
+        return [alert for alert in self.alerts if alert.opened_run == self.plan.run_id]
 
-    def earlier_alerts(self, state: str) -> list[AlertRow]:
-        earlier = (alert for alert in self.alerts if alert["opened_run"] != self.plan.run_id)
-        return [alert for alert in earlier if alert["state"] == state]
+    def earlier_alerts(self, state: AlertState) -> list[AlertRow]:
+        earlier = (alert for alert in self.alerts if alert.opened_run != self.plan.run_id)
+        return [alert for alert in earlier if alert.state == state]
 
     @property
     def joined(self) -> dict[str, int]:
         """By earlier alert, how many cases this run has added to it."""
         counts = {
-            alert["alert_id"]: sum(c["joined_run"] == self.plan.run_id for c in alert["cases"])
-            for alert in self.earlier_alerts("open")
+            alert.alert_id: sum(c.joined_run == self.plan.run_id for c in alert.cases)
+            for alert in self.earlier_alerts(AlertState.OPEN)
         }
         return {alert_id: number for alert_id, number in counts.items() if number}
 
-    def moved(self, verdict: str, confirmed: bool) -> list[Finding]:
+    def moved(self, verdict: Verdict, confirmed: bool) -> list[Finding]:
         """The largest first. A slowdown that has its alert is told by that, and only once."""
         found = [finding for finding in self.having(verdict) if finding.confirmed == confirmed]
-        if verdict == "slower":
+        if verdict == Verdict.SLOWER:
             found = [finding for finding in found if not finding.alert_id]
         else:  # One that got faster by giving another answer is no good news.
             found = [finding for finding in found if not finding.output_change]
-        return sorted(found, key=lambda f: f.ratio or 1, reverse=verdict == "slower")
+        return sorted(found, key=lambda f: f.ratio or 1, reverse=verdict == Verdict.SLOWER)
 
     @property
     def cut_short(self) -> list[str]:
         """The problems of shards that stored every case, and so are not told among the missing."""
-        told = {finding.reason for finding in self.having("missing")}
-        return [why for why in self.shard_problems.values() if why not in told]
+        reasons = {finding.reason for finding in self.having(Verdict.MISSING)}
+        return [why for why in self.shard_problems.values() if why not in reasons]
 
     @property
     def torch_versions(self) -> list[str]:
@@ -130,8 +124,8 @@ class RunReport:
         )
 
     def own_alerts(self, alerts: Sequence[AlertRow]) -> list[AlertRow]:
-        rows = [a | {"cases": [c for c in a["cases"] if self._owns(c["op"])]} for a in alerts]
-        return [alert for alert in rows if alert["cases"]]
+        rows = [replace(a, cases=[c for c in a.cases if self._owns(c.op)]) for a in alerts]
+        return [alert for alert in rows if alert.cases]
 
     def _owns(self, op: str) -> bool:
         return any(fnmatchcase(op, pattern) for pattern in self.operators or ["*"])

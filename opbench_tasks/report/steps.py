@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-import ruptures
 from numpy.typing import NDArray
 
-from opbench_tasks.report.screening import Judgement, unconfirmed
+from opbench_tasks.report.judgement import Judgement, unconfirmed
 
 Values = NDArray[np.float64]
 
@@ -31,6 +30,8 @@ def find_steps(logs: Values, threshold: float) -> list[int]:
     """The first index of each new level: kernel change-point detection, less the small steps."""
     if np.ptp(logs) <= math.log1p(threshold):
         return []
+    import ruptures  # Importing it takes a second, which a short history saves.
+
     steps = [int(i) for i in ruptures.KernelCPD("rbf", min_size=3).fit(logs).predict(pen=_PENALTY)]
     edges = [0, *steps]
     while len(edges) > 2:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from opbench_tasks.errors import UsageError
-from opbench_tasks.text_files import BadFile, read_text
+from opbench_tasks.base.errors import UsageError
+from opbench_tasks.base.text_files import BadFile, read_text
 
 LIMIT_MB = 1
 # What a line that fails to parse may look like, and what was meant.
@@ -23,7 +23,7 @@ _HINTS = {
 
 class SettingsFile:
     def __init__(self, path: Path) -> None:
-        self._path, self._lines = path, read_text(path, LIMIT_MB).split("\n")
+        self._path, self._lines = path, read_text(path, LIMIT_MB, only_unicode=True).split("\n")
         try:
             self.values = tomllib.loads("\n".join(self._lines))
         except (ValueError, RecursionError) as error:

@@ -6,17 +6,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from opbench_probe.choices import DEVICES, unknown
-from opbench_tasks.cases import Selection
+from opbench_tasks.base.cases import Selection
+from opbench_tasks.base.errors import UsageError
 from opbench_tasks.compare.rules import Rules
-from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
-from opbench_tasks.post.kinds import APART, KINDS, AnyDestination
+from opbench_tasks.settings.destinations import KINDS, AnyDestination, keep_apart
 from opbench_tasks.settings.file import SettingsFile
-from opbench_tasks.settings.schedules import CronOrNone, Hours, Modes, Names, Schedule
+from opbench_tasks.settings.schedules import (
+    CronOrNone,
+    Hours,
+    Modes,
+    Names,
+    Schedule,
+    SettingsTable,
+)
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.entries import Name, TargetEntry, Texts, named_target
 
@@ -26,31 +33,27 @@ Address = Annotated[
 ]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Pool(_Table):
+class Pool(SettingsTable):
     devices: Names
     shards: int | None = Field(None, ge=1, le=1000)
     targets: dict[str, TargetEntry] = {}  # What these names stand for on its workers.
 
 
-class Report(_Table):
+class Report(SettingsTable):
     threshold_percent: float = Field(20, gt=0, allow_inf_nan=False)
     site_url: Address | None = None  # Where people reach the store's site/.
     repository: Address = "https://github.com/pytorch/pytorch"
 
 
-class Explain(_Table):
+class Explain(SettingsTable):
     budget_minutes: float = Field(5, ge=0, allow_inf_nan=False)  # For a shard and a baseline.
 
 
-class Bisect(_Table):
+class Bisect(SettingsTable):
     budget_minutes: float = Field(0, ge=0, allow_inf_nan=False)  # For a night and a pool.
 
 
-class Settings(_Table):
+class Settings(SettingsTable):
     store: Name = "opbench-store"
     track: Name = "nightly"
     tag: Name = "short"
@@ -68,7 +71,7 @@ class Settings(_Table):
     report: Report = Report()
     explain: Explain = Explain()
     bisect: Bisect = Bisect()
-    post: Annotated[dict[Slug, AnyDestination], APART] = {}
+    post: Annotated[dict[Slug, AnyDestination], AfterValidator(keep_apart)] = {}
     deadline_hours: Hours = 12
     schedules: dict[Slug, Schedule] = {}
     compact_cron: CronOrNone = "17 12 * * *"

@@ -36,9 +36,11 @@ Modes = Annotated[Names, AfterValidator(_valid_modes)]
 CronOrNone = Annotated[str, AfterValidator(lambda v: v if v == "none" else _valid_cron(v))]
 
 
-class Schedule(BaseModel):
+class SettingsTable(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+
+class Schedule(SettingsTable):
     cron: Annotated[str, AfterValidator(_valid_cron)]
     timezone: Name = "UTC"
     # None keeps the setting of the same name.

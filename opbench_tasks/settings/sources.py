@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from opbench_probe.choices import split_names
-from opbench_tasks.plan.suite import BUILT_IN
+from opbench_tasks.discovery.suite import BUILT_IN
 from opbench_tasks.settings.file import SettingsFile
 from opbench_tasks.settings.model import Settings, keys_near, merged, validate
 from opbench_tasks.targets.entries import TargetEntry, anchored_name
 
 _PREFIX = "OPBENCH_"
-
-
 _DEPLOYED = "OPBENCH_SETTINGS"  # How a deployment hands its settings to workers, as JSON.
 
 

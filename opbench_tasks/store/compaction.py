@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from opbench_tasks.errors import OpbenchError, StoreDown
+from opbench_tasks.base.errors import OpbenchError, StoreDown
 from opbench_tasks.store import parts
-from opbench_tasks.store.scan import Scan, TableFile, counting
+from opbench_tasks.store.reader import TableFile, TableReader, live_files
 from opbench_tasks.store.schema import TABLES
 from opbench_tasks.store.store import Store
 
@@ -25,7 +25,7 @@ _GROUPS, _FEWEST_IN_A_GROUP = 48, 1000
 
 
 @dataclass
-class Compacted:
+class CompactedMonth:
     """One row of `opbench compact`."""
 
     folder: str
@@ -35,11 +35,11 @@ class Compacted:
     skipped: list[str] = field(default_factory=list)
 
 
-def compact(store: Store) -> Iterator[Compacted]:
-    scan = Scan(store)
+def compact(store: Store) -> Iterator[CompactedMonth]:
+    scan = store.scanner()
     for table in TABLES:
         for folder, keys in groupby(scan.keys(table), lambda key: "/".join(key.split("/")[:2])):
-            done = Compacted(folder)
+            done = CompactedMonth(folder)
             try:
                 _compact_month(store, scan, table, done, list(keys))
             except FileNotFoundError:
@@ -48,20 +48,22 @@ def compact(store: Store) -> Iterator[Compacted]:
             yield done
 
 
-def _compact_month(store: Store, scan: Scan, table: str, done: Compacted, keys: list[str]) -> None:
+def _compact_month(
+    store: Store, scan: TableReader, table: str, done: CompactedMonth, keys: list[str]
+) -> None:
     # Before the files are read: a shard's last comparisons come before it says that it is finished.
     runs = {part[0] for part in map(parts.part_of, keys) if part}
     final = {part: rows for run_id in runs for part, rows in _final_parts(store, table, run_id)}
     files = scan.open(keys)
-    if len(counting(files)) < len(files):  # A compaction was cut short, or a part came twice.
+    if len(live_files(files)) < len(files):  # A compaction was cut short, or a part came twice.
         files = {key: file for key, file in files.items() if scan.whole(file) is not None}
-        _remove(store, sorted(files.keys() - counting(files)), done)
+        _remove(store, sorted(files.keys() - live_files(files)), done)
 
     def is_final(file: TableFile) -> bool:
         part = parts.part_of(file.key)
         return not part or (part in final and file.rows >= final[part])
 
-    for group in _groups([files[key] for key in counting(files) if is_final(files[key])]):
+    for group in _groups([files[key] for key in live_files(files) if is_final(files[key])]):
         read = [(file, scan.whole(file)) for file in group]
         sound = {file.key: rows for file, rows in read if rows is not None}
         if len(sound) > 1:
@@ -128,6 +130,6 @@ def sorted_parquet(table: str, rows: pa.Table, held: parts.Parts) -> bytes:
     return buffer.getvalue()
 
 
-def _remove(store: Store, keys: list[str], done: Compacted) -> None:
+def _remove(store: Store, keys: list[str], done: CompactedMonth) -> None:
     store.files.delete(keys)
     done.files_removed += len(keys)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from pyarrow.fs import FileSystem, LocalFileSystem
 
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.errors import WorkError
 
 
 class Files(Protocol):

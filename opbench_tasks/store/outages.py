@@ -3,13 +3,15 @@
 import fcntl
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import quote, unquote
 
-from opbench_tasks.errors import StoreDown
+from pyarrow.fs import FileSystem
+
+from opbench_tasks.base.errors import StoreDown
 from opbench_tasks.store.files import Files, LocalFiles
 
 _LONGEST_PAUSE_S = 15
@@ -31,13 +33,28 @@ def patiently(attempt: Callable[[], Value]) -> Value:
 
 
 class PatientFiles:
-    """Has every method of the files that it is given."""
+    """Files whose every request waits for the store to come back."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
 
-    def __getattr__(self, name: str) -> Any:
-        return lambda *arguments: patiently(lambda: getattr(self._files, name)(*arguments))
+    def read(self, key: str) -> bytes | None:
+        return patiently(lambda: self._files.read(key))
+
+    def write(self, key: str, data: bytes) -> None:
+        patiently(lambda: self._files.write(key, data))
+
+    def names(self, folder: str, prefix: str = "") -> list[str]:
+        return patiently(lambda: self._files.names(folder, prefix))
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        return patiently(lambda: self._files.sizes(folder))
+
+    def delete(self, keys: Sequence[str]) -> None:
+        patiently(lambda: self._files.delete(keys))
+
+    def arrow(self) -> tuple[FileSystem, str]:
+        return patiently(self._files.arrow)
 
 
 class Outbox:

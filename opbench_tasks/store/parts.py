@@ -1,21 +1,19 @@
 """The files of the results and the comparisons: parts that shards write, and merged files.
 
-A merged file names the parts that it holds, and never changes. A file counts unless those that
-outrank it hold all its parts, and only a file that does not count is ever deleted. So the best
+A merged file names the parts that it holds, and never changes. A file is live unless those that
+outrank it hold all its parts, and only a file that is not live is ever deleted. So the best
 holder of a part always stays, however compactions are killed or overlap.
 """
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from opbench_probe.protocol import digest
-from opbench_tasks.errors import WorkError
 from opbench_tasks.store.records import RUN_ID_PATTERN
 
 Part = tuple[str, int]  # A run, and a batch of its results or a shard of its comparisons.
@@ -24,7 +22,6 @@ MERGED = "merged-"
 _HELD = "opbench.parts"
 _FOLDER = r"\w+/month=\d{4}-\d\d"
 _IDENTITY = ("run_id", "pool", "case_id", "role", "baseline_build")
-Value = TypeVar("Value")
 
 
 def partition(table: str, run_id: str) -> str:
@@ -52,6 +49,11 @@ def span_of(key: str) -> tuple[str, str] | None:
     return (match[1], match[2]) if match else None
 
 
+def runs_in(key: str) -> tuple[str, str] | None:
+    """Return the first and the last run of any file whose name opbench has given it."""
+    return (part[0], part[0]) if (part := part_of(key)) else span_of(key)
+
+
 def parts_note(parts: Parts) -> dict[str, str]:
     """For a merged file's footer."""
     by_run: dict[str, list[int]] = {}
@@ -69,17 +71,6 @@ def parts_in(key: str, footer: pq.FileMetaData) -> Parts:
     return frozenset((run_id, number) for run_id, own in by_run.items() for number in own)
 
 
-def counting(files: Mapping[str, Parts]) -> list[str]:
-    """The keys of those that hold something of their own, the best first."""
-    held: set[Part] = set()
-    keys = []
-    for key in sorted(files, key=lambda key: (len(files[key]), not part_of(key), key))[::-1]:
-        if not files[key] <= held:
-            held |= files[key]
-            keys.append(key)
-    return keys
-
-
 def overlap(files: Collection[Parts]) -> bool:
     """Only two compactions at once leave files that share some of their parts."""
     return sum(map(len, files)) > len(frozenset().union(*files))
@@ -92,18 +83,3 @@ def joined(tables: Iterable[pa.Table]) -> pa.Table:
     numbered = table.select(identity).append_column("row", pa.array(np.arange(len(table))))
     firsts = numbered.group_by(identity).aggregate([("row", "min")])["row_min"]
     return table if len(firsts) == len(table) else table.take(firsts)
-
-
-def undisturbed(read: Callable[[list[str]], Value], listing: Callable[[], list[str]]) -> Value:
-    """Read what is listed, and again if a compaction has moved rows meanwhile."""
-    keys = listing()
-    while True:
-        try:
-            found = [read(keys)]
-        except FileNotFoundError:
-            found = []
-        before, keys = keys, listing()
-        if found and [*filter(span_of, before)] == [*filter(span_of, keys)]:
-            return found[0]
-        if before == keys:
-            raise WorkError("a file of the store is listed, and yet cannot be found")

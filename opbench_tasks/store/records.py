@@ -4,13 +4,16 @@ import re
 import secrets
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime
+from enum import StrEnum
 from functools import cache
+from typing import Literal
 from urllib.parse import quote
 
 from pydantic import BaseModel
 
 from opbench_probe.protocol import digest
-from opbench_tasks.cases import BrokenFile, Case, Selection
+from opbench_tasks.base.cases import BrokenFile, Case, Selection
+from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.target import Target
 
 RUN_ID_PATTERN = r"\d{8}-\d{6}-[0-9a-f]{7}"
@@ -53,7 +56,7 @@ class Shard(BaseModel):
         return f"shard {self.number} ({self.pool}): {why}"
 
 
-class Lineup(BaseModel):
+class RunTargets(BaseModel):
     """The targets of a run, resolved."""
 
     target: Target = Target()
@@ -64,14 +67,14 @@ class Lineup(BaseModel):
         return [target for target in (self.target, self.baseline, self.anchor) if target]
 
 
-class Plan(Lineup):
+class Plan(RunTargets):
     run_id: str
     started_at: datetime
     track: str
     selection: Selection
     broken_files: list[BrokenFile]
     shards: list[Shard]
-    lineups: dict[str, Lineup] = {}  # Of the pools that have targets of their own.
+    lineups: dict[str, RunTargets] = {}  # Of the pools that have targets of their own.
     size: int = 0  # The cases of all its shards: each has its chance of a false alarm.
     paired: bool = True  # False if no earlier build is to be run.
     imported: bool = False  # From another harness's file. No track takes it in.
@@ -86,7 +89,7 @@ class Plan(Lineup):
         """Some shards of one pool, with that pool's targets. No case is in it twice."""
         return self.model_copy(update=dict(self.lineups.get(shards[0].pool, ()), shards=shards))
 
-    def blame(self, why: str) -> dict[int, str]:
+    def problem_for_every_shard(self, why: str) -> dict[int, str]:
         """The same problem for every shard."""
         return {shard.number: shard.problem(why) for shard in self.shards}
 
@@ -106,7 +109,7 @@ class Outcome(BaseModel):
     failure: str | None
     torch_versions: list[str]
     planned: int
-    statuses: dict[str, int]  # How many rows came back with each.
+    statuses: dict[Status, int]  # How many rows came back with each.
     lost_case_ids: list[str]  # Planned, but with no row.
     shard_problems: dict[int, str]  # By shard: why it did not finish.
     restarts: tuple[str, ...] = ()  # Why shards were run again.
@@ -132,10 +135,18 @@ class Timetable(BaseModel):
     since: dict[str, datetime]  # When each schedule, in its present form, came into force.
 
 
-class Answer(BaseModel):
+class BisectVerdict(StrEnum):
+    FOUND = "found"
+    GRADUAL = "gradual"
+    UNCLEAR = "unclear"
+    NO_DIFFERENCE = "no difference"
+    UNFINISHED = "unfinished"
+
+
+class BisectAnswer(BaseModel):
     """One row of `opbench bisect`. docs/causes.md explains the fields."""
 
-    verdict: str
+    verdict: BisectVerdict
     first_bad: str | None
     last_good: str | None
     start: str
@@ -157,10 +168,13 @@ class Answer(BaseModel):
     link: str | None
 
 
+DecisionKind = Literal["accept", "mute", "bisect", "void", "annotate"]
+
+
 class Decision(BaseModel):
-    kind: str  # accept, mute or bisect an alert, void a run, or annotate a date.
-    subject: str
+    kind: DecisionKind
+    subject: str  # An alert; for "void" a run, and for "annotate" a date.
     note: str = ""
     until: date | None = None  # The first day on which a muted alert counts again.
-    answers: list[Answer] = []
+    answers: list[BisectAnswer] = []
     made_at: datetime

@@ -11,7 +11,7 @@ from botocore import exceptions
 from botocore.config import Config
 from pyarrow.fs import FileSystem, S3FileSystem
 
-from opbench_tasks.errors import StoreDown, WorkError
+from opbench_tasks.base.errors import StoreDown, WorkError
 
 # Short enough for an unreachable store to be reported within the minute.
 _CONFIG = Config(connect_timeout=5, read_timeout=15, retries={"mode": "standard"})

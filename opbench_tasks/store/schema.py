@@ -140,7 +140,7 @@ COMPARISONS = pa.schema(
 
 TABLES = {"results": RESULTS, "comparisons": COMPARISONS}
 
-# The fields of `opbench_tasks.track.series.Series`.
+# The fields of `opbench_tasks.track.series.Series`, whose `series_key` is `lineage` here.
 SERIES = pa.schema(
     [
         *map(_required, ["series_id", "lineage", "case_id", "run_id", "status"]),

@@ -1,5 +1,6 @@
 """The layout of a store, over either kind of files."""
 
+import io
 import json
 import os
 import re
@@ -11,14 +12,16 @@ from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
 from opbench_probe.choices import unknown
 from opbench_probe.protocol import digest
-from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.store.files import Files, LocalFiles
 from opbench_tasks.store.outages import Outbox, PatientFiles, patiently
-from opbench_tasks.store.parts import part_key
+from opbench_tasks.store.parts import Part, part_key, part_of
+from opbench_tasks.store.reader import TableReader
 from opbench_tasks.store.records import (
     RUN_ID_PATTERN,
     Decision,
@@ -28,8 +31,7 @@ from opbench_tasks.store.records import (
     Timetable,
     site_page,
 )
-from opbench_tasks.store.schema import COMPARISONS, FORMAT_VERSION, RESULTS
-from opbench_tasks.store.tables import Tables, parquet
+from opbench_tasks.store.schema import FORMAT_VERSION, TABLES
 
 _MARKER = "opbench.json"
 _WITHDRAWN = b"null"
@@ -41,10 +43,10 @@ class Store:
     def __init__(self, location: str, patient: bool = False, outbox: Path | None = None) -> None:
         """A patient store waits for S3 to come back. With an outbox, writing rows never waits."""
         self.location = location.rstrip("/")
-        impatient = _open_files(location)
-        self.files: Files = PatientFiles(impatient) if patient else impatient
-        self._tables = Tables(self.files, self.location)
-        self._deliver = Tables(impatient, self.location).deliver
+        self._impatient = _open_files(location)
+        self.files: Files = PatientFiles(self._impatient) if patient else self._impatient
+        self._reader = TableReader(self.files, self.location)
+        self._is_merged = TableReader(self._impatient, self.location).is_merged
         self.outbox = None
         if outbox and location.startswith("s3://"):
             name = digest(self.location, os.environ.get("AWS_ENDPOINT_URL"))
@@ -78,7 +80,7 @@ class Store:
     def write_plan(self, plan: Plan) -> None:
         self.files.write(f"runs/{plan.run_id}/plan.json", plan.model_dump_json().encode())
 
-    def set_going(self, plan: Plan) -> None:
+    def start_run(self, plan: Plan) -> None:
         """The run is under way, or is so again. A worker may not delete an earlier outcome."""
         self.write_plan(plan)
         if self.files.read(key := f"runs/{plan.run_id}/outcome.json"):
@@ -133,20 +135,24 @@ class Store:
 
     def write_results(self, run_id: str, batch: int, rows: Rows) -> None:
         """A batch always has the same file, so writing it again doubles no row."""
-        self._write_part(part_key("results", (run_id, batch)), _table(rows, RESULTS))
+        self._write_part("results", (run_id, batch), rows)
 
     def read_results(
         self, run_id: str, columns: list[str] | None = None, batches: set[int] | None = None
     ) -> list[dict[str, Any]]:
-        return self._tables.rows("results", run_id, columns, batches)
+        return self._reader.rows_of_run("results", run_id, columns, batches)
 
     def write_comparisons(self, run_id: str, shard: int, rows: Rows) -> None:
-        self._write_part(part_key("comparisons", (run_id, shard)), _table(rows, COMPARISONS))
+        self._write_part("comparisons", (run_id, shard), rows)
 
     def read_comparisons(
         self, run_id: str, columns: list[str] | None = None, shards: set[int] | None = None
     ) -> list[dict[str, Any]]:
-        return self._tables.rows("comparisons", run_id, columns, shards)
+        return self._reader.rows_of_run("comparisons", run_id, columns, shards)
+
+    def scanner(self) -> TableReader:
+        """Return a reader for the rows of many runs."""
+        return TableReader(self.files, self.location, scanning=True)
 
     def tracks(self) -> list[str]:
         names = self.files.names("tracks")
@@ -158,10 +164,15 @@ class Store:
         return [name for name in names if re.fullmatch(RUN_ID_PATTERN, name)]
 
     def write_series(self, track: str, run_id: str, table: pa.Table) -> None:
-        self.files.write(f"{_track_folder(track)}/{run_id}.parquet", parquet(table))
+        self.files.write(f"{_track_folder(track)}/{run_id}.parquet", _parquet(table))
 
     def read_series(self, track: str, run_id: str, columns: list[str] | None = None) -> pa.Table:
-        return self._tables.read_file(f"{_track_folder(track)}/{run_id}.parquet", columns)
+        key = f"{_track_folder(track)}/{run_id}.parquet"
+        try:
+            file = pq.ParquetFile(pa.BufferReader(self.files.read(key) or b""))
+            return file.read(columns, use_threads=False)
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise WorkError(f"{self.location}/{key} is damaged: {error}") from error
 
     def write_decision(self, decision: Decision) -> None:
         name = f"{decision.made_at:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}.json"
@@ -172,8 +183,17 @@ class Store:
         names = [name for name in self.files.names("decisions") if name.endswith(".json")]
         return list(filter(None, (self._read(Decision, f"decisions/{name}") for name in names)))
 
-    def _write_part(self, key: str, table: pa.Table) -> None:
-        (self.outbox.put if self.outbox else self._deliver)(key, parquet(table))
+    def _write_part(self, table: str, part: Part, rows: Rows) -> None:
+        data = _parquet(pa.Table.from_pylist([dict(row) for row in rows], schema=TABLES[table]))
+        (self.outbox.put if self.outbox else self._deliver)(part_key(table, part), data)
+
+    def _deliver(self, key: str, data: bytes) -> None:
+        """A part only grows, and is whole once merged. One that comes late must undo neither."""
+        stored, part = self._impatient.read(key), part_of(key)
+        assert part
+        is_late = _row_count(data) < _row_count(stored)
+        if not is_late and (stored or not self._is_merged(key.partition("/")[0], part)):
+            self._impatient.write(key, data)
 
     def _empty_outbox(self) -> None:
         if self.outbox:
@@ -198,8 +218,17 @@ def _open_files(location: str) -> Files:
     return LocalFiles(Path(location))
 
 
-def _table(rows: Rows, schema: pa.Schema) -> pa.Table:
-    return pa.Table.from_pylist([dict(row) for row in rows], schema=schema)
+def _parquet(table: pa.Table) -> bytes:
+    buffer = io.BytesIO()
+    pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
+    return buffer.getvalue()
+
+
+def _row_count(data: bytes | None) -> int:
+    try:
+        return pq.read_metadata(pa.BufferReader(data or b"")).num_rows
+    except (pa.ArrowException, OSError):
+        return 0
 
 
 def _track_folder(track: str) -> str:

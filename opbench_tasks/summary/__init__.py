@@ -1,1 +1,1 @@
-"""Puts findings into words, and renders them for a terminal, Markdown or HTML."""
+"""Puts reports into words, and renders them for a terminal, Markdown or HTML."""

@@ -1,67 +1,90 @@
-"""A summary's first line, which says whether anyone must act."""
+"""Decides how urgent a report is, and then words that as its first line."""
 
 from collections import Counter
+from dataclasses import dataclass
+from enum import IntEnum
 
+from opbench_tasks.base.verdicts import COMPARED, Verdict
+from opbench_tasks.base.wording import count
 from opbench_tasks.report.findings import RunReport
-from opbench_tasks.wording import count
-
-# The most urgent first. Good news alone is all clear.
-_ACT, _WAIT, _LOOK, _KNOWN, _CLEAR = _LEADS = (
-    "Action needed",
-    "Too early to say",
-    "Worth a look",
-    "Nothing new to act on",
-    "All clear",
-)
+from opbench_tasks.track.decisions import AlertState
 
 
-def action_needed(report: RunReport) -> bool:
-    return first_line(report).startswith(_ACT)
+class Urgency(IntEnum):
+    """The most urgent comes first. Good news alone is all clear."""
+
+    ACT, WAIT, LOOK, KNOWN, CLEAR = range(5)
 
 
-def first_line(report: RunReport) -> str:
+_LEADS = {
+    Urgency.ACT: "Action needed",
+    Urgency.WAIT: "Too early to say",
+    Urgency.LOOK: "Worth a look",
+    Urgency.KNOWN: "Nothing new to act on",
+    Urgency.CLEAR: "All clear",
+}
+
+
+@dataclass(frozen=True)
+class Headline:
+    urgency: Urgency
+    details: str
+
+    @property
+    def action_needed(self) -> bool:
+        return self.urgency == Urgency.ACT
+
+    @property
+    def lead(self) -> str:
+        return _LEADS[self.urgency]
+
+    def __str__(self) -> str:
+        return f"{self.lead}: {self.details}"
+
+
+def headline_of(report: RunReport) -> Headline:
     if report.plan.failure:
-        shards = report.plan.shards
-        return f"{_ACT}: {'the report failed' if shards else 'the run failed, and timed nothing'}"
-    parts = [(lead, text) for shown, lead, text in _parts(report) if shown]
-    lead = min((lead for lead, _ in parts), key=_LEADS.index, default=_ACT)
-    return f"{lead}: {', '.join(text for _, text in parts) or 'nothing was timed'}"
+        what = "the report failed" if report.plan.shards else "the run failed, and timed nothing"
+        return Headline(Urgency.ACT, what)
+    parts = [(urgency, words) for applies, urgency, words in _concerns(report) if applies]
+    parts = parts or [(Urgency.ACT, "nothing was timed")]
+    return Headline(min(urgency for urgency, _ in parts), ", ".join(words for _, words in parts))
 
 
-def _parts(report: RunReport) -> list[tuple[object, str, str]]:
+def _concerns(report: RunReport) -> list[tuple[object, Urgency, str]]:
+    """List all that a headline can say, each with whether it applies to this report."""
+    act, wait, look, known, clear = Urgency
     verdicts = Counter(finding.verdict for finding in report.findings)
-    compared = len(report.having("slower", "faster", "same", "inconclusive"))
+    compared, unsure = len(report.having(*COMPARED)), verdicts[Verdict.INCONCLUSIVE]
+    failing, still_failing = verdicts[Verdict.NEWLY_FAILING], verdicts[Verdict.STILL_FAILING]
+    missing, fixed, fresh = (verdicts[v] for v in (Verdict.MISSING, Verdict.FIXED, Verdict.NEW))
     broken, new = len(report.plan.broken_files), len(report.new_alerts)
-    slower, suspects = (len(report.moved("slower", sure)) for sure in (True, False))
-    faster, hopes = (len(report.moved("faster", sure)) for sure in (True, False))
-    closed, still = (len(report.earlier_alerts(state)) for state in ("closed", "open"))
+    slower, suspects = (len(report.moved(Verdict.SLOWER, sure)) for sure in (True, False))
+    faster, maybe_faster = (len(report.moved(Verdict.FASTER, sure)) for sure in (True, False))
+    closed, still = (len(report.earlier_alerts(s)) for s in (AlertState.CLOSED, AlertState.OPEN))
     joined, cut_short = sum(report.joined.values()), len(report.cut_short)
     quiet = "no new alert" if any(f.baseline for f in report.findings) else "no suspect slower"
-    unsure = verdicts["inconclusive"]
+    is_quiet = compared and not (new or slower or suspects)
     return [
-        (report.void, _KNOWN, "a void run"),
-        (not report.ended, _WAIT, "the run has not ended"),
-        (new, _ACT, count(new, "new alert")),
-        (slower, _LOOK, f"{slower} slower in new series"),
-        (joined, _LOOK, f"{count(joined, 'case')} joined an alert"),
-        (suspects, _LOOK, f"{count(suspects, 'suspect')} slower"),
-        (verdicts["newly failing"], _ACT, f"{verdicts['newly failing']} newly failing"),
-        (broken, _ACT, f"{count(broken, 'file')} failed to import"),
-        (verdicts["missing"], _ACT if report.ended else _WAIT, f"{verdicts['missing']} missing"),
-        (cut_short, _ACT, f"{count(cut_short, 'shard')} left unconfirmed"),
-        (report.restarts, _LOOK, count(len(report.restarts), "shard restart")),
-        (report.unreadable, _LOOK, "not every baseline could be used"),
-        (verdicts["still failing"], _KNOWN, f"{verdicts['still failing']} still failing"),
-        (
-            compared and not (new or slower or suspects),
-            _CLEAR,
-            f"{quiet} among {compared} compared",
-        ),
-        (unsure > compared / 2, _KNOWN, f"{unsure} inconclusive"),
-        (still, _KNOWN, f"{count(still, 'alert')} still open"),
-        (closed, _CLEAR, f"{count(closed, 'alert')} fixed"),
-        (faster, _CLEAR, f"{faster} faster"),
-        (hopes, _CLEAR, f"{count(hopes, 'suspect')} faster"),
-        (verdicts["fixed"], _CLEAR, f"{verdicts['fixed']} no longer failing"),
-        (verdicts["new"], _CLEAR if compared else _KNOWN, count(verdicts["new"], "new case")),
+        (report.void, known, "a void run"),
+        (not report.ended, wait, "the run has not ended"),
+        (new, act, count(new, "new alert")),
+        (slower, look, f"{slower} slower in new series"),
+        (joined, look, f"{count(joined, 'case')} joined an alert"),
+        (suspects, look, f"{count(suspects, 'suspect')} slower"),
+        (failing, act, f"{failing} newly failing"),
+        (broken, act, f"{count(broken, 'file')} failed to import"),
+        (missing, act if report.ended else wait, f"{missing} missing"),
+        (cut_short, act, f"{count(cut_short, 'shard')} left unconfirmed"),
+        (report.restarts, look, count(len(report.restarts), "shard restart")),
+        (report.unreadable, look, "not every baseline could be used"),
+        (still_failing, known, f"{still_failing} still failing"),
+        (is_quiet, clear, f"{quiet} among {compared} compared"),
+        (unsure > compared / 2, known, f"{unsure} inconclusive"),
+        (still, known, f"{count(still, 'alert')} still open"),
+        (closed, clear, f"{count(closed, 'alert')} fixed"),
+        (faster, clear, f"{faster} faster"),
+        (maybe_faster, clear, f"{count(maybe_faster, 'suspect')} faster"),
+        (fixed, clear, f"{fixed} no longer failing"),
+        (fresh, clear if compared else known, count(fresh, "new case")),
     ]

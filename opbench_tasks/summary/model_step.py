@@ -1,31 +1,29 @@
 """What `opbench compare` says of a model's step, when the suite was traced from one."""
 
-from opbench_tasks.compare.weights import Step
-from opbench_tasks.summary.document import MOST_ROWS, Line, Quoted, Section
-from opbench_tasks.wording import count, interval, microseconds, percent
+from opbench_tasks.base.document import MOST_ROWS, Line, Quoted, Section
+from opbench_tasks.base.wording import count, interval, microseconds, percent
+from opbench_tasks.compare.weights import ModelStep
 
 _NAMED = 3
 
 
-def step_lines(step: Step) -> list[Line]:
+def step_lines(step: ModelStep) -> list[Line]:
     low, high, confirmed = step.ratio("ratio_low"), step.ratio("ratio_high"), step.confirmed()
     within = interval(low, high)
     if low > 1 or high < 1:
         verdict = ("The candidate ", *_effect(step), f" ({within})")
     elif confirmed.cases:
-        verdict = (
-            "What is confirmed ",
-            *_effect(confirmed),
-            f"; the whole step is within {within}",
-        )
+        whole = f"; the whole step is within {within}"
+        verdict = ("What is confirmed ", *_effect(confirmed), whole)
     else:
         verdict = (f"No change shows in your model: its step is within {within}",)
     total = f"The traced calls add up to {microseconds(step.baseline_us)} in the baseline"
-    lacking = f", less {count(step.left_out, 'case')} that a side did not time"
-    return [verdict, (total + lacking * bool(step.left_out),)]
+    if step.left_out:
+        total += f", less {count(step.left_out, 'case')} that a side did not time"
+    return [verdict, (total,)]
 
 
-def step_section(step: Step) -> Section:
+def step_section(step: ModelStep) -> Section:
     rows: list[list[str]] = []
     for op, part in step.by_operator():
         share = sum(case.share for case in part.cases)
@@ -35,7 +33,7 @@ def step_section(step: Step) -> Section:
     return Section("Your model's step, by operator", columns, rows).cut(MOST_ROWS)
 
 
-def _effect(step: Step) -> Line:
+def _effect(step: ModelStep) -> Line:
     """It names as few operators as make up nine tenths of the change, and three at most."""
     change, named, explained = step.ratio() - 1, [], 0.0
     for op, part in step.by_operator()[:_NAMED]:

@@ -3,11 +3,14 @@
 import shlex
 from collections import Counter, defaultdict
 
+from opbench_tasks.base.document import MOST_ROWS, Line, Quoted, Section, Summary
+from opbench_tasks.base.verdicts import COMPARED, Status, Verdict
+from opbench_tasks.base.wording import count, direction_and_mode, microseconds, percent
 from opbench_tasks.report.findings import Finding, RunReport
-from opbench_tasks.summary.alert_lines import AlertRow, alert_lines, answer_lines, by_weight
-from opbench_tasks.summary.document import MOST_ROWS, Line, Quoted, Section, Summary
-from opbench_tasks.summary.headline import first_line
-from opbench_tasks.wording import count, microseconds, percent, way
+from opbench_tasks.summary.alert_lines import alert_lines, answer_lines
+from opbench_tasks.summary.headline import headline_of
+from opbench_tasks.track.alert_rows import AlertRow, by_weight
+from opbench_tasks.track.decisions import AlertState
 
 _ROWS_PER_ALERT = 2  # What an alert takes of a section's room.
 _NEAR_THE_LIMIT_PERCENT = 50
@@ -15,33 +18,33 @@ _NEAR_THE_LIMIT_PERCENT = 50
 
 def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     if why := report.plan.failure:
-        return Summary(first_line(report), [*_facts(report), (Quoted(why),)], [], [])
+        return Summary(str(headline_of(report)), [*_facts(report), (Quoted(why),)], [], [])
     if report.plan.imported:
         times = _times("Times", list(report.findings)).cut(most_rows)
         series = "A case's series: ", Quoted("opbench history CASE")
         return Summary("Imported results, which are not judged", _facts(report), [times], [series])
     new = [alert_lines(alert, report.settings) for alert in by_weight(report.new_alerts)]
-    closed = by_weight(report.earlier_alerts("closed"))
+    closed = by_weight(report.earlier_alerts(AlertState.CLOSED))
     # An author with a handful of cases wants to see their times.
-    few = len(report.having("same", "inconclusive")) <= most_rows
+    unchanged = [Verdict.INCONCLUSIVE, Verdict.SAME]
+    listed = unchanged if len(report.having(*unchanged)) <= most_rows else []
     sections = [
-        _changes("Slower in a new series, which raises no alert yet", report.moved("slower", True)),
-        Section(
-            "Fixed alerts", ["alert", "was"], [[a["alert_id"], Quoted(a["title"])] for a in closed]
+        _changes(
+            "Slower in a new series, which raises no alert yet", report.moved(Verdict.SLOWER, True)
         ),
-        _times("No longer failing", report.having("fixed")),
-        _changes("Faster", report.moved("faster", True)),
-        _failures("Newly failing", report.having("newly failing")),
+        Section("Fixed alerts", ["alert", "was"], [[a.alert_id, Quoted(a.title)] for a in closed]),
+        _times("No longer failing", report.having(Verdict.FIXED)),
+        _changes("Faster", report.moved(Verdict.FASTER, True)),
+        _failures("Newly failing", report.having(Verdict.NEWLY_FAILING)),
         Section("Not measured", ["what", "why"], _not_measured(report)),
-        _changes("Slower: suspects, not confirmed", report.moved("slower", False)),
-        _changes("Faster: suspects, not confirmed", report.moved("faster", False)),
-        _failures("Still failing", report.having("still failing")),
-        _times("New", report.having("new")),
-        *(_changes(v.capitalize(), report.having(v) * few) for v in ("inconclusive", "same")),
+        _changes("Slower: suspects, not confirmed", report.moved(Verdict.SLOWER, False)),
+        _changes("Faster: suspects, not confirmed", report.moved(Verdict.FASTER, False)),
+        _failures("Still failing", report.having(Verdict.STILL_FAILING)),
+        _times("New", report.having(Verdict.NEW)),
+        *(_changes(verdict.capitalize(), report.having(verdict)) for verdict in listed),
     ]
-    bisected = [
-        a for a in by_weight(report.earlier_alerts("open")) if a["alert_id"] in report.bisected
-    ]
+    still_open = by_weight(report.earlier_alerts(AlertState.OPEN))
+    bisected = [alert for alert in still_open if alert.alert_id in report.bisected]
     alerts = [
         Section("New alerts", items=new),
         Section("Bisected since the last run", items=[_answered(alert) for alert in bisected]),
@@ -50,24 +53,24 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     sections = [*alerts, *(section.cut(most_rows) for section in sections)]
     sections.append(_farthest(report, most_rows // 2))
     footer = [*background(report, most_rows), *_places(report, sections)]
-    return Summary(first_line(report), _facts(report), [s for s in sections if s], footer)
+    return Summary(str(headline_of(report)), _facts(report), [s for s in sections if s], footer)
 
 
 def _answered(alert: AlertRow) -> list[Line]:
-    answers = [line for answer in alert["bisection"] for line in answer_lines(answer)]
-    return [(f"{alert['alert_id']}: ", Quoted(alert["title"])), *answers]
+    answers = [line for answer in alert.bisection for line in answer_lines(answer)]
+    return [(f"{alert.alert_id}: ", Quoted(alert.title)), *answers]
 
 
 def _facts(report: RunReport) -> list[Line]:
     plan = report.plan
-    timed = sum(finding.status == "ok" for finding in report.findings)
+    timed = sum(finding.status == Status.OK for finding in report.findings)
     run = (
         *(f"Run {plan.run_id}, tag ", Quoted(plan.selection.tag), ", track ", Quoted(plan.track)),
         *((", for ", Quoted(", ".join(report.operators))) if report.operators else ()),
         f": {count(timed, 'case')} timed",
         *((" on ", Quoted("; ".join(report.builds))) if report.builds else ()),
     )
-    return [run, *[("Void: ", Quoted(report.void))] * bool(report.void)]
+    return [run, ("Void: ", Quoted(report.void))] if report.void else [run]
 
 
 def background(report: RunReport, most: int) -> list[Line]:
@@ -80,16 +83,15 @@ def background(report: RunReport, most: int) -> list[Line]:
     if any(finding.ratio for finding in unpaired) or (unpaired and not paired):
         main, rest = _tally(unpaired, [f.baseline_run_id for f in unpaired])
         lines.append((f"Compared with run {main}{rest}",))
-        if report.moved("slower", confirmed=False):
-            lines.append(
-                ("A suspect is confirmed only beside the earlier build: see ", Quoted("--baseline"))
-            )
-    if report.having("new") and not (paired or unpaired):
+        if report.moved(Verdict.SLOWER, confirmed=False):
+            hint = "A suspect is confirmed only beside the earlier build: see "
+            lines.append((hint, Quoted("--baseline")))
+    if report.having(Verdict.NEW) and not (paired or unpaired):
         lines.append(("No earlier result to compare with",))
     for alert_id, joined in list(report.joined.items())[:most]:
         lines.append((f"{count(joined, 'more case')} joined alert {alert_id}",))
-    if still := [alert["alert_id"] for alert in by_weight(report.earlier_alerts("open"))]:
-        ids = ", ".join(still[:most]) + ", …" * (len(still) > most)
+    if still := [alert.alert_id for alert in by_weight(report.earlier_alerts(AlertState.OPEN))]:
+        ids = ", ".join([*still[:most], "…"] if len(still) > most else still)
         lines.append((f"{count(len(still), 'earlier alert')} still open: {ids}",))
     if report.shard_problems:
         resume = Quoted(f"prefect deployment run opbench/full --param run_id={report.plan.run_id}")
@@ -112,10 +114,8 @@ def _tally(findings: list[Finding], baselines: list[str | None]) -> tuple[str | 
     """The most common baseline, and the rest of its line."""
     counts, verdicts = Counter(baselines), Counter(finding.verdict for finding in findings)
     others = f" and {count(len(counts) - 1, 'other')}" if len(counts) > 1 else ""
-    told = [
-        f"{verdicts[v]} {v}" for v in ("slower", "faster", "same", "inconclusive") if verdicts[v]
-    ]
-    return counts.most_common(1)[0][0], others + f": {', '.join(told)}" * bool(told)
+    tally = ", ".join(f"{verdicts[v]} {v}" for v in COMPARED if verdicts[v])
+    return counts.most_common(1)[0][0], f"{others}: {tally}" if tally else others
 
 
 def _changes(title: str, findings: list[Finding]) -> Section:
@@ -161,7 +161,7 @@ def _not_measured(report: RunReport) -> list[list[str]]:
     """A lost shard is one line, however many cases it had."""
     rows: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in report.plan.broken_files]
     rows += [["a shard's verdicts", Quoted(why)] for why in report.cut_short]
-    for verdict in "missing", "skipped":
+    for verdict in Verdict.MISSING, Verdict.SKIPPED:
         by_reason = defaultdict(list)
         for finding in report.having(verdict):
             by_reason[finding.reason].append(finding)
@@ -176,4 +176,4 @@ def _not_measured(report: RunReport) -> list[list[str]]:
 
 
 def _case(finding: Finding) -> list[str]:
-    return [Quoted(finding.case_name), way(finding.direction, finding.mode)]
+    return [Quoted(finding.case_name), direction_and_mode(finding.direction, finding.mode)]

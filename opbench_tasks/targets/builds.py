@@ -2,15 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from datetime import date
 from functools import cached_property
 from typing import Any
 
 from opbench_probe.protocol import digest
-from opbench_tasks.errors import WorkError
-from opbench_tasks.measure.probe import Probe, ProbeFailure
+from opbench_tasks.base.wording import build_title
 from opbench_tasks.measure.target import Target
-from opbench_tasks.wording import build_title
 
 
 @dataclass(frozen=True)
@@ -23,9 +20,8 @@ class Build:
 
     @classmethod
     def of(cls, target: Target, columns: Mapping[str, Any]) -> "Build":
-        torch = (columns[name] for name in ("build_id", "torch_version", "torch_commit"))
-        build_id, version, commit = torch
-        return cls(target, build_id, version, commit, dict(columns["versions"]))
+        torch = columns["build_id"], columns["torch_version"], columns["torch_commit"]
+        return cls(target, *torch, dict(columns["versions"]))
 
     @cached_property
     def key(self) -> str:
@@ -52,26 +48,3 @@ class Build:
 
     def __str__(self) -> str:
         return build_title(self.target.name, self.torch_version, self.torch_commit, self.versions)
-
-
-def describe(probe: Probe, ready: Target) -> dict[str, Any]:
-    """The columns of the results that tell of the build."""
-    columns: dict[str, Any] = _ask(probe, ready, "describe_build", packages=ready.packages)
-    columns["versions"] |= ready.commits
-    columns["torch_date"] = date.fromisoformat(columns["torch_date"])
-    if columns["versions"]:
-        columns["build_id"] = digest(columns["build_id"], sorted(columns["versions"].items()))
-    return columns
-
-
-def device_models(probe: Probe, ready: Target, devices: set[str]) -> dict[str, str]:
-    """Those of the devices that the target can use. The model of a CPU is ""."""
-    models = {device: _ask(probe, ready, "device_model", device=device) for device in devices}
-    return {device: model for device, model in models.items() if model is not None}
-
-
-def _ask(probe: Probe, target: Target, do: str, **arguments: object) -> Any:
-    try:
-        return probe.ask(do, **arguments)
-    except ProbeFailure as failure:
-        raise WorkError(f"target {target.name!r} cannot describe itself: {failure}") from None

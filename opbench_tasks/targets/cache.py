@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opbench_probe.protocol import digest
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.install import install
 from opbench_tasks.targets.resolve import read_commits

@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from opbench_tasks.children import Child
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.children import Child
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import Target
 
 URL_PASSWORD = re.compile(r"(https?://)[^/\s\"]*@")
@@ -56,7 +56,7 @@ def pip_sources(target: Target) -> list[str]:
     arguments = ["--no-input", "--disable-pip-version-check"]
     arguments += [f"--index-url={target.index}"] if target.index else []
     arguments += [f"--extra-index-url={index}" for index in target.extra_indexes]
-    return arguments + ["--pre"] * target.pre
+    return [*arguments, "--pre"] if target.pre else arguments
 
 
 def pip_beside(target: Target) -> list[str]:

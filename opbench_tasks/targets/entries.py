@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from opbench_probe.choices import unknown
-from opbench_tasks.errors import UsageError
+from opbench_tasks.base.errors import UsageError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import URL_PASSWORD
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opbench_probe.protocol import digest
-from opbench_tasks.errors import UsageError
+from opbench_tasks.base.errors import UsageError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import git, pip_beside, pip_install, run_for
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import git
 from opbench_tasks.targets.resolve import read_commits

@@ -1,18 +1,30 @@
 """Alerts, and how confirmed changes open, join and close them. Pure."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 from opbench_probe.protocol import digest
+from opbench_tasks.base.verdicts import COMPARED, Status, Verdict
+from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.groups import Shift, moved_together
-from opbench_tasks.compare.trial import Comparison
-from opbench_tasks.measure.outputs import FORM_ONLY, SAME
+from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.targets.builds import Build
-from opbench_tasks.track.night import Paired, Result
+from opbench_tasks.track.pool_run import Comparisons, Result, Role
 
-# The kinds of alert that are not about time, each with the column that tells of it.
-SIDE_EFFECTS = {"wrong": "output_change", "memory": "memory_change"}
+
+class AlertKind(StrEnum):
+    """The gravest comes first."""
+
+    FAILING = "failing"
+    WRONG = "wrong"
+    SLOWER = "slower"
+    MEMORY = "memory"
+
+
+# The kinds of alert that are not about time, each with the column that describes it.
+SIDE_EFFECTS = {AlertKind.WRONG: "output_change", AlertKind.MEMORY: "memory_change"}
 
 
 @dataclass(kw_only=True)
@@ -47,7 +59,7 @@ class Member:
 @dataclass(kw_only=True)
 class Alert:
     alert_id: str
-    kind: str  # "slower", "failing", or a key of SIDE_EFFECTS.
+    kind: AlertKind
     last_good: Build
     last_good_run: str  # Empty for a build that no run of the track has timed.
     first_bad: Build
@@ -65,14 +77,12 @@ class Alert:
         first = [member for member in self.members if member.joined_run == self.opened_run]
         return sorted(first, key=lambda member: -(member.ratio or 1))
 
-    def explained_members(self) -> list[Member]:
-        return [member for member in self.first_members() if member.explanation]
-
 
 @dataclass(frozen=True)
 class Change:
     """A confirmed change that no alert has yet."""
 
+    kind: AlertKind
     result: Result
     row: Comparison
     good: Build
@@ -80,48 +90,53 @@ class Change:
     vouched_run: str  # The last run that found it unchanged. After a creep, that is a later one.
     explanation: list[str] | None = None
 
-    @property
-    def kind(self) -> str:
-        return "failing" if self.row.verdict == "candidate failed" else self.row.verdict
 
-
-def shows(kind: str, row: Comparison) -> bool:
+def shows(kind: AlertKind, row: Comparison) -> bool:
     if kind in SIDE_EFFECTS:
         return bool(getattr(row, SIDE_EFFECTS[kind]))
-    return row.verdict == {"slower": "slower", "failing": "candidate failed"}[kind]
+    return row.verdict == (Verdict.SLOWER if kind == AlertKind.SLOWER else Verdict.CANDIDATE_FAILED)
 
 
-def kind_of(row: Comparison) -> str | None:
+def kind_of(row: Comparison) -> AlertKind | None:
     """The gravest kind of alert that it would raise."""
-    return next((k for k in ("failing", "wrong", "slower", "memory") if shows(k, row)), None)
+    return next((kind for kind in AlertKind if shows(kind, row)), None)
 
 
-def has_recovered(kind: str, member: Member, result: Result, paired: Mapping[str, Paired]) -> bool:
-    if result.status != "ok":
+def has_recovered(
+    kind: AlertKind, member: Member, result: Result, comparisons: Comparisons
+) -> bool:
+    if result.status != Status.OK:
         return False
-    if kind == "failing" or member.good == result.build.key:
+    if kind == AlertKind.FAILING or member.good == result.build.key:
         return True
     if kind in SIDE_EFFECTS:
-        row = paired[member.good].row if member.good in paired else None
-        if row is None or row.verdict not in ("same", "slower", "faster", "inconclusive"):
+        row = comparisons[member.good].row if member.good in comparisons else None
+        if row is None or row.verdict not in COMPARED:
             return False
-        if kind == "wrong":
-            return row.output_check in (SAME, FORM_ONLY)
+        if kind == AlertKind.WRONG:
+            return row.output_check in (OutputCheck.SAME, OutputCheck.FORM_ONLY)
         return row.candidate_peak_bytes is not None and not row.memory_change
     # A slowdown just past the threshold reads as `same` now and then, but not as halved.
     half = math.sqrt(member.ratio or 1)
-    if member.good in paired and (ratio := paired[member.good].row.ratio):
-        return paired[member.good].row.verdict in ("same", "faster") and ratio < half
+    if member.good in comparisons and (ratio := comparisons[member.good].row.ratio):
+        return (
+            comparisons[member.good].row.verdict in (Verdict.SAME, Verdict.FASTER) and ratio < half
+        )
     # The good build is gone, so a speed-up of the right size must do.
-    steps = [p.row for p in paired.values() if p.role != "anchor" and p.row.verdict == "faster"]
+    steps = [
+        p.row
+        for p in comparisons.values()
+        if p.role != Role.ANCHOR and p.row.verdict == Verdict.FASTER
+    ]
     return any((row.ratio or 1) < 1 / half for row in steps)
 
 
-def side_effect(kind: str, row: Comparison) -> Comparison | None:
-    """The row as an alert of that kind tells it: in words, and without a ratio."""
-    if not (words := getattr(row, SIDE_EFFECTS[kind])):
-        return None
-    return replace(row, verdict=kind, reason=words, ratio=None, ratio_low=None, ratio_high=None)
+def as_alerted(kind: AlertKind, row: Comparison) -> Comparison:
+    """Return the row as an alert of that kind gives it: a side effect has words, and no ratio."""
+    if kind not in SIDE_EFFECTS:
+        return row
+    words = getattr(row, SIDE_EFFECTS[kind])
+    return replace(row, reason=words, ratio=None, ratio_low=None, ratio_high=None)
 
 
 def has_worsened(member: Member, row: Comparison) -> bool:
@@ -169,7 +184,7 @@ def _belongs(change: Change, alert: Alert) -> bool:
     row, first = change.row, alert.members[0]
     if alert.shift:
         return alert.shift.fits(row) or any(m.case_id == row.case_id for m in alert.members)
-    return row.op == first.op or (alert.kind == "failing" and row.reason == first.reason)
+    return row.op == first.op or (alert.kind == AlertKind.FAILING and row.reason == first.reason)
 
 
 def _member(change: Change, run_id: str) -> Member:

@@ -5,30 +5,30 @@ that does not extend the chain leaves it as it is, and the next night is compare
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
 from opbench_probe.protocol import digest
-from opbench_tasks.compare.trial import Comparison
+from opbench_tasks.base.cases import CaseLabels
+from opbench_tasks.base.verdicts import CHANGED, Status, Verdict
+from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.store.records import run_time
 from opbench_tasks.targets.builds import Build
-from opbench_tasks.track.night import REPLACED, Paired, Result
+from opbench_tasks.track.pool_run import REPLACED, Comparisons, Result
 
 # After this long an origin is checked and renewed, and a series that has stopped lets go of its
 # builds. That bounds the number of builds that a worker must keep.
-_MEMORY = timedelta(days=30)
+_REMEMBERED_FOR = timedelta(days=30)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Series:
+class Series(CaseLabels):
     series_id: str
-    lineage: str
-    case_id: str
+    series_key: str
     inputs: str | None  # None until the case has worked.
     # Builds, by key, and the runs in which they were timed.
-    good: str
+    good: str  # The last good one.
     good_run: str
     origin: str
     origin_run: str
@@ -36,39 +36,35 @@ class Series:
     worked: bool  # Since its last alert for failing.
     # Its last result.
     run_id: str
-    status: str
+    status: Status
     median_us: float | None
     control_us: float | None
     processes_us: list[float]
-    # What people know it by, as of that result.
-    case_name: str
-    op: str
-    device: str
-    direction: str
-    mode: str
     pool: str
     testbed: str
     threads: int
     build: str
 
 
-def begin(result: Result, baseline: str | None, run_id: str) -> Series:
+def begin_series(result: Result, baseline: str | None, run_id: str) -> Series:
     """It starts from the baseline, so that tonight's slowdown is not taken for its normal."""
     return Series(
-        series_id=digest(result.lineage, result.inputs),
-        lineage=result.lineage,
+        series_id=digest(result.series_key, result.inputs),
+        series_key=result.series_key,
         inputs=result.inputs,
         good=baseline or result.build.key,
         good_run="" if baseline else run_id,
         origin=baseline or result.build.key,
         origin_run="" if baseline else run_id,
-        worked=result.status == "ok",
+        worked=result.status == Status.OK,
         **_latest(result, run_id),
     )
 
 
-def record(series: Series, result: Result, run_id: str) -> Series:
-    return replace(series, worked=series.worked or result.status == "ok", **_latest(result, run_id))
+def with_result(series: Series, result: Result, run_id: str) -> Series:
+    return replace(
+        series, worked=series.worked or result.status == Status.OK, **_latest(result, run_id)
+    )
 
 
 def _latest(result: Result, run_id: str) -> dict[str, Any]:
@@ -77,52 +73,54 @@ def _latest(result: Result, run_id: str) -> dict[str, Any]:
     return {name: getattr(result, name) for name in own} | named
 
 
-def origin_is_due(series: Series, paired: Mapping[str, Paired], run_id: str) -> bool:
+def origin_is_due(series: Series, comparisons: Comparisons, run_id: str) -> bool:
     """Whether tonight's build must meet the origin itself: a chain's errors add up too."""
-    step = paired[series.good].row if series.good in paired else None
-    if not (step and step.ratio) or step.verdict in ("slower", "faster"):
+    step = comparisons[series.good].row if series.good in comparisons else None
+    if not (step and step.ratio) or step.verdict in CHANGED:
         return False
     crept = abs(series.drift + math.log(step.ratio)) > math.log1p(step.threshold_percent / 100)
-    return crept or is_old(series.origin_run, run_id)
+    return crept or is_expired(series.origin_run, run_id)
 
 
-def restart(series: Series, tonight: Build, run_id: str) -> Series:
+def restart_series(series: Series, tonight: Build, run_id: str) -> Series:
     key = tonight.key
     return replace(series, good=key, good_run=run_id, origin=key, origin_run=run_id, drift=0.0)
 
 
-def follow(
-    series: Series, good: Build, tonight: Build, paired: Mapping[str, Paired], run_id: str
+def advance_series(
+    series: Series, good: Build, tonight: Build, comparisons: Comparisons, run_id: str
 ) -> Series:
     """The series after a night on which its case worked, and raised no alert."""
     moved_on = replace(series, good=tonight.key, good_run=run_id)
-    restarted = restart(series, tonight, run_id)
+    restarted = restart_series(series, tonight, run_id)
     if series.good == tonight.key:
         return moved_on
-    step, whole = (paired[k].row if k in paired else None for k in (series.good, series.origin))
+    step, whole = (
+        comparisons[k].row if k in comparisons else None for k in (series.good, series.origin)
+    )
     if step is None:
         return series if good.runs_beside(tonight.target) else restarted
-    if any(row and row.verdict in ("slower", "faster") for row in (step, whole)):
+    if any(row and row.verdict in CHANGED for row in (step, whole)):
         return restarted
     if _is_lost(step, series.good_run, run_id):
         return restarted
-    if step.verdict != "same":
+    if step.verdict != Verdict.SAME:
         return series
     if whole and _is_lost(whole, series.origin_run, run_id):
         return restarted
     if whole is None or not whole.ratio:
         return replace(moved_on, drift=series.drift + math.log(step.ratio or 1))
-    if whole.verdict == "same" and is_old(series.origin_run, run_id):
+    if whole.verdict == Verdict.SAME and is_expired(series.origin_run, run_id):
         return restarted
     return replace(moved_on, drift=math.log(whole.ratio), origin_run=series.origin_run or run_id)
 
 
 def _is_lost(row: Comparison, timed_in: str, run_id: str) -> bool:
     """Whether that baseline is of no more use. An install that failed may work tomorrow."""
-    if row.verdict == "no baseline":
-        return row.reason == REPLACED or is_old(timed_in, run_id)
-    return row.verdict in ("baseline failed", "skipped")
+    if row.verdict == Verdict.NO_BASELINE:
+        return row.reason == REPLACED or is_expired(timed_in, run_id)
+    return row.verdict in (Verdict.BASELINE_FAILED, Verdict.SKIPPED)
 
 
-def is_old(then: str, now: str) -> bool:
-    return bool(then) and run_time(now) - run_time(then) > _MEMORY
+def is_expired(then: str, now: str) -> bool:
+    return bool(then) and run_time(now) - run_time(then) > _REMEMBERED_FOR

@@ -12,14 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
-from opbench_tasks.errors import OpbenchError
+from opbench_tasks.base.errors import OpbenchError
+from opbench_tasks.base.verdicts import Status
 from opbench_tasks.store.schema import SERIES
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.alerts import Alert
 from opbench_tasks.track.decisions import Decisions
 from opbench_tasks.track.ledger import Ledger
-from opbench_tasks.track.night import read_nights
+from opbench_tasks.track.pool_run import read_pool_runs
 from opbench_tasks.track.series import Series
 
 _KEY = b"opbench.ledger"
@@ -38,7 +39,7 @@ _HEADER = TypeAdapter(_Header)
 
 def read_ledger(store: Store, track: str, before: str | None = None) -> Ledger:
     """The track after all its finished runs, or after those that started before the given one."""
-    ledger = Ledger(Decisions(store.read_decisions()))
+    ledger = Ledger(track, Decisions(store.read_decisions()))
     runs = [run for run in store.finished_runs(track) if run not in ledger.decisions.void]
     runs = [run for run in runs if before is None or run < before]
     for count in range(len(runs), 0, -1):
@@ -52,52 +53,47 @@ def read_ledger(store: Store, track: str, before: str | None = None) -> Ledger:
     return ledger
 
 
-def write_ledger(store: Store, track: str, ledger: Ledger) -> None:
+def write_ledger(store: Store, ledger: Ledger) -> None:
     header = _Header(ledger.runs, ledger.needed_builds(), ledger.last_builds, ledger.alerts)
-    table = pa.Table.from_pylist([vars(series) for series in ledger.all_series()], schema=SERIES)
-    table = table.replace_schema_metadata({_KEY: _HEADER.dump_json(header)})
-    store.write_series(track, ledger.runs[-1], table)
+    rows = [vars(series) | {"lineage": series.series_key} for series in ledger.all_series()]
+    table = pa.Table.from_pylist(rows, SERIES.with_metadata({_KEY: _HEADER.dump_json(header)}))
+    store.write_series(ledger.track, ledger.runs[-1], table)
 
 
-def carry_forward(store: Store, track: str, ledger: Ledger) -> None:
+def carry_forward(store: Store, ledger: Ledger) -> None:
     """A resumed run has new rows, which the files of the runs after it have not taken in."""
-    later = [run for run in store.finished_runs(track) if run > ledger.runs[-1]]
+    later = [run for run in store.finished_runs(ledger.track) if run > ledger.runs[-1]]
     for run_id in (run for run in later if run not in ledger.decisions.void):
         _take_in(store, ledger, run_id)
-        write_ledger(store, track, ledger)
+        write_ledger(store, ledger)
 
 
 def read_past(
-    store: Store,
-    track: str,
-    runs: Sequence[str],
-    series_ids: list[str],
-    columns: list[str],
-    unreadable: list[str],
+    store: Store, ledger: Ledger, runs: Sequence[str], series_ids: list[str], columns: list[str]
 ) -> Iterator[tuple[int, pa.Table]]:
     """Each run's number, and a row per series of what that run found. Null where it found none."""
     wanted = pa.array(series_ids, pa.string())
-    for night, run_id in enumerate(runs if series_ids else ()):
+    for number, run_id in enumerate(runs if series_ids else ()):
         try:
-            table = store.read_series(track, run_id, ["series_id", "run_id", *columns])
+            table = store.read_series(ledger.track, run_id, ["series_id", "run_id", *columns])
         except OpbenchError as error:
-            unreadable.append(str(error))
+            ledger.unreadable.append(str(error))
             continue
         table = table.filter(pc.field("run_id") == run_id)
-        yield night, table.take(pc.index_in(wanted, value_set=table["series_id"].combine_chunks()))
+        yield number, table.take(pc.index_in(wanted, value_set=table["series_id"].combine_chunks()))
 
 
 def _take_in(store: Store, ledger: Ledger, run_id: str) -> None:
     try:
-        nights = read_nights(store, store.read_plan(run_id))
-        ledger.take_in(run_id, [ledger.counted(night) for night in nights])
+        pool_runs = read_pool_runs(store, store.read_plan(run_id))
+        ledger.take_in(run_id, [ledger.without_void_baselines(pool_run) for pool_run in pool_runs])
     except OpbenchError as error:
         ledger.unreadable.append(str(error))
         ledger.runs.append(run_id)
 
 
 def _restore(ledger: Ledger, table: pa.Table, runs: list[str]) -> bool:
-    """A file that another release wrote may not fit. The rows say it all again."""
+    """Fill the ledger from a file, if that fits. If not, the runs' rows can rebuild it."""
     try:
         header = _HEADER.validate_json((table.schema.metadata or {})[_KEY])
     except (KeyError, ValueError):
@@ -107,5 +103,5 @@ def _restore(ledger: Ledger, table: pa.Table, runs: list[str]) -> bool:
     for part in fields(header):
         setattr(ledger, part.name, getattr(header, part.name))
     for row in table.to_pylist():
-        ledger.put(Series(**row))
+        ledger.put(Series(series_key=row.pop("lineage"), status=Status(row.pop("status")), **row))
     return True

@@ -54,6 +54,7 @@ def find(file: str, config_id: str) -> Config:
     return configs[str(ROOT / file), config_id]
 
 
+@functools.cache
 def portable(file: str) -> str:
     path = Path(file)
     return str(path.relative_to(ROOT)) if path.is_relative_to(ROOT) else file

@@ -9,11 +9,13 @@ import benchmark_caffe2
 import opbench
 import operator_benchmark
 from opbench._cli import app
-from opbench_flows.deployments import bisect, compact, full, shard, watch
-from opbench_tasks.analysis.records import ALERTS, RUNS
-from opbench_tasks.post.kinds import KINDS
+from opbench_flows.bisection import bisect
+from opbench_flows.pipeline import full, shard
+from opbench_flows.upkeep import compact, watch
+from opbench_tasks.settings.destinations import KINDS
 from opbench_tasks.settings.model import keys_near
 from opbench_tasks.store.schema import TABLES
+from opbench_tasks.tools.analysis.records import ALERTS, RUNS
 
 
 def commands(command, name):

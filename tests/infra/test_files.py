@@ -15,8 +15,9 @@ from botocore.exceptions import ClientError
 import opbench
 from infra.s3_server import free_ports
 from infra.services import Services
-from opbench_tasks.errors import WorkError
-from opbench_tasks.report.stage import finish_run, read_report
+from opbench_tasks.base.errors import WorkError
+from opbench_tasks.pipeline.finish import finish_run
+from opbench_tasks.report.assembly import read_report
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.store.compaction import compact
 from opbench_tasks.store.store import Store

@@ -12,7 +12,7 @@ from opbench_probe.loading import load
 from opbench_probe.profiling import profiled
 from opbench_probe.protocol import OUTSIDE
 from opbench_tasks.cause.reproducer import write_script
-from opbench_tasks.plan.suite import suite_files
+from opbench_tasks.discovery.suite import suite_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -18,8 +18,8 @@ from opbench_probe.tensors import tensors_in
 from opbench_suite._inputs import SIZES, Inputs
 from opbench_suite._table import FLOATS, Table, resolve
 from opbench_suite.classic._grids import operators
+from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.target import PROBE_HOME
-from opbench_tasks.plan.suite import suite_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -8,13 +8,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.compare import settle
-from opbench_tasks.errors import WorkError
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import Target
-from opbench_tasks.report.stage import finish_run
+from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.settings.sources import load_settings
-from opbench_tasks.shard import baselines, leads
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.listing import list_alerts
 

@@ -15,10 +15,10 @@ import pytest
 from matplotlib.image import imread
 
 import opbench as api
-from opbench_tasks.analysis.records import ALERTS, RUNS
 from opbench_tasks.store.compaction import compact
 from opbench_tasks.store.schema import RESULTS, TABLES
-from opbench_tasks.track.owner import decide
+from opbench_tasks.tools.analysis.records import ALERTS, RUNS
+from opbench_tasks.track.decisions import decide
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs/analysts.md").read_text()

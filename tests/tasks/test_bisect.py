@@ -9,17 +9,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from opbench_tasks.cases import Case
+from opbench_tasks.base.cases import Case
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.cause import judge
 from opbench_tasks.cause.bisect import bisect
 from opbench_tasks.cause.subject import Subject
+from opbench_tasks.cause.summaries import summarise_bisection
 from opbench_tasks.compare import settle
-from opbench_tasks.errors import WorkError
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.sources import load_settings
-from opbench_tasks.summary.causes import summarise_bisection
 from opbench_tasks.summary.render import as_text
 
 CASE = Case("id", "add_cpu", "add", "cpu", "forward", "short", {}, "f.py", "config")

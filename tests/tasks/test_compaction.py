@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import opbench
-from opbench_tasks.errors import WorkError
-from opbench_tasks.report.stage import finish_run, read_report
+from opbench_tasks.base.errors import WorkError
+from opbench_tasks.pipeline.finish import finish_run
+from opbench_tasks.report.assembly import read_report
 from opbench_tasks.store import compaction
 from opbench_tasks.store.files import LocalFiles
-from opbench_tasks.store.scan import Scan
 from opbench_tasks.store.store import Store
 
 CASES = {"b": 2, "a": 1, "c": "error"}

@@ -7,8 +7,9 @@ from playwright.sync_api import expect
 
 from infra.browser import chromium
 from opbench_flows.blocks import read_block
-from opbench_tasks.publish import publish
-from opbench_tasks.report.stage import read_report, record_failure
+from opbench_tasks.pipeline.finish import record_failure
+from opbench_tasks.pipeline.publish import publish
+from opbench_tasks.report.assembly import read_report
 
 HOSTILE = "</script><img src=x onerror=document.title='hit'>{{7*7}}"
 

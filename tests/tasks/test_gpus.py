@@ -9,14 +9,14 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from opbench_tasks.cases import Case
+from opbench_tasks.base.cases import Case
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.doctor import gpu
 from opbench_tasks.measure import cards, memory, rounds, seats, wave
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
+from opbench_tasks.tools.doctor import gpu
 
 CASE = Case("id", "mm", "mm", "cuda", "forward", "short", {}, "file", "config")
 HEAT = pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
@@ -151,7 +151,7 @@ def test_fewer_probes_run_in_a_small_container(tmp_path):
     assert memory.free_bytes(tmp_path) == 1 << 28
     (tmp_path / "memory.max").write_text("max\n")
     assert memory.free_bytes(tmp_path) > 1 << 28
-    assert [memory.Room(Timing(), gb << 30).most_probes for gb in (0, 2, 64)] == [1, 2, 4]
+    assert [memory.MemoryBudget(Timing(), gb << 30).most_probes for gb in (0, 2, 64)] == [1, 2, 4]
 
 
 def test_agreement_with_do_bench_counts_kernels_over_20_us():

@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 
 import opbench as api
-from opbench_tasks.errors import UsageError
-from opbench_tasks.importing.runs import LIMIT_MB, read_runs
-from opbench_tasks.importing.stage import import_files
-from opbench_tasks.report.stage import read_report
+from opbench_tasks.base.errors import UsageError
+from opbench_tasks.report.assembly import read_report
 from opbench_tasks.store.compaction import compact
 from opbench_tasks.store.store import Store
 from opbench_tasks.summary.run import summarise
+from opbench_tasks.tools.importing.runs import LIMIT_MB, read_runs
+from opbench_tasks.tools.importing.storing import import_files
 
 SAMPLES = Path(__file__).parents[3] / "shared/data/results"
 HEAD = "Benchmarking Framework,Benchmarking Module Name,Case Name,tag,run_backward,Execution Time\n"

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from opbench_probe.protocol import OUTSIDE
-from opbench_tasks.analysis.records import read_alerts
+from opbench_tasks.cause.bug_reports import bug_report_of, script_of
 from opbench_tasks.cause.differences import NOTHING, differences
-from opbench_tasks.cause.explain import bug_report_of, script_of
-from opbench_tasks.cause.growth import Extra, growth
+from opbench_tasks.cause.growth import AddedTime, growth
 from opbench_tasks.cause.profiles import Node, Profiles
-from opbench_tasks.store.records import Answer, Decision
+from opbench_tasks.store.records import BisectAnswer, Decision
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
+from opbench_tasks.tools.analysis.records import read_alerts
 
 ADD = Node("aten::add", (1, 1), (100, 101), True)
 SETTINGS = {"threads": "1", "MKL": "2024", "USE_X": "ON"}
@@ -54,7 +54,7 @@ def test_the_most_telling_line(change, line):
     ],
 )
 def test_growth(large, words):
-    assert growth(Extra(800, *large, "big"), Extra(50, 5, 4, 6, "small")).startswith(words)
+    assert growth(AddedTime(800, *large, "big"), AddedTime(50, 5, 4, 6, "small")).startswith(words)
 
 
 def test_a_night_explains_each_operators_largest_change_once(track):
@@ -78,9 +78,11 @@ def test_a_night_explains_each_operators_largest_change_once(track):
 def test_a_bisections_answer_is_told_once_and_stays_with_the_alert(track):
     track.night({"mm:a": 100})
     report = track.night({"mm:a": 200})
-    empty = {name: "x" if f.annotation is str else None for name, f in Answer.model_fields.items()}
+    empty = {
+        name: "x" if f.annotation is str else None for name, f in BisectAnswer.model_fields.items()
+    }
     found = {"verdict": "found", "start": "v1", "end": "v2", "link": "javascript:alert(1)"}
-    answer = Answer(**empty | found | {"untested": {}, "commit_ranges": {"ops": "a...b"}})
+    answer = BisectAnswer(**empty | found | {"untested": {}, "commit_ranges": {"ops": "a...b"}})
     made_at = report.plan.started_at.replace(hour=5)
     subject = report.new_alerts[0]["alert_id"]
     track.store.write_decision(

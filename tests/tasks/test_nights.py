@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from opbench_tasks.base.errors import UsageError
 from opbench_tasks.cause.subject import ends_of
-from opbench_tasks.errors import UsageError
-from opbench_tasks.report.stage import finish_run, read_report
+from opbench_tasks.pipeline.finish import finish_run
+from opbench_tasks.report.assembly import read_report
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
+from opbench_tasks.track.decisions import decide
 from opbench_tasks.track.listing import find_alert, list_alerts
-from opbench_tasks.track.owner import decide
 from opbench_tasks.track.snapshots import read_ledger
 
 
@@ -314,7 +315,7 @@ def test_a_note_on_a_date_stands_beside_the_alerts_that_span_it(track):
 def test_an_alert_whose_good_build_was_replaced_cannot_be_run_again(track):
     track.night({"add": 10})
     track.night({"add": 15})
-    _, alert = find_alert(track.store, list_alerts(track.store)[0]["alert_id"])
+    alert, _ = find_alert(track.store, list_alerts(track.store)[0]["alert_id"])
     assert [build.target.name for build in ends_of(alert)] == ["1", "2"]
     alert.last_good = alert.first_bad
     with pytest.raises(UsageError, match="has been replaced where it was installed"):

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from opbench_tasks.deadline import DeadlineReached, until
-from opbench_tasks.errors import StoreDown, WorkError
+from opbench_tasks.base.deadline import DeadlineReached, until
+from opbench_tasks.base.errors import StoreDown, WorkError
 from opbench_tasks.store.store import Store
 
 

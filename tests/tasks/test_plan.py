@@ -5,17 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opbench_tasks.cases import Case, Selection
-from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.base.cases import Case, Selection
+from opbench_tasks.base.errors import UsageError, WorkError
+from opbench_tasks.discovery.discover import discover
+from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
-from opbench_tasks.plan.discovery import discover
-from opbench_tasks.plan.sharding import make_shards
-from opbench_tasks.plan.stage import plan_run
-from opbench_tasks.plan.suite import suite_files
+from opbench_tasks.pipeline.plan import plan_run
+from opbench_tasks.pipeline.sharding import make_shards
 from opbench_tasks.settings.model import Pool
 from opbench_tasks.settings.sources import load_settings
-from opbench_tasks.track.night import Result
+from opbench_tasks.track.pool_run import Result
 
 GOOD = """
 import random
@@ -202,5 +202,5 @@ def test_a_renamed_benchmark_keeps_its_series_and_a_new_version_does_not(tmp_pat
     lineages = []
     for name, source in files.items():
         (case,) = find(write_benchmark(tmp_path / name, source)).cases
-        lineages.append(Result.of(case, None, defaultdict(str, vars(case))).lineage)
+        lineages.append(Result.of(case, None, defaultdict(str, vars(case))).series_key)
     assert lineages[0] == lineages[1] != lineages[2]

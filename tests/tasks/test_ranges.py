@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
+from opbench_tasks.base.errors import UsageError
 from opbench_tasks.cause import ranges
-from opbench_tasks.errors import UsageError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.cache import Cache

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from opbench_tasks.cases import BrokenFile, Selection
-from opbench_tasks.report.screening import judge
-from opbench_tasks.report.stage import finish_run, read_report
+from opbench_tasks.base.cases import BrokenFile, Selection
+from opbench_tasks.base.document import Quoted
+from opbench_tasks.pipeline.finish import finish_run
+from opbench_tasks.report.assembly import read_report
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.store.store import Store
-from opbench_tasks.summary.document import Quoted
 from opbench_tasks.summary.render import as_markdown, as_text, markdown_table, text_table
 from opbench_tasks.summary.run import summarise
 

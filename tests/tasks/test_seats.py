@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from opbench_tasks.deadline import DeadlineReached, until
-from opbench_tasks.errors import WorkError
+from opbench_tasks.base.deadline import DeadlineReached, until
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure import seats
 from opbench_tasks.measure.timing import Timing
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from opbench_tasks.errors import UsageError
+from opbench_tasks.base.errors import UsageError
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.settings.sources import for_workers, load_settings
 

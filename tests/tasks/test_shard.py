@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from opbench_tasks.plan.stage import plan_run
-from opbench_tasks.report.stage import finish_run
+from opbench_tasks.measure.spread import median_and_spread
+from opbench_tasks.pipeline.finish import finish_run
+from opbench_tasks.pipeline.plan import plan_run
+from opbench_tasks.pipeline.shard import open_shard, run_shard
 from opbench_tasks.settings.sources import load_settings
-from opbench_tasks.shard.spread import median_and_spread
-from opbench_tasks.shard.stage import open_shard, run_shard
 from opbench_tasks.store.store import Store
 
 

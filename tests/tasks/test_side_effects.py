@@ -2,17 +2,17 @@
 
 import pytest
 
+from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.side_effects import SideEffects
-from opbench_tasks.compare.trial import Comparison
 from opbench_tasks.compare.weights import weigh
+from opbench_tasks.measure.roofline import roofline
 from opbench_tasks.measure.rounds import Measurement
-from opbench_tasks.shard.roofline import roofline
 from opbench_tasks.summary.model_step import step_lines
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
+from opbench_tasks.track.decisions import decide
 from opbench_tasks.track.listing import list_alerts
-from opbench_tasks.track.owner import decide
 
 RIGHT = {"outputs": "right", "peak_bytes": 1_000_000}
 WRONG, LARGE = RIGHT | {"outputs": "wrong"}, RIGHT | {"peak_bytes": 1_500_000}

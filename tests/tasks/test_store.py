@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.store.files import LocalFiles
 from opbench_tasks.store.store import Store
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from opbench_tasks.errors import UsageError, WorkError
+from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.targets.cache import Cache

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from opbench_tasks.cases import Case
+from opbench_tasks.base.cases import Case
 from opbench_tasks.compare.estimate import estimate, process_times
 from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.rules import Rules

@@ -3,16 +3,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from opbench_tasks.errors import UsageError
-from opbench_tasks.plan.choices import chosen
-from opbench_tasks.plan.stage import empty_plan, resume_run
-from opbench_tasks.report.stage import finish_run, read_report, record_failure
+from opbench_tasks.base.errors import UsageError
+from opbench_tasks.pipeline.finish import finish_run, record_failure
+from opbench_tasks.pipeline.plan import empty_plan, resume_run
+from opbench_tasks.pipeline.unattended import begin_run, report_dead_runs
+from opbench_tasks.report.assembly import read_report
+from opbench_tasks.settings.parameters import with_parameters
 from opbench_tasks.settings.sources import load_settings
-from opbench_tasks.shard import stage
 from opbench_tasks.store.store import Store
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
-from opbench_tasks.unattended import NotPlanned, begin_run, report_silences
 
 NIGHT = {"cron": "30 2 * * *", "timezone": "Europe/Paris", "tag": "long"}
 
@@ -34,24 +34,24 @@ def text(report):
 
 def test_parameters_work_as_people_type_them(settings):
     typed = {"operators": "add,mm", "baseline": 2.1, "target": "new", "tag": None, "track": ""}
-    found = chosen(settings, "nightly", typed)
+    found = with_parameters(settings, "nightly", typed)
     assert (found.operators, found.tag, found.track) == (("add", "mm"), "long", "nightly")
     assert (found.baseline, found.target) == ("2.10", "new")
     with pytest.raises(UsageError, match=r"may be 2.2 or 2.20: quote it"):
-        chosen(settings, None, {"baseline": 2.2})
+        with_parameters(settings, None, {"baseline": 2.2})
     with pytest.raises(UsageError, match="unknown schedule 'nigthly'; nearest: nightly"):
-        chosen(settings, "nigthly", {})
+        with_parameters(settings, "nigthly", {})
 
 
 @pytest.mark.parametrize("role", ["target", "baseline"])
 @pytest.mark.parametrize("name", [sys.executable, "torch==2.13.0", "x.whl", "https://host/x.whl"])
 def test_a_parameter_names_no_program_file_or_requirement(settings, role, name):
     with pytest.raises(UsageError, match=r"must be a name under \[targets\]"):
-        chosen(settings, None, {role: name})
+        with_parameters(settings, None, {role: name})
 
 
 def test_a_run_that_cannot_be_planned_is_the_latest_report(settings):
-    with pytest.raises(NotPlanned, match="unknown target"):
+    with pytest.raises(PlanningFailed, match="unknown target"):
         begin_run(settings, datetime.now(UTC), None, {"target": "nwe"}, {})
     report = read_report(settings)
     assert text(report).startswith("Action needed: the run failed, and timed nothing\n")
@@ -61,13 +61,15 @@ def test_a_run_that_cannot_be_planned_is_the_latest_report(settings):
 
 
 def test_a_night_that_starts_after_its_deadline_gives_way(settings):
-    with pytest.raises(NotPlanned, match=r"nightly was due at .* had not started by its deadline"):
+    with pytest.raises(
+        PlanningFailed, match=r"nightly was due at .* had not started by its deadline"
+    ):
         begin_run(settings, datetime.now(UTC) - timedelta(days=1), "nightly", {}, {})
 
 
 def test_each_night_that_never_ran_is_reported_once(settings):
     def silent(*now):
-        return [report.plan.run_id[:13] for report in report_silences(settings, utc(*now))]
+        return [report.plan.run_id[:13] for report in report_dead_runs(settings, utc(*now))]
 
     assert silent(2026, 3, 26, 12) == []  # From now on, nights are owed.
     assert silent(2026, 3, 27, 9) == []  # This one may still come.
@@ -84,11 +86,11 @@ def test_a_run_whose_parent_died_is_reported_after_its_deadline(settings, add_ru
     assert text(read_report(settings)).startswith(
         "Too early to say: the run has not ended, 1 missing"
     )
-    assert list(report_silences(settings, utc(2026, 1, 30, 11))) == []
-    [report] = report_silences(settings, utc(2026, 1, 30, 13))
+    assert list(report_dead_runs(settings, utc(2026, 1, 30, 11))) == []
+    [report] = report_dead_runs(settings, utc(2026, 1, 30, 13))
     assert text(report).startswith("Action needed: 1 missing")
     assert "died before its report" in text(report)
-    assert list(report_silences(settings, utc(2026, 1, 30, 14))) == []
+    assert list(report_dead_runs(settings, utc(2026, 1, 30, 14))) == []
 
 
 def test_a_resumed_run_is_watched_again_and_a_damaged_one_stops_no_other(
@@ -102,10 +104,10 @@ def test_a_resumed_run_is_watched_again_and_a_damaged_one_stops_no_other(
         store.write_plan(store.read_plan(run_id).model_copy(update={"deadline": utc(2026, 2, 1)}))
     next(tmp_path.glob(f"s/results/*/{runs[0]}*")).write_bytes(b"torn")
     headlines = [
-        summarise(report).headline for report in report_silences(settings, utc(2026, 2, 2))
+        summarise(report).headline for report in report_dead_runs(settings, utc(2026, 2, 2))
     ]
     assert headlines[0] == "Action needed: the report failed" and "left unconfirmed" in headlines[1]
-    assert list(report_silences(settings, utc(2026, 2, 2))) == []
+    assert list(report_dead_runs(settings, utc(2026, 2, 2))) == []
 
 
 def test_after_a_failed_report_the_shards_that_died_are_still_told(settings, add_run):

@@ -6,12 +6,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from opbench_tasks.cases import Selection
+from opbench_tasks.base.cases import Selection
+from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.probe import Probe
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave
-from opbench_tasks.plan.discovery import discover
 
 FAULTS = """
 import ctypes, json, subprocess

@@ -3,8 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from opbench_flows.blocks import read_block
-from opbench_tasks.post import github as github_module
-from opbench_tasks.post import stage
+from opbench_tasks.outputs.post import github as github_module
 from tests.stand_ins import GitHub, Slack, Webhook
 
 
@@ -52,6 +51,6 @@ def github(post_to, monkeypatch):
 @pytest.fixture
 def owed(track, monkeypatch):
     """Posts what is owed, an hour from now. The invented runs are older than a week."""
-    monkeypatch.setattr(stage, "_OWED_FOR", timedelta(days=100_000))
+    monkeypatch.setattr(stage, "_RETRIED_FOR", timedelta(days=100_000))
     later = datetime.now(UTC) + timedelta(hours=1)
-    return lambda: stage.post_owed(track.settings, later, read_block)
+    return lambda: stage.post_overdue(track.settings, later, read_block)

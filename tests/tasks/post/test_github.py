@@ -3,8 +3,8 @@ import time
 import pytest
 from markdown_it import MarkdownIt
 
-from opbench_tasks.post import github as github_module
-from opbench_tasks.track.owner import decide
+from opbench_tasks.outputs.post import github as github_module
+from opbench_tasks.track.decisions import decide
 from tests.stand_ins import HANG_UP, Webhook
 
 

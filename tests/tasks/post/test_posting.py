@@ -7,11 +7,11 @@ import re
 import pytest
 
 from opbench_flows.blocks import read_block
-from opbench_tasks.errors import UsageError
-from opbench_tasks.post import stage
-from opbench_tasks.post.webhook import Webhook
-from opbench_tasks.publish import publish
-from opbench_tasks.report.stage import finish_run, read_report, record_failure
+from opbench_tasks.base.errors import UsageError
+from opbench_tasks.pipeline.finish import finish_run, record_failure
+from opbench_tasks.pipeline.publish import publish
+from opbench_tasks.report.assembly import read_report
+from opbench_tasks.settings.destinations import Webhook
 from opbench_tasks.settings.sources import load_settings
 from tests.stand_ins import HANG_UP
 

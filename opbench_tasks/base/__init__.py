@@ -1,0 +1,1 @@
+"""What every other floor uses: cases, verdicts, errors, deadlines and wording."""

@@ -1,0 +1,70 @@
+"""Cases, and the ways to choose them."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseLabels:
+    """What a comparison, a finding and a series each say of their case."""
+
+    case_id: str
+    case_name: str
+    op: str
+    device: str
+    direction: str
+    mode: str = "eager"
+
+
+LABELS = tuple(field.name for field in fields(CaseLabels))
+
+
+@dataclass(frozen=True)
+class Case:
+    case_id: str
+    case_name: str
+    op: str
+    device: str
+    direction: str
+    tag: str
+    params: dict[str, str]
+    file: str  # Absolute, or relative for the built-in suite.
+    config_id: str  # With `file`, how a probe finds it.
+    grad_input: int = 0  # N for `bwdN`.
+    framework: str = "pytorch"
+    mode: str = "eager"
+    benchmark_version: str = "1"
+    former_op: str | None = None  # What a renamed operator was first called.
+    calls_per_step: int | None = None  # In a traced suite.
+
+    @property
+    def all_threads(self) -> bool:
+        return self.params.get("threads") == "all"
+
+    @property
+    def address(self) -> dict[str, object]:
+        """How a probe is told of it."""
+        return {"file": self.file, "config_id": self.config_id, "grad_input": self.grad_input}
+
+    def labels(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in LABELS}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """An empty tuple means all: every operator, every device, the built-in suite."""
+
+    tag: str = "short"
+    operators: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    suite: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ("eager",)
+
+
+@dataclass(frozen=True)
+class BrokenFile:
+    file: str
+    error: str
+
+    def __str__(self) -> str:
+        return f"{self.file} failed to import: {self.error}"

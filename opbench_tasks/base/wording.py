@@ -1,0 +1,51 @@
+"""Numbers and cases as people read them."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def direction_and_mode(direction: str, mode: str) -> str:
+    """What tells apart the cases of one name."""
+    return direction if mode == "eager" else f"{direction} ({mode})"
+
+
+def case_title(labels: Mapping[str, Any]) -> str:
+    return f"{labels['case_name']} {direction_and_mode(labels['direction'], labels['mode'])}"
+
+
+def percent(ratio: float) -> str:
+    """A ratio as a change: 1.05 is +5.0%."""
+    return f"{ratio - 1:+.{0 if abs(ratio - 1) >= 0.2 else 1}%}"
+
+
+def interval(low: float | None, high: float | None) -> str:
+    return f"{percent(low)} to {percent(high)}" if low and high else ""
+
+
+def size(size_bytes: int) -> str:
+    power = min(3, int(math.log10(max(size_bytes, 1)) / 3))
+    return f"{size_bytes / 1000**power:.4g} {('B', 'kB', 'MB', 'GB')[power]}"
+
+
+def microseconds(time_us: float) -> str:
+    return f"{time_us:,.{max(0, 2 - math.floor(math.log10(time_us)))}f} µs"
+
+
+def build_title(
+    target: str | None, torch_version: str, commit: str | None, versions: Mapping[str, str]
+) -> str:
+    named = target and target != "current" and not target.startswith("torch==")
+    torch = f"{target}: " if named else ""
+    torch += f"torch {torch_version}" + (f" ({commit[:9]})" if commit else "")
+    return ", ".join([torch, *(f"{name} {_short(version)}" for name, version in versions.items())])
+
+
+def _short(version: str) -> str:
+    """A commit, to the length that people read."""
+    commit, plus, changes = version.partition("+")
+    return f"{commit[:9]}{plus}{changes}" if len(commit) >= 40 else version

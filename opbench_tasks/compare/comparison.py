@@ -1,0 +1,43 @@
+"""The result of timing one case in two builds."""
+
+from dataclasses import dataclass, field
+
+from opbench_tasks.base.cases import CaseLabels
+from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.wording import interval, microseconds, percent
+from opbench_tasks.measure.outputs import OutputCheck
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(CaseLabels):
+    """One row of `opbench compare`, and of `<store>/comparisons/`."""
+
+    verdict: Verdict = Verdict.INCONCLUSIVE
+    reason: str | None = None
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    p_value: float | None = None
+    threshold_percent: float
+    bias_percent: float | None = None
+    baseline_us: float | None = None
+    candidate_us: float | None = None
+    output_check: OutputCheck | None = None
+    output_change: str | None = None  # In words, once confirmed; and so is the next.
+    memory_change: str | None = None
+    baseline_peak_bytes: int | None = None
+    candidate_peak_bytes: int | None = None
+    waves: int = 0
+    # Of the waves that timed both sides.
+    wave_ids: list[str] = field(default_factory=list)
+    baseline_processes_us: list[list[float]] = field(default_factory=list)
+    candidate_processes_us: list[list[float]] = field(default_factory=list)
+
+
+def change_in_words(row: Comparison) -> str:
+    if not (row.ratio and row.baseline_us and row.candidate_us):
+        return f"{row.verdict}: {row.reason}"
+    times = f"{microseconds(row.baseline_us)} before, {microseconds(row.candidate_us)} after"
+    within = f" ({interval(row.ratio_low, row.ratio_high)})" if row.ratio_low else ""
+    effects = filter(None, [row.output_change, row.memory_change])
+    return "; ".join([*effects, f"{times}, {percent(row.ratio)}{within}"])

@@ -1,0 +1,54 @@
+"""The rules by which a trial stops. It goes on for as long as its rule says `inconclusive`."""
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.wording import count
+from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.compare.estimate import Estimate
+from opbench_tasks.compare.rules import WAVES_TO_CONFIRM
+
+# It is given the estimate after a wave, the comparison so far, and the level for a false alarm.
+StoppingRule = Callable[[Estimate, Comparison, float], tuple[Verdict, str | None]]
+
+
+def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict, str | None]:
+    """Hold a case to the standard of an alert. docs/verdicts.md derives it."""
+    bound = 1 + so_far.threshold_percent / 100
+    low, high = found.interval(0.9)
+    if 1 / bound < low and high < bound:
+        return Verdict.SAME, None
+    past = abs(found.log_ratio) > math.log(bound)
+    waves = zip(so_far.candidate_processes_us, so_far.baseline_processes_us, strict=True)
+    slower = [statistics.median(own) > statistics.median(other) for own, other in waves]
+    agreeing = slower.count(found.log_ratio > 0)
+    if past and found.p_value < alpha and agreeing >= WAVES_TO_CONFIRM:
+        return Verdict.SLOWER if found.log_ratio > 0 else Verdict.FASTER, None
+    if past and found.p_value < 0.05:
+        why = "a suspect, but not confirmed"
+    else:
+        why = "too near the threshold" if high / low < bound else "too noisy"
+    return Verdict.INCONCLUSIVE, f"{why} after {count(so_far.waves, 'wave')}"
+
+
+@dataclass(frozen=True)
+class QuickTrial:
+    """Stops once the ratio is surely above `above`, or surely below `below`.
+
+    Where the first is the smaller, every ratio is soon one or the other.
+    """
+
+    above: float
+    below: float
+
+    def __call__(self, found: Estimate, so_far: Comparison, _: float) -> tuple[Verdict, str | None]:
+        low, high = found.interval(0.95)
+        if low > self.above or high < self.below:
+            return Verdict.SLOWER if self.leans_slower(so_far) else Verdict.SAME, None
+        return Verdict.INCONCLUSIVE, f"too noisy after {count(so_far.waves, 'wave')}"
+
+    def leans_slower(self, row: Comparison) -> bool:
+        return (row.ratio or 1) > math.sqrt(self.above * self.below)

@@ -1,0 +1,96 @@
+"""Lists the cases of a suite. A probe imports the files, so that none can harm the planner."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from opbench_probe.choices import DEVICES, unknown
+from opbench_tasks.base.cases import BrokenFile, Case, Selection
+from opbench_tasks.base.errors import UsageError
+from opbench_tasks.discovery.naming import Config, Earlier, modes_of, name_cases
+from opbench_tasks.discovery.suite import suite_files
+from opbench_tasks.measure.probe import ProbeFailure
+from opbench_tasks.measure.wave import Wave
+
+
+@dataclass(frozen=True)
+class Discovery:
+    cases: list[Case]
+    broken_files: list[BrokenFile]
+    init_failures: list[str]
+
+
+def discover(wave: Wave, selection: Selection, earlier: Earlier = tuple) -> Discovery:
+    configs, broken = _load(wave, suite_files(selection.suite))
+    failures = [str(file) for file in broken]  # What was asked for may be among these.
+    if broken and not configs:
+        raise UsageError(
+            "\n".join([f"the suite does not import in the target {wave.target.name!r}", *failures])
+        )
+    try:
+        cases, init_failures = name_cases(
+            wave, _selected(configs, selection), selection.modes, earlier
+        )
+        failures += init_failures
+        _require_operators(selection, cases, broken, earlier)
+    except UsageError as error:
+        raise UsageError("\n".join([str(error), *failures])) from None
+    wanted = selection.operators
+    return Discovery(
+        [case for case in cases if not wanted or case.op in wanted], broken, init_failures
+    )
+
+
+def _load(wave: Wave, files: list[str]) -> tuple[list[Config], list[BrokenFile]]:
+    configs, broken = [], []
+    for file in files:
+        try:
+            configs += wave.probes(1)[0].ask("load", file=file)
+        except ProbeFailure as failure:
+            broken.append(BrokenFile(file, str(failure)))
+    return configs, broken
+
+
+def _selected(configs: list[Config], selection: Selection) -> list[Config]:
+    """The configs of the tag and devices, each once: files may import one another."""
+    if not configs:
+        raise UsageError("the suite declares no benchmark: call generate_pt_test in its files")
+    tags = {"all", *(config["tag"] for config in configs)}
+    if selection.tag == Selection.tag and selection.tag not in tags:
+        choices = ", ".join(sorted(tags))
+        raise UsageError(
+            f"no case has the default tag, {selection.tag}: give --tag one of {choices}"
+        )
+    _require("tag", [selection.tag], tags)
+    _require("device", selection.devices, {*DEVICES, *(config["device"] for config in configs)})
+    selected = {
+        (config["file"], config["config_id"]): config
+        for config in configs
+        if selection.tag in ("all", config["tag"])
+        and (not selection.devices or config["device"] in selection.devices)
+        and modes_of(config, selection.modes)
+    }
+    if not selected:
+        raise UsageError(f"no case has the {_scope(selection)}")
+    return list(selected.values())
+
+
+def _require_operators(
+    selection: Selection, cases: list[Case], broken: list[BrokenFile], earlier: Earlier
+) -> None:
+    known = {case.op for case in cases}
+    if broken and known & set(selection.operators):  # The others still run.
+        files = {file.file for file in broken}
+        known |= {case.op for case in earlier() if case.file in files}
+    suite = "" if selection.suite else " of the built-in suite"
+    _require(f"operator (for the {_scope(selection)}{suite})", selection.operators, known)
+
+
+def _scope(selection: Selection) -> str:
+    devices = f" and device {', '.join(selection.devices)}" if selection.devices else ""
+    modes = "" if "eager" in selection.modes else f" and mode {', '.join(selection.modes)}"
+    return f"tag {selection.tag}{devices}{modes}"
+
+
+def _require(kind: str, names: Iterable[str], valid: set[str]) -> None:
+    if wrong := [unknown(kind, name, valid) for name in names if name not in valid]:
+        raise UsageError("\n".join(wrong))

@@ -1,0 +1,1 @@
+"""Where a report goes: the posts and the dashboard."""

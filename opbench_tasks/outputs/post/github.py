@@ -1,0 +1,165 @@
+"""GitHub: an issue for each alert, and the summary of the job under Actions.
+
+The repository's own issues say what is left to do, so an attempt that was cut short doubles none.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from httpx import Response
+
+from opbench_tasks.base.document import Quoted, Section, Summary
+from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.wording import case_title
+from opbench_tasks.outputs.post import web
+from opbench_tasks.outputs.post.sender import Message, News, Sender, is_news
+from opbench_tasks.settings.destinations import GitHub
+from opbench_tasks.summary.alert_lines import alert_lines, case_figures
+from opbench_tasks.summary.render import as_markdown, code_span
+from opbench_tasks.summary.run import summarise
+from opbench_tasks.track.alert_rows import AlertRow, by_weight
+from opbench_tasks.track.decisions import AlertState
+
+_MARK = re.compile(r"<!-- opbench alert (?P<alert>\w+) of run (?P<run>[\w-]+) -->")
+_JOB_SUMMARY = "GITHUB_STEP_SUMMARY"
+_MOST_TITLE_CHARS = 250
+_MOST_CASES = 50  # At 1,000 characters for the longest row, within the 65,536 of a body.
+PAUSE_S = 1  # After each write, as GitHub asks.
+_REASONS = {AlertState.CLOSED: "completed", AlertState.ACCEPTED: "not_planned"}
+
+
+class GitHubSender(Sender[GitHub]):
+    keeps_state = True
+
+    def messages(self, news: News) -> Iterator[Message]:
+        if os.environ.get(_JOB_SUMMARY) and is_news(news.report):
+            yield Message(f"Append to ${_JOB_SUMMARY}", as_markdown(summarise(news.report)), "job")
+        if self.destination.repository:
+            yield from self._changes(news)
+
+    def send(self, message: Message) -> None:
+        if message.key:
+            with Path(os.environ[_JOB_SUMMARY]).open("a", encoding="utf-8") as file:
+                file.write(f"\n{message.body}")
+        else:
+            method, url = message.action.split(" ", 1)
+            self._request(method, url, message.body)
+            time.sleep(PAUSE_S)
+
+    @property
+    def _api(self) -> str:
+        api = (
+            self.destination.api_url or os.environ.get("GITHUB_API_URL") or "https://api.github.com"
+        )
+        return api.rstrip("/")
+
+    def _changes(self, news: News) -> list[Message]:
+        home, alerts = f"{self._api}/repos/{self.destination.repository}", by_weight(news.alerts)
+        issues = {mark["alert"]: (issue, mark["run"]) for mark, issue in self._issues(home)}
+        created, changed = [], []
+        for alert in alerts:
+            text = _text(alert, news)
+            if alert.alert_id in issues:
+                issue, _ = issues.pop(alert.alert_id)
+                same = issue["body"].replace("\r\n", "\n").strip() == text["body"].strip()
+                change = ({} if same else text) | _closing(alert.state)
+                if (
+                    alert.state == AlertState.OPEN
+                    and f" {alert.alert_id} is closed" in issue["body"]
+                ):
+                    change["state"] = "open"  # The run that fixed it was voided.
+                changed.append((issue, change))
+            elif alert.state == AlertState.OPEN:
+                owners = {
+                    "labels": [self.destination.label],
+                    "assignees": list(self.destination.assignees),
+                }
+                created.append(Message(f"POST {home}/issues", text | owners))
+        for alert_id, (issue, run_id) in issues.items():
+            if run_id in news.revised_runs and alert_id not in news.alert_ids:
+                changed.append((issue, _closing(AlertState.ACCEPTED)))
+        # Without the right to make this label, GitHub would silently leave it off the issues.
+        label = Message(f"POST {home}/labels", {"name": self.destination.label, "color": "d55e00"})
+        patches = [
+            Message(f"PATCH {home}/issues/{issue['number']}", change)
+            for issue, change in changed
+            # What a person has closed stays closed.
+            if change and "open" in (issue["state"], change.get("state"))
+        ]
+        return [label, *created, *patches] if created else patches
+
+    def _issues(self, home: str) -> Iterator[tuple[re.Match[str], dict[str, Any]]]:
+        # The oldest first, so that an issue which someone opens meanwhile shifts no page.
+        url = f"{home}/issues?labels={self.destination.label}&state=all&direction=asc&per_page=100"
+        while url:
+            page = self._request("GET", url, None)
+            for issue in page.json():
+                if "pull_request" not in issue and (mark := _MARK.match(issue["body"] or "")):
+                    yield mark, issue
+            url = page.links.get("next", {}).get("url", "")
+
+    def _request(self, method: str, url: str, body: Any) -> Response:
+        headers = {
+            "Accept": "application/vnd.github+json",
+            "Authorization": f"Bearer {self.reveal(self.destination.token)}",
+            "User-Agent": "opbench",
+            "X-GitHub-Api-Version": "2022-11-28",
+        }
+        for _ in range(3):
+            if not url.startswith(f"{self._api}/"):
+                raise WorkError("it sends us to another server, which must not get the token")
+            reply = web.request(method, url, body, headers, _asked_wait_s, _is_harmless)
+            if not reply.has_redirect_location:
+                return reply
+            url = reply.headers["location"]  # The repository was renamed.
+        raise WorkError("it redirects in a circle")
+
+
+def _text(alert: AlertRow, news: News) -> dict[str, str]:
+    settings, track = news.report.settings, news.report.plan.track
+    (_, title), *lines = alert_lines(alert, settings)
+    rows = [
+        [
+            Quoted(case_title(vars(case))),
+            Quoted(case.testbed),
+            *(case_figures(case) if case.ratio else ["", Quoted(case.reason), "", ""]),
+            case.fixed_run or "",
+        ]
+        for case in alert.largest_first()
+    ]
+    columns = ["case", "testbed", "before", "after", "change", "interval", "fixed in"]
+    cases = Section("Cases", columns, rows).cut(_MOST_CASES)
+    heading = f"Alert {alert.alert_id} is {alert.state}"
+    footer = [(f"Found by run {alert.opened_run} of track ", Quoted(track))]
+    page = Summary(heading, lines, [cases], [*footer, ("Dashboard: ", news.report.dashboard)])
+    mark = f"<!-- opbench alert {alert.alert_id} of run {alert.opened_run} -->"
+    # A title's code span may not stop a mention.
+    name = code_span(Quoted(title[: _MOST_TITLE_CHARS - 20])).replace("@", "(at)")
+    return {
+        "title": f"{alert.kind.capitalize()}: {name}"[:_MOST_TITLE_CHARS],
+        "body": f"{mark}\n{as_markdown(page)}",
+    }
+
+
+def _closing(state: AlertState) -> dict[str, str]:
+    return {"state": "closed", "state_reason": _REASONS[state]} if state in _REASONS else {}
+
+
+def _is_harmless(reply: Response) -> bool:
+    exists = reply.status_code == 422 and "already_exists" in reply.text
+    return reply.has_redirect_location or (exists and reply.url.path.endswith("/labels"))
+
+
+def _asked_wait_s(reply: Response) -> float | None:
+    headers = reply.headers
+    if reply.status_code not in (403, 429):
+        return None
+    if "retry-after" in headers:
+        return float(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") == "0":
+        return float(headers["x-ratelimit-reset"]) - time.time()
+    return 60 if reply.status_code == 429 or "rate limit" in reply.text else None

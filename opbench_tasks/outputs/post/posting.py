@@ -1,0 +1,173 @@
+"""Posts a run's summary once to each destination, and later to those that failed.
+
+A destination has a receipt for each run. The run's outcome says which are owed one.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from itertools import dropwhile
+from typing import Any
+
+from opbench_tasks.base.deadline import DeadlineReached, until
+from opbench_tasks.base.document import Quoted
+from opbench_tasks.base.errors import OpbenchError, WorkError, in_words
+from opbench_tasks.outputs.post.github import GitHubSender
+from opbench_tasks.outputs.post.mail import MailSender
+from opbench_tasks.outputs.post.secrets import ReadBlock, Secrets
+from opbench_tasks.outputs.post.sender import Message, News, Sender, is_news
+from opbench_tasks.outputs.post.slack import SlackSender
+from opbench_tasks.outputs.post.webhook import WebhookSender
+from opbench_tasks.report.assembly import read_report
+from opbench_tasks.report.findings import RunReport
+from opbench_tasks.settings.destinations import GitHub, Mail, Slack, Webhook
+from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.records import Outcome, Receipt, run_time
+from opbench_tasks.store.store import Store
+from opbench_tasks.summary.render import plain
+from opbench_tasks.track.alert_rows import alert_rows
+from opbench_tasks.track.snapshots import read_ledger
+
+_PATIENCE = timedelta(minutes=5)  # For one destination.
+_RETRIED_FOR = timedelta(days=7)
+_UNDER_WAY = "another report is posting it, or was killed while it did"
+_SENDERS: dict[type, type[Sender[Any]]] = {
+    Slack: SlackSender,
+    GitHub: GitHubSender,
+    Mail: MailSender,
+    Webhook: WebhookSender,
+}
+_log = logging.getLogger("opbench")
+
+
+@dataclass
+class Posting:
+    """What one destination would get, or has got."""
+
+    name: str
+    messages: list[Message] = field(default_factory=list)
+    sent: list[str] = field(default_factory=list)  # The keys of those that it had got before.
+    failure: str | None = None
+    is_down: bool = False  # It has failed, and not just for one of its recipients.
+
+
+def post(report: RunReport, read_block: ReadBlock, dry_run: bool = False) -> list[Posting]:
+    names = report.settings.destinations(report.plan.track)
+    return [_post_to(name, report, Secrets(read_block), dry_run) for name in names]
+
+
+def post_overdue(
+    settings: Settings, now: datetime, read_block: ReadBlock, but: str = ""
+) -> list[Posting]:
+    """The oldest first. A destination that fails again is left alone until the next time."""
+    store, done = Store(settings.store), list[Posting]()
+    for run_id in store.run_ids() if settings.post else ():
+        if run_id == but or run_time(run_id) < now - _RETRIED_FOR:
+            continue
+        working = settings.post.keys() - {posting.name for posting in done if posting.is_down}
+        try:
+            outcome = store.read_outcome(run_id)
+            if outcome and (names := sorted(working & {*_owed(store, outcome, now)})):
+                store.open_for_writing()  # With no receipt, it would be posted again each hour.
+                report = read_report(settings, run_id, outcome.failure)
+                done += [_post_to(name, report, Secrets(read_block), False) for name in names]
+        except OpbenchError as error:
+            _log.warning("%s", error)
+    return done
+
+
+def unposted(report: RunReport) -> Iterator[str]:
+    """Why the run's last attempt at each destination failed, if it did."""
+    store, run_id = Store(report.settings.store), report.plan.run_id
+    outcome = store.read_outcome(run_id)
+    for name in outcome.post_to if outcome else ():
+        if (receipt := store.read_receipt(run_id, name)) and receipt.error:
+            yield f"Not posted to {name}: {receipt.error}"
+
+
+def _owed(store: Store, outcome: Outcome, now: datetime) -> Iterator[str]:
+    for name in outcome.post_to:
+        receipt = store.read_receipt(outcome.run_id, name)
+        if receipt and receipt.tried_at > outcome.finished_at:
+            due = bool(receipt.error) and not _is_under_way(receipt, now)
+        else:  # Its own report may yet come to it.
+            due = outcome.finished_at + (len(outcome.post_to) + 1) * _PATIENCE < now
+        if due:
+            yield name
+
+
+def _is_under_way(receipt: Receipt, now: datetime) -> bool:
+    return receipt.error == _UNDER_WAY and now < receipt.tried_at + _PATIENCE
+
+
+def _post_to(name: str, report: RunReport, secrets: Secrets, dry_run: bool) -> Posting:
+    destination, posting = report.settings.post[name], Posting(name)
+    sender = _SENDERS[type(destination)](destination, secrets.reveal)
+    now, run_id, problems = datetime.now(UTC), report.plan.run_id, list[str]()
+    receipt = Receipt(edition=report.edition, tried_at=now, error=_UNDER_WAY)
+    store = None
+    with _noting_failure(problems, secrets), until(now + _PATIENCE):
+        try:
+            opened = Store(report.settings.store)
+            earlier = opened.read_receipt(run_id, name)
+            news = _news(report, sender, opened)
+        except OpbenchError:
+            if not report.plan.failure:
+                raise
+            news = News(report.narrowed(destination.operators))  # The store is what has failed.
+        else:
+            if earlier and earlier.edition == receipt.edition:
+                posting.sent, receipt.sent = [*earlier.sent], earlier.sent
+            if earlier and _is_under_way(earlier, now) and not dry_run:
+                raise WorkError(_UNDER_WAY)
+            store = None if dry_run or run_id not in opened.run_ids() else opened
+        _write_receipt(store, run_id, name, receipt)
+        is_due = sender.keeps_state or is_news(news.report)
+        for message in sender.messages(news) if is_due else ():
+            posting.messages.append(message)
+            if dry_run:
+                continue
+            if message.key is None:
+                sender.send(message)
+            elif message.key not in receipt.sent:
+                with _noting_failure(problems, secrets):
+                    sender.send(message)
+                    receipt.sent.append(message.key)
+                    _write_receipt(store, run_id, name, receipt)
+    receipt.error = "; ".join(dict.fromkeys(problems)) or None
+    _write_receipt(store, run_id, name, receipt)
+    if receipt.error:
+        posting.failure = f"run {run_id} was not posted to {name}: {receipt.error}"
+        posting.is_down = not receipt.sent
+    return posting
+
+
+def _news(report: RunReport, sender: Sender[Any], store: Store) -> News:
+    own, track = report.narrowed(sender.destination.operators), report.plan.track
+    if not sender.keeps_state:
+        return News(own)
+    ledger = read_ledger(store, track)
+    alerts = alert_rows(ledger)
+    runs = [*dropwhile(lambda run: run not in ledger.decisions.void, store.finished_runs(track))]
+    return News(own, own.own_alerts(alerts), {alert.alert_id for alert in alerts}, runs)
+
+
+def _write_receipt(store: Store | None, run_id: str, name: str, receipt: Receipt) -> None:
+    """A store that takes no receipt must not silence the report."""
+    try:
+        if store:
+            store.write_receipt(run_id, name, receipt)
+    except OpbenchError as error:
+        _log.warning("%s", error)
+
+
+@contextmanager
+def _noting_failure(problems: list[str], secrets: Secrets) -> Iterator[None]:
+    try:
+        yield
+    except DeadlineReached:
+        problems.append(f"it has not taken everything in {_PATIENCE.seconds // 60} minutes")
+    except Exception as error:
+        problems.append(plain(Quoted(secrets.hide(in_words(error)))))

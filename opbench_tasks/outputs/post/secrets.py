@@ -1,0 +1,35 @@
+"""Fetches the secrets that the settings refer to, and keeps them out of error messages."""
+
+import os
+import re
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from opbench_tasks.base.errors import WorkError
+
+ReadBlock = Callable[[str], str]
+
+
+class Secrets:
+    def __init__(self, read_block: ReadBlock) -> None:
+        self._read_block, self._known = read_block, dict[str, str]()
+
+    def reveal(self, reference: str) -> str:
+        if reference not in self._known:
+            kind, _, name = reference.partition(":")
+            value = (os.environ.get(name, "") if kind == "env" else self._read_block(name)).strip()
+            if not value:
+                raise WorkError(f"{reference} is not set where the report runs")
+            if not value.isprintable():
+                raise WorkError(f"{reference} holds a line break or a control character")
+            self._known[reference] = value
+        return self._known[reference]
+
+    def hide(self, text: str) -> str:
+        """A server's answer may repeat a token, or the path of an address."""
+        for reference, value in self._known.items():
+            url = urlsplit(value) if re.match(r"https?://[^\[\]]*$", value) else None
+            pieces = (url.path, url.query, url.password or "") if url else ()
+            for piece in [value, *(piece for piece in pieces if len(piece) > 5)]:
+                text = text.replace(piece, f"({reference})")
+        return text

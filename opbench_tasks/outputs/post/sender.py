@@ -1,0 +1,50 @@
+"""What every kind of destination is given, and what its sender does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from opbench_tasks.report.findings import RunReport
+from opbench_tasks.settings.destinations import Destination
+from opbench_tasks.track.alert_rows import AlertRow
+from opbench_tasks.track.decisions import AlertState
+
+Kind = TypeVar("Kind", bound=Destination)
+
+
+@dataclass(frozen=True)
+class News:
+    report: RunReport
+    # For a destination that keeps state: the track as it stands now, maybe some runs later.
+    alerts: Sequence[AlertRow] = ()  # Those of its operators.
+    alert_ids: Collection[str] = ()  # Of all.
+    revised_runs: Collection[str] = ()  # Those whose alerts a void run may have withdrawn.
+
+
+@dataclass(frozen=True)
+class Message:
+    action: str  # For people, and with no secret in it.
+    body: Any
+    key: str | None = None  # With one, it is sent once for a run.
+
+
+@dataclass(frozen=True)
+class Sender(ABC, Generic[Kind]):
+    keeps_state: ClassVar[bool] = False
+
+    destination: Kind
+    reveal: Callable[[str], str]  # From a reference, such as env:NAME, to the secret.
+
+    @abstractmethod
+    def messages(self, news: News) -> Iterable[Message]:
+        """Say what to send. That may read from the service, and changes nothing."""
+
+    @abstractmethod
+    def send(self, message: Message) -> None: ...
+
+
+def is_news(report: RunReport) -> bool:
+    """An operator's owner is spared the nights on which none of their alerts has changed."""
+    changed = report.new_alerts or report.joined or report.earlier_alerts(AlertState.CLOSED)
+    return bool(changed) or not report.operators

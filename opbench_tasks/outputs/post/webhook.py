@@ -1,0 +1,53 @@
+"""Any service that takes JSON. docs/posting.md gives the fields."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from opbench_probe.protocol import digest
+from opbench_tasks.outputs.post.sender import Message, News, Sender
+from opbench_tasks.outputs.post.web import request
+from opbench_tasks.settings.destinations import Webhook
+from opbench_tasks.summary.headline import headline_of
+from opbench_tasks.summary.render import as_markdown
+from opbench_tasks.summary.run import summarise
+from opbench_tasks.track.alert_rows import AlertRow, by_weight
+from opbench_tasks.track.decisions import AlertState
+
+_MOST_ALERTS, _MOST_CASES = 50, 5
+
+
+class WebhookSender(Sender[Webhook]):
+    def messages(self, news: News) -> list[Message]:
+        report, summary = news.report, summarise(news.report)
+        new, fixed = report.new_alerts, report.earlier_alerts(AlertState.CLOSED)
+        body = {
+            "version": 1,
+            "id": f"{report.plan.run_id}-{digest(report.edition, self.destination.operators)[:8]}",
+            "run_id": report.plan.run_id,
+            "track": report.plan.track,
+            "action_needed": headline_of(report).action_needed,
+            "headline": summary.headline,
+            "markdown": as_markdown(summary),
+            "dashboard": str(report.dashboard),
+            "verdicts": dict(Counter(finding.verdict for finding in report.findings)),
+            "new_alert_count": len(new),
+            "new_alerts": _briefly(new),
+            "fixed_alert_count": len(fixed),
+            "fixed_alerts": _briefly(fixed),
+        }
+        return [Message(f"POST {self.destination.url}", body, "summary")]
+
+    def send(self, message: Message) -> None:
+        headers = {"Idempotency-Key": message.body["id"]}
+        if token := self.destination.token:
+            headers["Authorization"] = f"Bearer {self.reveal(token)}"
+        request("POST", self.reveal(self.destination.url), message.body, headers)
+
+
+def _briefly(alerts: list[AlertRow]) -> list[dict[str, Any]]:
+    return [
+        replace(alert, cases=alert.largest_first()[:_MOST_CASES]).as_dict(listed=False)
+        | {"case_count": len(alert.cases)}
+        for alert in by_weight(alerts)[:_MOST_ALERTS]
+    ]

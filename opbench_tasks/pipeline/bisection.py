@@ -1,0 +1,64 @@
+"""Bisects a night's alerts unattended, and adds each answer to its alert."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from opbench_tasks.base.deadline import DeadlineReached, until
+from opbench_tasks.base.errors import OpbenchError
+from opbench_tasks.cause import ranges
+from opbench_tasks.cause.bisect import bisect
+from opbench_tasks.cause.subject import ends_of, of_alert
+from opbench_tasks.report.assembly import read_report
+from opbench_tasks.report.findings import RunReport
+from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.records import BisectAnswer, BisectVerdict, Decision
+from opbench_tasks.store.store import Store
+from opbench_tasks.track.alert_rows import by_weight
+from opbench_tasks.track.listing import find_alert
+
+_log = logging.getLogger("opbench")
+
+
+def bisect_alerts(
+    settings: Settings, alert_ids: Sequence[str], budget_minutes: float | None
+) -> tuple[list[RunReport], list[str]]:
+    """Returns the latest report of each track that has got an answer, and what has failed."""
+    end = datetime.now(UTC) + timedelta(minutes=budget_minutes or 60 * settings.deadline_hours)
+    store, tracks, failures = Store(settings.store), set(), []
+    for alert_id in alert_ids:
+        try:
+            alert, row = find_alert(store, alert_id)
+            with until(end):
+                targets = ranges.between(*ends_of(alert))
+            answers = bisect(settings, of_alert(settings, alert), targets, end)
+            add_to_alert(store, alert_id, answers)
+            tracks.add(row.track)
+        except DeadlineReached:
+            _log.warning("The budget is spent before alert %s", alert_id)
+            continue
+        except OpbenchError as error:
+            failures.append(f"alert {alert_id}: {error}")
+            continue
+        if datetime.now(UTC) < end and any(
+            answer.verdict == BisectVerdict.UNFINISHED for answer in answers
+        ):
+            raise KeyboardInterrupt
+    return [read_report(settings, store.finished_runs(track)[-1]) for track in tracks], failures
+
+
+def new_alerts_by_pool(report: RunReport) -> dict[str, list[str]]:
+    """The weightiest first, each with the pool that timed its largest case."""
+    by_pool = defaultdict(list)
+    for alert in by_weight(report.new_alerts):
+        largest = alert.largest_first()[0]
+        own = [finding for finding in report.findings if finding.case_id == largest.case_id]
+        finding = next((f for f in own if f.alert_id == alert.alert_id), own[0])
+        by_pool[finding.pool].append(alert.alert_id)
+    return by_pool
+
+
+def add_to_alert(store: Store, alert_id: str, answers: list[BisectAnswer]) -> None:
+    now = datetime.now(UTC)
+    store.write_decision(Decision(kind="bisect", subject=alert_id, answers=answers, made_at=now))

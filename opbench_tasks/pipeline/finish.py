@@ -1,0 +1,89 @@
+"""Ends a run with its report and its outcome."""
+
+import logging
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from opbench_tasks.base.deadline import until
+from opbench_tasks.base.errors import OpbenchError
+from opbench_tasks.report.assembly import assemble
+from opbench_tasks.report.findings import RunReport
+from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.records import Outcome, Plan, duration_key
+from opbench_tasks.store.store import Store
+from opbench_tasks.summary.headline import headline_of
+from opbench_tasks.summary.render import as_markdown
+from opbench_tasks.summary.run import summarise
+from opbench_tasks.track.pool_run import PoolRun, read_pool_runs
+from opbench_tasks.track.snapshots import carry_forward, write_ledger
+
+_PATIENCE = timedelta(minutes=10)  # A late report is better than none.
+
+
+def finish_run(
+    settings: Settings, run_id: str, shard_problems: Mapping[int, str], restarts: Sequence[str] = ()
+) -> RunReport:
+    """Report on a run, and write its outcome, its summary and its track's new state.
+
+    A problem counts for nothing if the store says that its shard did finish.
+    """
+    with until(datetime.now(UTC) + _PATIENCE):
+        store = Store(settings.store, patient=True)
+        plan, finished = store.read_plan(run_id), store.finished_shards(run_id)
+        if plan.failure:
+            return record_failure(settings, plan, plan.failure)
+        problems = {n: why for n, why in shard_problems.items() if n not in finished}
+        pool_runs = read_pool_runs(store, plan)
+        report, ledger = assemble(settings, store, plan, pool_runs, problems)
+        report = replace(report, restarts=tuple(restarts))
+        write_ledger(store, ledger)
+        carry_forward(store, ledger)
+        _write_outcome(store, report, pool_runs)  # Last, since it says that nothing is left to do.
+    return report
+
+
+def record_failure(settings: Settings, empty: Plan, why: str) -> RunReport:
+    """Report on a run with nothing else to tell. The store may be what has failed."""
+    report = RunReport(plan=empty.model_copy(update={"failure": why}), settings=settings)
+    try:
+        store = Store(settings.store)
+        if not store.has_shards(empty.run_id):
+            store.write_plan(report.plan)
+        elif store.read_outcome(empty.run_id):
+            return report
+        _write_outcome(store, report, [])
+    except OpbenchError as error:
+        logging.getLogger("opbench").warning("%s", error)
+    return report
+
+
+def _write_outcome(store: Store, report: RunReport, pool_runs: Sequence[PoolRun]) -> None:
+    planned = {(s.pool, case.case_id) for s in report.plan.shards for case in s.cases()}
+    statuses = {(f.pool, f.case_id): f.status for f in report.findings if f.status}
+    durations_s = defaultdict(list)
+    for pool_run in pool_runs:
+        for result in pool_run.results.values():
+            durations_s[duration_key(pool_run.pool, result.case)].append(result.duration_s)
+    plan, summary = report.plan, summarise(report)
+    outcome = Outcome(
+        run_id=plan.run_id,
+        track=plan.track,
+        tag=plan.selection.tag,
+        started_at=plan.started_at,
+        finished_at=datetime.now(UTC),
+        headline=summary.headline,
+        action_needed=headline_of(report).action_needed,
+        failure=plan.failure,
+        torch_versions=report.torch_versions,
+        post_to=report.settings.destinations(plan.track),
+        planned=len(planned),
+        statuses=Counter(statuses.values()),
+        lost_case_ids=sorted({case_id for _, case_id in planned - statuses.keys()}),
+        shard_problems=dict(report.shard_problems),
+        restarts=tuple(report.restarts),
+        durations_s={key: statistics.fmean(own) for key, own in durations_s.items()},
+    )
+    store.write_outcome(outcome, as_markdown(summary))

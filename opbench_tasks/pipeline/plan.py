@@ -1,0 +1,129 @@
+"""Plans a run and records the plan."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
+
+from opbench_tasks.base.deadline import until
+from opbench_tasks.base.errors import UsageError, WorkError
+from opbench_tasks.discovery.discover import discover
+from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.target import Target
+from opbench_tasks.pipeline.earlier_runs import (
+    cases_of_broken_files,
+    recent_cases,
+    recent_durations_s,
+)
+from opbench_tasks.pipeline.sharding import make_shards
+from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.records import Plan, RunTargets, new_run_id
+from opbench_tasks.store.store import Store
+from opbench_tasks.targets.opening import OpenTarget, open_target
+from opbench_tasks.targets.resolve import resolve
+
+_FOR_THE_REPORT = timedelta(minutes=5)
+
+
+def plan_run(
+    settings: Settings, empty: Plan | None = None, workers: Mapping[str, int] | None = None
+) -> Plan:
+    """Plan a run and store the plan. A run on pools passes `workers`, as for `make_shards`."""
+    with planning(settings, empty, workers) as (plan, _), until(plan.stop_at):
+        Store(settings.store, patient=workers is not None).start_run(plan)
+    return plan
+
+
+@contextmanager
+def planning(
+    settings: Settings, empty: Plan | None = None, workers: Mapping[str, int] | None = None
+) -> Iterator[tuple[Plan, OpenTarget]]:
+    """Give a plan that is not yet stored, and the target that has listed its cases.
+
+    It fails, before anything is timed, on a store that cannot be written or a wrong name. Nobody
+    watches a run on pools, so that one waits for S3.
+    """
+    empty = empty or empty_plan(settings, datetime.now(UTC))
+    named, on_pools = _named(settings), workers is not None
+    with ExitStack() as stack:
+        with until(empty.stop_at):
+            store = Store(settings.store, patient=on_pools)
+            store.open_for_writing()
+            targets = {"target": resolve(named.pop("target"))}
+            targets |= {role: _resolved_if_possible(target) for role, target in named.items()}
+            own = [name for name, pool in settings.pools.items() if pool.targets and on_pools]
+            lineups = {pool: _targets_of_pool(settings, pool, targets) for pool in own}
+            with take_seat(settings.timing):
+                opening = open_target(targets["target"], settings.cache, settings.timing, False)
+                opened = stack.enter_context(opening)
+                found = discover(opened.wave, settings.selection, lambda: recent_cases(store))
+            cases = found.cases + cases_of_broken_files(settings, store, found.broken_files)
+            shards = make_shards(cases, settings.pools, recent_durations_s(store), workers)
+        filled = {"broken_files": found.broken_files, "shards": shards, "lineups": lineups}
+        size = sum(len(batch.cases) for shard in shards for batch in shard.batches)
+        yield empty.model_copy(update={**targets, **filled, "size": size}), opened
+
+
+def empty_plan(settings: Settings, due: datetime, schedule: str | None = None) -> Plan:
+    """The deadline counts from when the run was due, so that late nights cannot pile up."""
+    return Plan(
+        run_id=new_run_id(due, schedule),
+        started_at=datetime.now(UTC),
+        track=settings.track,
+        selection=settings.selection,
+        broken_files=[],
+        shards=[],
+        paired=settings.baseline != "none",
+    ).model_copy(update=_time_limits(settings, due))
+
+
+def resume_run(settings: Settings, run_id: str, patient: bool = False) -> Plan:
+    """Give a run a new deadline. Its shards do what the store still lacks."""
+    limits = _time_limits(settings, datetime.now(UTC))
+    with until(limits["stop_at"]):
+        store = Store(settings.store, patient)
+        plan = store.read_plan(run_id).model_copy(update=limits)
+        if plan.imported:
+            raise UsageError(f"run {run_id} was imported, and has nothing to resume")
+        if plan.failure:
+            raise UsageError(f"run {run_id} planned no case, so start a new one: {plan.failure}")
+        store.start_run(plan)
+    return plan
+
+
+def _time_limits(settings: Settings, start: datetime) -> dict[str, datetime]:
+    span = timedelta(hours=settings.deadline_hours)
+    deadline = start.astimezone(UTC) + span
+    return {"stop_at": deadline - min(_FOR_THE_REPORT, span / 4), "deadline": deadline}
+
+
+def _names(settings: Settings) -> dict[str, str]:
+    names = {role: getattr(settings, role) for role in ("baseline", "anchor")}
+    given = {role: name for role, name in names.items() if name not in (None, "none")}
+    return {"target": settings.target or "current"} | given
+
+
+def _named(settings: Settings) -> dict[str, Target]:
+    return {role: settings.target_named(name) for role, name in _names(settings).items()}
+
+
+def _targets_of_pool(settings: Settings, pool: str, common: Mapping[str, Target]) -> RunTargets:
+    """Its interpreters need not be on this machine, and its index may fail without the others."""
+    own = {
+        role: settings.target_named(name, pool)
+        for role, name in _names(settings).items()
+        if name in settings.pools[pool].targets
+    }
+    resolved = {
+        role: _resolved_if_possible(t) if t.is_installed_by_us else t for role, t in own.items()
+    }
+    return RunTargets(**{**common, **resolved})
+
+
+def _resolved_if_possible(target: Target) -> Target:
+    """An index may be down. That costs what needs it, and not the night."""
+    try:
+        return resolve(target)
+    except WorkError as error:
+        logging.getLogger("opbench").warning("%s", error)
+        return target

@@ -1,0 +1,197 @@
+"""Times a shard's batches on one wave of probes, and stores the rows as they come."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from opbench_probe.protocol import METHOD_VERSION
+from opbench_tasks.base.cases import Case
+from opbench_tasks.base.deadline import until
+from opbench_tasks.base.errors import OpbenchError, UsageError
+from opbench_tasks.base.progress import CaseProgress
+from opbench_tasks.base.verdicts import Status
+from opbench_tasks.measure.roofline import roofline
+from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.spread import median_and_spread
+from opbench_tasks.measure.target import allocator_setting
+from opbench_tasks.measure.testbed import describe_machine
+from opbench_tasks.measure.wave import open_wave
+from opbench_tasks.pipeline.baselines import Baselines
+from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.records import Batch, Plan
+from opbench_tasks.store.store import Store
+from opbench_tasks.targets.opening import OpenTarget, open_target
+
+_SAVE_EVERY_S = 10  # The most work that a killed shard loses.
+_log = logging.getLogger("opbench")
+
+
+class ShardWork:
+    """The cases of a shard that are not yet in the store, and the means to time them."""
+
+    def __init__(self, settings: Settings, store: Store, plan: Plan) -> None:
+        """The plan is the part that holds this shard alone."""
+        self._settings, self._store, self._plan = settings, store, plan
+        [self._shard] = plan.shards
+        self._screening = ExitStack()
+        self._rows: dict[int, list[dict[str, Any]]] = {}  # By batch.
+        self.batches: list[Batch] = []
+
+    def start(self, stack: ExitStack, opened: OpenTarget | None) -> None:
+        """Install the targets and start the probes. What has no device here is stored at once."""
+        settings, plan, timing = self._settings, self._plan, self._settings.timing
+        cuda = any(batch.device == "cuda" for batch in self._shard.batches)
+        stack.enter_context(take_seat(timing, plan.targets(), cuda))
+        self._baselines = Baselines(settings, self._store, plan, stack)
+        opened = opened or stack.enter_context(open_target(plan.target, settings.cache, timing))
+        target, self._target, self._wave = opened.ready, opened.ready, opened.wave
+        stack.enter_context(self._screening).callback(opened.wave.close)
+        left = [batch for batch in self._shard.batches if self._untimed(batch)]
+        if not left:
+            return
+        for batch in left:  # Now, since the store may be down by the batch's turn.
+            begun = len(self._untimed(batch)) < len(batch.cases)
+            stored = self._store.read_results(plan.run_id, None, {batch.number}) if begun else []
+            # An earlier attempt may have added rows since. They are timed again, and not doubled.
+            known = self._baselines.pool_run.results
+            self._rows[batch.number] = [row for row in stored if row["case_id"] in known]
+
+        devices = {batch.device for batch in left}
+        _log.info("%s: asking the target for its build and devices", self._shard.pool)
+        # One probe is enough to find that there is no GPU, or if a paired wave takes over.
+        goes_on = "cpu" in devices and not self._baselines.screens
+        opened.wave.probes(timing.processes if goes_on else 1)
+        models, build = opened.device_models(devices), opened.columns
+        self.batches = [batch for batch in left if batch.device in models]
+        if self.batches and (baseline := self._baselines.open_for_screening()):
+            self._screening.close()
+            self._wave = self._screening.enter_context(open_wave([target, baseline], timing))
+
+        self._machines = {device: describe_machine(models.get(device, "")) for device in devices}
+        if self._shard.pool in plan.lineups:  # Its builds must never meet another pool's.
+            for machine in self._machines.values():
+                machine["testbed"] = f"{machine['testbed']}, pool {self._shard.pool}"
+        self._common = build | {
+            "run_id": plan.run_id,
+            "started_at": plan.started_at,
+            "track": plan.track,
+            "pool": self._shard.pool,
+            "target": target.name,
+            "method_version": METHOD_VERSION,
+            "allocator": allocator_setting(timing),
+        }
+        for batch in left:
+            if batch.device not in models:  # There is nothing to time, and so no task.
+                for case in self._untimed(batch):
+                    self._add(
+                        batch, case, [Measurement(Status.SKIPPED, f"no {batch.device} device")], 0
+                    )
+                self._save(batch)
+        progress = CaseProgress(self._shard.pool, sum(len(self._untimed(b)) for b in self.batches))
+        self._progress = self._screening.enter_context(closing(progress))
+
+    def time_batch(
+        self, batch: Batch, on_progress: Callable[[float], None] = lambda _: None
+    ) -> None:
+        """`on_progress` hears now and then what share of the batch is done."""
+        saved_at = time.monotonic()
+        try:
+            for case in self._untimed(batch):
+                started = time.monotonic()
+                measurements = self._wave.measure(case)
+                duration_s = time.monotonic() - started
+                self._add(batch, case, measurements, duration_s)
+                self._progress.advance(duration_s)
+                if time.monotonic() - saved_at > _SAVE_EVERY_S:
+                    self._save(batch)
+                    on_progress(len(self._rows[batch.number]) / len(batch.cases))
+                    saved_at = time.monotonic()
+        finally:
+            self._save(batch)
+        on_progress(1)
+
+    def confirm(self) -> None:
+        """After the last batch: settle on fresh waves what screening left open."""
+        self._screening.close()
+        self._baselines.settle(self._target)
+        self._store.mark_finished(self._plan.run_id, self._shard.number)
+
+    def _untimed(self, batch: Batch) -> list[Case]:
+        return [
+            case for case in batch.cases if case.case_id not in self._baselines.pool_run.results
+        ]
+
+    def _add(self, batch: Batch, case: Case, found: list[Measurement], duration_s: float) -> None:
+        threads, cores = self._wave.seating(case)
+        row = {
+            **self._common,
+            **self._machines[case.device],
+            **asdict(case),
+            **asdict(found[0]),
+            "threads": threads,
+            "pinned_cores": cores,
+            "l2_cache": self._settings.timing.l2_cache if case.device == "cuda" else None,
+            "duration_s": duration_s,
+        }
+        if found[0].samples_us:
+            row |= median_and_spread(found[0].samples_us)
+            row |= roofline(found[0], row["median_us"], case.direction)
+        self._rows[batch.number].append(row)
+        self._baselines.screen(case, row, self._wave.id, found)
+
+    def _save(self, batch: Batch) -> None:
+        if rows := self._rows[batch.number]:
+            self._store.write_results(self._plan.run_id, batch.number, rows)
+            self._baselines.save_now_and_then()
+
+
+@contextmanager
+def open_shard(
+    settings: Settings, run_id: str, number: int, opened: OpenTarget | None = None
+) -> Iterator[ShardWork]:
+    with until(datetime.now(UTC) + timedelta(hours=settings.deadline_hours)):
+        store = Store(settings.store, patient=True, outbox=settings.outbox)
+        store.open_for_writing()
+        plan = store.read_plan(run_id)
+    if not 0 <= number < len(plan.shards):
+        raise UsageError(f"run {run_id} has no shard {number}")
+    with until(plan.stop_at), ExitStack() as stack:
+        stack.callback(store.try_to_send)
+        work = ShardWork(settings, store, plan.part([plan.shards[number]]))
+        work.start(stack, opened)
+        yield work
+
+
+def run_shard(
+    settings: Settings,
+    run_id: str,
+    number: int,
+    time_batch: Callable[[ShardWork, Batch], None] = ShardWork.time_batch,
+    confirm: Callable[[ShardWork], None] = ShardWork.confirm,
+) -> None:
+    """Time what the store lacks of a shard. A scheduler may wrap the two steps as its tasks."""
+    with open_shard(settings, run_id, number) as work:
+        for batch in work.batches:
+            time_batch(work, batch)
+        confirm(work)
+
+
+def skip_absent_devices(settings: Settings, plan: Plan, opened: OpenTarget) -> None:
+    """End the shards that have no device here. The planner's probe saves each starting its own."""
+    for shard in plan.shards:
+        # Should it fail, the shard is left for its own turn.
+        with suppress(OpbenchError):
+            if not opened.device_models({batch.device for batch in shard.batches}):
+                with open_shard(settings, plan.run_id, shard.number, opened) as work:
+                    work.confirm()
+
+
+def unfinished_shards(settings: Settings, plan: Plan) -> list[int]:
+    with until(plan.deadline):
+        finished = Store(settings.store, patient=True).finished_shards(plan.run_id)
+    return [shard.number for shard in plan.shards if shard.number not in finished]

@@ -1,0 +1,93 @@
+"""The one sequence of a run's stages: after the plan, the shards, the report and the bisections."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from opbench_tasks.base.errors import WorkError, in_words, raise_if_any
+from opbench_tasks.pipeline.bisection import bisect_alerts, new_alerts_by_pool
+from opbench_tasks.pipeline.finish import finish_run
+from opbench_tasks.pipeline.shard import run_shard, unfinished_shards
+from opbench_tasks.report.assembly import read_report
+from opbench_tasks.report.findings import RunReport
+from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.records import Plan
+
+
+@dataclass
+class ShardOutcomes:
+    """What became of the shards that did not simply finish."""
+
+    problems: dict[int, str] = field(default_factory=dict)  # By shard.
+    unserved: set[int] = field(default_factory=set)  # Their only problem is a pool with no worker.
+    restarts: list[str] = field(default_factory=list)
+
+
+class Stages:
+    """Runs each stage in this process. A scheduler overrides `start_…`, to run it elsewhere.
+
+    A stage returns what has failed in it, and the later stages run all the same.
+    """
+
+    def __init__(self, settings: Settings, publish: Callable[[RunReport], list[str]]) -> None:
+        self.settings, self.publish = settings, publish
+        self._reports: dict[str, RunReport] = {}
+
+    def run(self, plan: Plan) -> None:
+        try:
+            outcomes = self.start_shards(plan, unfinished_shards(self.settings, plan))
+        except BaseException as error:
+            cause = f"failed: {error!r}" if isinstance(error, Exception) else "was cancelled"
+            problems = plan.problem_for_every_shard(f"the run {cause}")
+            self.report(plan.run_id, ShardOutcomes(problems))  # No scheduler starts it now.
+            raise
+        failures = self.start_report(plan.run_id, outcomes)
+        raise_if_any(failures + self.bisect_new_alerts(plan.run_id))
+
+    def report(self, run_id: str, outcomes: ShardOutcomes) -> list[str]:
+        """End the run, and publish its report."""
+        report = finish_run(self.settings, run_id, outcomes.problems, outcomes.restarts)
+        self._reports[run_id] = report
+        # A pool with no worker fails the run only if there is no rest that could have completed.
+        excused = outcomes.unserved if len(outcomes.unserved) < len(report.plan.shards) else ()
+        problems = [why for number, why in report.shard_problems.items() if number not in excused]
+        return problems + self.publish(report)
+
+    def bisect_new_alerts(self, run_id: str, only_pool: str | None = None) -> list[str]:
+        """Have each pool bisect the new alerts that it timed, if the settings allow it time."""
+        failures = []
+        if self.settings.bisect.budget_minutes:
+            for pool, alert_ids in new_alerts_by_pool(self.report_of(run_id)).items():
+                try:
+                    if only_pool in (None, pool):
+                        self.start_bisection(run_id, pool, alert_ids)
+                except WorkError as error:
+                    failures.append(f"bisecting on {pool} failed: {error}")
+        return failures
+
+    def bisect(self, alert_ids: Sequence[str], budget_minutes: float | None) -> None:
+        """Add each alert's first bad build to it, and publish its track again."""
+        reports, failures = bisect_alerts(self.settings, alert_ids, budget_minutes)
+        self._reports = {report.plan.run_id: report for report in reports}
+        raise_if_any(failures + [why for report in reports for why in self.publish(report)])
+
+    def report_of(self, run_id: str) -> RunReport:
+        """Return the report that a stage has built here, or else read it from the store."""
+        return self._reports.get(run_id) or read_report(self.settings, run_id)
+
+    def start_shards(self, plan: Plan, numbers: list[int]) -> ShardOutcomes:
+        outcomes = ShardOutcomes()
+        for number in numbers:
+            try:
+                self.start_shard(plan.run_id, number)
+            except Exception as error:
+                outcomes.problems[number] = plan.shards[number].problem(in_words(error))
+        return outcomes
+
+    def start_shard(self, run_id: str, number: int) -> None:
+        run_shard(self.settings, run_id, number)
+
+    def start_report(self, run_id: str, outcomes: ShardOutcomes) -> list[str]:
+        return self.report(run_id, outcomes)
+
+    def start_bisection(self, run_id: str, pool: str, alert_ids: list[str]) -> None:
+        self.bisect(alert_ids, self.settings.bisect.budget_minutes)

@@ -1,1 +1,0 @@
-"""The second stage: one worker times its part of a run and stores the rows."""

@@ -1,0 +1,111 @@
+"""What the summary of `opbench compare` says."""
+
+from collections import Counter
+
+from opbench_tasks.base.document import Line, Quoted, Section, Summary
+from opbench_tasks.base.verdicts import COMPARED, Verdict
+from opbench_tasks.base.wording import count, direction_and_mode, interval, microseconds, percent
+from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.compare.groups import across_processes, moved_together
+from opbench_tasks.compare.two_targets import ComparisonReport
+from opbench_tasks.measure.outputs import OutputCheck
+from opbench_tasks.summary.model_step import step_lines, step_section
+
+_VERDICTS = {
+    Verdict.SLOWER: "slower",
+    Verdict.CANDIDATE_FAILED: "failing in the candidate only",
+    Verdict.FASTER: "faster",
+    Verdict.INCONCLUSIVE: "inconclusive",
+    Verdict.BASELINE_FAILED: "failing in the baseline only",
+    Verdict.BOTH_FAILED: "failing in both",
+    Verdict.SAME: "same",
+}
+
+
+def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> Summary:
+    having = {v: [row for row in compared.rows if row.verdict == v] for v in _VERDICTS}
+    for verdict in Verdict.FASTER, Verdict.SAME:  # With another answer, neither is good news.
+        having[verdict] = [row for row in having[verdict] if not row.output_change]
+    effects = {
+        "with another output": [(r, r.output_change) for r in compared.rows if r.output_change],
+        "with more memory": [(r, r.memory_change) for r in compared.rows if r.memory_change],
+    }
+    broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in compared.broken_files]
+    parts: list[tuple[object, str]] = [(compared.interrupted, "Interrupted")]
+    parts += [(rows, f"{len(rows)} {words}") for words, rows in effects.items()]
+    parts += [(rows, f"{len(rows)} {_VERDICTS[verdict]}") for verdict, rows in having.items()]
+    parts.append((broken, f"{count(len(broken), 'file')} failed to import"))
+    title = ", ".join(text for shown, text in parts if shown) or "Nothing was compared"
+
+    facts: list[Line] = [
+        *(step_lines(compared.step) if compared.step else ()),
+        ("Baseline: ", Quoted(compared.baseline)),
+        ("Candidate: ", Quoted(compared.candidate)),
+        ("Timed side by side on ", Quoted(compared.testbed)),
+    ]
+    facts += _shifts(having[Verdict.SLOWER]) + _shifts(having[Verdict.FASTER])
+    skipped = Counter(row.reason for row in compared.rows if row.verdict == Verdict.SKIPPED)
+    facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]
+    if unlike := sum(row.output_check == OutputCheck.OTHER_INPUTS for row in compared.rows):
+        facts.append((f"Outputs not compared in {count(unlike, 'case')}: the inputs differ",))
+
+    sections = [_effects(words, rows).cut(most_rows) for words, rows in effects.items() if rows]
+    sections += [step_section(compared.step)] if compared.step else []
+    sections += [_cases(verdict, rows, most_rows) for verdict, rows in having.items() if rows]
+    sections += (
+        [Section("Files that failed to import", ["file", "error"], broken)] if broken else []
+    )
+    thresholds = " or ".join(
+        f"{t:g}%" for t in sorted({r.threshold_percent for r in compared.rows})
+    )
+    # After a long table, the first line has left the screen.
+    footer: list[Line] = [(f"{title}. A change counts from {thresholds}; intervals are 95%.",)]
+    footer += facts[:1] if compared.step else []
+    return Summary(title, facts, sections, footer)
+
+
+def _shifts(rows: list[Comparison]) -> list[Line]:
+    lines: list[Line] = []
+    for group in moved_together(rows):
+        if group.shift and (joint := across_processes(group.rows)):
+            ops, verdict = len({row.op for row in group.rows}), group.rows[0].verdict
+            what = f"{len(group.rows)} cases of {ops} operators are each about {group.shift}"
+            lines.append((f"{what} {verdict}: together {interval(*joint.interval(0.95))}",))
+    return lines
+
+
+def _effects(words: str, rows: list[tuple[Comparison, str]]) -> Section:
+    cells: list[list[str]] = [
+        [
+            Quoted(r.case_name),
+            direction_and_mode(r.direction, r.mode),
+            percent(r.ratio or 1),
+            Quoted(how),
+        ]
+        for r, how in rows
+    ]
+    return Section(words.capitalize(), ["case", "direction", "time", "how"], cells)
+
+
+def _cases(verdict: Verdict, rows: list[Comparison], most_rows: int | None) -> Section:
+    title = _VERDICTS[verdict].capitalize()
+    if verdict not in COMPARED:
+        failed: list[list[str]] = [
+            [Quoted(r.case_name), direction_and_mode(r.direction, r.mode), Quoted(r.reason)]
+            for r in rows
+        ]
+        return Section(title, ["case", "direction", "message"], failed).cut(most_rows)
+    columns = ["case", "direction", "baseline", "candidate", "change", "interval"]
+    columns += ["why"] if verdict == Verdict.INCONCLUSIVE else []
+    cells = [
+        [
+            Quoted(row.case_name),
+            direction_and_mode(row.direction, row.mode),
+            *(microseconds(time) if time else "" for time in (row.baseline_us, row.candidate_us)),
+            percent(row.ratio) if row.ratio else "",
+            interval(row.ratio_low, row.ratio_high),
+            Quoted(row.reason),
+        ][: len(columns)]
+        for row in sorted(rows, key=lambda row: row.ratio or 1, reverse=verdict != Verdict.FASTER)
+    ]
+    return Section(title, columns, cells).cut(most_rows)

@@ -1,0 +1,1 @@
+"""The commands beside the pipeline: checking a set-up, importing, and querying the history."""

@@ -1,0 +1,62 @@
+"""The results and the comparisons, with filters that reach into the files."""
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from opbench_probe.choices import unknown
+from opbench_tasks.base.errors import UsageError
+from opbench_tasks.store import parts
+from opbench_tasks.store.schema import TABLES
+from opbench_tasks.store.store import Store
+
+Day = date | str | None
+Wanted = str | Sequence[str] | None
+
+
+def read_rows(
+    store: Store,
+    table: str,
+    columns: Sequence[str] | None,
+    since: Day,
+    until: Day,
+    wanted: Mapping[str, Wanted],
+) -> pa.Table:
+    """In the order of the runs. Both days count, and a run belongs to the day that it was due."""
+    schema, (first, end) = TABLES[table], run_range(since, until)
+    columns = [columns] if isinstance(columns, str) else list(columns or schema.names)
+    for name in {*columns} - {*schema.names}:
+        raise UsageError(unknown("column", name, schema.names))
+    values = {name: [v] if isinstance(v, str) else v for name, v in wanted.items() if v is not None}
+    conditions = [pc.field(name).isin(pa.array(own, pa.string())) for name, own in values.items()]
+    conditions += [pc.field("run_id") >= first, pc.field("run_id") < end]
+    if runs := values.get("run_id"):
+        first, end = max(first, min(runs)), min(end, f"{max(runs)}+")
+
+    def may_hold(key: str) -> bool:
+        low, high = parts.runs_in(key) or (first, end)
+        return first <= high and low < end
+
+    scan, condition = store.scanner(), functools.reduce(operator.and_, conditions)
+    read = list(dict.fromkeys([*columns, "run_id"]))
+    found = scan.read(
+        [table], lambda keys: scan.dataset(table, filter(may_hold, keys)).to_table(read, condition)
+    )
+    return found.sort_by("run_id").select(columns)
+
+
+def run_range(since: Day, until: Day) -> tuple[str, str]:
+    """What the ids of the runs lie between."""
+    first = f"{parse_day('since', since):%Y%m%d}" if since else "0"
+    return first, f"{parse_day('until', until):%Y%m%d}~" if until else "~"
+
+
+def parse_day(name: str, day: date | str) -> date:
+    try:
+        return date.fromisoformat(day) if isinstance(day, str) else day
+    except ValueError:
+        raise UsageError(f"{name} must be a day such as 2026-12-24, not {day!r}") from None

@@ -1,0 +1,92 @@
+"""Whether the store, the destinations, the targets and the suite can be used from this machine."""
+
+import shutil
+from collections.abc import Iterator
+
+from opbench_probe.choices import DEVICES
+from opbench_tasks.base.errors import OpbenchError
+from opbench_tasks.base.wording import count
+from opbench_tasks.discovery.discover import discover
+from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.outputs.post.secrets import ReadBlock, Secrets
+from opbench_tasks.settings.model import Settings
+from opbench_tasks.settings.parameters import with_parameters
+from opbench_tasks.store.store import Store
+from opbench_tasks.targets.opening import open_target
+from opbench_tasks.targets.resolve import resolve
+from opbench_tasks.tools.doctor.checks import Check, CheckStatus, fail_unless, warn_unless
+
+_INSTALL_GB = 10  # One CUDA build of torch, and its download.
+
+
+def check_store(settings: Settings) -> Iterator[Check]:
+    """Whatever waits in the outbox goes up now."""
+    try:
+        Store(settings.store).open_for_writing()
+        store = Store(settings.store, outbox=settings.outbox)
+        if store.outbox:
+            store.outbox.send()
+        runs = count(len(store.run_ids()), "run")
+        yield Check("store", CheckStatus.OK, f"{store.location} can be written, and holds {runs}")
+    except OpbenchError as error:
+        remedy = "set `store`; for S3, create the bucket and grant a worker's permissions"
+        yield Check("store", CheckStatus.FAILED, str(error), remedy)
+
+
+def check_disk(settings: Settings) -> Iterator[Check]:
+    home = settings.cache.home
+    free_gb = shutil.disk_usage(next(p for p in [home, *home.parents] if p.exists())).free / 1e9
+    remedy = "make room, lower cache.limit_gb, or move cache.folder"
+    yield warn_unless(free_gb > _INSTALL_GB, "disk", f"{free_gb:.0f} GB free for {home}", remedy)
+
+
+def check_destinations(settings: Settings, read_block: ReadBlock) -> Iterator[Check]:
+    for name, destination in settings.post.items():
+        try:
+            for reference in destination.secrets if destination.needs_secrets else ():
+                Secrets(read_block).reveal(reference)
+            yield Check(f"post {name}", CheckStatus.OK, "it has its secrets here")
+        except OpbenchError as error:
+            remedy = f"the worker of the pool {settings.parent_pool} needs it; others do not"
+            yield Check(f"post {name}", CheckStatus.WARNING, str(error), remedy)
+
+
+def check_cases(settings: Settings, pool: str | None) -> Iterator[Check]:
+    """What each schedule would plan; with no schedule, what a run would."""
+    names: list[str | None] = [*settings.schedules] or [None]
+    for name in names:
+        check = f"cases {name or ''}".strip()
+        try:
+            own = with_parameters(settings, name, {})
+            target = resolve(own.target_named(own.target, pool))
+            with take_seat(own.timing), open_target(target, own.cache, own.timing, False) as opened:
+                found = discover(opened.wave, own.selection)
+            problems = [*map(str, found.broken_files), *found.init_failures]
+            said = "; ".join([count(len(found.cases), "case"), *problems[:3]])
+            yield warn_unless(not problems, check, said, "opbench list names them all")
+        except OpbenchError as error:
+            yield Check(
+                check, CheckStatus.FAILED, str(error), "mend suite, tag, operators or the target"
+            )
+
+
+def check_targets(settings: Settings, pool: str | None) -> Iterator[Check]:
+    """Each is installed if need be, and started."""
+    scheduled = [name for s in settings.schedules.values() for name in (s.target, s.baseline)]
+    names = [settings.target or "current", settings.baseline, settings.anchor, *scheduled]
+    for name in dict.fromkeys(name for name in names if name and name != "none"):
+        try:
+            target = resolve(settings.target_named(name, pool))
+            with (
+                take_seat(settings.timing),
+                open_target(target, settings.cache, settings.timing) as opened,
+            ):
+                build, devices = opened.build, sorted(opened.device_models(DEVICES))
+        except OpbenchError as error:
+            yield Check(
+                f"target {name}", CheckStatus.FAILED, str(error), "mend its entry under [targets]"
+            )
+            continue
+        usable = not pool or set(devices) & set(settings.pools[pool].devices)
+        remedy = f"it has no device of the pool {pool}: check the driver, and the build of torch"
+        yield fail_unless(usable, f"target {name}", f"{build}, on {', '.join(devices)}", remedy)

@@ -1,0 +1,92 @@
+"""Reads console output, wherever it was pasted: among prose, behind time stamps, or on one line."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date
+from typing import Any
+
+from opbench_tasks.tools.importing.readings import Reading, UnclearInput, shown
+
+_TIME_LABEL = r"(?:Forward|Backward)\s+Execution\s+Time\s+\("
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_STAMP = re.compile(r"(?<!\d)(20\d\d)[-/](\d\d)[-/](\d\d)[T ]\d\d:\d\d")
+_TOKEN = re.compile(
+    rf"""\#\ ?Tag\ ?:\ ?(?P<tag>\S+)
+    | Benchmarking\ (?P<framework>PyTorch|Caffe2):\ (?P<op>\S+)
+    | Mode:\ (?P<mode>Eager|JIT|Compile)\b
+    | (?P<hash>\#\ ?)?Name:\ (?P<name>\S+)
+    | Input:(?P<input>.*?)(?=(?:Run:\ \d+,\ )?{_TIME_LABEL}|$)
+    | (?:Run:\ (?P<run>\d+),\ )?(?P<direction>Forward|Backward)\ Execution\ Time
+      \ \((?P<unit>\w+)\)\ ?:\ ?(?P<time>[-+\w.,]*)""",
+    re.VERBOSE,
+)
+
+
+def read_log(text: str) -> list[Reading]:
+    readings: list[Reading] = []
+    section: dict[str, Any] = {"section": 0}
+    block: dict[str, Any] = {}
+    for number, token in _tokens(text):
+        if "name" in block and (token["tag"] or token["op"] or (token["name"] and token["hash"])):
+            raise _without_time(block)
+        if token["tag"]:
+            tag = None if token["tag"] in ("all", "None") else token["tag"]
+            section = {"section": section["section"] + 1, "tag": tag}
+        elif token["op"]:  # With no name after it, the case crashed.
+            block = {"framework": token["framework"].lower(), "op": token["op"]}
+        elif token["mode"]:
+            block["mode"] = token["mode"].lower()
+        elif token["name"] and (token["hash"] or (block and "name" not in block)):
+            block |= {"name": token["name"], "line": number}
+        elif token["input"] and "name" in block:
+            block["input_config"] = token["input"].strip()
+        elif token["direction"] and (block or token["run"] or not _is_prose(token)):
+            time_us = _time_us(number, token)
+            if "name" in block:
+                block |= {"direction": token["direction"].lower(), "day": _day(token)}
+                readings.append(Reading(**section, **block, times_us=[time_us]))
+            elif readings and token["run"] == str(len(readings[-1].times_us)):
+                readings[-1].times_us.append(time_us)
+            else:
+                raise UnclearInput(number, "a time with no '# Name:' line before it")
+            block = {}
+    if "name" in block:
+        raise _without_time(block)
+    # The harness prints three decimals.
+    if readings and re.search(r"\(us\) : \d+(\.\d?\d?)?\Z", text[-50:]):
+        raise UnclearInput(text.count("\n") + 1, "the log ends in the midst of a time")
+    return readings
+
+
+def _tokens(text: str) -> Iterator[tuple[int, re.Match[str]]]:
+    for number, line in enumerate(_COLOUR.sub("", text).split("\n"), 1):
+        for token in _TOKEN.finditer(" ".join(line.split())):
+            yield number, token
+
+
+def _is_prose(token: re.Match[str]) -> bool:
+    """The harness ends the line with the time."""
+    return token.end() < len(token.string) or not token["time"][-1:].isdigit()
+
+
+def _without_time(block: dict[str, Any]) -> UnclearInput:
+    return UnclearInput(
+        block["line"], f"{shown(block['name'])} has no time: the log may be cut short"
+    )
+
+
+def _time_us(number: int, token: re.Match[str]) -> float:
+    text = token["time"].rstrip(".,")
+    if token["unit"] not in ("us", "µs"):
+        raise UnclearInput(number, f"the time is in {shown(token['unit'])}, and not in us")
+    if re.fullmatch(r"\d+(\.\d+)?", text) and float(text):
+        return float(text)
+    raise UnclearInput(number, f"{shown(text)} is no time, such as 12.345")
+
+
+def _day(token: re.Match[str]) -> date | None:
+    if stamp := _STAMP.search(token.string, 0, min(token.start(), 200)):
+        with suppress(ValueError):
+            return date(*map(int, stamp.groups()))
+    return None

@@ -1,0 +1,110 @@
+"""An alert as every output shows it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from opbench_tasks.base.wording import case_title, count, percent
+from opbench_tasks.store.records import BisectAnswer, run_time
+from opbench_tasks.track.alerts import Alert, AlertKind, Member
+from opbench_tasks.track.decisions import AlertState
+from opbench_tasks.track.ledger import Ledger
+
+_FAILURE_RATIO = 2  # A case that fails weighs as much as one that takes twice the time.
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlertRow:
+    """docs/columns.md explains the fields."""
+
+    alert_id: str
+    state: AlertState
+    kind: AlertKind
+    title: str
+    last_good: str
+    first_bad: str
+    last_good_build_id: str
+    first_bad_build_id: str
+    commit_ranges: dict[str, str]
+    opened_run: str
+    closed_run: str | None
+    note: str
+    explanation: list[str]
+    bisection: list[BisectAnswer]
+    testbeds: list[str]
+    cases: list[Member]
+    track: str
+
+    def largest_first(self) -> list[Member]:
+        return sorted(self.cases, key=_weight, reverse=True)
+
+    def as_dict(self, listed: bool = True) -> dict[str, Any]:
+        """Return it as plain values. A `listed` alert has its track and its dates too."""
+        row = asdict(self) | {"bisection": [answer.model_dump() for answer in self.bisection]}
+        for case in row["cases"]:
+            del case["good"], case["explanation"]
+        if not listed:
+            del row["track"]
+            return row
+        closed_at = run_time(self.closed_run) if self.closed_run else None
+        return row | {"opened_at": run_time(self.opened_run), "closed_at": closed_at}
+
+
+def by_weight(alerts: Iterable[AlertRow]) -> list[AlertRow]:
+    """Sort by size and breadth in one: ten cases at 7% weigh as much as one that has doubled."""
+    return sorted(alerts, key=lambda alert: -sum(map(_weight, alert.cases)))
+
+
+def alert_rows(ledger: Ledger) -> list[AlertRow]:
+    return [alert_row(alert, ledger) for alert in ledger.alerts]
+
+
+def alert_row(alert: Alert, ledger: Ledger) -> AlertRow:
+    decisions = ledger.decisions
+    state = decisions.state(alert.alert_id, bool(alert.closed_run), datetime.now(UTC).date())
+    by_state = {AlertState.ACCEPTED: decisions.accepted, AlertState.MUTED: decisions.muted}
+    notes = decisions.notes(alert.last_good_run or alert.opened_run, alert.opened_run)
+    if decision := by_state.get(state, {}).get(alert.alert_id):
+        notes += [f"until {decision.until}" if decision.until else "", decision.note]
+    bisected = decisions.bisected.get(alert.alert_id)
+    return AlertRow(
+        alert_id=alert.alert_id,
+        state=state,
+        kind=alert.kind,
+        title=_title(alert),
+        last_good=str(alert.last_good),
+        first_bad=str(alert.first_bad),
+        last_good_build_id=alert.last_good.build_id,
+        first_bad_build_id=alert.first_bad.build_id,
+        commit_ranges=alert.first_bad.commits_since(alert.last_good),
+        opened_run=alert.opened_run,
+        closed_run=alert.closed_run,
+        note="; ".join(filter(None, notes)),
+        explanation=next((m.explanation for m in alert.first_members() if m.explanation), []),
+        bisection=bisected.answers if bisected else [],
+        testbeds=sorted({member.testbed for member in alert.members}),
+        cases=[replace(member) for member in alert.members],  # Later runs change the ledger's.
+        track=ledger.track,
+    )
+
+
+def _weight(case: Member) -> float:
+    return math.log(case.ratio or _FAILURE_RATIO)
+
+
+def _title(alert: Alert) -> str:
+    members, first = alert.members, alert.members[0]
+    cases, ops = len({m.case_id for m in members}), len({m.op for m in members})
+    what = case_title(vars(first))
+    if cases > 1:
+        what = f"{cases} cases of {first.op if ops == 1 else count(ops, 'operator')}"
+    if (testbeds := len({m.testbed for m in members})) > 1:
+        what += f" on {testbeds} testbeds"
+    if alert.kind != AlertKind.SLOWER:
+        return f"{what}: {first.reason}".partition("\n")[0]
+    if alert.shift:
+        return f"{what}: each about {alert.shift} slower"
+    ratios = sorted(member.ratio or 1 for member in members)
+    return f"{what}: {' to '.join(dict.fromkeys(map(percent, (ratios[0], ratios[-1]))))}"

@@ -1,0 +1,55 @@
+"""Chooses which of a case's comparisons counts, for its alerts and for its report alike. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.track.alerts import SIDE_EFFECTS, AlertKind, Member, has_worsened, shows
+from opbench_tasks.track.pool_run import BaselineComparison, Comparisons, Role
+from opbench_tasks.track.series import Series
+
+
+@dataclass(frozen=True)
+class Evidence:
+    comparisons: Comparisons
+    series: Series | None  # As it was before this run.
+    alerted_members: Mapping[AlertKind, list[Member]]  # The case, in the alerts that still stand.
+
+    @property
+    def own_builds(self) -> dict[str, str]:
+        """The series' last good build and then its origin, each with the run that timed it."""
+        if not (series := self.series):
+            return {}
+        builds = {series.good: series.good_run}
+        builds.setdefault(series.origin, series.origin_run)
+        return builds
+
+    def news(self, kind: AlertKind) -> BaselineComparison | None:
+        """Return the comparison that raises an alert of this kind, if one does."""
+        showing = (one for one in self._ranked() if shows(kind, one.row))
+        return next((one for one in showing if self._is_news(kind, one)), None)
+
+    def for_time(self) -> BaselineComparison | None:
+        """Return the comparison that gives the verdict: any slowdown, or else the baseline's."""
+        named = (Role.BASELINE, Role.ANCHOR)  # The rest only watch an earlier alert.
+        usable = [one for one in self._ranked() if one.key in self.own_builds or one.role in named]
+        slower = [one for one in usable if one.row.verdict == Verdict.SLOWER]
+        baseline = [one for one in usable if one.role == Role.BASELINE]
+        timed = (one for one in [*slower, *baseline, *usable] if one.row.ratio)
+        return self.news(AlertKind.SLOWER) or next(timed, None)
+
+    def _ranked(self) -> list[BaselineComparison]:
+        order = [*self.own_builds, *Role]
+        return sorted(
+            self.comparisons.values(),
+            key=lambda one: order.index(one.key if one.key in order else one.role),
+        )
+
+    def _is_news(self, kind: AlertKind, one: BaselineComparison) -> bool:
+        """A fixed baseline shows one change night after night. Only the first time is news."""
+        members = self.alerted_members[kind]
+        if kind in SIDE_EFFECTS:
+            is_last_good = self.series and one.key == self.series.good
+            return all(m.good != one.key for m in members) if is_last_good else not members
+        rivals = [m for m in members if m.good == one.key or one.key not in self.own_builds]
+        return all(m.good == one.key and has_worsened(m, one.row) for m in rivals)

@@ -1,0 +1,181 @@
+"""A stored run, in the form in which a track takes it in: one pool's part at a time."""
+
+import functools
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from opbench_probe.protocol import digest
+from opbench_tasks.base.cases import LABELS, Case
+from opbench_tasks.base.verdicts import Status, Verdict
+from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.measure.outputs import OutputCheck
+from opbench_tasks.store.records import Plan
+from opbench_tasks.store.schema import FACETS
+from opbench_tasks.store.store import Store
+from opbench_tasks.targets.builds import Build
+
+_BUILD = TypeAdapter(Build)
+REPLACED = "an earlier build has been replaced where it was installed"
+EFFICIENCY_COLUMNS = ("gb_per_s", "gflop_per_s", "limit_percent", "bound", "peak_bytes")
+_COLUMNS = [
+    *FACETS,
+    *EFFICIENCY_COLUMNS,
+    *("case_id", "status", "error", "inputs", "median_us", "control_us", "samples_us"),
+    *("build_id", "torch_version", "torch_commit", "versions", "duration_s", "pool"),
+]
+
+
+class Role(StrEnum):
+    """Why a comparison was made. docs/alerts.md explains each."""
+
+    BASELINE = "baseline"
+    LAST_GOOD = "last good"
+    ORIGIN = "origin"
+    ANCHOR = "anchor"
+    RETRY = "retry"  # A failing case was tried again on its own, with no baseline.
+
+
+@dataclass(frozen=True)
+class Result:
+    """What judging needs of a row of the results."""
+
+    case: Case
+    series_key: str  # Its series, but for the inputs, which a failing case does not show.
+    pool: str
+    testbed: str
+    threads: int
+    build: Build
+    status: Status
+    error: str | None
+    inputs: str | None
+    median_us: float | None
+    control_us: float | None
+    processes_us: list[float]
+    duration_s: float
+    efficiency_columns: dict[str, Any]
+
+    @classmethod
+    def of(cls, case: Case, build: Build, row: Mapping[str, Any]) -> "Result":
+        name = case.case_name.replace(case.op, case.former_op or case.op, 1)
+        copied = ("pool", "testbed", "threads", "error", "inputs", "control_us", "duration_s")
+        return cls(
+            case=case,
+            series_key=digest(case.case_id, name, *(row[facet] for facet in FACETS)),
+            build=build,
+            status=Status(row["status"]),
+            processes_us=[statistics.median(process) for process in row["samples_us"] or ()],
+            median_us=row.get("median_us"),
+            efficiency_columns={column: row.get(column) for column in EFFICIENCY_COLUMNS},
+            **{column: row[column] for column in copied},
+        )
+
+    @property
+    def place(self) -> tuple[str, str, int]:
+        """What an alert watches. Unlike a series, it outlasts a new method or benchmark version."""
+        return self.case.case_id, self.testbed, self.threads
+
+
+@dataclass(frozen=True)
+class BaselineComparison:
+    """A comparison, and what it was made with."""
+
+    role: Role
+    baseline: Build | None
+    row: Comparison
+    explanation: list[str] | None = None
+    script: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.baseline.key if self.baseline else Role.RETRY
+
+
+Comparisons = Mapping[str, BaselineComparison]  # Those of one case, by the baseline's key.
+
+
+@dataclass(frozen=True)
+class PoolRun:
+    plan: Plan  # A part that holds shards of one pool.
+    results: dict[str, Result]  # By case.
+    comparisons: dict[
+        str, dict[str, BaselineComparison]
+    ]  # By case, and then by the baseline's key.
+
+    @property
+    def pool(self) -> str:
+        return self.plan.shards[0].pool
+
+
+def confirmed_failure(comparisons: Comparisons) -> Comparison | None:
+    return next(
+        (p.row for p in comparisons.values() if p.row.verdict == Verdict.CANDIDATE_FAILED), None
+    )
+
+
+def read_pool_runs(store: Store, plan: Plan) -> list[PoolRun]:
+    return [read_pool_run(store, part) for part in plan.by_pool()]
+
+
+def read_pool_run(store: Store, plan: Plan) -> PoolRun:
+    run_id, shards = plan.run_id, {shard.number for shard in plan.shards}
+    batches = {batch.number for shard in plan.shards for batch in shard.batches}
+    cases = {case.case_id: case for case in plan.cases()}
+    builds: dict[str, Build] = {}
+    results = {}
+
+    def own(row: Mapping[str, Any]) -> bool:
+        return row["pool"] == plan.shards[0].pool and row["case_id"] in cases
+
+    for row in filter(own, store.read_results(run_id, _COLUMNS, batches)):
+        if row["build_id"] not in builds:
+            builds[row["build_id"]] = Build.of(plan.target, row)
+        results[row["case_id"]] = Result.of(cases[row["case_id"]], builds[row["build_id"]], row)
+
+    comparisons: dict[str, dict[str, BaselineComparison]] = defaultdict(dict)
+    parse = functools.cache(_BUILD.validate_json)
+    names = [field.name for field in fields(Comparison) if field.name not in LABELS]
+    columns = [*names, "case_id", "pool", "role", "baseline_build", "explanation", "script"]
+    for row in filter(own, store.read_comparisons(run_id, columns, shards)):
+        baseline = parse(row["baseline_build"]) if row["baseline_build"] else None
+        row["verdict"] = Verdict(row["verdict"])
+        row["output_check"] = row["output_check"] and OutputCheck(row["output_check"])
+        found = Comparison(**cases[row["case_id"]].labels(), **{n: row[n] for n in names})
+        if found.case_id in results:  # Or its result still waits on a worker's disk.
+            leads = row["explanation"], row["script"]
+            comparison = BaselineComparison(Role(row["role"]), baseline, found, *leads)
+            comparisons[found.case_id][comparison.key] = comparison
+    return PoolRun(plan, results, comparisons)
+
+
+def write_comparisons(store: Store, pool_run: PoolRun) -> None:
+    """Replace a shard's comparisons with those of its part of the run."""
+    plan, rows, texts = pool_run.plan, [], {}
+    for case_id, own in pool_run.comparisons.items():
+        result = pool_run.results[case_id]
+        for key, comparison in own.items():
+            row = vars(comparison.row) | {
+                "run_id": plan.run_id,
+                "started_at": plan.started_at,
+                "track": plan.track,
+                "pool": pool_run.pool,
+                "threads": result.threads,
+                "testbed": result.testbed,
+                "build_id": result.build.build_id,
+                "torch_version": result.build.torch_version,
+                "role": comparison.role,
+                "explanation": comparison.explanation,
+                "script": comparison.script,
+            }
+            if baseline := comparison.baseline:
+                if key not in texts:
+                    texts[key] = _BUILD.dump_json(baseline).decode()
+                row["baseline_build_id"], row["baseline_build"] = baseline.build_id, texts[key]
+                row["baseline_torch_version"] = baseline.torch_version
+            rows.append(row)
+    store.write_comparisons(plan.run_id, plan.shards[0].number, rows)
