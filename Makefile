@@ -6,16 +6,27 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 BIN := .venv/bin
 READY := .venv/.ready
 WITH_TOOLS := PATH="$(CURDIR)/.tools/s3/bin:$$PATH"
+PYTEST := $(WITH_TOOLS) $(BIN)/pytest
 CONDA_CREATE = $(or $(CONDA),$(error $@ comes from conda-forge: install micromamba)) \
 	create -q -y --override-channels -c conda-forge -p "$(CURDIR)/$@"
 
-.PHONY: run test lint up down tools
+unexport PYTHONDONTWRITEBYTECODE  # With it, each probe would compile its source again.
+
+.PHONY: run test test-slow test-all lint up down tools
 
 run: $(READY)
-	$(BIN)/opbench run $(if $(findstring --operators,$(ARGS)),,--tag quick) $(ARGS)
+	$(BIN)/opbench run --prefect $(if $(findstring --operators,$(ARGS)),,--tag quick) $(ARGS)
 
+# A file that ARGS names is run whole, in one process.
 test: $(READY)
-	$(WITH_TOOLS) $(BIN)/pytest $(ARGS)
+	$(PYTEST) $(if $(filter tests%,$(ARGS)),,-n 2 --dist worksteal -m "not slow") $(ARGS)
+
+# The tests on the stack mostly wait, so they get a third worker.
+test-slow: $(READY) tools
+	$(PYTEST) -n 3 --dist loadgroup -m slow --require-tools $(ARGS)
+
+test-all: test test-slow
+	.ci/check-install
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -29,7 +40,7 @@ up: $(READY) $(if $(shell command -v minio),,.tools/s3)
 down: $(READY)
 	$(BIN)/python -m infra.stack down
 
-# What the tests that would otherwise skip need.
+# What the slow tests need, beside Chromium.
 tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 
 .tools/s3:
@@ -44,7 +55,7 @@ tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 
 .tools/airflow:
 	$(PYTHON) -m venv $@
-	$@/bin/pip install -q "apache-airflow==3.3.*" || { rm -r $@; exit 1; }
+	$@/bin/pip install -q --no-compile "apache-airflow==3.3.*" || { rm -r $@; exit 1; }
 
 .tools/old-torch:
 	$(CONDA_CREATE) python=3.9 pytorch-cpu=1.10 "protobuf<3.21" future six "numpy<1.24"

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 _ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+_HTTP = httpx.Client(timeout=60)  # Making one for each request costs more than the request.
 Run = dict[str, Any]  # A flow run, as Prefect's API has it.
 
 
@@ -53,15 +54,15 @@ class TrialStack(Services):
     def api(self, path: str, **body: object) -> Any:
         url = f"{self.env['PREFECT_API_URL']}/{path}"
         for _ in range(30):  # As Prefect's own client does: 503 means that SQLite is busy.
-            if (reply := httpx.post(url, json=body, timeout=60)).status_code != 503:
+            if (reply := _HTTP.post(url, json=body)).status_code != 503:
                 break
             time.sleep(1)
         return reply.raise_for_status().json()
 
-    def begin(self, **parameters: object) -> str:
-        """Returns the id of a new flow run of opbench/full."""
-        [full] = self.api("deployments/filter", deployments={"name": {"any_": ["full"]}})
-        run = self.api(f"deployments/{full['id']}/create_flow_run", parameters=parameters)
+    def begin(self, deployment: str = "full", **parameters: object) -> str:
+        """Start a deployment, by default opbench/full, and return the id of its flow run."""
+        [found] = self.api("deployments/filter", deployments={"name": {"any_": [deployment]}})
+        run = self.api(f"deployments/{found['id']}/create_flow_run", parameters=parameters)
         return str(run["id"])
 
     def run(self, flags: str = "", deployment: str = "opbench/full", timeout_s: float = 400) -> Run:
@@ -95,7 +96,7 @@ class TrialStack(Services):
         self.revive()
         self.wait_for("s3", lambda: s3_server.takes_files(self.env))
         health = f"{self.env['PREFECT_API_URL']}/health"
-        self.wait_for("prefect", lambda: httpx.get(health).is_success)
+        self.wait_for("prefect", lambda: _HTTP.get(health).is_success)
 
     def objects(self, prefix: str) -> dict[str, bytes]:
         s3, bucket = self.s3, s3_server.BUCKET

@@ -43,7 +43,7 @@ def print_summary(summary: "Summary", format: Format) -> None:
 
 
 def print_compared(compared: "ComparisonReport", format: Format) -> set[str]:
-    """Returns what --fail-on can name of it."""
+    """Print a comparison, and return those of its findings that --fail-on can name."""
     from opbench_tasks.summary.comparison import summarise_comparison
 
     if format in (Format.TABLE, Format.MARKDOWN):
@@ -80,7 +80,7 @@ def print_rows(rows: Sequence[Mapping[str, Any]], format: Format, brief: Sequenc
 
 
 def _plain(value: object) -> Any:
-    """What JSON can hold."""
+    """Convert a value to one that JSON can hold."""
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

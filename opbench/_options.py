@@ -50,7 +50,7 @@ def settings_from(config: Path | None, **flags: object) -> "Settings":
 
 
 def store_from(config: Path | None, place: str | None) -> "Store":
-    """One that holds a run."""
+    """Open the store, which must hold a run."""
     from opbench_tasks.store.store import Store
 
     store = Store(settings_from(config, store=place).store)

@@ -75,7 +75,7 @@ def print_report(found: "RunReport", format: Format) -> None:
 
 
 def findings_of(found: "RunReport") -> set[str]:
-    """What --fail-on can name of it."""
+    """Return those of the report's findings that --fail-on can name."""
     alerts = {alert.kind.replace("failing", "failed") for alert in found.new_alerts}
     paired = {finding.verdict for finding in found.findings if finding.baseline}
     alerts |= {"failed"} if found.plan.broken_files or found.plan.failure else set()

@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import logging
 import os
 import secrets
 import shutil
@@ -12,6 +13,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import hypothesis
@@ -22,6 +24,7 @@ from infra.browser import chromium
 from infra.package_index import Index
 from infra.s3_server import BUCKET, PROGRAMS, TOOLS, free_ports, start_s3, takes_files
 from infra.services import Services
+from opbench._cli import main
 from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.measure.target import Target
 from opbench_tasks.store.records import Batch, Plan, Shard, new_run_id
@@ -42,9 +45,23 @@ def pytest_addoption(parser):
     parser.addoption("--whole-week", action="store_true", help="rehearse with real installs")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test is slow if it needs a program beside Python, or installs something."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        servers = PROGRAMS.keys() & {parameters.get("store"), parameters.get("s3_server")}
+        if servers or {"tool", "index", "repository"} & {*item.fixturenames}:
+            item.add_marker("slow")
+        if "stack" in item.fixturenames:  # These share one worker, and so one stack.
+            item.add_marker(pytest.mark.xdist_group("stack"))
+        elif "seaweedfs" in servers:
+            item.add_marker(pytest.mark.xdist_group("seaweedfs"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
-    """No test may meet the user's servers, credentials or settings."""
+    """No test may meet the user's servers, credentials, settings or locks."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
@@ -56,6 +73,7 @@ def isolated(tmp_path_factory):
         patch.setenv("PREFECT_HOME", str(home))
         patch.setenv("DO_NOT_TRACK", "1")
         patch.setenv("XDG_CACHE_HOME", str(home))
+        patch.setenv("OPBENCH_TIMING__LOCK_FOLDER", str(home / "locks"))
         yield
 
 
@@ -91,13 +109,13 @@ def free_port():
 
 @pytest.fixture(scope="session")
 def wait_until():
-    def wait(condition, timeout_s=90):
+    def wait(condition, timeout_s=90, every_s=0.1):
         deadline = time.monotonic() + timeout_s
         while time.monotonic() < deadline:
             with contextlib.suppress(httpx.TransportError):
                 if value := condition():
                     return value
-            time.sleep(0.1)
+            time.sleep(every_s)
         pytest.fail(f"still not so after {timeout_s} s")
 
     return wait
@@ -117,9 +135,10 @@ def s3_servers(s3_program, free_port, tmp_path_factory):
         yield get
 
 
-@pytest.fixture(params=PROGRAMS)
+@pytest.fixture
 def s3_server(request, s3_servers, monkeypatch):
-    services, aws = s3_servers(request.param)
+    """MinIO, unless the test's parameter `s3_server` names another."""
+    services, aws = s3_servers(getattr(request, "param", "minio"))
     for name, value in aws.items():
         monkeypatch.setenv(name, value)
     yield services
@@ -144,8 +163,36 @@ def write_benchmark():
     return write
 
 
+def _checked(done, status):
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
 @pytest.fixture
-def opbench(tmp_path):
+def opbench(tmp_path, capfd):
+    """Runs a command in this process, which has imported most of what the command needs."""
+
+    def run(*arguments, status=0, env=None):
+        capfd.readouterr()
+        with (
+            contextlib.chdir(tmp_path),
+            mock.patch.dict(os.environ, env or {}),
+            mock.patch.object(sys, "argv", ["opbench", *map(str, arguments)]),
+            mock.patch.multiple(logging.getLogger("opbench"), handlers=[], propagate=True),
+            pytest.raises(SystemExit) as ended,
+        ):
+            main()
+        done = subprocess.CompletedProcess(arguments, ended.value.code, *capfd.readouterr())
+        return _checked(done, status)
+
+    return run
+
+
+@pytest.fixture
+def opbench_process(tmp_path):
+    """Runs a command in a process of its own. Prefect reads its settings only once in each."""
+
     def run(*arguments, status=0, env=None):
         done = subprocess.run(
             [sys.executable, "-m", "opbench", *map(str, arguments)],
@@ -153,11 +200,9 @@ def opbench(tmp_path):
             env=os.environ | (env or {}),
             capture_output=True,
             text=True,
-            timeout=1200,  # Only ends a hang. On a busy machine, a bisecting night takes minutes.
+            timeout=600,  # Only ends a hang.
         )
-        assert done.returncode == status, done.stderr
-        assert "Traceback" not in done.stderr
-        return done
+        return _checked(done, status)
 
     return run
 

@@ -20,7 +20,7 @@ from opbench_tasks.summary.run import summarise
 
 
 def show_and_publish(report: RunReport) -> list[str]:
-    """Returns what has failed. The artifact may: the store has the summary too."""
+    """Show the summary if the server answers, publish the report, and return what has failed."""
     summary = summarise(report)
     with suppress(httpx.HTTPError):
         create_markdown_artifact(as_markdown(summary), "opbench-summary", summary.headline)

@@ -31,7 +31,7 @@ _HOURLY = Cron("47 * * * *", slug=f"{_OURS}hourly")
 
 
 def deploy(settings: Settings) -> dict[str, str]:
-    """Returns each deployment's pool. Workers get the settings from the deployment."""
+    """Deploy the flows with these settings, and return each deployment's pool."""
     for target in {settings.target, settings.baseline, settings.anchor} - {"none"}:
         settings.target_named(target)  # A slip is told now, and not at three in the morning.
     if not get_current_settings().api.url:

@@ -57,7 +57,7 @@ class Dispatch:
         self._outcomes = ShardOutcomes()
 
     def run(self) -> ShardOutcomes:
-        """However it ends, no shard stays queued or running."""
+        """Run the shards to their end. However that comes, none stays queued or running."""
         plan = self._plan
         assert plan.stop_at and plan.deadline
         with get_client(sync_client=True) as client:
@@ -132,7 +132,7 @@ class Dispatch:
         return False
 
     def _is_silent(self, client: SyncPrefectClient, attempt: _Attempt) -> bool:
-        """By this machine's clock alone: the worker's may be wrong."""
+        """Say whether its heartbeats have stopped, by this clock: the worker's may be wrong."""
         assert attempt.id
         if self._now() - attempt.listened_at < _LISTEN_EVERY_S:
             return False
@@ -143,7 +143,7 @@ class Dispatch:
         return self._now() - attempt.alive_at > _SILENCE_S
 
     def _give_up_on_empty_pools(self, client: SyncPrefectClient, queued: list[_Attempt]) -> None:
-        """Once nothing else is left. A queued run would start some other day, unreported."""
+        """Cancel queued shards once nothing else is left, or they would start some other day."""
         pools = {attempt.shard.pool for attempt in self._live.values()}
         for pool in pools:
             with suppress(ObjectNotFound):

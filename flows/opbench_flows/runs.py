@@ -52,7 +52,7 @@ def stop(client: SyncPrefectClient, ids: Sequence[UUID], why: str) -> None:
 
 
 def stop_leftovers(run_id: str, why: str) -> None:
-    """A run's parent has its id for a name, and its shards have it for a tag."""
+    """Stop a run's other flow runs. A parent has its id for a name, and a shard for a tag."""
     with get_client(sync_client=True) as client:
         found = []
         for mark in {"name": {"any_": [run_id]}}, {"tags": {"all_": [run_id]}}:
@@ -62,7 +62,7 @@ def stop_leftovers(run_id: str, why: str) -> None:
 
 
 def online_workers(pools: Iterable[str]) -> dict[str, int]:
-    """By pool, for those that exist."""
+    """Count the online workers of each of these pools that exists."""
     counts = {}
     with get_client(sync_client=True) as client:
         for pool in pools:

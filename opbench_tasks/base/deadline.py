@@ -22,7 +22,7 @@ class DeadlineReached(WorkError):
 
 @contextmanager
 def until(moment: datetime | None) -> Iterator[None]:
-    """For the main thread, and not to be nested."""
+    """Raise DeadlineReached in the block at that moment. Main thread only, and never nested."""
     if moment is None:
         yield
         return

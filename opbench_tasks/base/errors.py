@@ -20,7 +20,7 @@ class StoreDown(WorkError):
 
 
 def in_words(error: Exception) -> str:
-    """One that nobody foresaw needs its type too."""
+    """Return an error's message, with its type if nobody foresaw it."""
     return str(error) if isinstance(error, OpbenchError) else repr(error)
 
 

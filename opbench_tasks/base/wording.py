@@ -10,7 +10,7 @@ def count(number: int, noun: str) -> str:
 
 
 def direction_and_mode(direction: str, mode: str) -> str:
-    """What tells apart the cases of one name."""
+    """Return the words that tell apart the cases of one name."""
     return direction if mode == "eager" else f"{direction} ({mode})"
 
 

@@ -26,7 +26,7 @@ _log = logging.getLogger("opbench")
 def bisect(
     settings: Settings, subject: Subject, targets: Sequence[Target], end: datetime | None = None
 ) -> list[BisectAnswer]:
-    """After Ctrl-C, or at the `end`, one of the answers is `unfinished`."""
+    """Find the steps. After Ctrl-C, or at the `end`, one of the answers is `unfinished`."""
     judge, timing = BisectJudge(settings, subject, targets), subject.timing
     search = Search(judge, len(targets))
     _log.info("Bisecting %s over %d builds", subject, len(targets))
@@ -78,7 +78,7 @@ def _answer(
 
 
 def _link(settings: Settings, build: Build, name: str, commits: str) -> str | None:
-    """To `report.repository` for torch's commits, and to a checkout's origin for its own."""
+    """Link torch's commits to `report.repository`, and a checkout's to its origin."""
     home = settings.report.repository if name == "torch" else None
     for checkout in (path for path in build.target.checkouts if Path(path).name == name):
         origin = git(build.target, checkout, "config", "--default=", "--get", "remote.origin.url")

@@ -17,7 +17,7 @@ _log = logging.getLogger("opbench")
 
 
 def script_of(settings: Settings, alert_id: str) -> str:
-    """The one that the night stored. If it stored none, one is made here."""
+    """Return the script that the night stored for the alert, or else make one here."""
     store = Store(settings.store)
     alert, _ = find_alert(store, alert_id)
     rows = store.read_comparisons(alert.opened_run, ["case_id", "testbed", "script"])

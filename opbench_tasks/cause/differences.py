@@ -19,7 +19,7 @@ _LEAST_SHARE = 0.025  # Of a profiled call, for a self time to be worth a line.
 
 
 def differences(found: Profiles, extra_us: float) -> list[str]:
-    """`extra_us` is what timing found the candidate to add."""
+    """List what differs. `extra_us` is what timing found the candidate to add."""
     old, new = found.configuration
     changed = {n: (old.get(n), new.get(n)) for n in old | new if old.get(n) != new.get(n)}
     flags = [name for name in changed if name not in (*_STEERING, *_LIBRARIES)]

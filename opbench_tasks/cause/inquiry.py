@@ -53,7 +53,7 @@ def inquire(
     traces: Sequence[Path] = (),
     budget_s: float = float("inf"),
 ) -> None:
-    """Fills them in, in order, while the budget lasts. `sides` are the candidate, the baseline."""
+    """Fill in the inquiries while the budget lasts. `sides` are candidate and baseline."""
     deadline, recorded = time.monotonic() + budget_s, []
     with open_wave([_for_profiling(side) for side in sides], timing) as wave:
         for inquiry in inquiries:
@@ -133,7 +133,7 @@ def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) ->
 
 
 def _time(wave: Wave, case: Case, **variant: str) -> tuple[Comparison, str]:
-    """One wave's comparison, and the inputs."""
+    """Time the case on one wave, and return the comparison and the case's inputs."""
     trial, found = Trial(case, Rules(), 1), wave.measure(case, EFFORT, False, **variant)
     trial.add(wave.id, *found)
     return trial.result, found[0].inputs or ""

@@ -40,7 +40,7 @@ class Profiles:
 
 
 def profile(wave: Wave, case: Case, timing: Timing, traces: Sequence[Path] = ()) -> Profiles:
-    """`traces` are the files for the candidate's and the baseline's."""
+    """Profile the case. `traces` are the files for the candidate's and the baseline's traces."""
     how = preparation(case, replace(timing, cuda_graphs=False))
     with wave.probes_for(case, timing.processes) as (sides, seating):
         rounds: dict[Probe, list[Any]] = {probe: [] for side in sides for probe in side}

@@ -17,7 +17,7 @@ from opbench_tasks.targets.resolve import read_commits, resolve
 
 
 def of_versions(like: Target, package: str, span: str, index: str | None = None) -> list[Target]:
-    """`like` gives the other requirements and all else."""
+    """List a build for each version of the package. In all else they are `like` that target."""
     if index and URL_PASSWORD.search(index):
         raise UsageError(PASSWORD_REFUSED)
     if index:
@@ -54,7 +54,7 @@ def of_commits(like: Target, repository: Path, span: str, build: str | None) -> 
 
 
 def between(good: Build, bad: Build) -> list[Target]:
-    """From one to the other: first each requirement's versions, then each checkout's commits."""
+    """List the builds from good to bad: each requirement's versions, then each checkout's commits."""
     path, new = [good.target], _versions(bad.target)
     for package, version in _versions(good.target).items():
         if package in new and Version(version) < Version(new[package]):
@@ -122,7 +122,7 @@ def _parsed(requirement: str) -> Requirement | None:
 
 
 def _commits_after(like: Target, checkout: str, good: str, bad: str) -> list[str]:
-    """Along the first parents: a merged branch counts as one build."""
+    """List the commits along the first parents, so that a merged branch counts as one build."""
     span = ["--first-parent", "--reverse", f"{good}..{bad}"]
     if commits := git(like, checkout, "rev-list", *span).split():
         return commits

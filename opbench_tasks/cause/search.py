@@ -27,13 +27,13 @@ class Judge(Protocol):
     def works(self, build: int) -> bool: ...
 
     def quick_trial(self, good: int, other: int, whole: float | None = None) -> BisectStep | None:
-        """Whether `other` is worse; given the `whole` ratio, whether it has the larger part of it.
+        """Find whether `other` is worse or, given the `whole` ratio, has the larger part of it.
 
         None if the two could not be compared.
         """
 
     def confirm(self, good: int, bad: int) -> BisectStep:
-        """By the standard of an alert."""
+        """Compare two builds by the standard of an alert."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Search:
     _open: tuple[int, int] | None = None  # Where it is looking.
 
     def run(self) -> list[BuildSpan]:
-        """The earliest first. Empty if fewer than two builds work."""
+        """Return the steps, the earliest first; or nothing, if fewer than two builds work."""
         builds = range(self.size)
         first = next(filter(self.judge.works, builds), self.size)
         last = next(filter(self.judge.works, reversed(builds[first + 1 :])), None)

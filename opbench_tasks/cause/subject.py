@@ -39,7 +39,7 @@ class Subject:
 
 
 def ends_of(alert: Alert) -> tuple[Build, Build]:
-    """Its last good and its first bad build, if both can still be run."""
+    """Return the alert's last good and first bad build, if both can still be run."""
     if not alert.last_good.runs_beside(alert.first_bad.target):
         raise UsageError("the alert's last good build has been replaced where it was installed")
     return alert.last_good, alert.first_bad
@@ -63,7 +63,7 @@ def of_alert(
 def by_name(
     settings: Settings, targets: Sequence[Target], name: str, direction: str | None
 ) -> Subject:
-    """Some builds may be broken, so the last is asked, then the first, then one between."""
+    """Find the case. Builds may be broken, so ask the last, then the first, then one between."""
     suite_files(settings.suite)  # A slip is told before anything is installed.
     errors = []
     for number in dict.fromkeys([len(targets) - 1, 0, len(targets) // 2]):

@@ -66,7 +66,7 @@ def _facts(explained: Explanation) -> list[Line]:
 
 
 def _in_order(tree: list[Node]) -> list[Node]:
-    """Each under its caller, and otherwise as they were first seen."""
+    """Put each call under its caller, and otherwise in the order in which they were seen."""
     seen = {node.name: number for number, node in enumerate(tree)}
 
     def place(node: Node) -> list[int]:

@@ -32,7 +32,7 @@ class Rules:
             raise ValueError(f"max_waves must be {WAVES_TO_CONFIRM} or more, to confirm anything")
 
     def threshold_for(self, case: Case) -> float:
-        """In percent. An exact name wins, and then the first pattern that matches."""
+        """Return the case's threshold in percent. An exact name wins, then the first pattern."""
         names = (case.case_name, case.op)
         matches = [name for name in names if name in self.thresholds]
         matches += [p for p in self.thresholds if any(fnmatchcase(name, p) for name in names)]

@@ -21,7 +21,7 @@ def settle(
     between_cases: Callable[[], None] = lambda: None,
     shown: bool = True,
 ) -> None:
-    """`sides` is the candidate and, if there is one, the baseline. Every case gets a first wave."""
+    """Decide the trials. `sides` is the candidate and any baseline. Each gets a first wave."""
     spent_s = 0.0
     for number in range(rules.max_waves):
         due = [trial for trial in trials if trial.undecided and trial.result.waves == number]

@@ -46,7 +46,7 @@ class Trial:
     def add(
         self, wave_id: str, candidate: Measurement, baseline: Measurement | None = None
     ) -> None:
-        """Without a baseline, the only question is whether the candidate keeps failing."""
+        """Take in a wave. With no baseline, it shows only whether the candidate keeps failing."""
         self.result = replace(self.result, waves=self.result.waves + 1)
         sides = {"candidate": candidate, "baseline": baseline}
         failed = {side: m for side, m in sides.items() if m and m.status != Status.OK}

@@ -61,7 +61,7 @@ def compare_targets(
     cache: Cache,
     only: Collection[str] = (),
 ) -> ComparisonReport:
-    """`only` holds the ids or names of some of the selected cases."""
+    """Give each selected case a verdict, or `only` the cases with those ids or names."""
     for target in (candidate, baseline):
         target.interpreter()  # A slip in one is told before the other is installed.
     with ExitStack() as stack:

@@ -14,7 +14,7 @@ class WeighedCase:
     share: float  # Of the step's time in the baseline.
 
     def change(self, bound: str = "ratio") -> float:
-        """What it adds to the step, as a share of that."""
+        """Return what the case adds to the step's time, as a share of that time."""
         return self.share * (float(getattr(self.row, bound) or self.row.ratio or 1) - 1)
 
 
@@ -33,7 +33,7 @@ class ModelStep:
         return ModelStep(self.baseline_us, moved, self.left_out)
 
     def by_operator(self) -> list[tuple[str, "ModelStep"]]:
-        """First the one that moves the step most in the direction in which it moves."""
+        """Split the step by operator, beginning with the one that does most to move it."""
         cases = defaultdict(list)
         for case in self.cases:
             cases[case.row.op].append(case)
@@ -42,7 +42,7 @@ class ModelStep:
 
 
 def weigh(rows: Sequence[Comparison], calls: Mapping[str, int]) -> ModelStep | None:
-    """`calls` is by case. A step runs in one mode: the first that was timed."""
+    """Weigh the rows by each case's `calls`. A step runs in one mode: the first that was timed."""
     traced = [row for row in rows if row.case_id in calls]
     traced = [row for row in traced if row.mode == traced[0].mode]
     times_us = [(row, calls[row.case_id] * row.baseline_us) for row in traced if row.baseline_us]

@@ -17,7 +17,7 @@ _COPIED = ("framework", "device", "direction", "tag", "params", "file", "benchma
 
 
 def modes_of(config: Config, modes: Iterable[str]) -> list[str]:
-    """Caffe2 has no compiler."""
+    """Return those of the modes that the config can run in. Caffe2 has no compiler."""
     return [mode for mode in modes if mode == "eager" or config["framework"] == "pytorch"]
 
 

@@ -70,7 +70,7 @@ def all_cards() -> list[Card]:
 
 
 def visible_cards() -> list[Card]:
-    """Those that CUDA_VISIBLE_DEVICES leaves, by number or by the start of a UUID."""
+    """Return the cards that CUDA_VISIBLE_DEVICES names, by number or by the start of a UUID."""
     names = os.environ.get("CUDA_VISIBLE_DEVICES", "GPU-").replace(" ", "").split(",")
     return [
         card

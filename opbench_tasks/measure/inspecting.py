@@ -19,7 +19,7 @@ _COPIED = (
 
 
 def with_facts(measurements: list[Measurement], probes: list[Probe]) -> list[Measurement]:
-    """A probe that fails now costs the case these facts, and not its times."""
+    """Inspect the case. A probe that fails now costs it these facts, and not its times."""
     facts = [
         _ask(p) if m.status == Status.OK else {} for m, p in zip(measurements, probes, strict=True)
     ]

@@ -30,7 +30,7 @@ class MemoryBudget:
         return max(1, min(self.timing.processes, self.side_bytes // _LEAST_BYTES))
 
     def limit_bytes(self, probes: int) -> int:
-        """For each, since each holds the case's inputs."""
+        """Return the limit for each of so many probes. Each holds the case's inputs."""
         if self.timing.memory_limit_mb:
             return self.timing.memory_limit_mb << 20
         return max(_LEAST_BYTES, self.side_bytes // probes)
@@ -40,13 +40,13 @@ class MemoryBudget:
         return bool(_OUT_OF_MEMORY.search(error)) and not own_limit
 
     def is_too_small(self, error: str) -> bool:
-        """Asked of a single probe's error. Who sent a signal is not known: that stays a crash."""
+        """Say whether a single probe's error shows a lack of memory. A signal stays a crash."""
         refused = re.search(r"can't allocate memory|MemoryError", error)
         return bool(refused or self.fewer_may_fit(error)) and "by signal" not in error
 
 
 def free_bytes(group: Path = Path("/sys/fs/cgroup")) -> int:
-    """The machine's, or less in a container."""
+    """Return the machine's free memory, or the container's if that is less."""
     free = int(psutil.virtual_memory().available)
     with suppress(OSError, ValueError, KeyError):  # It may have no limit, which reads "max".
         used = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())

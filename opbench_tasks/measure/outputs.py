@@ -98,7 +98,7 @@ def _change_of_form(now: Facts, was: Facts) -> str | None:
 
 
 def _same_inputs(own: Sequence[list[float]], other: Sequence[list[float]]) -> bool:
-    """By a sample of each. `init` may compute them, and so round them another way."""
+    """Compare a sample of each input, loosely: `init` may compute and round it another way."""
     return [*map(len, own)] == [*map(len, other)] and all(
         np.allclose(a, b, rtol=1e-3, atol=1e-6, equal_nan=True)
         for a, b in zip(own, other, strict=True)

@@ -14,7 +14,7 @@ _ON_EVERY_CALL = ("libtorch_cpu.so", "libtorch_python.so", "libc10.so")
 
 
 def forget_libraries(folders: Iterable[str]) -> None:
-    """Only advice: Linux keeps the pages that a process still maps, and those of tmpfs."""
+    """Ask Linux to drop them. It keeps the pages that a process maps, and those of tmpfs."""
     if sys.platform == "linux":
         for path in (Path(folder, name) for folder in folders for name in _ON_EVERY_CALL):
             with contextlib.suppress(OSError), path.open("rb") as file:

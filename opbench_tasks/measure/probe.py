@@ -62,7 +62,7 @@ class Probe:
         self._closed = self._paused = False
 
     def start(self, cores: list[int]) -> str:
-        """Returns the folder of its torch's libraries."""
+        """Wait until the probe is ready, and return the folder of its torch's libraries."""
         try:
             threads = self._target.thread_count(self._timing)
             seat = {"threads": threads, "cores": cores}

@@ -6,7 +6,7 @@ _FEW_BYTES = 1 << 13  # Whatever a call takes on so little data, it would take o
 
 
 def roofline(found: Measurement, median_us: float, direction: str) -> dict[str, object]:
-    """Columns of the results."""
+    """Return the columns of the results that say how efficient the case is."""
     moved, flops = found.bytes_moved, found.flops
     rates = {
         "memory": (moved / median_us / 1e3 if moved else None, found.limit_gb_per_s),

@@ -59,7 +59,7 @@ class _Side:
     warm: list[dict[str, Any]] = field(default_factory=list)
 
     def ask(self, probe: Probe, do: str, **arguments: object) -> Any:
-        """None once any probe of this side has failed. The other side goes on."""
+        """Ask a probe, or return None once any of this side has failed. The other side goes on."""
         try:
             return None if self.failure else probe.ask(do, **arguments)
         except ProbeFailure as failure:
@@ -131,7 +131,7 @@ def time_case(
     pause: bool,
     **variant: object,
 ) -> list[Measurement]:
-    """One for each side. With `pause`, no probe's OpenMP threads spin into the next one's block."""
+    """Measure the case on each side. With `pause`, no probe's threads spin into another's block."""
     sides = [_Side(own) for own in probes]
     turns = [(side, probe) for side in sides for probe in side.probes]
     for side, probe in shuffled(turns):

@@ -17,7 +17,7 @@ def run_script(
     flags: Sequence[str],
     launcher: str = "opbench_probe.script.launch",
 ) -> int:
-    """Returns its exit status. The `main` of the module `launcher` runs the file."""
+    """Have the `main` of the module `launcher` run the file, and return its exit status."""
     environment = target.environment(timing.withheld)
     if target.threads:
         environment |= {f"{library}_NUM_THREADS": str(target.threads) for library in ("OMP", "MKL")}

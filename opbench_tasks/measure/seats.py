@@ -31,7 +31,7 @@ class Seat:
 
 
 def seats_for(timing: Timing, threads: int, cuda: bool) -> list[Seat]:
-    """Any of these will do. Unless `timing.cores` is set, the CPU's seat is the whole machine."""
+    """List the seats that will do. Unless `timing.cores` is set, the CPU's is the whole machine."""
     allowed = sorted(os.sched_getaffinity(0)) if timing.pinned_cores(threads) else []
     own = sorted(set(timing.cores)) if allowed else []
     cards = visible_cards() if cuda else []
@@ -41,7 +41,7 @@ def seats_for(timing: Timing, threads: int, cuda: bool) -> list[Seat]:
 
 @contextmanager
 def take_seat(timing: Timing, targets: Iterable[Target] = (), cuda: bool = False) -> Iterator[Seat]:
-    """Waits for one that suits the targets. Probes that start meanwhile see its GPU alone."""
+    """Wait for a seat that suits the targets. Probes that start meanwhile see its GPU alone."""
     threads = max((target.thread_count(timing) for target in targets), default=1)
     seat, locks = _wait_for_one(seats_for(timing, threads, cuda), Path(timing.lock_folder))
     with locks:

@@ -72,7 +72,7 @@ class Target:
         return self.threads or timing.threads
 
     def environment(self, without: Container[str] = ()) -> dict[str, str]:
-        """For whatever runs in the target."""
+        """Return the environment variables for whatever runs in the target."""
         own = self.interpreter() == sys.executable and not self.is_installed_by_us
         withheld = _WITHHELD if own else _WITHHELD + _WORKERS_OWN
         return {k: v for k, v in os.environ.items() if not (k.startswith(withheld) or k in without)}
@@ -106,5 +106,5 @@ def launch_recipe(target: Target, timing: Timing, code: Path) -> tuple[list[str]
 
 
 def allocator_setting(timing: Timing) -> str:
-    """What to record: the variables mean nothing to the allocator of macOS."""
+    """Return the allocator to record. The variables mean nothing to that of macOS."""
     return "fixed" if timing.fix_allocator and sys.platform == "linux" else "default"

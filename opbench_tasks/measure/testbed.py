@@ -12,7 +12,7 @@ import psutil
 
 
 def describe_machine(accelerator: str) -> dict[str, object]:
-    """Columns of the results. `accelerator` is the model that runs the cases, or ""."""
+    """Return the machine's columns. `accelerator` is the model that runs the cases, or ""."""
     cpu_model = _cpu_model()
     testbed = [cpu_model, f"{os.cpu_count()} cores", platform.machine(), accelerator]
     return {

@@ -67,7 +67,7 @@ class Wave:
     def measure(
         self, case: Case, effort: int = 1, inspect: bool = True, **variant: str
     ) -> list[Measurement]:
-        """One for each side. `effort` multiplies the rounds and the time allowed for them.
+        """Measure the case on each side. `effort` multiplies the rounds and the time for them.
 
         If one side needs fewer probes or cannot use a CUDA graph, so it is for both. A `variant`
         is a `resize` or a `script` for the probes' `prepare`.
@@ -90,7 +90,7 @@ class Wave:
     def probes_for(
         self, case: Case, count: int
     ) -> Iterator[tuple[list[list[Probe]], dict[str, Any]]]:
-        """The sides, and what their `prepare` must be told of the case's seat."""
+        """Give each side's probes, and the case's seat for their `prepare`; release them after."""
         sides, (threads, cores) = self.sides(count), self.seating(case)
         with _running_on(cores):
             yield sides, {"threads": threads, "cores": cores} if case.all_threads else {}

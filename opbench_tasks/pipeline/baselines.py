@@ -202,6 +202,6 @@ class Baselines:
         return _OpenBaseline(found, opened.ready)
 
     def _trial(self, case: Case, role: Role, baseline: Build | None) -> Trial:
-        """The one that screening has begun, or a new one."""
+        """Return the case's trial that screening has begun, or a new one."""
         trial = Trial(case, self._settings.compare, self._plan.size)
         return self._trials.setdefault(case.case_id, (role, baseline, trial))[2]

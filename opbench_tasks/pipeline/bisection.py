@@ -24,7 +24,7 @@ _log = logging.getLogger("opbench")
 def bisect_alerts(
     settings: Settings, alert_ids: Sequence[str], budget_minutes: float | None
 ) -> tuple[list[RunReport], list[str]]:
-    """Returns the latest report of each track that has got an answer, and what has failed."""
+    """Bisect them. Return the latest report of each track with an answer, and what has failed."""
     end = datetime.now(UTC) + timedelta(minutes=budget_minutes or 60 * settings.deadline_hours)
     store, tracks, failures = Store(settings.store), set(), []
     for alert_id in alert_ids:
@@ -49,7 +49,7 @@ def bisect_alerts(
 
 
 def new_alerts_by_pool(report: RunReport) -> dict[str, list[str]]:
-    """The weightiest first, each with the pool that timed its largest case."""
+    """Give each new alert, the weightiest first, to the pool that timed its largest case."""
     by_pool = defaultdict(list)
     for alert in by_weight(report.new_alerts):
         largest = alert.largest_first()[0]

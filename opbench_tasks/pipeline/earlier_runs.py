@@ -13,12 +13,12 @@ _RUNS_RECALLED = 20
 
 
 def recent_cases(store: Store) -> Iterator[Case]:
-    """The oldest first. They lend their names to cases whose `init` or file has since broken."""
+    """Yield recent plans' cases, oldest first. They name those whose `init` has since broken."""
     return (case for plan in reversed([*_recent_plans(store)]) for case in _distinct(plan))
 
 
 def cases_of_broken_files(settings: Settings, store: Store, files: list[BrokenFile]) -> list[Case]:
-    """They stay in the plan, so that they fail, and raise an alert, as any other case would."""
+    """Recall those files' cases. They stay in the plan, to fail and alert like any other."""
     broken = {file.file for file in files}
     for plan in _recent_plans(store) if broken else ():
         if plan.shards and (plan.track, plan.selection) == (settings.track, settings.selection):
@@ -36,7 +36,7 @@ def recent_durations_s(store: Store) -> dict[str, float]:
 
 
 def _recent_plans(store: Store) -> Iterator[Plan]:
-    """The newest first."""
+    """Yield the plans of the last runs, the newest first."""
     for run_id in reversed(store.run_ids()[-_RUNS_RECALLED:]):
         with suppress(OpbenchError):
             yield store.read_plan(run_id)

@@ -18,7 +18,7 @@ _log = logging.getLogger("opbench")
 def add_leads(
     settings: Settings, pool_run: PoolRun, ledger: Ledger, baseline_key: str, sides: list[Target]
 ) -> bool:
-    """For each operator's largest change against that baseline. Returns whether any was added."""
+    """Explain each operator's largest change against that baseline. Return whether any was."""
     standing, largest = ledger.standing(), dict[tuple[str, str, AlertKind], Inquiry]()
     rows = [own[baseline_key].row for own in pool_run.comparisons.values() if baseline_key in own]
     for row in sorted(rows, key=lambda row: -(row.ratio or 1)):

@@ -65,7 +65,7 @@ def planning(
 
 
 def empty_plan(settings: Settings, due: datetime, schedule: str | None = None) -> Plan:
-    """The deadline counts from when the run was due, so that late nights cannot pile up."""
+    """Begin a plan. Its deadline counts from when it was due, so late nights cannot pile up."""
     return Plan(
         run_id=new_run_id(due, schedule),
         started_at=datetime.now(UTC),
@@ -108,7 +108,7 @@ def _named(settings: Settings) -> dict[str, Target]:
 
 
 def _targets_of_pool(settings: Settings, pool: str, common: Mapping[str, Target]) -> RunTargets:
-    """Its interpreters need not be on this machine, and its index may fail without the others."""
+    """Resolve a pool's own targets. They need not be on this machine, and may fail alone."""
     own = {
         role: settings.target_named(name, pool)
         for role, name in _names(settings).items()
@@ -121,7 +121,7 @@ def _targets_of_pool(settings: Settings, pool: str, common: Mapping[str, Target]
 
 
 def _resolved_if_possible(target: Target) -> Target:
-    """An index may be down. That costs what needs it, and not the night."""
+    """Resolve the target. If its index is down, that costs what needs it, and not the night."""
     try:
         return resolve(target)
     except WorkError as error:

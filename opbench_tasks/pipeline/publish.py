@@ -12,7 +12,7 @@ from opbench_tasks.settings.model import Settings
 
 
 def publish(report: RunReport, read_block: ReadBlock) -> list[str]:
-    """Returns what has failed."""
+    """Store the dashboard and send the posts. Return what has failed."""
     failures = []
     try:
         store_dashboard(report)

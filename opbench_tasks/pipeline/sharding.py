@@ -63,7 +63,7 @@ def _costs_s(pool: str, batches: list[Batch], durations_s: Mapping[str, float]) 
 
 
 def _deal(batches: list[Batch], costs_s: Mapping[int, float], count: int) -> Iterator[list[Batch]]:
-    """The longest batch first, each to the share that is shortest so far."""
+    """Deal the batches, the longest first, each to the share that is shortest so far."""
     shares: list[list[Batch]] = [[] for _ in range(count)]
     loads_s = [0.0] * count
     for batch in sorted(batches, key=lambda batch: -costs_s[batch.number]):

@@ -50,7 +50,7 @@ def begin_run(
 def note_schedules(
     settings: Settings, store: Store, now: datetime, forget_others: bool = False
 ) -> dict[str, datetime]:
-    """By name, since when each has been in force. No night is owed from before that."""
+    """Return since when each schedule has been in force. No night is owed from before that."""
     keys = {name: digest(name, s.cron, s.timezone) for name, s in settings.schedules.items()}
     known = store.read_timetable().since
     since = ({} if forget_others else known) | {key: known.get(key, now) for key in keys.values()}

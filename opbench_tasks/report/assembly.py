@@ -42,7 +42,7 @@ def read_report(
 
 
 def _latest_plan(store: Store) -> Plan:
-    """An imported run hides none of opbench's own."""
+    """Return the plan of opbench's own latest run, or else that of an imported one."""
     own = (plan for plan in map(store.read_plan, reversed(store.run_ids())) if not plan.imported)
     return next(own, None) or store.read_plan(store.latest_run())
 
@@ -54,7 +54,7 @@ def assemble(
     pool_runs: list[PoolRun],
     problems: Mapping[int, str],
 ) -> tuple[RunReport, Ledger]:
-    """With the track's ledger after the run. Writes nothing."""
+    """Return the run's report, and the track's ledger after the run. Write nothing."""
     run_id, ledger = plan.run_id, read_ledger(store, plan.track, before=plan.run_id)
     pool_runs = [ledger.without_void_baselines(pool_run) for pool_run in pool_runs]
     since = max(ledger.runs, default=run_id)
@@ -134,7 +134,7 @@ def _findings(
 def _expected_cases(
     store: Store, plan: Plan, earlier_runs: Sequence[str], unreadable: list[str]
 ) -> dict[tuple[str, str], Case]:
-    """By pool and id: what the last finished run with the same selection timed, or tried to."""
+    """Return, by pool and id, the cases that the last run with this selection tried to time."""
     for run_id in reversed(earlier_runs[-_RUNS_SEARCHED:]):
         try:
             earlier = store.read_plan(run_id)

@@ -80,7 +80,7 @@ class RunReport:
         return {alert_id: number for alert_id, number in counts.items() if number}
 
     def moved(self, verdict: Verdict, confirmed: bool) -> list[Finding]:
-        """The largest first. A slowdown that has its alert is told by that, and only once."""
+        """List the cases that moved, largest first, less the slowdowns that an alert describes."""
         found = [finding for finding in self.having(verdict) if finding.confirmed == confirmed]
         if verdict == Verdict.SLOWER:
             found = [finding for finding in found if not finding.alert_id]
@@ -110,7 +110,7 @@ class RunReport:
         return digest(stored, sorted(self.shard_problems), bool(self.plan.failure), self.ended)[:8]
 
     def narrowed(self, patterns: Sequence[str]) -> "RunReport":
-        """For the owner of some operators. With no pattern, the whole."""
+        """Return the report for the owner of some operators; with no pattern, the whole report."""
         if not patterns:
             return self
         own = replace(self, operators=patterns)

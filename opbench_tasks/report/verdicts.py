@@ -25,7 +25,7 @@ _COMPARED = ("baseline_us", "ratio", "ratio_low", "ratio_high", "reason")
 def judge_pool_run(
     settings: Settings, store: Store, pool_run: PoolRun, ledger: Ledger
 ) -> dict[str, Finding]:
-    """By case. The ledger is as it was before this run."""
+    """Return each case's finding, by its id. The ledger is as it was before this run."""
     results, standing = pool_run.results.values(), ledger.standing()
     pairs = [(result, ledger.series_of(result)) for result in results]
     judgements = screen(pairs, settings.report.threshold_percent / 100)

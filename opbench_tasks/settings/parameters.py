@@ -11,7 +11,7 @@ from opbench_tasks.settings.model import Settings
 def with_parameters(
     settings: Settings, schedule: str | None, parameters: Mapping[str, object]
 ) -> Settings:
-    """The settings, then the schedule's choices, then the parameters that are not None."""
+    """Apply the schedule's choices to the settings, and then the parameters that are given."""
     if schedule and schedule not in settings.schedules:
         raise UsageError(unknown("schedule", schedule, settings.schedules))
     choices = settings.schedules[schedule].choices if schedule else {}

@@ -78,7 +78,7 @@ def _compact_month(
 
 
 def _final_parts(store: Store, table: str, run_id: str) -> list[tuple[parts.Part, int]]:
-    """Those that cannot grow, even if the run is resumed, once they have so many rows."""
+    """List the parts that cannot grow, even on resuming, once they have so many rows."""
     try:
         plan = store.read_plan(run_id)
         if plan.deadline and plan.deadline > datetime.now(UTC) and not store.read_outcome(run_id):
@@ -94,7 +94,7 @@ def _final_parts(store: Store, table: str, run_id: str) -> list[tuple[parts.Part
 
 
 def _groups(files: list[TableFile]) -> list[list[TableFile]]:
-    """In the order of their runs. A file that is nearly full is not written again."""
+    """Group the files to merge, in the order of their runs. A nearly full file is left alone."""
     if parts.overlap([file.parts for file in files]):
         return [files]
     groups: list[list[TableFile]] = []

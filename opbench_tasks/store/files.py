@@ -16,7 +16,7 @@ class Files(Protocol):
     """Keys are relative paths. Whatever goes wrong is a WorkError that names the store."""
 
     def read(self, key: str) -> bytes | None:
-        """None if there is no such file."""
+        """Return the file's content, or None if there is no such file."""
 
     def write(self, key: str, data: bytes) -> None:
         """A reader sees the old file or the whole new one, never a part."""
@@ -25,13 +25,13 @@ class Files(Protocol):
         """The files and folders directly in a folder, sorted."""
 
     def sizes(self, folder: str) -> dict[str, int]:
-        """By key, every file below a folder."""
+        """Return the size of every file below a folder, by its key."""
 
     def delete(self, keys: Sequence[str]) -> None:
         """A file that is gone already is no error."""
 
     def arrow(self) -> tuple[FileSystem, str]:
-        """For reading pieces of large files: a file system, and the store's path in it."""
+        """Return a file system that can read pieces of large files, and the store's path in it."""
 
 
 class LocalFiles:

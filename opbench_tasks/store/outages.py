@@ -21,7 +21,7 @@ Value = TypeVar("Value")
 
 
 def patiently(attempt: Callable[[], Value]) -> Value:
-    """Never gives up: its caller has a deadline."""
+    """Repeat the attempt until the store answers. The caller must have a deadline."""
     pause_s = 1
     while True:
         try:

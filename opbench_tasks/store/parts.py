@@ -55,7 +55,7 @@ def runs_in(key: str) -> tuple[str, str] | None:
 
 
 def parts_note(parts: Parts) -> dict[str, str]:
-    """For a merged file's footer."""
+    """Return the entry of a merged file's footer that names its parts."""
     by_run: dict[str, list[int]] = {}
     for run_id, number in sorted(parts):
         by_run.setdefault(run_id, []).append(number)
@@ -72,12 +72,12 @@ def parts_in(key: str, footer: pq.FileMetaData) -> Parts:
 
 
 def overlap(files: Collection[Parts]) -> bool:
-    """Only two compactions at once leave files that share some of their parts."""
+    """Say whether files share some of their parts, as two compactions at once may leave them."""
     return sum(map(len, files)) > len(frozenset().union(*files))
 
 
 def joined(tables: Iterable[pa.Table]) -> pa.Table:
-    """With the columns of all, and each row once."""
+    """Join the tables, with the columns of all and each row once."""
     table = pa.concat_tables(tables, promote_options="default")
     identity = [name for name in _IDENTITY if name in table.column_names]
     numbered = table.select(identity).append_column("row", pa.array(np.arange(len(table))))

@@ -86,11 +86,11 @@ class Plan(RunTargets):
         return (case for shard in self.shards for case in shard.cases())
 
     def part(self, shards: Sequence[Shard]) -> "Plan":
-        """Some shards of one pool, with that pool's targets. No case is in it twice."""
+        """Return the plan of some shards of one pool, with its targets. No case is in it twice."""
         return self.model_copy(update=dict(self.lineups.get(shards[0].pool, ()), shards=shards))
 
     def problem_for_every_shard(self, why: str) -> dict[int, str]:
-        """The same problem for every shard."""
+        """Return the same problem for each shard, by its number."""
         return {shard.number: shard.problem(why) for shard in self.shards}
 
     def by_pool(self) -> list["Plan"]:

@@ -74,7 +74,7 @@ class S3Files:
                     raise ValueError(f"{error['Code']} for s3:DeleteObject on {error['Key']}")
 
     def arrow(self) -> tuple[FileSystem, str]:
-        """With boto3's endpoint and credentials: Arrow would look for its own elsewhere."""
+        """Give Arrow boto3's endpoint and credentials, or it would look for its own elsewhere."""
         with self._explained("reached"):
             region = self._client.head_bucket(Bucket=self._bucket).get("BucketRegion")
             credentials = self._session.get_credentials()

@@ -69,7 +69,7 @@ class Store:
         self._empty_outbox()
 
     def run_ids(self) -> list[str]:
-        """Oldest first."""
+        """List the ids of all runs, the oldest first."""
         return [name for name in self.files.names("runs") if re.fullmatch(RUN_ID_PATTERN, name)]
 
     def latest_run(self) -> str:
@@ -81,7 +81,7 @@ class Store:
         self.files.write(f"runs/{plan.run_id}/plan.json", plan.model_dump_json().encode())
 
     def start_run(self, plan: Plan) -> None:
-        """The run is under way, or is so again. A worker may not delete an earlier outcome."""
+        """Store the plan, and withdraw any earlier outcome. A worker may not delete that."""
         self.write_plan(plan)
         if self.files.read(key := f"runs/{plan.run_id}/outcome.json"):
             self.files.write(key, _WITHDRAWN)
@@ -101,7 +101,7 @@ class Store:
         self.files.write(f"runs/{run_id}/finished/{shard}", b"finished\n")
 
     def try_to_send(self) -> None:
-        """One last attempt at the outbox. What stays there goes with the machine's next shard."""
+        """Try the outbox a last time. What stays there goes with the machine's next shard."""
         if self.outbox:
             with suppress(WorkError):
                 self.outbox.send()
@@ -159,7 +159,7 @@ class Store:
         return [unquote(name.removeprefix("track=")) for name in names if name.startswith("track=")]
 
     def finished_runs(self, track: str) -> list[str]:
-        """Oldest first."""
+        """List the ids of all runs, the oldest first."""
         names = (name.removesuffix(".parquet") for name in self.files.names(_track_folder(track)))
         return [name for name in names if re.fullmatch(RUN_ID_PATTERN, name)]
 
@@ -179,7 +179,7 @@ class Store:
         self.files.write(f"decisions/{name}", decision.model_dump_json(indent=1).encode())
 
     def read_decisions(self) -> list[Decision]:
-        """Oldest first."""
+        """List the ids of all runs, the oldest first."""
         names = [name for name in self.files.names("decisions") if name.endswith(".json")]
         return list(filter(None, (self._read(Decision, f"decisions/{name}") for name in names)))
 

@@ -32,7 +32,7 @@ def alert_lines(alert: AlertRow, settings: Settings) -> list[Line]:
 
 
 def alert_facts(alert: AlertRow, settings: Settings) -> list[Line]:
-    """What holds for a reader outside the project too."""
+    """Return those of the alert's lines that hold for a reader outside the project too."""
     lines: list[Line] = [(f"{alert.alert_id}: ", Quoted(alert.title))]
     worst = alert.largest_first()[0]
     direction = direction_and_mode(worst.direction, worst.mode)
@@ -56,7 +56,7 @@ def alert_facts(alert: AlertRow, settings: Settings) -> list[Line]:
 
 
 def answer_lines(answer: BisectAnswer) -> list[Line]:
-    """One of a bisection's answers."""
+    """Put one of a bisection's answers into words."""
     start, end, verdict = Quoted(answer.start), Quoted(answer.end), answer.verdict
     first: Line = (_VERDICTS.get(verdict, verdict), " from ", start, " to ", end)
     if verdict == BisectVerdict.FOUND:
@@ -74,7 +74,7 @@ def answer_lines(answer: BisectAnswer) -> list[Line]:
 
 
 def case_figures(case: Member) -> list[str]:
-    """Before, after, the change and its interval."""
+    """Return the times before and after, the change and its interval."""
     assert case.baseline_us and case.candidate_us and case.ratio
     times = map(microseconds, (case.baseline_us, case.candidate_us))
     return [*times, percent(case.ratio), interval(case.ratio_low, case.ratio_high)]

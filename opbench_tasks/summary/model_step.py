@@ -34,7 +34,7 @@ def step_section(step: ModelStep) -> Section:
 
 
 def _effect(step: ModelStep) -> Line:
-    """It names as few operators as make up nine tenths of the change, and three at most."""
+    """Word the change, with the fewest operators that make nine tenths of it; three at most."""
     change, named, explained = step.ratio() - 1, [], 0.0
     for op, part in step.by_operator()[:_NAMED]:
         if abs(explained) <= 0.9 * abs(change):

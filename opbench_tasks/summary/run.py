@@ -134,7 +134,7 @@ def _times(title: str, findings: list[Finding]) -> Section:
 
 
 def _farthest(report: RunReport, most: int) -> Section:
-    """Each operator once, by its worst case. Its time could differ from its alert's."""
+    """List each operator's worst case by its rate. A time could differ from its alert's."""
     worst: dict[str, Finding] = {}
     bound = [f for f in report.findings if f.bound in ("memory", "compute")]
     for finding in sorted(bound, key=lambda finding: finding.limit_percent or 0):

@@ -33,7 +33,7 @@ class Build:
         return digest(self.build_id, sorted(pair for pair in fields.items() if pair[1]))
 
     def runs_beside(self, target: Target) -> bool:
-        """Not if the target has taken its place: it is then this very build, or its successor."""
+        """Say whether the build can still be run. It cannot if the target has taken its place."""
         return self.target != target
 
     def commits_since(self, earlier: "Build") -> dict[str, str]:

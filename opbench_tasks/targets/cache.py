@@ -30,7 +30,7 @@ class Cache:
 
     @contextmanager
     def ready(self, target: Target) -> Iterator[Target]:
-        """A resolved target as one that probes can run in, safe from eviction meanwhile."""
+        """Install a resolved target if need be, and keep it from eviction during the block."""
         if not target.build:  # It then runs its checkouts as they are now.
             target = replace(target, commits=read_commits(target))
         if not target.is_installed_by_us:

@@ -37,7 +37,7 @@ def at_its_commits(target: Target) -> Iterator[tuple[str | None, str | None]]:
 
 
 def _link_the_rest(real: Path, copy: Path, places: list[Path], clones: list[Path]) -> None:
-    """So a relative path finds a checkout's clone, and everything else where it is."""
+    """Link all else, so that a relative path finds a clone, or any other file where it is."""
     copy.mkdir(exist_ok=True)
     for entry in real.iterdir():
         if not any(place.is_relative_to(entry) for place in places):

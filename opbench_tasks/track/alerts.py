@@ -73,7 +73,7 @@ class Alert:
         return max(runs) if all(runs) else None
 
     def first_members(self) -> list[Member]:
-        """Those that changed between its two builds, the largest first."""
+        """Return the cases that changed between the alert's two builds, the largest first."""
         first = [member for member in self.members if member.joined_run == self.opened_run]
         return sorted(first, key=lambda member: -(member.ratio or 1))
 
@@ -98,7 +98,7 @@ def shows(kind: AlertKind, row: Comparison) -> bool:
 
 
 def kind_of(row: Comparison) -> AlertKind | None:
-    """The gravest kind of alert that it would raise."""
+    """Return the gravest kind of alert that the comparison would raise."""
     return next((kind for kind in AlertKind if shows(kind, row)), None)
 
 
@@ -140,7 +140,7 @@ def as_alerted(kind: AlertKind, row: Comparison) -> Comparison:
 
 
 def has_worsened(member: Member, row: Comparison) -> bool:
-    """Against the same good build. A large ratio varies with the machine, and gets more room."""
+    """Say whether it is slower still, against one good build. A large ratio gets more room."""
     room = max(1 + row.threshold_percent / 100, math.sqrt(member.ratio or 1))
     return (row.ratio_low or 0) > (member.ratio_high or math.inf) * room
 

@@ -61,7 +61,7 @@ class Ledger:
         return max(by_inputs.values(), key=lambda series: series.run_id, default=None)
 
     def standing(self) -> dict[str, Standing]:
-        """By case: the alerts that it has not recovered from, accepted ones too."""
+        """Return, by case, the alerts that it has not recovered from, accepted ones too."""
         members = defaultdict(list)
         for alert in self.alerts:
             for member in (member for member in alert.members if not member.fixed_run):
@@ -72,7 +72,7 @@ class Ledger:
         return not alert.closed_run and alert.alert_id not in self.decisions.accepted
 
     def needed_builds(self, run_id: str | None = None) -> dict[str, Build]:
-        """Those that a later run may meet; with a run, those still worth keeping installed."""
+        """Return the builds that a later run may meet; given a run, those worth keeping installed."""
         keys = set(self.last_builds.values())
         for series in self.all_series():
             if run_id is None or not is_expired(series.run_id, run_id):
@@ -83,7 +83,7 @@ class Ledger:
         return {key: self.builds[key] for key in sorted(keys)}
 
     def without_void_baselines(self, pool_run: PoolRun) -> PoolRun:
-        """The night, less its comparisons with builds that only a void run has timed."""
+        """Drop the comparisons with builds that only a void run has timed."""
         named = {Role.RETRY, Role.ANCHOR, Role.BASELINE if pool_run.plan.baseline else None}
         comparisons = {
             case_id: {key: p for key, p in own.items() if key in self.builds or p.role in named}

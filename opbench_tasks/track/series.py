@@ -47,7 +47,7 @@ class Series(CaseLabels):
 
 
 def begin_series(result: Result, baseline: str | None, run_id: str) -> Series:
-    """It starts from the baseline, so that tonight's slowdown is not taken for its normal."""
+    """Start a series at the baseline, so that tonight's slowdown is not taken for its normal."""
     return Series(
         series_id=digest(result.series_key, result.inputs),
         series_key=result.series_key,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import os
 import random
 import sys
@@ -24,6 +25,7 @@ def main(heap_offset_bytes: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     _offset = bytearray(heap_offset_bytes)  # Shifts everything that torch allocates.
     _shift_class_numbers()
+    gc.disable()  # Until the session starts. Collections would take a fifth of torch's import.
 
     # A process that has compiled torch's source has another heap, and times small operators about
     # 1% apart. So an installation with stale bytecode, such as a copy, gets it written once.

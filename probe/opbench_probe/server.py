@@ -47,6 +47,7 @@ class Session:
         self._threads, self._cores = threads, cores
         self._use(threads, cores)
         gc.freeze()  # Spares each later collection a walk through all of torch.
+        gc.enable()
         return str(Path(torch.__file__).resolve().with_name("lib"))
 
     def device_model(self, device: str) -> str | None:

@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 import subprocess
-import sys
 
 import pytest
 
@@ -26,7 +25,12 @@ import torch
 neg = torch.Tensor.neg
 torch.Tensor.neg = lambda x: neg(x.t().contiguous().t())
 """
-QUICK = "suite = 'work.py'\ntiming.processes = 2\ncompare.threshold_percent = 30\n"
+# The slow form takes ten times as long. A bias that outweighs the scatter saves waves.
+QUICK = """
+suite = "work.py"
+cache.folder = "cache"
+compare = { threshold_percent = 70, installation_bias_percent = 15, memory_threshold_percent = 500 }
+"""
 BUILD = "python -m py_compile ops.py; cp ops.py $VIRTUAL_ENV/lib/python*/site-packages"
 
 
@@ -34,36 +38,38 @@ BUILD = "python -m py_compile ops.py; cp ops.py $VIRTUAL_ENV/lib/python*/site-pa
 def config(tmp_path, write_benchmark):
     write_benchmark(tmp_path / "work.py", SUITE)
 
-    def write(text=""):
-        (tmp_path / "c.toml").write_text(f"{QUICK}cache.folder = 'cache'\n{text}")
+    def write(text, processes=1):
+        (tmp_path / "c.toml").write_text(f"{QUICK}timing.processes = {processes}\n{text}")
         return "--config=c.toml"
 
     return write
 
 
-def test_bisect_builds_commits_and_steps_around_a_broken_one(opbench, config, repository):
-    commits = [repository.commit(source) for source in (FAST, FAST, "broken(", FAST, SLOW, SLOW)]
+def test_bisect_builds_commits_and_steps_around_a_broken_one(
+    opbench, config, repository, old_torch
+):
+    commits = [repository.commit(source) for source in (FAST, "broken(", FAST, SLOW)]
     repository.git("remote", "add", "origin", "https://me:hunter2@example.invalid/me/ops.git")
     (repository.folder / "ops.py").write_text("unsaved")
-    flags = f"--commits={commits[0]}..HEAD", "--repo=source", f"--build={BUILD}", config()
+    flags = f"--commits={commits[0]}..HEAD", "--repo=source", f"--build={BUILD}"
+    flags += (config(f"target = '{old_torch}'"),)  # It starts three times as fast.
     done = opbench("bisect", "--case=work_", *flags, "--format=json")
     [answer] = json.loads(done.stdout)
-    assert (answer["last_good"], answer["first_bad"]) == (commits[3], commits[4])
+    assert (answer["last_good"], answer["first_bad"]) == (commits[2], commits[3])
     assert answer["link"] == (
-        f"https://example.invalid/me/ops/compare/{commits[3][:12]}...{commits[4][:12]}"
+        f"https://example.invalid/me/ops/compare/{commits[2][:12]}...{commits[3][:12]}"
     )
-    assert f"Passing over {commits[2]}" in done.stderr and "SyntaxError" in done.stderr
+    assert f"Passing over {commits[1]}" in done.stderr and "SyntaxError" in done.stderr
     assert repository.git("status", "--short") == "M ops.py"
 
 
-def test_explain_names_an_extra_copy_and_its_script_shows_it(opbench, config, tmp_path):
+def test_explain_names_an_extra_copy_and_its_script_shows_it(opbench, config, tmp_path, old_torch):
     for name in "old", "new":
         (tmp_path / name).mkdir()
         (tmp_path / name / "ops.py").write_text(FAST)
     (tmp_path / "new/sitecustomize.py").write_text(SLOW_TORCH)
-    flags = config(
-        "".join(f"targets.{n}.env.PYTHONPATH = '{tmp_path / n}'\n" for n in ("old", "new"))
-    )
+    targets = "".join(f"targets.{n}.env.PYTHONPATH = '{tmp_path / n}'\n" for n in ("old", "new"))
+    flags = config(targets)
     text = opbench("explain", "old", "new", "--case=work_", flags, "--output=out").stdout
     assert re.search(r"An extra copy in each call, .*aten::clone > aten::copy_", text)
     assert "The cost grows with size" in text and "This script shows the slowdown" in text
@@ -73,13 +79,12 @@ def test_explain_names_an_extra_copy_and_its_script_shows_it(opbench, config, tm
         assert any(event["name"] == "aten::copy_" for event in events) == copies
     script = tmp_path / "out/reproduce.py"
     assert script.read_text() in (tmp_path / "out/report.md").read_text()
-    pythons = [
-        f"env PYTHONPATH={tmp_path / n} {shlex.quote(sys.executable)}" for n in ("old", "new")
-    ]
-    shown = subprocess.check_output([sys.executable, script, *pythons], text=True)
+    pythons = [f"env PYTHONPATH={tmp_path / n} {shlex.quote(old_torch)}" for n in ("old", "new")]
+    shown = subprocess.check_output([old_torch, script, *pythons], text=True)
     old_us, new_us = (float(line.split()[0]) for line in shown.splitlines())
     assert new_us > 2 * old_us
 
+    config(targets, processes=2)  # With one, no difference of times could be significant.
     [row] = json.loads(
         opbench("explain", "old", "old", "--case=work_", flags, "--format=json").stdout
     )
@@ -90,16 +95,15 @@ def test_explain_names_an_extra_copy_and_its_script_shows_it(opbench, config, tm
 
 
 def test_a_night_explains_and_bisects_its_alert(
-    opbench, config, repository, index, tmp_path, alerts_shown
+    opbench, config, repository, tmp_path, alerts_shown
 ):
-    index.add("base", "1", "", files={"t.pth": next(p for p in sys.path if "site-packages" in p)})
     flags = config(
-        "target = 'head'\nbisect.budget_minutes = 15\n[targets.head]\nrequirements = 'base'\n"
-        f"index = 'index'\ncheckouts = 'source'\nbuild = 'cd source; {BUILD}'"
+        "target = 'head'\nbisect.budget_minutes = 15\n[targets.head]\n"
+        f"checkouts = 'source'\nbuild = 'cd source; {BUILD}'"
     )
     repository.commit(FAST)
     opbench("run", flags)
-    commits = [repository.commit(source) for source in (FAST, SLOW, SLOW)]
+    commits = [repository.commit(source) for source in (FAST, SLOW)]
     summary = opbench("run", flags).stdout
     assert "Lead: An extra copy in each call" in summary
     assert f"The first bad build is {commits[1]}" in summary

@@ -68,8 +68,8 @@ def checkout(tmp_path, write_benchmark):
 
 
 def stages(opbench, *flags, env=None):
-    """A run without Prefect, which takes long to start."""
-    env = {"OPBENCH_TIMING__PROCESSES": "2", **(env or {})}
+    """A run as another scheduler makes one."""
+    env = {"OPBENCH_TIMING__PROCESSES": "1", **(env or {})}
     shards = json.loads(opbench("stage", "plan", "--baseline=none", *flags, env=env).stdout)
     for shard in shards:
         opbench("stage", "shard", shard["run_id"], shard["shard"], env=env)
@@ -105,6 +105,7 @@ def test_a_script_passes_on_how_it_ended(opbench, tmp_path, write_benchmark, che
     assert "signal 6" in opbench("script", "aborts.py", status=3).stderr
 
 
+@pytest.mark.slow  # It needs a compiler.
 def test_modes_are_an_axis_of_a_run(checkout, opbench):
     summary = stages(opbench, "--mode=compile,jit,eager", env={"OPBENCH_SUITE": "pt"})
     rows = api.results(checkout / "opbench-store").set_index("mode")
@@ -125,7 +126,13 @@ def test_a_compiler_switched_off_gives_no_time(checkout, opbench, variable, flag
 
 def test_a_comparison_tells_modes_apart(checkout, opbench, old_torch):
     flags = "--suite=pt", "--mode=jit,compile", "--format=json", "--fail-on=none"
-    done = opbench("compare", old_torch, old_torch, *flags, env={"OPBENCH_COMPARE__MAX_WAVES": "3"})
+    done = opbench(
+        "compare",
+        old_torch,
+        old_torch,
+        *flags,
+        env={"OPBENCH_COMPARE__MAX_WAVES": "3", "OPBENCH_TIMING__PROCESSES": "1"},
+    )
     rows = {row["mode"]: row for row in json.loads(done.stdout)}
     assert rows["jit"]["ratio"] > 0
     assert rows["compile"]["verdict"] == "skipped"

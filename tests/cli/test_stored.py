@@ -58,7 +58,7 @@ def test_it_takes_a_new_run(stored, opbench, write_benchmark, tmp_path):
     )
     planned = opbench("stage", "plan", "--baseline=none", env={"OPBENCH_SUITE": str(suite)})
     [shard] = json.loads(planned.stdout)
-    opbench("stage", "shard", shard["run_id"], 0)
+    opbench("stage", "shard", shard["run_id"], 0, env={"OPBENCH_TIMING__PROCESSES": "1"})
     opbench("stage", "report", shard["run_id"])
     assert len(api.results(stored)) == 10
     assert "open" in list(api.alerts(stored)["state"])

@@ -3,9 +3,10 @@
 import json
 import re
 import shlex
-import site
+from pathlib import Path
 
 import pandas
+import pytest
 
 # Work that takes a set time, whatever the machine's mood.
 SUITE = """
@@ -20,10 +21,7 @@ def spin(ms):
     while time.perf_counter() < end:
         pass
 
-try:
-    from ops import BAD
-except ImportError:
-    BAD = "BAD" in os.environ
+from ops import BAD
 ops = {
     "slows|": lambda: spin(0.6 if BAD else 0.3),
     "steady": lambda: spin(0.3),
@@ -33,15 +31,31 @@ ops = {
 ops = [{"op_name": name, "op_func": function} for name, function in ops.items()]
 op_bench.generate_pt_tests_from_op_list(ops, ONE, Work)
 """
-QUICK = "suite = 'work.py'\ntiming.processes = 2\ncompare.threshold_percent = 10\n"
+# A bias that outweighs the scatter lets one process a side decide in the fewest waves.
+QUICK = """
+suite = "work.py"
+timing.processes = 1
+explain.budget_minutes = 0
+compare.threshold_percent = 25
+compare.installation_bias_percent = 5
+"""
 
 
-def test_compare_needs_no_server_and_no_store(opbench, tmp_path, write_benchmark):
-    write_benchmark(tmp_path / "work.py", SUITE)
-    (tmp_path / "c.toml").write_text(
-        QUICK + "[targets.mine]\nenv = {BAD = 1}\nthreads = 2\npackages = 'numpy'"
-    )
-    done = opbench("compare", "current", "mine", "--config=c.toml", "--format=json", status=1)
+@pytest.fixture
+def library(tmp_path, write_benchmark):
+    """An author's two source folders, and the flag for the config that lies beside them."""
+    home = tmp_path / "library"
+    write_benchmark(home / "work.py", SUITE)
+    for name, bad in {"old": False, "new": True}.items():
+        (home / name).mkdir()
+        (home / name / "ops.py").write_text(f"BAD = {bad}")
+    new = "{env.PYTHONPATH = 'new', threads = 2, packages = 'numpy'}"
+    (home / "c.toml").write_text(f"{QUICK}targets.old.env.PYTHONPATH = 'old'\ntargets.new = {new}")
+    return "--config=library/c.toml"
+
+
+def test_compare_needs_no_server_and_no_store(opbench, tmp_path, library):
+    done = opbench("compare", "old", "new", library, "--format=json", status=1)
     rows = {row["op"]: row for row in json.loads(done.stdout)}
     assert {op: row["verdict"] for op, row in rows.items()} == {
         "slows|": "slower",
@@ -53,10 +67,11 @@ def test_compare_needs_no_server_and_no_store(opbench, tmp_path, write_benchmark
     assert 1.5 < slow["ratio_low"] < slow["ratio"] < slow["ratio_high"] < 2.5
     assert len(set(slow["wave_ids"])) >= 3 and "numpy" in slow["candidate"]
     assert "ZeroDivisionError" in rows["breaks"]["reason"]
-    assert {path.name for path in tmp_path.iterdir()} <= {"c.toml", "work.py", "__pycache__"}
+    assert [path.name for path in tmp_path.iterdir()] == ["library"]
+    left = {path.name for path in (tmp_path / "library").iterdir()}
+    assert left <= {"c.toml", "work.py", "old", "new", "__pycache__"}
 
-    options = ["--config=c.toml", "--operators=steady", "--format=markdown"]
-    text = opbench("compare", "current", "current", *options).stdout
+    text = opbench("compare", "old", "old", library, "--case=steady_", "--format=markdown").stdout
     assert text.startswith("# 1 same\n") and "| `steady_` | forward | 3" in text
 
 
@@ -91,17 +106,19 @@ def test_compare_says_when_the_output_or_the_memory_differs(opbench, tmp_path, w
     assert "\nFaster\n" not in text
 
 
-def test_three_nights_of_the_latest_build(opbench, tmp_path, write_benchmark, index):
+def test_three_nights_of_the_latest_build(opbench, tmp_path, write_benchmark, index, old_torch):
     write_benchmark(tmp_path / "work.py", SUITE)
     (tmp_path / "c.toml").write_text(
         f"{QUICK}target = 'latest'\noperators = 'slows|,breaks'\n"
         "cache = {folder = 'cache', limit_gb = 0}\n"
-        "[targets.latest]\nrequirements = 'ops'\nindex = 'index'\npackages = 'ops'"
+        "[targets.latest]\nrequirements = 'ops'\nindex = 'index'\npackages = 'ops'\n"
+        f"python = '{old_torch}'"
     )
+    packages = Path(old_torch).parents[1] / "lib/python3.9/site-packages"
 
     def night(version, bad, status=0):
-        # The package brings this environment's torch with it.
-        index.add("ops", version, f"BAD = {bad}", files={"t.pth": site.getsitepackages()[0]})
+        # The package brings a torch with it, and one that starts fast.
+        index.add("ops", version, f"BAD = {bad}", files={"t.pth": str(packages)})
         return opbench("run", "--config=c.toml", "--fail-on=slower", status=status).stdout
 
     assert night("1", False).startswith("Nothing new to act on: 2 new cases\n")
@@ -133,23 +150,9 @@ def test_three_nights_of_the_latest_build(opbench, tmp_path, write_benchmark, in
     assert [dict(versions)["ops"] for versions in results.versions] == ["1", "2", "3"]
 
 
-def test_an_author_compares_two_source_folders_on_one_case(opbench, tmp_path, write_benchmark):
-    home = tmp_path / "library"
-    write_benchmark(home / "work.py", SUITE + "import ops")
-    for name, bad in {"old": False, "new": True}.items():
-        (home / name).mkdir()
-        (home / name / "ops.py").write_text(f"BAD = {bad}")
-    folders = "targets.old.env.PYTHONPATH = 'old'\ntargets.new.env.PYTHONPATH = 'new'"
-    (home / "c.toml").write_text(QUICK + folders)
-    config = "--config=library/c.toml"
-    done = opbench("compare", "old", "new", config, "--case=slows|_", "--format=json", status=1)
-    assert [(row["op"], row["verdict"]) for row in json.loads(done.stdout)] == [
-        ("slows|", "slower")
-    ]
-    done = opbench("compare", "new", "new", config, "--case=breaks_", status=3)
+def test_a_comparison_of_nothing_says_why(opbench, library):
+    done = opbench("compare", "new", "new", library, "--case=breaks_", status=3)
     assert "nothing was compared" in done.stderr and "ZeroDivisionError" in done.stdout
-    assert (
-        "nearest: steady_"
-        in opbench("compare", "old", "new", config, "--case=stedy", status=2).stderr
-    )
-    assert "does not import in the target 'current'" in opbench("list", config, status=2).stderr
+    done = opbench("compare", "old", "new", library, "--case=stedy", status=2)
+    assert "nearest: steady_" in done.stderr
+    assert "does not import in the target 'current'" in opbench("list", library, status=2).stderr

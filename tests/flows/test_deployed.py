@@ -1,48 +1,38 @@
-"""The deployed pipeline, on the stack that `make up` starts, with SeaweedFS."""
+"""The deployed pipeline, on the stack that `make up` starts."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from zoneinfo import ZoneInfo
 
 import pandas
 import pytest
 
-from infra.trial_stack import trial_stack
+from tests.counted_run import counted_run
 from tests.stand_ins import Webhook
 
-SLEEPY = """
-class Sleepy(op_bench.TorchBenchmarkBase):
-    def init(self):
-        pass
-    def forward(self):
-        time.sleep(int(os.environ["SLEEP"]) / 1e3)
-
-op_bench.generate_pt_test(ONE, Sleepy)
+ONE_PROBE = "timing = { processes = 1, rounds = 3, inspect = false }\n"
+QUICK = f"{ONE_PROBE}suite = 'idle.py'\n"
+IDLE = """
+class Idle(op_bench.TorchBenchmarkBase):
+    def init(self, op_func): pass
+    def forward(self): pass
+ops = [{"op_name": name, "op_func": None} for name in "ab"]
+op_bench.generate_pt_tests_from_op_list(ops, ONE, Idle)
 """
 
 
-@pytest.fixture(scope="module")
-def stack(s3_program, tmp_path_factory, alive):
-    s3_program("seaweedfs")
-    with trial_stack(tmp_path_factory.mktemp("stack"), "seaweedfs") as stack:
-        pids = [process.pid for process in stack.running().values()]
-        yield stack
-    assert not any(map(alive, pids))
-
-
-@pytest.fixture
-def redeployed(stack):
-    yield
-    stack.shell("opbench deploy")
+@pytest.fixture(autouse=True)
+def idle_suite(stack, write_benchmark):
+    write_benchmark(stack.folder / "idle.py", IDLE)
 
 
 def artifacts(stack, kind):
     return [a["data"] for a in stack.api("artifacts/filter", artifacts={"type": {"any_": [kind]}})]
 
 
-def test_a_deployed_run_fans_out_stores_and_publishes(stack, wait_until):
-    assert "opbench/full runs on the pool opbench" in stack.shell("opbench deploy")  # Once more.
+def test_a_deployed_run_fans_out_stores_and_publishes(stack, deploy, wait_until):
+    assert "opbench/full runs on the pool opbench" in deploy(ONE_PROBE, "store")
     parent = stack.run("--param tag=long --param operators=abs,log_,clamp")
     assert parent["state_type"] == "COMPLETED", parent["state"]["message"]
 
@@ -52,7 +42,7 @@ def test_a_deployed_run_fans_out_stores_and_publishes(stack, wait_until):
         (None, "COMPLETED"),  # The report.
     }
     tasks = {f"{op} on cpu" for op in ("abs", "log_", "clamp")}
-    wait_until(lambda: tasks <= {task["name"] for task in stack.api("task_runs/filter")})
+    wait_until(lambda: tasks <= {task["name"] for task in stack.api("task_runs/filter")}, every_s=1)
     assert artifacts(stack, "progress").count(100) >= 3
 
     files, rows = stack.objects("store/results/"), pandas.DataFrame(stack.rows(parent["name"]))
@@ -66,26 +56,28 @@ def test_a_deployed_run_fans_out_stores_and_publishes(stack, wait_until):
     assert stack.shell("opbench report --format markdown") == summary.decode()
 
 
-def test_a_wrong_parameter_fails_the_run_and_is_posted(stack):
+def test_a_wrong_parameter_fails_the_run_and_is_posted(stack, deploy, on_stack):
+    deploy(QUICK, "wrong")
     parent = stack.run("--param baseline=2.10")
     assert parent["state_type"] == "FAILED"
     assert "unknown baseline '2.1'" in parent["state"]["message"]
-    summary = stack.shell("opbench report --format markdown --fail-on failed", status=1)
+    summary = on_stack("report", "--format=markdown", "--fail-on=failed", store="wrong", status=1)
     assert summary.startswith("# Action needed: the run failed")
     assert summary in artifacts(stack, "markdown")
 
 
-def test_a_pool_without_a_worker_is_reported_and_nothing_stays_queued(stack, redeployed):
-    stack.deploy("pools.idle.devices = 'cpu'\npools.opbench-cpu.devices = 'cpu'", "idle")
-    parent = stack.run("--param operators=abs --param device=cpu")
+def test_a_pool_without_a_worker_is_reported_and_nothing_stays_queued(stack, deploy, on_stack):
+    deploy(QUICK + "pools.idle.devices = 'cpu'\npools.opbench-cpu.devices = 'cpu'", "idle")
+    parent = stack.ended(stack.begin())
     assert parent["state_type"] == "COMPLETED"
     states = {c["work_pool_name"]: c["state_type"] for c in stack.children(parent["id"])}
     assert (states["idle"], states["opbench-cpu"]) == ("CANCELLED", "COMPLETED")
-    summary = stack.shell("opbench report --store s3://opbench/idle")
+    summary = on_stack("report", store="idle")
     assert summary.startswith("Action needed: 2 missing, 2 new cases\n")
     assert "pool idle has no worker" in summary
 
-    checks = json.loads(stack.shell("opbench doctor --config trial.toml --format json", status=1))
+    config = f"--config={stack.folder}/trial.toml"
+    checks = json.loads(on_stack("doctor", config, "--format=json", store="idle", status=1))
     [failed] = [check for check in checks if check["status"] == "failed"]
     assert failed["remedy"].startswith("prefect worker start --pool idle ")
     assert {"store", "server", "target current", "governor", "load", "noise"} < {
@@ -93,7 +85,7 @@ def test_a_pool_without_a_worker_is_reported_and_nothing_stays_queued(stack, red
     }
 
 
-def test_schedules_follow_the_config(stack, redeployed, wait_until):
+def test_schedules_follow_the_config(stack, deploy, wait_until):
     def queued():
         wanted = {"flows": {"name": {"any_": ["opbench"]}}}
         runs = stack.api(
@@ -105,60 +97,51 @@ def test_schedules_follow_the_config(stack, redeployed, wait_until):
 
     yearly = "[schedules.{}]\ncron = '0 {} {} 1 *'\ntimezone = 'Asia/Tokyo'\n".format
     for _ in range(2):
-        assert "one is next due at" in stack.deploy(yearly("one", 3, 10) + yearly("two", 4, 11))
-    wait_until(lambda: queued() == {("one", "01-10 03"), ("two", "01-11 04")})
-    stack.deploy(yearly("two", 5, 11))
-    wait_until(lambda: queued() == {("two", "01-11 05")})
-    stack.deploy("")
-    wait_until(lambda: not queued())
+        assert "one is next due at" in deploy(yearly("one", 3, 10) + yearly("two", 4, 11), "due")
+    wait_until(lambda: queued() == {("one", "01-10 03"), ("two", "01-11 04")}, every_s=1)
+    deploy(yearly("two", 5, 11), "due")
+    wait_until(lambda: queued() == {("two", "01-11 05")}, every_s=1)
+    deploy("", "due")
+    wait_until(lambda: not queued(), every_s=1)
 
 
-def test_the_watch_posts_a_night_that_never_ran(stack, redeployed):
-    stack.deploy("schedules.rare.cron = '0 0 * * *'", "watched")
+def test_the_watch_posts_a_night_that_never_ran(stack, deploy, on_stack):
+    deploy("schedules.rare.cron = '0 0 * * *'", "watched")
     [(key, timetable)] = stack.objects("watched/schedules.json").items()
-    since = dict.fromkeys(json.loads(timetable)["since"], "2020-01-01T00:00:00Z")
+    since = dict.fromkeys(
+        json.loads(timetable)["since"], str(datetime.now(UTC) - timedelta(days=2))
+    )
     stack.s3.put_object(Bucket="opbench", Key=key, Body=json.dumps({"since": since}))
-    watch = stack.run("", "opbench-watch/hourly")
+    watch = stack.ended(stack.begin("hourly"))
     assert watch["state_type"] == "FAILED" and "never started" in watch["state"]["message"]
     assert any("the schedule rare was due at" in text for text in artifacts(stack, "markdown"))
-    assert stack.shell("opbench watch --config trial.toml --store s3://opbench/watched") == ""
+    assert on_stack("watch", f"--config={stack.folder}/trial.toml", store="watched") == ""
 
 
-def test_a_failed_post_fails_the_run_and_the_watch_sends_it_later(stack, redeployed):
+def test_a_failed_post_fails_the_run_and_the_watch_sends_it_later(stack, deploy, save_secret):
     with Webhook() as hook:
-        block = f"Secret(value='{hook.url}/hunter2').save('hook')"
-        stack.shell(f'python -c "from prefect.blocks.system import Secret; {block}"')
-        stack.deploy("post.hook = {kind = 'webhook', url = 'block:hook'}", "posted")
+        save_secret("hook", f"{hook.url}/hunter2")
+        deploy(QUICK + "post.hook = {kind = 'webhook', url = 'block:hook'}", "posted")
         hook.faults = [(404, "no /hunter2 here")]
-        parent = stack.run("--param operators=abs,exp --param device=cpu")
+        parent = stack.ended(stack.begin())
         assert parent["state_type"] == "FAILED"
         assert "not posted to hook: it answered 404 no (block:hook)" in parent["state"]["message"]
-        assert stack.run("", "opbench-watch/hourly")["state_type"] == "COMPLETED"
+        assert stack.ended(stack.begin("hourly"))["state_type"] == "COMPLETED"
         assert [body["run_id"] for body in hook.bodies] == [parent["name"]]
     assert "hunter2" not in "".join(log.read_text() for log in stack.folder.glob("*.log"))
     assert list(stack.objects("posted/site/")) == ["posted/site/nightly/index.html"]
 
-    assert stack.run("", "opbench-compact/scheduled")["state_type"] == "COMPLETED"
-    assert len(stack.objects("posted/results/")) == 1
 
-
-def test_a_night_starts_the_bisection_of_its_alert(
-    stack, redeployed, write_benchmark, alerts_shown
-):
-    suite = write_benchmark(stack.folder / "sleepy.py", SLEEPY)
-    targets = "".join(f"targets.{name}.env.SLEEP = {n}\n" for name, n in {"a": 1, "b": 3}.items())
-    quick = "timing.processes = 2\nexplain.budget_minutes = 0\nbisect.budget_minutes = 5\n"
-    stack.deploy(f"suite = '{suite}'\n{quick}{targets}", "bisected")
-    for target in "ab":
-        assert stack.run(f"--param target={target}")["state_type"] == "COMPLETED"
-    wanted = {"flows": {"name": {"any_": ["opbench-bisect"]}}}
-    [started] = stack.api("flow_runs/filter", **wanted)
-    ended = stack.ended(started["id"])
-    assert (ended["state_type"], ended["work_pool_name"]) == ("COMPLETED", "opbench-cpu")
-    [alert] = json.loads(stack.shell("opbench alerts --store s3://opbench/bisected --format json"))
-    assert [answer["first_bad"] for answer in alert["bisection"]] == [alert["first_bad"]]
-    [page] = stack.objects("bisected/site/").values()
-    assert "Bisected. The first bad build" in alerts_shown(page.decode())
+def test_a_local_run_takes_the_server_of_prefect_toml_and_plans_and_reports_once(stack, tmp_path):
+    (tmp_path / "prefect.toml").write_text(f"api.url = '{stack.env['PREFECT_API_URL']}'")
+    (stack.folder / "local.toml").write_text(QUICK)
+    rows, counts = counted_run(tmp_path, f"--config={stack.folder}/local.toml")
+    assert counts == {"probes": 2, "plans": 1, "reports": 1, "prefect": True}
+    wanted = {"name": {"any_": [rows[0]["run_id"]]}}
+    [parent] = stack.api("flow_runs/filter", flow_runs=wanted)
+    assert [run["state_type"] for run in (parent, *stack.children(parent["id"]))] == [
+        "COMPLETED"
+    ] * 3
 
 
 def test_the_stack_listens_on_loopback_and_logs_no_secret(stack):

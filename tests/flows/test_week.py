@@ -1,11 +1,13 @@
-"""Seven nights of an owner who follows the manual, and what each morning's summary says.
+"""The nights of an owner who follows the manual, and what each morning's summary says.
 
-The quick form plants a slowdown of 50% in work that takes a set time, and upgrades torch 1.10 to
-opbench's own. With --whole-week it plants 6% in real work, beside a slice of the built-in suite,
-and installs each night's build of torch 2.13.0, then 2.14.1. Pass -s to read the summaries.
+Three nights prove the wiring. They plant a slowdown of 100% in work that takes a set time, and
+upgrade torch 1.10 to opbench's own. With --whole-week there are seven, which plant 6% in real work
+beside a slice of the built-in suite, and install each night's build of torch 2.13.0, then 2.14.1.
+Pass -s to read the summaries.
 """
 
 import json
+import shlex
 import site
 import sys
 import time
@@ -14,7 +16,6 @@ from pathlib import Path
 import pytest
 
 from infra.package_index import Index
-from infra.trial_stack import trial_stack
 from tests.stand_ins import Webhook
 
 SUITE = """
@@ -38,7 +39,7 @@ import ctypes, time
 
 def work(x, passes):
     if not {whole}:
-        end = time.perf_counter() + passes * 5e-6
+        end = time.perf_counter() + passes * 1e-5
         while time.perf_counter() < end:
             pass
     for _ in range(passes * {whole}):
@@ -55,7 +56,7 @@ COMMON = """
 target = "nightly"
 pools.opbench-cpu.devices = "cpu"
 device = "cpu"
-post.team = { kind = "webhook", url = "env:HOOK" }
+post.team = { kind = "webhook", url = "block:team" }
 targets.nightly.packages = "my-ops"
 """
 WHOLE = """
@@ -66,30 +67,35 @@ targets.nightly.extra_indexes = "index"
 """
 QUICK = """
 suite = "mine_test.py"
-timing.processes = 2
+timing.processes = 1
+bisect.budget_minutes = {bisect_minutes}
 explain.budget_minutes = 0
-compare.threshold_percent = 10
+compare.threshold_percent = 30
+compare.installation_bias_percent = 5
 pools.opbench-cpu.shards = 1
 targets.nightly.requirements = "my-ops"
 targets.nightly.index = "index"
 targets.nightly.python = "{python}"
 """
+EVERYTHING = "query 'select run_id, case_id, status, median_us from results order by all'"
 
 
 class Week:
-    def __init__(self, stack, hook, whole, old_python):
+    def __init__(self, stack, deploy, on_stack, hook, whole, old_python):
+        self._deploy, self._on_stack = deploy, on_stack
         self.stack, self.hook, self.whole, self.old_python = stack, hook, whole, old_python
         self.index, self.version, self.upgraded = Index(stack.folder / "index"), 0, False
 
     def deploy(self):
         torch = "2.14.1" if self.upgraded else "2.13.0"
+        bisect_minutes = 0 if self.upgraded else 10
         python = sys.executable if self.upgraded else self.old_python
-        self.stack.deploy(COMMON + (WHOLE if self.whole else QUICK).format(**locals()))
+        self._deploy(COMMON + (WHOLE if self.whole else QUICK).format(**locals()), "week")
 
     def begin(self, slow=False, crashes=False):
         """A night of a new build. The quick form's package brings a torch that is there already."""
         self.version += 1
-        passes = 49 if not slow else 52 if self.whole else 74
+        passes = 49 if not slow else 52 if self.whole else 98
         source = PACKAGE.format(whole=self.whole, passes=passes, crashes=crashes)
         old = Path(self.old_python).parents[1] / "lib/python3.9/site-packages"
         lent = {"torch.pth": site.getsitepackages()[0] if self.upgraded else str(old)}
@@ -101,9 +107,8 @@ class Week:
         ended = self.stack.ended(flow_run, timeout_s=1800)
         assert ended["state_type"] == "COMPLETED", ended["state"]["message"]
         [post] = [body for body in self.hook.bodies if body["run_id"] == ended["name"]]
-        print(
-            f"\nNight {self.version}, {time.monotonic() - self.started:.0f} s\n{post['markdown']}"
-        )
+        took_s = time.monotonic() - self.started
+        self.show(f"\nNight {self.version}, {took_s:.0f} s\n{post['markdown']}")
         assert len(post["markdown"].splitlines()) < 90
         return post
 
@@ -111,19 +116,32 @@ class Week:
         return self.morning(self.begin(**build))
 
     def ask(self, command):
-        return json.loads(self.stack.shell(f"opbench {command} --format json"))
+        return json.loads(self._on_stack(*shlex.split(command), "--format=json", store="week"))
+
+    def compact(self):
+        before = self.ask(EVERYTHING)
+        assert self.stack.ended(self.stack.begin("scheduled"))["state_type"] == "COMPLETED"
+        assert len(self.stack.objects("week/results/")) == len({r["run_id"][:6] for r in before})
+        assert self.ask(EVERYTHING) == before
 
 
 @pytest.fixture
-def week(request, s3_program, old_torch, tmp_path, write_benchmark, monkeypatch):
-    s3_program("minio")
+def week(request, stack, deploy, on_stack, save_secret, old_torch, write_benchmark, capfd):
+    def show(text):
+        if request.config.getoption("capture") == "no":
+            with capfd.disabled():  # The commands' fixture captures even then.
+                print(text)
+
+    write_benchmark(stack.folder / "mine_test.py", SUITE)
     with Webhook() as hook:
-        monkeypatch.setenv("HOOK", hook.url)
-        with trial_stack(tmp_path, "minio") as stack:
-            stack.kill("opbench-gpu")
-            stack.start_twin("opbench-cpu", "second")
-            write_benchmark(tmp_path / "mine_test.py", SUITE)
-            yield Week(stack, hook, request.config.getoption("--whole-week"), old_torch)
+        save_secret("team", hook.url)
+        week = Week(
+            stack, deploy, on_stack, hook, request.config.getoption("--whole-week"), old_torch
+        )
+        week.show = show
+        yield week
+    stack.kill("second")
+    stack.heal()
 
 
 def own(alerts):
@@ -132,22 +150,8 @@ def own(alerts):
     return [(kind, ops) for kind, ops in found if ops & {"smooth", "shrink"}]
 
 
-def test_a_week_of_nights(week, wait_until):
+def night_with_a_killed_worker(week, wait_until):
     stack = week.stack
-    week.deploy()
-    first = week.night()
-    cases = first["verdicts"]["new"]
-    assert first["headline"] == f"Nothing new to act on: {cases} new cases"
-
-    assert week.night()["headline"] == f"All clear: no new alert among {cases} compared"
-
-    slowed = week.night(slow=True)
-    assert slowed["headline"] == "Action needed: 1 new alert"
-    [alert] = slowed["new_alerts"]
-    assert own([alert]) == [("slower", {"smooth"})]
-    assert alert["last_good"].endswith("my-ops 2") and alert["first_bad"].endswith("my-ops 3")
-    assert alert["cases"][0]["ratio"] == pytest.approx(1.06 if week.whole else 1.5, rel=0.05)
-
     (hold := stack.folder / "mine_test.py.hold").touch()
     begun = week.begin(slow=True)
     wait_until((stack.folder / "mine_test.py.held").exists, timeout_s=600)
@@ -158,32 +162,65 @@ def test_a_week_of_nights(week, wait_until):
     ]
     stack.kill(victim)
     hold.unlink()
-    survived = week.morning(begun)
-    assert "CRASHED" in [shard["state_type"] for shard in stack.children(begun)]
-    standing = f"no new alert among {cases} compared, 1 alert still open"
-    assert survived["headline"] == f"Worth a look: 1 shard restart, {standing}"
-    assert "its worker is gone" in survived["markdown"]
-    assert stack.shell("opbench report --format markdown") == survived["markdown"]
+    return week.morning(begun)
+
+
+def check_bisection(week, alerts_shown):
+    stack = week.stack
+    [started] = stack.api("flow_runs/filter", flows={"name": {"any_": ["opbench-bisect"]}})
+    ended = stack.ended(started["id"])
+    assert (ended["state_type"], ended["work_pool_name"]) == ("COMPLETED", "opbench-cpu")
+    [alert] = week.ask("alerts")
+    assert [answer["first_bad"] for answer in alert["bisection"]] == ["my_ops==2"]
+    [page] = stack.objects("week/site/").values()
+    assert "Bisected. The first bad build" in alerts_shown(page.decode())
+
+
+def test_a_week_of_nights(week, wait_until, alerts_shown):
+    stack = week.stack
+    if week.whole:
+        stack.start_twin("opbench-cpu", "second")
+    week.deploy()
+    first = week.night()
+    cases = first["verdicts"]["new"]
+    assert first["headline"] == f"Nothing new to act on: {cases} new cases"
+    quiet = f"no new alert among {cases} compared"
+    if week.whole:
+        assert week.night()["headline"] == f"All clear: {quiet}"
+
+    slowed = week.night(slow=True)
+    assert slowed["headline"] == "Action needed: 1 new alert"
+    [alert] = slowed["new_alerts"]
+    assert own([alert]) == [("slower", {"smooth"})]
+    assert alert["last_good"].endswith(f"my-ops {week.version - 1}")
+    assert alert["first_bad"].endswith(f"my-ops {week.version}")
+    assert alert["cases"][0]["ratio"] == pytest.approx(1.06 if week.whole else 2, rel=0.05)
+    if week.whole:
+        survived = night_with_a_killed_worker(week, wait_until)["headline"]
+        assert survived == f"Worth a look: 1 shard restart, {quiet}, 1 alert still open"
+    else:
+        check_bisection(week, alerts_shown)
 
     week.upgraded = True
     week.deploy()
-    upgraded = week.night(slow=True)
-    assert not own(upgraded["new_alerts"]) and not upgraded["fixed_alerts"]
-    assert f"still open: {alert['alert_id']}" in upgraded["markdown"]
+    if week.whole:
+        upgraded = week.night(slow=True)
+        assert not own(upgraded["new_alerts"]) and not upgraded["fixed_alerts"]
+        assert f"still open: {alert['alert_id']}" in upgraded["markdown"]
+    else:
+        week.compact()
 
     mended = week.night(crashes=True)
     assert [fixed["alert_id"] for fixed in mended["fixed_alerts"]] == [alert["alert_id"]]
     assert own(mended["new_alerts"]) == [("failing", {"shrink"})] and mended["new_alert_count"] == 1
     assert "Segmentation fault" in mended["new_alerts"][0]["title"]
+    if week.whole:
+        week.compact()
+        assert week.night(crashes=True)["headline"].startswith(
+            "Nothing new to act on: 1 still fail"
+        )
 
-    everything = "query 'select run_id, case_id, status, median_us from results order by all'"
-    before = week.ask(everything)
-    assert stack.run(deployment="opbench-compact/scheduled")["state_type"] == "COMPLETED"
-    assert len(stack.objects("store/results/")) == len({row["run_id"][:6] for row in before})
-    assert week.ask(everything) == before
-    last = week.night(crashes=True)
-    assert last["headline"].startswith("Nothing new to act on: 1 still failing")
-
-    rows = [(row["run_id"], row["case_id"]) for row in week.ask(everything)]
-    assert len(rows) == len(set(rows)) == 7 * sum(first["verdicts"].values())  # Skipped ones too.
-    assert len(week.hook.bodies) == 7
+    rows = [(row["run_id"], row["case_id"]) for row in week.ask(EVERYTHING)]
+    planned = sum(first["verdicts"].values())  # Skipped ones too.
+    assert len(rows) == len(set(rows)) == week.version * planned
+    assert len(week.hook.bodies) == week.version == (7 if week.whole else 3)

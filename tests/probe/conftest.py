@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 import operator_benchmark as op_bench
 from opbench_probe.registry import CONFIGS
@@ -15,3 +16,12 @@ def declare():
         return CONFIGS.pop()
 
     return config
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """On a busy machine, threads that wait for each other make each call many times slower."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)

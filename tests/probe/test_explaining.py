@@ -41,6 +41,7 @@ def operators(work):
 
 
 @pytest.mark.parametrize("file", [f for f in suite_files([]) if "caffe2" not in f])
+@pytest.mark.slow
 def test_a_reproducer_makes_the_calls_of_its_case(file):
     short = [c for c in load(file) if (c.device, c.tag) == ("cpu", "short")]
     for config in {(c.op_name, c.benchmark, c.direction): c for c in reversed(short)}.values():

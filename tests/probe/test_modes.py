@@ -5,6 +5,8 @@ import operator_benchmark as op_bench
 from opbench_probe.cases import build
 from opbench_probe.compiling import NotCompiled
 
+NEEDS_A_COMPILER = pytest.mark.slow
+
 
 class InPlace(op_bench.TorchBenchmarkBase):
     def init(self):
@@ -15,7 +17,7 @@ class InPlace(op_bench.TorchBenchmarkBase):
         return x.abs_().mul_(factor).square()
 
 
-@pytest.mark.parametrize("mode", ["jit", "compile"])
+@pytest.mark.parametrize("mode", ["jit", pytest.param("compile", marks=NEEDS_A_COMPILER)])
 def test_compiled_calls_repeat_the_eager_work_without_python(declare, mode):
     backward = build(declare(InPlace, backward=True), mode=mode)
     forward = build(declare(InPlace), mode=mode)
@@ -73,16 +75,19 @@ class Broken(InPlace):
         return x + 1
 
 
+@NEEDS_A_COMPILER
 def test_a_graph_break_is_an_error(declare):
     with pytest.raises(Exception, match="graph_break"):
         build(declare(Broken), mode="compile")
 
 
+@NEEDS_A_COMPILER
 def test_a_compiler_that_is_off_is_an_error(declare):
     with torch.compiler.set_stance("force_eager"), pytest.raises(NotCompiled, match="no graph"):
         build(declare(InPlace), mode="compile")
 
 
+@NEEDS_A_COMPILER
 def test_compiling_again_while_timed_is_an_error(declare):
     work = build(declare(InPlace), mode="compile")
     with torch.no_grad(), pytest.raises(Exception, match="compiled again"):

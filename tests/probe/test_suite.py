@@ -42,15 +42,6 @@ BACKWARD_LEFT_OUT = dict.fromkeys(
 )
 
 
-@pytest.fixture(autouse=True, scope="module")
-def one_thread():
-    """On a busy machine, threads that wait for each other make each call many times slower."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
-
-
 @functools.cache
 def _smoke(op):
     """Check the operator's short cases, and return the ATen operators that they reach."""
@@ -84,11 +75,14 @@ def _assert_finite(work):
 
 
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.slow
+@pytest.mark.xdist_group("smoke")  # They share the cache of `_smoke`.
 def test_each_case_runs_and_stays_finite(op):
     _smoke(op)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_each_long_variant_runs_and_few_lack_a_kernel(family):
     configs = [c for c in FAMILIES[family] if c.tag == "long" and c.values["size"] != "large"]
     ran = 0
@@ -100,6 +94,7 @@ def test_each_long_variant_runs_and_few_lack_a_kernel(family):
 
 
 @pytest.mark.parametrize("op", [*CLASSIC, "cat", "lstm_cell", "_foreach_add"])
+@pytest.mark.slow
 def test_operators_compile_with_torchscript(op):
     for config in {c.direction: c for c, named in SHORT[::-1] if named["op"] == op}.values():
         eager, scripted = (tensors_in(_once(build(config, 0, mode))) for mode in ("eager", "jit"))
@@ -128,6 +123,7 @@ def test_the_tags_stay_within_what_their_time_allows():
     assert configs["quick"] <= 160 and configs["long"] <= 11_000
 
 
+@pytest.mark.slow
 def test_every_operator_that_has_a_backward_is_timed_in_it():
     timed = {named["op"] for config, named in SHORT if config.direction == "backward"}
     untimed = (set(OPS) - timed) & set(ROWS)
@@ -148,6 +144,8 @@ def _has_gradient(config):
     return True
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("smoke")
 def test_every_core_aten_operator_is_reached():
     core = set()
     for name in torch._C._dispatch_get_all_op_names():

@@ -8,14 +8,21 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.compare import settle
+from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.measure.wave import open_wave
+from opbench_tasks.pipeline import baselines, leads
 from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.store.store import Store
-from opbench_tasks.track.listing import list_alerts
+from opbench_tasks.targets import opening
+from opbench_tasks.track.decisions import decide
+from opbench_tasks.track.listing import find_alert, list_alerts
 
 
 class Track:
@@ -55,11 +62,15 @@ class Track:
             inquiry.script = f"# ``` {inquiry.case.case_id}\n"
 
     @contextlib.contextmanager
-    def open_wave(self, sides, _):
+    def open_wave(self, sides, *_):
+        def build(name):
+            return self.describe(name) | {"torch_date": "2026-01-01"}
+
         self.met += [side.name for side in sides[1:]]
         yield SimpleNamespace(
             id=os.urandom(4).hex(),
-            probes=lambda _: [None],
+            probes=lambda _: [SimpleNamespace(ask=lambda *_, **__: build(sides[0].name))],
+            close=lambda: None,
             sides=lambda _: None,
             measure=lambda case, *_: self._measure_all(sides, case),
         )
@@ -79,26 +90,42 @@ class Track:
         samples = time * np.exp(self._draw.normal(0, self._noise, (4, 1)))
         return Measurement("ok", samples_us=samples.tolist(), **self.facts.get(build, {}))
 
+    def decide(self, kind, subject, note="", until=None):
+        state = find_alert(self.store, subject)[1].state if kind in ("accept", "mute") else None
+        decide(self.store, kind, subject, note, until, state)
+
     def alerts(self):
         rows = reversed(list_alerts(self.store))
-        return [(r["state"], r["last_good_build_id"], r["first_bad_build_id"]) for r in rows]
+        return [(r.state, r.last_good_build_id, r.first_bad_build_id) for r in rows]
 
 
 @pytest.fixture
 def track(tmp_path, add_run, monkeypatch):
     track = Track(tmp_path, add_run)
     monkeypatch.setattr(settle, "open_wave", track.open_wave)
-    monkeypatch.setattr(baselines, "open_wave", track.open_wave)
+    monkeypatch.setattr(opening, "open_wave", track.open_wave)
     monkeypatch.setattr(leads, "inquire", track.inquire)
-    monkeypatch.setattr(baselines, "describe", lambda _, ready: track.describe(ready.name))
     return track
 
 
-@pytest.fixture(params=["folder", "minio", "seaweedfs"])
-def store(request, tmp_path, s3_servers, monkeypatch):
-    aws = {} if request.param == "folder" else s3_servers(request.param)[1]
+@pytest.fixture
+def store(request, tmp_path, monkeypatch):
+    """A folder, unless the test's parameter `store` names an S3 server."""
+    kind = getattr(request, "param", "folder")
+    aws = {} if kind == "folder" else request.getfixturevalue("s3_servers")(kind)[1]
     for name, value in aws.items():
         monkeypatch.setenv(name, value)
     store = Store(f"s3://opbench/{secrets.token_hex(6)}" if aws else str(tmp_path / "store"))
     store.open_for_writing()
     return store
+
+
+@pytest.fixture(scope="session")
+def find_cases():
+    """Lists a suite's cases, in a fresh probe."""
+
+    def find(*suite, target=None, **choice):
+        with open_wave([target or Target()], Timing(), pinned=False) as wave:
+            return discover(wave, Selection(suite=tuple(map(str, suite)), **choice))
+
+    return find

@@ -22,7 +22,7 @@ _SCRIPTS = ("drawing.js", "chart.js", "views.js", "main.js")
 
 
 def store_dashboard(report: RunReport) -> None:
-    """Unless its track has a later run: a run may be resumed, or be found dead, days later."""
+    """Store the page, unless the track has a later run: one may end days after it began."""
     store, plan = Store(report.settings.store), report.plan
     if plan.run_id >= max(store.finished_runs(plan.track), default=""):
         store.write_site(plan.track, _page(report, store))

@@ -23,7 +23,7 @@ _SEVEN_BITS = policy.SMTP.clone(cte_type="7bit")  # All that a server must take.
 
 class MailSender(Sender[Mail]):
     def messages(self, news: News) -> list[Message]:
-        """One for each recipient, so that one who is refused makes no other get it twice."""
+        """Make a mail for each recipient, so that one who is refused makes no other get it twice."""
         server, plan, summary = self.destination, news.report.plan, summarise(news.report)
         mail = EmailMessage(_SEVEN_BITS)
         mark = digest(plan.run_id, news.report.edition, server.to, server.operators)

@@ -61,7 +61,7 @@ def post(report: RunReport, read_block: ReadBlock, dry_run: bool = False) -> lis
 def post_overdue(
     settings: Settings, now: datetime, read_block: ReadBlock, but: str = ""
 ) -> list[Posting]:
-    """The oldest first. A destination that fails again is left alone until the next time."""
+    """Post what earlier runs owe, the oldest first. A destination that fails again is skipped."""
     store, done = Store(settings.store), list[Posting]()
     for run_id in store.run_ids() if settings.post else ():
         if run_id == but or run_time(run_id) < now - _RETRIED_FOR:

@@ -15,7 +15,7 @@ _ATTEMPTS, _LONGEST_WAIT_S, _TIMEOUT_S = 4, 120, 30
 
 
 def asked_wait_s(reply: httpx.Response) -> float | None:
-    """None unless the service asks us to come back."""
+    """Return how long the service asks us to wait, or None if it does not ask us back."""
     asked = reply.headers.get("retry-after", "")
     if reply.status_code not in (429, 503):
         return None

@@ -35,7 +35,7 @@ class History:
 def read_histories(
     store: Store, case: str, since: Day, until: Day, wanted: Mapping[str, Wanted]
 ) -> list[History]:
-    """`case` is a name or an id. Void runs are left out."""
+    """Read each series of the case with that name or id. Void runs are left out."""
     void = Decisions(store.read_decisions()).void
     name = _name_of(store, case) if re.fullmatch("[0-9a-f]{16}", case) else None
     own: dict[str, Wanted] = {"case_name": name, "case_id": case} if name else {"case_name": case}
@@ -65,7 +65,7 @@ def _name_of(store: Store, case_id: str) -> list[str]:
 
 
 def _title(rows: list[Row], all: list[list[Row]]) -> str:
-    """It names whatever tells this series from the others."""
+    """Name the series by whatever tells it from the others."""
     last, shown = rows[-1], ["case_name", "direction", "mode", "track", "testbed"]
     twins = [
         o[-1] for o in all if [o[-1][name] for name in shown] == [last[name] for name in shown]

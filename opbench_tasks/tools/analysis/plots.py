@@ -59,5 +59,5 @@ def png(histories: Sequence[History]) -> bytes:
 
 
 def _range(times_us: list[float]) -> tuple[float, float]:
-    """At least 10%, so that a quiet series looks quiet."""
+    """Return the axis' ends, at least 10% apart, so that a quiet series looks quiet."""
     return min(times_us), max(*times_us, 1.1 * min(times_us))

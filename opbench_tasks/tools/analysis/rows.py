@@ -26,7 +26,7 @@ def read_rows(
     until: Day,
     wanted: Mapping[str, Wanted],
 ) -> pa.Table:
-    """In the order of the runs. Both days count, and a run belongs to the day that it was due."""
+    """Read rows in the order of their runs. Both days count, by when each run was due."""
     schema, (first, end) = TABLES[table], run_range(since, until)
     columns = [columns] if isinstance(columns, str) else list(columns or schema.names)
     for name in {*columns} - {*schema.names}:

@@ -69,7 +69,7 @@ def check_agreement(own_us: Mapping[str, float | None], theirs_us: Mapping[str, 
 
 
 def check_verdicts(rows: Mapping[bool, list[Comparison]]) -> Iterator[Check]:
-    """`rows` is by whether a slowdown was planted."""
+    """Judge the comparisons, which are keyed by whether a slowdown was planted."""
     verdicts = [row.verdict for row in rows[False]]
     alarms, same = sum(verdict in CHANGED for verdict in verdicts), verdicts.count(Verdict.SAME)
     found = f"{alarms} false alarms and {same} same, of {len(verdicts)} cases"

@@ -20,7 +20,7 @@ _INSTALL_GB = 10  # One CUDA build of torch, and its download.
 
 
 def check_store(settings: Settings) -> Iterator[Check]:
-    """Whatever waits in the outbox goes up now."""
+    """Check that the store can be written, and send whatever waits in the outbox."""
     try:
         Store(settings.store).open_for_writing()
         store = Store(settings.store, outbox=settings.outbox)
@@ -52,7 +52,7 @@ def check_destinations(settings: Settings, read_block: ReadBlock) -> Iterator[Ch
 
 
 def check_cases(settings: Settings, pool: str | None) -> Iterator[Check]:
-    """What each schedule would plan; with no schedule, what a run would."""
+    """List the cases that each schedule would plan; with no schedule, those of a run."""
     names: list[str | None] = [*settings.schedules] or [None]
     for name in names:
         check = f"cases {name or ''}".strip()
@@ -71,7 +71,7 @@ def check_cases(settings: Settings, pool: str | None) -> Iterator[Check]:
 
 
 def check_targets(settings: Settings, pool: str | None) -> Iterator[Check]:
-    """Each is installed if need be, and started."""
+    """Install each target if need be, and start it."""
     scheduled = [name for s in settings.schedules.values() for name in (s.target, s.baseline)]
     names = [settings.target or "current", settings.baseline, settings.anchor, *scheduled]
     for name in dict.fromkeys(name for name in names if name and name != "none"):

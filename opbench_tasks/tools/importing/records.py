@@ -15,7 +15,7 @@ _US = {"ns": 1e-3, "us": 1, "ms": 1e3, "s": 1e6}
 
 
 def read_json(text: str) -> list[Reading]:
-    """Nothing, if no line begins as its JSON does. Prose may lead, and a code fence end it."""
+    """Read the records, if a line begins as this JSON does. Prose and a code fence may frame it."""
     start = re.search(r'(?m)^[ \t]*(\[\s*)?\{\s*"', text)
     if not start or not re.search('"(test_name|benchmark_values)"', text):
         return []
@@ -36,7 +36,7 @@ def read_json(text: str) -> list[Reading]:
 
 
 def _records(text: str) -> Iterator[tuple[int, Any]]:
-    """Each with its line: from a list, from several, or from one record a line."""
+    """Yield each record with its line: from a list, from several, or from one record a line."""
     decoder, line, start, end, depth = json.JSONDecoder(), 1, 0, 0, 0
     while between := _BETWEEN.match(text, end):
         depth += between[0].count("[") - between[0].count("]")

@@ -32,7 +32,7 @@ def key(reading: Reading) -> Key:
 
 
 def read_runs(file: Path, mode: str) -> list[Run]:
-    """`mode` is for the readings that name none."""
+    """Read the file's runs. `mode` is for the readings that name none."""
     text = read_text(file, LIMIT_MB)
     try:
         forms = [readings for read in (read_json, read_log, read_sheet) if (readings := read(text))]

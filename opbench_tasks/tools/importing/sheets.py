@@ -35,7 +35,7 @@ class _Row:
 
 
 def read_sheet(text: str) -> list[Reading]:
-    """Nothing, if it has no header."""
+    """Read the sheet's rows. A text with no header has none."""
     lines = text.split("\n")
     for start, line in enumerate(lines):
         for delimiter in ",;\t|" if "case name" in _title(line) else ():

@@ -82,7 +82,7 @@ def import_files(
 def _stored_part(
     store: Store, known: Mapping[str, list[str]], rows: list[Row], day: date | None
 ) -> tuple[str, int]:
-    """How many of the first rows came with earlier imports, and the last such run: files grow."""
+    """Return the last run that imported some of the first rows, and how many are stored."""
     run_id, stored, start = "", 0, -1
     while stored > start:
         start = stored
@@ -94,7 +94,7 @@ def _stored_part(
 
 
 def _marks(rows: list[Row]) -> Iterator[str]:
-    """For each row, one that stands for it and all before it. A run's id ends in its last."""
+    """Yield a digest of each row and all before it. A run's id ends in its last row's."""
     chain = ""
     for row in rows:
         chain = digest(chain, *(row[name] for name in _CONTENT))

@@ -1,0 +1,151 @@
+"""The logic around a GPU, on an invented NVML and invented probes."""
+
+import itertools
+import os
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from opbench_tasks.base.cases import Case
+from opbench_tasks.compare.rules import Rules
+from opbench_tasks.compare.trial import Trial
+from opbench_tasks.measure import cards, memory, rounds, seats, wave
+from opbench_tasks.measure.probe import ProbeFailure
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.timing import Timing
+
+CASE = Case("id", "mm", "mm", "cuda", "forward", "short", {}, "file", "config")
+HEAT = pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
+CAP = pynvml.nvmlClocksThrottleReasonSwPowerCap
+
+
+@pytest.fixture
+def nvml(monkeypatch):
+    """Four cards: two beside the cores 0 to 3, and two beside 64 to 67."""
+    card = SimpleNamespace(mhz=1900, throttles=itertools.repeat(0), processes=0)
+    answers = {
+        "Init": lambda: None,
+        "DeviceGetCount": lambda: 4,
+        "DeviceGetHandleByIndex": int,
+        "DeviceGetUUID": lambda n: f"GPU-{'abcd'[n] * 4}",
+        "DeviceGetCpuAffinity": lambda n, _: [15, 0] if n < 2 else [0, 15],
+        "DeviceGetClockInfo": lambda *_: card.mhz,
+        "DeviceGetMaxClockInfo": lambda *_: 2000,
+        "DeviceGetCurrentClocksThrottleReasons": lambda _: next(card.throttles),
+        "DeviceGetComputeRunningProcesses": lambda _: [None] * card.processes,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, f"nvml{name}", answer)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(rounds, "_COOL_DOWN_S", 0)
+    cards.all_cards.cache_clear()
+    yield card
+    cards.all_cards.cache_clear()
+
+
+@pytest.fixture
+def host(monkeypatch):
+    """Cores 0 to 3 and 64 to 67, on which each odd one is the hyperthread of the one before."""
+    host = SimpleNamespace(affinity={0, 1, 2, 3, 64, 65, 66, 67})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(host.affinity))
+    monkeypatch.setattr(os, "sched_setaffinity", lambda _, cores: setattr(host, "affinity", cores))
+    monkeypatch.setattr(seats, "_physical", lambda core: core // 2 * 2)
+    return host
+
+
+def test_each_gpu_gets_cores_of_its_own_on_its_node(nvml, host, monkeypatch):
+    def shares(threads=1, **timing):
+        return {s.card.index: s.cores for s in seats.seats_for(Timing(**timing), threads, True)}
+
+    assert shares() == {0: [0, 1], 1: [2, 3], 2: [64, 65], 3: [66, 67]}
+    assert shares(threads=3)[3] == [64, 65, 66, 67]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3, GPU-bb")
+    assert shares() == {3: [66, 67], 1: [2, 3]}
+    assert shares(cores=(1,)) == {3: [1], 1: [1]}
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert seats.seats_for(Timing(), 1, True) == [seats.Seat(sorted(host.affinity))]
+
+
+def test_a_shard_takes_a_gpu_that_is_free_and_shows_probes_no_other(nvml, host, tmp_path):
+    timing = Timing(lock_folder=str(tmp_path))
+    _, others_locks = seats._wait_for_one(seats.seats_for(timing, 1, True), tmp_path)
+    with others_locks, seats.take_seat(timing, cuda=True):
+        assert (Target().environment()["CUDA_VISIBLE_DEVICES"], host.affinity) == (
+            "GPU-bbbb",
+            [2, 3],
+        )
+    assert "CUDA_VISIBLE_DEVICES" not in os.environ and len(host.affinity) == 8
+
+
+class Probe:
+    """Each block takes a microsecond more than the last. A target's env makes it fail."""
+
+    def __init__(self, target, *_):
+        self.env, self.usable, self.blocks = target.env, True, itertools.count(1)
+
+    def start(self, cores):
+        pass
+
+    def close(self):
+        self.usable = False
+
+    def ask(self, do, **asked):
+        if do == "prepare" and asked["graphs"] and "SYNCS" in self.env:
+            raise ProbeFailure("uncapturable", "not while capturing")
+        if do != "prepare" and self.env.pop("ASSERTS", False):
+            self.poisoned = True
+        if hasattr(self, "poisoned"):
+            raise ProbeFailure("error", "CUDA error: device-side assert triggered")
+        told = dict.fromkeys(["warmup_calls", "inputs", "restored", "tf32", "volume", "compile_s"])
+        timer = "graph" if asked.get("graphs") else "events"
+        ready = told | {"calls": 1, "lead_calls": 0, "timer": timer}
+        return [next(self.blocks) * 1e3, 1, 1] if do == "block" else ready
+
+
+@pytest.fixture
+def open_wave(nvml, monkeypatch):
+    monkeypatch.setattr(wave, "Probe", Probe)
+    timing = Timing(processes=2, rounds=4, case_budget_s=60)
+    return lambda **env: wave.Wave([Target(env=env), Target()], timing, None, pinned=False)
+
+
+def test_a_round_on_a_throttled_gpu_is_dropped_for_both_sides(nvml, open_wave):
+    nvml.throttles = iter([HEAT, 0, CAP, HEAT, 0, 0])
+    for measured in open_wave().measure(CASE):
+        assert measured.samples_us == [[2, 3, 5, 6]] * 2
+        assert (measured.dropped_rounds, measured.gpu_mhz, measured.timer) == (2, 1900, "graph")
+
+
+@pytest.mark.parametrize(
+    ("state", "why"),
+    [
+        ({"processes": 5}, "another process uses the GPU"),
+        ({"mhz": 1200, "throttles": itertools.repeat(CAP)}, "power cap holds it at 1200 MHz"),
+    ],
+)
+def test_a_gpu_that_stays_disturbed_gives_no_time_and_no_verdict(nvml, open_wave, state, why):
+    vars(nvml).update(state)
+    measured, trial = open_wave().measure(CASE), Trial(CASE, Rules(), 1)
+    trial.add("wave", *measured)
+    assert [m.status for m in measured] == ["skipped", "skipped"]
+    assert trial.undecided and why in trial.result.reason
+
+
+def test_if_one_side_cannot_use_a_graph_neither_does(open_wave):
+    assert [m.timer for m in open_wave(SYNCS="1").measure(CASE)] == ["events", "events"]
+
+
+def test_a_device_side_assert_costs_one_case(open_wave):
+    probes = open_wave(ASSERTS="once")
+    statuses = [[m.status for m in probes.measure(CASE)] for _ in range(2)]
+    assert statuses == [["error", "ok"], ["ok", "ok"]]
+
+
+def test_fewer_probes_run_in_a_small_container(tmp_path):
+    (tmp_path / "memory.stat").write_text(f"anon {1 << 28}\nfile {1 << 30}\n")
+    (tmp_path / "memory.max").write_text(f"{1 << 29}\n")
+    assert memory.free_bytes(tmp_path) == 1 << 28
+    (tmp_path / "memory.max").write_text("max\n")
+    assert memory.free_bytes(tmp_path) > 1 << 28
+    assert [memory.MemoryBudget(Timing(), gb << 30).most_probes for gb in (0, 2, 64)] == [1, 2, 4]

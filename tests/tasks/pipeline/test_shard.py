@@ -1,0 +1,84 @@
+import torch
+
+from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.wave import Wave
+from opbench_tasks.pipeline.finish import finish_run
+from opbench_tasks.pipeline.plan import plan_run
+from opbench_tasks.pipeline.shard import open_shard, run_shard
+from opbench_tasks.settings.sources import load_settings
+from opbench_tasks.store.store import Store
+
+
+def test_a_shard_stores_full_rows_once_however_often_it_is_tried(tmp_path, quick):
+    timing = quick | {"fix_allocator": False}
+    settings = load_settings(store=str(tmp_path), operators="abs,log_", device="cpu", timing=timing)
+    run_id, store = plan_run(settings).run_id, Store(settings.store)
+    with open_shard(settings, run_id, 0) as work:
+        work.time_batch(work.batches[0])
+        work.time_batch(work.batches[0])
+    with open_shard(settings, run_id, 0) as work:
+        assert [batch.op for batch in work.batches] == ["log_"]
+        work.time_batch(work.batches[0])
+
+    rows = store.read_results(run_id)
+    assert [(row["op"], row["direction"], row["restored"]) for row in rows] == [
+        ("abs", "forward", False),
+        ("abs", "backward", False),
+        ("log_", "forward", True),
+        ("log_", "backward", False),
+    ]
+    row = rows[0]
+    assert dict(row["params"]) == {"M": "512", "N": "512", "device": "cpu"}
+    assert (row["inputs"], row["allocator"]) == ("float32[512,512]", "default")
+    assert (row["framework"], row["mode"], row["threads"]) == ("pytorch", "eager", 1)
+    assert [len(samples) for samples in row["samples_us"]] == [3, 3]
+    assert 1 < row["median_us"] < 20_000  # A megabyte, at between 2 TB/s and 0.1 GB/s.
+    assert row["torch_version"] == torch.__version__
+    assert row["torch_commit"] == torch.version.git_version
+    assert row.pop("compile_s") is None
+    may_be_empty = {"error", "launch_us", "accelerator", "accelerator_runtime", "driver", "cpu_mhz"}
+    may_be_empty |= {"l2_cache", "tf32", "dropped_rounds", "cudnn_version", "gpu_mhz"}
+    may_be_empty |= {"calls_per_step", "flops", "gflop_per_s", "limit_gflop_per_s"}
+    assert (row["bytes_moved"], row["peak_bytes"]) == (2 << 20, 1 << 20)
+    assert 0.1 < row["gb_per_s"] < 2000 and 1 < row["limit_gb_per_s"] < 2000
+    assert {column for column, value in row.items() if value is None} <= may_be_empty
+
+
+def test_a_rows_figures_are_those_of_its_measurement(tmp_path, add_run, monkeypatch):
+    """Two processes, at 100 and 300 µs, each move 2 MB where the machine can move 40 GB/s."""
+    samples = {"samples_us": [[90, 100, 999], [300, 300, 200]], "bytes_moved": 2_000_000}
+    measured = Measurement("ok", **samples, limit_gb_per_s=40)
+    monkeypatch.setattr(Wave, "measure", lambda *_: [measured])
+    settings = load_settings(store=str(tmp_path), timing={"processes": 1})
+    run_id = add_run(Store(settings.store), {"a": None})
+    run_shard(settings, run_id, 0)
+    [row] = Store(settings.store).read_results(run_id)
+    figures = [row[name] for name in ("median_us", "gb_per_s", "limit_percent", "bound")]
+    assert figures == [200, 10, 25, "memory"]
+
+
+WORKS = """
+class {}(op_bench.TorchBenchmarkBase):
+    def init(self):
+        pass
+    def forward(self):
+        pass
+op_bench.generate_pt_test(ONE, {})
+"""
+
+
+def test_a_file_that_stops_importing_is_an_alert(tmp_path, write_benchmark, quick):
+    for name in "Stays", "Breaks":
+        write_benchmark(tmp_path / f"suite/{name}.py", WORKS.format(name, name))
+    timing = quick | {"processes": 1}
+    settings = load_settings(store=f"{tmp_path}/s", suite=f"{tmp_path}/suite", timing=timing)
+
+    def night():
+        run_id = plan_run(settings).run_id
+        run_shard(settings, run_id, 0)
+        return finish_run(settings, run_id, {})
+
+    assert night().alerts == []
+    write_benchmark(tmp_path / "suite/Breaks.py", "import gone")
+    [alert] = night().new_alerts
+    assert alert.title.startswith("Breaks_ forward: error: Breaks.py:4: ModuleNotFoundError")
