@@ -42,12 +42,10 @@ def alerts(
     from opbench_tasks.track.decisions import AlertState
     from opbench_tasks.track.listing import list_alerts
 
-    found = list_alerts(
-        Store(_settings(context, config, store).store), track, run_range(since, until)
-    )
-    rows = [
-        row.as_dict() for row in found if all or row.state in (AlertState.OPEN, AlertState.MUTED)
-    ]
+    opened = Store(settings_from(config, store=store).store)
+    shown = [*AlertState] if all else [AlertState.OPEN, AlertState.MUTED]
+    found = list_alerts(opened, track, run_range(since, until))
+    rows = [row.as_dict() for row in found if row.state in shown]
     if not rows and format in (Format.TABLE, Format.MARKDOWN):
         emit("No alert.\n" if all else "No open alert.\n")
         return

@@ -4,6 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from opbench_tasks.base.cases import CaseLabels
+from opbench_tasks.base.document import Quoted
+
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
@@ -16,6 +19,10 @@ def direction_and_mode(direction: str, mode: str) -> str:
 
 def case_title(labels: Mapping[str, Any]) -> str:
     return f"{labels['case_name']} {direction_and_mode(labels['direction'], labels['mode'])}"
+
+
+def case_cells(case: CaseLabels) -> list[str]:
+    return [Quoted(case.case_name), direction_and_mode(case.direction, case.mode)]
 
 
 def percent(ratio: float) -> str:

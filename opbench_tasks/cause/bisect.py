@@ -52,11 +52,8 @@ def _answer(
     good, bad, row = judge.builds.get(span.good), judge.builds.get(span.bad), span.row
     commits = bad.commits_since(good) if good and bad else {}
     links = (_link(settings, bad, name, own) for name, own in commits.items() if bad)
-    start, end, found = (
-        targets[span.good].name,
-        targets[span.bad].name,
-        span.verdict == BisectVerdict.FOUND,
-    )
+    start, end = targets[span.good].name, targets[span.bad].name
+    found = span.verdict == BisectVerdict.FOUND
     figures = ("ratio", "ratio_low", "ratio_high", "baseline_us", "candidate_us")
     return BisectAnswer(
         **subject.case.labels(),

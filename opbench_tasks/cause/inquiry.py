@@ -115,12 +115,11 @@ def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) ->
     how: dict[str, Any] = {"kind": inquiry.kind, "call_us": row.baseline_us or 1}
     how["threads"] = wave.seating(case)[0]
     tried, _ = _time(wave, replace(case, mode="eager"), script=write_script(case, lines, **how))
-    if tried.verdict in (Verdict.BOTH_FAILED, Verdict.SKIPPED) or Verdict.BASELINE_FAILED in (
-        tried.reason or ""
-    ):
+    why = tried.reason or ""
+    if tried.verdict in (Verdict.BOTH_FAILED, Verdict.SKIPPED) or Verdict.BASELINE_FAILED in why:
         note = f"This script needs more than torch, such as an import: {tried.reason}"
     elif inquiry.kind == AlertKind.FAILING:
-        fails = Verdict.CANDIDATE_FAILED in (tried.reason or "")
+        fails = Verdict.CANDIDATE_FAILED in why
         note = f"This script {'fails too' if fails else 'does not fail'} in the new build"
     elif row.verdict == Verdict.SLOWER and tried.ratio:
         shown = tried.ratio > (row.ratio or 1) ** 0.5 and (tried.ratio_low or tried.ratio) > 1

@@ -54,7 +54,7 @@ def of_commits(like: Target, repository: Path, span: str, build: str | None) -> 
 
 
 def between(good: Build, bad: Build) -> list[Target]:
-    """List the builds from good to bad: each requirement's versions, then each checkout's commits."""
+    """List the builds from good to bad: first the requirements' versions, then the commits."""
     path, new = [good.target], _versions(bad.target)
     for package, version in _versions(good.target).items():
         if package in new and Version(version) < Version(new[package]):

@@ -108,8 +108,7 @@ def _named(cases: Sequence[Case], name: str, direction: str | None) -> Case | No
     found = [case for case in found if case.direction == "forward"] or found
     found = [case for case in found if case.tag == found[0].tag]
     if len(found) > 1:
-        ids = ", ".join(
-            f"{c.case_id} ({c.op}, {direction_and_mode(c.direction, c.mode)})" for c in found
-        )
+        ways = {c.case_id: f"{c.op}, {direction_and_mode(c.direction, c.mode)}" for c in found}
+        ids = ", ".join(f"{case_id} ({way})" for case_id, way in ways.items())
         raise _NoSuchCase(f"several cases are named {name!r}; give --case one of their ids: {ids}")
     return found[0] if found else None

@@ -51,9 +51,7 @@ class Trial:
         sides = {"candidate": candidate, "baseline": baseline}
         failed = {side: m for side, m in sides.items() if m and m.status != Status.OK}
         for side, measurement in failed.items():
-            if (
-                measurement.status == Status.SKIPPED
-            ):  # A disturbed GPU may be quiet in the next wave.
+            if measurement.status == Status.SKIPPED:  # A disturbed GPU may be quiet next time.
                 verdict = Verdict.INCONCLUSIVE if measurement.dropped_rounds else Verdict.SKIPPED
                 return self.close(verdict, measurement.error)
             self._failures[side].append(measurement)
@@ -71,10 +69,8 @@ class Trial:
                 return self.close(Verdict(f"{side} failed"), _words(failures[-1]))
             # A slowdown stands, but `same` would cover up a crash that comes and goes.
             if failures and self.result.verdict != Verdict.SLOWER:
-                count = f"{len(failures)} of {self.result.waves} waves"
-                self.close(
-                    Verdict.INCONCLUSIVE, f"the {side} failed in {count}: {_words(failures[-1])}"
-                )
+                how_often = f"the {side} failed in {len(failures)} of {self.result.waves} waves"
+                self.close(Verdict.INCONCLUSIVE, f"{how_often}: {_words(failures[-1])}")
         return None
 
     def _weigh(self, wave_id: str, own_us: list[list[float]], other_us: list[list[float]]) -> None:

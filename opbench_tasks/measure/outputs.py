@@ -51,14 +51,12 @@ def check_outputs(
             values = _decoded(fetch_own(number), now), _decoded(fetch_other(number), was)
             change = change_of_values(*values, dtype=now["form"])
         if change:
-            return OutputCheck.DIFFERS, f"output {number + 1} {change}" if len(
-                new
-            ) > 1 else f"output {change}"
+            which = f"output {number + 1}" if len(new) > 1 else "output"
+            return OutputCheck.DIFFERS, f"{which} {change}"
     if not new:
         return None, None
-    return OutputCheck.FORM_ONLY if any(
-        output["varies"] for output in new + old
-    ) else OutputCheck.SAME, None
+    varies = any(output["varies"] for output in new + old)
+    return OutputCheck.FORM_ONLY if varies else OutputCheck.SAME, None
 
 
 def output_columns(facts: Facts) -> dict[str, Any]:

@@ -133,9 +133,8 @@ class Probe:
                 limit = f"{self.limit_bytes >> 20} MB (timing.memory_limit_mb)"
                 raise ProbeFailure(Status.CRASHED, f"out of memory: the probe went past {limit}")
             if time.monotonic() > deadline:
-                raise ProbeFailure(
-                    Status.TIMEOUT, f"no answer in {timeout_s:g} s (timing.{setting})"
-                )
+                why = f"no answer in {timeout_s:g} s (timing.{setting})"
+                raise ProbeFailure(Status.TIMEOUT, why)
         return bytes(received.partition(MARK)[2])
 
     def _resident_bytes(self) -> int:

@@ -51,9 +51,8 @@ class Baselines:
         pool_run = self.pool_run = read_pool_run(store, plan)
         self._stack, self._ledger = stack, read_ledger(store, plan.track, before=plan.run_id)
         needed = [build.target for build in self._ledger.needed_builds(plan.run_id).values()]
-        settings.cache.keep(
-            f"{store.location} {plan.track} {pool_run.pool}", needed + plan.targets()
-        )
+        owner = f"{store.location} {plan.track} {pool_run.pool}"
+        settings.cache.keep(owner, needed + plan.targets())
 
         last = self._ledger.builds.get(self._ledger.last_builds.get(pool_run.pool, ""))
         self._baseline: Target | Build | None = plan.baseline
@@ -84,9 +83,7 @@ class Baselines:
             self._trial(case, Role.BASELINE, self._opened.build).add(wave_id, *found)
 
     def settle(self, target: Target) -> None:
-        timed = [
-            result for result in self.pool_run.results.values() if result.status != Status.SKIPPED
-        ]
+        timed = [one for one in self.pool_run.results.values() if one.status != Status.SKIPPED]
         working = [result for result in timed if result.status == Status.OK]
         if timed and self._baseline:
             self.open_for_screening()
@@ -127,11 +124,8 @@ class Baselines:
 
     def _origins(self, results: list[Result]) -> Iterable[tuple[str, Result]]:
         for result in results:
-            series, comparisons = (
-                self._ledger.series_of(result),
-                self.pool_run.comparisons[result.case.case_id],
-            )
-            if series and origin_is_due(series, comparisons, self._plan.run_id):
+            series = self._ledger.series_of(result)
+            if series and origin_is_due(series, self._made(result), self._plan.run_id):
                 yield series.origin, result
 
     def _compare_with_earlier(
@@ -140,7 +134,7 @@ class Baselines:
         by_build = defaultdict(list)
         for key, result in due:
             runs = self._ledger.builds[key].runs_beside(self._plan.target)
-            if runs and key not in self.pool_run.comparisons[result.case.case_id]:
+            if runs and key not in self._made(result):
                 by_build[key].append(result)
         for key, results in by_build.items():
             with ExitStack() as stack:
@@ -149,11 +143,7 @@ class Baselines:
     def _compare(
         self, role: Role, target: Target, baseline: _OpenBaseline, results: list[Result]
     ) -> None:
-        left = [
-            r
-            for r in results
-            if baseline.build.key not in self.pool_run.comparisons[r.case.case_id]
-        ]
+        left = [result for result in results if baseline.build.key not in self._made(result)]
         trials = [self._trial(result.case, role, baseline.build) for result in left]
         if not baseline.ready:
             for trial in trials:
@@ -169,19 +159,14 @@ class Baselines:
         """A new failure is an alert only if fresh waves repeat it, with or without a baseline."""
         trials = []
         for result in failing:
-            series, comparisons = (
-                self._ledger.series_of(result),
-                self.pool_run.comparisons[result.case.case_id],
-            )
-            if (
-                series
-                and series.worked
-                and not confirmed_failure(comparisons)
-                and Role.RETRY not in comparisons
-            ):
+            series, made = self._ledger.series_of(result), self._made(result)
+            if series and series.worked and not confirmed_failure(made) and Role.RETRY not in made:
                 trials.append(self._trial(result.case, Role.RETRY, None))
                 trials[-1].add("", Measurement(result.status, result.error))
         self._settle(trials, [target])
+
+    def _made(self, result: Result) -> Mapping[str, BaselineComparison]:
+        return self.pool_run.comparisons[result.case.case_id]
 
     def _settle(self, trials: list[Trial], sides: list[Target]) -> None:
         settle(trials, sides, self._settings.timing, self._settings.compare, self.save_now_and_then)

@@ -41,9 +41,7 @@ def bisect_alerts(
         except OpbenchError as error:
             failures.append(f"alert {alert_id}: {error}")
             continue
-        if datetime.now(UTC) < end and any(
-            answer.verdict == BisectVerdict.UNFINISHED for answer in answers
-        ):
+        if datetime.now(UTC) < end and BisectVerdict.UNFINISHED in [a.verdict for a in answers]:
             raise KeyboardInterrupt
     return [read_report(settings, store.finished_runs(track)[-1]) for track in tracks], failures
 

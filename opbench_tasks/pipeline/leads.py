@@ -20,20 +20,18 @@ def add_leads(
 ) -> bool:
     """Explain each operator's largest change against that baseline. Return whether any was."""
     standing, largest = ledger.standing(), dict[tuple[str, str, AlertKind], Inquiry]()
-    rows = [own[baseline_key].row for own in pool_run.comparisons.values() if baseline_key in own]
+    made = pool_run.comparisons
+    rows = [own[baseline_key].row for own in made.values() if baseline_key in own]
     for row in sorted(rows, key=lambda row: -(row.ratio or 1)):
         result, kind = pool_run.results[row.case_id], kind_of(row)
         alerted = [m for alert, m in standing.get(row.case_id, ()) if alert.kind == kind]
         if kind and not any((m.place, m.good) == (result.place, baseline_key) for m in alerted):
             largest.setdefault((row.op, row.device, kind), Inquiry(result.case, row))
-    due = [
-        i for i in largest.values() if not pool_run.comparisons[i.case.case_id][baseline_key].script
-    ]
+    due = [i for i in largest.values() if not made[i.case.case_id][baseline_key].script]
     budget_s = 60 * settings.explain.budget_minutes
     if pool_run.plan.stop_at:  # The other baselines must still get their turn.
-        budget_s = min(
-            budget_s, (pool_run.plan.stop_at - datetime.now(UTC)).total_seconds() / 4 - 30
-        )
+        left_s = (pool_run.plan.stop_at - datetime.now(UTC)).total_seconds()
+        budget_s = min(budget_s, left_s / 4 - 30)
     if not due or budget_s <= 0:
         return False
     _log.info("Explaining the changes")
@@ -42,7 +40,7 @@ def add_leads(
     except OpbenchError as error:  # A night does without its leads.
         _log.warning("%s", error)
     for inquiry in due:
-        own = pool_run.comparisons[inquiry.case.case_id]
+        own = made[inquiry.case.case_id]
         lines = inquiry.leads() or None
         own[baseline_key] = replace(own[baseline_key], explanation=lines, script=inquiry.script)
     return True

@@ -87,10 +87,9 @@ class ShardWork:
         }
         for batch in left:
             if batch.device not in models:  # There is nothing to time, and so no task.
+                skipped = Measurement(Status.SKIPPED, f"no {batch.device} device")
                 for case in self._untimed(batch):
-                    self._add(
-                        batch, case, [Measurement(Status.SKIPPED, f"no {batch.device} device")], 0
-                    )
+                    self._add(batch, case, [skipped], 0)
                 self._save(batch)
         progress = CaseProgress(self._shard.pool, sum(len(self._untimed(b)) for b in self.batches))
         self._progress = self._screening.enter_context(closing(progress))
@@ -122,9 +121,8 @@ class ShardWork:
         self._store.mark_finished(self._plan.run_id, self._shard.number)
 
     def _untimed(self, batch: Batch) -> list[Case]:
-        return [
-            case for case in batch.cases if case.case_id not in self._baselines.pool_run.results
-        ]
+        timed = self._baselines.pool_run.results
+        return [case for case in batch.cases if case.case_id not in timed]
 
     def _add(self, batch: Batch, case: Case, found: list[Measurement], duration_s: float) -> None:
         threads, cores = self._wave.seating(case)

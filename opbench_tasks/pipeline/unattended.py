@@ -71,10 +71,9 @@ def report_dead_runs(settings: Settings, now: datetime) -> Iterator[RunReport]:
             _log.warning("%s", error)
             continue
         if plan and plan.deadline and plan.deadline + _GRACE < now:
+            problems = plan.problem_for_every_shard("the run died before its report")
             try:
-                yield finish_run(
-                    settings, run_id, plan.problem_for_every_shard("the run died before its report")
-                )
+                yield finish_run(settings, run_id, problems)
             except OpbenchError as error:
                 yield record_failure(settings, plan, str(error))
     for name, since in note_schedules(settings, store, now).items():

@@ -61,10 +61,7 @@ def assemble(
     findings = _findings(settings, store, plan, pool_runs, ledger, problems)
 
     ledger.take_in(run_id, pool_runs)
-    standing, results = (
-        ledger.standing(),
-        {pool_run.pool: pool_run.results for pool_run in pool_runs},
-    )
+    standing, results = ledger.standing(), {own.pool: own.results for own in pool_runs}
     for number, finding in enumerate(findings):
         # A suspect is no part of any alert.
         effects = finding.output_change or finding.memory_change
@@ -72,12 +69,8 @@ def assemble(
             for alert, member in standing.get(finding.case_id, ()):
                 if member.place == results[finding.pool][finding.case_id].place:
                     findings[number] = replace(finding, alert_id=alert.alert_id)
-    rows = [
-        p.row
-        for pool_run in pool_runs
-        for own in pool_run.comparisons.values()
-        for p in own.values()
-    ]
+    by_case = [own for pool_run in pool_runs for own in pool_run.comparisons.values()]
+    rows = [comparison.row for own in by_case for comparison in own.values()]
     lacking = [row.reason or "" for row in rows if row.verdict == Verdict.NO_BASELINE]
     alerts = [alert for alert in ledger.alerts if alert.closed_run in (None, run_id)]
     void = ledger.decisions.void.get(run_id)

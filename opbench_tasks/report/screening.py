@@ -20,9 +20,7 @@ def screen(pairs: Sequence[tuple[Result, Series | None]], threshold: float) -> l
     Either needs the whole interval past the threshold, a fraction such as 0.1. The interval
     covers the spread between processes and the change in the machine's own speed.
     """
-    margins = _margins(
-        [(now.processes_us, last.processes_us if last else []) for now, last in pairs]
-    )
+    margins = _margins([(now.processes_us, was.processes_us if was else []) for now, was in pairs])
     return [_judge(*pair, margins.get(number), threshold) for number, pair in enumerate(pairs)]
 
 

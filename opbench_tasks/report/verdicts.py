@@ -32,16 +32,11 @@ def judge_pool_run(
     findings, unpaired, evidence = {}, [], {}
     for (result, series), judgement in zip(pairs, judgements, strict=True):
         case_id = result.case.case_id
-        comparisons, finding = (
-            pool_run.comparisons.get(case_id, {}),
-            _screened(result, series, judgement),
-        )
+        comparisons = pool_run.comparisons.get(case_id, {})
+        findings[case_id] = finding = _screened(result, series, judgement)
         if result.status != Status.OK:
-            findings[case_id] = replace(
-                finding, confirmed=confirmed_failure(comparisons) is not None
-            )
+            findings[case_id] = replace(finding, confirmed=bool(confirmed_failure(comparisons)))
             continue
-        findings[case_id] = finding
         evidence[case_id] = ledger.evidence(result, series, comparisons, standing.get(case_id, []))
         met_last_good = series and series.good in comparisons and comparisons[series.good].row.ratio
         if series and series.status == Status.OK and not met_last_good:

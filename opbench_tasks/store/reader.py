@@ -77,13 +77,9 @@ class TableReader:
             own = pc.field("run_id") == run_id
             return self._dataset(table, files).to_table(columns, own, use_threads=False)
 
-        def listing() -> list[str]:
-            return [
-                *self._keys_of(table, run_id, run_id),
-                *self._keys_of(table, run_id, parts.MERGED),
-            ]
-
-        return self._read(rows, listing).to_pylist()
+        return self._read(
+            rows, lambda: self._keys_of(table, run_id, run_id, parts.MERGED)
+        ).to_pylist()
 
     def is_merged(self, table: str, part: parts.Part) -> bool:
         def holds_it(keys: list[str]) -> bool:
@@ -136,12 +132,10 @@ class TableReader:
             if before == keys:
                 raise WorkError("a file of the store is listed, and yet cannot be found")
 
-    def _keys_of(self, table: str, run_id: str, prefix: str) -> list[str]:
+    def _keys_of(self, table: str, run_id: str, *prefixes: str) -> list[str]:
         folder = parts.partition(table, run_id)
-        keys = (f"{folder}/{name}" for name in self._files.names(folder, prefix))
-        return [
-            key for key in keys if (runs := parts.runs_in(key)) and runs[0] <= run_id <= runs[1]
-        ]
+        keys = [f"{folder}/{name}" for own in prefixes for name in self._files.names(folder, own)]
+        return [k for k in keys if (runs := parts.runs_in(k)) and runs[0] <= run_id <= runs[1]]
 
     def _open(self, key: str) -> TableFile | None:
         with self._checking(key):

@@ -159,7 +159,7 @@ class Store:
         return [unquote(name.removeprefix("track=")) for name in names if name.startswith("track=")]
 
     def finished_runs(self, track: str) -> list[str]:
-        """List the ids of all runs, the oldest first."""
+        """List the ids of the track's finished runs, the oldest first."""
         names = (name.removesuffix(".parquet") for name in self.files.names(_track_folder(track)))
         return [name for name in names if re.fullmatch(RUN_ID_PATTERN, name)]
 
@@ -179,7 +179,7 @@ class Store:
         self.files.write(f"decisions/{name}", decision.model_dump_json(indent=1).encode())
 
     def read_decisions(self) -> list[Decision]:
-        """List the ids of all runs, the oldest first."""
+        """Read all decisions, the oldest first."""
         names = [name for name in self.files.names("decisions") if name.endswith(".json")]
         return list(filter(None, (self._read(Decision, f"decisions/{name}") for name in names)))
 

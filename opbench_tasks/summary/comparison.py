@@ -4,7 +4,7 @@ from collections import Counter
 
 from opbench_tasks.base.document import Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import COMPARED, Verdict
-from opbench_tasks.base.wording import count, direction_and_mode, interval, microseconds, percent
+from opbench_tasks.base.wording import case_cells, count, interval, microseconds, percent
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.two_targets import ComparisonReport
@@ -52,9 +52,8 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     sections = [_effects(words, rows).cut(most_rows) for words, rows in effects.items() if rows]
     sections += [step_section(compared.step)] if compared.step else []
     sections += [_cases(verdict, rows, most_rows) for verdict, rows in having.items() if rows]
-    sections += (
-        [Section("Files that failed to import", ["file", "error"], broken)] if broken else []
-    )
+    if broken:
+        sections.append(Section("Files that failed to import", ["file", "error"], broken))
     thresholds = " or ".join(
         f"{t:g}%" for t in sorted({r.threshold_percent for r in compared.rows})
     )
@@ -76,13 +75,7 @@ def _shifts(rows: list[Comparison]) -> list[Line]:
 
 def _effects(words: str, rows: list[tuple[Comparison, str]]) -> Section:
     cells: list[list[str]] = [
-        [
-            Quoted(r.case_name),
-            direction_and_mode(r.direction, r.mode),
-            percent(r.ratio or 1),
-            Quoted(how),
-        ]
-        for r, how in rows
+        [*case_cells(r), percent(r.ratio or 1), Quoted(how)] for r, how in rows
     ]
     return Section(words.capitalize(), ["case", "direction", "time", "how"], cells)
 
@@ -90,17 +83,13 @@ def _effects(words: str, rows: list[tuple[Comparison, str]]) -> Section:
 def _cases(verdict: Verdict, rows: list[Comparison], most_rows: int | None) -> Section:
     title = _VERDICTS[verdict].capitalize()
     if verdict not in COMPARED:
-        failed: list[list[str]] = [
-            [Quoted(r.case_name), direction_and_mode(r.direction, r.mode), Quoted(r.reason)]
-            for r in rows
-        ]
+        failed: list[list[str]] = [[*case_cells(r), Quoted(r.reason)] for r in rows]
         return Section(title, ["case", "direction", "message"], failed).cut(most_rows)
     columns = ["case", "direction", "baseline", "candidate", "change", "interval"]
     columns += ["why"] if verdict == Verdict.INCONCLUSIVE else []
     cells = [
         [
-            Quoted(row.case_name),
-            direction_and_mode(row.direction, row.mode),
+            *case_cells(row),
             *(microseconds(time) if time else "" for time in (row.baseline_us, row.candidate_us)),
             percent(row.ratio) if row.ratio else "",
             interval(row.ratio_low, row.ratio_high),

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from opbench_tasks.base.document import MOST_ROWS, Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import COMPARED, Status, Verdict
-from opbench_tasks.base.wording import count, direction_and_mode, microseconds, percent
+from opbench_tasks.base.wording import case_cells, count, microseconds, percent
 from opbench_tasks.report.findings import Finding, RunReport
 from opbench_tasks.summary.alert_lines import alert_lines, answer_lines
 from opbench_tasks.summary.headline import headline_of
@@ -124,12 +124,12 @@ def _changes(title: str, findings: list[Finding]) -> Section:
         # Not tonight's median, which a slow minute may have made larger than the ratio says.
         before_us, ratio = finding.baseline_us or 1, finding.ratio or 1
         times = map(microseconds, (before_us, before_us * ratio))
-        rows.append([*_case(finding), *times, percent(ratio)])
+        rows.append([*case_cells(finding), *times, percent(ratio)])
     return Section(title, ["case", "direction", "before", "now", "change"], rows)
 
 
 def _times(title: str, findings: list[Finding]) -> Section:
-    rows = [[*_case(finding), microseconds(finding.median_us or 1)] for finding in findings]
+    rows = [[*case_cells(finding), microseconds(finding.median_us or 1)] for finding in findings]
     return Section(title, ["case", "direction", "time"], rows)
 
 
@@ -141,7 +141,7 @@ def _farthest(report: RunReport, most: int) -> Section:
         worst.setdefault(finding.op, finding)
     rows = [
         [
-            *_case(f),
+            *case_cells(f),
             f"{f.gb_per_s:.3g} GB/s" if f.bound == "memory" else f"{f.gflop_per_s:.3g} GFLOP/s",
             f"{f.limit_percent:.2g}%",
         ]
@@ -153,7 +153,7 @@ def _farthest(report: RunReport, most: int) -> Section:
 
 
 def _failures(title: str, findings: list[Finding]) -> Section:
-    rows = [[*_case(f), f.status or "", Quoted(f.reason)] for f in findings]
+    rows = [[*case_cells(f), f.status or "", Quoted(f.reason)] for f in findings]
     return Section(title, ["case", "direction", "status", "message"], rows)
 
 
@@ -166,14 +166,10 @@ def _not_measured(report: RunReport) -> list[list[str]]:
         for finding in report.having(verdict):
             by_reason[finding.reason].append(finding)
         for reason, group in by_reason.items():
-            names = [Quoted(" ".join(_case(finding))) for finding in group]
+            names = [Quoted(" ".join(case_cells(finding))) for finding in group]
             if len(group) > 2:
                 ops = count(len({finding.op for finding in group}), "operator")
                 rows.append([f"{len(group)} {verdict} cases of {ops}", Quoted(reason)])
             else:
                 rows += [[name, Quoted(reason)] for name in names]
     return rows
-
-
-def _case(finding: Finding) -> list[str]:
-    return [Quoted(finding.case_name), direction_and_mode(finding.direction, finding.mode)]

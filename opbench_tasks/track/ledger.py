@@ -18,13 +18,7 @@ from opbench_tasks.track.alerts import (
 )
 from opbench_tasks.track.decisions import Decisions
 from opbench_tasks.track.evidence import Evidence
-from opbench_tasks.track.pool_run import (
-    Comparisons,
-    PoolRun,
-    Result,
-    Role,
-    confirmed_failure,
-)
+from opbench_tasks.track.pool_run import Comparisons, PoolRun, Result, Role, confirmed_failure
 from opbench_tasks.track.series import (
     Series,
     advance_series,
@@ -72,7 +66,7 @@ class Ledger:
         return not alert.closed_run and alert.alert_id not in self.decisions.accepted
 
     def needed_builds(self, run_id: str | None = None) -> dict[str, Build]:
-        """Return the builds that a later run may meet; given a run, those worth keeping installed."""
+        """Return the builds that a later run may meet; given a run, those still worth keeping."""
         keys = set(self.last_builds.values())
         for series in self.all_series():
             if run_id is None or not is_expired(series.run_id, run_id):
@@ -107,10 +101,8 @@ class Ledger:
             result = pool_run.results.get(case.case_id)
             if result is None or result.status == Status.SKIPPED:
                 continue
-            comparisons, own = (
-                pool_run.comparisons.get(case.case_id, {}),
-                standing.get(case.case_id, []),
-            )
+            comparisons = pool_run.comparisons.get(case.case_id, {})
+            own = standing.get(case.case_id, [])
             self._remember([result.build, *(p.baseline for p in comparisons.values())])
             self.last_builds[pool_run.pool] = result.build.key
             for alert, member in (pair for pair in own if pair[1].place == result.place):
@@ -139,12 +131,8 @@ class Ledger:
         if earlier and (earlier.inputs is not None or result.status != Status.OK):
             series = earlier
         else:
-            ran = {
-                p.role: key
-                for key, p in comparisons.items()
-                if p.row.verdict != Verdict.NO_BASELINE
-            }
-            series = begin_series(result, ran.get(Role.BASELINE), run_id)
+            ran = [one for one in comparisons.values() if one.row.verdict != Verdict.NO_BASELINE]
+            series = begin_series(result, {p.role: p.key for p in ran}.get(Role.BASELINE), run_id)
             series = replace(series, worked=series.worked or bool(failed))  # In the baseline.
         if earlier is None and case_is_known:  # Another testbed, method or benchmark version.
             self.put(series)
@@ -160,10 +148,8 @@ class Ledger:
                 if not recovered and (found := evidence.news(kind)):
                     since = evidence.own_builds.get(found.key, "")
                     changes[kind] = as_alerted(kind, found.row), found.key, since
-            was_wrong = any(
-                m.fixed_run and m.place == result.place for m in alerted[AlertKind.WRONG]
-            )
-            if AlertKind.SLOWER in changes or was_wrong:
+            righted = {member.place for member in alerted[AlertKind.WRONG] if member.fixed_run}
+            if AlertKind.SLOWER in changes or result.place in righted:
                 # An alert takes over the last good build, or those so far gave the wrong output.
                 series = restart_series(series, result.build, run_id)
             else:

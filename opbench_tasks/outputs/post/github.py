@@ -52,10 +52,8 @@ class GitHubSender(Sender[GitHub]):
 
     @property
     def _api(self) -> str:
-        api = (
-            self.destination.api_url or os.environ.get("GITHUB_API_URL") or "https://api.github.com"
-        )
-        return api.rstrip("/")
+        api = self.destination.api_url or os.environ.get("GITHUB_API_URL")
+        return (api or "https://api.github.com").rstrip("/")
 
     def _changes(self, news: News) -> list[Message]:
         home, alerts = f"{self._api}/repos/{self.destination.repository}", by_weight(news.alerts)
@@ -67,10 +65,8 @@ class GitHubSender(Sender[GitHub]):
                 issue, _ = issues.pop(alert.alert_id)
                 same = issue["body"].replace("\r\n", "\n").strip() == text["body"].strip()
                 change = ({} if same else text) | _closing(alert.state)
-                if (
-                    alert.state == AlertState.OPEN
-                    and f" {alert.alert_id} is closed" in issue["body"]
-                ):
+                was_fixed = f" {alert.alert_id} is closed" in issue["body"]
+                if was_fixed and alert.state == AlertState.OPEN:
                     change["state"] = "open"  # The run that fixed it was voided.
                 changed.append((issue, change))
             elif alert.state == AlertState.OPEN:

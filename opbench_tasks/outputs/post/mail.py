@@ -23,7 +23,7 @@ _SEVEN_BITS = policy.SMTP.clone(cte_type="7bit")  # All that a server must take.
 
 class MailSender(Sender[Mail]):
     def messages(self, news: News) -> list[Message]:
-        """Make a mail for each recipient, so that one who is refused makes no other get it twice."""
+        """Make a mail for each recipient, so that a refusal makes no other get it twice."""
         server, plan, summary = self.destination, news.report.plan, summarise(news.report)
         mail = EmailMessage(_SEVEN_BITS)
         mark = digest(plan.run_id, news.report.edition, server.to, server.operators)
@@ -40,10 +40,8 @@ class MailSender(Sender[Mail]):
     def send(self, message: Message) -> None:
         server = self.destination
         password = self.reveal(server.password) if server.user else ""
-        where, tls = (
-            (server.host, server.port or _PORTS[server.security]),
-            ssl.create_default_context(),
-        )
+        where = server.host, server.port or _PORTS[server.security]
+        tls = ssl.create_default_context()
         try:
             if server.security == "tls":
                 smtp: smtplib.SMTP = smtplib.SMTP_SSL(*where, timeout=_TIMEOUT_S, context=tls)

@@ -21,7 +21,7 @@ Tally = dict[str, list[float]]  # By name: a count and a time in µs, for one ca
 
 def profile_calls(work: Workload, calls: int, trace: str | None) -> dict[str, Tally]:
     cuda = work.device.startswith("cuda")
-    activities = [ProfilerActivity.CPU] + [ProfilerActivity.CUDA] * cuda
+    activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if cuda else [ProfilerActivity.CPU]
     with profile(activities=activities, record_shapes=bool(trace)) as profiler:
         for _ in range(calls + 1):
             work.reset()
@@ -46,7 +46,7 @@ def tally(events: Sequence[Any]) -> dict[str, Tally]:
     for span in spans:  # By time, since autograd runs a GPU's backward on another thread.
         within = [e for e in on_host if span.start <= e.time_range.start < span.end]
         tree.append(
-            [(_path(e), e.self_cpu_time_total - own_us * (e.name == _CALL)) for e in within]
+            [(_path(e), e.self_cpu_time_total - (own_us if e.name == _CALL else 0)) for e in within]
         )
         kernels.append([(kernel.name, kernel.duration) for e in within for kernel in e.kernels])
     return {"tree": _typical(tree), "kernels": _typical(kernels)}

@@ -38,9 +38,9 @@ class Names(dict[int, str]):
             return repr(value)
         if isinstance(value, (list, tuple)):
             items = ", ".join(map(self.literal, value))
-            return (
-                f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
-            )
+            if isinstance(value, list):
+                return f"[{items}]"
+            return f"({items},)" if len(value) == 1 else f"({items})"
         if isinstance(value, float):
             return repr(float(value)) if math.isfinite(value) else f"float('{value}')"
         if isinstance(value, (slice, complex, range, type(...))):
@@ -82,7 +82,9 @@ def _stand_in(tensor: torch.Tensor) -> str:
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         raise Unsupported("it has a sparse, quantized or nested input that no recorded call made")
     values, shape = tensor.detach(), tuple(tensor.shape)
-    options = f"dtype={tensor.dtype}" + f", device={str(tensor.device)!r}" * (not tensor.is_cpu)
+    options = f"dtype={tensor.dtype}"
+    if not tensor.is_cpu:
+        options += f", device={str(tensor.device)!r}"
     fractional = tensor.is_floating_point() or tensor.is_complex()
     if not tensor.numel() or (tensor.numel() <= _SPELT_OUT and not fractional):
         return f"torch.tensor({values.flatten().tolist()}, {options}).view({shape})"
@@ -94,4 +96,4 @@ def _stand_in(tensor: torch.Tensor) -> str:
     fill = (
         f"uniform_({low:.3g}, {high:.3g})" if fractional else f"random_({low:.0f}, {high + 1:.0f})"
     )
-    return f"{made}.{fill}" + ".requires_grad_()" * tensor.requires_grad
+    return f"{made}.{fill}.requires_grad_()" if tensor.requires_grad else f"{made}.{fill}"

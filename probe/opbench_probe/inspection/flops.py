@@ -63,7 +63,7 @@ def flops_of(func: Any, args: Any, kwargs: Any, result: Any) -> int | None:
         return None
     if name in _SIMPLE:
         largest = max(args[0].numel() if hasattr(args[0], "numel") else 1, result.numel())
-        return int(_SIMPLE[name] * largest * result.is_floating_point())
+        return int(_SIMPLE[name] * largest) if result.is_floating_point() else 0
     if name in _FORMULAS:
         return round(_FORMULAS[name](result, *args))
     formula = flop_counter.flop_registry.get(func.overloadpacket)

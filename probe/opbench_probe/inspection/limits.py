@@ -43,7 +43,7 @@ def gflop_per_s(device: str, threads: int, dtype: torch.dtype) -> float:
 def overhead_us(operators: int, backward: bool) -> float:
     """About what so many calls would take on the host if their tensors held nothing."""
     call_ns, engine_ns = _floors_ns()
-    return (call_ns * (1 + _INNER_CALL * (operators - 1)) + engine_ns * backward) / 1e3
+    return (call_ns * (1 + _INNER_CALL * (operators - 1)) + (engine_ns if backward else 0)) / 1e3
 
 
 @functools.cache

@@ -61,7 +61,8 @@ def block(timed: Timed, aibench: bool) -> str:
         metric = {"type": f"{framework}_{timed.case.name}_{mode}", "metric": "latency"}
         records = (metric | {"unit": "ms", "value": str(us / 1e3)} for us in timed.runs_us)
         return "\n".join([*lines, *(f"PyTorchObserver {json.dumps(r)}" for r in records)])
-    lines += [f"# Mode: {mode}"] * (config.framework == "pytorch")
+    if config.framework == "pytorch":
+        lines.append(f"# Mode: {mode}")
     lines += [f"# Name: {timed.case.name}", f"# Input: {timed.input_config}"]
     times = [f"{config.direction.title()} Execution Time (us) : {us:.3f}" for us in timed.runs_us]
     if len(times) > 1:
@@ -92,13 +93,15 @@ def _add_to_csv(path: Path, results: list[Timed]) -> None:
     with path.open("a", newline="", encoding="utf-8") as file:
         # A file that an older harness began has fewer columns.
         width = len(earlier.partition("\n")[0].split(",")) if "Case Name" in earlier else None
-        file.write("\n" * (earlier[-1:] not in "\n"))
+        if earlier and not earlier.endswith("\n"):
+            file.write("\n")
         rows = [_row(timed)[:width] for timed in results]
         csv.writer(file, lineterminator="\n").writerows(rows if width else [_COLUMNS, *rows])
 
 
 def _row(timed: Timed) -> list[str]:
-    config, name = timed.case.config, timed.case.name + "_BACKWARD" * timed.backward
+    config = timed.case.config
+    name = f"{timed.case.name}_BACKWARD" if timed.backward else timed.case.name
     texts = [FRAMEWORKS[config.framework], timed.case.op, name, config.tag, str(timed.backward)]
     numbers = (timed.time_us, timed.peak_kb, timed.gb_per_s)
     return [

@@ -1,5 +1,9 @@
 """An alert and the report's finding rest on the same comparison."""
 
+import pytest
+
+from opbench_tasks.track.listing import list_alerts
+
 RIGHT = {"outputs": "right", "peak_bytes": 1_000_000}
 
 
@@ -18,7 +22,8 @@ def test_a_slowdown_that_only_an_alerts_good_build_shows_is_the_findings_too(tra
     track.night({"a": 12})
     track.gone = {"2"}
     report = track.night({"a": 20})
-    [alert], [finding] = report.new_alerts, report.findings
+    [alert], [finding] = list_alerts(track.store), report.findings
     assert (alert.last_good_build_id, finding.baseline) == ("1", alert.last_good)
     assert (finding.verdict, finding.confirmed) == ("slower", True)
-    assert finding.ratio == alert.cases[0].ratio
+    [tonight] = (case for case in alert.cases if case.joined_run != alert.opened_run)
+    assert finding.ratio == tonight.ratio == pytest.approx(2, rel=0.02)
