@@ -8,6 +8,15 @@ from opbench_tasks.measure.outputs import Facts, check_outputs, output_columns
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.rounds import Measurement
 
+_COPIED = (
+    "peak_bytes",
+    "bytes_moved",
+    "flops",
+    "limit_gb_per_s",
+    "limit_gflop_per_s",
+    "overhead_us",
+)
+
 
 def with_facts(measurements: list[Measurement], probes: list[Probe]) -> list[Measurement]:
     """Inspect the case. A probe that fails now costs it these facts, and not its times."""
@@ -15,7 +24,11 @@ def with_facts(measurements: list[Measurement], probes: list[Probe]) -> list[Mea
         _ask(p) if m.status == Status.OK else {} for m, p in zip(measurements, probes, strict=True)
     ]
     found = [
-        replace(measurement, **_figures(own), **output_columns(own))
+        replace(
+            measurement,
+            **{name: own[name] for name in _COPIED if name in own},
+            **output_columns(own),
+        )
         for measurement, own in zip(measurements, facts, strict=True)
     ]
     if len(probes) == 2:
@@ -28,11 +41,6 @@ def with_facts(measurements: list[Measurement], probes: list[Probe]) -> list[Mea
             )
             found[0] = replace(found[0], output_check=check, output_change=change)
     return found
-
-
-def _figures(facts: Facts) -> Facts:
-    """Return the facts that are fields of a Measurement as they are."""
-    return {name: value for name, value in facts.items() if name not in ("inputs", "outputs")}
 
 
 def _ask(probe: Probe) -> Facts:
