@@ -52,7 +52,8 @@ def full(
 
 @task(cache_policy=NO_CACHE)
 def plan(schedule: str | None, parameters: Mapping[str, object], run_id: str | None) -> Plan:
-    stages, settings = current_stages(), current_stages().settings
+    stages = current_stages()
+    settings = stages.settings
     if not run_id:
         # Prefect's is a pendulum time, which loses a standard time zone in arithmetic.
         due = datetime.fromtimestamp(flow_run.scheduled_start_time.timestamp(), UTC)

@@ -54,14 +54,16 @@ class Stages:
 
     def bisect_new_alerts(self, run_id: str, only_pool: str | None = None) -> list[str]:
         """Have each pool bisect the new alerts that it timed, if the settings allow it time."""
+        if not self.settings.bisect.budget_minutes:
+            return []
         failures = []
-        if self.settings.bisect.budget_minutes:
-            for pool, alert_ids in new_alerts_by_pool(self.report_of(run_id)).items():
-                try:
-                    if only_pool in (None, pool):
-                        self.start_bisection(run_id, pool, alert_ids)
-                except WorkError as error:
-                    failures.append(f"bisecting on {pool} failed: {error}")
+        for pool, alert_ids in new_alerts_by_pool(self.report_of(run_id)).items():
+            if only_pool not in (None, pool):
+                continue
+            try:
+                self.start_bisection(run_id, pool, alert_ids)
+            except WorkError as error:
+                failures.append(f"bisecting on {pool} failed: {error}")
         return failures
 
     def bisect(self, alert_ids: Sequence[str], budget_minutes: float | None) -> None:

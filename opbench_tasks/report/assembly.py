@@ -32,11 +32,8 @@ def read_report(
     problems = outcome.shard_problems if outcome else {}
     if outcome and outcome.failure:  # The report failed before it could say which shards had.
         finished = store.finished_shards(run_id)
-        problems = {
-            n: w
-            for n, w in plan.problem_for_every_shard("it did not finish").items()
-            if n not in finished
-        }
+        every = plan.problem_for_every_shard("it did not finish")
+        problems = {number: why for number, why in every.items() if number not in finished}
     report, _ = assemble(settings, store, plan, read_pool_runs(store, plan), problems)
     return replace(report, ended=outcome is not None, restarts=outcome.restarts if outcome else ())
 

@@ -103,9 +103,7 @@ Comparisons = Mapping[str, BaselineComparison]  # Those of one case, by the base
 class PoolRun:
     plan: Plan  # A part that holds shards of one pool.
     results: dict[str, Result]  # By case.
-    comparisons: dict[
-        str, dict[str, BaselineComparison]
-    ]  # By case, and then by the baseline's key.
+    comparisons: dict[str, dict[str, BaselineComparison]]  # By case, then by the baseline's key.
 
     @property
     def pool(self) -> str:

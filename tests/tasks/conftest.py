@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from opbench._alerts import _decide
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.compare import settle
@@ -21,8 +22,7 @@ from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets import opening
-from opbench_tasks.track.decisions import decide
-from opbench_tasks.track.listing import find_alert, list_alerts
+from opbench_tasks.track.listing import list_alerts
 
 
 class Track:
@@ -91,8 +91,7 @@ class Track:
         return Measurement("ok", samples_us=samples.tolist(), **self.facts.get(build, {}))
 
     def decide(self, kind, subject, note="", until=None):
-        state = find_alert(self.store, subject)[1].state if kind in ("accept", "mute") else None
-        decide(self.store, kind, subject, note, until, state)
+        _decide(self.settings, kind, subject, note, until)
 
     def alerts(self):
         rows = reversed(list_alerts(self.store))
