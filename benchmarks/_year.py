@@ -59,7 +59,7 @@ class Year:
                 self.store.files.write(parts.merged_key("results", held), data)
         ledger, plan = read_ledger(self.store, "nightly"), self.write_night(-2)
         ledger.take_in(
-            plan.run_id, [*map(ledger.without_void_baselines, read_pool_runs(self.store, plan))]
+            plan.run_id, map(ledger.without_void_baselines, read_pool_runs(self.store, plan)), []
         )
         ledger.runs[:0] = self.runs[:-2]
         write_ledger(self.store, ledger)

@@ -1,5 +1,6 @@
 """`opbench alerts` and its subcommands."""
 
+from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -65,7 +66,10 @@ def reproduce(
     from opbench_tasks.cause import reproduce
 
     compared = reproduce.reproduce(_settings(context, config, store), alert)
+    compared = replace(compared, broken_files=[])  # The alert's own cases are all that counts.
     shown = print_compared(compared, format) & {*findings_named(HARMS), Verdict.BOTH_FAILED}
+    if not shown:
+        compared.require_a_timed_case()
     raise typer.Exit(bool(shown))
 
 
@@ -91,11 +95,16 @@ def bug_report(
 
 @app.command()
 def accept(
-    context: typer.Context, alert: AlertId, note: Note, config: Config = None, store: StoreAt = None
+    context: typer.Context,
+    alert: Annotated[str, Argument(metavar="ALERT", help="An id from the list, or a run's.")],
+    note: Note,
+    config: Config = None,
+    store: StoreAt = None,
 ) -> None:
-    """Take an alert's times as the new normal."""
+    """Take as the new normal an alert's times, or those of a run's suspects from history."""
     _decide(_settings(context, config, store), "accept", alert, note)
-    emit(f"Alert {alert} is accepted.\n")
+    what = f"The suspects of run {alert} are" if "-" in alert else f"Alert {alert} is"
+    emit(f"{what} accepted.\n")
 
 
 @app.command()
@@ -142,12 +151,9 @@ def _decide(
     settings: "Settings", kind: "DecisionKind", subject: str, note: str, until: date | None = None
 ) -> None:
     from opbench_tasks.store.store import Store
-    from opbench_tasks.track.decisions import decide
-    from opbench_tasks.track.listing import find_alert
+    from opbench_tasks.track.deciding import decide
 
-    store = Store(settings.store)
-    state = find_alert(store, subject)[1].state if kind in ("accept", "mute") else None
-    decide(store, kind, subject, note, until, state)
+    decide(Store(settings.store), kind, subject, note, until)
 
 
 def _settings(context: typer.Context, config: Path | None, store: str | None) -> "Settings":

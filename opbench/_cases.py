@@ -3,6 +3,7 @@
 import logging
 from contextlib import nullcontext
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -28,8 +29,6 @@ from opbench._options import (
     findings_named,
     settings_from,
 )
-from opbench_tasks.base.errors import WorkError
-from opbench_tasks.base.verdicts import Verdict
 
 app = typer.Typer(rich_markup_mode=None)
 _log = logging.getLogger("opbench")
@@ -62,7 +61,8 @@ def run(
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
     places = {"store": store, "target": target, "baseline": baseline, "track": track}
     settings, wanted = settings_from(config, **choice, **places), findings_named(fail_on)
-    found = run_locally(settings, resume, prefect, lambda run: _report.print_report(run, format))
+    show = partial(_report.print_report, format=format)
+    found = run_locally(settings, resume, prefect, track is not None, show)
     raise typer.Exit(bool(_report.findings_of(found) & wanted))
 
 
@@ -101,8 +101,7 @@ def compare(
         only=case or (),
     )
     found = print_compared(compared, format)
-    if found - {Verdict.SKIPPED} == {Verdict.BOTH_FAILED}:
-        raise WorkError("nothing was compared: every case fails in both targets")
+    compared.require_a_timed_case()
     raise typer.Exit(bool(found & wanted))
 
 

@@ -140,7 +140,7 @@ def explain(
     settings = settings_from(config, tag=tag, mode=mode, suite=suite, store=store)
     if len(what) == 1:
         alert, _ = find_alert(Store(settings.store), what[0])
-        good, bad = (build.target for build in subject.ends_of(alert))
+        good, bad = (build.as_target() for build in subject.ends_of(alert))
         chosen = subject.of_alert(settings, alert, case, direction)
     else:
         good, bad = _as_typed(settings, what)

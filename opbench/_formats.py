@@ -57,6 +57,8 @@ def print_compared(compared: "ComparisonReport", format: Format) -> set[str]:
         raise KeyboardInterrupt
     found = {row.verdict.replace("candidate ", "") for row in compared.rows}
     found |= {"wrong" for row in compared.rows if row.output_change}
+    found |= {"suspect" for row in compared.rows if row.is_suspect}
+    found |= {"failed" for _ in compared.broken_files}
     return found | {"memory" for row in compared.rows if row.memory_change}
 
 

@@ -79,6 +79,7 @@ def findings_of(found: "RunReport") -> set[str]:
     alerts = {alert.kind.replace("failing", "failed") for alert in found.new_alerts}
     paired = {finding.verdict for finding in found.findings if finding.baseline}
     alerts |= {"failed"} if found.plan.broken_files or found.plan.failure else set()
+    alerts |= {"suspect"} if found.suspects else set()
     return alerts | (paired & {Verdict.FASTER, Verdict.INCONCLUSIVE})
 
 

@@ -15,7 +15,7 @@ from prefect.artifacts import (
 from opbench_flows.blocks import read_block
 from opbench_tasks.pipeline.publish import publish
 from opbench_tasks.report.findings import RunReport
-from opbench_tasks.summary.render import as_markdown
+from opbench_tasks.summary.render import as_markdown, code_span
 from opbench_tasks.summary.run import summarise
 
 
@@ -23,7 +23,8 @@ def show_and_publish(report: RunReport) -> list[str]:
     """Show the summary if the server answers, publish the report, and return what has failed."""
     summary = summarise(report)
     with suppress(httpx.HTTPError):
-        create_markdown_artifact(as_markdown(summary), "opbench-summary", summary.headline)
+        description = "".join(map(code_span, summary.first_line))  # It is Markdown too.
+        create_markdown_artifact(as_markdown(summary), "opbench-summary", description)
     return publish(report, read_block)
 
 

@@ -4,13 +4,15 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from datetime import UTC, datetime
 from functools import partial
 
 from opbench_flows.blocks import read_block
 from opbench_flows.server import asking_for_server, require_server, temporary_server
 from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.base.wording import count
-from opbench_tasks.pipeline.plan import planning, resume_run
+from opbench_tasks.pipeline.local_track import is_scheduled, local_track
+from opbench_tasks.pipeline.plan import empty_plan, planning, resume_run
 from opbench_tasks.pipeline.publish import publish
 from opbench_tasks.pipeline.shard import skip_absent_devices
 from opbench_tasks.pipeline.stages import Stages
@@ -18,11 +20,18 @@ from opbench_tasks.report.findings import RunReport
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 
+_ASIDE = (
+    "The track %s has schedules, so this run goes to %s and is not posted. --track %s overrules"
+)
 _log = logging.getLogger("opbench")
 
 
 def run_locally(
-    settings: Settings, resume: str | None, prefect: bool, show: Callable[[RunReport], None]
+    settings: Settings,
+    resume: str | None,
+    prefect: bool,
+    track_is_chosen: bool,
+    show: Callable[[RunReport], None],
 ) -> RunReport:
     """Run and `show` the report. A run that fails is shown too, before its error is raised."""
     threads = settings.target_named(settings.target).thread_count(settings.timing)
@@ -38,7 +47,14 @@ def run_locally(
                 require_server()
             plan = resume_run(settings, resume)
         else:
-            with planning(settings) as (plan, opened):
+            if aside := not track_is_chosen and is_scheduled(settings):
+                track, settings = (
+                    settings.track,
+                    settings.overridden(track=local_track(settings.track)),
+                )
+                _log.warning(_ASIDE, track, settings.track, track)
+            empty = empty_plan(settings, datetime.now(UTC)).model_copy(update={"posted": not aside})
+            with planning(settings, empty) as (plan, opened):
                 if has_server():  # Before the plan is stored, or the run would never end.
                     require_server()
                 Store(settings.store).start_run(plan)

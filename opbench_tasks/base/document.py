@@ -16,6 +16,12 @@ class Link(str):
 Line = tuple[str, ...]  # Its parts, to be joined as they are.
 
 
+class Sentence(str):
+    """Plain text that keeps its parts, for the forms that mark a user's text among them."""
+
+    parts: Line
+
+
 @dataclass(frozen=True)
 class Section:
     """A table, or a list whose items each have a first line and then details."""
@@ -40,3 +46,7 @@ class Summary:
     facts: list[Line]
     sections: list[Section]
     footer: list[Line]
+
+    @property
+    def first_line(self) -> Line:
+        return self.headline.parts if isinstance(self.headline, Sentence) else (self.headline,)

@@ -15,6 +15,10 @@ class WorkError(OpbenchError):
     """The request was sound, but the work could not be done."""
 
 
+class DamagedFile(WorkError):
+    """A file of the store was read, and does not hold what it should."""
+
+
 class StoreDown(WorkError):
     """The store does not answer, or asks us to come back later."""
 

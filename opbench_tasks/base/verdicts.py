@@ -1,6 +1,6 @@
 """What can become of a case. The values are stored and printed, so none may change."""
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 
 from opbench_probe import protocol
 
@@ -35,6 +35,12 @@ class Verdict(StrEnum):
     STILL_FAILING = "still failing"
     FIXED = "fixed"
     MISSING = "missing"
+
+
+class Urgency(IntEnum):
+    """What a report asks of its reader, the most first. Good news alone is all clear."""
+
+    ACT, WAIT, LOOK, KNOWN, CLEAR = range(5)
 
 
 CHANGED = (Verdict.SLOWER, Verdict.FASTER)

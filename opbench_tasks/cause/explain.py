@@ -39,7 +39,9 @@ def explain(
     with ExitStack() as stack:
         stack.enter_context(take_seat(timing, (candidate, baseline), case.device == "cuda"))
         new, old = (
-            stack.enter_context(open_target(resolve(target), settings.cache, timing))
+            stack.enter_context(
+                open_target(resolve(target), settings.cache, timing, files=subject.files)
+            )
             for target in (candidate, baseline)
         )
         model = new.device_models([case.device]).get(case.device, "")

@@ -45,6 +45,7 @@ class BisectJudge:
         if subject.kind != AlertKind.SLOWER:
             self._rules = replace(self._rules, threshold_percent=_ANY_TIME_PERCENT, thresholds={})
         self.builds: dict[int, Build] = {}
+        self._runnable: dict[int, Target] = {}
         self._files = LocalFiles(settings.cache.home / "bisections", "cache")
         self._key = f"{digest(repr(subject), repr(self._rules), repr(targets))}.json"
         try:
@@ -57,7 +58,7 @@ class BisectJudge:
     def works(self, build: int) -> bool:
         if build not in self.builds and build not in self.problems:
             try:
-                self.builds[build] = self._try(self._targets[build])
+                self.builds[build], self._runnable[build] = self._try(self._targets[build])
             except (OpbenchError, ProbeFailure) as error:
                 self._pass_over(build, str(error))
         return build in self.builds
@@ -82,12 +83,14 @@ class BisectJudge:
     def forget(self) -> None:
         self._files.delete([self._key])
 
-    def _try(self, target: Target) -> Build:
-        with open_target(resolve(target), self._cache, self._timing) as opened:
+    def _try(self, target: Target) -> tuple[Build, Target]:
+        files = self._subject.files
+        with open_target(resolve(target), self._cache, self._timing, files=files) as opened:
+            build = opened.build
             if self._subject.kind != AlertKind.FAILING:
                 how = preparation(self._subject.case, replace(self._timing, cuda_graphs=False))
                 opened.wave.probes(1)[0].ask("prepare", **how)
-            return opened.build
+            return build, opened.resolved
 
     def _step(self, good: int, other: int, quick: QuickTrial | None) -> BisectStep:
         builds = self.builds[other], self.builds[good]
@@ -95,7 +98,8 @@ class BisectJudge:
         if key not in self._journal.steps:
             trial = Trial(self._subject.case, self._rules, 1, quick or confirm)
             with ExitStack() as stack:
-                sides = [stack.enter_context(self._cache.ready(b.target)) for b in builds]
+                targets = self._runnable[other], self._runnable[good]
+                sides = [stack.enter_context(self._cache.ready(target)) for target in targets]
                 settle([trial], sides, self._timing, self._rules, shown=False)
             row = trial.result
             is_bad = bool(quick and quick.leans_slower(row)) or shows(self._subject.kind, row)

@@ -67,7 +67,7 @@ def between(good: Build, bad: Build) -> list[Target]:
         if all(ends) and ends[0] != ends[1]:
             commits = _commits_after(good.target, checkout, *ends)
             path += [_with_commit(path[-1], checkout, commit) for commit in commits]
-    ends_named = [replace(build.target, name=str(build)) for build in (good, bad)]
+    ends_named = [replace(build.as_target(), name=str(build)) for build in (good, bad)]
     last = path[-1].name if len(path) > 1 else ends_named[1].name
     return [ends_named[0], *path[1:-1], replace(ends_named[1], name=last)]
 

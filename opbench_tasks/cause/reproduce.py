@@ -1,6 +1,5 @@
 """Times an alert's cases again, on the two builds that it names."""
 
-import logging
 from dataclasses import replace
 
 from opbench_tasks.cause.subject import ends_of
@@ -21,16 +20,12 @@ def reproduce(settings: Settings, alert_id: str) -> ComparisonReport:
         devices=tuple(sorted({member.device for member in members})),
     )
     good, bad = ends_of(alert)
-    compared = compare_targets(
-        good.target,
-        bad.target,
+    return compare_targets(
+        good.as_target(),
+        bad.as_target(),
         selection,
         replace(settings.timing, threads=min(member.threads for member in members)),
         settings.compare,
         settings.cache,
         only={member.case_id for member in members},
     )
-    for was, now in (good, compared.baseline), (bad, compared.candidate):
-        if was.build_id != now.build_id:
-            logging.getLogger("opbench").warning("Where %s was, there is now %s", was, now)
-    return compared

@@ -28,6 +28,7 @@ class Subject:
     case: Case
     timing: Timing
     kind: AlertKind = AlertKind.SLOWER
+    files: tuple[str, ...] = ()  # Those of its suite, whose imports make a build.
 
     @property
     def thorough(self) -> Timing:
@@ -49,7 +50,7 @@ def of_alert(
     settings: Settings, alert: Alert, name: str | None = None, direction: str | None = None
 ) -> Subject:
     members = alert.members if name else alert.first_members()
-    plans = map(Store(settings.store).read_plan, {member.joined_run for member in members})
+    plans = [*map(Store(settings.store).read_plan, sorted({m.joined_run for m in members}))]
     planned = {case.case_id: case for plan in plans for case in plan.cases()}
     cases = [planned[case_id] for case_id in dict.fromkeys(m.case_id for m in members)]
     case = _named(cases, name, direction) if name else cases[0]
@@ -57,18 +58,21 @@ def of_alert(
         raise UsageError(unknown("case of the alert", str(name), {c.case_name for c in cases}))
     member = next(member for member in members if member.case_id == case.case_id)
     threads = settings.timing.threads if case.all_threads else member.threads
-    return Subject(case, replace(settings.timing, threads=threads), alert.kind)
+    return Subject(
+        case, replace(settings.timing, threads=threads), alert.kind, tuple(plans[0].suite_files())
+    )
 
 
 def by_name(
     settings: Settings, targets: Sequence[Target], name: str, direction: str | None
 ) -> Subject:
     """Find the case. Builds may be broken, so ask the last, then the first, then one between."""
-    suite_files(settings.suite)  # A slip is told before anything is installed.
+    files = tuple(suite_files(settings.suite))  # A slip is told before anything is installed.
     errors = []
     for number in dict.fromkeys([len(targets) - 1, 0, len(targets) // 2]):
         try:
-            return Subject(_find(settings, targets[number], name, direction), settings.timing)
+            case = _find(settings, targets[number], name, direction)
+            return Subject(case, settings.timing, files=files)
         except _NoSuchCase:
             raise
         except OpbenchError as error:

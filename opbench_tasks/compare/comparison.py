@@ -1,5 +1,6 @@
 """The result of timing one case in two builds."""
 
+import re
 from dataclasses import dataclass, field
 
 from opbench_tasks.base.cases import CaseLabels
@@ -32,6 +33,14 @@ class Comparison(CaseLabels):
     wave_ids: list[str] = field(default_factory=list)
     baseline_processes_us: list[list[float]] = field(default_factory=list)
     candidate_processes_us: list[list[float]] = field(default_factory=list)
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether it is inconclusive, yet surely past the threshold or failing in every wave."""
+        if self.verdict != Verdict.INCONCLUSIVE:
+            return False
+        always_failed = re.match(r"the candidate failed in (\d+) of \1 waves", self.reason or "")
+        return bool(always_failed) or (self.ratio_low or 0) > 1 + self.threshold_percent / 100
 
 
 def change_in_words(row: Comparison) -> str:

@@ -22,29 +22,57 @@ def settle(
     shown: bool = True,
 ) -> None:
     """Decide the trials. `sides` is the candidate and any baseline. Each gets a first wave."""
-    spent_s = 0.0
-    for number in range(rules.max_waves):
-        due = [trial for trial in trials if trial.undecided and trial.result.waves == number]
-        if not due or spent_s > rules.budget_s:
-            continue
-        # If the budget runs out, it has gone to the largest slowdowns.
-        due.sort(key=lambda trial: -(trial.result.ratio or float("inf")))
+    budget = _Budget(rules, trials)
+    while due := budget.next_wave():
+        number = min(trial.result.waves for trial in due)
         with ExitStack() as stack:
             wave = stack.enter_context(open_wave(sides, timing))
             title = f"Wave {number + 1} of at most {rules.max_waves}"
             progress = stack.enter_context(closing(CaseProgress(title, len(due), shown)))
             wave.sides(timing.processes)  # Their start is no part of the first case's time.
-            for trial in due:
-                if spent_s > rules.budget_s:
-                    break
+            for trial in filter(budget.allows, due):
                 started = time.monotonic()
                 inspect = len(sides) > 1 and trial.side_effects.open
                 trial.add(wave.id, *wave.measure(trial.case, trial.effort, inspect))
                 duration_s = time.monotonic() - started
-                spent_s += duration_s if number else 0
+                budget.spend(trial, duration_s)
                 progress.advance(duration_s)
                 between_cases()
     for trial in trials:
         if trial.undecided and trial.result.waves < rules.max_waves:
             why = trial.result.reason or "its output or its memory may have changed"
             trial.close(Verdict.INCONCLUSIVE, f"{why}; compare.budget_s is spent")
+
+
+class _Budget:
+    """Shares out the time for the waves after the first. Suspects have the first claim on it."""
+
+    def __init__(self, rules: Rules, trials: Sequence[Trial]) -> None:
+        self._rules, self._trials, self._left_s = rules, trials, rules.budget_s
+        self._durations_s: dict[Trial, float] = {}  # Of each one's last wave.
+        self._suspects: list[Trial] = []
+
+    def next_wave(self) -> list[Trial]:
+        """List the trials that are due: the suspects, and then the largest slowdowns."""
+        most = self._rules.max_waves
+        due = [trial for trial in self._trials if trial.undecided and trial.result.waves < most]
+        self._suspects = [trial for trial in due if trial.is_suspect]
+        due.sort(key=lambda trial: (not trial.is_suspect, -(trial.result.ratio or float("inf"))))
+        return list(filter(self.allows, due))
+
+    def allows(self, trial: Trial) -> bool:
+        if not trial.result.waves:
+            return True
+        return self._left_s > (0 if trial.is_suspect else self._claimed_s())
+
+    def spend(self, trial: Trial, duration_s: float) -> None:
+        self._durations_s[trial] = duration_s
+        self._left_s -= duration_s if trial.result.waves > 1 else 0
+
+    def _claimed_s(self) -> float:
+        """Return what the suspects would take, if each needed every wave that it may have."""
+        return sum(
+            self._durations_s.get(trial, 0) * (self._rules.max_waves - trial.result.waves)
+            for trial in self._suspects
+            if trial.is_suspect
+        )

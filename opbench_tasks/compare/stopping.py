@@ -8,8 +8,12 @@ from dataclasses import dataclass
 from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.base.wording import count
 from opbench_tasks.compare.comparison import Comparison
-from opbench_tasks.compare.estimate import Estimate
+from opbench_tasks.compare.estimate import Estimate, Processes
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM
+
+# Chance puts six processes a side wholly apart once in 924 times, and twelve once in 2.7 million.
+# The gap is what makes that safe: few cases ever differ so much from one process to the next.
+_FAR_APART, _FEWEST_APART = 1.25, 6
 
 # It is given the estimate after a wave, the comparison so far, and the level for a false alarm.
 StoppingRule = Callable[[Estimate, Comparison, float], tuple[Verdict, str | None]]
@@ -21,8 +25,16 @@ def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict,
     low, high = found.interval(0.9)
     if 1 / bound < low and high < bound:
         return Verdict.SAME, None
+    sides, gap = (
+        (so_far.candidate_processes_us, so_far.baseline_processes_us),
+        max(bound, _FAR_APART),
+    )
+    if _lies_far_above(sides[0], sides[1], gap):
+        return Verdict.SLOWER, None
+    if _lies_far_above(sides[1], sides[0], gap):
+        return Verdict.FASTER, None
     past = abs(found.log_ratio) > math.log(bound)
-    waves = zip(so_far.candidate_processes_us, so_far.baseline_processes_us, strict=True)
+    waves = zip(*sides, strict=True)
     slower = [statistics.median(own) > statistics.median(other) for own, other in waves]
     agreeing = slower.count(found.log_ratio > 0)
     if past and found.p_value < alpha and agreeing >= WAVES_TO_CONFIRM:
@@ -32,6 +44,12 @@ def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict,
     else:
         why = "too near the threshold" if high / low < bound else "too noisy"
     return Verdict.INCONCLUSIVE, f"{why} after {count(so_far.waves, 'wave')}"
+
+
+def _lies_far_above(high: Processes, low: Processes, factor: float) -> bool:
+    """Say whether, in every wave, each process of one side took far longer than any other."""
+    enough = len(high) >= WAVES_TO_CONFIRM and sum(map(len, high)) >= _FEWEST_APART
+    return enough and all(min(a) > factor * max(b) for a, b in zip(high, low, strict=True))
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class Trial:
         """`cases` is how many the whole run has, each with its chance of a false alarm."""
         self.case, self._rules, self._alpha, self._stop = case, rules, rules.alpha(cases), stop
         self._failures: dict[str, list[Measurement]] = {"candidate": [], "baseline": []}
+        self.was_suspect = False  # In an earlier run.
         self.side_effects = SideEffects(rules)
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
 
@@ -31,6 +32,10 @@ class Trial:
     def undecided(self) -> bool:
         timed = self.result.verdict in DECIDED
         return self.result.verdict == Verdict.INCONCLUSIVE or (timed and self.side_effects.open)
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.undecided and (self.was_suspect or self.result.is_suspect)
 
     @property
     def effort(self) -> int:

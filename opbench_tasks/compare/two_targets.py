@@ -1,6 +1,7 @@
 """Compares two targets on this machine: the whole of `opbench compare`."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 
 from opbench_probe.choices import DEVICES, unknown
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
-from opbench_tasks.base.errors import UsageError
+from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.rules import Rules
@@ -16,6 +17,7 @@ from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.compare.weights import ModelStep, weigh
 from opbench_tasks.discovery.discover import discover
+from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
@@ -37,6 +39,15 @@ class ComparisonReport:
     broken_files: list[BrokenFile]  # Those that neither side can import.
     interrupted: bool = False
     step: ModelStep | None = None  # Of the model, if the suite was traced from one.
+
+    def require_a_timed_case(self) -> None:
+        """A gate that has compared nothing must not pass."""
+        if any(row.ratio for row in self.rows):
+            return
+        verdicts = Counter(row.verdict for row in self.rows)
+        tally = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
+        why = next((f": {row.reason}" for row in self.rows if row.reason), "")
+        raise WorkError(f"nothing was compared: no case was timed on both sides ({tally}){why}")
 
     def as_rows(self) -> list[dict[str, object]]:
         builds = {"baseline": str(self.baseline), "candidate": str(self.candidate)}
@@ -62,22 +73,24 @@ def compare_targets(
     only: Collection[str] = (),
 ) -> ComparisonReport:
     """Give each selected case a verdict, or `only` the cases with those ids or names."""
-    for target in (candidate, baseline):
+    for target in (target for target in (candidate, baseline) if not target.expected):
         target.interpreter()  # A slip in one is told before the other is installed.
+    files = suite_files(selection.suite)
     with ExitStack() as stack:
         cuda = "cuda" in (selection.devices or DEVICES)
         stack.enter_context(take_seat(timing, (candidate, baseline), cuda))
         own, other = (
-            stack.enter_context(open_target(resolve(target), cache, timing, pinned=False))
+            stack.enter_context(open_target(resolve(target), cache, timing, False, files))
             for target in (candidate, baseline)
         )
         _log.info("Planning")
         with ThreadPoolExecutor() as threads:
+            old, new = threads.map(lambda side: side.build, (other, own))
             tries = [threads.submit(discover, side.wave, selection) for side in (other, own)]
         # A case that one side cannot even declare is a case that this side fails.
         found = [one.result() for one in tries if not isinstance(one.exception(), UsageError)]
         found = found or [tries[-1].result()]
-        builds, models = (other.build, own.build), own.device_models(other.device_models(DEVICES))
+        models = own.device_models(other.device_models(DEVICES))
         for side in own, other:
             side.wave.close()
         declared = {case.case_id: case for side in found for case in side.cases}
@@ -96,7 +109,8 @@ def compare_targets(
     broken = [{file.file for file in side.broken_files} for side in found]
     rows = [trial.result for trial in trials]
     return ComparisonReport(
-        *builds,
+        old,
+        new,
         testbed=str(describe_machine(", ".join(filter(None, models.values())))["testbed"]),
         rows=rows,
         broken_files=[f for f in found[-1].broken_files if all(f.file in b for b in broken)],

@@ -1,9 +1,10 @@
 """Lists the cases of a suite. A probe imports the files, so that none can harm the planner."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 from opbench_probe.choices import DEVICES, unknown
+from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.discovery.naming import Config, Earlier, modes_of, name_cases
@@ -17,15 +18,20 @@ class Discovery:
     cases: list[Case]
     broken_files: list[BrokenFile]
     init_failures: list[str]
+    unmet: str | None = None  # What is lacking, if the selection may be met partly.
 
 
-def discover(wave: Wave, selection: Selection, earlier: Earlier = tuple) -> Discovery:
+def discover(
+    wave: Wave, selection: Selection, earlier: Earlier = tuple, partly: bool = False
+) -> Discovery:
+    """With `partly`, what the suite lacks of the selection is no error: a pool may add it."""
     configs, broken = _load(wave, suite_files(selection.suite))
     failures = [str(file) for file in broken]  # What was asked for may be among these.
     if broken and not configs:
         raise UsageError(
             "\n".join([f"the suite does not import in the target {wave.target.name!r}", *failures])
         )
+    cases, init_failures, unmet = list[Case](), list[str](), None
     try:
         cases, init_failures = name_cases(
             wave, _selected(configs, selection), selection.modes, earlier
@@ -33,11 +39,38 @@ def discover(wave: Wave, selection: Selection, earlier: Earlier = tuple) -> Disc
         failures += init_failures
         _require_operators(selection, cases, broken, earlier)
     except UsageError as error:
-        raise UsageError("\n".join([str(error), *failures])) from None
+        unmet = "\n".join([str(error), *failures])
+        if not partly:
+            raise UsageError(unmet) from None
     wanted = selection.operators
-    return Discovery(
-        [case for case in cases if not wanted or case.op in wanted], broken, init_failures
-    )
+    cases = [case for case in cases if not wanted or case.op in wanted]
+    return Discovery(cases, broken, init_failures, unmet)
+
+
+def declarations(wave: Wave, files: list[str]) -> tuple[str, set[str]]:
+    """Return the digest of all the configs that the files declare here, and their devices."""
+    configs, _ = _load(wave, files)
+    return _digest(configs), {config["device"] for config in configs}
+
+
+def declared_beyond(
+    wave: Wave, files: list[str], selection: Selection, declared: str, known: Container[str]
+) -> list[Case]:
+    """List the selection's cases, less the `known` configs. None is an error: others may have it.
+
+    There are none if the files declare here what they have `declared` elsewhere.
+    """
+    configs, _ = _load(wave, files)
+    if _digest(configs) == declared:
+        return []
+    new = [config for config in _matching(configs, selection) if config["config_id"] not in known]
+    cases, _ = name_cases(wave, new, selection.modes, tuple)
+    wave.close()  # Naming may have left stand-in tensors in a benchmark's caches.
+    return [case for case in cases if not selection.operators or case.op in selection.operators]
+
+
+def _digest(configs: list[Config]) -> str:
+    return digest(sorted({config["config_id"] for config in configs}))
 
 
 def _load(wave: Wave, files: list[str]) -> tuple[list[Config], list[BrokenFile]]:
@@ -62,6 +95,12 @@ def _selected(configs: list[Config], selection: Selection) -> list[Config]:
         )
     _require("tag", [selection.tag], tags)
     _require("device", selection.devices, {*DEVICES, *(config["device"] for config in configs)})
+    if not (selected := _matching(configs, selection)):
+        raise UsageError(f"no case has the {_scope(selection)}")
+    return selected
+
+
+def _matching(configs: list[Config], selection: Selection) -> list[Config]:
     selected = {
         (config["file"], config["config_id"]): config
         for config in configs
@@ -69,8 +108,6 @@ def _selected(configs: list[Config], selection: Selection) -> list[Config]:
         and (not selection.devices or config["device"] in selection.devices)
         and modes_of(config, selection.modes)
     }
-    if not selected:
-        raise UsageError(f"no case has the {_scope(selection)}")
     return list(selected.values())
 
 

@@ -7,15 +7,19 @@ can make every small call 4% slower. A copy per wave turns that lasting bias int
 import contextlib
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 _ON_EVERY_CALL = ("libtorch_cpu.so", "libtorch_python.so", "libc10.so")
 
 
-def forget_libraries(folders: Iterable[str]) -> None:
+def forget_libraries(folders: Collection[str]) -> None:
     """Ask Linux to drop them. It keeps the pages that a process maps, and those of tmpfs."""
-    if sys.platform == "linux":
-        for path in (Path(folder, name) for folder in folders for name in _ON_EVERY_CALL):
-            with contextlib.suppress(OSError), path.open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    for name in _ON_EVERY_CALL if sys.platform == "linux" else ():
+        with contextlib.suppress(OSError):
+            paths = [Path(folder, name) for folder in folders]
+            if all(path.samefile(paths[0]) for path in paths):  # The sides share its luck.
+                continue
+            for path in paths:
+                with path.open("rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -78,7 +78,10 @@ class Probe:
         """Call a method of `opbench_probe.server.Session`. A failure may close the probe."""
         if do != "block":  # Blocks are many, and one case's may share their output.
             self._stderr.truncate(0)
-        limit = "timeout_s" if arguments.get("mode", "eager") == "eager" else "compile_timeout_s"
+        is_long = (
+            arguments.get("mode", "eager") != "eager" or do == "survey"
+        )  # That reads gigabytes.
+        limit = "compile_timeout_s" if is_long else "timeout_s"
         return self._ask(getattr(self._timing, limit), limit, do=do, **arguments)
 
     def pause(self) -> None:

@@ -33,6 +33,15 @@ FIXED_ALLOCATOR = {
 
 
 @dataclass(frozen=True)
+class ExpectedBuild:
+    """The earlier build that a target stands for."""
+
+    build_id: str
+    parts: dict[str, str]
+    copy: str | None  # The key of the kept copy that is run in the target's place.
+
+
+@dataclass(frozen=True)
 class Target:
     """What to time. With requirements it is installed first: see `opbench_tasks.targets`."""
 
@@ -52,6 +61,8 @@ class Target:
     pins: tuple[str, ...] = ()
     commits: dict[str, str] = field(default_factory=dict)
     cloned: bool = False  # Its commits were chosen, and are built outside the checkouts.
+    sources: str = field(default="", compare=False)  # The digest of what its build step reads.
+    expected: ExpectedBuild | None = None
 
     @property
     def is_installed_by_us(self) -> bool:

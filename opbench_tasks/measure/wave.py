@@ -107,8 +107,7 @@ class Wave:
         for probes in self._probes:
             for probe in probes:
                 probe.close()
-        if len(self._libraries) > 1:  # Sides that share one torch share its luck.
-            forget_libraries(self._libraries)
+        forget_libraries(self._libraries)
 
     def _attempt(
         self,

@@ -18,7 +18,8 @@ from opbench_tasks.summary.headline import headline_of
 from opbench_tasks.summary.render import as_markdown
 from opbench_tasks.summary.run import summarise
 from opbench_tasks.track.pool_run import PoolRun, read_pool_runs
-from opbench_tasks.track.snapshots import carry_forward, write_ledger
+from opbench_tasks.track.snapshots import carry_forward, write_announcements, write_ledger
+from opbench_tasks.track.suspects import write_suspects
 
 _PATIENCE = timedelta(minutes=10)  # A late report is better than none.
 
@@ -37,8 +38,10 @@ def finish_run(
             return record_failure(settings, plan, plan.failure)
         problems = {n: why for n, why in shard_problems.items() if n not in finished}
         pool_runs = read_pool_runs(store, plan)
-        report, ledger = assemble(settings, store, plan, pool_runs, problems)
+        report, ledger, announcements = assemble(settings, store, plan, pool_runs, problems)
         report = replace(report, restarts=tuple(restarts))
+        write_suspects(store, run_id, [s for s in ledger.suspects.values() if s.seen_run == run_id])
+        write_announcements(store, plan.track, announcements)
         write_ledger(store, ledger)
         carry_forward(store, ledger)
         _write_outcome(store, report, pool_runs)  # Last, since it says that nothing is left to do.
@@ -78,7 +81,7 @@ def _write_outcome(store: Store, report: RunReport, pool_runs: Sequence[PoolRun]
         action_needed=headline_of(report).action_needed,
         failure=plan.failure,
         torch_versions=report.torch_versions,
-        post_to=report.settings.destinations(plan.track),
+        post_to=report.settings.destinations(plan.track) if plan.posted else [],
         planned=len(planned),
         statuses=Counter(statuses.values()),
         lost_case_ids=sorted({case_id for _, case_id in planned - statuses.keys()}),

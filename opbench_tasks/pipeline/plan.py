@@ -4,10 +4,12 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import UsageError, WorkError
-from opbench_tasks.discovery.discover import discover
+from opbench_tasks.discovery.discover import Discovery, declarations, discover
+from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
 from opbench_tasks.pipeline.earlier_runs import (
@@ -15,12 +17,13 @@ from opbench_tasks.pipeline.earlier_runs import (
     recent_cases,
     recent_durations_s,
 )
+from opbench_tasks.pipeline.scouting import pools_to_ask, with_scouts
 from opbench_tasks.pipeline.sharding import make_shards
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Plan, RunTargets, new_run_id
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.opening import OpenTarget, open_target
-from opbench_tasks.targets.resolve import resolve
+from opbench_tasks.targets.resolve import followed, resolve
 
 _FOR_THE_REPORT = timedelta(minutes=5)
 
@@ -49,19 +52,37 @@ def planning(
         with until(empty.stop_at):
             store = Store(settings.store, patient=on_pools)
             store.open_for_writing()
-            targets = {"target": resolve(named.pop("target"))}
-            targets |= {role: _resolved_if_possible(target) for role, target in named.items()}
+            files = [file for file in suite_files(settings.suite) if Path(file).is_absolute()]
+            follows, target = followed(named["target"]), resolve(named.pop("target"))
+            others = {role: _resolved_if_possible(one) for role, one in named.items()}
+            with take_seat(settings.timing):
+                opening = open_target(target, settings.cache, settings.timing, False, files)
+                opened = stack.enter_context(opening)
+                found, declared, asked = _discover(settings, store, opened, on_pools)
+            targets = RunTargets(target=opened.resolved, follows=follows, **others)
             own = [name for name, pool in settings.pools.items() if pool.targets and on_pools]
             lineups = {pool: _targets_of_pool(settings, pool, targets) for pool in own}
-            with take_seat(settings.timing):
-                opening = open_target(targets["target"], settings.cache, settings.timing, False)
-                opened = stack.enter_context(opening)
-                found = discover(opened.wave, settings.selection, lambda: recent_cases(store))
             cases = found.cases + cases_of_broken_files(settings, store, found.broken_files)
             shards = make_shards(cases, settings.pools, recent_durations_s(store), workers)
+        shards, scouts = with_scouts(shards, asked) if on_pools and files else (shards, [])
         filled = {"broken_files": found.broken_files, "shards": shards, "lineups": lineups}
+        scouting = {"files": files, "declared": declared, "scouts": scouts, "unmet": found.unmet}
         size = sum(len(batch.cases) for shard in shards for batch in shard.batches)
-        yield empty.model_copy(update={**targets, **filled, "size": size}), opened
+        yield empty.model_copy(update={**dict(targets), **filled, **scouting, "size": size}), opened
+
+
+def _discover(
+    settings: Settings, store: Store, opened: OpenTarget, on_pools: bool
+) -> tuple[Discovery, str, list[str]]:
+    """Return the cases, the digest of what the files declare, and the pools that may add more."""
+    files, declared, asked = list(opened.files), "", list[str]()
+    if not on_pools:
+        _ = opened.code  # Before any case is made. This probe also ends the shards with no device.
+    elif files:
+        declared, devices = declarations(opened.wave, files)
+        asked = pools_to_ask(files, devices, settings.pools, settings.selection)
+    found = discover(opened.wave, settings.selection, lambda: recent_cases(store), bool(asked))
+    return found, declared, asked
 
 
 def empty_plan(settings: Settings, due: datetime, schedule: str | None = None) -> Plan:
@@ -73,6 +94,7 @@ def empty_plan(settings: Settings, due: datetime, schedule: str | None = None) -
         selection=settings.selection,
         broken_files=[],
         shards=[],
+        schedule=schedule,
         paired=settings.baseline != "none",
     ).model_copy(update=_time_limits(settings, due))
 
@@ -107,7 +129,7 @@ def _named(settings: Settings) -> dict[str, Target]:
     return {role: settings.target_named(name) for role, name in _names(settings).items()}
 
 
-def _targets_of_pool(settings: Settings, pool: str, common: Mapping[str, Target]) -> RunTargets:
+def _targets_of_pool(settings: Settings, pool: str, common: RunTargets) -> RunTargets:
     """Resolve a pool's own targets. They need not be on this machine, and may fail alone."""
     own = {
         role: settings.target_named(name, pool)
@@ -117,7 +139,8 @@ def _targets_of_pool(settings: Settings, pool: str, common: Mapping[str, Target]
     resolved = {
         role: _resolved_if_possible(t) if t.is_installed_by_us else t for role, t in own.items()
     }
-    return RunTargets(**{**common, **resolved})
+    follows = followed(own["target"]) if "target" in own else common.follows
+    return common.model_copy(update={**resolved, "follows": follows})
 
 
 def _resolved_if_possible(target: Target) -> Target:

@@ -19,7 +19,8 @@ def publish(report: RunReport, read_block: ReadBlock) -> list[str]:
     except Exception as error:
         failures.append(f"the dashboard was not written: {in_words(error)}")
     earlier = catch_up(report.settings, read_block, but=report.plan.run_id)
-    failures += [posting.failure for posting in post(report, read_block) if posting.failure]
+    postings = post(report, read_block) if report.plan.posted else []
+    failures += [posting.failure for posting in postings if posting.failure]
     for failure in earlier + failures:
         logging.getLogger("opbench").error("%s", failure)
     return failures

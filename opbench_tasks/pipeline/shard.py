@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
@@ -14,6 +14,7 @@ from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import OpbenchError, UsageError
 from opbench_tasks.base.progress import CaseProgress
 from opbench_tasks.base.verdicts import Status
+from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.roofline import roofline
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.seats import take_seat
@@ -22,10 +23,16 @@ from opbench_tasks.measure.target import allocator_setting
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.pipeline.baselines import Baselines
+from opbench_tasks.pipeline.edited_files import benchmark_version, digest_files
+from opbench_tasks.pipeline.scouting import scout
+from opbench_tasks.pipeline.tonights_build import TonightsBuild
 from opbench_tasks.settings.model import Settings
-from opbench_tasks.store.records import Batch, Plan
+from opbench_tasks.store.records import Batch, Lack, Plan, Shard
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.opening import OpenTarget, open_target
+from opbench_tasks.track.ledger import Ledger
+from opbench_tasks.track.pool_run import Result
+from opbench_tasks.track.snapshots import read_ledger
 
 _SAVE_EVERY_S = 10  # The most work that a killed shard loses.
 _log = logging.getLogger("opbench")
@@ -34,57 +41,82 @@ _log = logging.getLogger("opbench")
 class ShardWork:
     """The cases of a shard that are not yet in the store, and the means to time them."""
 
-    def __init__(self, settings: Settings, store: Store, plan: Plan) -> None:
-        """The plan is the part that holds this shard alone."""
-        self._settings, self._store, self._plan = settings, store, plan
-        [self._shard] = plan.shards
+    def __init__(self, settings: Settings, store: Store, plan: Plan, number: int) -> None:
+        self._settings, self._store, self._whole, self._number = settings, store, plan, number
+        self._plan = plan.part([plan.shards[number]])
+        self._record = store.read_shard_record(plan.run_id, number)
         self._screening = ExitStack()
         self._rows: dict[int, list[dict[str, Any]]] = {}  # By batch.
         self.batches: list[Batch] = []
 
+    @property
+    def _shard(self) -> Shard:
+        return self._plan.shards[0]
+
     def start(self, stack: ExitStack, opened: OpenTarget | None) -> None:
         """Install the targets and start the probes. What has no device here is stored at once."""
-        settings, plan, timing = self._settings, self._plan, self._settings.timing
-        cuda = any(batch.device == "cuda" for batch in self._shard.batches)
-        stack.enter_context(take_seat(timing, plan.targets(), cuda))
-        self._baselines = Baselines(settings, self._store, plan, stack)
-        opened = opened or stack.enter_context(open_target(plan.target, settings.cache, timing))
-        target, self._target, self._wave = opened.ready, opened.ready, opened.wave
+        settings, timing, run_id = self._settings, self._settings.timing, self._plan.run_id
+        is_scout = self._number in self._whole.scouts and not self._record.build
+        devices = {batch.device for batch in self._shard.batches}
+        pool = settings.pools.get(self._shard.pool) if is_scout else None
+        cuda = "cuda" in devices or bool(pool and "cuda" in pool.devices)
+        stack.enter_context(take_seat(timing, self._plan.targets(), cuda))
+        ledger = read_ledger(self._store, self._plan.track, before=run_id)
+        _log.info("%s: asking the target for its build and devices", self._shard.pool)
+        if not opened:
+            files = self._whole.suite_files()
+            opening = open_target(self._plan.target, settings.cache, timing, files=files)
+            opened = stack.enter_context(opening)
+            # One probe is enough to find that there is no GPU, or if a paired wave takes over.
+            goes_on = "cpu" in devices and not self._expects_a_baseline(ledger)
+            opened.wave.probes(timing.processes if goes_on else 1)
+        self._tonight = TonightsBuild(settings, self._plan, opened, stack)
+        if self._record.build and self._store.read_results(run_id, ["pool"], self._numbers()):
+            self._tonight.go_on_with(self._record.build)
+        opened = self._tonight.opened
+        self._wave = opened.wave
         stack.enter_context(self._screening).callback(opened.wave.close)
-        left = [batch for batch in self._shard.batches if self._untimed(batch)]
-        if not left:
-            return
+        if pool:
+            self._add_batches(scout(self._whole, self._number, pool.devices, opened.wave))
+        models = opened.device_models({batch.device for batch in self._shard.batches})
+        if models:
+            self._tonight.keep(ledger, self._store.location)
+        files_now = digest_files({case.file for case in self._shard.cases()})
+        self._write_record(build=self._tonight.build, files=files_now | self._record.files)
+
+        plan = self._plan.model_copy(update={"files": list(opened.files)})
+        self._baselines = Baselines(settings, self._store, plan, ledger, self._tonight.build, stack)
+        self._latest = ledger.latest_series()
+        if left := [batch for batch in self._shard.batches if self._untimed(batch)]:
+            self._prepare(left, models)
+
+    def _prepare(self, left: list[Batch], models: dict[str, str]) -> None:
+        plan, timing, opened = self._plan, self._settings.timing, self._tonight.opened
         for batch in left:  # Now, since the store may be down by the batch's turn.
             begun = len(self._untimed(batch)) < len(batch.cases)
             stored = self._store.read_results(plan.run_id, None, {batch.number}) if begun else []
             # An earlier attempt may have added rows since. They are timed again, and not doubled.
             known = self._baselines.pool_run.results
             self._rows[batch.number] = [row for row in stored if row["case_id"] in known]
-
-        devices = {batch.device for batch in left}
-        _log.info("%s: asking the target for its build and devices", self._shard.pool)
-        # One probe is enough to find that there is no GPU, or if a paired wave takes over.
-        goes_on = "cpu" in devices and not self._baselines.screens
-        opened.wave.probes(timing.processes if goes_on else 1)
-        models, build = opened.device_models(devices), opened.columns
-        self.batches = [batch for batch in left if batch.device in models]
-        if self.batches and (baseline := self._baselines.open_for_screening()):
-            self._screening.close()
-            self._wave = self._screening.enter_context(open_wave([target, baseline], timing))
-
-        self._machines = {device: describe_machine(models.get(device, "")) for device in devices}
-        if self._shard.pool in plan.lineups:  # Its builds must never meet another pool's.
-            for machine in self._machines.values():
-                machine["testbed"] = f"{machine['testbed']}, pool {self._shard.pool}"
-        self._common = build | {
+        self._common = opened.columns | {
             "run_id": plan.run_id,
             "started_at": plan.started_at,
             "track": plan.track,
             "pool": self._shard.pool,
-            "target": target.name,
+            "target": plan.target.name,
             "method_version": METHOD_VERSION,
             "allocator": allocator_setting(timing),
         }
+        self.batches = [batch for batch in left if batch.device in models]
+        if self.batches and (baseline := self._baselines.open_for_screening()):
+            self._screening.close()
+            sides = [self._tonight.candidate, baseline]
+            self._wave = self._screening.enter_context(open_wave(sides, timing))
+
+        self._machines = {b.device: describe_machine(models.get(b.device, "")) for b in left}
+        if self._shard.pool in plan.lineups:  # Its builds must never meet another pool's.
+            for machine in self._machines.values():
+                machine["testbed"] = f"{machine['testbed']}, pool {self._shard.pool}"
         for batch in left:
             if batch.device not in models:  # There is nothing to time, and so no task.
                 skipped = Measurement(Status.SKIPPED, f"no {batch.device} device")
@@ -116,9 +148,35 @@ class ShardWork:
 
     def confirm(self) -> None:
         """After the last batch: settle on fresh waves what screening left open."""
+        if self.batches and self._whole.files:
+            with suppress(ProbeFailure):  # The last case may have left the probe unfit.
+                self._tonight.check_loaded(self._wave.probes(1)[0].ask("loaded_code"))
         self._screening.close()
-        self._baselines.settle(self._target)
+        self._baselines.settle(lambda: self._tonight.candidate)
+        if self.batches:
+            self._tonight.check_unchanged()
+        self._write_record(self._baselines.lacks)
         self._store.mark_finished(self._plan.run_id, self._shard.number)
+
+    def _expects_a_baseline(self, ledger: Ledger) -> bool:
+        last = ledger.builds.get(ledger.last_builds.get(self._shard.pool, ""))
+        has_moved = self._plan.paired and last and last.target != self._plan.target
+        return bool(self._plan.baseline or has_moved)
+
+    def _numbers(self) -> set[int]:
+        return {batch.number for batch in self._shard.batches}
+
+    def _add_batches(self, batches: list[Batch]) -> None:
+        self._record = self._record.model_copy(update={"batches": batches})
+        self._whole = self._whole.with_batches(self._number, batches)
+        self._plan = self._whole.part([self._whole.shards[self._number]])
+
+    def _write_record(self, lacks: Sequence[Lack] = (), **found: object) -> None:
+        every = dict.fromkeys([*self._record.lacks, *self._tonight.lacks, *lacks])
+        record = self._record.model_copy(update={**found, "lacks": list(every)})
+        if record != self._record:
+            self._store.write_shard_record(self._plan.run_id, self._number, record)
+            self._record = record
 
     def _untimed(self, batch: Batch) -> list[Case]:
         timed = self._baselines.pool_run.results
@@ -139,8 +197,13 @@ class ShardWork:
         if found[0].samples_us:
             row |= median_and_spread(found[0].samples_us)
             row |= roofline(found[0], row["median_us"], case.direction)
+        build, file = self._tonight.build, self._record.files.get(case.file)
+        result = Result.of(case, build, row, file)
+        threshold = self._settings.report.threshold_percent / 100
+        last = self._latest.get(result.place)
+        row["benchmark_version"] = benchmark_version(result, last, found[1:], threshold)
         self._rows[batch.number].append(row)
-        self._baselines.screen(case, row, self._wave.id, found)
+        self._baselines.screen(Result.of(case, build, row, file), self._wave.id, found)
 
     def _save(self, batch: Batch) -> None:
         if rows := self._rows[batch.number]:
@@ -160,7 +223,7 @@ def open_shard(
         raise UsageError(f"run {run_id} has no shard {number}")
     with until(plan.stop_at), ExitStack() as stack:
         stack.callback(store.try_to_send)
-        work = ShardWork(settings, store, plan.part([plan.shards[number]]))
+        work = ShardWork(settings, store, plan, number)
         work.start(stack, opened)
         yield work
 

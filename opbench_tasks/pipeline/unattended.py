@@ -41,7 +41,7 @@ def begin_run(
             begun = Store(settings.store, patient=True).has_shards(empty.run_id)
         if begun:
             return resume_run(settings, empty.run_id, patient=True)
-        return plan_run(settings, empty, workers)
+        return plan_run(settings, empty.model_copy(update={"unattended": True}), workers)
     except Exception as error:
         publish(record_failure(settings, empty, in_words(error)))
         raise WorkError(in_words(error)) from error
@@ -52,10 +52,12 @@ def note_schedules(
 ) -> dict[str, datetime]:
     """Return since when each schedule has been in force. No night is owed from before that."""
     keys = {name: digest(name, s.cron, s.timezone) for name, s in settings.schedules.items()}
-    known = store.read_timetable().since
-    since = ({} if forget_others else known) | {key: known.get(key, now) for key in keys.values()}
-    if since != known:
-        store.write_timetable(Timetable(since=since))
+    known = store.read_timetable()
+    others = Timetable(since={}) if forget_others else known
+    since = others.since | {key: known.since.get(key, now) for key in keys.values()}
+    tracks = {keys[name]: s.track or settings.track for name, s in settings.schedules.items()}
+    if (timetable := Timetable(since=since, tracks=others.tracks | tracks)) != known:
+        store.write_timetable(timetable)
     return {name: since[key] for name, key in keys.items()}
 
 

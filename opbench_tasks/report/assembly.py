@@ -1,23 +1,25 @@
 """Puts a run's report together: a finding for each case that it should have, and its alerts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from opbench_tasks.base.cases import Case
-from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.base.verdicts import Status, Verdict
+from opbench_tasks.report.expected import expected_cases
 from opbench_tasks.report.findings import Finding, RunReport
+from opbench_tasks.report.lacks import lacks_of
+from opbench_tasks.report.suspicions import is_accepted
 from opbench_tasks.report.verdicts import judge_pool_run
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Plan, run_time
 from opbench_tasks.store.store import Store
-from opbench_tasks.track.alert_rows import alert_row
+from opbench_tasks.track.alert_rows import AlertRow, alert_row
+from opbench_tasks.track.announcements import Announcement, announce
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import PoolRun, read_pool_runs
 from opbench_tasks.track.series import is_expired
-from opbench_tasks.track.snapshots import read_ledger
-
-_RUNS_SEARCHED = 100  # Bounds the search for a selection that is in fact new.
+from opbench_tasks.track.snapshots import read_ledger, recall_announcements
+from opbench_tasks.track.suspects import Suspect
 
 
 def read_report(
@@ -34,7 +36,7 @@ def read_report(
         finished = store.finished_shards(run_id)
         every = plan.problem_for_every_shard("it did not finish")
         problems = {number: why for number, why in every.items() if number not in finished}
-    report, _ = assemble(settings, store, plan, read_pool_runs(store, plan), problems)
+    report, *_ = assemble(settings, store, plan, read_pool_runs(store, plan), problems)
     return replace(report, ended=outcome is not None, restarts=outcome.restarts if outcome else ())
 
 
@@ -50,42 +52,82 @@ def assemble(
     plan: Plan,
     pool_runs: list[PoolRun],
     problems: Mapping[int, str],
-) -> tuple[RunReport, Ledger]:
-    """Return the run's report, and the track's ledger after the run. Write nothing."""
+) -> tuple[RunReport, Ledger, list[Announcement]]:
+    """Return the run's report, the track's ledger after it, and what it is the first to tell."""
     run_id, ledger = plan.run_id, read_ledger(store, plan.track, before=plan.run_id)
     pool_runs = [ledger.without_void_baselines(pool_run) for pool_run in pool_runs]
-    since = max(ledger.runs, default=run_id)
-    findings = _findings(settings, store, plan, pool_runs, ledger, problems)
+    since, void = max(ledger.runs, default=run_id), ledger.decisions.void.get(run_id)
+    findings, suspects = _findings(settings, store, plan, pool_runs, ledger, problems)
+    lacks = lacks_of(store, plan, pool_runs, ledger, problems)
+    unchanged = _unchanged_builds(pool_runs, ledger)
 
-    ledger.take_in(run_id, pool_runs)
-    standing, results = ledger.standing(), {own.pool: own.results for own in pool_runs}
-    for number, finding in enumerate(findings):
-        # A suspect is no part of any alert.
-        effects = finding.output_change or finding.memory_change
-        if finding.status and (finding.confirmed or finding.status != Status.OK or effects):
-            for alert, member in standing.get(finding.case_id, ()):
-                if member.place == results[finding.pool][finding.case_id].place:
-                    findings[number] = replace(finding, alert_id=alert.alert_id)
+    recall_announcements(store, ledger, [run_id])
+    ledger.take_in(run_id, pool_runs, suspects)
+    announcements = [] if void else announce(ledger.alerts, run_id)
     by_case = [own for pool_run in pool_runs for own in pool_run.comparisons.values()]
     rows = [comparison.row for own in by_case for comparison in own.values()]
     lacking = [row.reason or "" for row in rows if row.verdict == Verdict.NO_BASELINE]
-    alerts = [alert for alert in ledger.alerts if alert.closed_run in (None, run_id)]
-    void = ledger.decisions.void.get(run_id)
+    standing = [s for s in ledger.suspects.values() if not is_accepted(s, ledger.decisions, run_id)]
     report = RunReport(
         plan=plan,
         settings=settings,
-        findings=findings,
+        findings=_with_what_stands(findings, pool_runs, ledger, standing),
         shard_problems=problems,
         unreadable=list(dict.fromkeys(ledger.unreadable + lacking)),
-        alerts=[alert_row(alert, ledger) for alert in alerts],
+        lacks=lacks,
+        alerts=[] if void else _alert_rows(ledger, run_id),
+        suspects=[] if void else sorted(standing, key=lambda suspect: -suspect.size),
         notes=ledger.decisions.notes(since, run_id),
         bisected=[
             a for a, said in ledger.decisions.bisected.items() if said.made_at > run_time(since)
         ],
         builds=sorted({str(r.build) for pool_run in pool_runs for r in pool_run.results.values()}),
+        unchanged=unchanged,
         void=(void.note or "no reason given") if void else None,
     )
-    return report, ledger
+    return report, ledger, announcements
+
+
+def _alert_rows(ledger: Ledger, run_id: str) -> list[AlertRow]:
+    """A decision shows in the report that had the alert as new, and in no other earlier one."""
+    return [
+        alert_row(
+            alert, ledger, None if run_id in (alert.opened_run, alert.announced_run) else run_id
+        )
+        for alert in ledger.alerts
+        if alert.closed_run in (None, run_id)
+    ]
+
+
+def _unchanged_builds(pool_runs: list[PoolRun], ledger: Ledger) -> list[str]:
+    """Name the builds under test that are the very ones that their pools had the last time."""
+    names = set()
+    for pool_run in pool_runs:
+        last = ledger.builds.get(ledger.last_builds.get(pool_run.pool, ""))
+        timed = (result for result in pool_run.results.values() if result.status != Status.SKIPPED)
+        if last and last.parts:
+            names |= {str(one.build) for one in timed if one.build.build_id == last.build_id}
+    return sorted(names)
+
+
+def _with_what_stands(
+    findings: list[Finding], pool_runs: list[PoolRun], ledger: Ledger, suspects: list[Suspect]
+) -> list[Finding]:
+    """Give each finding its alert, and mark the suspects. The ledger has taken in the run."""
+    standing, results = ledger.standing(), {own.pool: own.results for own in pool_runs}
+    suspected, marked = {suspect.place for suspect in suspects}, []
+    for finding in findings:
+        if finding.status:
+            result = results[finding.pool][finding.case_id]
+            alerts = ledger.bearing_on(result, standing.get(finding.case_id, []), ledger.runs[-1])
+            effects = finding.output_change or finding.memory_change
+            # What only history suggests is no part of any alert.
+            if alerts and (finding.confirmed or finding.status != Status.OK or effects):
+                here = [alert for alert, member in alerts if member.place == result.place]
+                finding = replace(finding, alert_id=(here or [alerts[-1][0]])[-1].alert_id)
+            finding = replace(finding, suspect=result.place in suspected)
+        marked.append(finding)
+    return marked
 
 
 def _findings(
@@ -95,47 +137,34 @@ def _findings(
     pool_runs: list[PoolRun],
     ledger: Ledger,
     problems: Mapping[int, str],
-) -> list[Finding]:
-    judged = {
-        pool_run.pool: judge_pool_run(settings, store, pool_run, ledger) for pool_run in pool_runs
+) -> tuple[list[Finding], list[Suspect]]:
+    judged = {own.pool: judge_pool_run(settings, store, own, ledger) for own in pool_runs}
+    expected = expected_cases(store, plan, ledger.runs, ledger.unreadable)
+    recent = {
+        (s.pool, s.case_id) for s in ledger.all_series() if not is_expired(s.run_id, plan.run_id)
     }
-    expected = _expected_cases(store, plan, ledger.runs, ledger.unreadable)
-    recent = {s.case_id for s in ledger.all_series() if not is_expired(s.run_id, plan.run_id)}
     findings = []
     for shard in plan.shards:
         for case in shard.cases():
-            finding = judged[shard.pool].get(case.case_id)
+            finding, key = judged[shard.pool][0].get(case.case_id), (shard.pool, case.case_id)
             if finding is None:
                 finding = _missing(case, problems.get(shard.number, "its shard has not stored it"))
-            elif finding.status == Status.SKIPPED:
-                # A GPU that has gone, or is in use, must not read as well on the second night.
-                lost_device = case.device != "cpu" and case.case_id in recent
-                if lost_device or (shard.pool, case.case_id) in expected:
-                    finding = replace(finding, verdict=Verdict.MISSING)
+            # A GPU that has gone, or is in use, must not read as well on the second night.
+            elif finding.status == Status.SKIPPED and (
+                key in expected or (case.device != "cpu" and key in recent)
+            ):
+                finding = replace(finding, verdict=Verdict.MISSING)
             findings.append(replace(finding, pool=shard.pool))
-    planned, broken = {c.case_id for c in plan.cases()}, {file.file for file in plan.broken_files}
+    planned = {(finding.pool, finding.case_id) for finding in findings}
+    anywhere, broken = {case_id for _, case_id in planned}, {f.file for f in plan.broken_files}
+    scouts = {plan.shards[number].pool: problems.get(number) for number in plan.scouts}
     for (pool, case_id), case in expected.items():
-        if case_id not in planned:
+        # A case may move to another pool. One that a pool's own files declared is that pool's.
+        is_own = pool in scouts and case.device != "cpu" and (pool, case_id) not in planned
+        if case_id not in anywhere or is_own:
             why = "its file failed to import" if case.file in broken else "no longer in the suite"
-            findings.append(replace(_missing(case, why), pool=pool))
-    return findings
-
-
-def _expected_cases(
-    store: Store, plan: Plan, earlier_runs: Sequence[str], unreadable: list[str]
-) -> dict[tuple[str, str], Case]:
-    """Return, by pool and id, the cases that the last run with this selection tried to time."""
-    for run_id in reversed(earlier_runs[-_RUNS_SEARCHED:]):
-        try:
-            earlier = store.read_plan(run_id)
-            if earlier.selection == plan.selection:
-                rows = store.read_results(run_id, ["pool", "case_id", "status"])
-                cases = {case.case_id: case for case in earlier.cases()}
-                tried = [(r["pool"], r["case_id"]) for r in rows if r["status"] != Status.SKIPPED]
-                return {key: cases[key[1]] for key in tried}
-        except OpbenchError as error:
-            unreadable.append(str(error))
-    return {}
+            findings.append(replace(_missing(case, scouts.get(pool) or why), pool=pool))
+    return findings, [suspect for _, own in judged.values() for suspect in own]
 
 
 def _missing(case: Case, why: str) -> Finding:

@@ -10,9 +10,10 @@ from opbench_tasks.base.cases import CaseLabels
 from opbench_tasks.base.document import Link, Quoted
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.settings.model import Settings
-from opbench_tasks.store.records import Plan, site_page
+from opbench_tasks.store.records import Lack, Plan, site_page
 from opbench_tasks.track.alert_rows import AlertRow
 from opbench_tasks.track.decisions import AlertState
+from opbench_tasks.track.suspects import Suspect
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,9 @@ class Finding(CaseLabels):
     limit_percent: float | None = None
     bound: str | None = None
     peak_bytes: int | None = None
+    suspect: bool = False
+    checked: bool = False  # It was timed beside its last good build, or this is that build.
+    edited_from_us: float | None = None  # Its time before an edit to its file moved it.
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,9 @@ class RunReport:
     findings: Sequence[Finding] = ()
     shard_problems: Mapping[int, str] = field(default_factory=dict)  # Why they did not finish.
     unreadable: Sequence[str] = ()  # Why earlier runs or builds were left out of the comparison.
+    lacks: Sequence[Lack] = ()
+    suspects: Sequence[Suspect] = ()  # All that stand on the track, the largest first.
+    unchanged: Sequence[str] = ()  # Those of the builds that the last run had too.
     alerts: Sequence[AlertRow] = ()  # As `opbench alerts` lists them, less those long closed.
     notes: Sequence[str] = ()  # The owner's, on the days since the last run.
     bisected: Sequence[str] = ()  # The alerts that have got an answer since the last run.
@@ -64,17 +71,22 @@ class RunReport:
 
     @property
     def new_alerts(self) -> list[AlertRow]:
-        return [alert for alert in self.alerts if alert.opened_run == self.plan.run_id]
+        return self.announced(AlertState.OPEN)
+
+    def announced(self, state: AlertState) -> list[AlertRow]:
+        """List the alerts that this run is the first to tell, by what has become of them."""
+        own = (alert for alert in self.alerts if alert.announced_run == self.plan.run_id)
+        return [alert for alert in own if alert.state == state]
 
     def earlier_alerts(self, state: AlertState) -> list[AlertRow]:
-        earlier = (alert for alert in self.alerts if alert.opened_run != self.plan.run_id)
+        earlier = (alert for alert in self.alerts if alert.announced_run != self.plan.run_id)
         return [alert for alert in earlier if alert.state == state]
 
     @property
     def joined(self) -> dict[str, int]:
         """By earlier alert, how many cases this run has added to it."""
         counts = {
-            alert.alert_id: sum(c.joined_run == self.plan.run_id for c in alert.cases)
+            alert.alert_id: sum(c.announced_run == self.plan.run_id for c in alert.cases)
             for alert in self.earlier_alerts(AlertState.OPEN)
         }
         return {alert_id: number for alert_id, number in counts.items() if number}
@@ -92,7 +104,23 @@ class RunReport:
     def cut_short(self) -> list[str]:
         """The problems of shards that stored every case, and so are not told among the missing."""
         reasons = {finding.reason for finding in self.having(Verdict.MISSING)}
-        return [why for why in self.shard_problems.values() if why not in reasons]
+        own = [why for n, why in self.shard_problems.items() if self.plan.shards[n].batches]
+        return [why for why in own if why not in reasons]
+
+    @property
+    def doubtful(self) -> list[Finding]:
+        """The inconclusive cases that are not told among the suspects."""
+        return [finding for finding in self.having(Verdict.INCONCLUSIVE) if not finding.suspect]
+
+    @property
+    def unchecked(self) -> list[Finding]:
+        """The cases with a history that were timed, but not beside their last good build."""
+        timed = (f for f in self.findings if f.status == Status.OK and f.verdict != Verdict.NEW)
+        return [finding for finding in timed if not finding.checked]
+
+    @property
+    def edited(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.edited_from_us]
 
     @property
     def torch_versions(self) -> list[str]:
@@ -120,6 +148,7 @@ class RunReport:
             plan=self.plan.model_copy(update={"broken_files": []}),  # Their cases fail.
             findings=[finding for finding in self.findings if own._owns(finding.op)],
             shard_problems={n: why for n, why in self.shard_problems.items() if n in shards},
+            suspects=[suspect for suspect in self.suspects if own._owns(suspect.op)],
             alerts=own.own_alerts(self.alerts),
         )
 

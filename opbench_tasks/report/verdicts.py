@@ -4,19 +4,27 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from opbench_tasks.base.verdicts import DECIDED, Status, Verdict
+from opbench_tasks.base.verdicts import CHANGED, DECIDED, Status, Verdict
 from opbench_tasks.report.findings import Finding
 from opbench_tasks.report.judgement import Judgement
 from opbench_tasks.report.screening import screen
 from opbench_tasks.report.steps import FEWEST_RESULTS, judge_series
+from opbench_tasks.report.suspicions import is_accepted, suspect_after
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.alerts import SIDE_EFFECTS
 from opbench_tasks.track.evidence import Evidence
 from opbench_tasks.track.ledger import Ledger
-from opbench_tasks.track.pool_run import PoolRun, Result, confirmed_failure
+from opbench_tasks.track.pool_run import (
+    PoolRun,
+    Result,
+    Role,
+    confirmed_failure,
+    version_after_edit,
+)
 from opbench_tasks.track.series import Series
 from opbench_tasks.track.snapshots import read_past
+from opbench_tasks.track.suspects import Suspect
 
 _RUNS_RECALLED = 365
 _COMPARED = ("baseline_us", "ratio", "ratio_low", "ratio_high", "reason")
@@ -24,29 +32,58 @@ _COMPARED = ("baseline_us", "ratio", "ratio_low", "ratio_high", "reason")
 
 def judge_pool_run(
     settings: Settings, store: Store, pool_run: PoolRun, ledger: Ledger
-) -> dict[str, Finding]:
-    """Return each case's finding, by its id. The ledger is as it was before this run."""
-    results, standing = pool_run.results.values(), ledger.standing()
-    pairs = [(result, ledger.series_of(result)) for result in results]
-    judgements = screen(pairs, settings.report.threshold_percent / 100)
-    findings, unpaired, evidence = {}, [], {}
-    for (result, series), judgement in zip(pairs, judgements, strict=True):
+) -> tuple[dict[str, Finding], list[Suspect]]:
+    """Return each case's finding by its id, and the suspects. The ledger is as before this run."""
+    run_id, threshold = pool_run.plan.run_id, settings.report.threshold_percent / 100
+    standing, latest = ledger.standing(), ledger.latest_series()
+    pairs = [(result, ledger.series_of(result)) for result in pool_run.results.values()]
+    findings, unpaired, evidence = {}, {}, {}
+    for (result, series), judgement in zip(pairs, screen(pairs, threshold), strict=True):
         case_id = result.case.case_id
-        comparisons = pool_run.comparisons.get(case_id, {})
-        findings[case_id] = finding = _screened(result, series, judgement)
-        if result.status != Status.OK:
-            findings[case_id] = replace(finding, confirmed=bool(confirmed_failure(comparisons)))
-            continue
-        evidence[case_id] = ledger.evidence(result, series, comparisons, standing.get(case_id, []))
-        met_last_good = series and series.good in comparisons and comparisons[series.good].row.ratio
-        if series and series.status == Status.OK and not met_last_good:
-            unpaired.append((result, series))
-    _against_history(settings, store, ledger, unpaired, findings)
+        comparisons, alerts = pool_run.comparisons.get(case_id, {}), standing.get(case_id, [])
+        findings[case_id] = _screened(result, series, judgement)
+        evidence[case_id] = ledger.evidence(result, series, comparisons, alerts, run_id)
+        both_worked = series and series.status == result.status == Status.OK
+        if series and both_worked and not evidence[case_id].has_met_last_good:
+            unpaired[case_id] = result, series
+    _against_history(settings, store, ledger, [*unpaired.values()], findings)
 
-    judged_by_history = {result.case.case_id for result, _ in unpaired}
-    for case_id, own in evidence.items():
-        findings[case_id] = _with_evidence(findings[case_id], own, case_id in judged_by_history)
-    return findings
+    suspects = []
+    for case_id, result in pool_run.results.items():
+        finding, own = findings[case_id], evidence[case_id]
+        if result.status == Status.SKIPPED:
+            continue
+        by_history, earlier = (
+            finding if case_id in unpaired else None,
+            ledger.suspects.get(result.place),
+        )
+        suspect = suspect_after(run_id, result, own, by_history, earlier, threshold)
+        if suspect and not is_accepted(suspect, ledger.decisions, run_id):
+            suspects.append(suspect)
+        if result.status == Status.OK:
+            finding = _with_evidence(finding, own, bool(by_history))
+            edited_from_us = _time_before_an_edit(result, latest.get(result.place))
+            finding = replace(
+                finding, checked=_is_checked(result, own), edited_from_us=edited_from_us
+            )
+        else:
+            finding = replace(finding, confirmed=bool(confirmed_failure(own.comparisons)))
+        findings[case_id] = finding
+    return findings, suspects
+
+
+def _is_checked(result: Result, evidence: Evidence) -> bool:
+    series = evidence.series
+    if series and series.inputs is not None:
+        return result.build.is_known_to_be(series.good) or evidence.has_met_last_good
+    return any(one.role == Role.BASELINE and one.row.ratio for one in evidence.comparisons.values())
+
+
+def _time_before_an_edit(result: Result, last: Series | None) -> float | None:
+    """Return the case's last time, if an edit to its file has started a new series tonight."""
+    version = version_after_edit(result.case.benchmark_version, result.file_digest or "")
+    is_new = last and last.benchmark_version != result.benchmark_version == version
+    return last.median_us if last and is_new else None
 
 
 def _against_history(
@@ -62,7 +99,7 @@ def _against_history(
     values = ["median_us", "control_us"]
     for number, table in read_past(store, ledger, runs, ids, values):
         history[:, :, number] = [table[column].to_numpy() for column in values]
-    for (result, _), times_us, controls_us in zip(unpaired, *history, strict=True):
+    for (result, series), times_us, controls_us in zip(unpaired, *history, strict=True):
         timed = np.flatnonzero(times_us > 0)
         if len(timed) + 1 >= FEWEST_RESULTS:
             step = judge_series(
@@ -70,11 +107,14 @@ def _against_history(
                 np.append(controls_us[timed], result.control_us or np.nan),
                 settings.compare.threshold_for(result.case) / 100,
             )
+            before_run = runs[timed[step.last_before]]
+            if before_run < (series.paired_run or "") and step.judgement.verdict in CHANGED:
+                continue  # Builds timed side by side have since told what that step was.
             findings[result.case.case_id] = replace(
                 findings[result.case.case_id],
                 **asdict(step.judgement),
                 baseline_us=step.before_us,
-                baseline_run_id=runs[timed[step.last_before]],
+                baseline_run_id=before_run,
             )
 
 

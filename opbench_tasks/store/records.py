@@ -13,8 +13,9 @@ from pydantic import BaseModel
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
-from opbench_tasks.base.verdicts import Status
+from opbench_tasks.base.verdicts import Status, Urgency
 from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.builds import Build
 
 RUN_ID_PATTERN = r"\d{8}-\d{6}-[0-9a-f]{7}"
 
@@ -56,12 +57,30 @@ class Shard(BaseModel):
         return f"shard {self.number} ({self.pool}): {why}"
 
 
+class Lack(BaseModel, frozen=True):
+    """Something that keeps a run from being all clear."""
+
+    what: str  # For the first line, in our own words alone.
+    why: str
+    urgency: Urgency = Urgency.LOOK
+
+
+class ShardRecord(BaseModel):
+    """What a shard has found on its worker, beside its rows."""
+
+    build: Build | None = None
+    files: dict[str, str] = {}  # The digest of each benchmark file.
+    batches: list[Batch] = []  # The cases that are declared there, and were not on the planner.
+    lacks: list[Lack] = []
+
+
 class RunTargets(BaseModel):
     """The targets of a run, resolved."""
 
     target: Target = Target()
     baseline: Target | None = None  # By default each shard takes its pool's last build.
     anchor: Target | None = None
+    follows: list[str] = []  # The target's requirements that ask its index for the newest version.
 
     def targets(self) -> list[Target]:
         return [target for target in (self.target, self.baseline, self.anchor) if target]
@@ -76,6 +95,13 @@ class Plan(RunTargets):
     shards: list[Shard]
     lineups: dict[str, RunTargets] = {}  # Of the pools that have targets of their own.
     size: int = 0  # The cases of all its shards: each has its chance of a false alarm.
+    files: list[str] = []  # The suite's, less the built-in ones.
+    declared: str = ""  # The digest of the configs that they declare on the planner's machine.
+    scouts: list[int] = []  # The shards that add what the files declare on their pools alone.
+    unmet: str | None = None  # Why the planner's cases are not all that were asked for.
+    schedule: str | None = None
+    unattended: bool = False  # A scheduler has started it.
+    posted: bool = True
     paired: bool = True  # False if no earlier build is to be run.
     imported: bool = False  # From another harness's file. No track takes it in.
     stop_at: datetime | None = None  # For the shards. It leaves the report time.
@@ -84,6 +110,18 @@ class Plan(RunTargets):
 
     def cases(self) -> Iterator[Case]:
         return (case for shard in self.shards for case in shard.cases())
+
+    def suite_files(self) -> list[str]:
+        return self.files or [*dict.fromkeys(case.file for case in self.cases())]
+
+    def with_batches(self, number: int, batches: Sequence[Batch]) -> "Plan":
+        """Return the plan with these batches in that shard, if they are not yet."""
+        shard = self.shards[number]
+        new = [b for b in batches if b.number not in {own.number for own in shard.batches}]
+        shards = [*self.shards]
+        shards[number] = shard.model_copy(update={"batches": [*shard.batches, *new]})
+        size = self.size + sum(len(batch.cases) for batch in new)
+        return self.model_copy(update={"shards": shards, "size": size})
 
     def part(self, shards: Sequence[Shard]) -> "Plan":
         """Return the plan of some shards of one pool, with its targets. No case is in it twice."""
@@ -133,6 +171,7 @@ def duration_key(pool: str, case: Case) -> str:
 
 class Timetable(BaseModel):
     since: dict[str, datetime]  # When each schedule, in its present form, came into force.
+    tracks: dict[str, str] = {}  # The track of each.
 
 
 class BisectVerdict(StrEnum):
@@ -173,8 +212,9 @@ DecisionKind = Literal["accept", "mute", "bisect", "void", "annotate"]
 
 class Decision(BaseModel):
     kind: DecisionKind
-    subject: str  # An alert; for "void" a run, and for "annotate" a date.
+    subject: str  # An alert; a run, to void it or accept its suspects; for "annotate" a date.
     note: str = ""
     until: date | None = None  # The first day on which a muted alert counts again.
     answers: list[BisectAnswer] = []
     made_at: datetime
+    after_run: str | None = None  # The last finished run of the subject's track, at that time.

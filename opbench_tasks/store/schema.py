@@ -154,5 +154,6 @@ SERIES = pa.schema(
             ["case_name", "op", "device", "direction", "mode", "pool", "testbed", "build"],
         ),
         RESULTS.field("threads"),
+        *map(_optional, ["paired_run", "benchmark_version", "file_digest"]),
     ]
 )

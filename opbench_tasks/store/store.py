@@ -17,7 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from opbench_probe.choices import unknown
 from opbench_probe.protocol import digest
-from opbench_tasks.base.errors import UsageError, WorkError
+from opbench_tasks.base.errors import DamagedFile, UsageError, WorkError
 from opbench_tasks.store.files import Files, LocalFiles
 from opbench_tasks.store.outages import Outbox, PatientFiles, patiently
 from opbench_tasks.store.parts import Part, part_key, part_of
@@ -28,6 +28,7 @@ from opbench_tasks.store.records import (
     Outcome,
     Plan,
     Receipt,
+    ShardRecord,
     Timetable,
     site_page,
 )
@@ -35,6 +36,7 @@ from opbench_tasks.store.schema import FORMAT_VERSION, TABLES
 
 _MARKER = "opbench.json"
 _WITHDRAWN = b"null"
+_ANNOUNCEMENT = rf"{RUN_ID_PATTERN}-[0-9a-f-]+\.json"
 Record = TypeVar("Record", bound=BaseModel)
 Rows = Sequence[Mapping[str, Any]]
 
@@ -91,9 +93,17 @@ class Store:
 
     def read_plan(self, run_id: str) -> Plan:
         key = f"runs/{run_id}/plan.json"
-        if re.fullmatch(RUN_ID_PATTERN, run_id) and (plan := self._read(Plan, key)):
+        if re.fullmatch(RUN_ID_PATTERN, run_id) and (plan := self.read_record(Plan, key)):
+            for number in plan.scouts:
+                plan = plan.with_batches(number, self.read_shard_record(run_id, number).batches)
             return plan
         raise UsageError(f"{self.location}: {unknown('run', run_id, self.run_ids())}")
+
+    def write_shard_record(self, run_id: str, shard: int, record: ShardRecord) -> None:
+        self.write_record(f"runs/{run_id}/shards/{shard}.json", record)
+
+    def read_shard_record(self, run_id: str, shard: int) -> ShardRecord:
+        return self.read_record(ShardRecord, f"runs/{run_id}/shards/{shard}.json") or ShardRecord()
 
     def mark_finished(self, run_id: str, shard: int) -> None:
         """Say that all of a shard's rows are in the store, once they are."""
@@ -113,7 +123,7 @@ class Store:
         self.files.write("schedules.json", timetable.model_dump_json(indent=1).encode())
 
     def read_timetable(self) -> Timetable:
-        return self._read(Timetable, "schedules.json") or Timetable(since={})
+        return self.read_record(Timetable, "schedules.json") or Timetable(since={})
 
     def write_outcome(self, outcome: Outcome, summary: str) -> None:
         folder = f"runs/{outcome.run_id}"
@@ -121,14 +131,14 @@ class Store:
         self.files.write(f"{folder}/outcome.json", outcome.model_dump_json(indent=1).encode())
 
     def read_outcome(self, run_id: str) -> Outcome | None:
-        return self._read(Outcome, f"runs/{run_id}/outcome.json")
+        return self.read_record(Outcome, f"runs/{run_id}/outcome.json")
 
     def write_receipt(self, run_id: str, destination: str, receipt: Receipt) -> None:
         key = f"runs/{run_id}/posts/{destination}.json"
         self.files.write(key, receipt.model_dump_json(indent=1).encode())
 
     def read_receipt(self, run_id: str, destination: str) -> Receipt | None:
-        return self._read(Receipt, f"runs/{run_id}/posts/{destination}.json")
+        return self.read_record(Receipt, f"runs/{run_id}/posts/{destination}.json")
 
     def write_site(self, track: str, page: str) -> None:
         self.files.write(f"site/{site_page(track)}", page.encode())
@@ -174,14 +184,33 @@ class Store:
         except (pa.ArrowException, OSError, ValueError) as error:
             raise WorkError(f"{self.location}/{key} is damaged: {error}") from error
 
+    def announcement_names(self, track: str) -> list[str]:
+        """List the names of the track's announcements. Each starts with the id of its run."""
+        names = self.files.names(_track_folder(track, "announced"))
+        return [n.removesuffix(".json") for n in names if re.fullmatch(_ANNOUNCEMENT, n)]
+
+    def write_announcement(self, track: str, name: str, record: BaseModel) -> None:
+        self.write_record(f"{_track_folder(track, 'announced')}/{name}.json", record)
+
+    def read_announcement(self, kind: type[Record], track: str, name: str) -> Record | None:
+        return self.read_record(kind, f"{_track_folder(track, 'announced')}/{name}.json")
+
     def write_decision(self, decision: Decision) -> None:
         name = f"{decision.made_at:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}.json"
         self.files.write(f"decisions/{name}", decision.model_dump_json(indent=1).encode())
 
-    def read_decisions(self) -> list[Decision]:
-        """Read all decisions, the oldest first."""
-        names = [name for name in self.files.names("decisions") if name.endswith(".json")]
-        return list(filter(None, (self._read(Decision, f"decisions/{name}") for name in names)))
+    def read_decisions(self) -> tuple[list[Decision], list[str]]:
+        """Read all decisions, the oldest first, and name the files among them that are none."""
+        decisions, skipped = list[Decision](), []
+        for name in (name for name in self.files.names("decisions") if name.endswith(".json")):
+            try:
+                decisions += filter(None, [self.read_record(Decision, f"decisions/{name}")])
+            except DamagedFile:
+                skipped.append(f"{self.location}/decisions/{name} is no decision, and is skipped")
+        return decisions, skipped
+
+    def write_record(self, key: str, record: BaseModel) -> None:
+        self.files.write(key, record.model_dump_json().encode())
 
     def _write_part(self, table: str, part: Part, rows: Rows) -> None:
         data = _parquet(pa.Table.from_pylist([dict(row) for row in rows], schema=TABLES[table]))
@@ -199,13 +228,13 @@ class Store:
         if self.outbox:
             patiently(self.outbox.send)
 
-    def _read(self, kind: type[Record], key: str) -> Record | None:
+    def read_record(self, kind: type[Record], key: str) -> Record | None:
         data = self.files.read(key)
         try:
             return None if data is None or data == _WITHDRAWN else kind.model_validate_json(data)
         except ValidationError as error:
             cause = error.errors()[0]["msg"]
-            raise WorkError(f"{self.location}/{key} is damaged: {cause}") from None
+            raise DamagedFile(f"{self.location}/{key} is damaged: {cause}") from None
 
 
 def _open_files(location: str) -> Files:
@@ -231,5 +260,5 @@ def _row_count(data: bytes | None) -> int:
         return 0
 
 
-def _track_folder(track: str) -> str:
-    return f"tracks/track={quote(track, safe='')}"
+def _track_folder(track: str, home: str = "tracks") -> str:
+    return f"{home}/track={quote(track, safe='')}"

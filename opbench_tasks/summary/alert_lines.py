@@ -43,6 +43,8 @@ def alert_facts(alert: AlertRow, settings: Settings) -> list[Line]:
         lines.append((*named, figures) if len(alert.cases) > 1 else (figures,))
     lines.append(("Last good: ", Quoted(alert.last_good)))
     lines.append(("First bad: ", Quoted(alert.first_bad)))
+    if alert.changed:
+        lines.append(("Changed: ", Quoted(", ".join(alert.changed))))
     for name, commits in alert.commit_ranges.items():
         if name == "torch" and re.fullmatch(r"[0-9a-f.]+", commits):
             lines.append(("Commits: ", Link(f"{settings.report.repository}/compare/{commits}")))

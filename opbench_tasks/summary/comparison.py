@@ -10,7 +10,11 @@ from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.two_targets import ComparisonReport
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.summary.model_step import step_lines, step_section
+from opbench_tasks.summary.render import sentence
+from opbench_tasks.summary.suspect_lines import suspects_in_brief, suspects_section
+from opbench_tasks.track.suspects import FAILURE_RATIO
 
+_HARMS = Verdict.SLOWER, Verdict.CANDIDATE_FAILED
 _VERDICTS = {
     Verdict.SLOWER: "slower",
     Verdict.CANDIDATE_FAILED: "failing in the candidate only",
@@ -26,6 +30,11 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     having = {v: [row for row in compared.rows if row.verdict == v] for v in _VERDICTS}
     for verdict in Verdict.FASTER, Verdict.SAME:  # With another answer, neither is good news.
         having[verdict] = [row for row in having[verdict] if not row.output_change]
+    suspects = [row for row in compared.rows if row.is_suspect]
+    suspects.sort(key=lambda row: -(row.ratio or FAILURE_RATIO))
+    having[Verdict.INCONCLUSIVE] = [r for r in having[Verdict.INCONCLUSIVE] if not r.is_suspect]
+    confirmed = [row.ratio or FAILURE_RATIO for verdict in _HARMS for row in having[verdict]]
+    come_first = suspects and (suspects[0].ratio or FAILURE_RATIO) > max(confirmed, default=0)
     effects = {
         "with another output": [(r, r.output_change) for r in compared.rows if r.output_change],
         "with more memory": [(r, r.memory_change) for r in compared.rows if r.memory_change],
@@ -35,7 +44,15 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     parts += [(rows, f"{len(rows)} {words}") for words, rows in effects.items()]
     parts += [(rows, f"{len(rows)} {_VERDICTS[verdict]}") for verdict, rows in having.items()]
     parts.append((broken, f"{count(len(broken), 'file')} failed to import"))
-    title = ", ".join(text for shown, text in parts if shown) or "Nothing was compared"
+    skipped = Counter(row.reason for row in compared.rows if row.verdict == Verdict.SKIPPED)
+    parts.append((skipped, f"{skipped.total()} skipped"))
+    lines: list[Line] = [(text,) for shown, text in parts if shown]
+    before = sum(map(bool, [*effects.values(), *(having[v] for v in _HARMS if not come_first)]))
+    if suspects:
+        lines.insert(before + compared.interrupted, suspects_in_brief(suspects))
+    if not any(row.ratio for row in compared.rows):
+        lines.insert(compared.interrupted, ("Nothing was compared",))
+    title = sentence(tuple(part for line in lines for part in (", ", *line))[1:])
 
     facts: list[Line] = [
         *(step_lines(compared.step) if compared.step else ()),
@@ -43,22 +60,31 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         ("Candidate: ", Quoted(compared.candidate)),
         ("Timed side by side on ", Quoted(compared.testbed)),
     ]
+    if compared.baseline.build_id == compared.candidate.build_id:
+        facts.append(("The build is unchanged: both sides run the same code",))
     facts += _shifts(having[Verdict.SLOWER]) + _shifts(having[Verdict.FASTER])
-    skipped = Counter(row.reason for row in compared.rows if row.verdict == Verdict.SKIPPED)
     facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]
     if unlike := sum(row.output_check == OutputCheck.OTHER_INPUTS for row in compared.rows):
         facts.append((f"Outputs not compared in {count(unlike, 'case')}: the inputs differ",))
 
     sections = [_effects(words, rows).cut(most_rows) for words, rows in effects.items() if rows]
-    sections += [step_section(compared.step)] if compared.step else []
     sections += [_cases(verdict, rows, most_rows) for verdict, rows in having.items() if rows]
+    if suspects:
+        sections.insert(before, suspects_section(suspects).cut(most_rows))
+    if compared.step:
+        sections.insert(sum(map(bool, effects.values())), step_section(compared.step))
     if broken:
         sections.append(Section("Files that failed to import", ["file", "error"], broken))
     thresholds = " or ".join(
         f"{t:g}%" for t in sorted({r.threshold_percent for r in compared.rows})
     )
     # After a long table, the first line has left the screen.
-    footer: list[Line] = [(f"{title}. A change counts from {thresholds}; intervals are 95%.",)]
+    footer: list[Line] = [
+        (
+            *title.parts,
+            f". A change counts from {thresholds}; intervals are 95%.",
+        )
+    ]
     footer += facts[:1] if compared.step else []
     return Summary(title, facts, sections, footer)
 

@@ -2,19 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from enum import IntEnum
 
-from opbench_tasks.base.verdicts import COMPARED, Verdict
+from opbench_tasks.base.document import Line, Sentence
+from opbench_tasks.base.verdicts import COMPARED, Status, Urgency, Verdict
 from opbench_tasks.base.wording import count
 from opbench_tasks.report.findings import RunReport
+from opbench_tasks.summary.render import sentence
+from opbench_tasks.summary.suspect_lines import suspects_in_brief
 from opbench_tasks.track.decisions import AlertState
-
-
-class Urgency(IntEnum):
-    """The most urgent comes first. Good news alone is all clear."""
-
-    ACT, WAIT, LOOK, KNOWN, CLEAR = range(5)
-
+from opbench_tasks.track.suspects import FAILURE_RATIO
 
 _LEADS = {
     Urgency.ACT: "Action needed",
@@ -23,12 +19,13 @@ _LEADS = {
     Urgency.KNOWN: "Nothing new to act on",
     Urgency.CLEAR: "All clear",
 }
+_Concern = tuple[object, Urgency, str | Line]  # Whether it applies, its urgency, and its words.
 
 
 @dataclass(frozen=True)
 class Headline:
     urgency: Urgency
-    details: str
+    details: Line
 
     @property
     def action_needed(self) -> bool:
@@ -38,53 +35,78 @@ class Headline:
     def lead(self) -> str:
         return _LEADS[self.urgency]
 
-    def __str__(self) -> str:
-        return f"{self.lead}: {self.details}"
+    @property
+    def text(self) -> Sentence:
+        return sentence((f"{self.lead}: ", *self.details))
 
 
 def headline_of(report: RunReport) -> Headline:
     if report.plan.failure:
         what = "the report failed" if report.plan.shards else "the run failed, and timed nothing"
-        return Headline(Urgency.ACT, what)
-    parts = [(urgency, words) for applies, urgency, words in _concerns(report) if applies]
-    parts = parts or [(Urgency.ACT, "nothing was timed")]
-    return Headline(min(urgency for urgency, _ in parts), ", ".join(words for _, words in parts))
+        return Headline(Urgency.ACT, (what,))
+    concerns = [concern for concern in _concerns(report) if concern[0]]
+    lines = [(words,) if isinstance(words, str) else words for *_, words in concerns]
+    details = tuple(part for line in lines for part in (", ", *line))[1:]
+    return Headline(min(urgency for _, urgency, _ in concerns), details)
 
 
-def _concerns(report: RunReport) -> list[tuple[object, Urgency, str]]:
-    """List all that a headline can say, each with whether it applies to this report."""
+def suspects_come_first(report: RunReport) -> bool:
+    """Say whether a suspect is larger than every case of the new alerts."""
+    sizes = (case.ratio or FAILURE_RATIO for alert in report.new_alerts for case in alert.cases)
+    return bool(report.suspects) and report.suspects[0].size > max(sizes, default=0)
+
+
+def _concerns(report: RunReport) -> list[_Concern]:
+    """List all that a headline can say. Only what lacks nothing is left to be all clear."""
     act, wait, look, known, clear = Urgency
     verdicts = Counter(finding.verdict for finding in report.findings)
-    compared, unsure = len(report.having(*COMPARED)), verdicts[Verdict.INCONCLUSIVE]
     failing, still_failing = verdicts[Verdict.NEWLY_FAILING], verdicts[Verdict.STILL_FAILING]
     missing, fixed, fresh = (verdicts[v] for v in (Verdict.MISSING, Verdict.FIXED, Verdict.NEW))
+    compared, skipped = len(report.having(*COMPARED)), verdicts[Verdict.SKIPPED]
+    unsure, unchecked, edited = len(report.doubtful), len(report.unchecked), len(report.edited)
     broken, new = len(report.plan.broken_files), len(report.new_alerts)
-    slower, suspects = (len(report.moved(Verdict.SLOWER, sure)) for sure in (True, False))
+    slower = 0 if report.void else len(report.moved(Verdict.SLOWER, True))
     faster, maybe_faster = (len(report.moved(Verdict.FASTER, sure)) for sure in (True, False))
     closed, still = (len(report.earlier_alerts(s)) for s in (AlertState.CLOSED, AlertState.OPEN))
+    muted = sum(alert.state == AlertState.MUTED for alert in report.alerts)
+    accepted = len(report.announced(AlertState.ACCEPTED))
     joined, cut_short = sum(report.joined.values()), len(report.cut_short)
+    is_paired = all(f.baseline for f in report.findings if f.status == Status.OK)
     quiet = "no new alert" if any(f.baseline for f in report.findings) else "no suspect slower"
-    is_quiet = compared and not (new or slower or suspects)
+    is_quiet = compared and not (new or slower or report.suspects or accepted or report.void)
+    is_empty = report.ended and len(report.findings) == skipped
+    changes: list[_Concern] = [
+        (new, act, count(new, "new alert")),
+        (report.suspects, look, suspects_in_brief(report.suspects)),
+    ]
+    lacks = {lack.what: lack.urgency for lack in sorted(report.lacks, key=lambda a: a.urgency)}
     return [
         (report.void, known, "a void run"),
         (not report.ended, wait, "the run has not ended"),
-        (new, act, count(new, "new alert")),
+        *(reversed(changes) if suspects_come_first(report) else changes),
         (slower, look, f"{slower} slower in new series"),
         (joined, look, f"{count(joined, 'case')} joined an alert"),
-        (suspects, look, f"{count(suspects, 'suspect')} slower"),
+        (edited, look, f"{edited} moved with a changed benchmark file"),
         (failing, act, f"{failing} newly failing"),
         (broken, act, f"{count(broken, 'file')} failed to import"),
+        (is_empty, act, "nothing was timed"),
         (missing, act if report.ended else wait, f"{missing} missing"),
         (cut_short, act, f"{count(cut_short, 'shard')} left unconfirmed"),
+        *((True, urgency, what) for what, urgency in lacks.items()),
         (report.restarts, look, count(len(report.restarts), "shard restart")),
         (report.unreadable, look, "not every baseline could be used"),
         (still_failing, known, f"{still_failing} still failing"),
+        (report.unchanged, clear if is_paired else known, "the build is unchanged"),
         (is_quiet, clear, f"{quiet} among {compared} compared"),
-        (unsure > compared / 2, known, f"{unsure} inconclusive"),
+        (unchecked, known, f"{unchecked} not timed beside the earlier build"),
+        (unsure, known, f"{unsure} inconclusive"),
+        (skipped, known, f"{skipped} skipped"),
         (still, known, f"{count(still, 'alert')} still open"),
+        (muted, known, f"{count(muted, 'alert')} muted"),
+        (accepted, known, f"{count(accepted, 'alert')} accepted"),
         (closed, clear, f"{count(closed, 'alert')} fixed"),
         (faster, clear, f"{faster} faster"),
         (maybe_faster, clear, f"{count(maybe_faster, 'suspect')} faster"),
         (fixed, clear, f"{fixed} no longer failing"),
-        (fresh, clear if compared else known, count(fresh, "new case")),
+        (fresh, known, count(fresh, "new case")),
     ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from opbench_tasks.base.document import Line, Link, Quoted, Summary
+from opbench_tasks.base.document import Line, Link, Quoted, Sentence, Summary
 
 _MOST_CHARS = 300
 Table = Callable[[Sequence[str], Sequence[Sequence[str]]], str]
@@ -36,6 +36,12 @@ def plain(text: str) -> str:
     return line if len(line) <= _MOST_CHARS else line[: _MOST_CHARS - 1] + "…"
 
 
+def sentence(line: Line) -> Sentence:
+    text = Sentence("".join(map(plain, line)))
+    text.parts = line
+    return text
+
+
 def code_span(text: str) -> str:
     """A user's text goes in one, less the two characters that could end it."""
     if isinstance(text, Quoted) and (line := plain(text)):
@@ -53,7 +59,7 @@ def _document(
     def lines(items: Sequence[Line], indent: str = "") -> str:
         return "\n".join(indent + bullet + "".join(map(part, line)) for line in items)
 
-    blocks = [headings[0] + part(summary.headline), lines(summary.facts)]
+    blocks = [headings[0] + "".join(map(part, summary.first_line)), lines(summary.facts)]
     for section in summary.sections:
         blocks.append(headings[1] + section.title)
         blocks += [f"{lines(own[:1])}\n{lines(own[1:], '  ')}".rstrip() for own in section.items]

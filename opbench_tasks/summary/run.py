@@ -2,13 +2,15 @@
 
 import shlex
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 from opbench_tasks.base.document import MOST_ROWS, Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import COMPARED, Status, Verdict
 from opbench_tasks.base.wording import case_cells, count, microseconds, percent
 from opbench_tasks.report.findings import Finding, RunReport
 from opbench_tasks.summary.alert_lines import alert_lines, answer_lines
-from opbench_tasks.summary.headline import headline_of
+from opbench_tasks.summary.headline import headline_of, suspects_come_first
+from opbench_tasks.summary.suspect_lines import suspects_section
 from opbench_tasks.track.alert_rows import AlertRow, by_weight
 from opbench_tasks.track.decisions import AlertState
 
@@ -18,7 +20,7 @@ _NEAR_THE_LIMIT_PERCENT = 50
 
 def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     if why := report.plan.failure:
-        return Summary(str(headline_of(report)), [*_facts(report), (Quoted(why),)], [], [])
+        return Summary(headline_of(report).text, [*_facts(report), (Quoted(why),)], [], [])
     if report.plan.imported:
         times = _times("Times", list(report.findings)).cut(most_rows)
         series = "A case's series: ", Quoted("opbench history CASE")
@@ -26,22 +28,25 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     new = [alert_lines(alert, report.settings) for alert in by_weight(report.new_alerts)]
     closed = by_weight(report.earlier_alerts(AlertState.CLOSED))
     # An author with a handful of cases wants to see their times.
-    unchanged = [Verdict.INCONCLUSIVE, Verdict.SAME]
-    listed = unchanged if len(report.having(*unchanged)) <= most_rows else []
+    rest = {"Inconclusive": report.doubtful, "Same": report.having(Verdict.SAME)}
+    rest = rest if sum(map(len, rest.values())) <= most_rows else {}
     sections = [
         _changes(
             "Slower in a new series, which raises no alert yet", report.moved(Verdict.SLOWER, True)
         ),
+        _edited(report.edited),
         Section("Fixed alerts", ["alert", "was"], [[a.alert_id, Quoted(a.title)] for a in closed]),
         _times("No longer failing", report.having(Verdict.FIXED)),
         _changes("Faster", report.moved(Verdict.FASTER, True)),
         _failures("Newly failing", report.having(Verdict.NEWLY_FAILING)),
         Section("Not measured", ["what", "why"], _not_measured(report)),
-        _changes("Slower: suspects, not confirmed", report.moved(Verdict.SLOWER, False)),
+        Section("Not checked", ["what", "why"], [[a.what, Quoted(a.why)] for a in report.lacks]),
         _changes("Faster: suspects, not confirmed", report.moved(Verdict.FASTER, False)),
         _failures("Still failing", report.having(Verdict.STILL_FAILING)),
-        _times("New", report.having(Verdict.NEW)),
-        *(_changes(verdict.capitalize(), report.having(verdict)) for verdict in listed),
+        _times(
+            "New", [finding for finding in report.having(Verdict.NEW) if not finding.edited_from_us]
+        ),
+        *(_changes(title, findings) for title, findings in rest.items()),
     ]
     still_open = by_weight(report.earlier_alerts(AlertState.OPEN))
     bisected = [alert for alert in still_open if alert.alert_id in report.bisected]
@@ -50,10 +55,13 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
         Section("Bisected since the last run", items=[_answered(alert) for alert in bisected]),
     ]
     alerts = [section.cut(-(-most_rows // _ROWS_PER_ALERT)) for section in alerts]
+    alerts.insert(
+        0 if suspects_come_first(report) else 1, suspects_section(report.suspects).cut(most_rows)
+    )
     sections = [*alerts, *(section.cut(most_rows) for section in sections)]
     sections.append(_farthest(report, most_rows // 2))
     footer = [*background(report, most_rows), *_places(report, sections)]
-    return Summary(str(headline_of(report)), _facts(report), [s for s in sections if s], footer)
+    return Summary(headline_of(report).text, _facts(report), [s for s in sections if s], footer)
 
 
 def _answered(alert: AlertRow) -> list[Line]:
@@ -83,9 +91,20 @@ def background(report: RunReport, most: int) -> list[Line]:
     if any(finding.ratio for finding in unpaired) or (unpaired and not paired):
         main, rest = _tally(unpaired, [f.baseline_run_id for f in unpaired])
         lines.append((f"Compared with run {main}{rest}",))
-        if report.moved(Verdict.SLOWER, confirmed=False):
-            hint = "A suspect is confirmed only beside the earlier build: see "
-            lines.append((hint, Quoted("--baseline")))
+    lines += [
+        ("Unchanged since the last run: ", Quoted(build)) for build in report.unchanged[:most]
+    ]
+    if any(suspect.ratio and not suspect.good_can_run for suspect in report.suspects):
+        words = [
+            "opbench",
+            "alerts",
+            "accept",
+            report.plan.run_id,
+            "--store",
+            report.settings.store,
+        ]
+        hint = "To accept the suspects that no earlier build can settle: "
+        lines.append((hint, Quoted(shlex.join([*words, "--note", "WHY"]))))
     if report.having(Verdict.NEW) and not (paired or unpaired):
         lines.append(("No earlier result to compare with",))
     for alert_id, joined in list(report.joined.items())[:most]:
@@ -126,6 +145,14 @@ def _changes(title: str, findings: list[Finding]) -> Section:
         times = map(microseconds, (before_us, before_us * ratio))
         rows.append([*case_cells(finding), *times, percent(ratio)])
     return Section(title, ["case", "direction", "before", "now", "change"], rows)
+
+
+def _edited(findings: list[Finding]) -> Section:
+    moved = [
+        replace(f, baseline_us=f.edited_from_us, ratio=(f.median_us or 1) / (f.edited_from_us or 1))
+        for f in findings
+    ]
+    return _changes("Moved with a changed benchmark file, so a new series starts", moved)
 
 
 def _times(title: str, findings: list[Finding]) -> Section:

@@ -1,13 +1,13 @@
 """What a target turned out to hold, and how to come by it again."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.wording import build_title
-from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.target import ExpectedBuild, Target
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,10 @@ class Build:
     torch_version: str
     torch_commit: str | None
     versions: dict[str, str]  # Of the packages and checkouts that the target names.
+    # As in `Code.parts`. A store of format 1 may have builds without, known by their torch alone.
+    parts: dict[str, str] = field(default_factory=dict)
+    copy: str | None = None  # The key of its kept copy.
+    copied_to: str | None = None  # The name of the cache that took it.
 
     @classmethod
     def of(cls, target: Target, columns: Mapping[str, Any]) -> "Build":
@@ -29,12 +33,20 @@ class Build:
 
         Keys are stored, so fields that are not set count for nothing: a new one changes no key.
         """
-        fields = asdict(replace(self.target, name=""))
+        fields = asdict(replace(self.target, name="", sources=""))
         return digest(self.build_id, sorted(pair for pair in fields.items() if pair[1]))
 
     def runs_beside(self, target: Target) -> bool:
-        """Say whether the build can still be run. It cannot if the target has taken its place."""
-        return self.target != target
+        """Say whether it is worth looking for. With no parts, nothing tells it from the target."""
+        return bool(self.parts) or self.target != target
+
+    def is_known_to_be(self, key: str) -> bool:
+        """Say whether it surely is the build with that key. One with no parts may not be."""
+        return bool(self.parts) and self.key == key
+
+    def as_target(self) -> Target:
+        """Return a target that runs this very build, or fails to open."""
+        return replace(self.target, expected=ExpectedBuild(self.build_id, self.parts, self.copy))
 
     def commits_since(self, earlier: "Build") -> dict[str, str]:
         """A range, as git writes one, for torch and each checkout that has moved."""

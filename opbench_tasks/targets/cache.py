@@ -1,22 +1,32 @@
-"""Keeps installed environments for all the opbench processes of a machine.
+"""Keeps installed environments and copies of builds for all the opbench processes of a machine.
 
-An environment counts once its size is written beside it. Its users hold a shared lock, which
+Each is a folder that counts once its size is written beside it. Its users hold a shared lock, which
 eviction needs to get exclusively. Locks end with their process, however it dies.
 """
 
 import fcntl
 import os
+import platform
 import shutil
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opbench_probe.protocol import digest
+from opbench_probe.protocol import KEPT_FILES, digest
 from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.wording import size as size_in_words
 from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.build_sources import noting_what_it_writes, sources_digest
+from opbench_tasks.targets.code import Code
+from opbench_tasks.targets.copies import make_copy, new_bytes
 from opbench_tasks.targets.install import install
 from opbench_tasks.targets.resolve import read_commits
+
+# A copy is mostly links, which the limit hardly feels. So one that no track needs goes by its age.
+_UNUSED_COPY_S = 30 * 24 * 3600
+_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"  # Backups pass over it, and so do we.
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,10 @@ class Cache:
     @contextmanager
     def ready(self, target: Target) -> Iterator[Target]:
         """Install a resolved target if need be, and keep it from eviction during the block."""
+        if target.expected and target.expected.copy:
+            with self.copy(target.expected.copy) as folder:
+                yield replace(target, python=str(folder))
+            return
         if not target.build:  # It then runs its checkouts as they are now.
             target = replace(target, commits=read_commits(target))
         if not target.is_installed_by_us:
@@ -40,78 +54,172 @@ class Cache:
             raise WorkError(
                 f"target {target.name!r} could not be resolved when the run was planned"
             )
-        folder = self._root() / _key(target)
-        size = folder.with_suffix(".size")
-        with _locked(folder.with_suffix(".use"), fcntl.LOCK_SH):
-            with _locked(folder.with_suffix(".install"), fcntl.LOCK_EX):
-                if not (size.exists() and folder.exists()):
-                    _make(target, folder)
-                size.touch()
+        if not (target.sources and self._holds(_key(target))):
+            target = self._with_sources(target)  # It can be built only from what is there now.
+        with self._entry(_key(target), lambda folder: self._install(target, folder)) as folder:
             self._evict()
             yield replace(target, python=str(folder))
 
-    def keep(self, owner: str, targets: Iterable[Target]) -> None:
-        """Spare these from eviction, in place of those that the owner named before."""
-        if keys := {_key(target) for target in targets if target.is_installed_by_us}:
-            with _locked(self._root() / "keep.lock", fcntl.LOCK_EX):
-                (self._root() / f"{digest(owner)}.keep").write_text("\n".join(keys))
-        else:
+    def add_copy(self, code: Code) -> None:
+        """Keep a runnable copy of the code, unless there is one. Raise if there is no room."""
+
+        def make(folder: Path) -> int:
+            needed = new_bytes(code, self._objects)
+            if needed > self.limit_gb * 1e9 or not self._evict(room_bytes=needed):
+                raise OSError(f"its {size_in_words(needed)} do not fit under cache.limit_gb")
+            with self._locked("objects.lock", fcntl.LOCK_EX):
+                make_copy(code, folder, self._objects)
+            return 0  # The objects are counted by themselves.
+
+        try:
+            with self._entry(code.copy_key, make):
+                pass
+        except OSError as error:
             with suppress(OSError):
-                (self._root() / f"{digest(owner)}.keep").unlink()
+                self._drop_unused_objects()
+            raise WorkError(str(error)) from error
+
+    @contextmanager
+    def copy(self, key: str) -> Iterator[Path]:
+        """Give a kept copy's folder, and keep it from eviction during the block."""
+
+        def lacking(_: Path) -> int:
+            raise WorkError("this machine has no copy of it")
+
+        with self._entry(key, lacking) as folder:
+            yield folder
+
+    def discard(self, key: str) -> None:
+        """Forget a copy that is damaged. The next eviction removes it."""
+        with suppress(OSError):
+            (self._root / key).with_suffix(".size").unlink()
+
+    def keep(self, owner: str, targets: Iterable[Target]) -> None:
+        """Spare these and their copies from eviction, in place of those the owner named before."""
+        targets = list(targets)
+        keys = {_key(target) for target in targets if target.is_installed_by_us}
+        keys |= {t.expected.copy for t in targets if t.expected and t.expected.copy}
+        # Whatever needs a cache that cannot be written will say so.
+        with suppress(OSError, WorkError), self._locked("keep.lock", fcntl.LOCK_EX):
+            (self._root / f"{digest(owner)}.keep").write_text("\n".join(keys))
 
     @property
     def home(self) -> Path:
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         return Path(self.folder or caches / "opbench")
 
+    @property
+    def digests(self) -> Path:
+        return self.home / "digests"
+
+    @property
+    def name(self) -> str:
+        """Tells this cache from those of other workers."""
+        return digest(platform.node(), str(self.home))
+
+    @property
     def _root(self) -> Path:
         return self.home / "environments"
 
-    def _evict(self) -> None:
-        """Remove what killed installs left, and then the least recently used."""
-        root = self._root()
-        with _locked(root / "keep.lock", fcntl.LOCK_EX):
+    @property
+    def _objects(self) -> Path:
+        return self.home / "objects"
+
+    def _create(self) -> None:
+        try:
+            for folder in self._root, self._objects, self.digests:
+                folder.mkdir(parents=True, exist_ok=True)
+                if not (tag := folder / "CACHEDIR.TAG").exists():
+                    tag.write_text(_TAG)
+        except OSError as error:
+            raise WorkError(f"the cache cannot be written (set cache.folder): {error}") from error
+
+    def _with_sources(self, target: Target) -> Target:
+        """Return the target with the digest of what its build step would read now."""
+        if not target.build or target.cloned or read_commits(target) != target.commits:
+            return replace(target, sources="")  # It is built in clones, which the commits name.
+        self._create()
+        return replace(target, sources=sources_digest(target, self.digests))
+
+    def _holds(self, key: str) -> bool:
+        return (self._root / key).with_suffix(".size").exists() and (self._root / key).exists()
+
+    @contextmanager
+    def _entry(self, key: str, make: Callable[[Path], int]) -> Iterator[Path]:
+        """Give the entry's folder. If there is none, `make` fills it and returns its size."""
+        folder, size = self._root / key, self._root / f"{key}.size"
+        with self._locked(f"{key}.use", fcntl.LOCK_SH):
+            with self._locked(f"{key}.install", fcntl.LOCK_EX):
+                if not self._holds(key):
+                    size.unlink(missing_ok=True)
+                    shutil.rmtree(folder, ignore_errors=True)
+                    try:
+                        size.write_text(str(make(folder)))
+                    except BaseException:
+                        shutil.rmtree(folder, ignore_errors=True)
+                        raise
+                size.touch()
+            yield folder
+
+    def _install(self, target: Target, folder: Path) -> int:
+        if target.sources:
+            with noting_what_it_writes(target, self.digests):
+                install(target, folder)
+        else:
+            install(target, folder)
+        return sum(file.lstat().st_size for file in folder.rglob("*"))
+
+    def _evict(self, room_bytes: int = 0) -> bool:
+        """Remove what killed installs left, then the least recently used. Say if there is room."""
+        root, most_bytes = self._root, self.limit_gb * 1e9 - room_bytes
+        with self._locked("keep.lock", fcntl.LOCK_EX):
             kept = {key for file in root.glob("*.keep") for key in file.read_text().split()}
             sizes = sorted(root.glob("*.size"), key=lambda file: file.stat().st_mtime)
-            total = sum(int(file.read_text() or 0) for file in sizes)
-            unfinished = [f for f in root.glob("*.use") if f.with_suffix(".size") not in sizes]
-            for file in [*unfinished, *sizes]:
-                if file in sizes and (file.stem in kept or total <= self.limit_gb * 1e9):
-                    continue
-                size, use = file.with_suffix(".size"), file.with_suffix(".use")
-                with suppress(BlockingIOError), _locked(use, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    if file in sizes:
-                        total -= int(size.read_text() or 0)
-                        size.unlink()
-                    if not size.exists():
-                        shutil.rmtree(file.with_suffix(""), ignore_errors=True)
+            for use in (f for f in root.glob("*.use") if f.with_suffix(".size") not in sizes):
+                self._remove(use.stem, unfinished=True)
+            used_bytes = self._used_bytes()
+            for size in (size for size in sizes if size.stem not in kept):
+                is_copy = (root / size.stem / KEPT_FILES).exists()
+                is_old = is_copy and time.time() - size.stat().st_mtime > _UNUSED_COPY_S
+                if (is_old or used_bytes > most_bytes) and self._remove(size.stem):
+                    self._drop_unused_objects()
+                    used_bytes = self._used_bytes()
+        return used_bytes <= most_bytes
+
+    def _remove(self, key: str, unfinished: bool = False) -> bool:
+        size = self._root / f"{key}.size"
+        with suppress(BlockingIOError), self._locked(f"{key}.use", fcntl.LOCK_EX | fcntl.LOCK_NB):
+            if not (unfinished and size.exists()):  # It may have been finished just now.
+                size.unlink(missing_ok=True)
+                shutil.rmtree(self._root / key, ignore_errors=True)
+                return True
+        return False
+
+    def _used_bytes(self) -> int:
+        installed = sum(int(file.read_text() or 0) for file in self._root.glob("*.size"))
+        with self._locked("objects.lock", fcntl.LOCK_EX):
+            return installed + sum(entry.stat().st_size for entry in os.scandir(self._objects))
+
+    def _drop_unused_objects(self) -> None:
+        with self._locked("objects.lock", fcntl.LOCK_EX):
+            for entry in os.scandir(self._objects):
+                if entry.stat().st_nlink == 1 and entry.name != "CACHEDIR.TAG":
+                    Path(entry).unlink()
+
+    @contextmanager
+    def _locked(self, name: str, how: int) -> Iterator[None]:
+        self._create()
+        try:
+            lock = (self._root / name).open("a")
+        except OSError as error:
+            raise WorkError(f"the cache cannot be written (set cache.folder): {error}") from error
+        with lock:
+            fcntl.flock(lock, how)
+            yield
 
 
 def _key(target: Target) -> str:
     """Targets that differ only in how they are run share an environment."""
     built = target.build and (target.build, target.build_folder, target.commits, target.env)
-    return digest(target.python, target.requirements, target.pins, built)
-
-
-def _make(target: Target, folder: Path) -> None:
-    folder.with_suffix(".size").unlink(missing_ok=True)
-    shutil.rmtree(folder, ignore_errors=True)
-    try:
-        install(target, folder)
-        size = sum(file.lstat().st_size for file in folder.rglob("*"))
-        folder.with_suffix(".size").write_text(str(size))
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-
-
-@contextmanager
-def _locked(file: Path, how: int) -> Iterator[None]:
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        lock = file.open("a")
-    except OSError as error:
-        raise WorkError(f"the cache cannot be written (set cache.folder): {error}") from error
-    with lock:
-        fcntl.flock(lock, how)
-        yield
+    sources = [target.sources] if target.sources else []
+    return digest(target.python, target.requirements, target.pins, built, *sources)

@@ -24,6 +24,9 @@ def install(target: Target, folder: Path) -> None:
         else:  # It sees the packages of the environment that it was made from, after its own.
             lent = run_for(target, "python", [target.interpreter(), "-c", _SITE])
             own = run_for(target, "python", [str(folder / "bin" / "python"), "-c", _SITE])
+            if Path(lent.splitlines()[-1], "setuptools").exists():  # venv's old one would hide it.
+                pip = [str(folder / "bin" / "python"), "-m", "pip"]
+                run_for(target, "pip", [*pip, "uninstall", "--yes", "setuptools"])
             Path(own.splitlines()[-1], "~lent.pth").write_text(lent.splitlines()[-1])
         if build:
             _log.info("Building %s", target.name)

@@ -3,9 +3,13 @@
 import json
 import logging
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.errors import UsageError
@@ -17,6 +21,8 @@ _log = logging.getLogger("opbench")
 
 def resolve(target: Target) -> Target:
     """The target with exact requirements and commits. One that has them stays as it is."""
+    if target.expected:
+        return target
     pip = pip_beside(target)  # A wrong interpreter is told even if there is nothing to install.
     if not target.requirements or target.pins:
         unread = target.build and not (target.pins or target.commits)
@@ -34,6 +40,17 @@ def resolve(target: Target) -> Target:
         pins=tuple(sorted(map(_pin, found))),
         commits=target.commits if target.cloned else read_commits(target),
     )
+
+
+def followed(unresolved: Target) -> list[str]:
+    """Name the requirements that ask the index for its newest version, and not for a given one."""
+    names = []
+    for text in unresolved.requirements:
+        with suppress(InvalidRequirement):  # A wheel, or a URL.
+            wanted = Requirement(text)
+            is_exact = any("==" in s.operator and "*" not in s.version for s in wanted.specifier)
+            names += [] if wanted.url or is_exact else [str(canonicalize_name(wanted.name))]
+    return names
 
 
 def read_commits(target: Target) -> dict[str, str]:

@@ -8,11 +8,13 @@ from typing import Any
 
 from opbench_tasks.base.wording import case_title, count, percent
 from opbench_tasks.store.records import BisectAnswer, run_time
+from opbench_tasks.targets.code import changed_parts
 from opbench_tasks.track.alerts import Alert, AlertKind, Member
 from opbench_tasks.track.decisions import AlertState
 from opbench_tasks.track.ledger import Ledger
+from opbench_tasks.track.suspects import FAILURE_RATIO
 
-_FAILURE_RATIO = 2  # A case that fails weighs as much as one that takes twice the time.
+_INTERNAL = ("good", "explanation", "good_run", "vouched_run", "announced_run", "excess")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,8 @@ class AlertRow:
     testbeds: list[str]
     cases: list[Member]
     track: str
+    changed: list[str]
+    announced_run: str
 
     def largest_first(self) -> list[Member]:
         return sorted(self.cases, key=_weight, reverse=True)
@@ -43,8 +47,10 @@ class AlertRow:
     def as_dict(self, listed: bool = True) -> dict[str, Any]:
         """Return it as plain values. A `listed` alert has its track and its dates too."""
         row = asdict(self) | {"bisection": [answer.model_dump() for answer in self.bisection]}
-        for case in row["cases"]:
-            del case["good"], case["explanation"]
+        del row["announced_run"]
+        row["cases"] = [
+            {k: v for k, v in case.items() if k not in _INTERNAL} for case in row["cases"]
+        ]
         if not listed:
             del row["track"]
             return row
@@ -61,9 +67,14 @@ def alert_rows(ledger: Ledger) -> list[AlertRow]:
     return [alert_row(alert, ledger) for alert in ledger.alerts]
 
 
-def alert_row(alert: Alert, ledger: Ledger) -> AlertRow:
-    decisions = ledger.decisions
-    state = decisions.state(alert.alert_id, bool(alert.closed_run), datetime.now(UTC).date())
+def alert_row(alert: Alert, ledger: Ledger, run_id: str | None = None) -> AlertRow:
+    """Return the alert as it stands; given a run, as it stood for that run's report."""
+    decisions, day = ledger.decisions, (run_time(run_id) if run_id else datetime.now(UTC)).date()
+    state = decisions.state(alert.alert_id, bool(alert.closed_run), day, run_id)
+    good, bad = str(alert.last_good), str(alert.first_bad)
+    if good == bad:
+        good, bad = (f"{b}, build {b.build_id[:7]}" for b in (alert.last_good, alert.first_bad))
+    parts = alert.last_good.parts, alert.first_bad.parts
     by_state = {AlertState.ACCEPTED: decisions.accepted, AlertState.MUTED: decisions.muted}
     notes = decisions.notes(alert.last_good_run or alert.opened_run, alert.opened_run)
     if decision := by_state.get(state, {}).get(alert.alert_id):
@@ -74,8 +85,8 @@ def alert_row(alert: Alert, ledger: Ledger) -> AlertRow:
         state=state,
         kind=alert.kind,
         title=_title(alert),
-        last_good=str(alert.last_good),
-        first_bad=str(alert.first_bad),
+        last_good=good,
+        first_bad=bad,
         last_good_build_id=alert.last_good.build_id,
         first_bad_build_id=alert.first_bad.build_id,
         commit_ranges=alert.first_bad.commits_since(alert.last_good),
@@ -87,11 +98,13 @@ def alert_row(alert: Alert, ledger: Ledger) -> AlertRow:
         testbeds=sorted({member.testbed for member in alert.members}),
         cases=[replace(member) for member in alert.members],  # Later runs change the ledger's.
         track=ledger.track,
+        changed=changed_parts(*parts) if all(parts) else [],
+        announced_run=alert.announced_run,
     )
 
 
 def _weight(case: Member) -> float:
-    return math.log(case.ratio or _FAILURE_RATIO)
+    return math.log(case.ratio or FAILURE_RATIO)
 
 
 def _title(alert: Alert) -> str:

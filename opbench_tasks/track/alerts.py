@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from opbench_probe.protocol import digest
-from opbench_tasks.base.verdicts import COMPARED, Status, Verdict
+from opbench_tasks.base.verdicts import COMPARED, DECIDED, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.groups import Shift, moved_together
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.targets.builds import Build
-from opbench_tasks.track.pool_run import Comparisons, Result, Role
+from opbench_tasks.track.pool_run import Comparisons, Result
 
 
 class AlertKind(StrEnum):
@@ -50,6 +50,10 @@ class Member:
     seen_run: str  # The last with a result for it.
     fixed_run: str | None = None
     explanation: list[str] | None = None
+    good_run: str = ""  # As in `Change`, and so is the next.
+    vouched_run: str = ""
+    announced_run: str = ""  # The one whose report has told it, if any has.
+    excess: float | None = None  # The time of its series' origin, over that of its good build.
 
     @property
     def place(self) -> tuple[str, str, int]:
@@ -71,6 +75,10 @@ class Alert:
     def closed_run(self) -> str | None:
         runs = [member.fixed_run or "" for member in self.members]
         return max(runs) if all(runs) else None
+
+    @property
+    def announced_run(self) -> str:
+        return min(filter(None, (member.announced_run for member in self.members)), default="")
 
     def first_members(self) -> list[Member]:
         """Return the cases that changed between the alert's two builds, the largest first."""
@@ -103,8 +111,9 @@ def kind_of(row: Comparison) -> AlertKind | None:
 
 
 def has_recovered(
-    kind: AlertKind, member: Member, result: Result, comparisons: Comparisons
+    kind: AlertKind, member: Member, result: Result, comparisons: Comparisons, level: float | None
 ) -> bool:
+    """`level` is tonight's time over that of the series' origin, if comparisons tell it."""
     if result.status != Status.OK:
         return False
     if kind == AlertKind.FAILING or member.good == result.build.key:
@@ -122,13 +131,17 @@ def has_recovered(
         return (
             comparisons[member.good].row.verdict in (Verdict.SAME, Verdict.FASTER) and ratio < half
         )
-    # The good build is gone, so a speed-up of the right size must do.
-    steps = [
-        p.row
-        for p in comparisons.values()
-        if p.role != Role.ANCHOR and p.row.verdict == Verdict.FASTER
-    ]
-    return any((row.ratio or 1) < 1 / half for row in steps)
+    # The good build was not run, so the speed-ups since must make up for the slowdowns since.
+    faster = [one.row for one in comparisons.values() if one.row.verdict == Verdict.FASTER]
+    excess = excess_of(member, comparisons, level) or math.inf
+    return any(excess < min(half, 1 + row.threshold_percent / 100) for row in faster)
+
+
+def excess_of(member: Member, comparisons: Comparisons, level: float | None) -> float | None:
+    """Return tonight's time over that of the member's good build, if comparisons tell it."""
+    if (direct := comparisons.get(member.good)) and direct.row.verdict in DECIDED:
+        return direct.row.ratio
+    return member.excess * level if member.excess and level else None
 
 
 def as_alerted(kind: AlertKind, row: Comparison) -> Comparison:
@@ -139,10 +152,11 @@ def as_alerted(kind: AlertKind, row: Comparison) -> Comparison:
     return replace(row, reason=words, ratio=None, ratio_low=None, ratio_high=None)
 
 
-def has_worsened(member: Member, row: Comparison) -> bool:
-    """Say whether it is slower still, against one good build. A large ratio gets more room."""
-    room = max(1 + row.threshold_percent / 100, math.sqrt(member.ratio or 1))
-    return (row.ratio_low or 0) > (member.ratio_high or math.inf) * room
+def has_worsened(members: list[Member], row: Comparison) -> bool:
+    """Say whether it is slower still than all those together. A large ratio gets more room."""
+    ratio = math.prod(member.ratio or 1 for member in members)
+    room = max(1 + row.threshold_percent / 100, math.sqrt(ratio))
+    return (row.ratio_low or 0) > math.prod(m.ratio_high or math.inf for m in members) * room
 
 
 def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: str) -> list[Alert]:
@@ -154,19 +168,23 @@ def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: st
         for change in (by_row[id(row)] for row in group.rows):
             alert = next((alert for alert in alerts if _belongs(change, alert)), own)
             if alert is None:
-                alert = own = Alert(
-                    alert_id=_alert_id(change, run_id),
-                    kind=change.kind,
-                    last_good=change.good,
-                    last_good_run=change.good_run,
-                    first_bad=change.result.build,
-                    opened_run=run_id,
-                    shift=group.shift,
-                )
+                alert = own = new_alert(change, run_id, group.shift, _alert_id(change, run_id))
                 new.append(alert)
-            alert.members.append(_member(change, run_id))
+            alert.members.append(new_member(change, run_id))
         alerts += [own] if own else []
     return new
+
+
+def new_alert(change: Change, run_id: str, shift: Shift | None, alert_id: str) -> Alert:
+    return Alert(
+        alert_id=alert_id,
+        kind=change.kind,
+        last_good=change.good,
+        last_good_run=change.good_run,
+        first_bad=change.result.build,
+        opened_run=run_id,
+        shift=shift,
+    )
 
 
 def _alert_id(change: Change, run_id: str) -> str:
@@ -187,7 +205,7 @@ def _belongs(change: Change, alert: Alert) -> bool:
     return row.op == first.op or (alert.kind == AlertKind.FAILING and row.reason == first.reason)
 
 
-def _member(change: Change, run_id: str) -> Member:
+def new_member(change: Change, run_id: str, announced_run: str = "") -> Member:
     found = ("ratio", "ratio_low", "ratio_high", "baseline_us", "candidate_us", "reason")
     return Member(
         testbed=change.result.testbed,
@@ -196,6 +214,10 @@ def _member(change: Change, run_id: str) -> Member:
         joined_run=run_id,
         seen_run=run_id,
         explanation=change.explanation,
+        good_run=change.good_run,
+        vouched_run=change.vouched_run,
+        announced_run=announced_run,
+        excess=change.row.ratio,
         **change.result.case.labels(),
         **{name: getattr(change.row, name) for name in found},
     )

@@ -1,12 +1,10 @@
 """What the owner, or a bisection, has said about alerts, runs and dates."""
 
 from collections.abc import Iterable
-from datetime import UTC, date, datetime
+from datetime import date
 from enum import StrEnum
 
-from opbench_tasks.base.errors import UsageError
-from opbench_tasks.store.records import Decision, DecisionKind, run_time
-from opbench_tasks.store.store import Store
+from opbench_tasks.store.records import Decision, run_time
 
 
 class AlertState(StrEnum):
@@ -19,14 +17,16 @@ class AlertState(StrEnum):
 class Decisions:
     """The latest word on each subject. Each is a file of its own, which no run ever rewrites."""
 
-    def __init__(self, decisions: Iterable[Decision] = ()) -> None:
+    def __init__(self, decisions: Iterable[Decision] = (), skipped: Iterable[str] = ()) -> None:
+        self.skipped = list(skipped)  # Why files among them were.
+        self._all = list(decisions)
         self.accepted: dict[str, Decision] = {}
         self.muted: dict[str, Decision] = {}
         self.void: dict[str, Decision] = {}
         self.bisected: dict[str, Decision] = {}
         self._annotations: list[Decision] = []
         kinds = {"accept": self.accepted, "mute": self.muted, "void": self.void}
-        for decision in decisions:
+        for decision in self._all:
             if decision.kind == "annotate":
                 self._annotations.append(decision)
             elif decision.kind == "bisect":
@@ -34,13 +34,22 @@ class Decisions:
             else:
                 kinds[decision.kind][decision.subject] = decision
 
-    def state(self, alert_id: str, closed: bool, today: date) -> AlertState:
-        if alert_id in self.accepted:
+    def state(
+        self, alert_id: str, closed: bool, today: date, run_id: str | None = None
+    ) -> AlertState:
+        """Return an alert's state; given a run, by the decisions that came before its report."""
+        own = [
+            d for d in self._all if d.subject == alert_id and (not run_id or precedes(d, run_id))
+        ]
+        if any(decision.kind == "accept" for decision in own):
             return AlertState.ACCEPTED
         if closed:
             return AlertState.CLOSED
-        mute = self.muted.get(alert_id)
-        return AlertState.MUTED if mute and mute.until and today < mute.until else AlertState.OPEN
+        until = next((d.until for d in reversed(own) if d.kind == "mute"), None)
+        return AlertState.MUTED if until and today < until else AlertState.OPEN
+
+    def was_accepted(self, subject: str, run_id: str) -> bool:
+        return subject in self.accepted and precedes(self.accepted[subject], run_id)
 
     def notes(self, first_run: str, last_run: str) -> list[str]:
         """The annotations on the days from one run to another."""
@@ -48,24 +57,8 @@ class Decisions:
         return [f"{a.subject}: {a.note}" for a in self._annotations if first <= a.subject <= last]
 
 
-def decide(
-    store: Store,
-    kind: DecisionKind,
-    subject: str,
-    note: str = "",
-    until: date | None = None,
-    state: AlertState | None = None,
-) -> None:
-    """Check and record an owner's decision. One on an alert comes with the alert's `state`."""
-    now = datetime.now(UTC)
-    if kind in ("accept", "annotate") and not note.strip():
-        raise UsageError("the note is empty: say why, for whoever reads it next")
-    if until and until < now.date():
-        raise UsageError(f"{until} is in the past")
-    if state == AlertState.CLOSED or (kind, state) == ("mute", AlertState.ACCEPTED):
-        raise UsageError(f"the alert {subject} is already {state}")
-    if kind == "void":
-        store.read_plan(subject)
-    elif not store.run_ids():
-        raise UsageError(f"the store {store.location} holds no run")
-    store.write_decision(Decision(kind=kind, subject=subject, note=note, until=until, made_at=now))
+def precedes(decision: Decision, run_id: str) -> bool:
+    """Say whether the decision counts for that run. None changes what earlier runs have found."""
+    if decision.after_run is not None:
+        return decision.after_run < run_id
+    return decision.made_at < run_time(run_id)

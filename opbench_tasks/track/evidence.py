@@ -14,6 +14,8 @@ class Evidence:
     comparisons: Comparisons
     series: Series | None  # As it was before this run.
     alerted_members: Mapping[AlertKind, list[Member]]  # The case, in the alerts that still stand.
+    accepted_members: list[Member]  # Those of them whose alerts the owner has accepted.
+    can_run_last_good: bool  # It is worth looking for, beside tonight's target.
 
     @property
     def own_builds(self) -> dict[str, str]:
@@ -24,19 +26,31 @@ class Evidence:
         builds.setdefault(series.origin, series.origin_run)
         return builds
 
+    @property
+    def has_met_last_good(self) -> bool:
+        one = self.comparisons.get(self.series.good) if self.series else None
+        return bool(one and one.row.ratio)
+
+    def suspicion(self) -> BaselineComparison | None:
+        """Return the comparison that suggests a slowdown which no alert has, if one does."""
+        doubtful = (one for one in self._ranked() if one.row.is_suspect and one.row.ratio)
+        return next((one for one in doubtful if self._is_news(AlertKind.SLOWER, one)), None)
+
     def news(self, kind: AlertKind) -> BaselineComparison | None:
         """Return the comparison that raises an alert of this kind, if one does."""
         showing = (one for one in self._ranked() if shows(kind, one.row))
         return next((one for one in showing if self._is_news(kind, one)), None)
 
     def for_time(self) -> BaselineComparison | None:
-        """Return the comparison that gives the verdict: any slowdown, or else the baseline's."""
+        """Return the comparison that gives the verdict: any slowdown, doubt or baseline's."""
         named = (Role.BASELINE, Role.ANCHOR)  # The rest only watch an earlier alert.
         usable = [one for one in self._ranked() if one.key in self.own_builds or one.role in named]
         slower = [one for one in usable if one.row.verdict == Verdict.SLOWER]
         baseline = [one for one in usable if one.role == Role.BASELINE]
-        timed = (one for one in [*slower, *baseline, *usable] if one.row.ratio)
-        return self.news(AlertKind.SLOWER) or next(timed, None)
+        own = [one for one in usable if one.key in self.own_builds]
+        doubts = [one for one in own if one.row.verdict == Verdict.INCONCLUSIVE]
+        timed = (one for one in [*doubts, *slower, *baseline, *usable] if one.row.ratio)
+        return self.news(AlertKind.SLOWER) or self.suspicion() or next(timed, None)
 
     def _ranked(self) -> list[BaselineComparison]:
         order = [*self.own_builds, *Role]
@@ -51,5 +65,8 @@ class Evidence:
         if kind in SIDE_EFFECTS:
             is_last_good = self.series and one.key == self.series.good
             return all(m.good != one.key for m in members) if is_last_good else not members
-        rivals = [m for m in members if m.good == one.key or one.key not in self.own_builds]
-        return all(m.good == one.key and has_worsened(m, one.row) for m in rivals)
+        is_own = bool(self.own_builds.get(one.key))  # Not if the series began at a fixed baseline.
+        rivals = [m for m in members if m.good == one.key or not is_own]
+        if rivals and all(member in self.accepted_members for member in rivals):
+            return has_worsened(rivals, one.row)
+        return all(m.good == one.key and has_worsened([m], one.row) for m in rivals)

@@ -13,20 +13,34 @@ from opbench_tasks.track.alerts import (
     Change,
     Member,
     as_alerted,
+    excess_of,
     has_recovered,
+    new_alert,
+    new_member,
     raise_alerts,
+    shows,
 )
+from opbench_tasks.track.announcements import Announced
 from opbench_tasks.track.decisions import Decisions
 from opbench_tasks.track.evidence import Evidence
-from opbench_tasks.track.pool_run import Comparisons, PoolRun, Result, Role, confirmed_failure
+from opbench_tasks.track.pool_run import (
+    BaselineComparison,
+    Comparisons,
+    PoolRun,
+    Result,
+    Role,
+    confirmed_failure,
+)
 from opbench_tasks.track.series import (
     Series,
     advance_series,
     begin_series,
     is_expired,
+    level_of,
     restart_series,
     with_result,
 )
+from opbench_tasks.track.suspects import Place, Suspect
 
 Standing = list[tuple[Alert, Member]]
 
@@ -34,11 +48,15 @@ Standing = list[tuple[Alert, Member]]
 class Ledger:
     def __init__(self, track: str, decisions: Decisions) -> None:
         self.track, self.decisions = track, decisions
+        self.announced = Announced((), decisions)
         self.runs: list[str] = []  # Those taken in, the oldest first.
-        self.unreadable: list[str] = []  # Why others were not.
-        self.builds: dict[str, Build] = {}  # By key.
+        self.unread: list[str] = []  # Those of them whose rows could not be read.
+        self.unreadable: list[str] = []  # Why those, and any other file, could not.
+        self.builds: dict[str, Build] = {}  # By key: those that a later run may meet.
         self.last_builds: dict[str, str] = {}  # By pool: the key of the build that it timed last.
+        self.recent_builds: dict[str, str] = {}  # By key: the last run that timed it.
         self.alerts: list[Alert] = []
+        self.suspects: dict[Place, Suspect] = {}
         self._by_key: dict[str, dict[str | None, Series]] = defaultdict(dict)
 
     def all_series(self) -> Iterator[Series]:
@@ -54,6 +72,11 @@ class Ledger:
             return by_inputs.get(result.inputs) or by_inputs.get(None)
         return max(by_inputs.values(), key=lambda series: series.run_id, default=None)
 
+    def latest_series(self) -> dict[Place, Series]:
+        """Return, for each place, the series that has its last result."""
+        in_order = sorted(self.all_series(), key=lambda series: series.run_id)
+        return {(series.case_id, series.testbed, series.threads): series for series in in_order}
+
     def standing(self) -> dict[str, Standing]:
         """Return, by case, the alerts that it has not recovered from, accepted ones too."""
         members = defaultdict(list)
@@ -68,6 +91,7 @@ class Ledger:
     def needed_builds(self, run_id: str | None = None) -> dict[str, Build]:
         """Return the builds that a later run may meet; given a run, those still worth keeping."""
         keys = set(self.last_builds.values())
+        keys |= {suspect.good for suspect in self.suspects.values() if suspect.good_can_run}
         for series in self.all_series():
             if run_id is None or not is_expired(series.run_id, run_id):
                 keys |= {series.good, series.origin}
@@ -79,44 +103,111 @@ class Ledger:
     def without_void_baselines(self, pool_run: PoolRun) -> PoolRun:
         """Drop the comparisons with builds that only a void run has timed."""
         named = {Role.RETRY, Role.ANCHOR, Role.BASELINE if pool_run.plan.baseline else None}
+        known = self.builds.keys() | self.recent_builds.keys()
         comparisons = {
-            case_id: {key: p for key, p in own.items() if key in self.builds or p.role in named}
+            case_id: {key: p for key, p in own.items() if key in known or p.role in named}
             for case_id, own in pool_run.comparisons.items()
         }
         return replace(pool_run, comparisons=comparisons)
 
-    def take_in(self, run_id: str, pool_runs: Iterable[PoolRun]) -> None:
-        """Move the track on by one run, whose pools' parts are `without_void_baselines`."""
-        known = {series.case_id for series in self.all_series()}
+    def take_in(self, run_id: str, pool_runs: Iterable[PoolRun], suspects: list[Suspect]) -> None:
+        """Move the track on by one run, whose pools' parts are `without_void_baselines`.
+
+        `suspects` are those that stand among the run's results.
+        """
+        known, suspected = {s.case_id for s in self.all_series()}, {s.place for s in suspects}
         for pool_run in pool_runs:
-            self._take_in_pool(pool_run, known)
-        for _, member in (pair for own in self.standing().values() for pair in own):
+            self._take_in_pool(pool_run, known, suspected)
+        standing = self.standing()
+        for _, member in (pair for own in standing.values() for pair in own):
             if is_expired(member.seen_run, run_id):  # The case, or its testbed, is no more.
                 member.fixed_run = run_id
+        self.announced.mark(self.alerts)
+        self.suspects = {
+            suspect.place: replace(
+                suspect, good_can_run=suspect.good_can_run and suspect.good in self.builds
+            )
+            for suspect in (*self.suspects.values(), *suspects)
+            if not is_expired(suspect.seen_run, run_id)
+            and suspect.good_run not in self.decisions.void
+            and not any(_covers(*pair, suspect) for pair in standing.get(suspect.case_id, ()))
+        }
+        self.builds = self.needed_builds()
+        recent = self.recent_builds.items()
+        self.recent_builds = {key: run for key, run in recent if not is_expired(run, run_id)}
         self.runs.append(run_id)
 
-    def _take_in_pool(self, pool_run: PoolRun, known: set[str]) -> None:
+    def evidence(
+        self,
+        result: Result,
+        series: Series | None,
+        comparisons: Comparisons,
+        standing: Standing,
+        run_id: str,
+    ) -> Evidence:
+        """Gather what decides the case."""
+        alerted_members, accepted = defaultdict(list), []
+        for alert, member in self.bearing_on(result, standing, run_id):
+            alerted_members[alert.kind].append(member)
+            if self.decisions.was_accepted(alert.alert_id, run_id):
+                accepted.append(member)
+        can_run = bool(series and self.builds[series.good].runs_beside(result.build.target))
+        return Evidence(comparisons, series, alerted_members, accepted, can_run)
+
+    def bearing_on(self, result: Result, standing: Standing, run_id: str) -> Standing:
+        """Return those of a case's alerts that hold for it here. An accepted one holds anywhere."""
+        return [
+            (alert, member)
+            for alert, member in standing
+            if member.place == result.place or self.decisions.was_accepted(alert.alert_id, run_id)
+        ]
+
+    def _take_in_pool(self, pool_run: PoolRun, known: set[str], suspected: set[Place]) -> None:
         run_id, standing, changes = pool_run.plan.run_id, self.standing(), []
         for case in pool_run.plan.cases():
             result = pool_run.results.get(case.case_id)
             if result is None or result.status == Status.SKIPPED:
                 continue
             comparisons = pool_run.comparisons.get(case.case_id, {})
-            own = standing.get(case.case_id, [])
+            own = self.bearing_on(result, standing.get(case.case_id, []), run_id)
             self._remember([result.build, *(p.baseline for p in comparisons.values())])
             self.last_builds[pool_run.pool] = result.build.key
-            for alert, member in (pair for pair in own if pair[1].place == result.place):
+            self.recent_builds[result.build.key] = run_id
+            self.suspects.pop(result.place, None)
+            before = self.series_of(result)
+            level = level_of(before, comparisons) if before else None
+            for alert, member in own:
                 member.seen_run = run_id
-                if has_recovered(alert.kind, member, result, comparisons):
+                here = member.place == result.place
+                if here and has_recovered(alert.kind, member, result, comparisons, level):
                     member.fixed_run = run_id
-            changes += self._advance(result, comparisons, run_id, case.case_id in known, own)
+            is_known, is_suspect = case.case_id in known, result.place in suspected
+            changes += self._advance(result, comparisons, run_id, is_known, is_suspect, own)
+            if before and (after := self.series_of(result)) and after.origin != before.origin:
+                for member in (member for _, member in own if member.place == result.place):
+                    member.excess = excess_of(member, comparisons, level) or member.excess
+        self._raise(changes, run_id)
+
+    def _raise(self, changes: list[Change], run_id: str) -> None:
+        """Give each change to the alert under which it has been announced, or else to any."""
+        by_id, unannounced = {alert.alert_id: alert for alert in self.alerts}, []
+        for change in changes:
+            if not (told := self.announced.of(change, run_id, by_id)):
+                unannounced.append(change)
+                continue
+            if told.alert_id not in by_id:
+                by_id[told.alert_id] = new_alert(change, run_id, told.shift, told.alert_id)
+                self.alerts.append(by_id[told.alert_id])
+            by_id[told.alert_id].members.append(new_member(change, run_id, told.run_id))
         watched = [alert for alert in self.alerts if self.is_watched(alert)]
         for kind in AlertKind.SLOWER, AlertKind.FAILING, *SIDE_EFFECTS:
-            alike = [change for change in changes if change.kind == kind]
+            alike = [change for change in unannounced if change.kind == kind]
             self.alerts += raise_alerts(alike, watched, run_id)
 
     def _remember(self, builds: Iterable[Build | None]) -> None:
-        self.builds.update((build.key, build) for build in builds if build)
+        for build in filter(None, builds):
+            if build.copy or not self.builds.get(build.key, build).copy:
+                self.builds[build.key] = build
 
     def _advance(
         self,
@@ -124,6 +215,7 @@ class Ledger:
         comparisons: Comparisons,
         run_id: str,
         case_is_known: bool,
+        is_suspect: bool,
         standing: Standing,
     ) -> list[Change]:
         earlier = self.series_of(result)
@@ -138,14 +230,15 @@ class Ledger:
             self.put(series)
             return []
 
-        evidence = self.evidence(result, series, comparisons, standing)
+        evidence = self.evidence(result, series, comparisons, standing, run_id)
         alerted, good_run = evidence.alerted_members, series.good_run
         changes = {}
         if result.status == Status.OK:
             for kind in AlertKind.SLOWER, *SIDE_EFFECTS:
                 # An output that has changed back differs from last night's too, and is no news.
                 recovered = kind in SIDE_EFFECTS and any(m.fixed_run for m in alerted[kind])
-                if not recovered and (found := evidence.news(kind)):
+                found = None if recovered else evidence.news(kind)
+                if found := found or self._as_announced(kind, result, comparisons, run_id):
                     since = evidence.own_builds.get(found.key, "")
                     changes[kind] = as_alerted(kind, found.row), found.key, since
             righted = {member.place for member in alerted[AlertKind.WRONG] if member.fixed_run}
@@ -153,25 +246,36 @@ class Ledger:
                 # An alert takes over the last good build, or those so far gave the wrong output.
                 series = restart_series(series, result.build, run_id)
             else:
-                good = self.builds[series.good]
-                series = advance_series(series, good, result.build, comparisons, run_id)
+                builds = self.builds[series.good], result.build
+                series = advance_series(series, *builds, comparisons, run_id, is_suspect)
         elif failed and series.worked:
             series = replace(series, worked=False)
             if not any(member.place == result.place for member in alerted[AlertKind.FAILING]):
                 changes[AlertKind.FAILING] = failed, series.good, good_run
-        self.put(with_result(series, result, run_id))
+        self.put(with_result(series, result, run_id, evidence.has_met_last_good))
         leads = {key: comparison.explanation for key, comparison in comparisons.items()}
         return [
             Change(kind, result, row, self.builds[key], since, good_run, leads.get(key))
             for kind, (row, key, since) in changes.items()
         ]
 
-    def evidence(
-        self, result: Result, series: Series | None, comparisons: Comparisons, standing: Standing
-    ) -> Evidence:
-        """Gather what decides the case. An accepted alert holds on every testbed."""
-        alerted_members = defaultdict(list)
-        for alert, member in standing:
-            if member.place == result.place or alert.alert_id in self.decisions.accepted:
-                alerted_members[alert.kind].append(member)
-        return Evidence(comparisons, series, alerted_members)
+    def _as_announced(
+        self, kind: AlertKind, result: Result, comparisons: Comparisons, run_id: str
+    ) -> BaselineComparison | None:
+        """Return what this run has announced, if a late run has since made it no news."""
+        if not (found := self.announced.found_by(run_id, kind, result.place)):
+            return None
+        alerts = (alert for alert in self.alerts if alert.alert_id == found[0].alert_id)
+        is_there = any(m.place == result.place for alert in alerts for m in alert.members)
+        one = comparisons.get(found[1].good)
+        return one if one and shows(kind, one.row) and not is_there else None
+
+
+def _covers(alert: Alert, member: Member, suspect: Suspect) -> bool:
+    """Say whether the alert has confirmed what the suspect was suspected of."""
+    if member.place != suspect.place or member.joined_run <= suspect.good_run:
+        return False
+    if suspect.ratio is None or alert.kind != AlertKind.SLOWER:
+        return suspect.ratio is None and alert.kind == AlertKind.FAILING
+    is_as_large = (member.ratio_high or 0) >= (suspect.ratio_low or suspect.ratio)
+    return member.good == suspect.good or (member.good_run <= suspect.good_run and is_as_large)

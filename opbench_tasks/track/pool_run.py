@@ -4,7 +4,7 @@ import functools
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
 
@@ -15,7 +15,7 @@ from opbench_tasks.base.cases import LABELS, Case
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.measure.outputs import OutputCheck
-from opbench_tasks.store.records import Plan
+from opbench_tasks.store.records import Lack, Plan
 from opbench_tasks.store.schema import FACETS
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
@@ -59,15 +59,19 @@ class Result:
     processes_us: list[float]
     duration_s: float
     efficiency_columns: dict[str, Any]
+    benchmark_version: str
+    file_digest: str | None
 
     @classmethod
-    def of(cls, case: Case, build: Build, row: Mapping[str, Any]) -> "Result":
+    def of(cls, case: Case, build: Build, row: Mapping[str, Any], file: str | None) -> "Result":
         name = case.case_name.replace(case.op, case.former_op or case.op, 1)
         copied = ("pool", "testbed", "threads", "error", "inputs", "control_us", "duration_s")
         return cls(
             case=case,
             series_key=digest(case.case_id, name, *(row[facet] for facet in FACETS)),
             build=build,
+            benchmark_version=row["benchmark_version"],
+            file_digest=file,
             status=Status(row["status"]),
             processes_us=[statistics.median(process) for process in row["samples_us"] or ()],
             median_us=row.get("median_us"),
@@ -104,10 +108,16 @@ class PoolRun:
     plan: Plan  # A part that holds shards of one pool.
     results: dict[str, Result]  # By case.
     comparisons: dict[str, dict[str, BaselineComparison]]  # By case, then by the baseline's key.
+    lacks: list[Lack] = field(default_factory=list)
 
     @property
     def pool(self) -> str:
         return self.plan.shards[0].pool
+
+
+def version_after_edit(declared: str, file_digest: str) -> str:
+    """Return the benchmark version of the series that an edit to the file has started."""
+    return f"{declared}+{file_digest[:7]}"
 
 
 def confirmed_failure(comparisons: Comparisons) -> Comparison | None:
@@ -124,7 +134,11 @@ def read_pool_run(store: Store, plan: Plan) -> PoolRun:
     run_id, shards = plan.run_id, {shard.number for shard in plan.shards}
     batches = {batch.number for shard in plan.shards for batch in shard.batches}
     cases = {case.case_id: case for case in plan.cases()}
-    builds: dict[str, Build] = {}
+    records = [(shard, store.read_shard_record(run_id, shard.number)) for shard in plan.shards]
+    builds = {record.build.build_id: record.build for _, record in records if record.build}
+    files = {
+        c.case_id: record.files.get(c.file) for shard, record in records for c in shard.cases()
+    }
     results = {}
 
     def own(row: Mapping[str, Any]) -> bool:
@@ -133,11 +147,12 @@ def read_pool_run(store: Store, plan: Plan) -> PoolRun:
     for row in filter(own, store.read_results(run_id, _COLUMNS, batches)):
         if row["build_id"] not in builds:
             builds[row["build_id"]] = Build.of(plan.target, row)
-        results[row["case_id"]] = Result.of(cases[row["case_id"]], builds[row["build_id"]], row)
+        case = cases[row["case_id"]]
+        results[case.case_id] = Result.of(case, builds[row["build_id"]], row, files[case.case_id])
 
     comparisons: dict[str, dict[str, BaselineComparison]] = defaultdict(dict)
     parse = functools.cache(_BUILD.validate_json)
-    names = [field.name for field in fields(Comparison) if field.name not in LABELS]
+    names = [own.name for own in fields(Comparison) if own.name not in LABELS]
     columns = [*names, "case_id", "pool", "role", "baseline_build", "explanation", "script"]
     for row in filter(own, store.read_comparisons(run_id, columns, shards)):
         baseline = parse(row["baseline_build"]) if row["baseline_build"] else None
@@ -148,7 +163,8 @@ def read_pool_run(store: Store, plan: Plan) -> PoolRun:
             leads = row["explanation"], row["script"]
             comparison = BaselineComparison(Role(row["role"]), baseline, found, *leads)
             comparisons[found.case_id][comparison.key] = comparison
-    return PoolRun(plan, results, comparisons)
+    lacks = [lack for _, record in records for lack in record.lacks]
+    return PoolRun(plan, results, comparisons, lacks)
 
 
 def write_comparisons(store: Store, pool_run: PoolRun) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import CaseLabels
-from opbench_tasks.base.verdicts import CHANGED, Status, Verdict
+from opbench_tasks.base.verdicts import CHANGED, DECIDED, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.store.records import run_time
 from opbench_tasks.targets.builds import Build
@@ -44,6 +44,9 @@ class Series(CaseLabels):
     testbed: str
     threads: int
     build: str
+    benchmark_version: str | None = None
+    file_digest: str | None = None  # That of its benchmark file, when the case last worked.
+    paired_run: str | None = None  # The last that timed it beside its last good build.
 
 
 def begin_series(result: Result, baseline: str | None, run_id: str) -> Series:
@@ -57,19 +60,30 @@ def begin_series(result: Result, baseline: str | None, run_id: str) -> Series:
         origin=baseline or result.build.key,
         origin_run="" if baseline else run_id,
         worked=result.status == Status.OK,
+        file_digest=result.file_digest,
         **_latest(result, run_id),
     )
 
 
-def with_result(series: Series, result: Result, run_id: str) -> Series:
-    return replace(
-        series, worked=series.worked or result.status == Status.OK, **_latest(result, run_id)
-    )
+def with_result(series: Series, result: Result, run_id: str, paired: bool) -> Series:
+    if result.status == Status.OK:
+        series = replace(series, worked=True, file_digest=result.file_digest)
+    paired_run = run_id if paired else series.paired_run
+    return replace(series, paired_run=paired_run, **_latest(result, run_id))
+
+
+def level_of(series: Series, comparisons: Comparisons) -> float | None:
+    """Return tonight's time over that of the origin, if a comparison with a verdict tells it."""
+    for key, log_level in (series.origin, 0.0), (series.good, series.drift):
+        if (one := comparisons.get(key)) and one.row.verdict in DECIDED and one.row.ratio:
+            return math.exp(log_level) * one.row.ratio
+    return None
 
 
 def _latest(result: Result, run_id: str) -> dict[str, Any]:
     own = ("status", "median_us", "control_us", "processes_us", "pool", "testbed", "threads")
     named = {"run_id": run_id, "build": str(result.build), **result.case.labels()}
+    named["benchmark_version"] = result.benchmark_version
     return {name: getattr(result, name) for name in own} | named
 
 
@@ -88,25 +102,34 @@ def restart_series(series: Series, tonight: Build, run_id: str) -> Series:
 
 
 def advance_series(
-    series: Series, good: Build, tonight: Build, comparisons: Comparisons, run_id: str
+    series: Series,
+    good: Build,
+    tonight: Build,
+    comparisons: Comparisons,
+    run_id: str,
+    is_suspect: bool,
 ) -> Series:
     """The series after a night on which its case worked, and raised no alert."""
     moved_on = replace(series, good=tonight.key, good_run=run_id)
     restarted = restart_series(series, tonight, run_id)
+    # A series that nothing decides lets go of its build in the end, unless a suspect needs it.
+    waiting = replace(series, origin_run=series.origin_run or run_id)
+    if is_expired(series.good_run or series.origin_run, run_id) and not is_suspect:
+        waiting = restarted
     if series.good == tonight.key:
         return moved_on
     step, whole = (
         comparisons[k].row if k in comparisons else None for k in (series.good, series.origin)
     )
     if step is None:
-        return series if good.runs_beside(tonight.target) else restarted
+        return waiting if good.runs_beside(tonight.target) else restarted
     if any(row and row.verdict in CHANGED for row in (step, whole)):
         return restarted
-    if _is_lost(step, series.good_run, run_id):
+    if is_lost(step, series.good_run, run_id):
         return restarted
     if step.verdict != Verdict.SAME:
-        return series
-    if whole and _is_lost(whole, series.origin_run, run_id):
+        return waiting
+    if whole and is_lost(whole, series.origin_run, run_id):
         return restarted
     if whole is None or not whole.ratio:
         return replace(moved_on, drift=series.drift + math.log(step.ratio or 1))
@@ -115,10 +138,10 @@ def advance_series(
     return replace(moved_on, drift=math.log(whole.ratio), origin_run=series.origin_run or run_id)
 
 
-def _is_lost(row: Comparison, timed_in: str, run_id: str) -> bool:
+def is_lost(row: Comparison, timed_in: str, run_id: str) -> bool:
     """Whether that baseline is of no more use. An install that failed may work tomorrow."""
     if row.verdict == Verdict.NO_BASELINE:
-        return row.reason == REPLACED or is_expired(timed_in, run_id)
+        return (row.reason or "").startswith(REPLACED) or is_expired(timed_in, run_id)
     return row.verdict in (Verdict.BASELINE_FAILED, Verdict.SKIPPED)
 
 

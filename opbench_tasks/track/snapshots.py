@@ -5,8 +5,11 @@ voided or finished late, the ledger is made again from the last file that agrees
 lock, and none loses another's work.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,13 +20,16 @@ from opbench_tasks.base.verdicts import Status
 from opbench_tasks.store.schema import SERIES
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
-from opbench_tasks.track.alerts import Alert
+from opbench_tasks.track.alerts import Alert, AlertKind
+from opbench_tasks.track.announcements import Announced, Announcement, announcement_of
 from opbench_tasks.track.decisions import Decisions
 from opbench_tasks.track.ledger import Ledger
-from opbench_tasks.track.pool_run import read_pool_runs
-from opbench_tasks.track.series import Series
+from opbench_tasks.track.pool_run import PoolRun, read_pool_runs
+from opbench_tasks.track.series import Series, is_expired
+from opbench_tasks.track.suspects import Suspect, read_suspects
 
 _KEY = b"opbench.ledger"
+_REQUIRED = {column.name for column in SERIES if not column.nullable}
 
 
 @dataclass
@@ -32,6 +38,10 @@ class _Header:
     builds: dict[str, Build]
     last_builds: dict[str, str]
     alerts: list[Alert]
+    recent_builds: dict[str, str] = field(default_factory=dict)
+    suspects: list[Suspect] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    has_announcements: bool = False  # Without, its alerts are the only record of what was told.
 
 
 _HEADER = TypeAdapter(_Header)
@@ -39,22 +49,28 @@ _HEADER = TypeAdapter(_Header)
 
 def read_ledger(store: Store, track: str, before: str | None = None) -> Ledger:
     """The track after all its finished runs, or after those that started before the given one."""
-    ledger = Ledger(track, Decisions(store.read_decisions()))
+    ledger = Ledger(track, Decisions(*store.read_decisions()))
     runs = [run for run in store.finished_runs(track) if run not in ledger.decisions.void]
     runs = [run for run in runs if before is None or run < before]
     for count in range(len(runs), 0, -1):
         try:
-            if _restore(ledger, store.read_series(track, runs[count - 1]), runs[:count]):
+            if _restore(store, ledger, store.read_series(track, runs[count - 1]), runs[:count]):
                 break
         except OpbenchError as error:
             ledger.unreadable.append(str(error))
-    for run_id in runs[len(ledger.runs) :]:
+    if left := runs[len(ledger.runs) :]:
+        recall_announcements(store, ledger, left)
+    for run_id in left:
         _take_in(store, ledger, run_id)
     return ledger
 
 
 def write_ledger(store: Store, ledger: Ledger) -> None:
-    header = _Header(ledger.runs, ledger.needed_builds(), ledger.last_builds, ledger.alerts)
+    builds = ledger.needed_builds(), ledger.last_builds
+    suspects = [*ledger.suspects.values()]
+    header = _Header(
+        ledger.runs, *builds, ledger.alerts, ledger.recent_builds, suspects, ledger.unread, True
+    )
     rows = [vars(series) | {"lineage": series.series_key} for series in ledger.all_series()]
     table = pa.Table.from_pylist(rows, SERIES.with_metadata({_KEY: _HEADER.dump_json(header)}))
     store.write_series(ledger.track, ledger.runs[-1], table)
@@ -63,9 +79,30 @@ def write_ledger(store: Store, ledger: Ledger) -> None:
 def carry_forward(store: Store, ledger: Ledger) -> None:
     """A resumed run has new rows, which the files of the runs after it have not taken in."""
     later = [run for run in store.finished_runs(ledger.track) if run > ledger.runs[-1]]
-    for run_id in (run for run in later if run not in ledger.decisions.void):
+    if later := [run for run in later if run not in ledger.decisions.void]:
+        recall_announcements(store, ledger, later)
+    for run_id in later:
         _take_in(store, ledger, run_id)
         write_ledger(store, ledger)
+
+
+def recall_announcements(store: Store, ledger: Ledger, runs: Sequence[str]) -> None:
+    """Give the ledger what was announced around these runs, before it takes them in."""
+    names = store.announcement_names(ledger.track)
+    found = [] if names else _told_without_announcements(store, ledger.track)
+    for name in (n for n in names if not (is_expired(n, runs[0]) or is_expired(runs[-1], n))):
+        try:
+            found += filter(None, [store.read_announcement(Announcement, ledger.track, name)])
+        except OpbenchError as error:
+            ledger.unreadable.append(str(error))
+    ledger.announced = Announced(found, ledger.decisions)
+
+
+def write_announcements(store: Store, track: str, announcements: Iterable[Announcement]) -> None:
+    """Store them, before the ledger that has them as told."""
+    earlier = [] if store.announcement_names(track) else _told_without_announcements(store, track)
+    for announcement in *earlier, *announcements:
+        store.write_announcement(track, announcement.name, announcement)
 
 
 def read_past(
@@ -83,25 +120,79 @@ def read_past(
         yield number, table.take(pc.index_in(wanted, value_set=table["series_id"].combine_chunks()))
 
 
+def _read_run(store: Store, run_id: str) -> tuple[list[PoolRun], list[Suspect]]:
+    return read_pool_runs(store, store.read_plan(run_id)), read_suspects(store, run_id)
+
+
 def _take_in(store: Store, ledger: Ledger, run_id: str) -> None:
     try:
-        pool_runs = read_pool_runs(store, store.read_plan(run_id))
-        ledger.take_in(run_id, [ledger.without_void_baselines(pool_run) for pool_run in pool_runs])
+        pool_runs, suspects = _read_run(store, run_id)
     except OpbenchError as error:
         ledger.unreadable.append(str(error))
+        ledger.unread.append(run_id)
         ledger.runs.append(run_id)
+    else:
+        ledger.take_in(run_id, map(ledger.without_void_baselines, pool_runs), suspects)
 
 
-def _restore(ledger: Ledger, table: pa.Table, runs: list[str]) -> bool:
+def _restore(store: Store, ledger: Ledger, table: pa.Table, runs: list[str]) -> bool:
     """Fill the ledger from a file, if that fits. If not, the runs' rows can rebuild it."""
-    try:
-        header = _HEADER.validate_json((table.schema.metadata or {})[_KEY])
-    except (KeyError, ValueError):
+    header = _header_of(table)
+    if (
+        not header
+        or header.runs != runs
+        or not _REQUIRED <= {*table.column_names} <= {*SERIES.names}
+    ):
         return False
-    if header.runs != runs or table.column_names != SERIES.names:
-        return False
-    for part in fields(header):
-        setattr(ledger, part.name, getattr(header, part.name))
+    errors = []
+    for run_id in header.unread:  # The error may have passed, and then that run counts after all.
+        try:
+            _read_run(store, run_id)
+            return False
+        except OpbenchError as error:
+            errors += [] if is_expired(run_id, runs[-1]) else [str(error)]
+    ledger.unreadable += errors
+    ledger.runs, ledger.unread, ledger.alerts = header.runs, header.unread, header.alerts
+    ledger.builds, ledger.last_builds = header.builds, header.last_builds
+    ledger.recent_builds = header.recent_builds
+    ledger.suspects = {suspect.place: suspect for suspect in header.suspects}
     for row in table.to_pylist():
         ledger.put(Series(series_key=row.pop("lineage"), status=Status(row.pop("status")), **row))
     return True
+
+
+def _header_of(table: pa.Table) -> _Header | None:
+    try:
+        header = _HEADER.validate_json((table.schema.metadata or {})[_KEY])
+    except (KeyError, ValueError):
+        return None
+    if not header.has_announcements:
+        _complete(header.alerts)
+    return header
+
+
+def _complete(alerts: list[Alert]) -> None:
+    """Fill in what the members lack in a file that has no announcements beside it."""
+    slowdowns = defaultdict(list)
+    for alert in reversed(alerts):
+        for member in alert.members:
+            member.announced_run = member.joined_run
+            member.good_run = member.vouched_run = alert.last_good_run
+            if alert.kind == AlertKind.SLOWER and not member.fixed_run:
+                slowdowns[member.place].append(member.ratio or 1)
+                member.excess = math.prod(slowdowns[member.place])
+
+
+def _told_without_announcements(store: Store, track: str) -> list[Announcement]:
+    for run_id in reversed(store.finished_runs(track)):
+        with suppress(OpbenchError):  # Whoever reads the ledger names the damaged file.
+            header = _header_of(store.read_series(track, run_id, []))
+            if header and header.has_announcements:
+                break
+            if header:
+                return [
+                    announcement_of(alert, [m for m in alert.members if m.joined_run == run])
+                    for alert in header.alerts
+                    for run in sorted({member.joined_run for member in alert.members})
+                ]
+    return []

@@ -29,7 +29,6 @@ def device_model(device: str) -> str | None:
 def describe_build() -> dict[str, str | None]:
     config = torch.__config__.show()
     return {
-        "build_id": _content_id(),
         "torch_version": str(torch.__version__),
         "torch_commit": getattr(torch.version, "git_version", None),
         "torch_date": _date().isoformat(),
@@ -81,8 +80,8 @@ def versions(packages: list[str]) -> dict[str, str]:
     return found
 
 
-def _content_id() -> str:
-    """Version strings repeat, so a build is known by its libraries and its Python source."""
+def torch_id() -> str:
+    """Digest torch's libraries and source. Stored builds that list no parts are known by this."""
     content = hashlib.sha256()
     libraries = [*_TORCH.glob("_C.*"), *_TORCH.glob("lib/libtorch*"), *_TORCH.glob("lib/libc10*")]
     for path in sorted([*libraries, *_TORCH.rglob("*.py")]):

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from opbench_probe import neighbours, switches
+from opbench_probe import kept, neighbours, switches
 from opbench_probe.protocol import digest
 from opbench_probe.registry import CONFIGS, Config
 from opbench_probe.seeding import seeded
@@ -92,12 +92,13 @@ def _enter(surroundings: _Surroundings) -> None:
 def _folders_around(path: Path) -> list[str]:
     folders = [folder for folder in neighbours.folders_around(path) if folder not in sys.path]
     for folder in folders:
-        sys.path_importer_cache[folder] = machinery.FileFinder(
-            folder,
-            (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
-            (_Loader, machinery.SOURCE_SUFFIXES),
-        )
+        sys.path_importer_cache[folder] = kept.finder_for(folder, _finder)
     return folders
+
+
+def _finder(folder: str) -> machinery.FileFinder:
+    extensions = machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES
+    return machinery.FileFinder(folder, extensions, (_Loader, machinery.SOURCE_SUFFIXES))
 
 
 class _Loader(machinery.SourceFileLoader):

@@ -22,6 +22,9 @@ CHECKSUM_TOLERANCE = 1e-5
 PATH_MARK = " > "
 OUTSIDE = "(outside any operator)"
 
+# In the environment that is a kept copy of a build: the folder that holds its code.
+KEPT_FILES = "opbench-kept"
+
 # Part of a series' identity. Raise it with any change that can move a reported time.
 METHOD_VERSION = "4"
 

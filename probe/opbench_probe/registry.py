@@ -42,6 +42,7 @@ class Config:
 
 
 CONFIGS: list[Config] = []
+DECLARING_FILES: set[str] = set()  # Also those that have declared an empty list.
 
 
 def register(
@@ -58,6 +59,7 @@ def register(
     """
     module = _running_module()
     file = Path(module.get("__file__", "<stdin>")).absolute()
+    DECLARING_FILES.add(str(file))
     repeats = module.setdefault("__opbench_repeats__", Counter())
     former = former_names(benchmark)
     names = [former.get(name or "", name) for name in (file.stem, benchmark.__name__, op_name)]

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import torch
 
-from opbench_probe import build, cases, loading, naming, registry, sampling
+from opbench_probe import build, cases, kept, loading, naming, registry, sampling
 from opbench_probe.control import control_ns
 from opbench_probe.explaining.calls import profile_calls, python_calls
 from opbench_probe.explaining.configuration import configuration
@@ -24,6 +24,7 @@ from opbench_probe.inspection.facts import inspect
 from opbench_probe.inspection.outputs import Outputs
 from opbench_probe.profiling import profiled
 from opbench_probe.protocol import MARK, UNCAPTURABLE
+from opbench_probe.surveying.survey import Survey
 from opbench_probe.timers import leave_default_stream, timer_for
 from opbench_probe.workload import Workload
 
@@ -39,11 +40,13 @@ class Session:
         self._volume = Path(torch.__file__).stat().st_dev
         self._work: Workload | None = None
         self._run: sampling.Run | None = None
+        self._survey = Survey()
 
     def start(self, threads: int, cores: list[int]) -> str:
         """Returns the folder of torch's libraries."""
         # Before any suite's folder is on the path, where it might hold another of that name.
         importlib.import_module("operator_benchmark")
+        kept.redirect()
         self._threads, self._cores = threads, cores
         self._use(threads, cores)
         gc.freeze()  # Spares each later collection a walk through all of torch.
@@ -55,6 +58,15 @@ class Session:
 
     def describe_build(self, packages: list[str]) -> dict[str, object]:
         return {**build.describe_build(), "versions": build.versions(packages)}
+
+    def torch_id(self) -> str:
+        return build.torch_id()
+
+    def survey(self, files: list[str], broken: list[str], cache: str) -> object:
+        return self._survey.take(files, broken, cache)
+
+    def loaded_code(self) -> list[str]:
+        return self._survey.loaded_code()
 
     def load(self, file: str) -> list[dict[str, Any]]:
         self.file = file

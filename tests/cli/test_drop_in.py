@@ -193,3 +193,9 @@ def test_a_scripts_outputs_can_be_imported(checkout, opbench):
         "own_linear_N4 forward (jit), track imported" in opbench("history", "own_linear_N4").stdout
     )
     assert "own_linear_N4" in opbench("report", "--html=site").stdout
+
+
+def test_a_script_with_no_case_on_this_machine_ends_well(opbench, tmp_path, write_benchmark):
+    write_benchmark(tmp_path / "gated.py", "op_bench.generate_pt_test([], int)")
+    done = opbench("script", "gated.py", "--tag-filter", "long")
+    assert "declares no benchmark on this machine" in done.stderr

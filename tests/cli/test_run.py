@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pandas
 import psutil
@@ -15,6 +16,11 @@ import pytest
 
 from opbench_flows.server import asking_for_server
 from opbench_tasks.base.errors import UsageError
+from opbench_tasks.pipeline import publish
+from opbench_tasks.pipeline.local_track import is_scheduled
+from opbench_tasks.pipeline.unattended import note_schedules
+from opbench_tasks.settings.sources import load_settings
+from opbench_tasks.store.store import Store
 from tests.counted_run import counted_run
 
 SUITE = """
@@ -58,7 +64,9 @@ def test_a_second_run_is_compared_with_the_first(opbench, tmp_path, write_benchm
     write_benchmark(tmp_path / "suite/work.py", SUITE)
     write_benchmark(tmp_path / "suite/broken.py", "1 / 0")
     first = opbench("run", "--suite", "suite")
-    assert first.stdout.startswith("Action needed: 1 file failed to import, 3 new cases\n")
+    assert first.stdout.startswith(
+        "Action needed: 1 file failed to import, 3 skipped, 3 new cases\n"
+    )
     assert "broken.py:4: ZeroDivisionError" in first.stdout
     assert first.stdout.count("no xpu device") == 1 and "Not measured" in first.stdout
     assert f"Parquet: {tmp_path}/opbench-store/results/" in first.stdout
@@ -76,9 +84,9 @@ def test_a_second_run_is_compared_with_the_first(opbench, tmp_path, write_benchm
 
     stored = tmp_path / "opbench-store/runs" / rows[0]["run_id"] / "summary.md"
     assert opbench("report", "--format", "markdown").stdout == stored.read_text()
-    assert stored.read_text().startswith(
-        "# Action needed: 1 new alert, 1 suspect slower, 1 newly failing"
-    )
+    first_line = stored.read_text().partition("\n")[0]
+    assert first_line.startswith("# Action needed: 1 suspect slower (`=slows{0}_cpu forward` +")
+    assert "the build is unchanged, so no earlier one can confirm it`), 1 new alert," in first_line
     sheet = csv.DictReader(io.StringIO(opbench("report", "--format", "csv").stdout))
     assert next(sheet)["op"] == "'=slows{0}"
 
@@ -189,3 +197,20 @@ def test_an_empty_variable_overrules_prefect_toml_and_a_broken_file_is_named(tmp
     (tmp_path / "prefect.toml").write_text("api.url = ")
     with pytest.raises(UsageError, match="Prefect's settings cannot be read"):
         has_server()
+
+
+def test_a_run_by_hand_stays_off_a_scheduled_track(opbench, one_case, tmp_path, monkeypatch):
+    def run(*flags):
+        rows = json.loads(opbench("run", "--device=xpu", "--format=json", *flags).stdout)
+        outcome = store.read_outcome(rows[0]["run_id"])
+        return outcome.track, outcome.post_to, len(posted)
+
+    store, posted = Store(str(tmp_path / "opbench-store")), []
+    deployed = load_settings(schedules={"night": {"cron": "0 3 * * *"}})
+    note_schedules(deployed, store, datetime.now(UTC))
+    assert not is_scheduled(load_settings(store=store.location, track="another"))
+    monkeypatch.setattr(publish, "post", lambda report, _: posted.append(report) or [])
+    (tmp_path / "c.toml").write_text("post.hook = {kind = 'webhook', url = 'env:HOOK'}")
+    assert run("--config=c.toml") == ("nightly-local", [], 0)
+    assert store.finished_runs("nightly") == []
+    assert run("--config=c.toml", "--track=nightly") == ("nightly", ["hook"], 1)

@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 import opbench as api
+from opbench_tasks.store.store import Store
+from opbench_tasks.track.snapshots import read_ledger
 
 RUNS = ["20261226-045437-1534120", "20261226-045524-7002ce7", "20261226-045652-411bd88"]
+STATES = {"13e37473": "open", "a5dd6de4": "accepted"}
 
 
 @pytest.fixture
@@ -39,11 +42,28 @@ def test_its_tables_are_whole_before_and_after_compaction(stored, opbench):
 
 
 def test_its_runs_are_reported_and_drawn(stored, opbench, tmp_path):
-    assert "Action needed: 2 new alerts, 1 newly failing" in opbench("report", RUNS[1]).stdout
+    first_line = "Action needed: 1 new alert, 1 newly failing, 1 alert accepted\n"
+    assert opbench("report", RUNS[1]).stdout.startswith(first_line)
     opbench("report", "--html", "site")
     assert "exp_M64_cpu" in next((tmp_path / "site").rglob("index.html")).read_text()
     rows = json.loads(opbench("history", "log_M64_cpu", "--format=json").stdout)
     assert [row["status"] for row in rows] == ["ok", "error", "error"]
+
+
+def states(stored):
+    return dict(api.alerts(stored)[["alert_id", "state"]].to_numpy().tolist())
+
+
+def test_its_series_alerts_and_decisions_outlast_a_replay(stored, opbench):
+    def series():
+        return {s.series_id: (s.good, s.origin) for s in read_ledger(store, "nightly").all_series()}
+
+    store = Store(str(stored))
+    before = series()
+    assert len(before) == 3 and states(stored) == STATES
+    for path in sorted(stored.glob("tracks/*/*"))[1:]:
+        path.write_bytes(b"torn")
+    assert series() == before and states(stored) == STATES
 
 
 def test_it_takes_a_new_run(stored, opbench, write_benchmark, tmp_path):
@@ -61,4 +81,5 @@ def test_it_takes_a_new_run(stored, opbench, write_benchmark, tmp_path):
     opbench("stage", "shard", shard["run_id"], 0, env={"OPBENCH_TIMING__PROCESSES": "1"})
     opbench("stage", "report", shard["run_id"])
     assert len(api.results(stored)) == 10
-    assert "open" in list(api.alerts(stored)["state"])
+    assert len(list(stored.glob("announced/*/*"))) == 2
+    assert states(stored) == STATES

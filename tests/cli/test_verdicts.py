@@ -8,6 +8,13 @@ from pathlib import Path
 import pandas
 import pytest
 
+from opbench_tasks.base.cases import BrokenFile
+from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.compare import two_targets
+from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.builds import Build
+
 # Work that takes a set time, whatever the machine's mood.
 SUITE = """
 class Work(op_bench.TorchBenchmarkBase):
@@ -121,9 +128,11 @@ def test_three_nights_of_the_latest_build(opbench, tmp_path, write_benchmark, in
         index.add("ops", version, f"BAD = {bad}", files={"t.pth": str(packages)})
         return opbench("run", "--config=c.toml", "--fail-on=slower", status=status).stdout
 
-    assert night("1", False).startswith("Nothing new to act on: 2 new cases\n")
+    first = night("1", False)  # Its torch lies outside the environment, and may change.
+    assert first.startswith("Worth a look: the build could not be kept, 2 new cases\n")
+    assert "do not fit under cache.limit_gb" in first
     summary = night("2", True, status=1)
-    assert summary.startswith("Action needed: 2 new alerts, 1 newly failing\n")
+    assert summary.startswith("Action needed: 2 new alerts, 1 newly failing, the build could not")
     alerts = {row["kind"]: row for row in json.loads(opbench("alerts", "--format=json").stdout)}
     for alert in alerts["slower"], alerts["failing"]:
         assert alert["last_good"].endswith("ops 1") and alert["first_bad"].endswith("ops 2")
@@ -156,3 +165,48 @@ def test_a_comparison_of_nothing_says_why(opbench, library):
     done = opbench("compare", "old", "new", library, "--case=stedy", status=2)
     assert "nearest: steady_" in done.stderr
     assert "does not import in the target 'current'" in opbench("list", library, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("rows", "broken", "status"),
+    [
+        (["same"], [], 0),
+        (["same", "baseline failed"], [], 0),
+        (["same", "suspect"], [], 1),
+        (["same"], [BrokenFile("bad.py", "no such module")], 1),
+        (["skipped", "baseline failed"], [], 3),
+        (["candidate failed"], [], 3),
+    ],
+)
+def test_what_a_gate_passes(opbench, monkeypatch, rows, broken, status):
+    def row(verdict):
+        labels = dict.fromkeys(["case_id", "case_name", "op", "device", "direction"], "x")
+        timed = {"same": 1, "suspect": 2}.get(verdict)
+        figures = dict.fromkeys(["ratio", "ratio_low", "ratio_high"], timed)
+        verdict = Verdict(verdict.replace("suspect", "inconclusive"))
+        return Comparison(**labels, **figures, verdict=verdict, threshold_percent=3)
+
+    build = Build(Target(), "id", "2", None, {})
+    report = two_targets.ComparisonReport(build, build, "here", [*map(row, rows)], broken)
+    monkeypatch.setattr(two_targets, "compare_targets", lambda *_, **__: report)
+    done = opbench("compare", "current", "current", status=status)
+    assert done.stdout.startswith("1 suspect slower (x x +100%") == ("suspect" in rows)
+    assert ("no case was timed on both sides" in done.stderr) == (status == 3)
+
+
+def test_an_edit_in_place_is_an_alert_that_can_be_reproduced_and_explained(
+    opbench, tmp_path, write_benchmark, old_torch
+):
+    """The torch is one that starts fast, and whose libraries lie outside its package."""
+    write_benchmark(tmp_path / "work.py", SUITE)
+    (tmp_path / "c.toml").write_text(f"{QUICK}target = '{old_torch}'\noperators = 'slows|'")
+    for bad in False, True:
+        (tmp_path / "ops.py").write_text(f"BAD = {bad}")
+        summary = opbench("run", "--config=c.toml").stdout
+    assert summary.startswith("Action needed: 1 new alert\n") and "Changed: ops\n" in summary
+    [alert] = json.loads(opbench("alerts", "--format=json").stdout)
+    (tmp_path / "ops.py").unlink()
+    flags = alert["alert_id"], "--config=c.toml"
+    assert opbench("alerts", "reproduce", *flags, status=1).stdout.startswith("1 slower\n")
+    explained = json.loads(opbench("explain", *flags, "--format=json").stdout)
+    assert [row["verdict"] for row in explained] == ["slower"]

@@ -8,9 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from opbench._alerts import _decide
 from opbench_tasks.base.cases import Selection
-from opbench_tasks.base.errors import WorkError
 from opbench_tasks.compare import settle
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.rounds import Measurement
@@ -19,10 +17,13 @@ from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.pipeline import baselines, leads
 from opbench_tasks.pipeline.finish import finish_run
+from opbench_tasks.pipeline.open_baselines import OpenBaseline
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.store.store import Store
-from opbench_tasks.targets import opening
+from opbench_tasks.targets.builds import Build
+from opbench_tasks.track.deciding import decide
 from opbench_tasks.track.listing import list_alerts
+from opbench_tasks.track.snapshots import read_ledger
 
 
 class Track:
@@ -32,6 +33,7 @@ class Track:
         self.settings, self.store = load_settings(store=str(folder)), Store(str(folder))
         self.builds, self.facts, self.gone, self.met = {}, {}, set(), []
         self._add_run, self._draw, self._noise = add_run, np.random.default_rng(0), 0
+        self.why_gone = "it is gone"
 
     def target(self, name):
         return Target(name, sys.executable, env={"BUILD": name})
@@ -46,14 +48,21 @@ class Track:
         run_id = self._add_run(self.store, outcomes, plan=named, **self.describe(name), **columns)
         stored = self.store.read_plan(run_id)
         with contextlib.ExitStack() as stack:
-            work = baselines.Baselines(self.settings, self.store, stored, stack)
-            work.settle(stored.target)
+            ledger = read_ledger(self.store, stored.track, before=run_id)
+            tonight = Build.of(stored.target, self.describe(name))
+            work = baselines.Baselines(self.settings, self.store, stored, ledger, tonight, stack)
+            work.settle(lambda: stored.target)
         return finish_run(self.settings, run_id, {}) if finish else run_id
 
     def describe(self, name):
-        if name in self.gone:
-            raise WorkError("it is gone")
         return {"build_id": name, "torch_version": name, "torch_commit": None, "versions": {}}
+
+    def open_baseline(self, settings, plan, wanted, stack):
+        target = getattr(wanted, "target", wanted)
+        build = Build.of(target, self.describe(target.name))
+        if target.name in self.gone:
+            return OpenBaseline(build, None, self.why_gone)
+        return OpenBaseline(build, target)
 
     def inquire(self, inquiries, sides, *_, **__):
         for inquiry in inquiries:
@@ -63,14 +72,9 @@ class Track:
 
     @contextlib.contextmanager
     def open_wave(self, sides, *_):
-        def build(name):
-            return self.describe(name) | {"torch_date": "2026-01-01"}
-
         self.met += [side.name for side in sides[1:]]
         yield SimpleNamespace(
             id=os.urandom(4).hex(),
-            probes=lambda _: [SimpleNamespace(ask=lambda *_, **__: build(sides[0].name))],
-            close=lambda: None,
             sides=lambda _: None,
             measure=lambda case, *_: self._measure_all(sides, case),
         )
@@ -91,7 +95,7 @@ class Track:
         return Measurement("ok", samples_us=samples.tolist(), **self.facts.get(build, {}))
 
     def decide(self, kind, subject, note="", until=None):
-        _decide(self.settings, kind, subject, note, until)
+        decide(self.store, kind, subject, note, until)
 
     def alerts(self):
         rows = reversed(list_alerts(self.store))
@@ -102,7 +106,7 @@ class Track:
 def track(tmp_path, add_run, monkeypatch):
     track = Track(tmp_path, add_run)
     monkeypatch.setattr(settle, "open_wave", track.open_wave)
-    monkeypatch.setattr(opening, "open_wave", track.open_wave)
+    monkeypatch.setattr(baselines, "open_baseline", track.open_baseline)
     monkeypatch.setattr(leads, "inquire", track.inquire)
     return track
 

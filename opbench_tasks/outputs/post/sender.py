@@ -45,6 +45,7 @@ class Sender(ABC, Generic[Kind]):
 
 
 def is_news(report: RunReport) -> bool:
-    """An operator's owner is spared the nights on which none of their alerts has changed."""
+    """An operator's owner is spared the nights with no new suspect and no changed alert."""
     changed = report.new_alerts or report.joined or report.earlier_alerts(AlertState.CLOSED)
-    return bool(changed) or not report.operators
+    suspects = [s for s in report.suspects if s.since_run == report.plan.run_id]
+    return bool(changed or suspects) or not report.operators

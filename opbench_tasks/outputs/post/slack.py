@@ -30,7 +30,7 @@ class SlackSender(Sender[Slack]):
 
 
 def _payload(summary: Summary) -> dict[str, Any]:
-    groups = [[f"*{_text((summary.headline,))}*", *map(_text, summary.facts)]]
+    groups = [[f"*{_text(summary.first_line)}*", *map(_text, summary.facts)]]
     for section in summary.sections:
         columns = f"  ({', '.join(section.columns)})" if section.rows else ""
         lines = [f"*{section.title}*{columns}"]
@@ -47,7 +47,7 @@ def _payload(summary: Summary) -> dict[str, Any]:
     ]
     blocks = [{"type": "section", "text": text} for text in texts]
     quiet = {"unfurl_links": False, "unfurl_media": False}
-    return {"text": f"opbench: {summary.headline}", "blocks": blocks, **quiet}
+    return {"text": f"opbench: {_text(summary.first_line)}", "blocks": blocks, **quiet}
 
 
 def _text(line: Line) -> str:

@@ -36,7 +36,7 @@ def read_histories(
     store: Store, case: str, since: Day, until: Day, wanted: Mapping[str, Wanted]
 ) -> list[History]:
     """Read each series of the case with that name or id. Void runs are left out."""
-    void = Decisions(store.read_decisions()).void
+    void = Decisions(*store.read_decisions()).void
     name = _name_of(store, case) if re.fullmatch("[0-9a-f]{16}", case) else None
     own: dict[str, Wanted] = {"case_name": name, "case_id": case} if name else {"case_name": case}
     rows = read_rows(store, "results", _COLUMNS, since, until, {**wanted, **own}).to_pylist()

@@ -48,12 +48,13 @@ ALERTS = pa.schema(
         ("bisection", pa.list_(pa.struct(_ANSWER))),
         ("testbeds", pa.list_(_TEXT)),
         ("cases", pa.list_(pa.struct(_CASE))),
+        ("changed", pa.list_(_TEXT)),
     ]
 )
 
 
 def read_runs(store: Store, between: tuple[str, str] = ("", "~")) -> pa.Table:
-    void = Decisions(store.read_decisions()).void
+    void = Decisions(*store.read_decisions()).void
     run_ids = [run_id for run_id in store.run_ids() if between[0] <= run_id < between[1]]
     with ThreadPoolExecutor(8) as threads:
         rows = filter(None, threads.map(lambda run_id: _run_row(store, run_id), run_ids))

@@ -25,8 +25,9 @@ class Chosen(NamedTuple):
 
 def choose(args: Namespace, tag: str | None) -> list[Chosen]:
     """Raises ValueError for a name that can only be a slip."""
-    if not CONFIGS:
-        raise ValueError("no benchmark is declared: call generate_pt_test before main")
+    if not CONFIGS:  # A file may declare its cases only where their hardware is.
+        print("# The file declares no benchmark on this machine", file=sys.stderr)
+        return []
     tags = {"all", "short", "long", *(config.tag for config in CONFIGS)}
     if tag and tag not in tags:
         raise ValueError(unknown("tag", tag, tags))

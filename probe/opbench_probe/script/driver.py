@@ -16,6 +16,7 @@ import torch
 from opbench_probe import cases, sampling
 from opbench_probe.build import device_model
 from opbench_probe.failures import Unsupported, failure_in_words
+from opbench_probe.registry import CONFIGS
 from opbench_probe.script import flags, outputs
 from opbench_probe.script.choosing import Chosen, choose
 from opbench_probe.timers import timer_for
@@ -69,7 +70,7 @@ def _time_all(chosen: list[Chosen], args: Namespace) -> bool:
         outputs.write_files(results, args)
     for why, count in skipped.items():
         _tell(f"Skipped {count} of the cases: {why}")
-    if not chosen:
+    if CONFIGS and not chosen:
         _tell("No case passes the filters")
     return len(results) + sum(skipped.values()) == len(chosen)
 

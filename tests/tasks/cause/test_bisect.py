@@ -21,6 +21,7 @@ from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.targets import opening
+from opbench_tasks.targets.code import Code, Root
 
 CASE = Case("id", "add_cpu", "add", "cpu", "forward", "short", {}, "f.py", "config")
 
@@ -48,7 +49,6 @@ class Builds:
     def describe(self, ready):
         commit = f"{int(ready.name):x}" * 40
         return {
-            "build_id": ready.name,
             "torch_date": "2026-01-01",
             "torch_version": "2",
             "torch_commit": commit,
@@ -64,6 +64,9 @@ class Builds:
         def ask(do, **_):
             if do == "describe_build":
                 return self.describe(sides[0])
+            if do == "survey":
+                root = Root("torch", "torch", "2", True, {}, [], [], content=sides[0].name)
+                return dict.fromkeys(Code.__annotations__) | {"roots": [vars(root)]}
             if "error" in times:
                 raise ProbeFailure("error", "it raises")
             return None

@@ -193,3 +193,13 @@ def test_two_hundred_cases_in_one_lucky_process_count_as_one():
         rows.append(trial.result)
     assert stats.ttest_1samp([row.ratio for row in rows], 1).pvalue < 1e-9
     assert across_processes(rows).p_value > 0.05
+
+
+@pytest.mark.parametrize("ratio", [1, -1])
+def test_processes_that_all_lie_far_apart_decide_however_they_scatter(ratio):
+    def scattered(draw):
+        return plain(draw) + ratio * np.log([[*draw.choice([2, 30], 4), 1, 1, 1, 1]]).T
+
+    rows, verdicts = many(20, noise=scattered)
+    assert verdicts == {"slower" if ratio > 0 else "faster": 20}
+    assert {row.waves for row in rows} == {3} and max(row.p_value for row in rows) > 1e-3

@@ -139,5 +139,6 @@ def test_a_renamed_benchmark_keeps_its_series_and_a_new_version_does_not(
         (case,) = discover(
             wave, Selection(suite=(str(write_benchmark(tmp_path / name, source)),))
         ).cases
-        keys.append(Result.of(case, None, defaultdict(str, vars(case), status="ok")).series_key)
+        row = defaultdict(str, vars(case), status="ok")
+        keys.append(Result.of(case, None, row, None).series_key)
     assert keys[0] == keys[1] != keys[2]

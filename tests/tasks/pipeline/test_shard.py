@@ -1,12 +1,14 @@
 import torch
 
+from opbench_probe.surveying.contents import file_digest
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.wave import Wave
 from opbench_tasks.pipeline.finish import finish_run
-from opbench_tasks.pipeline.plan import plan_run
+from opbench_tasks.pipeline.plan import plan_run, resume_run
 from opbench_tasks.pipeline.shard import open_shard, run_shard
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.store.store import Store
+from opbench_tasks.summary.run import summarise
 
 
 def test_a_shard_stores_full_rows_once_however_often_it_is_tried(tmp_path, quick):
@@ -82,3 +84,65 @@ def test_a_file_that_stops_importing_is_an_alert(tmp_path, write_benchmark, quic
     write_benchmark(tmp_path / "suite/Breaks.py", "import gone")
     [alert] = night().new_alerts
     assert alert.title.startswith("Breaks_ forward: error: Breaks.py:4: ModuleNotFoundError")
+
+
+SPINS = """
+class Spins(op_bench.TorchBenchmarkBase):
+    def init(self):
+        __import__("".join("hidden"))
+    def forward(self):
+        end = time.perf_counter() + {}
+        while time.perf_counter() < end:
+            pass
+op_bench.generate_pt_test(ONE, Spins)
+"""
+
+
+def test_an_edit_that_moves_a_files_time_starts_a_series(tmp_path, write_benchmark, quick):
+    settings = load_settings(store=f"{tmp_path}/s", suite=f"{tmp_path}/b.py", timing=quick)
+    (tmp_path / "hidden.py").touch()
+    headlines = []
+    for seconds in 0.0005, 0.005:
+        write_benchmark(tmp_path / "b.py", SPINS.format(seconds))
+        run_id = plan_run(settings).run_id
+        run_shard(settings, run_id, 0)
+        headlines.append(summarise(finish_run(settings, run_id, {})).headline)
+    assert headlines[0] == "Worth a look: code ran that is no part of the build, 1 new case"
+    assert headlines[1].startswith("Worth a look: 1 moved with a changed benchmark file, ")
+    [row] = Store(settings.store).read_results(run_id)
+    assert row["benchmark_version"] == f"1+{file_digest(tmp_path / 'b.py')[:7]}"
+
+
+GATED = """
+class Gated(op_bench.TorchBenchmarkBase):
+    def init(self, device):
+        pass
+    def forward(self):
+        pass
+if "HAS_CARD" in os.environ:  # As with torch.cuda.is_available().
+    grid = op_bench.cross_product_configs(device=["meta"], tags=["short"])
+    op_bench.generate_pt_test(grid, Gated)
+"""
+
+
+def test_a_case_that_only_a_pool_declares_is_timed_there(tmp_path, write_benchmark, monkeypatch):
+    suite, timing = str(write_benchmark(tmp_path / "b.py", GATED)), {"processes": 1}
+    (tmp_path / "c.toml").write_text("pools.plain.devices = 'cpu'\npools.cards.devices = 'meta'")
+    settings = load_settings(tmp_path / "c.toml", store=f"{tmp_path}/s", suite=suite, timing=timing)
+    plan = plan_run(settings, workers={})
+    assert [(shard.pool, shard.batches) for shard in plan.shards] == [("cards", [])]
+    lost = summarise(finish_run(settings, plan.run_id, {0: "no worker"})).headline
+    assert lost.startswith("Action needed: nothing was timed, no pool declares all that was asked")
+
+    monkeypatch.setenv("HAS_CARD", "1")
+    run_shard(settings, resume_run(settings, plan.run_id).run_id, 0)
+    report = finish_run(settings, plan.run_id, {})
+    assert [(f.pool, f.case_name, f.status) for f in report.findings] == [
+        ("cards", "Gated_meta", "ok")
+    ]
+    assert summarise(report).headline == "Nothing new to act on: 1 new case"
+    assert (
+        resume_run(settings, plan.run_id).size
+        == Store(settings.store).read_plan(plan.run_id).size
+        == 1
+    )

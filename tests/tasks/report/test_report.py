@@ -1,8 +1,11 @@
+import itertools
 import random
+from dataclasses import replace
 
 import pytest
 
 from opbench_tasks.base.cases import BrokenFile, Selection
+from opbench_tasks.measure.target import Target
 from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.report.assembly import read_report
 from opbench_tasks.settings.sources import load_settings
@@ -36,10 +39,17 @@ def test_the_whole_summary(night, settings, tmp_path):
     report = night(now | {"heals": 1234.5, "fresh": 0.5, "gpu": "skipped"}, {0: "shard 0 died"})
     run_id = report.plan.run_id
     expected = f"""\
-# Action needed: 1 suspect slower, 1 newly failing, 2 missing, 1 still failing, 1 suspect faster, \
-1 no longer failing, 1 new case
+# Action needed: 1 suspect slower (`slow forward` +100%, +96% to +104%: `the earlier build was not \
+run beside it`), 1 newly failing, 2 missing, 1 still failing, 4 not timed beside the earlier \
+build, 1 skipped, 1 suspect faster, 1 no longer failing, 1 new case
 
 - Run {run_id}, tag `short`, track `nightly`: 5 cases timed on `torch 2.13.0`
+
+## Suspects, not confirmed
+
+| case | direction | change | interval | why it is open |
+| --- | --- | --- | --- | --- |
+| `slow` | forward | +100% | +96% to +104% | `the earlier build was not run beside it` |
 
 ## No longer failing
 
@@ -60,12 +70,6 @@ def test_the_whole_summary(night, settings, tmp_path):
 | `lost forward` | `shard 0 died` |
 | `gone forward` | `no longer in the suite` |
 | `gpu forward` | `it was skipped` |
-
-## Slower: suspects, not confirmed
-
-| case | direction | before | now | change |
-| --- | --- | --- | --- | --- |
-| `slow` | forward | 10.0 µs | 20.0 µs | +100% |
 
 ## Faster: suspects, not confirmed
 
@@ -92,7 +96,8 @@ def test_the_whole_summary(night, settings, tmp_path):
 | `flat` | forward | 10.0 µs | 10.1 µs | +1.0% |
 
 - Compared with run {first.plan.run_id}: 1 slower, 1 faster, 1 same
-- A suspect is confirmed only beside the earlier build: see `--baseline`
+- To accept the suspects that no earlier build can settle: `opbench alerts accept {run_id} \
+--store {tmp_path} --note WHY`
 - To finish the run: `prefect deployment run opbench/full --param run_id={run_id}`, or \
 `opbench run --resume`
 - Dashboard: `{tmp_path}/site/nightly/index.html`
@@ -154,7 +159,8 @@ def test_a_damaged_earlier_run_is_named_and_passed_over(night, tmp_path):
 def test_many_changes_make_a_short_summary_with_the_largest_first(night):
     night({f"c{n}": 10 for n in range(60)})
     text = as_text(summarise(night({f"c{n}": 20 + n if n < 40 else None for n in range(60)})))
-    assert text.startswith("Action needed: 40 suspects slower, 20 missing\n")
+    assert text.startswith("Action needed: 40 suspects slower (most of all c39 forward +490%, ")
+    assert "), 20 missing, 40 not timed beside the earlier build\n" in text
     assert text.index("c39 ") < text.index("c38 ") < text.index("and 30 more")
     assert len(text.splitlines()) < 40 and "--format csv" in text
 
@@ -171,3 +177,44 @@ def test_a_long_series_is_judged_against_its_own_noise(night):
         assert verdicts(report) == {"quiet": "slower", "noisy": "inconclusive"}
     quiet = report.findings[0]
     assert (quiet.confirmed, quiet.baseline_run_id, report.alerts) == (False, last_good, [])
+
+
+def test_a_case_that_vanishes_after_a_lost_night_is_missing_once(night):
+    night({"a": 10, "b": 10})
+    night({"a": None, "b": None})
+    assert verdicts(night({"a": 10})) == {"a": "same", "b": "missing"}
+    assert verdicts(night({"a": 10})) == {"a": "same"}
+
+
+def test_a_case_that_one_of_two_gpu_pools_has_always_skipped_is_not_missing(
+    night, add_run, settings
+):
+    def both_pools(large, small):
+        store = Store(settings.store)
+        plan = store.read_plan(add_run(store, {"a": large}, device="cuda"))
+        [shard], [row] = plan.shards, store.read_results(plan.run_id)
+        [batch] = shard.batches
+        batch.cases = [replace(batch.cases[0], device="cuda")]
+        second = shard.model_copy(update={"number": 1, "pool": "small"})
+        second.batches = [batch.model_copy(update={"number": 1})]
+        store.write_plan(plan.model_copy(update={"shards": [shard, second]}))
+        store.write_results(plan.run_id, 1, [row | {"pool": "small", "status": small}])
+        return [finding.verdict for finding in finish_run(settings, plan.run_id, {}).findings]
+
+    both_pools(10, "skipped")
+    assert both_pools(10, "skipped") == ["same", "skipped"]
+    for _ in range(2):
+        assert both_pools("skipped", "skipped") == ["missing", "skipped"]
+
+
+def test_a_followed_index_with_no_new_torch_for_three_nights_needs_action(night):
+    def needs_action(torch, **plan):
+        pins = f"torch=={torch} # hash", f"filelock=={next(versions)} # hash"
+        scheduled = {"target": Target(pins=pins), "follows": ["torch"], "unattended": True}
+        report = night({"a": 10}, plan=scheduled | plan)
+        return "the index has brought nothing new for 3 nights" in summarise(report).headline
+
+    versions = itertools.count()
+    assert [needs_action(torch) for torch in "1222223"] == [False] * 4 + [True] * 2 + [False]
+    assert not any(needs_action("3", follows=[]) for _ in range(4))
+    assert not needs_action("3", unattended=False) and needs_action("3")

@@ -12,7 +12,7 @@ from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.targets.cache import Cache
-from opbench_tasks.targets.resolve import resolve
+from opbench_tasks.targets.resolve import followed, resolve
 
 
 @pytest.fixture
@@ -117,6 +117,7 @@ def test_a_build_step_without_requirements_borrows_packages_and_follows_the_comm
             resolve(Target(checkouts=(source,), build=build, build_folder=source))
         ) as ready:
             assert says(ready) == word
+    assert says(ready, "import setuptools; print(setuptools.__file__)").startswith(sys.prefix)
 
 
 def test_a_failure_has_the_installers_words_and_leaves_nothing(index, cache, monkeypatch):
@@ -146,3 +147,15 @@ def test_names_on_the_command_line():
         with pytest.raises(UsageError, match=words) as error:
             named(name)
         assert "hunter2" not in str(error.value)
+
+
+def test_only_a_requirement_with_no_exact_version_follows_its_index():
+    wanted = (
+        "Torch",
+        "numpy>=2",
+        "a==1.*",
+        "b==1.2",
+        "c @ https://host/c.whl",
+        "/d-1-py3-none-any.whl",
+    )
+    assert followed(Target(requirements=wanted)) == ["torch", "numpy", "a"]

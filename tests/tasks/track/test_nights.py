@@ -194,7 +194,11 @@ def test_without_its_baseline_a_night_goes_on_and_finds_only_suspects(track):
     track.night({"a": 10})
     track.gone = {"1"}
     text = as_text(summarise(track.night({"a": 20})))
-    assert text.startswith("Worth a look: 1 suspect slower, not every baseline could be used\n")
+    assert re.match(
+        r"Worth a look: 1 suspect slower \(a forward \+\d+%, \+\d+% to \+\d+%: it is gone\), "
+        "not every baseline could be used, 1 not timed beside the earlier build\n",
+        text,
+    )
     assert "Left out of the comparison: it is gone" in text
     track.night({"a": 30})
     assert track.alerts() == [("open", "2", "3")]
@@ -257,7 +261,7 @@ def test_without_earlier_builds_neither_an_anchor_nor_an_accepted_alert_hides_a_
 
     track.decide("accept", night(11, 50).new_alerts[0].alert_id, "known")
     assert headline(night(20, 80)).startswith("Action needed: 1 new alert, 1 suspect slower")
-    assert "no new alert" in headline(night(20, 80))
+    assert headline(night(20, 80)).startswith("Worth a look: 1 suspect slower (b forward +6")
 
 
 def test_a_new_method_repeats_no_accepted_alert_and_loses_no_crash(track):

@@ -1,0 +1,60 @@
+"""Opens a baseline for a shard, and finds out what keeps it from being the earlier build."""
+
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from opbench_tasks.base.errors import OpbenchError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.records import Plan
+from opbench_tasks.targets.builds import Build
+from opbench_tasks.targets.keeping import beside_the_copies, keep_copy, with_copy
+from opbench_tasks.targets.opening import BuildReplaced, OpenTarget, open_target
+from opbench_tasks.track.pool_run import REPLACED
+
+
+@dataclass(frozen=True)
+class OpenBaseline:
+    build: Build
+    ready: Target | None
+    problem: str | None = None  # Why it is not ready.
+    doubt: str | None = None  # Why it may not be the earlier build in every part.
+
+
+def open_baseline(
+    settings: Settings, plan: Plan, wanted: Target | Build, stack: ExitStack
+) -> OpenBaseline:
+    """A baseline that cannot be had costs its comparisons, and never the night's results."""
+    build = wanted if isinstance(wanted, Build) else Build(wanted, "", "unknown", None, {})
+    target = wanted.as_target() if isinstance(wanted, Build) else wanted
+    try:
+        opening = open_target(target, settings.cache, settings.timing, files=plan.suite_files())
+        with closing((opened := stack.enter_context(opening)).wave):
+            if isinstance(wanted, Build):
+                return OpenBaseline(build, opened.ready, doubt=_doubt(build, opened))
+            build = _kept_if_possible(opened)
+        return OpenBaseline(build, beside_the_copies(opened, build, settings.timing, stack))
+    except BuildReplaced as error:
+        if build.copied_to in (None, settings.cache.name):
+            return OpenBaseline(build, None, f"{REPLACED}: {error}")
+        return OpenBaseline(build, None, f"only another worker has the earlier build: {error}")
+    except OpbenchError as error:
+        return OpenBaseline(build, None, str(error))
+
+
+def _kept_if_possible(opened: OpenTarget) -> Build:
+    """A named baseline becomes the last good build of an alert, and may change in its place."""
+    build = with_copy(opened)
+    try:
+        keep_copy(opened)
+    except OpbenchError:
+        return opened.build
+    return build
+
+
+def _doubt(build: Build, opened: OpenTarget) -> str | None:
+    if not build.parts:
+        own = sorted({root.part for root in opened.code.roots if not root.installed})
+        return f"{build} is known by its torch alone, and ran {', '.join(own)}" if own else None
+    new = sorted(opened.code.parts.keys() - build.parts.keys())
+    return f"{build} had no {', '.join(new)}, and ran today's" if new else None

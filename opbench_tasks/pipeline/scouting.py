@@ -1,0 +1,51 @@
+"""Has each pool add the cases that a file declares only where its hardware is."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from opbench_tasks.base.cases import Selection
+from opbench_tasks.discovery.discover import declared_beyond
+from opbench_tasks.measure.wave import Wave
+from opbench_tasks.pipeline.sharding import make_shards
+from opbench_tasks.settings.model import Pool
+from opbench_tasks.store.records import Batch, Plan, Shard
+
+_ASKS_FOR_HARDWARE = re.compile(r"is_available\(|device_count\(|torch\.accelerator")
+_ADDED_BATCHES = 1_000_000  # Each scout numbers its own from a multiple of this.
+
+
+def pools_to_ask(
+    files: Sequence[str], declared_devices: set[str], pools: Mapping[str, Pool], wanted: Selection
+) -> list[str]:
+    """Name the pools on whose workers the files may well declare more than they do here."""
+    text = "\n".join(Path(file).read_text(errors="replace") for file in files)
+    named = set(re.findall(r"\w+", text))
+    asks = _ASKS_FOR_HARDWARE.search(text)
+    asked = []
+    for name, pool in pools.items():
+        devices = {d for d in pool.devices if d != "cpu" and d in (wanted.devices or [d])}
+        if devices and (asks or (devices & named) - declared_devices):
+            asked.append(name)
+    return asked
+
+
+def with_scouts(shards: list[Shard], asked: Sequence[str]) -> tuple[list[Shard], list[int]]:
+    """Give each pool that is asked a shard, if only an empty one. A pool's first is its scout."""
+    idle = [pool for pool in asked if all(shard.pool != pool for shard in shards)]
+    empty = [Shard(number=n, pool=pool, batches=[]) for n, pool in enumerate(idle, len(shards))]
+    firsts = {shard.pool: shard.number for shard in reversed([*shards, *empty])}
+    return [*shards, *empty], sorted(firsts.values())
+
+
+def scout(plan: Plan, number: int, devices: Sequence[str], wave: Wave) -> list[Batch]:
+    """Return the batches that this worker's files add to the shard. `devices` are its pool's."""
+    planned = (b for shard in plan.shards for b in shard.batches if b.number < _ADDED_BATCHES)
+    known = {case.config_id for batch in planned for case in batch.cases}
+    # A case without a device in its config counts as the CPU's, wherever its tensors are.
+    pool = Pool(devices=(*devices, "cpu"))
+    found = declared_beyond(wave, plan.files, plan.selection, plan.declared, known)
+    cases = [case for case in found if case.device in pool.devices]
+    batches = [batch for shard in make_shards(cases, {"": pool}, {}) for batch in shard.batches]
+    first = (number + 1) * _ADDED_BATCHES
+    return [batch.model_copy(update={"number": first + batch.number}) for batch in batches]

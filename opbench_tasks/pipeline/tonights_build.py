@@ -1,0 +1,78 @@
+"""The build that a shard times: known by its content, kept for later, and the same throughout."""
+
+from collections.abc import Collection
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+from opbench_probe.protocol import KEPT_FILES
+from opbench_probe.surveying.contents import digests_of
+from opbench_tasks.base.errors import OpbenchError, WorkError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.records import Lack, Plan
+from opbench_tasks.targets.builds import Build
+from opbench_tasks.targets.keeping import beside_the_copies, keep_copy, with_copy
+from opbench_tasks.targets.opening import OpenTarget, open_target
+from opbench_tasks.track.ledger import Ledger
+
+
+class TonightsBuild:
+    def __init__(
+        self, settings: Settings, plan: Plan, opened: OpenTarget, stack: ExitStack
+    ) -> None:
+        self._settings, self._plan, self._stack = settings, plan, stack
+        self.opened, self.build = opened, opened.build
+        self.lacks: list[Lack] = []
+
+    def go_on_with(self, begun: Build) -> None:
+        """Take the build on which the shard was begun, if the target has changed since."""
+        if begun.key != self.build.key:
+            self.opened.wave.close()
+            cache, timing, files = self._settings.cache, self._settings.timing, self.opened.files
+            try:
+                opening = open_target(begun.as_target(), cache, timing, files=files)
+                self.opened, self.build = self._stack.enter_context(opening), begun
+            except OpbenchError as error:
+                why = f"the shard was begun on {begun}, so start a new run: {error}"
+                raise WorkError(why) from None
+
+    def keep(self, ledger: Ledger, store: str) -> None:
+        """Keep a copy, and spare all that the track needs from eviction."""
+        plan, is_copy = self._plan, bool(self.opened.resolved.expected)
+        kept = self.build if is_copy else with_copy(self.opened)
+        needed = [kept, *ledger.needed_builds(plan.run_id).values()]
+        needed += [alert.first_bad for alert in ledger.alerts if ledger.is_watched(alert)]
+        owner = f"{store} {plan.track} {plan.shards[0].pool}"
+        self._settings.cache.keep(owner, [*map(Build.as_target, needed), *plan.targets()])
+        try:
+            if not is_copy:
+                keep_copy(self.opened)
+            self.build = kept
+        except OpbenchError as error:
+            why = f"{self.build}: {error}. Once it has changed, no run can be timed beside it"
+            self.lacks.append(Lack(what="the build could not be kept", why=why))
+
+    @cached_property
+    def candidate(self) -> Target:
+        """The target to time beside another build."""
+        return beside_the_copies(self.opened, self.build, self._settings.timing, self._stack)
+
+    def check_loaded(self, loaded: Collection[str]) -> None:
+        """Note the user's code that the cases have loaded, and that is no part of the build."""
+        roots = [Path(root.path) for root in self.opened.code.roots]
+        known = {*roots, *(root.resolve() for root in roots), *map(Path, self.opened.files)}
+        paths = [Path(path.rpartition(KEPT_FILES)[2]) for path in loaded]
+        if names := [path.name for path in paths if known.isdisjoint([path, *path.parents])]:
+            why = f"{', '.join(names)}: import or load it at the top of a benchmark file"
+            self.lacks.append(Lack(what="code ran that is no part of the build", why=why))
+
+    def check_unchanged(self) -> None:
+        """Note the parts that were edited or replaced while the shard timed them in place."""
+        digests, changed = str(self._settings.cache.digests), set()
+        for root in self.opened.code.roots if self.build.copy else ():
+            if digests_of(root.path, root.files, digests, root.installed) != root.files:
+                changed.add(root.part)
+        if changed:
+            why = f"{', '.join(sorted(changed))}: void this run, and run it again"
+            self.lacks.append(Lack(what="the build changed while it was timed", why=why))

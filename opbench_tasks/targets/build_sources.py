@@ -1,0 +1,100 @@
+"""Digests what a target's build step may read, so that it runs again when that has changed."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from opbench_probe.protocol import digest
+from opbench_probe.surveying.contents import digests_of, stamp, walk
+from opbench_tasks.base.errors import WorkError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.commands import git, run_for
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
+_WORD = re.compile(r"""[^\s'";&|<>()=\[\]]+""")
+_QUOTED = re.compile(r"""(?<=['"])[^'"\[]+""")  # A path with spaces.
+_TORCH = "import importlib.util as u; s = u.find_spec('torch'); print(s.origin if s else '-')"
+
+
+def sources_digest(target: Target, digests: Path) -> str:
+    """Digest the sources as they are now, less the files that a build step has written."""
+    contents = []
+    for place in _places(target):
+        written = _written(place, digests)
+        files = [file for file in _files(target, place) if written.get(file) != _stamp(file)]
+        contents.append(sorted(digests_of(str(place), files, str(digests)).items()))
+    return digest([own for own in contents if own], _borrowed_torch(target))
+
+
+@contextmanager
+def noting_what_it_writes(target: Target, digests: Path) -> Iterator[None]:
+    """What the block writes among the sources is none of them, until someone edits it."""
+
+    def stamps() -> dict[Path, dict[str, str]]:
+        return {p: {file: _stamp(file) for file in _files(target, p)} for p in _places(target)}
+
+    before = {file: own for files in stamps().values() for file, own in files.items()}
+    try:
+        yield
+    finally:
+        digests.mkdir(parents=True, exist_ok=True)
+        for place, files in stamps().items():
+            earlier = _written(place, digests)
+            own = {
+                f: now for f, now in files.items() if now == earlier.get(f) or now != before.get(f)
+            }
+            _note_of(place, digests).write_text(json.dumps(own))
+
+
+def _places(target: Target) -> list[Path]:
+    """A command that names Python projects reads those. Any other may read all its folder."""
+    folder = Path(target.build_folder or Path.cwd())
+    named = []
+    for word in (word for kind in (_WORD, _QUOTED) for word in kind.findall(target.build or "")):
+        with suppress(OSError, RuntimeError):  # Most words are no path, and some cannot be one.
+            path = Path(os.path.normpath(folder / Path(word).expanduser()))
+            named += [path] if word.strip("/") and (path.is_file() or path.is_dir()) else []
+    projects = [path for path in named if any((path / name).exists() for name in _PROJECT_FILES)]
+    # A folder far away, such as /usr/local/cuda or /tmp, is a tool or an output.
+    near = [path for path in named if path.is_file() or path.parent.is_relative_to(folder.parent)]
+    places = {*projects, *near, *map(Path, target.checkouts), *([] if projects else [folder])}
+    return sorted(place for place in places if places.isdisjoint(place.parents))
+
+
+def _files(target: Target, place: Path) -> list[str]:
+    """List the files below a place; in a git checkout, less those that it ignores."""
+    files, _ = walk(str(place))
+    with suppress(WorkError):
+        if (place / ".git").exists():
+            listing = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+            ignored = {place / name for name in git(target, place, *listing).split("\0") if name}
+            return [file for file in files if ignored.isdisjoint([Path(file), *Path(file).parents])]
+    return files
+
+
+def _borrowed_torch(target: Target) -> str | None:
+    """What was compiled against one torch may not run with the next."""
+    if target.requirements:
+        return None
+    origin = run_for(target, "python", [target.interpreter(), "-c", _TORCH]).splitlines()[-1]
+    version = Path(origin).parent / "version.py"
+    return version.read_text(errors="replace") if origin != "-" and version.exists() else None
+
+
+def _stamp(file: str) -> str:
+    with suppress(OSError):
+        return stamp(file)
+    return ""
+
+
+def _written(place: Path, digests: Path) -> dict[str, str]:
+    with suppress(OSError, ValueError):
+        return dict(json.loads(_note_of(place, digests).read_bytes()))
+    return {}
+
+
+def _note_of(place: Path, digests: Path) -> Path:
+    return digests / f"written-{digest(str(place))}.json"

@@ -1,0 +1,52 @@
+"""A slowdown or a failure that has been seen and not confirmed. It stands until it is settled."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from opbench_tasks.base.cases import CaseLabels
+from opbench_tasks.store.store import Store
+
+Place = tuple[str, str, int]  # A case, a testbed and a thread count.
+FAILURE_RATIO = 2  # A case that fails weighs as much as one that takes twice the time.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect(CaseLabels):
+    testbed: str
+    threads: int
+    series_key: str
+    why: str  # It is still open.
+    since_run: str
+    seen_run: str  # The last with a result for it.
+    good: str  # The key of the build that it seems slower than,
+    good_run: str  # and the run that timed that. An anchor has none.
+    good_can_run: bool  # If not, no measurement can confirm it.
+    # A suspected failure has none of these.
+    before_us: float | None = None
+    before_control_us: float | None = None
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+
+    @property
+    def place(self) -> Place:
+        return self.case_id, self.testbed, self.threads
+
+    @property
+    def size(self) -> float:
+        return self.ratio or FAILURE_RATIO
+
+
+class _Stored(BaseModel):
+    suspects: list[Suspect]
+
+
+def write_suspects(store: Store, run_id: str, suspects: list[Suspect]) -> None:
+    """Store those that stand among the run's cases. They follow the settings, unlike alerts."""
+    store.write_record(f"runs/{run_id}/suspects.json", _Stored(suspects=suspects))
+
+
+def read_suspects(store: Store, run_id: str) -> list[Suspect]:
+    stored = store.read_record(_Stored, f"runs/{run_id}/suspects.json")
+    return stored.suspects if stored else []

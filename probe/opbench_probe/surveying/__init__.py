@@ -1,0 +1,1 @@
+"""Finds all the code that a suite runs, and knows it by its content. No torch is imported here."""

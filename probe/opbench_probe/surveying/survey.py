@@ -1,0 +1,132 @@
+"""Gathers what a suite uses into the parts of a build: distributions and top-level packages."""
+
+from __future__ import annotations
+
+import os
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from opbench_probe import neighbours, registry
+from opbench_probe.loading import ROOT
+from opbench_probe.protocol import digest
+from opbench_probe.surveying import uses
+from opbench_probe.surveying.contents import LINKED_FROM_BYTES, digests_of, walk
+from opbench_probe.surveying.distributions import Distribution, installed_in
+
+_DECLARES = re.compile(r"^[\w.]*generate_(pt|c2)_\w+\(", re.MULTILINE)
+
+
+class Survey:
+    """Made as the probe starts, before a benchmark file can change the process."""
+
+    def __init__(self) -> None:
+        self._path = [entry for entry in sys.path if Path(entry) != ROOT]
+        self._folders: list[str] = []
+        self._torchs_libraries = uses.mapped_libraries()
+        self._roots: dict[Path, dict[str, Any]] = {}
+        self._distributions: set[Distribution] = set()
+        self._declaring: set[Path] = set()
+
+    def take(self, files: list[str], broken: list[str], cache: str) -> dict[str, Any]:
+        """Describe the build. The suite's files are loaded, and no case has been made yet."""
+        self._declaring = {Path(file).resolve() for file in (*registry.DECLARING_FILES, *broken)}
+        self._folders = [f for file in files for f in neighbours.folders_around(Path(file))]
+        self._add(sorted(uses.loaded_packages()))
+        for file in filter(uses.is_part_of_a_build, map(Path, {*files, *registry.DECLARING_FILES})):
+            self._add(uses.imported_by(_source(file), self._folders))
+        self._add(self._outside(uses.mapped_libraries() - self._torchs_libraries))
+        return {
+            "roots": [self._describe(root, cache) for root in sorted(self._roots)],
+            "records": sorted(str(one.record) for one in self._distributions),
+            "executable": sys.executable,
+            "path": self._path,
+            "standard": [entry for entry in self._path if uses.is_standard(Path(entry))],
+            "sites": [s for s in (site.USER_SITE, *site.getsitepackages()) if s in self._path],
+            "site": os.path.relpath(sysconfig.get_path("purelib", "posix_prefix"), sys.prefix),
+            "cache_tag": sys.implementation.cache_tag,
+            "redirected": [str(root) for root in self._roots if self._needs_its_finder(root)],
+        }
+
+    def loaded_code(self) -> list[str]:
+        """List the user's own packages and libraries that the cases so far have loaded."""
+        loaded = uses.loaded_packages() | (uses.mapped_libraries() - self._torchs_libraries)
+        own = [path for path in loaded if str(path) not in registry.DECLARING_FILES]
+        return sorted(str(path) for path in own if path.exists() and not uses.is_in_a_site(path))
+
+    def _needs_its_finder(self, root: Path) -> bool:
+        """Say whether it is an editable install that no folder of the path leads to."""
+        if str(root.parent) in (*self._path, *self._folders):
+            return False
+        return root in uses.imported_by(f"import {root.name.partition('.')[0]}", [])
+
+    def _outside(self, paths: Iterable[Path]) -> list[Path]:
+        roots = {*self._roots, *(root.resolve() for root in self._roots)}
+        return sorted(p for p in paths if p.exists() and roots.isdisjoint([p, *p.parents]))
+
+    def _add(self, roots: Iterable[Path]) -> None:
+        for root in roots:
+            is_known = not self._roots.keys().isdisjoint([root, *root.parents])
+            if is_known or not root.exists() or root.resolve() in self._declaring:
+                continue
+            owners = [one for one in installed_in(root.parent) if root in one.entries]
+            if owners:
+                self._add_installed(root, owners)
+            else:
+                self._add_own(root)
+
+    def _add_installed(self, root: Path, owners: list[Distribution]) -> None:
+        """Add a distribution whole, and all that it requires, which it may import only later."""
+        name = owners[0].name if len(owners) == 1 else root.name  # Some share a namespace.
+        version = owners[0].version if len(owners) == 1 else ""
+        files, _ = walk(str(root), hidden=True)
+        self._roots[root] = {"part": name, "version": version, "installed": True, "files": files}
+        for owner in (owner for owner in owners if owner not in self._distributions):
+            self._distributions.add(owner)
+            there = [one for entry in reversed(self._path) for one in installed_in(Path(entry))]
+            by_name = {one.name: one for one in there}
+            needed = [by_name[name] for name in owner.requirements() if name in by_name]
+            for one in owner, *needed:
+                for entry in filter(uses.is_part_of_a_build, sorted(one.entries)):
+                    if entry not in self._roots and entry.exists():
+                        beside = installed_in(one.record.parent)
+                        self._add_installed(entry, [d for d in beside if entry in d.entries])
+
+    def _add_own(self, root: Path) -> None:
+        """Add code that no installer has recorded, and all that its source imports."""
+        files, passed_over = walk(str(root))
+        sources = {file: _source(Path(file)) for file in files if file.endswith(".py")}
+        declaring = {
+            file
+            for file, source in sources.items()
+            if root.is_dir()
+            and (Path(file).resolve() in self._declaring or _DECLARES.search(source))
+        }
+        self._roots[root] = {
+            "part": root.name.partition(".")[0],
+            "version": "",
+            "installed": False,
+            "files": [file for file in files if file not in declaring],
+            "passed_over": [*passed_over, *declaring],
+        }
+        code = "\n".join(source for file, source in sources.items() if file not in declaring)
+        self._add(uses.imported_by(code, self._folders))
+
+    def _describe(self, root: Path, cache: str) -> dict[str, Any]:
+        found, start = self._roots[root], len(str(root)) - len(root.name)
+        files = digests_of(str(root), found["files"], cache, found["installed"])
+        content = digest(sorted((file[start:], own) for file, own in files.items()))
+        large = [file for file in files if os.path.getsize(file) >= LINKED_FROM_BYTES]  # noqa: PTH202
+        described = {"files": files, "linkable": large if found["installed"] else []}
+        return {"passed_over": [], **found, **described, "path": str(root), "content": content}
+
+
+def _source(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:  # Whoever imports it will say so.
+        return ""

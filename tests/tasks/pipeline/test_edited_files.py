@@ -1,0 +1,35 @@
+from types import SimpleNamespace
+
+import pytest
+
+from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.pipeline.edited_files import benchmark_version
+from opbench_tasks.track.pool_run import Result
+
+
+def times(time_us):
+    processes_us = [time_us * factor for factor in (0.99, 1, 1, 1.01)]
+    return {"status": "ok", "median_us": time_us, "processes_us": processes_us, "control_us": 1}
+
+
+@pytest.mark.parametrize(
+    ("last_version", "declared", "file", "candidate_us", "baseline_us", "version"),
+    [
+        ("1", "1", "edited", 20, None, "1+edited"),
+        ("1", "1", "edited", 5, 5, "1+edited"),
+        ("1", "1", "edited", 20, 10, "1"),  # The build has moved it.
+        ("1", "1", "edited", 10, None, "1"),
+        ("1", "1", "same", 20, None, "1"),
+        ("1+earlier", "1", "same", 10, None, "1+earlier"),
+        ("1+earlier", "2", "edited", 20, None, "2"),
+    ],
+)
+def test_the_version(last_version, declared, file, candidate_us, baseline_us, version):
+    last = SimpleNamespace(**times(10), benchmark_version=last_version, file_digest="same")
+    own = times(candidate_us) | {"benchmark_version": declared, "file_digest": file}
+    result = Result(**dict.fromkeys(Result.__annotations__) | own)
+    samples = [
+        [[time_us] for time_us in times(one)["processes_us"]] for one in [baseline_us] if one
+    ]
+    baselines = [Measurement("ok", samples_us=side) for side in samples]
+    assert benchmark_version(result, last, baselines, 0.2) == version

@@ -1,0 +1,229 @@
+"""Random histories of a track, beside a plain model of what is true and what the owner knows."""
+
+import tempfile
+from dataclasses import dataclass
+from datetime import date
+from unittest import mock
+
+import hypothesis
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from opbench_tasks.report.assembly import read_report
+from opbench_tasks.summary.headline import headline_of
+from opbench_tasks.track import snapshots
+from opbench_tasks.track.deciding import decide
+from opbench_tasks.track.listing import list_alerts
+from tests.tasks.track.world import CASES, POOLS, World
+
+STANDS_FROM = 1.1  # Three thresholds: a chain of `same`, and an alert's closing, may each hide one.
+SEEN_BY_HISTORY = 1.25
+
+cases = st.sampled_from(sorted(CASES))
+edits = st.tuples(cases, st.sampled_from(["nothing", 1.3, 2, 0.7, "creep", "undo", "crash"]))
+weathers = st.sampled_from(["calm"] * 5 + ["noisy", "starved", "lost"])
+picks = st.integers(0, 99)
+
+
+@dataclass
+class Told:
+    """What a report has told of a case in an alert."""
+
+    run_id: str
+    alert_id: str
+    kind: str
+    place: tuple
+    good: str
+    time_us: float | None
+
+
+class Histories(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory()
+        self.world = World(self.folder.name)
+        self.earlier_times = {case: [] for case in CASES}
+        self.reports, self.counted, self.told = {}, {}, []
+        self.accepted, self.void = {}, set()
+
+    @initialize(pools=st.sampled_from([POOLS[:1], POOLS]), anchor=st.sampled_from([None, None, 0]))
+    def begin(self, pools, anchor):
+        self.pools, self.anchor = pools, anchor
+        self.night([], ["calm"] * 2, True)
+
+    @rule(
+        changes=st.lists(edits, max_size=2),
+        weather=st.tuples(weathers, weathers),
+        reported=st.sampled_from([True] * 4 + [False]),
+    )
+    def night(self, changes, weather, reported):
+        for case, edit in changes:
+            self._edit(case, edit)
+        run = self.world.plan(self.pools, self.anchor)
+        for shard, own in zip(run.plan.shards, weather, strict=False):
+            if own != "lost":
+                self.world.time(run, shard, own)
+        if reported:
+            self._finish(run)
+
+    @rule(case=cases, edit=st.sampled_from([1.3, 2, "undo", "nothing"]))
+    def calm_night(self, case, edit):
+        self.night([(case, edit)], ["calm"] * 2, True)
+
+    @rule(case=cases)
+    def creep(self, case):
+        for _ in range(3):
+            self.night([(case, "creep")], ["calm"] * 2, True)
+
+    @rule(pick=picks)
+    def finish_or_resume_an_earlier_run(self, pick):
+        runs = self.world.runs.items()
+        late = [
+            run for run_id, run in runs if len(self.counted.get(run_id, ())) < len(run.plan.shards)
+        ]
+        if run := late and late[pick % len(late)]:
+            for shard in run.plan.shards:
+                if shard.pool not in run.timed:
+                    self.world.time(run, shard)
+            self._finish(run)
+
+    @rule(pick=picks, for_good=st.booleans())
+    def evict_a_build(self, pick, for_good):
+        self.world.evict(len(self.world.builds) - 1 - pick % len(self.world.builds), for_good)
+
+    @rule()
+    def add_a_pool(self):
+        self.pools = POOLS
+
+    @rule(pick=picks, kind=st.sampled_from(["accept", "accept", "mute"]))
+    def decide_on_an_alert(self, pick, kind):
+        alerts = [alert for alert in list_alerts(self.world.store) if alert.state == "open"]
+        if not (alert := alerts and alerts[pick % len(alerts)]):
+            return
+        last = max(self.counted)
+        before = read_report(self.world.settings, last)
+        decide(self.world.store, kind, alert.alert_id, "known", date(2999, 1, 1))
+        after = read_report(self.world.settings, last)
+        assert alert.alert_id not in [own.alert_id for own in after.new_alerts]
+        if alert.announced_run and last not in (alert.opened_run, alert.announced_run):
+            assert headline_of(after) == headline_of(before), "a decision changed an earlier report"
+        if kind == "accept":
+            self.accepted[alert.alert_id] = alert
+
+    @rule(pick=picks)
+    def void_a_run(self, pick):
+        run_id = sorted(self.counted)[-1 - pick % len(self.counted)]
+        decide(self.world.store, "void", run_id)
+        self.void.add(run_id)
+        assert not read_report(self.world.settings, run_id).new_alerts
+
+    def teardown(self):
+        with self.folder:
+            if self.counted:
+                self._check_alerts()
+                self._check_replay()
+
+    def _edit(self, case, edit):
+        now, earlier = self.world.builds[-1][case], self.earlier_times[case]
+        if edit == "nothing":
+            self.world.change()
+        elif edit == "undo" or not now:
+            self.world.change(**{case: earlier.pop() if earlier else now})
+        else:
+            earlier.append(now)
+            factor = {"creep": 1.02, "crash": 0}.get(edit, edit)
+            self.world.change(**{case: now * factor or None})
+
+    def _finish(self, run):
+        run_id, report = run.plan.run_id, self.world.finish(run)
+        self.reports[run_id], self.counted[run_id] = report, dict(run.timed)
+        if headline_of(report).lead == "All clear":
+            assert len(run.timed) == len(run.plan.shards)
+            for pool, case in ((pool, case) for pool in run.timed for case in CASES):
+                time_us, normal_us = (
+                    self.world.builds[run.build][case],
+                    self._normal(run_id, pool, case),
+                )
+                assert time_us and time_us < normal_us * STANDS_FROM, f"{case} is slower on {pool}"
+        for alert in report.new_alerts:
+            for member in alert.cases:
+                self._note_told(run_id, alert, member)
+
+    def _normal(self, last_run, pool, case):
+        """Return the longest that the case may take, by all that the owner has seen and said."""
+        normal_us, before = None, None
+        accepted = [m for a in self.accepted.values() for m in a.cases if m.case_id == case]
+        for run_id in sorted(run_id for run_id in self.counted if run_id <= last_run):
+            report, time_us = (
+                self.reports[run_id],
+                self.world.builds[self.world.runs[run_id].build][case],
+            )
+            if normal_us:
+                normal_us *= max([m.ratio or 1 for m in accepted if m.joined_run == run_id] or [1])
+            if run_id in self.void or not (weather := self.counted[run_id].get(pool)):
+                continue
+            if time_us and run_id < last_run and headline_of(report).lead == "All clear":
+                normal_us = min(time_us, normal_us or time_us)
+            elif time_us and normal_us and (report.unreadable or report.unchecked):
+                # The report has said that it lacked a build, and history sees only so much.
+                is_blind = "noisy" in (weather, before) or before == "crashed"
+                seen_us = time_us if is_blind else min(time_us, normal_us * SEEN_BY_HISTORY)
+                normal_us = max(normal_us, seen_us)
+            normal_us, before = normal_us or time_us, weather if time_us else "crashed"
+        later = [m.ratio or 1 for m in accepted if m.vouched_run < last_run < m.joined_run]
+        return (normal_us or float("inf")) * max(later or [1])
+
+    def _note_told(self, run_id, alert, member):
+        time_us = self._true_time(member.joined_run, member.case_id)
+        new = Told(run_id, alert.alert_id, alert.kind, member.place, member.good, time_us)
+        for old in self.told:
+            assert old.alert_id != new.alert_id or old.run_id == run_id, "announced twice"
+            if old.alert_id != new.alert_id and vars(old) | {"run_id": 0, "alert_id": 0} == vars(
+                new
+            ) | {"run_id": 0, "alert_id": 0}:
+                first, last = sorted([old.run_id, run_id])
+                between = [run for run in self.counted if first < run < last]
+                came_back = any(self._true_time(run, member.case_id) != time_us for run in between)
+                assert came_back or self.void, "one slowdown has two alerts"
+        self.told.append(new)
+
+    def _true_time(self, run_id, case):
+        return self.world.builds[self.world.runs[run_id].build][case]
+
+    def _check_alerts(self):
+        ledger = snapshots.read_ledger(self.world.store, "nightly")
+        for alert, member in ((a, m) for a in ledger.alerts for m in a.members):
+            bad_us = self._true_time(member.joined_run, member.case_id)
+            good_us = (
+                self.world.builds[int(ledger.builds[member.good].build_id)][member.case_id]
+                if member.good in ledger.builds
+                else None
+            )
+            assert (alert.kind == "failing") == (bad_us is None), "an alert has no cause"
+            assert not (bad_us and good_us) or bad_us > 1.02 * good_us, "an alert has no cause"
+        states = {alert.alert_id: alert.state for alert in list_alerts(self.world.store)}
+        assert len(states) == len(ledger.alerts), "two alerts have one id"
+        for alert_id in {told.alert_id for told in self.told} | self.accepted.keys():
+            assert alert_id in states or self.void, "an alert is lost"
+            assert alert_id not in self.accepted or states.get(alert_id, "accepted") == "accepted"
+
+    def _check_replay(self):
+        def state():
+            ledger = snapshots.read_ledger(self.world.store, "nightly")
+            series = sorted(ledger.all_series(), key=lambda series: series.series_id)
+            return ledger.alerts, ledger.suspects, series, ledger.needed_builds().keys()
+
+        stored = state()
+        with mock.patch.object(snapshots, "_restore", return_value=False):
+            assert state() == stored, "a replay gives another state"
+
+
+def test_random_histories(request):
+    histories, seed = map(request.config.getoption, ["--histories", "--history-seed"])
+    settings = hypothesis.settings(
+        max_examples=histories,
+        stateful_step_count=10,
+        derandomize=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    run_state_machine_as_test(hypothesis.seed(seed)(Histories), settings=settings)

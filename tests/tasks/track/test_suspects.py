@@ -1,0 +1,135 @@
+"""Suspects, and all else that keeps a night from being all clear."""
+
+import re
+
+import pytest
+
+from opbench._report import findings_of
+from opbench_tasks.base.errors import UsageError
+from opbench_tasks.summary.render import as_markdown, as_text
+from opbench_tasks.summary.run import summarise
+from opbench_tasks.track.deciding import decide
+from opbench_tasks.track.snapshots import read_ledger
+from tests.tasks.track.world import World
+
+
+@pytest.fixture
+def world(tmp_path):
+    world = World(tmp_path)
+    world.night()
+    return world
+
+
+def headline(report):
+    return summarise(report).headline
+
+
+def test_a_suspect_is_named_first_and_stays_until_it_is_confirmed(world):
+    world.change(a1=200)
+    for _ in range(3):
+        report = world.night("starved")
+        assert re.match(
+            r"Worth a look: 1 suspect slower \(a1 forward \+\d+%, \+\d+% to \+\d+%: a suspect, "
+            r"but not confirmed after 2 waves; compare.budget_s is spent\)",
+            headline(report),
+        )
+        assert "suspect" in findings_of(report) and [f.suspect for f in report.findings] == [
+            1,
+            0,
+            0,
+        ]
+    assert "(`a1 forward` +" in as_markdown(summarise(report)).partition("\n")[0]
+    lost = world.finish(world.plan())
+    assert headline(lost).startswith("Action needed: 1 suspect slower (a1")
+    confirmed = world.night()
+    assert len(confirmed.new_alerts) == 1 and not confirmed.suspects
+
+
+def test_a_suspect_that_measurement_clears_is_settled(world):
+    world.change(a1=200)
+    world.night("starved")
+    world.change(a1=100)
+    assert headline(world.night()) == "All clear: no new alert among 3 compared, 1 faster"
+
+
+def test_a_failure_that_no_wave_has_contradicted_is_a_suspect(world):
+    world.change(b1=None)
+    for _ in range(2):
+        assert "1 suspect failing (b1 forward: the candidate failed in " in headline(
+            world.night("starved")
+        )
+    report = world.night()
+    assert [alert.kind for alert in report.new_alerts] == ["failing"] and not report.suspects
+
+
+@pytest.mark.parametrize("ending", ["it comes back", "it is accepted"])
+def test_a_suspect_with_no_earlier_build_stands_until(world, ending):
+    world.evict(0)
+    world.change(a1=200)
+    first = world.night()
+    for _ in range(2):
+        world.change()
+        report = world.night()
+        assert [s.since_run for s in report.suspects] == [first.plan.run_id]
+    if ending == "it comes back":
+        world.change(a1=100)
+    else:
+        assert f"opbench alerts accept {report.plan.run_id}" in as_text(summarise(report))
+        decide(world.store, "accept", report.plan.run_id, "a new machine")
+        world.change()
+    assert headline(world.night()).startswith("All clear")
+    world.evict(len(world.builds) - 1)
+    world.change(a1=400)
+    assert len(world.night().suspects) == 1
+
+
+def test_a_suspect_that_can_be_measured_cannot_be_accepted(world):
+    world.change(a1=200)
+    with pytest.raises(UsageError, match="has no suspect to accept"):
+        decide(world.store, "accept", world.night("starved").plan.run_id, "why")
+
+
+@pytest.mark.parametrize(("confirmed", "first"), [(150, "1 suspect"), (300, "1 new alert")])
+def test_a_suspect_stands_above_all_smaller_changes(world, confirmed, first):
+    world.evict(0)
+    world.change(a1=200)
+    world.night()
+    world.change(b1=confirmed)
+    text = as_text(summarise(world.night()))
+    assert text.startswith(f"Action needed: {first}")
+    assert (text.index("\nSuspects") < text.index("\nNew alerts")) == (first == "1 suspect")
+
+
+def test_what_was_not_checked_is_in_the_first_line(world):
+    assert headline(world.night()).startswith("Nothing new to act on: the build is unchanged")
+    world.change()
+    assert headline(world.night("noisy")).endswith("3 inconclusive")
+    world.evict(0, for_good=False)
+    world.change()
+    report = world.night()
+    assert "3 not timed beside the earlier build" in headline(report)
+    assert "only another worker has it" in as_text(summarise(report))
+
+
+def test_a_baseline_that_fails_is_named(track):
+    track.night({"a": 10, "b": 10})
+    track.builds["1"]["a"] = "error"
+    text = as_text(summarise(track.night({"a": 10, "b": 10})))
+    assert text.startswith("Worth a look: a baseline failed 1 case, ")
+    assert "1: torch 1, as in a: error: it was error" in text
+
+
+def test_an_inconclusive_series_lets_go_of_its_build_after_a_month(track):
+    track.night({"a": 10})
+    for _ in range(32):
+        track.night({"a": 10}, noise=0.3)
+        [series] = read_ledger(track.store, "nightly").all_series()
+        assert (series.good_run[4:8] == "0130") == (len(track.builds) <= 31)
+
+
+def test_a_step_that_builds_side_by_side_have_explained_is_no_suspect(world):
+    for _ in range(9):
+        world.night()
+    world.change(a1=200)
+    decide(world.store, "accept", world.night().new_alerts[0].alert_id, "known")
+    assert not any(world.night().suspects for _ in range(3))
