@@ -116,7 +116,8 @@ class Baselines:
     def _last_good(self, results: list[Result]) -> Iterable[tuple[str, Result]]:
         standing = self._ledger.standing()
         for result in results:
-            keys = {series.good} if (series := self._ledger.series_of(result)) else set()
+            series = self._ledger.series_of(result) or self._ledger.latest_series.get(result.place)
+            keys = {series.good} if series else set()
             for alert, member in standing.get(result.case.case_id, ()):
                 here = member.place == result.place
                 if here and alert.kind != AlertKind.FAILING and self._ledger.is_watched(alert):

@@ -52,8 +52,9 @@ def new_alerts_by_pool(report: RunReport) -> dict[str, list[str]]:
     for alert in by_weight(report.new_alerts):
         largest = alert.largest_first()[0]
         own = [finding for finding in report.findings if finding.case_id == largest.case_id]
-        finding = next((f for f in own if f.alert_id == alert.alert_id), own[0])
-        by_pool[finding.pool].append(alert.alert_id)
+        # A replay may have found it in an earlier run, which had other cases.
+        for finding in sorted(own, key=lambda finding: finding.alert_id != alert.alert_id)[:1]:
+            by_pool[finding.pool].append(alert.alert_id)
     return by_pool
 
 

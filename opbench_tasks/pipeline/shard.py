@@ -86,7 +86,7 @@ class ShardWork:
 
         plan = self._plan.model_copy(update={"files": list(opened.files)})
         self._baselines = Baselines(settings, self._store, plan, ledger, self._tonight.build, stack)
-        self._latest = ledger.latest_series()
+        self._latest = ledger.latest_series
         if left := [batch for batch in self._shard.batches if self._untimed(batch)]:
             self._prepare(left, models)
 

@@ -14,6 +14,7 @@ from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Plan, run_time
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.alert_rows import AlertRow, alert_row
+from opbench_tasks.track.alerts import AlertKind
 from opbench_tasks.track.announcements import Announcement, announce
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import PoolRun, read_pool_runs
@@ -114,12 +115,18 @@ def _with_what_stands(
     findings: list[Finding], pool_runs: list[PoolRun], ledger: Ledger, suspects: list[Suspect]
 ) -> list[Finding]:
     """Give each finding its alert, and mark the suspects. The ledger has taken in the run."""
-    standing, results = ledger.standing(), {own.pool: own.results for own in pool_runs}
+    standing, by_pool = ledger.standing(), {own.pool: own for own in pool_runs}
     suspected, marked = {suspect.place for suspect in suspects}, []
     for finding in findings:
         if finding.status:
-            result = results[finding.pool][finding.case_id]
-            alerts = ledger.bearing_on(result, standing.get(finding.case_id, []), ledger.runs[-1])
+            pool_run, run_id = by_pool[finding.pool], ledger.runs[-1]
+            result = pool_run.results[finding.case_id]
+            alerts = ledger.bearing_on(result, standing.get(finding.case_id, []), run_id)
+            comparisons = pool_run.comparisons.get(finding.case_id, {})
+            if alerts and ledger.evidence(result, None, comparisons, alerts, run_id).news(
+                AlertKind.SLOWER
+            ):
+                alerts = []  # A new series is slower, and its alert is yet to come.
             effects = finding.output_change or finding.memory_change
             # What only history suggests is no part of any alert.
             if alerts and (finding.confirmed or finding.status != Status.OK or effects):

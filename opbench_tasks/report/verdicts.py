@@ -35,7 +35,7 @@ def judge_pool_run(
 ) -> tuple[dict[str, Finding], list[Suspect]]:
     """Return each case's finding by its id, and the suspects. The ledger is as before this run."""
     run_id, threshold = pool_run.plan.run_id, settings.report.threshold_percent / 100
-    standing, latest = ledger.standing(), ledger.latest_series()
+    standing, latest = ledger.standing(), ledger.latest_series
     pairs = [(result, ledger.series_of(result)) for result in pool_run.results.values()]
     findings, unpaired, evidence = {}, {}, {}
     for (result, series), judgement in zip(pairs, screen(pairs, threshold), strict=True):
@@ -61,10 +61,10 @@ def judge_pool_run(
         if suspect and not is_accepted(suspect, ledger.decisions, run_id):
             suspects.append(suspect)
         if result.status == Status.OK:
-            finding = _with_evidence(finding, own, bool(by_history))
-            edited_from_us = _time_before_an_edit(result, latest.get(result.place))
+            finding, last = _with_evidence(finding, own, bool(by_history)), latest.get(result.place)
+            edited_from_us = _time_before_an_edit(result, last)
             finding = replace(
-                finding, checked=_is_checked(result, own), edited_from_us=edited_from_us
+                finding, checked=_is_checked(result, own, last), edited_from_us=edited_from_us
             )
         else:
             finding = replace(finding, confirmed=bool(confirmed_failure(own.comparisons)))
@@ -72,11 +72,13 @@ def judge_pool_run(
     return findings, suspects
 
 
-def _is_checked(result: Result, evidence: Evidence) -> bool:
-    series = evidence.series
+def _is_checked(result: Result, evidence: Evidence, last: Series | None) -> bool:
+    """`last` is the series with the case's last result here, which a new one goes on from."""
+    series, comparisons = evidence.series or last, evidence.comparisons
     if series and series.inputs is not None:
-        return result.build.is_known_to_be(series.good) or evidence.has_met_last_good
-    return any(one.role == Role.BASELINE and one.row.ratio for one in evidence.comparisons.values())
+        one = comparisons.get(series.good)
+        return result.build.is_known_to_be(series.good) or bool(one and one.row.ratio)
+    return any(one.role == Role.BASELINE and one.row.ratio for one in comparisons.values())
 
 
 def _time_before_an_edit(result: Result, last: Series | None) -> float | None:

@@ -82,7 +82,7 @@ def _link(stored: str, copy: str) -> bool:
     except FileExistsError:  # One root may lie in another.
         pass
     except OSError as error:
-        if error.errno != errno.EMLINK:  # Very many files are empty.
+        if error.errno not in (errno.EMLINK, errno.EPERM):  # Too many links, or another user's.
             raise
         shutil.copy(stored, copy)
     return True

@@ -15,6 +15,7 @@ class Evidence:
     series: Series | None  # As it was before this run.
     alerted_members: Mapping[AlertKind, list[Member]]  # The case, in the alerts that still stand.
     accepted_members: list[Member]  # Those of them whose alerts the owner has accepted.
+    recent_builds: Mapping[str, str]  # By key: the last run that timed it.
     can_run_last_good: bool  # It is worth looking for, beside tonight's target.
 
     @property
@@ -43,11 +44,12 @@ class Evidence:
 
     def for_time(self) -> BaselineComparison | None:
         """Return the comparison that gives the verdict: any slowdown, doubt or baseline's."""
-        named = (Role.BASELINE, Role.ANCHOR)  # The rest only watch an earlier alert.
-        usable = [one for one in self._ranked() if one.key in self.own_builds or one.role in named]
+        watched = {m.good for members in self.alerted_members.values() for m in members}
+        watched -= self.own_builds.keys()  # These only tell whether an earlier alert is fixed.
+        usable = [o for o in self._ranked() if o.key not in watched or o.role != Role.LAST_GOOD]
         slower = [one for one in usable if one.row.verdict == Verdict.SLOWER]
         baseline = [one for one in usable if one.role == Role.BASELINE]
-        own = [one for one in usable if one.key in self.own_builds]
+        own = [one for one in usable if one.key in self.own_builds or one.role == Role.LAST_GOOD]
         doubts = [one for one in own if one.row.verdict == Verdict.INCONCLUSIVE]
         timed = (one for one in [*doubts, *slower, *baseline, *usable] if one.row.ratio)
         return self.news(AlertKind.SLOWER) or self.suspicion() or next(timed, None)
@@ -65,8 +67,11 @@ class Evidence:
         if kind in SIDE_EFFECTS:
             is_last_good = self.series and one.key == self.series.good
             return all(m.good != one.key for m in members) if is_last_good else not members
-        is_own = bool(self.own_builds.get(one.key))  # Not if the series began at a fixed baseline.
-        rivals = [m for m in members if m.good == one.key or not is_own]
+        # Only an alert that has come since the baseline can be what the comparison shows.
+        is_own, timed_run = bool(self.own_builds.get(one.key)), self.recent_builds.get(one.key, "")
+        rivals = [
+            m for m in members if m.good == one.key or not (is_own or m.joined_run <= timed_run)
+        ]
         if rivals and all(member in self.accepted_members for member in rivals):
             return has_worsened(rivals, one.row)
         return all(m.good == one.key and has_worsened([m], one.row) for m in rivals)

@@ -57,6 +57,7 @@ class Ledger:
         self.recent_builds: dict[str, str] = {}  # By key: the last run that timed it.
         self.alerts: list[Alert] = []
         self.suspects: dict[Place, Suspect] = {}
+        self.latest_series: dict[Place, Series] = {}  # The one with each place's last result.
         self._by_key: dict[str, dict[str | None, Series]] = defaultdict(dict)
 
     def all_series(self) -> Iterator[Series]:
@@ -65,17 +66,15 @@ class Ledger:
     def put(self, series: Series) -> None:
         self._by_key[series.series_key].pop(None, None)  # It was this one, before it first worked.
         self._by_key[series.series_key][series.inputs] = series
+        place = series.case_id, series.testbed, series.threads
+        if series.run_id >= self.latest_series.get(place, series).run_id:
+            self.latest_series[place] = series
 
     def series_of(self, result: Result) -> Series | None:
         by_inputs = self._by_key.get(result.series_key, {})
         if result.status == Status.OK:
             return by_inputs.get(result.inputs) or by_inputs.get(None)
         return max(by_inputs.values(), key=lambda series: series.run_id, default=None)
-
-    def latest_series(self) -> dict[Place, Series]:
-        """Return, for each place, the series that has its last result."""
-        in_order = sorted(self.all_series(), key=lambda series: series.run_id)
-        return {(series.case_id, series.testbed, series.threads): series for series in in_order}
 
     def standing(self) -> dict[str, Standing]:
         """Return, by case, the alerts that it has not recovered from, accepted ones too."""
@@ -152,7 +151,7 @@ class Ledger:
             if self.decisions.was_accepted(alert.alert_id, run_id):
                 accepted.append(member)
         can_run = bool(series and self.builds[series.good].runs_beside(result.build.target))
-        return Evidence(comparisons, series, alerted_members, accepted, can_run)
+        return Evidence(comparisons, series, alerted_members, accepted, self.recent_builds, can_run)
 
     def bearing_on(self, result: Result, standing: Standing, run_id: str) -> Standing:
         """Return those of a case's alerts that hold for it here. An accepted one holds anywhere."""
@@ -203,6 +202,8 @@ class Ledger:
         for kind in AlertKind.SLOWER, AlertKind.FAILING, *SIDE_EFFECTS:
             alike = [change for change in unannounced if change.kind == kind]
             self.alerts += raise_alerts(alike, watched, run_id)
+        # In a replay they come from their announcements, in another order.
+        self.alerts.sort(key=lambda alert: (alert.opened_run, alert.alert_id))
 
     def _remember(self, builds: Iterable[Build | None]) -> None:
         for build in filter(None, builds):
@@ -224,7 +225,12 @@ class Ledger:
             series = earlier
         else:
             ran = [one for one in comparisons.values() if one.row.verdict != Verdict.NO_BASELINE]
-            series = begin_series(result, {p.role: p.key for p in ran}.get(Role.BASELINE), run_id)
+            start = {one.role: one.key for one in ran}.get(Role.BASELINE)
+            # The series before it may have been waiting for a verdict against an older build.
+            last = self.latest_series.get(result.place)
+            if last and last.worked and last.good in (one.key for one in ran if one.row.ratio):
+                start = last.good
+            series = begin_series(result, start, run_id)
             series = replace(series, worked=series.worked or bool(failed))  # In the baseline.
         if earlier is None and case_is_known:  # Another testbed, method or benchmark version.
             self.put(series)

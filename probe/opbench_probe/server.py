@@ -66,7 +66,7 @@ class Session:
         return self._survey.take(files, broken, cache)
 
     def loaded_code(self) -> list[str]:
-        return self._survey.loaded_code()
+        return self._survey.loaded_code(torch.ops.loaded_libraries)
 
     def load(self, file: str) -> list[dict[str, Any]]:
         self.file = file

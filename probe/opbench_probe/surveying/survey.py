@@ -36,7 +36,7 @@ class Survey:
         """Describe the build. The suite's files are loaded, and no case has been made yet."""
         self._declaring = {Path(file).resolve() for file in (*registry.DECLARING_FILES, *broken)}
         self._folders = [f for file in files for f in neighbours.folders_around(Path(file))]
-        self._add(sorted(uses.loaded_packages()))
+        self._add(sorted(uses.loaded_packages(but={*registry.DECLARING_FILES, *broken})))
         for file in filter(uses.is_part_of_a_build, map(Path, {*files, *registry.DECLARING_FILES})):
             self._add(uses.imported_by(_source(file), self._folders))
         self._add(self._outside(uses.mapped_libraries() - self._torchs_libraries))
@@ -52,11 +52,14 @@ class Survey:
             "redirected": [str(root) for root in self._roots if self._needs_its_finder(root)],
         }
 
-    def loaded_code(self) -> list[str]:
+    def loaded_code(self, operator_libraries: Iterable[str]) -> list[str]:
         """List the user's own packages and libraries that the cases so far have loaded."""
-        loaded = uses.loaded_packages() | (uses.mapped_libraries() - self._torchs_libraries)
-        own = [path for path in loaded if str(path) not in registry.DECLARING_FILES]
-        return sorted(str(path) for path in own if path.exists() and not uses.is_in_a_site(path))
+        files = map(Path, registry.DECLARING_FILES)
+        near = [*map(Path, self._path), *(file.parent for file in files)]  # Others are a toolkit's, say.
+        libraries = [p for p in uses.mapped_libraries() if any(map(p.is_relative_to, near))]
+        libraries += map(Path, operator_libraries)
+        loaded = {*uses.loaded_packages(but=registry.DECLARING_FILES), *libraries}
+        return sorted(str(path) for path in loaded if path.exists() and not uses.is_in_a_site(path))
 
     def _needs_its_finder(self, root: Path) -> bool:
         """Say whether it is an editable install that no folder of the path leads to."""

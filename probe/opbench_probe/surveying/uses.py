@@ -8,7 +8,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from importlib import machinery
 from pathlib import Path
 from types import ModuleType
@@ -27,13 +27,13 @@ _IMPORT = re.compile(
 _DRIVER = re.compile(r"libcuda\.|libnvidia-")  # It belongs to the machine, wherever it is mounted.
 
 
-def loaded_packages() -> set[Path]:
-    """Return the top-level package of each loaded module, also of those not in `sys.modules`."""
-    modules = [*sys.modules.values(), *gc.get_objects()]
+def loaded_packages(but: Container[str]) -> set[Path]:
+    """Return the top-level package of each loaded module, less the modules in those files."""
+    modules = [*sys.modules.values(), *gc.get_objects()]  # Not every one is in `sys.modules`.
     found = set()
     for names in (vars(module) for module in modules if issubclass(type(module), ModuleType)):
         file, name = names.get("__file__"), getattr(names.get("__spec__"), "name", "")
-        if isinstance(file, str) and file.startswith(os.sep):
+        if isinstance(file, str) and file.startswith(os.sep) and file not in but:
             found.add(_top_level(file, name))
     return set(filter(is_part_of_a_build, found))
 
@@ -70,7 +70,9 @@ def mapped_libraries() -> set[Path]:
 
 def is_part_of_a_build(path: Path) -> bool:
     is_ours = path.is_relative_to(ROOT) or _NO_CODE.match(path.name)
-    return path.is_absolute() and not (is_ours or is_standard(path))
+    generated = os.environ.get("TRITON_CACHE_DIR")  # Triton writes its launchers as it runs.
+    is_generated = ".triton" in path.parts or (generated and path.is_relative_to(generated))
+    return path.is_absolute() and not (is_ours or is_generated or is_standard(path))
 
 
 def is_standard(path: Path) -> bool:

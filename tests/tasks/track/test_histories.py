@@ -1,15 +1,18 @@
 """Random histories of a track, beside a plain model of what is true and what the owner knows."""
 
 import tempfile
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date
 from unittest import mock
 
 import hypothesis
+import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from opbench_tasks.report.assembly import read_report
+from opbench_tasks.store.store import Store
 from opbench_tasks.summary.headline import headline_of
 from opbench_tasks.track import snapshots
 from opbench_tasks.track.deciding import decide
@@ -18,6 +21,7 @@ from tests.tasks.track.world import CASES, POOLS, World
 
 STANDS_FROM = 1.1  # Three thresholds: a chain of `same`, and an alert's closing, may each hide one.
 SEEN_BY_HISTORY = 1.25
+PARTS = defaultdict(lambda: defaultdict(dict))  # By store, by table and run, and by number.
 
 cases = st.sampled_from(sorted(CASES))
 edits = st.tuples(cases, st.sampled_from(["nothing", 1.3, 2, 0.7, "creep", "undo", "crash"]))
@@ -91,9 +95,12 @@ class Histories(RuleBasedStateMachine):
     def evict_a_build(self, pick, for_good):
         self.world.evict(len(self.world.builds) - 1 - pick % len(self.world.builds), for_good)
 
-    @rule()
-    def add_a_pool(self):
-        self.pools = POOLS
+    @rule(pool=st.booleans())
+    def start_new_series(self, pool):
+        if pool:
+            self.pools = POOLS
+        else:
+            self.world.method += 1
 
     @rule(pick=picks, kind=st.sampled_from(["accept", "accept", "mute"]))
     def decide_on_an_alert(self, pick, kind):
@@ -122,6 +129,7 @@ class Histories(RuleBasedStateMachine):
             if self.counted:
                 self._check_alerts()
                 self._check_replay()
+        PARTS.clear()
 
     def _edit(self, case, edit):
         now, earlier = self.world.builds[-1][case], self.earlier_times[case]
@@ -151,7 +159,7 @@ class Histories(RuleBasedStateMachine):
 
     def _normal(self, last_run, pool, case):
         """Return the longest that the case may take, by all that the owner has seen and said."""
-        normal_us, before = None, None
+        normal_us, before, method = None, None, None
         accepted = [m for a in self.accepted.values() for m in a.cases if m.case_id == case]
         for run_id in sorted(run_id for run_id in self.counted if run_id <= last_run):
             report, time_us = (
@@ -167,9 +175,11 @@ class Histories(RuleBasedStateMachine):
             elif time_us and normal_us and (report.unreadable or report.unchecked):
                 # The report has said that it lacked a build, and history sees only so much.
                 is_blind = "noisy" in (weather, before) or before == "crashed"
+                is_blind |= method != self.world.runs[run_id].method
                 seen_us = time_us if is_blind else min(time_us, normal_us * SEEN_BY_HISTORY)
                 normal_us = max(normal_us, seen_us)
             normal_us, before = normal_us or time_us, weather if time_us else "crashed"
+            method = self.world.runs[run_id].method
         later = [m.ratio or 1 for m in accepted if m.vouched_run < last_run < m.joined_run]
         return (normal_us or float("inf")) * max(later or [1])
 
@@ -211,6 +221,8 @@ class Histories(RuleBasedStateMachine):
         def state():
             ledger = snapshots.read_ledger(self.world.store, "nightly")
             series = sorted(ledger.all_series(), key=lambda series: series.series_id)
+            for alert in ledger.alerts:
+                alert.members.sort(key=lambda member: (member.joined_run, member.place))
             return ledger.alerts, ledger.suspects, series, ledger.needed_builds().keys()
 
         stored = state()
@@ -218,12 +230,33 @@ class Histories(RuleBasedStateMachine):
             assert state() == stored, "a replay gives another state"
 
 
-def test_random_histories(request):
+@pytest.fixture
+def rows_in_memory(monkeypatch):
+    """Parquet would take most of the time, and the store's own tests cover it."""
+
+    def write(store, table, part, rows):
+        PARTS[store.location][table, part[0]][part[1]] = [dict(row) for row in rows]
+
+    def reading(table):
+        def read(store, run_id, columns, numbers=None):
+            own = PARTS[store.location][table, run_id].items()
+            rows = (row for n, rows in own if numbers is None or n in numbers for row in rows)
+            return [{column: row.get(column) for column in columns} for row in rows]
+
+        return read
+
+    monkeypatch.setattr(Store, "_write_part", write)
+    monkeypatch.setattr(Store, "read_results", reading("results"))
+    monkeypatch.setattr(Store, "read_comparisons", reading("comparisons"))
+
+
+def test_random_histories(request, rows_in_memory):
     histories, seed = map(request.config.getoption, ["--histories", "--history-seed"])
     settings = hypothesis.settings(
         max_examples=histories,
-        stateful_step_count=10,
+        stateful_step_count=14,
         derandomize=False,
+        phases=[hypothesis.Phase.generate],  # Shrinking takes minutes, and a history is short.
         suppress_health_check=list(hypothesis.HealthCheck),
     )
     run_state_machine_as_test(hypothesis.seed(seed)(Histories), settings=settings)

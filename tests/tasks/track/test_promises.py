@@ -143,3 +143,21 @@ def test_a_foreign_file_among_the_decisions_is_named_and_skipped(world):
     Path(world.store.location, "decisions/notes.json").write_text('{"todo": "tidy up"}')
     assert "decisions/notes.json is no decision" in as_text(summarise(world.night()))
     assert states(world) == {alert_id: "accepted"}
+
+
+def test_an_accepted_alert_hides_no_slowdown_on_the_first_night_of_a_series(world):
+    world.change(a1=200)
+    accept(world, world.night())
+    world.change(a1=260)
+    world.method += 1
+    assert summarise(world.night()).headline == "Worth a look: 1 slower in new series"
+    assert len(world.night().new_alerts) == 1
+
+
+def test_a_new_series_goes_on_from_the_last_good_build_of_the_one_before(world):
+    world.change(a1=110)
+    world.night("noisy")
+    world.change()
+    world.method += 1
+    assert summarise(world.night()).headline.startswith("Worth a look: 1 slower in new series")
+    assert [alert.last_good_build_id for alert in world.night().new_alerts] == ["0"]

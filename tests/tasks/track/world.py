@@ -31,6 +31,7 @@ _SETTINGS = load_settings(compare={"max_waves": 4}, explain={"budget_minutes": 0
 class Run:
     plan: Plan
     build: int
+    method: int
     timed: dict = field(default_factory=dict)  # By pool: the weather that its shard had.
 
 
@@ -41,6 +42,7 @@ class World:
         self.settings = _SETTINGS.model_copy(update={"store": str(folder)})
         self.store, self.runs = Store(str(folder)), {}
         self.builds = [dict.fromkeys(CASES, 100.0)]  # Each case's true time, or None if it crashes.
+        self.method = 1  # Another starts new series.
         self.evicted = {}  # By build: why it cannot be run.
         self._draw, self._noise = np.random.default_rng(0), 0
 
@@ -69,7 +71,7 @@ class World:
             },
         )
         self.store.write_plan(plan)
-        self.runs[plan.run_id] = Run(plan, len(self.builds) - 1)
+        self.runs[plan.run_id] = Run(plan, len(self.builds) - 1, self.method)
         return self.runs[plan.run_id]
 
     def time(self, run, shard, weather="calm"):
@@ -77,7 +79,7 @@ class World:
         plan, store = run.plan.part([shard]), self.store
         build, self._noise = self._build(run.build), 0.3 if weather == "noisy" else 0.003
         store.write_shard_record(plan.run_id, shard.number, ShardRecord(build=build))
-        rows = [self._row(plan, shard.pool, case, build) for case in CASES.values()]
+        rows = [self._row(run, plan, shard.pool, case, build) for case in CASES.values()]
         store.write_results(plan.run_id, shard.number, rows)
         rules = replace(self.settings.compare, budget_s=1e-9 if weather == "starved" else 1e9)
         settings = self.settings.model_copy(update={"compare": rules})
@@ -108,9 +110,9 @@ class World:
     def _build(self, number, target=None):
         return Build(target or Target(), str(number), "2", None, {}, {"ops": str(number)})
 
-    def _row(self, plan, pool, case, build):
+    def _row(self, run, plan, pool, case, build):
         found = self._measure(int(build.build_id), case)
-        facts = dict.fromkeys(["target", "method_version", "allocator"], "x")
+        facts = dict.fromkeys(["target", "allocator"], "x") | {"method_version": str(run.method)}
         facts |= {"run_id": plan.run_id, "started_at": plan.started_at, "track": plan.track}
         facts |= {"pool": pool, "testbed": pool, "threads": 1, "duration_s": 1, "pinned_cores": []}
         facts |= {"build_id": build.build_id, "torch_version": "2", "versions": {}}
