@@ -1,20 +1,28 @@
 """What knowing and keeping a build adds to a run, with opbench's own torch and a small library.
 
-python benchmarks/keeping.py
+python benchmarks/keeping.py [--bias]
+
+With --bias, it compares the CPU cases of `quick` between that torch and its kept copy.
 """
 
+import argparse
 import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
 from opbench_probe.surveying.contents import digests_of
+from opbench_tasks.base.cases import Selection
+from opbench_tasks.base.verdicts import CHANGED
+from opbench_tasks.compare.rules import Rules
+from opbench_tasks.compare.two_targets import compare_targets
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.targets.cache import Cache
-from opbench_tasks.targets.keeping import keep_copy
+from opbench_tasks.targets.keeping import keep_copy, with_copy
 from opbench_tasks.targets.opening import open_target
 
 SUITE = "import operator_benchmark, lib\noperator_benchmark.generate_pt_test([], int)"
@@ -50,7 +58,24 @@ def time_three_runs() -> list[dict[str, float]]:
         return runs
 
 
+def compare_with_its_copy() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        with open_target(Target(), cache := Cache(folder), Timing()) as opened:
+            keep_copy(opened)
+            copy = with_copy(opened).as_target()
+        cases = Selection("quick", devices=("cpu",))
+        rows = compare_targets(copy, Target(), cases, Timing(), Rules(), cache).rows
+    verdicts = Counter(str(row.verdict) for row in rows)
+    mean = statistics.geometric_mean(row.ratio for row in rows if row.ratio)
+    print(f"{dict(verdicts)}; in place over the copy: {mean - 1:+.2%} on average")
+    return int(any(verdict in verdicts for verdict in CHANGED))
+
+
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bias", action="store_true")
+    if parser.parse_args().bias:
+        return compare_with_its_copy()
     turns, missed = [time_three_runs() for _ in range(TURNS)], False
     for (name, target_s), runs in zip(TARGETS_S.items(), zip(*turns, strict=True), strict=True):
         medians = {step: statistics.median(run[step] for run in runs) for step in runs[0]}

@@ -55,7 +55,10 @@ class Survey:
     def loaded_code(self, operator_libraries: Iterable[str]) -> list[str]:
         """List the user's own packages and libraries that the cases so far have loaded."""
         files = map(Path, registry.DECLARING_FILES)
-        near = [*map(Path, self._path), *(file.parent for file in files)]  # Others are a toolkit's, say.
+        near = [
+            *map(Path, self._path),
+            *(file.parent for file in files),
+        ]  # Others are a toolkit's, say.
         libraries = [p for p in uses.mapped_libraries() if any(map(p.is_relative_to, near))]
         libraries += map(Path, operator_libraries)
         loaded = {*uses.loaded_packages(but=registry.DECLARING_FILES), *libraries}

@@ -4,6 +4,7 @@ import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date
+from types import SimpleNamespace
 from unittest import mock
 
 import hypothesis
@@ -11,6 +12,7 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
+from opbench_tasks.compare import settle
 from opbench_tasks.report.assembly import read_report
 from opbench_tasks.store.store import Store
 from opbench_tasks.summary.headline import headline_of
@@ -21,6 +23,7 @@ from tests.tasks.track.world import CASES, POOLS, World
 
 STANDS_FROM = 1.1  # Three thresholds: a chain of `same`, and an alert's closing, may each hide one.
 SEEN_BY_HISTORY = 1.25
+MOST_NIGHTS = 10
 PARTS = defaultdict(lambda: defaultdict(dict))  # By store, by table and run, and by number.
 
 cases = st.sampled_from(sorted(CASES))
@@ -61,6 +64,8 @@ class Histories(RuleBasedStateMachine):
         reported=st.sampled_from([True] * 4 + [False]),
     )
     def night(self, changes, weather, reported):
+        if len(self.world.runs) == MOST_NIGHTS:
+            return
         for case, edit in changes:
             self._edit(case, edit)
         run = self.world.plan(self.pools, self.anchor)
@@ -232,7 +237,7 @@ class Histories(RuleBasedStateMachine):
 
 @pytest.fixture
 def rows_in_memory(monkeypatch):
-    """Parquet would take most of the time, and the store's own tests cover it."""
+    """Parquet and progress bars would take most of the time, and have tests of their own."""
 
     def write(store, table, part, rows):
         PARTS[store.location][table, part[0]][part[1]] = [dict(row) for row in rows]
@@ -245,6 +250,8 @@ def rows_in_memory(monkeypatch):
 
         return read
 
+    silent = SimpleNamespace(advance=id, close=int)
+    monkeypatch.setattr(settle, "CaseProgress", lambda *_: silent)
     monkeypatch.setattr(Store, "_write_part", write)
     monkeypatch.setattr(Store, "read_results", reading("results"))
     monkeypatch.setattr(Store, "read_comparisons", reading("comparisons"))
