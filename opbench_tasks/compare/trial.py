@@ -56,7 +56,10 @@ class Trial:
         sides = {"candidate": candidate, "baseline": baseline}
         failed = {side: m for side, m in sides.items() if m and m.status != Status.OK}
         for side, measurement in failed.items():
-            if measurement.status == Status.SKIPPED:  # A disturbed GPU may be quiet next time.
+            # A candidate that lacks what the baseline has, fails.
+            is_lacking = baseline and "baseline" not in failed and not measurement.dropped_rounds
+            if measurement.status == Status.SKIPPED and not is_lacking:
+                # A disturbed GPU may be quiet next time.
                 verdict = Verdict.INCONCLUSIVE if measurement.dropped_rounds else Verdict.SKIPPED
                 return self.close(verdict, measurement.error)
             self._failures[side].append(measurement)

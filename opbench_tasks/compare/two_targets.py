@@ -86,11 +86,15 @@ def compare_targets(
         _log.info("Planning")
         with ThreadPoolExecutor() as threads:
             old, new = threads.map(lambda side: side.build, (other, own))
-            tries = [threads.submit(discover, side.wave, selection) for side in (other, own)]
+            tries = [
+                threads.submit(discover, side.wave, selection, files=side.loaded_files)
+                for side in (other, own)
+            ]
         # A case that one side cannot even declare is a case that this side fails.
         found = [one.result() for one in tries if not isinstance(one.exception(), UsageError)]
         found = found or [tries[-1].result()]
-        models = own.device_models(other.device_models(DEVICES))
+        earlier_models = other.device_models(DEVICES)
+        models = own.device_models(earlier_models)
         for side in own, other:
             side.wave.close()
         declared = {case.case_id: case for side in found for case in side.cases}
@@ -98,7 +102,9 @@ def compare_targets(
         trials = [Trial(case, rules, len(cases)) for case in cases]
         for trial in trials:
             if trial.case.device in DEVICES and trial.case.device not in models:
-                trial.close(Verdict.SKIPPED, f"no {trial.case.device} device")
+                is_lost = trial.case.device in earlier_models
+                verdict = Verdict.CANDIDATE_FAILED if is_lost else Verdict.SKIPPED
+                trial.close(verdict, f"no {trial.case.device} device")
         try:
             settle(trials, [own.ready, other.ready], timing, rules)
             interrupted = False

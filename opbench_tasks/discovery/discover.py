@@ -22,10 +22,14 @@ class Discovery:
 
 
 def discover(
-    wave: Wave, selection: Selection, earlier: Earlier = tuple, partly: bool = False
+    wave: Wave,
+    selection: Selection,
+    earlier: Earlier = tuple,
+    partly: bool = False,
+    files: list[str] | None = None,
 ) -> Discovery:
     """With `partly`, what the suite lacks of the selection is no error: a pool may add it."""
-    configs, broken = _load(wave, suite_files(selection.suite))
+    configs, broken = _load(wave, files or suite_files(selection.suite))
     failures = [str(file) for file in broken]  # What was asked for may be among these.
     if broken and not configs:
         raise UsageError(
@@ -55,18 +59,19 @@ def declarations(wave: Wave, files: list[str]) -> tuple[str, set[str]]:
 
 def declared_beyond(
     wave: Wave, files: list[str], selection: Selection, declared: str, known: Container[str]
-) -> list[Case]:
-    """List the selection's cases, less the `known` configs. None is an error: others may have it.
+) -> tuple[list[Case], list[BrokenFile]]:
+    """List the selection's cases, less the `known` configs, and the files that do not import.
 
     There are none if the files declare here what they have `declared` elsewhere.
     """
-    configs, _ = _load(wave, files)
+    configs, broken = _load(wave, files)
     if _digest(configs) == declared:
-        return []
+        return [], broken
     new = [config for config in _matching(configs, selection) if config["config_id"] not in known]
     cases, _ = name_cases(wave, new, selection.modes, tuple)
     wave.close()  # Naming may have left stand-in tensors in a benchmark's caches.
-    return [case for case in cases if not selection.operators or case.op in selection.operators]
+    wanted = selection.operators
+    return [case for case in cases if not wanted or case.op in wanted], broken
 
 
 def _digest(configs: list[Config]) -> str:

@@ -21,6 +21,8 @@ from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.alerts import AlertKind
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import (
+    DOUBTED,
+    REPLACED,
     BaselineComparison,
     Result,
     Role,
@@ -153,13 +155,16 @@ class Baselines:
         trials = [self._trial(result.case, role, baseline.build) for result in left]
         for result, trial in zip(left, trials, strict=True):
             trial.was_suspect = result.place in self._ledger.suspects
+        if baseline.doubt and role == Role.ORIGIN:  # Its `same` would wipe out a real creep.
+            baseline = OpenBaseline(baseline.build, None, f"{REPLACED}: {baseline.doubt}")
         if not baseline.ready:
             for trial in trials:
                 trial.close(Verdict.NO_BASELINE, baseline.problem)
             return self._save()
-        vouches = any(s and s.good == key for s in map(self._ledger.series_of, results))
+        series = (self._ledger.latest_series.get(result.place) for result in results)
+        vouches = any(own and own.good == key for own in series)
         if baseline.doubt and vouches:
-            self.lacks.append(Lack(what="a baseline may have run new code", why=baseline.doubt))
+            self.lacks.append(Lack(what=DOUBTED, why=baseline.doubt))
         if any(trial.undecided for trial in trials):
             logging.getLogger("opbench").info("Against the %s, %s", role, baseline.build)
         sides = [candidate(), baseline.ready]

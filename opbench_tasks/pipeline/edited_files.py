@@ -4,22 +4,40 @@ Both sides of a comparison run today's file, so no comparison can see such a mov
 is marked in the column `benchmark_version`, where every reader of the results finds it.
 """
 
+import re
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from pathlib import Path
 
-from opbench_probe.surveying.contents import file_digest
-from opbench_tasks.base.verdicts import CHANGED, Status
+from opbench_probe.protocol import digest
+from opbench_tasks.base.verdicts import CHANGED
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import PROBE_HOME
-from opbench_tasks.report.screening import screen
+from opbench_tasks.report.judgement import unconfirmed
 from opbench_tasks.track.pool_run import Result, version_after_edit
 from opbench_tasks.track.series import Series
 
+_IMPORT_LINE = re.compile(r"^[ \t]*(?:from|import) .*", re.MULTILINE)
 
-def digest_files(files: Iterable[str]) -> dict[str, str]:
-    paths = {file: PROBE_HOME / file for file in files}
-    return {file: file_digest(path) for file, path in paths.items() if path.is_file()}
+
+def digest_files(files: Iterable[str], suite: Iterable[str]) -> dict[str, str]:
+    """Digest each file together with the suite's other declaring files that it imports."""
+    paths = {file: PROBE_HOME / file for file in {*files, *suite}}
+    texts = {
+        file: path.read_text(errors="replace") for file, path in paths.items() if path.is_file()
+    }
+    declaring = {f for f, text in texts.items() if Path(f).is_absolute() and "generate_" in text}
+
+    def with_imports(file: str, found: set[str]) -> set[str]:
+        found.add(file)
+        named = set(re.findall(r"\w+", " ".join(_IMPORT_LINE.findall(texts[file]))))
+        for other in declaring:
+            if other not in found and Path(other).stem in named:
+                with_imports(other, found)
+        return found
+
+    own = (file for file in files if file in texts)
+    return {file: digest(sorted(texts[one] for one in with_imports(file, set()))) for file in own}
 
 
 def benchmark_version(
@@ -32,15 +50,22 @@ def benchmark_version(
     if declared not in (last.benchmark_version, last.benchmark_version.rpartition("+")[0]):
         return declared
     is_edited = last.file_digest not in (None, result.file_digest)
-    if is_edited and result.file_digest and result.status == last.status == Status.OK:
+    if is_edited and result.file_digest and result.median_us and last.worked_us:
         # Had only the candidate moved, the build would be the cause.
-        sides = [result, *(_like(result, one) for one in baselines if one.samples_us)]
-        verdicts = {one.verdict for one in screen([(side, last) for side in sides], threshold)}
+        times_us = [
+            result.median_us,
+            *(_median_us(one.samples_us) for one in baselines if one.samples_us),
+        ]
+        machine = (
+            result.control_us / last.control_us if result.control_us and last.control_us else 1
+        )
+        verdicts = {
+            unconfirmed(t / last.worked_us, 1, machine, threshold).verdict for t in times_us
+        }
         if len(verdicts) == 1 and verdicts <= {*CHANGED}:
             return version_after_edit(declared, result.file_digest)
     return last.benchmark_version
 
 
-def _like(result: Result, baseline: Measurement) -> Result:
-    times_us = [statistics.median(process) for process in baseline.samples_us or ()]
-    return replace(result, processes_us=times_us, median_us=statistics.median(times_us))
+def _median_us(samples_us: list[list[float]]) -> float:
+    return statistics.median(map(statistics.median, samples_us))

@@ -7,9 +7,9 @@ from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Plan
-from opbench_tasks.targets.builds import Build
+from opbench_tasks.targets.builds import Build, BuildReplaced
 from opbench_tasks.targets.keeping import beside_the_copies, keep_copy, with_copy
-from opbench_tasks.targets.opening import BuildReplaced, OpenTarget, open_target
+from opbench_tasks.targets.opening import OpenTarget, open_target
 from opbench_tasks.track.pool_run import REPLACED
 
 

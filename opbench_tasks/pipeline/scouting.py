@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from opbench_tasks.base.cases import Selection
+from opbench_tasks.base.verdicts import Urgency
 from opbench_tasks.discovery.discover import declared_beyond
 from opbench_tasks.measure.wave import Wave
 from opbench_tasks.pipeline.sharding import make_shards
 from opbench_tasks.settings.model import Pool
-from opbench_tasks.store.records import Batch, Plan, Shard
+from opbench_tasks.store.records import Batch, Lack, Plan, Shard
 
 _ASKS_FOR_HARDWARE = re.compile(r"is_available\(|device_count\(|torch\.accelerator")
 _ADDED_BATCHES = 1_000_000  # Each scout numbers its own from a multiple of this.
@@ -38,14 +39,21 @@ def with_scouts(shards: list[Shard], asked: Sequence[str]) -> tuple[list[Shard],
     return [*shards, *empty], sorted(firsts.values())
 
 
-def scout(plan: Plan, number: int, devices: Sequence[str], wave: Wave) -> list[Batch]:
-    """Return the batches that this worker's files add to the shard. `devices` are its pool's."""
+def scout(
+    plan: Plan, number: int, devices: Sequence[str], wave: Wave
+) -> tuple[list[Batch], list[Lack]]:
+    """Return the batches that the files add here, and those that fail. `devices` are the pool's."""
     planned = (b for shard in plan.shards for b in shard.batches if b.number < _ADDED_BATCHES)
     known = {case.config_id for batch in planned for case in batch.cases}
     # A case without a device in its config counts as the CPU's, wherever its tensors are.
     pool = Pool(devices=(*devices, "cpu"))
-    found = declared_beyond(wave, plan.files, plan.selection, plan.declared, known)
+    found, broken = declared_beyond(wave, plan.files, plan.selection, plan.declared, known)
     cases = [case for case in found if case.device in pool.devices]
     batches = [batch for shard in make_shards(cases, {"": pool}, {}) for batch in shard.batches]
     first = (number + 1) * _ADDED_BATCHES
-    return [batch.model_copy(update={"number": first + batch.number}) for batch in batches]
+    what, told = "a file failed to import on a worker", {file.file for file in plan.broken_files}
+    whys = [f"{plan.shards[number].pool}: {file}" for file in broken if file.file not in told]
+    return (
+        [batch.model_copy(update={"number": first + batch.number}) for batch in batches],
+        [Lack(what=what, why=why, urgency=Urgency.ACT) for why in whys],
+    )

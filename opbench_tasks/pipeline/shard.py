@@ -14,7 +14,6 @@ from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import OpbenchError, UsageError
 from opbench_tasks.base.progress import CaseProgress
 from opbench_tasks.base.verdicts import Status
-from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.roofline import roofline
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.seats import take_seat
@@ -77,11 +76,11 @@ class ShardWork:
         self._wave = opened.wave
         stack.enter_context(self._screening).callback(opened.wave.close)
         if pool:
-            self._add_batches(scout(self._whole, self._number, pool.devices, opened.wave))
+            self._add_batches(*scout(self._whole, self._number, pool.devices, opened.wave))
         models = opened.device_models({batch.device for batch in self._shard.batches})
         if models:
             self._tonight.keep(ledger, self._store.location)
-        files_now = digest_files({case.file for case in self._shard.cases()})
+        files_now = digest_files({case.file for case in self._shard.cases()}, opened.files)
         self._write_record(build=self._tonight.build, files=files_now | self._record.files)
 
         plan = self._plan.model_copy(update={"files": list(opened.files)})
@@ -149,8 +148,7 @@ class ShardWork:
     def confirm(self) -> None:
         """After the last batch: settle on fresh waves what screening left open."""
         if self.batches and self._whole.files:
-            with suppress(ProbeFailure):  # The last case may have left the probe unfit.
-                self._tonight.check_loaded(self._wave.probes(1)[0].ask("loaded_code"))
+            self._tonight.check_loaded(self._wave)
         self._screening.close()
         self._baselines.settle(lambda: self._tonight.candidate)
         if self.batches:
@@ -166,8 +164,8 @@ class ShardWork:
     def _numbers(self) -> set[int]:
         return {batch.number for batch in self._shard.batches}
 
-    def _add_batches(self, batches: list[Batch]) -> None:
-        self._record = self._record.model_copy(update={"batches": batches})
+    def _add_batches(self, batches: list[Batch], lacks: list[Lack]) -> None:
+        self._record = self._record.model_copy(update={"batches": batches, "lacks": lacks})
         self._whole = self._whole.with_batches(self._number, batches)
         self._plan = self._whole.part([self._whole.shards[self._number]])
 

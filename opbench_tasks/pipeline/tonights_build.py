@@ -1,14 +1,13 @@
 """The build that a shard times: known by its content, kept for later, and the same throughout."""
 
-from collections.abc import Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
-from pathlib import Path
 
-from opbench_probe.protocol import KEPT_FILES
 from opbench_probe.surveying.contents import digests_of
 from opbench_tasks.base.errors import OpbenchError, WorkError
+from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.wave import Wave
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Lack, Plan
 from opbench_tasks.targets.builds import Build
@@ -58,14 +57,13 @@ class TonightsBuild:
         """The target to time beside another build."""
         return beside_the_copies(self.opened, self.build, self._settings.timing, self._stack)
 
-    def check_loaded(self, loaded: Collection[str]) -> None:
-        """Note the user's code that the cases have loaded, and that is no part of the build."""
-        roots = [Path(root.path) for root in self.opened.code.roots]
-        known = {*roots, *(root.resolve() for root in roots), *map(Path, self.opened.files)}
-        paths = [Path(path.rpartition(KEPT_FILES)[2]) for path in loaded]
-        if names := [path.name for path in paths if known.isdisjoint([path, *path.parents])]:
-            why = f"{', '.join(names)}: import or load it at the top of a benchmark file"
-            self.lacks.append(Lack(what="code ran that is no part of the build", why=why))
+    def check_loaded(self, wave: Wave) -> None:
+        """Note the user's code that the wave's cases have loaded, and that the build lacks."""
+        roots = [*(root.path for root in self.opened.code.roots), *self.opened.files]
+        with suppress(ProbeFailure):  # The last case may have left the probe unfit.
+            if names := wave.probes(1)[0].ask("strays", roots=roots):
+                why = f"{', '.join(names)}: import or load it at the top of a benchmark file"
+                self.lacks.append(Lack(what="code ran that is no part of the build", why=why))
 
     def check_unchanged(self) -> None:
         """Note the parts that were edited or replaced while the shard timed them in place."""

@@ -60,7 +60,7 @@ def assemble(
     since, void = max(ledger.runs, default=run_id), ledger.decisions.void.get(run_id)
     findings, suspects = _findings(settings, store, plan, pool_runs, ledger, problems)
     lacks = lacks_of(store, plan, pool_runs, ledger, problems)
-    unchanged = _unchanged_builds(pool_runs, ledger)
+    unchanged = sorted({str(build) for own in pool_runs for build in ledger.unchanged_in(own)})
 
     recall_announcements(store, ledger, [run_id])
     ledger.take_in(run_id, pool_runs, suspects)
@@ -68,7 +68,7 @@ def assemble(
     by_case = [own for pool_run in pool_runs for own in pool_run.comparisons.values()]
     rows = [comparison.row for own in by_case for comparison in own.values()]
     lacking = [row.reason or "" for row in rows if row.verdict == Verdict.NO_BASELINE]
-    standing = [s for s in ledger.suspects.values() if not is_accepted(s, ledger.decisions, run_id)]
+    standing = [s for s in ledger.suspects.values() if not is_accepted(s, ledger, run_id)]
     report = RunReport(
         plan=plan,
         settings=settings,
@@ -98,17 +98,6 @@ def _alert_rows(ledger: Ledger, run_id: str) -> list[AlertRow]:
         for alert in ledger.alerts
         if alert.closed_run in (None, run_id)
     ]
-
-
-def _unchanged_builds(pool_runs: list[PoolRun], ledger: Ledger) -> list[str]:
-    """Name the builds under test that are the very ones that their pools had the last time."""
-    names = set()
-    for pool_run in pool_runs:
-        last = ledger.builds.get(ledger.last_builds.get(pool_run.pool, ""))
-        timed = (result for result in pool_run.results.values() if result.status != Status.SKIPPED)
-        if last and last.parts:
-            names |= {str(one.build) for one in timed if one.build.build_id == last.build_id}
-    return sorted(names)
 
 
 def _with_what_stands(

@@ -24,7 +24,10 @@ def lacks_of(
     """The ledger is as it was before this run."""
     lacks = [lack for pool_run in pool_runs for lack in pool_run.lacks]
     lacks += _failing_baselines(pool_runs)
-    lacks += _stale_indexes(store, plan, ledger.runs)
+    for pool_run in pool_runs if plan.unattended else ():
+        # The rest of a build may move on without torch. Any other package may rest while it does.
+        if "torch" in pool_run.plan.follows or ledger.unchanged_in(pool_run):
+            lacks += _stale_index(store, pool_run.plan, ledger.runs)
     lacks += [Lack(what="a file in decisions/ is skipped", why=w) for w in ledger.decisions.skipped]
     for number, why in problems.items():
         if not plan.shards[number].batches:
@@ -52,36 +55,29 @@ def _failing_baselines(pool_runs: list[PoolRun]) -> Iterator[Lack]:
         )
 
 
-def _stale_indexes(store: Store, plan: Plan, runs: list[str]) -> Iterator[Lack]:
+def _stale_index(store: Store, plan: Plan, runs: list[str]) -> Iterator[Lack]:
     """An index that has retired a variant of torch goes on listing its last wheel."""
-    for part in plan.by_pool() if plan.unattended else ():
-        if not (pins := _followed_pins(part)):
-            continue
-        nights, pool = {_night(plan)}, part.shards[0].pool
-        for run_id in reversed(runs[-_RUNS_SEARCHED:]):
-            with suppress(OpbenchError):  # The ledger names a run that cannot be read.
-                earlier = store.read_plan(run_id)
-                targets = earlier.lineups.get(pool, earlier)
-                if earlier.schedule != plan.schedule or targets.target.name != part.target.name:
-                    continue
-                if not {*pins} <= {*targets.target.pins}:
-                    break
-                nights.add(_night(earlier))
-            if len(nights) > _STALE_AFTER_NIGHTS:
-                versions = ", ".join(pin.partition(" ")[0] for pin in pins)
-                yield Lack(
-                    what=f"the index has brought nothing new for {_STALE_AFTER_NIGHTS} nights",
-                    why=f"target {part.target.name!r} still gets {versions}: see whether its index "
-                    "is retired, or pin that version if it is meant",
-                    urgency=Urgency.ACT,
-                )
-                break
-
-
-def _followed_pins(part: Plan) -> list[str]:
-    """Return torch's pin if the target follows torch, since the rest may move on without it."""
-    names = ["torch"] if "torch" in part.follows else part.follows
-    return [pin for pin in part.target.pins if canonicalize_name(pin.partition("=")[0]) in names]
+    names = ["torch"] if "torch" in plan.follows else plan.follows
+    pins = [pin for pin in plan.target.pins if canonicalize_name(pin.partition("=")[0]) in names]
+    nights = {_night(plan)}
+    for run_id in reversed(runs[-_RUNS_SEARCHED:] if pins else []):
+        with suppress(OpbenchError):  # The ledger names a run that cannot be read.
+            earlier = store.read_plan(run_id)
+            target = earlier.lineups.get(plan.shards[0].pool, earlier).target
+            if (earlier.schedule, target.name) != (plan.schedule, plan.target.name):
+                continue
+            if not {*pins} <= {*target.pins}:
+                return
+            nights.add(_night(earlier))
+        if len(nights) > _STALE_AFTER_NIGHTS:
+            versions = ", ".join(pin.partition(" ")[0] for pin in pins)
+            yield Lack(
+                what=f"the index has brought nothing new for {_STALE_AFTER_NIGHTS} nights",
+                why=f"target {plan.target.name!r} still gets {versions}: see whether its index is "
+                "retired, or pin that version if it is meant",
+                urgency=Urgency.ACT,
+            )
+            return
 
 
 def _night(plan: Plan) -> str:

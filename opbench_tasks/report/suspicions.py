@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.report.findings import Finding
-from opbench_tasks.track.decisions import Decisions
 from opbench_tasks.track.evidence import Evidence
+from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import Result, confirmed_failure
 from opbench_tasks.track.series import is_lost
 from opbench_tasks.track.suspects import Suspect
@@ -17,6 +17,7 @@ def suspect_after(
     result: Result,
     evidence: Evidence,
     by_history: Finding | None,
+    began_run: str,
     earlier: Suspect | None,
     threshold: float,
 ) -> Suspect | None:
@@ -24,12 +25,15 @@ def suspect_after(
     if earlier and _is_settled(earlier, result, evidence, threshold):
         earlier = None
     seen = _seen(run_id, result, evidence, by_history)
+    seen = seen and replace(seen, began_run=began_run)
     if not earlier:
         return seen
     if seen and seen.good == earlier.good and (evidence.suspicion() or not earlier.ratio):
-        return replace(seen, since_run=earlier.since_run)
+        return replace(seen, since_run=earlier.since_run, began_run=earlier.began_run)
     if seen and seen.ratio and not earlier.ratio:
         return seen
+    if seen and seen.ratio and not earlier.good_can_run:  # No accept covers a further step.
+        earlier = replace(earlier, began_run=max(earlier.began_run, seen.began_run))
     earlier = replace(earlier, seen_run=run_id)
     if one := evidence.comparisons.get(earlier.good):
         can_run = not is_lost(one.row, earlier.good_run, run_id)
@@ -37,13 +41,13 @@ def suspect_after(
     return earlier
 
 
-def is_accepted(suspect: Suspect, decisions: Decisions, run_id: str) -> bool:
-    """Say whether the owner has accepted it, by a run that it dates from before."""
-    runs = (run for run in decisions.accepted if "-" in run and suspect.good_run < run)
-    can_be = suspect.ratio and not suspect.good_can_run
-    return bool(can_be) and any(
-        run == run_id or decisions.was_accepted(run, run_id) for run in runs
-    )
+def is_accepted(suspect: Suspect, ledger: Ledger, run_id: str) -> bool:
+    """Say whether the owner has accepted the suspects of a run of this track that had it."""
+    if suspect.good_can_run or not suspect.ratio:
+        return False
+    runs = (run for run in ledger.decisions.accepted if run == run_id or run in ledger.runs)
+    had_it = (run for run in runs if suspect.began_run <= run)
+    return any(run == run_id or ledger.decisions.was_accepted(run, run_id) for run in had_it)
 
 
 def _seen(
@@ -57,6 +61,7 @@ def _seen(
         series_key=result.series_key,
         why="",
         since_run=run_id,
+        began_run=run_id,
         seen_run=run_id,
         good=series.good if series else "",
         good_run=series.good_run if series else "",
@@ -79,18 +84,22 @@ def _seen(
         )
     if not (series and by_history and by_history.verdict == Verdict.SLOWER):
         return None
-    why, can_run = "the earlier build was not run beside it", series.good != result.build.key
+    good, why = series.good, "the earlier build was not run beside it"
+    can_run = evidence.can_run_last_good and good != result.build.key
     if result.build.is_known_to_be(series.good):
-        why = "the build is unchanged, so no earlier one can confirm it"
+        good, why = "", "the build is unchanged, so no earlier one can confirm it"
+    elif evidence.has_met_last_good:
+        good, why = "", "its baseline may have run the same new code"
     elif tried := comparisons.get(series.good):
         why = tried.row.reason or tried.row.verdict
         why = f"the baseline failed: {why}" if tried.row.verdict == Verdict.BASELINE_FAILED else why
-        can_run = not is_lost(tried.row, series.good_run, run_id)
+        can_run = can_run and not is_lost(tried.row, series.good_run, run_id)
     return replace(
         suspect,
         why=why,
         good_run=by_history.baseline_run_id or series.run_id,
-        good_can_run=can_run and evidence.can_run_last_good,
+        good=good,
+        good_can_run=bool(good) and can_run,
         before_us=by_history.baseline_us,
         before_control_us=series.control_us,
         **{name: getattr(by_history, name) for name in ("ratio", "ratio_low", "ratio_high")},

@@ -12,10 +12,11 @@ from opbench_tasks.report.steps import FEWEST_RESULTS, judge_series
 from opbench_tasks.report.suspicions import is_accepted, suspect_after
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
-from opbench_tasks.track.alerts import SIDE_EFFECTS
+from opbench_tasks.track.alerts import SIDE_EFFECTS, AlertKind
 from opbench_tasks.track.evidence import Evidence
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import (
+    DOUBTED,
     PoolRun,
     Result,
     Role,
@@ -37,6 +38,7 @@ def judge_pool_run(
     run_id, threshold = pool_run.plan.run_id, settings.report.threshold_percent / 100
     standing, latest = ledger.standing(), ledger.latest_series
     pairs = [(result, ledger.series_of(result)) for result in pool_run.results.values()]
+    is_doubted = any(lack.what == DOUBTED for lack in pool_run.lacks)
     findings, unpaired, evidence = {}, {}, {}
     for (result, series), judgement in zip(pairs, screen(pairs, threshold), strict=True):
         case_id = result.case.case_id
@@ -44,9 +46,11 @@ def judge_pool_run(
         findings[case_id] = _screened(result, series, judgement)
         evidence[case_id] = ledger.evidence(result, series, comparisons, alerts, run_id)
         both_worked = series and series.status == result.status == Status.OK
-        if series and both_worked and not evidence[case_id].has_met_last_good:
+        # A baseline that may have run today's code can confirm a slowdown, but not rule one out.
+        is_unsure = is_doubted and not evidence[case_id].news(AlertKind.SLOWER)
+        if series and both_worked and (is_unsure or not evidence[case_id].has_met_last_good):
             unpaired[case_id] = result, series
-    _against_history(settings, store, ledger, [*unpaired.values()], findings)
+    began = _against_history(settings, store, ledger, [*unpaired.values()], findings)
 
     suspects = []
     for case_id, result in pool_run.results.items():
@@ -57,8 +61,10 @@ def judge_pool_run(
             finding if case_id in unpaired else None,
             ledger.suspects.get(result.place),
         )
-        suspect = suspect_after(run_id, result, own, by_history, earlier, threshold)
-        if suspect and not is_accepted(suspect, ledger.decisions, run_id):
+        suspect = suspect_after(
+            run_id, result, own, by_history, began.get(case_id, run_id), earlier, threshold
+        )
+        if suspect and not is_accepted(suspect, ledger, run_id):
             suspects.append(suspect)
         if result.status == Status.OK:
             finding, last = _with_evidence(finding, own, bool(by_history)), latest.get(result.place)
@@ -85,7 +91,7 @@ def _time_before_an_edit(result: Result, last: Series | None) -> float | None:
     """Return the case's last time, if an edit to its file has started a new series tonight."""
     version = version_after_edit(result.case.benchmark_version, result.file_digest or "")
     is_new = last and last.benchmark_version != result.benchmark_version == version
-    return last.median_us if last and is_new else None
+    return last.worked_us if last and is_new else None
 
 
 def _against_history(
@@ -94,8 +100,12 @@ def _against_history(
     ledger: Ledger,
     unpaired: list[tuple[Result, Series]],
     findings: dict[str, Finding],
-) -> None:
-    """Replace the findings of the series that are long enough to know their own noise."""
+) -> dict[str, str]:
+    """Replace the findings of the series that are long enough to know their own noise.
+
+    Return, by case, the earlier run with which its last step began, if there is one.
+    """
+    began = {}
     runs, ids = ledger.runs[-_RUNS_RECALLED:], [series.series_id for _, series in unpaired]
     history = np.full((2, len(ids), len(runs)), np.nan, np.float32)
     values = ["median_us", "control_us"]
@@ -118,6 +128,9 @@ def _against_history(
                 baseline_us=step.before_us,
                 baseline_run_id=before_run,
             )
+            if step.last_before + 1 < len(timed):
+                began[result.case.case_id] = runs[timed[step.last_before + 1]]
+    return began
 
 
 def _screened(result: Result, series: Series | None, judgement: Judgement) -> Finding:

@@ -155,5 +155,6 @@ SERIES = pa.schema(
         ),
         RESULTS.field("threads"),
         *map(_optional, ["paired_run", "benchmark_version", "file_digest"]),
+        _optional("worked_us", pa.float64()),
     ]
 )

@@ -6,8 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from opbench_probe.protocol import digest
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.wording import build_title
 from opbench_tasks.measure.target import ExpectedBuild, Target
+
+
+class BuildReplaced(WorkError):
+    """Other code lies where an earlier build was, and no copy here can stand in for it."""
 
 
 @dataclass(frozen=True)

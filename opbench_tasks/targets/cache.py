@@ -19,6 +19,7 @@ from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.wording import size as size_in_words
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.build_sources import noting_what_it_writes, sources_digest
+from opbench_tasks.targets.builds import BuildReplaced
 from opbench_tasks.targets.code import Code
 from opbench_tasks.targets.copies import make_copy, new_bytes
 from opbench_tasks.targets.install import install
@@ -54,7 +55,14 @@ class Cache:
             raise WorkError(
                 f"target {target.name!r} could not be resolved when the run was planned"
             )
-        if not (target.sources and self._holds(_key(target))):
+        if not ((target.sources or target.expected) and self._holds(_key(target))):
+            if (
+                target.build
+                and not target.commits
+                and target.expected
+                and not target.expected.parts
+            ):
+                raise BuildReplaced("nothing tells which sources the earlier build was made from")
             target = self._with_sources(target)  # It can be built only from what is there now.
         with self._entry(_key(target), lambda folder: self._install(target, folder)) as folder:
             self._evict()

@@ -59,7 +59,7 @@ class Code:
         return digest(self.parts, places, self.path, str(Path(self.executable).resolve()))
 
 
-def survey(wave: Wave, files: Sequence[str], digests: Path) -> Code:
+def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: Path) -> Code:
     """Load the suite's files in the wave's first probe, and have it find what they use."""
     broken: list[str] = []
     first = None
@@ -71,7 +71,7 @@ def survey(wave: Wave, files: Sequence[str], digests: Path) -> Code:
                 broken.append(file)
                 if not first.usable:
                     break
-    found = first.ask("survey", files=files, broken=broken, cache=str(digests))
+    found = first.ask("survey", files=files, broken=broken, packages=packages, cache=str(digests))
     return Code(**found | {"roots": [Root(**root) for root in found["roots"]]})
 
 

@@ -14,13 +14,9 @@ from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import ExpectedBuild, Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import Wave, open_wave
-from opbench_tasks.targets.builds import Build
+from opbench_tasks.targets.builds import Build, BuildReplaced
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.code import Code, changed_parts, survey
-
-
-class BuildReplaced(WorkError):
-    """Other code lies where an earlier build was, and no copy here can stand in for it."""
 
 
 @dataclass(frozen=True)
@@ -32,18 +28,22 @@ class OpenTarget:
     files: Sequence[str]  # The suite's. What they use is the build.
 
     @cached_property
+    def loaded_files(self) -> list[str]:
+        """The suite's files, less any library among them that its copy stands in for."""
+        copies = {file: Path(f"{self._copy}/{KEPT_FILES}{file}") for file in self.files}
+        return [
+            f
+            for f, copy in copies.items()
+            if not self._copy or copy.is_symlink() or not copy.exists()
+        ]
+
+    @cached_property
     def code(self) -> Code:
         """Ask for it before a case is made, which may import more than another case would."""
-        files = [file for file in self.files if Path(file).is_absolute()]  # The rest are opbench's.
-        digests = self.cache.digests
-        if (expected := self.resolved.expected) and expected.copy:
-            # A library among the suite's files must not be loaded beside its own copy.
-            folder = Path(self.ready.python or "")
-            copies = {file: Path(f"{folder / KEPT_FILES}{file}") for file in files}
-            files = [file for file, c in copies.items() if c.is_symlink() or not c.exists()]
-            digests = folder / "digests"
+        files = [file for file in self.loaded_files if Path(file).is_absolute()]  # Not opbench's.
+        digests = Path(self._copy, "digests") if self._copy else self.cache.digests
         with self._describing():
-            return survey(self.wave, files, digests)
+            return survey(self.wave, files, self.ready.packages, digests)
 
     @cached_property
     def columns(self) -> dict[str, Any]:
@@ -67,6 +67,11 @@ class OpenTarget:
     def ask(self, do: str, **arguments: object) -> Any:
         with self._describing():
             return self.wave.probes(1)[0].ask(do, **arguments)
+
+    @property
+    def _copy(self) -> str | None:
+        """The folder of the kept copy that it runs from."""
+        return self.ready.python if self.resolved.expected and self.resolved.expected.copy else None
 
     @contextmanager
     def _describing(self) -> Iterator[None]:
@@ -116,8 +121,10 @@ def _check(opened: OpenTarget, expected: ExpectedBuild) -> None:
             raise BuildReplaced(f"target {opened.ready.name!r} now holds another build")
         return
     found = opened.code.parts
-    # What a copy no longer loads, the suite has stopped using. In its place, it may be gone.
-    names = found.keys() & expected.parts.keys() if expected.copy else expected.parts.keys()
+    # What the cache holds and no probe loads, the suite has stopped using. Other parts may be gone.
+    installed = {name for name, part in expected.parts.items() if " " in part}
+    held = expected.parts.keys() if expected.copy else installed if opened.resolved.pins else set()
+    names = expected.parts.keys() - (held - found.keys())
     was, now = ({n: parts[n] for n in names if n in parts} for parts in (expected.parts, found))
     if not (changed := ", ".join(changed_parts(was, now))):
         return

@@ -22,6 +22,7 @@ from opbench_tasks.targets.builds import Build
 
 _BUILD = TypeAdapter(Build)
 REPLACED = "an earlier build has been replaced where it was installed"
+DOUBTED = "a baseline may have run new code"
 EFFICIENCY_COLUMNS = ("gb_per_s", "gflop_per_s", "limit_percent", "bound", "peak_bytes")
 _COLUMNS = [
     *FACETS,

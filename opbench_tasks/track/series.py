@@ -45,7 +45,8 @@ class Series(CaseLabels):
     threads: int
     build: str
     benchmark_version: str | None = None
-    file_digest: str | None = None  # That of its benchmark file, when the case last worked.
+    worked_us: float | None = None  # Its time when it last worked,
+    file_digest: str | None = None  # and the digest of its benchmark file then.
     paired_run: str | None = None  # The last that timed it beside its last good build.
 
 
@@ -60,6 +61,7 @@ def begin_series(result: Result, baseline: str | None, run_id: str) -> Series:
         origin=baseline or result.build.key,
         origin_run="" if baseline else run_id,
         worked=result.status == Status.OK,
+        worked_us=result.median_us,
         file_digest=result.file_digest,
         **_latest(result, run_id),
     )
@@ -67,7 +69,9 @@ def begin_series(result: Result, baseline: str | None, run_id: str) -> Series:
 
 def with_result(series: Series, result: Result, run_id: str, paired: bool) -> Series:
     if result.status == Status.OK:
-        series = replace(series, worked=True, file_digest=result.file_digest)
+        series = replace(
+            series, worked=True, worked_us=result.median_us, file_digest=result.file_digest
+        )
     paired_run = run_id if paired else series.paired_run
     return replace(series, paired_run=paired_run, **_latest(result, run_id))
 

@@ -17,9 +17,10 @@ class Suspect(CaseLabels):
     threads: int
     series_key: str
     why: str  # It is still open.
-    since_run: str
+    since_run: str  # The first to suspect it.
+    began_run: str  # The first in which it was slow. History may need some runs to see a step.
     seen_run: str  # The last with a result for it.
-    good: str  # The key of the build that it seems slower than,
+    good: str  # The key of the build that it seems slower than, if that can tell,
     good_run: str  # and the run that timed that. An anchor has none.
     good_can_run: bool  # If not, no measurement can confirm it.
     # A suspected failure has none of these.

@@ -10,6 +10,7 @@ import random
 import sys
 from pathlib import Path
 
+FIRST_PATH = tuple(sys.path)  # Before torch, or anything else, adds to it.
 _ATTRIBUTE_CACHE_SLOTS = 4096
 
 

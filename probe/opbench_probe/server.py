@@ -24,6 +24,7 @@ from opbench_probe.inspection.facts import inspect
 from opbench_probe.inspection.outputs import Outputs
 from opbench_probe.profiling import profiled
 from opbench_probe.protocol import MARK, UNCAPTURABLE
+from opbench_probe.surveying.strays import strays
 from opbench_probe.surveying.survey import Survey
 from opbench_probe.timers import leave_default_stream, timer_for
 from opbench_probe.workload import Workload
@@ -62,11 +63,13 @@ class Session:
     def torch_id(self) -> str:
         return build.torch_id()
 
-    def survey(self, files: list[str], broken: list[str], cache: str) -> object:
-        return self._survey.take(files, broken, cache)
+    def survey(
+        self, files: list[str], broken: list[str], packages: list[str], cache: str
+    ) -> object:
+        return self._survey.take(files, broken, packages, cache)
 
-    def loaded_code(self) -> list[str]:
-        return self._survey.loaded_code(torch.ops.loaded_libraries)
+    def strays(self, roots: list[str]) -> list[str]:
+        return strays(roots, torch.__file__, torch.ops.loaded_libraries)
 
     def load(self, file: str) -> list[dict[str, Any]]:
         self.file = file

@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from opbench_probe import neighbours, registry
+from opbench_probe.entry import FIRST_PATH
 from opbench_probe.loading import ROOT
 from opbench_probe.protocol import digest
 from opbench_probe.surveying import uses
 from opbench_probe.surveying.contents import LINKED_FROM_BYTES, digests_of, walk
-from opbench_probe.surveying.distributions import Distribution, installed_in
+from opbench_probe.surveying.distributions import Distribution, canonical, installed_in
 
+_MAY_DECLARE = re.compile(r"generate_(pt|c2)_\w+\(")  # As where the hardware is.
 _DECLARES = re.compile(r"^[\w.]*generate_(pt|c2)_\w+\(", re.MULTILINE)
 
 
@@ -25,20 +27,27 @@ class Survey:
     """Made as the probe starts, before a benchmark file can change the process."""
 
     def __init__(self) -> None:
-        self._path = [entry for entry in sys.path if Path(entry) != ROOT]
+        self._path = [entry for entry in FIRST_PATH if Path(entry) != ROOT]
         self._folders: list[str] = []
         self._torchs_libraries = uses.mapped_libraries()
         self._roots: dict[Path, dict[str, Any]] = {}
         self._distributions: set[Distribution] = set()
         self._declaring: set[Path] = set()
 
-    def take(self, files: list[str], broken: list[str], cache: str) -> dict[str, Any]:
+    def take(
+        self, files: list[str], broken: list[str], packages: list[str], cache: str
+    ) -> dict[str, Any]:
         """Describe the build. The suite's files are loaded, and no case has been made yet."""
-        self._declaring = {Path(file).resolve() for file in (*registry.DECLARING_FILES, *broken)}
+        gated = [file for file in files if _MAY_DECLARE.search(uses.source_of(Path(file)))]
+        declaring = {*registry.DECLARING_FILES, *broken, *gated}
+        self._declaring = {Path(file).resolve() for file in declaring}
         self._folders = [f for file in files for f in neighbours.folders_around(Path(file))]
-        self._add(sorted(uses.loaded_packages(but={*registry.DECLARING_FILES, *broken})))
+        self._add(sorted(uses.loaded_packages(but=declaring)))
         for file in filter(uses.is_part_of_a_build, map(Path, {*files, *registry.DECLARING_FILES})):
-            self._add(uses.imported_by(_source(file), self._folders))
+            self._add(uses.imported_by(uses.source_of(file), self._folders))
+        installed = [one for entry in self._path for one in installed_in(Path(entry))]
+        named = [one for one in installed if one.name in map(canonical, packages)]
+        self._add(entry for one in named for entry in sorted(one.entries))
         self._add(self._outside(uses.mapped_libraries() - self._torchs_libraries))
         return {
             "roots": [self._describe(root, cache) for root in sorted(self._roots)],
@@ -52,17 +61,10 @@ class Survey:
             "redirected": [str(root) for root in self._roots if self._needs_its_finder(root)],
         }
 
-    def loaded_code(self, operator_libraries: Iterable[str]) -> list[str]:
-        """List the user's own packages and libraries that the cases so far have loaded."""
-        files = map(Path, registry.DECLARING_FILES)
-        near = [
-            *map(Path, self._path),
-            *(file.parent for file in files),
-        ]  # Others are a toolkit's, say.
-        libraries = [p for p in uses.mapped_libraries() if any(map(p.is_relative_to, near))]
-        libraries += map(Path, operator_libraries)
-        loaded = {*uses.loaded_packages(but=registry.DECLARING_FILES), *libraries}
-        return sorted(str(path) for path in loaded if path.exists() and not uses.is_in_a_site(path))
+    def brought_by(self, package: Path) -> set[Path]:
+        """Return the package and all that comes with it, without digesting any."""
+        self._add([package])
+        return set(self._roots)
 
     def _needs_its_finder(self, root: Path) -> bool:
         """Say whether it is an editable install that no folder of the path leads to."""
@@ -105,7 +107,7 @@ class Survey:
     def _add_own(self, root: Path) -> None:
         """Add code that no installer has recorded, and all that its source imports."""
         files, passed_over = walk(str(root))
-        sources = {file: _source(Path(file)) for file in files if file.endswith(".py")}
+        sources = {file: uses.source_of(Path(file)) for file in files if file.endswith(".py")}
         declaring = {
             file
             for file, source in sources.items()
@@ -129,10 +131,3 @@ class Survey:
         large = [file for file in files if os.path.getsize(file) >= LINKED_FROM_BYTES]  # noqa: PTH202
         described = {"files": files, "linkable": large if found["installed"] else []}
         return {"passed_over": [], **found, **described, "path": str(root), "content": content}
-
-
-def _source(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError:  # Whoever imports it will say so.
-        return ""

@@ -17,8 +17,8 @@ from opbench_probe.kept import places_of
 from opbench_probe.loading import ROOT
 
 _STANDARD = Path(os.__file__).parent, Path(os.__file__).parent.resolve()
-# opbench's own packages, and the finders that lead to editable installs.
-_NO_CODE = re.compile(r"opbench(_tasks|_flows)?$|__editable__")
+# opbench's own packages, the finders of editable installs, and what torch writes as it starts.
+_NO_CODE = re.compile(r"opbench(_tasks|_flows)?$|__editable__|_remote_module_")
 _IMPORT = re.compile(
     r"(?:^|[:;])[ \t]*(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+))"
     r"""|(?:import_module|__import__)\( *["'](\w+)""",
@@ -91,3 +91,10 @@ def _top_level(file: str, module: str) -> Path:
     while (path.parent / "__init__.py").exists():  # It was loaded by its path, under another name.
         path = path.parent
     return path
+
+
+def source_of(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:  # Whoever imports it will say so.
+        return ""

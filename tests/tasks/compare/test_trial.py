@@ -203,3 +203,12 @@ def test_processes_that_all_lie_far_apart_decide_however_they_scatter(ratio):
     rows, verdicts = many(20, noise=scattered)
     assert verdicts == {"slower" if ratio > 0 else "faster": 20}
     assert {row.waves for row in rows} == {3} and max(row.p_value for row in rows) > 1e-3
+
+
+@pytest.mark.parametrize(("lacking", "verdict"), [(0, "candidate failed"), (1, "skipped")])
+def test_a_candidate_that_lacks_what_the_baseline_has_fails(lacking, verdict):
+    trial, sides = Trial(case(), RULES, 1), [Measurement("ok", samples_us=[[1.0]])] * 2
+    sides[lacking] = Measurement("skipped", "it has no such operator")
+    while trial.undecided:
+        trial.add("wave", *sides)
+    assert trial.result.verdict == verdict

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from opbench_tasks.measure.rounds import Measurement
-from opbench_tasks.pipeline.edited_files import benchmark_version
+from opbench_tasks.pipeline.edited_files import benchmark_version, digest_files
 from opbench_tasks.track.pool_run import Result
 
 
@@ -25,7 +25,9 @@ def times(time_us):
     ],
 )
 def test_the_version(last_version, declared, file, candidate_us, baseline_us, version):
-    last = SimpleNamespace(**times(10), benchmark_version=last_version, file_digest="same")
+    last = SimpleNamespace(
+        **times(10), benchmark_version=last_version, file_digest="same", worked_us=10
+    )
     own = times(candidate_us) | {"benchmark_version": declared, "file_digest": file}
     result = Result(**dict.fromkeys(Result.__annotations__) | own)
     samples = [
@@ -33,3 +35,12 @@ def test_the_version(last_version, declared, file, candidate_us, baseline_us, ve
     ]
     baselines = [Measurement("ok", samples_us=side) for side in samples]
     assert benchmark_version(result, last, baselines, 0.2) == version
+
+
+def test_a_files_digest_follows_the_declaring_files_that_it_imports(tmp_path):
+    def digest_after(name, text):
+        (tmp_path / name).write_text(f"{text}\ngenerate_pt_test()")
+        return digest_files([str(tmp_path / "a.py")], map(str, tmp_path.iterdir()))
+
+    first = digest_after("a.py", "from b import kernel")
+    assert digest_after("c.py", "") == first != digest_after("b.py", "")

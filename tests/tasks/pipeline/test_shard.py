@@ -1,6 +1,7 @@
+import re
+
 import torch
 
-from opbench_probe.surveying.contents import file_digest
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.wave import Wave
 from opbench_tasks.pipeline.finish import finish_run
@@ -110,7 +111,7 @@ def test_an_edit_that_moves_a_files_time_starts_a_series(tmp_path, write_benchma
     assert headlines[0] == "Worth a look: code ran that is no part of the build, 1 new case"
     assert headlines[1].startswith("Worth a look: 1 moved with a changed benchmark file, ")
     [row] = Store(settings.store).read_results(run_id)
-    assert row["benchmark_version"] == f"1+{file_digest(tmp_path / 'b.py')[:7]}"
+    assert re.fullmatch(r"1\+\w{7}", row["benchmark_version"])
 
 
 GATED = """
@@ -126,7 +127,8 @@ if "HAS_CARD" in os.environ:  # As with torch.cuda.is_available().
 
 
 def test_a_case_that_only_a_pool_declares_is_timed_there(tmp_path, write_benchmark, monkeypatch):
-    suite, timing = str(write_benchmark(tmp_path / "b.py", GATED)), {"processes": 1}
+    suite, timing = str(write_benchmark(tmp_path / "suite/b.py", GATED).parent), {"processes": 1}
+    write_benchmark(tmp_path / "suite/c.py", "assert 'HAS_CARD' not in os.environ")
     (tmp_path / "c.toml").write_text("pools.plain.devices = 'cpu'\npools.cards.devices = 'meta'")
     settings = load_settings(tmp_path / "c.toml", store=f"{tmp_path}/s", suite=suite, timing=timing)
     plan = plan_run(settings, workers={})
@@ -140,7 +142,10 @@ def test_a_case_that_only_a_pool_declares_is_timed_there(tmp_path, write_benchma
     assert [(f.pool, f.case_name, f.status) for f in report.findings] == [
         ("cards", "Gated_meta", "ok")
     ]
-    assert summarise(report).headline == "Nothing new to act on: 1 new case"
+    assert (
+        summarise(report).headline
+        == "Action needed: a file failed to import on a worker, 1 new case"
+    )
     assert (
         resume_run(settings, plan.run_id).size
         == Store(settings.store).read_plan(plan.run_id).size

@@ -2,8 +2,9 @@
 
 import pytest
 
-from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.target import ExpectedBuild, Target
 from opbench_tasks.targets import cache as caching
+from opbench_tasks.targets.builds import BuildReplaced
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.resolve import resolve
 
@@ -54,3 +55,8 @@ def test_a_checkout_counts_with_its_untracked_files_and_without_its_ignored(
         builds_again(e, "pip install ./ops", checkouts=(str(repository.folder),)) for e in edits
     ]
     assert built == [True, True, False, True]
+
+
+def test_an_earlier_build_with_no_parts_is_never_made_from_todays_sources(builds_again):
+    with pytest.raises(BuildReplaced, match="nothing tells which sources"):
+        builds_again(None, "make", expected=ExpectedBuild("id", {}, None))

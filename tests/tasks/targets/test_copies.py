@@ -15,10 +15,11 @@ from opbench_probe.surveying.contents import file_digest
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import ExpectedBuild, Target
 from opbench_tasks.measure.timing import Timing
+from opbench_tasks.targets.builds import BuildReplaced
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.code import Code, Root, changed_parts
 from opbench_tasks.targets.keeping import beside_the_copies, keep_copy, with_copy
-from opbench_tasks.targets.opening import BuildReplaced, open_target
+from opbench_tasks.targets.opening import open_target
 
 SUITE = """
 import ctypes, pathlib, beside, editable, installed
@@ -72,6 +73,9 @@ class Project:
         write(self.site / "installed-1.dist-info/METADATA", "Name: installed\n")
         self.file = write_benchmark(folder / "suite/words.py", SUITE)
         self.target = Target("mine", str(folder / "env"), {"PYTHONPATH": str(folder / "path")})
+        write(self.site / "installed/later.py", "def run(): import undeclared")
+        write(self.site / "undeclared.py", "")
+        write(folder / "suite/late.py", "import installed.later, pluggy\ninstalled.later.run()")
         self.say("old")
 
     def say(self, word):
@@ -115,6 +119,9 @@ def test_a_build_is_all_the_code_that_runs_and_its_copy_outlasts_every_edit(proj
     with project.open() as opened:
         assert project.words(opened) == ["anew"] * 4 + ["new", "anew"]
         assert changed_parts(old.parts, opened.build.parts) == OWN
+        opened.ask("load", file=str(project.folder / "suite/late.py"))
+        roots = [root.path for root in opened.code.roots]
+        assert opened.ask("strays", roots=roots) == ["late.py", "undeclared.py"]
     shutil.rmtree(project.folder / "path")
     with project.open(old.as_target()) as opened:
         assert project.words(opened) == ["old"] * 6

@@ -133,3 +133,19 @@ def test_a_step_that_builds_side_by_side_have_explained_is_no_suspect(world):
     world.change(a1=200)
     decide(world.store, "accept", world.night().new_alerts[0].alert_id, "known")
     assert not any(world.night().suspects for _ in range(3))
+
+
+def test_what_slows_every_build_alike_stays_a_suspect(world):
+    world.builds[0]["a1"] = 300
+    world.night()
+    world.change()
+    assert "the build is unchanged, so no earlier one" in headline(world.night())
+
+
+def test_accepting_a_runs_suspects_accepts_none_that_come_later(world):
+    world.evict(0)
+    world.change(a1=200)
+    decide(world.store, "accept", world.night().plan.run_id, "known")
+    world.evict(1)
+    world.change(b1=200)
+    assert [suspect.case_id for suspect in world.night().suspects] == ["b1"]
