@@ -60,7 +60,7 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         ("Candidate: ", Quoted(compared.candidate)),
         ("Timed side by side on ", Quoted(compared.testbed)),
     ]
-    if compared.baseline.build_id == compared.candidate.build_id:
+    if compared.candidate.runs_as(compared.baseline):
         facts.append(("The build is unchanged: both sides run the same code",))
     facts += _shifts(having[Verdict.SLOWER]) + _shifts(having[Verdict.FASTER])
     facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]

@@ -49,6 +49,15 @@ class Build:
         """Say whether it surely is the build with that key. One with no parts may not be."""
         return bool(self.parts) and self.key == key
 
+    def runs_as(self, other: "Build") -> bool:
+        """Say whether both run the same code in the same way, wherever that code lies."""
+
+        def way(build: Build) -> object:
+            target = build.target
+            return build.build_id, target.threads, target.env | {"PYTHONPATH": ""}
+
+        return bool(self.parts) and way(self) == way(other)
+
     def as_target(self) -> Target:
         """Return a target that runs this very build, or fails to open."""
         return replace(self.target, expected=ExpectedBuild(self.build_id, self.parts, self.copy))

@@ -89,7 +89,8 @@ def test_the_dag_the_flow_and_a_direct_run_give_the_same_rows_summary_and_bisect
 
     rows, summary, answers = found("dag")
     assert (rows, summary, answers) == found("flow") == found("direct")
-    assert len(rows) == 4 and summary.startswith("# Action needed: 1 new alert, 1 still failing\n")
+    assert len(rows) == 4
+    assert summary.startswith("# Action needed: 1 new alert, 1 still failing, 2 skipped\n")
     assert [(good[:4], bad[:4]) for good, bad in answers] == [("old:", "new:")]
     merged = list(tmp_path.glob("dag/results/*/*"))
     assert len(merged) == len({path.parent for path in merged})  # One a month.

@@ -60,7 +60,7 @@ def test_an_alerts_range_has_versions_and_then_commits(index, repository, tmp_pa
 
     path = ranges.between(nights[0], nights[2])
     assert names(path)[1:] == ["lib==1", "lib==2", *commits[1:]]
-    assert (path[0], path[-1]) == (nights[0].target, nights[2].target)
+    assert (path[0], path[-1]) == (nights[0].as_target(), nights[2].as_target())
     assert [target.commits["source"] for target in path] == [commits[n] for n in (0, 0, 0, 1, 2)]
     with Cache(str(tmp_path / "cache")).ready(resolve(path[3])) as ready:
         assert ready.requirements == ("lib==2",)
