@@ -28,7 +28,6 @@ torch.Tensor.neg = lambda x: neg(x.t().contiguous().t())
 # The slow form takes ten times as long. A bias that outweighs the scatter saves waves.
 QUICK = """
 suite = "work.py"
-cache.folder = "cache"
 compare = { threshold_percent = 70, installation_bias_percent = 15, memory_threshold_percent = 500 }
 """
 BUILD = "python -m py_compile ops.py; cp ops.py $VIRTUAL_ENV/lib/python*/site-packages"
