@@ -21,6 +21,7 @@ def pools_to_ask(
 ) -> list[str]:
     """Name the pools on whose workers the files may well declare more than they do here."""
     text = "\n".join(Path(file).read_text(errors="replace") for file in files)
+    text = re.sub(r"#.*", "", text)
     named = set(re.findall(r"\w+", text))
     asks = _ASKS_FOR_HARDWARE.search(text)
     asked = []

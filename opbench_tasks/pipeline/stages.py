@@ -48,7 +48,9 @@ class Stages:
         report = finish_run(self.settings, run_id, outcomes.problems, outcomes.restarts)
         self._reports[run_id] = report
         # A pool with no worker fails the run only if there is no rest that could have completed.
-        excused = outcomes.unserved if len(outcomes.unserved) < len(report.plan.shards) else ()
+        # Nor does one that was only to be asked for cases of its own.
+        idle = outcomes.unserved | {s.number for s in report.plan.shards if not s.batches}
+        excused = idle if len(idle) < len(report.plan.shards) else ()
         problems = [why for number, why in report.shard_problems.items() if number not in excused]
         return problems + self.publish(report)
 

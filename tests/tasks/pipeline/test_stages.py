@@ -3,7 +3,8 @@
 import pytest
 
 from opbench_tasks.base.errors import WorkError
-from opbench_tasks.pipeline.stages import Stages
+from opbench_tasks.pipeline.stages import ShardOutcomes, Stages
+from opbench_tasks.store.records import Shard
 
 
 class Recorded(Stages):
@@ -52,3 +53,12 @@ def test_a_stopped_run_is_reported_and_bisects_nothing(track, slowed):
     assert stages.order == ["shard", "publish"]
     problems = track.store.read_outcome(slowed.run_id).shard_problems
     assert problems == {0: "shard 0 (pool): the run was cancelled"}
+
+
+def test_a_pool_that_was_only_to_be_asked_fails_no_run(track):
+    plan = track.store.read_plan(track.night({"a": 10}, finish=False))
+    shards = [*plan.shards, Shard(number=1, pool="cards", batches=[])]
+    track.store.write_plan(plan.model_copy(update={"shards": shards}))
+    stages = Stages(track.settings, lambda _: [])
+    assert stages.report(plan.run_id, ShardOutcomes({1: "no worker"})) == []
+    assert [lack.why for lack in stages.report_of(plan.run_id).lacks] == ["no worker"]

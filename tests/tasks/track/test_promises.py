@@ -10,14 +10,7 @@ from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
 from opbench_tasks.track.deciding import decide
 from opbench_tasks.track.listing import list_alerts
-from tests.tasks.track.world import POOLS, World
-
-
-@pytest.fixture
-def world(tmp_path):
-    world = World(tmp_path)
-    world.night()
-    return world
+from tests.tasks.track.world import POOLS
 
 
 def states(world):

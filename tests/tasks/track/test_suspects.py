@@ -10,14 +10,6 @@ from opbench_tasks.summary.render import as_markdown, as_text
 from opbench_tasks.summary.run import summarise
 from opbench_tasks.track.deciding import decide
 from opbench_tasks.track.snapshots import read_ledger
-from tests.tasks.track.world import World
-
-
-@pytest.fixture
-def world(tmp_path):
-    world = World(tmp_path)
-    world.night()
-    return world
 
 
 def headline(report):
