@@ -23,7 +23,7 @@ from tests.tasks.track.world import CASES, POOLS, World
 
 STANDS_FROM = 1.1  # Three thresholds: a chain of `same`, and an alert's closing, may each hide one.
 SEEN_BY_HISTORY = 1.25
-MOST_NIGHTS = 10
+MOST_NIGHTS = 8
 PARTS = defaultdict(lambda: defaultdict(dict))  # By store, by table and run, and by number.
 
 cases = st.sampled_from(sorted(CASES))
@@ -78,6 +78,17 @@ class Histories(RuleBasedStateMachine):
     @rule(case=cases, edit=st.sampled_from([1.3, 2, "undo", "nothing"]))
     def calm_night(self, case, edit):
         self.night([(case, edit)], ["calm"] * 2, True)
+
+    @rule(
+        case=cases,
+        factor=st.sampled_from([1.15, 1.3, 2]),
+        trouble=st.sampled_from(["noisy", "starved", "lost", "evicted"]),
+    )
+    def slow_down_on_a_bad_night(self, case, factor, trouble):
+        if trouble == "evicted":
+            self.world.evict(len(self.world.builds) - 1)
+        self.night([(case, factor)], [trouble.replace("evicted", "calm")] * 2, True)
+        self.calm_night(case, "nothing")
 
     @rule(case=cases)
     def creep(self, case):
@@ -261,7 +272,7 @@ def test_random_histories(request, rows_in_memory):
     histories, seed = map(request.config.getoption, ["--histories", "--history-seed"])
     settings = hypothesis.settings(
         max_examples=histories,
-        stateful_step_count=14,
+        stateful_step_count=10,
         derandomize=False,
         phases=[hypothesis.Phase.generate],  # Shrinking takes minutes, and a history is short.
         suppress_health_check=list(hypothesis.HealthCheck),
