@@ -43,7 +43,7 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--require-tools", action="store_true", help="fail where a tool is missing")
     parser.addoption("--whole-week", action="store_true", help="rehearse with real installs")
-    parser.addoption("--histories", type=int, default=30, help="random histories of a track")
+    parser.addoption("--histories", type=int, default=100, help="random histories of a track")
     parser.addoption("--history-seed", type=int, default=0, help="chooses those histories")
 
 

@@ -77,7 +77,7 @@ class World:
     def time(self, run, shard, weather="calm"):
         """A `noisy` shard decides little, and a `starved` one has next to no budget."""
         plan, store = run.plan.part([shard]), self.store
-        build, self._noise = self._build(run.build), 0.3 if weather == "noisy" else 0.003
+        build, self._noise = self._build(run.build), 0.3 if weather == "noisy" else 0
         store.write_shard_record(plan.run_id, shard.number, ShardRecord(build=build))
         rows = [self._row(run, plan, shard.pool, case, build) for case in CASES.values()]
         store.write_results(plan.run_id, shard.number, rows)
@@ -136,5 +136,7 @@ class World:
     def _measure(self, build, case):
         if not (time_us := self.builds[build][case.case_id]):
             return Measurement("crashed", "it crashed")
-        samples_us = time_us * np.exp(self._draw.normal(0, self._noise, (4, 1)))
+        # Every wave scatters alike, or chance would give a false verdict now and then.
+        scatter = self._noise * np.array([[-1.5], [-0.5], [0.5], [1.5]])
+        samples_us = time_us * np.exp(scatter + self._draw.normal(0, 0.003, (4, 1)))
         return Measurement("ok", samples_us=samples_us.tolist())
