@@ -32,7 +32,10 @@ class Decisions:
             elif decision.kind == "bisect":
                 self.bisected[decision.subject] = decision
             else:
-                kinds[decision.kind][decision.subject] = decision
+                own = kinds[decision.kind]
+                if decision.kind != "mute" and decision.subject in own:  # It counts from the first.
+                    decision = own[decision.subject].model_copy(update={"note": decision.note})
+                own[decision.subject] = decision
 
     def state(
         self, alert_id: str, closed: bool, today: date, run_id: str | None = None

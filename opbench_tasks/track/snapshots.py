@@ -62,6 +62,9 @@ def read_ledger(store: Store, track: str, before: str | None = None) -> Ledger:
         recall_announcements(store, ledger, left)
     for run_id in left:
         _take_in(store, ledger, run_id)
+    if not left and any(not m.announced_run for alert in ledger.alerts for m in alert.members):
+        recall_announcements(store, ledger, runs[-1:])  # A decision may have announced it since.
+        ledger.announced.mark(ledger.alerts)
     return ledger
 
 

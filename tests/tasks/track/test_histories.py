@@ -12,7 +12,8 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from opbench_tasks.compare import settle
+from opbench_tasks.compare import settle, trial
+from opbench_tasks.report import screening
 from opbench_tasks.report.assembly import read_report
 from opbench_tasks.store.store import Store
 from opbench_tasks.summary.headline import headline_of
@@ -248,7 +249,7 @@ class Histories(RuleBasedStateMachine):
 
 @pytest.fixture
 def rows_in_memory(monkeypatch):
-    """Parquet and progress bars would take most of the time, and have tests of their own."""
+    """Parquet, progress bars and repeated arithmetic would take most of the time."""
 
     def write(store, table, part, rows):
         PARTS[store.location][table, part[0]][part[1]] = [dict(row) for row in rows]
@@ -261,6 +262,14 @@ def rows_in_memory(monkeypatch):
 
         return read
 
+    def remembering(function):
+        known = {}
+        return lambda *given: (
+            known.get(key := repr(given)) or known.setdefault(key, function(*given))
+        )
+
+    for module, name in (trial, "process_times"), (trial, "estimate"), (screening, "_margins"):
+        monkeypatch.setattr(module, name, remembering(getattr(module, name)))
     silent = SimpleNamespace(advance=id, close=int)
     monkeypatch.setattr(settle, "CaseProgress", lambda *_: silent)
     monkeypatch.setattr(Store, "_write_part", write)

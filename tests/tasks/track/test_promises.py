@@ -10,6 +10,7 @@ from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
 from opbench_tasks.track.deciding import decide
 from opbench_tasks.track.listing import list_alerts
+from opbench_tasks.track.snapshots import read_ledger
 from tests.tasks.track.world import POOLS
 
 
@@ -154,3 +155,14 @@ def test_a_new_series_goes_on_from_the_last_good_build_of_the_one_before(world):
     world.method += 1
     assert summarise(world.night()).headline.startswith("Worth a look: 1 slower in new series")
     assert [alert.last_good_build_id for alert in world.night().new_alerts] == ["0"]
+
+
+def test_a_decision_that_is_made_again_counts_from_the_first_time(world):
+    world.change(a1=200)
+    withdrawn = world.night()
+    decide(world.store, "void", withdrawn.plan.run_id)
+    [alert] = world.night().new_alerts
+    decide(world.store, "void", withdrawn.plan.run_id, "again")
+    void = read_ledger(world.store, "nightly").decisions.void[withdrawn.plan.run_id]
+    assert (void.after_run, void.note) == (withdrawn.plan.run_id, "again")
+    assert states(world) == {alert.alert_id: "open"}

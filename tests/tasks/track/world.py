@@ -1,6 +1,7 @@
 """A track whose builds and timings are invented. Its baselines, ledger and reports are real."""
 
 import contextlib
+import itertools
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -44,7 +45,7 @@ class World:
         self.builds = [dict.fromkeys(CASES, 100.0)]  # Each case's true time, or None if it crashes.
         self.method = 1  # Another starts new series.
         self.evicted = {}  # By build: why it cannot be run.
-        self._draw, self._noise = np.random.default_rng(0), 0
+        self._waves, self._noise = itertools.count(), 0
 
     def plan(self, pools=POOLS[:1], anchor=None, baseline=None):
         due = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=12 * len(self.runs))
@@ -77,7 +78,7 @@ class World:
     def time(self, run, shard, weather="calm"):
         """A `noisy` shard decides little, and a `starved` one has next to no budget."""
         plan, store = run.plan.part([shard]), self.store
-        build, self._noise = self._build(run.build), 0.3 if weather == "noisy" else 0
+        build, self._noise = self._build(run.build), 0.3 if weather == "noisy" else 0.003
         store.write_shard_record(plan.run_id, shard.number, ShardRecord(build=build))
         rows = [self._row(run, plan, shard.pool, case, build) for case in CASES.values()]
         store.write_results(plan.run_id, shard.number, rows)
@@ -128,7 +129,7 @@ class World:
     @contextlib.contextmanager
     def _open_wave(self, sides, *_):
         yield SimpleNamespace(
-            id=str(self._draw.integers(1 << 32)),
+            id=str(next(self._waves)),
             sides=lambda _: None,
             measure=lambda case, *_: [self._measure(int(side.name), case) for side in sides],
         )
@@ -138,5 +139,5 @@ class World:
             return Measurement("crashed", "it crashed")
         # Every wave scatters alike, or chance would give a false verdict now and then.
         scatter = self._noise * np.array([[-1.5], [-0.5], [0.5], [1.5]])
-        samples_us = time_us * np.exp(scatter + self._draw.normal(0, 0.003, (4, 1)))
+        samples_us = time_us * np.exp(scatter)
         return Measurement("ok", samples_us=samples_us.tolist())
