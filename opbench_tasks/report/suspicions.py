@@ -35,6 +35,14 @@ def suspect_after(
     if seen and seen.ratio and not earlier.good_can_run:  # No accept covers a further step.
         earlier = replace(earlier, began_run=max(earlier.began_run, seen.began_run))
     earlier = replace(earlier, seen_run=run_id)
+    if earlier.series_key != result.series_key and earlier.ratio and result.median_us:
+        # A new series starts with the slowdown in it, and must come back by as much.
+        earlier = replace(
+            earlier,
+            series_key=result.series_key,
+            before_us=result.median_us / earlier.ratio,
+            before_control_us=result.control_us,
+        )
     if one := evidence.comparisons.get(earlier.good):
         can_run = not is_lost(one.row, earlier.good_run, run_id)
         return replace(earlier, why=one.row.reason or earlier.why, good_can_run=can_run)
@@ -117,7 +125,7 @@ def _is_settled(suspect: Suspect, result: Result, evidence: Evidence, threshold:
     if suspect.good_can_run and suspect.good == result.build.key:
         return True
     if suspect.series_key != result.series_key:  # Its times are no longer comparable.
-        return not suspect.good_can_run
+        return False
     machine = min(
         1, (result.control_us or 1) / (suspect.before_control_us or result.control_us or 1)
     )

@@ -141,3 +141,13 @@ def test_accepting_a_runs_suspects_accepts_none_that_come_later(world):
     world.evict(1)
     world.change(b1=200)
     assert [suspect.case_id for suspect in world.night().suspects] == ["b1"]
+
+
+def test_a_suspect_outlasts_the_start_of_a_new_series(world):
+    world.evict(0)
+    world.change(a1=200)
+    world.night()
+    world.method += 1
+    for time_us in 200, 200, 100:
+        world.change(a1=time_us)
+        assert bool(world.night().suspects) == (time_us == 200)
