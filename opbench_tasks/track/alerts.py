@@ -78,7 +78,8 @@ class Alert:
 
     @property
     def announced_run(self) -> str:
-        return min(filter(None, (member.announced_run for member in self.members)), default="")
+        """The run that told it first. An earlier one that finishes late only adds cases."""
+        return next(filter(None, (member.announced_run for member in self.members)), "")
 
     def first_members(self) -> list[Member]:
         """Return the cases that changed between the alert's two builds, the largest first."""
