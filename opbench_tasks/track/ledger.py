@@ -134,7 +134,8 @@ class Ledger:
             )
             for suspect in (*self.suspects.values(), *suspects)
             if not is_expired(suspect.seen_run, run_id)
-            and suspect.good_run not in self.decisions.void
+            # One that no later run can find again stands, even if the run before it is voided.
+            and not (suspect.good_can_run and suspect.good_run in self.decisions.void)
             and not any(_covers(*pair, suspect) for pair in standing.get(suspect.case_id, ()))
         }
         self.builds = self.needed_builds()

@@ -151,3 +151,13 @@ def test_a_suspect_outlasts_the_start_of_a_new_series(world):
     for time_us in 200, 200, 100:
         world.change(a1=time_us)
         assert bool(world.night().suspects) == (time_us == 200)
+
+
+def test_a_suspect_that_cannot_be_found_again_outlasts_a_void_of_the_run_before(world):
+    before = world.night().plan.run_id
+    world.evict(0)
+    world.change(a1=200)
+    world.night()
+    decide(world.store, "void", before)
+    world.change()
+    assert [suspect.case_id for suspect in world.night().suspects] == ["a1"]
