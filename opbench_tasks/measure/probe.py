@@ -78,9 +78,8 @@ class Probe:
         """Call a method of `opbench_probe.server.Session`. A failure may close the probe."""
         if do != "block":  # Blocks are many, and one case's may share their output.
             self._stderr.truncate(0)
-        is_long = (
-            arguments.get("mode", "eager") != "eager" or do == "survey"
-        )  # That reads gigabytes.
+        # A survey reads gigabytes.
+        is_long = arguments.get("mode", "eager") != "eager" or do == "survey"
         limit = "compile_timeout_s" if is_long else "timeout_s"
         return self._ask(getattr(self._timing, limit), limit, do=do, **arguments)
 

@@ -5,13 +5,13 @@ is marked in the column `benchmark_version`, where every reader of the results f
 """
 
 import re
-import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.verdicts import CHANGED
 from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.spread import median_us
 from opbench_tasks.measure.target import PROBE_HOME
 from opbench_tasks.report.judgement import unconfirmed
 from opbench_tasks.track.pool_run import Result, version_after_edit
@@ -54,7 +54,7 @@ def benchmark_version(
         # Had only the candidate moved, the build would be the cause.
         times_us = [
             result.median_us,
-            *(_median_us(one.samples_us) for one in baselines if one.samples_us),
+            *(median_us(one.samples_us) for one in baselines if one.samples_us),
         ]
         machine = (
             result.control_us / last.control_us if result.control_us and last.control_us else 1
@@ -65,7 +65,3 @@ def benchmark_version(
         if len(verdicts) == 1 and verdicts <= {*CHANGED}:
             return version_after_edit(declared, result.file_digest)
     return last.benchmark_version
-
-
-def _median_us(samples_us: list[list[float]]) -> float:
-    return statistics.median(map(statistics.median, samples_us))

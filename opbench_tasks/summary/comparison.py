@@ -10,7 +10,7 @@ from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.two_targets import ComparisonReport
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.summary.model_step import step_lines, step_section
-from opbench_tasks.summary.render import sentence
+from opbench_tasks.summary.render import sentence, with_commas
 from opbench_tasks.summary.suspect_lines import suspects_in_brief, suspects_section
 from opbench_tasks.track.suspects import FAILURE_RATIO
 
@@ -52,7 +52,7 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         lines.insert(before + compared.interrupted, suspects_in_brief(suspects))
     if not any(row.ratio for row in compared.rows):
         lines.insert(compared.interrupted, ("Nothing was compared",))
-    title = sentence(tuple(part for line in lines for part in (", ", *line))[1:])
+    title = sentence(with_commas(lines))
 
     facts: list[Line] = [
         *(step_lines(compared.step) if compared.step else ()),

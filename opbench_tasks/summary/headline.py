@@ -7,7 +7,7 @@ from opbench_tasks.base.document import Line, Sentence
 from opbench_tasks.base.verdicts import COMPARED, Status, Urgency, Verdict
 from opbench_tasks.base.wording import count
 from opbench_tasks.report.findings import RunReport
-from opbench_tasks.summary.render import sentence
+from opbench_tasks.summary.render import sentence, with_commas
 from opbench_tasks.summary.suspect_lines import suspects_in_brief
 from opbench_tasks.track.decisions import AlertState
 from opbench_tasks.track.suspects import FAILURE_RATIO
@@ -46,8 +46,7 @@ def headline_of(report: RunReport) -> Headline:
         return Headline(Urgency.ACT, (what,))
     concerns = [concern for concern in _concerns(report) if concern[0]]
     lines = [(words,) if isinstance(words, str) else words for *_, words in concerns]
-    details = tuple(part for line in lines for part in (", ", *line))[1:]
-    return Headline(min(urgency for _, urgency, _ in concerns), details)
+    return Headline(min(urgency for _, urgency, _ in concerns), with_commas(lines))
 
 
 def suspects_come_first(report: RunReport) -> bool:

@@ -36,6 +36,10 @@ def plain(text: str) -> str:
     return line if len(line) <= _MOST_CHARS else line[: _MOST_CHARS - 1] + "…"
 
 
+def with_commas(lines: Sequence[Line]) -> Line:
+    return tuple(part for line in lines for part in (", ", *line))[1:]
+
+
 def sentence(line: Line) -> Sentence:
     text = Sentence("".join(map(plain, line)))
     text.parts = line

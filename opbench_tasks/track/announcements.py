@@ -43,7 +43,7 @@ def announce(alerts: Iterable[Alert], run_id: str) -> list[Announcement]:
 
 def announcement_of(alert: Alert, members: list[Member]) -> Announcement:
     return Announcement(
-        run_id=members[0].announced_run or "",
+        run_id=members[0].announced_run,
         alert_id=alert.alert_id,
         kind=alert.kind,
         shift=alert.shift,

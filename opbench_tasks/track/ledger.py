@@ -103,7 +103,8 @@ class Ledger:
         """List the builds of a coming run that are the very one that its pool timed last."""
         last = self.builds.get(self.last_builds.get(pool_run.pool, ""))
         timed = (one.build for one in pool_run.results.values() if one.status != Status.SKIPPED)
-        return [build for build in timed if last and build.runs_as(last)][:1]
+        distinct = {build.key: build for build in timed}.values()
+        return [build for build in distinct if last and build.runs_as(last)][:1]
 
     def without_void_baselines(self, pool_run: PoolRun) -> PoolRun:
         """Drop the comparisons with builds that only a void run has timed."""

@@ -134,7 +134,7 @@ def test_a_read_error_during_a_replay_is_not_final(world):
 def test_a_foreign_file_among_the_decisions_is_named_and_skipped(world):
     world.change(a1=200)
     alert_id = accept(world, world.night())
-    Path(world.store.location, "decisions/notes.json").write_text('{"todo": "tidy up"}')
+    Path(world.store.location, "decisions/notes.json").write_text('{"owner": "kernels"}')
     assert "decisions/notes.json is no decision" in as_text(summarise(world.night()))
     assert states(world) == {alert_id: "accepted"}
 
