@@ -38,13 +38,14 @@ PACKAGE = """
 import ctypes, time
 
 def work(x, passes):
-    if not {whole}:
-        end = time.perf_counter() + passes * 1e-5
-        while time.perf_counter() < end:
-            pass
+    # The operator runs within the set time. After it, it would make the planted ratio less than 2.
+    end = time.perf_counter() + (0 if {whole} else passes * 1e-5)
     for _ in range(passes * {whole}):
         x.sigmoid()
-    return x.sigmoid()
+    result = x.sigmoid()
+    while time.perf_counter() < end:
+        pass
+    return result
 
 def smooth(x):
     return work(x, {passes})
