@@ -11,6 +11,7 @@ from opbench_flows.blocks import read_block
 from opbench_flows.server import asking_for_server, require_server, temporary_server
 from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.base.wording import count
+from opbench_tasks.measure.interpreters import interpreters_of
 from opbench_tasks.pipeline.local_track import is_scheduled, local_track
 from opbench_tasks.pipeline.plan import empty_plan, planning, resume_run
 from opbench_tasks.pipeline.publish import publish
@@ -59,6 +60,8 @@ def run_locally(
                     require_server()
                 Store(settings.store).start_run(plan)
                 skip_absent_devices(settings, plan, opened)
+                # The shards go on with the interpreter that has planned.
+                stack.enter_context(interpreters_of([opened.ready], settings.timing))
         _log.info("Run %s has %s", plan.run_id, count(plan.size, "case"))
 
         stages = Stages(settings, partial(publish, read_block=read_block))

@@ -1,12 +1,13 @@
 """Child processes that cannot outlive this one."""
 
 import contextlib
-import fcntl
 import os
 import signal
 import subprocess
 from collections.abc import Sequence
 from typing import Any
+
+from opbench_probe import lifeline
 
 
 class Child:
@@ -18,13 +19,7 @@ class Child:
             self.process: subprocess.Popen[bytes] = subprocess.Popen(
                 command, start_new_session=True, pass_fds=[held, *pass_fds], **options
             )
-            # When the pipe's other end closes, however this process died, Linux kills the whole
-            # group. Unlike a parent-death signal, that reaches grandchildren and is tied to no
-            # thread; unlike a watchdog thread, it works while the child hangs in native code.
-            if hasattr(fcntl, "F_SETSIG"):
-                fcntl.fcntl(held, fcntl.F_SETOWN, -self.process.pid)
-                fcntl.fcntl(held, fcntl.F_SETSIG, signal.SIGKILL)
-                fcntl.fcntl(held, fcntl.F_SETFL, os.O_ASYNC)
+            lifeline.arm(held, self.process.pid)
         except OSError:
             os.close(self._lifeline)
             raise

@@ -14,7 +14,7 @@ class CaseProgress:
 
     def __init__(self, title: str, total: int, shown: bool = True) -> None:
         self._title, self._total, self._done = title, total, 0
-        self._spent_s, self._printed_at = 0.0, time.monotonic()
+        self._first_at = self._printed_at = time.monotonic()
         self._console = Console(
             stderr=True, markup=False, highlight=False, soft_wrap=True, quiet=not shown
         )
@@ -32,12 +32,14 @@ class CaseProgress:
         if self._bar.disable and total:
             self._console.print(f"{title}: starting probes")
 
-    def advance(self, duration_s: float) -> None:
+    def advance(self) -> None:
         self._done += 1
         line = f"{self._title}: {self._done}/{self._total} cases"
-        if 1 < self._done < self._total:  # The first bears the probes' start.
-            self._spent_s += duration_s
-            left_s = self._spent_s / (self._done - 1) * (self._total - self._done)
+        if self._done == 1:  # The first bears the probes' start.
+            self._first_at = time.monotonic()
+        elif self._done < self._total:
+            each_s = (time.monotonic() - self._first_at) / (self._done - 1)
+            left_s = each_s * (self._total - self._done)
             line += f", about {timedelta(seconds=round(left_s))} left"
         self._bar.update(self._task, completed=self._done, description=line, refresh=True)
         due = time.monotonic() - self._printed_at > _LINE_EVERY_S or self._done == self._total

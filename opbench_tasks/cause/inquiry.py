@@ -18,6 +18,7 @@ from opbench_tasks.cause.subject import EFFORT
 from opbench_tasks.compare.comparison import Comparison, change_in_words
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
+from opbench_tasks.measure.job import BASELINE
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
@@ -64,7 +65,8 @@ def inquire(
             if inquiry.row.verdict == Verdict.SLOWER:
                 inquiry.growth = _growth(inquiry, wave)
             try:  # On the baseline, since the candidate may fail.
-                lines = wave.sides(1)[1][0].ask("record", **inquiry.case.address)
+                with wave.lane.probes_for(inquiry.case, timing.processes) as (probes, _):
+                    lines = probes[BASELINE][0].ask("record", **inquiry.case.address)
                 recorded.append((inquiry, lines))
             except ProbeFailure as failure:
                 inquiry.script_note = f"No script can be written: {failure}"
@@ -113,7 +115,7 @@ def _growth(inquiry: Inquiry, wave: Wave) -> str:
 def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) -> None:
     case, row = inquiry.case, inquiry.row
     how: dict[str, Any] = {"kind": inquiry.kind, "call_us": row.baseline_us or 1}
-    how["threads"] = wave.seating(case)[0]
+    how["threads"] = wave.lane.seating(case)[0]
     tried, _ = _time(wave, replace(case, mode="eager"), script=write_script(case, lines, **how))
     why = tried.reason or ""
     if tried.verdict in (Verdict.BOTH_FAILED, Verdict.SKIPPED) or Verdict.BASELINE_FAILED in why:

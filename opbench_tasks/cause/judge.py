@@ -89,7 +89,7 @@ class BisectJudge:
             build = opened.build
             if self._subject.kind != AlertKind.FAILING:
                 how = preparation(self._subject.case, replace(self._timing, cuda_graphs=False))
-                opened.wave.probes(1)[0].ask("prepare", **how)
+                opened.wave.probe(self._subject.case.file).ask("prepare", **how)
             return build, opened.resolved
 
     def _step(self, good: int, other: int, quick: QuickTrial | None) -> BisectStep:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opbench_tasks.base.cases import Case
-from opbench_tasks.compare.estimate import estimate, process_times
+from opbench_tasks.compare.estimate import Errors, estimate, process_times
 from opbench_tasks.measure.probe import Probe
 from opbench_tasks.measure.rounds import preparation, shuffled
 from opbench_tasks.measure.timing import Timing
@@ -42,7 +42,7 @@ class Profiles:
 def profile(wave: Wave, case: Case, timing: Timing, traces: Sequence[Path] = ()) -> Profiles:
     """Profile the case. `traces` are the files for the candidate's and the baseline's traces."""
     how = preparation(case, replace(timing, cuda_graphs=False))
-    with wave.probes_for(case, timing.processes) as (sides, seating):
+    with wave.lane.probes_for(case, timing.processes) as (sides, seating):
         rounds: dict[Probe, list[Any]] = {probe: [] for side in sides for probe in side}
         calls = min(_MOST_CALLS, *(p.ask("prepare", **how, **seating)["calls"] for p in rounds))
         deadline = time.monotonic() + _BUDGET_S
@@ -68,7 +68,7 @@ def _nodes(part: str, baseline: Rounds, candidate: Rounds) -> list[Node]:
         was, now = (statistics.median_low(n for p in side for n, _ in p) for side in found)
         times_us = process_times([[time_us for _, time_us in p] for side in found for p in side])
         old, new = times_us[: len(baseline)], times_us[len(baseline) :]
-        shift = estimate([new], [old], _BIAS)
+        shift = estimate([new], [old], Errors(_BIAS))
         self_us = statistics.median(old), statistics.median(new)
         if was or now:
             nodes.append(Node(name, (was, now), self_us, bool(shift and shift.p_value < _ALPHA)))

@@ -4,9 +4,11 @@ import re
 from dataclasses import dataclass, field
 
 from opbench_tasks.base.cases import CaseLabels
-from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.verdicts import DECIDED, Verdict
 from opbench_tasks.base.wording import interval, microseconds, percent
 from opbench_tasks.measure.outputs import OutputCheck
+
+FIRST_CALL = "its first call took"  # Starts that part of a reason.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +37,11 @@ class Comparison(CaseLabels):
     candidate_processes_us: list[list[float]] = field(default_factory=list)
 
     @property
+    def first_call_change(self) -> str | None:
+        found = re.search(rf"(?:^|; )({FIRST_CALL} [^;]+)", self.reason or "")
+        return found[1] if found and self.ratio else None
+
+    @property
     def is_suspect(self) -> bool:
         """Whether it is inconclusive, yet surely past the threshold or failing in every wave."""
         if self.verdict != Verdict.INCONCLUSIVE:
@@ -49,4 +56,5 @@ def change_in_words(row: Comparison) -> str:
     times = f"{microseconds(row.baseline_us)} before, {microseconds(row.candidate_us)} after"
     within = f" ({interval(row.ratio_low, row.ratio_high)})" if row.ratio_low else ""
     effects = filter(None, [row.output_change, row.memory_change])
-    return "; ".join([*effects, f"{times}, {percent(row.ratio)}{within}"])
+    notes = [row.reason] if row.reason and row.verdict in DECIDED else []
+    return "; ".join([*effects, f"{times}, {percent(row.ratio)}{within}", *notes])

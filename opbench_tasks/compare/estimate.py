@@ -1,7 +1,8 @@
 """From the times of blocks to a ratio and its uncertainty. docs/verdicts.md derives it."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,16 @@ Processes = Sequence[Sequence[float]]  # By wave: a time for each process of one
 
 _TRIM = 0.2
 _WAVES_DISAGREE = 3  # A ratio of variances that chance gives in under a tenth of the cases.
+_INTERPRETERS_DISAGREE = 4  # The same, for the forks of different interpreters.
+
+
+@dataclass(frozen=True)
+class Errors:
+    """The standard deviations, in log time, of the errors that more forks do not shrink."""
+
+    bias: float  # Of two installations.
+    interpreter: float = 0  # What all the forks of one interpreter share.
+    generation: float = 0  # What the page cache adds between the sides, in one generation.
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,9 @@ class Estimate:
     log_ratio: float
     error: float  # Its standard error.
     freedom: float
+    # The parts of its variance that more waves shrink, and that only more interpreters do.
+    of_forks: float = 0
+    of_interpreters: float = 0
 
     def interval(self, level: float) -> tuple[float, float]:
         margin = stdtrit(self.freedom, (1 + level) / 2) * self.error
@@ -32,20 +46,40 @@ class Estimate:
         return float(2 * stdtr(self.freedom, -abs(self.log_ratio) / self.error))
 
 
+def generations_of(wave_ids: Sequence[str]) -> list[Hashable]:
+    """Name each wave's generation. A wave of fresh interpreters is a generation of its own."""
+    return [one.partition(".")[0] if "." in one else n for n, one in enumerate(wave_ids)]
+
+
 def process_times(samples_us: Sequence[Sequence[float]]) -> list[float]:
     """One time for each process of a wave, less what each round added to all: a median polish."""
+    return [float(time_us) for time_us in np.exp(_polish(samples_us)[0])]
+
+
+def block_scatter(samples_us: Sequence[Sequence[float]]) -> float:
+    """Return the standard deviation of a block's log time, around its process and its round."""
+    # A polish leaves about a quarter of the residuals at zero, and a few are wild.
+    return float(np.quantile(np.abs(_polish(samples_us)[1]), 0.75))
+
+
+def _polish(samples_us: Sequence[Sequence[float]]) -> tuple[Values, Values]:
     logs = np.log(np.maximum(samples_us, 1e-6))
     processes = np.zeros((len(logs), 1))
     for _ in range(3):
         rounds = np.median(logs - processes, axis=0)
         processes = np.median(logs - rounds, axis=1, keepdims=True)
-    return [float(time_us) for time_us in np.exp(processes[:, 0] + np.median(rounds))]
+    return processes[:, 0] + np.median(rounds), logs - processes - rounds
 
 
-def estimate(candidate: Processes, baseline: Processes, bias: float) -> Estimate | None:
+def estimate(
+    candidate: Processes,
+    baseline: Processes,
+    errors: Errors,
+    generations: Sequence[Hashable] | None = None,
+) -> Estimate | None:
     """Yuen's trimmed t over all waves. None while a side has a single process.
 
-    `bias` is the standard deviation of an error that more processes do not shrink.
+    The waves of one generation are forks of the same interpreters, in the same order.
     """
     waves = [np.log([own, other]) for own, other in zip(candidate, baseline, strict=True)]
     # Taking out a wave's level takes one of its degrees of freedom, which the variance gets back.
@@ -65,9 +99,54 @@ def estimate(candidate: Processes, baseline: Processes, bias: float) -> Estimate
         if between > _WAVES_DISAGREE * variance:
             freedom = len(waves) - 1
         variance = max(variance, between)
-    total = max(variance + bias**2, 1e-18)
-    # Satterthwaite's degrees of freedom, with the bias taken as known.
-    return Estimate(own - other, math.sqrt(total), freedom * (total / max(variance, 1e-18)) ** 2)
+    generations = generations or range(len(waves))
+    parents = [
+        (g, n) for g, own in zip(generations, candidate, strict=True) for n in range(len(own))
+    ]
+    shared, seen_freedom = _of_interpreters(values, parents, errors.interpreter)
+    if seen_freedom:  # The data show more than was allowed for, and few interpreters tell how much.
+        variance, freedom, known = variance + shared, min(freedom, seen_freedom), 0.0
+    else:
+        known = shared
+    cached = errors.generation**2 * _concentration([generation for generation, _ in parents])
+    total = max(variance + known + cached + errors.bias**2, 1e-18)
+    # Satterthwaite's degrees of freedom, with the other errors taken as known.
+    freedom *= (total / max(variance, 1e-18)) ** 2
+    of_forks = variance + known - shared
+    return Estimate(own - other, math.sqrt(total), freedom, of_forks, shared + cached)
+
+
+def _of_interpreters(
+    values: Values, parents: Sequence[Hashable], allowed: float
+) -> tuple[float, int | None]:
+    """Return the variance that forks hide by sharing their interpreters.
+
+    It comes with degrees of freedom if it is the data's own, by an analysis of variance.
+    """
+    columns = defaultdict(list)
+    for column, parent in enumerate(parents):
+        columns[parent].append(column)
+    groups, hidden = (
+        [values[:, own] for own in columns.values()],
+        _concentration(parents) - 1 / len(parents),
+    )
+    if 1 < len(groups) < len(parents):
+        means = [group.mean(axis=1, keepdims=True) for group in groups]
+        within = sum(((g - m) ** 2).sum() for g, m in zip(groups, means, strict=True))
+        between = ((values - values.mean(axis=1, keepdims=True)) ** 2).sum() - within
+        within, between = (
+            within / (2 * (len(parents) - len(groups))),
+            between / (2 * (len(groups) - 1)),
+        )
+        seen = (between - within) * len(groups) / len(parents)
+        if between > _INTERPRETERS_DISAGREE * within and seen > allowed**2:
+            return 2 * float(seen) * hidden, 2 * (len(groups) - 1)
+    return 2 * allowed**2 * hidden, None
+
+
+def _concentration(members: Sequence[Hashable]) -> float:
+    """Return the share of a group effect's variance that is left in the mean over these members."""
+    return sum(size**2 for size in Counter(members).values()) / len(members) ** 2
 
 
 def _trimmed(values: Values) -> tuple[float, float, int]:

@@ -4,13 +4,14 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from opbench_tasks.base.verdicts import CHANGED
 from opbench_tasks.compare.comparison import Comparison
-from opbench_tasks.compare.estimate import Estimate, estimate
+from opbench_tasks.compare.errors import errors_for
+from opbench_tasks.compare.estimate import Estimate, estimate, generations_of
 
 _FEWEST_CASES, _FEWEST_OPS = 5, 3
 _ALPHA = 0.001
@@ -66,7 +67,11 @@ def across_processes(rows: Sequence[Comparison]) -> Estimate | None:
             waves[wave_id, len(times_us[0])].append(np.log(times_us))
     means = [np.exp(np.mean(logs, axis=0)) for logs in waves.values()]
     bias = max(row.bias_percent or 0 for row in rows) / 100
-    return estimate([m[0] for m in means], [m[1] for m in means], bias) if means else None
+    errors = replace(errors_for(min(row.baseline_us or 0 for row in rows), 0), bias=bias)
+    own, other = [m[0] for m in means], [m[1] for m in means]
+    return (
+        estimate(own, other, errors, generations_of([one for one, _ in waves])) if means else None
+    )
 
 
 def _widest_shift(rows: list[Comparison]) -> Group | None:

@@ -1,8 +1,9 @@
 """Adds waves of fresh probes until every case has its verdict or the budget is spent."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
 
 from opbench_tasks.base.progress import CaseProgress
 from opbench_tasks.base.verdicts import Verdict
@@ -10,7 +11,7 @@ from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
-from opbench_tasks.measure.wave import open_wave
+from opbench_tasks.measure.wave import Wave, open_wave
 
 
 def settle(
@@ -23,25 +24,35 @@ def settle(
 ) -> None:
     """Decide the trials. `sides` is the candidate and any baseline. Each gets a first wave."""
     budget = _Budget(rules, trials)
-    while due := budget.next_wave():
-        number = min(trial.result.waves for trial in due)
-        with ExitStack() as stack:
-            wave = stack.enter_context(open_wave(sides, timing))
-            title = f"Wave {number + 1} of at most {rules.max_waves}"
-            progress = stack.enter_context(closing(CaseProgress(title, len(due), shown)))
-            wave.sides(timing.processes)  # Their start is no part of the first case's time.
-            for trial in filter(budget.allows, due):
-                started = time.monotonic()
-                inspect = len(sides) > 1 and trial.side_effects.open
-                trial.add(wave.id, *wave.measure(trial.case, trial.effort, inspect))
-                duration_s = time.monotonic() - started
-                budget.spend(trial, duration_s)
-                progress.advance(duration_s)
-                between_cases()
+    if budget.next_wave():
+        with open_wave(sides, timing) as wave:
+            while due := budget.next_wave():
+                going = [trial for trial in due if not trial.has_used_up(wave.id)]
+                # New interpreters take seconds, so a case waits until the others need them too.
+                are_new = not going or any(trial.is_suspect for trial in {*due} - {*going})
+                wave.renew(interpreters=are_new)
+                due = due if are_new else going
+                title = f"Wave {min(t.result.waves for t in due) + 1} of at most {rules.max_waves}"
+                with closing(CaseProgress(title, len(due), shown)) as progress:
+                    for _ in _time_wave(wave, due, len(sides) > 1, budget):
+                        progress.advance()
+                        between_cases()
     for trial in trials:
-        if trial.undecided and trial.result.waves < rules.max_waves:
+        if trial.can_go_on:
             why = trial.result.reason or "its output or its memory may have changed"
             trial.close(Verdict.INCONCLUSIVE, f"{why}; compare.budget_s is spent")
+
+
+def _time_wave(wave: Wave, due: list[Trial], paired: bool, budget: "_Budget") -> Iterator[None]:
+    jobs = {t.next_job() if paired else replace(t.next_job(), inspect=False): t for t in due}
+    last_s = time.monotonic()
+    with closing(wave.measure_each([*jobs], lambda job: budget.allows(jobs[job]))) as ended:
+        for job, measurements, duration_s in ended:
+            jobs[job].add(wave.id, *measurements)
+            # With several lanes, a case costs only its share of the time.
+            budget.spend(jobs[job], min(duration_s, time.monotonic() - last_s))
+            last_s = time.monotonic()
+            yield
 
 
 class _Budget:
@@ -50,29 +61,30 @@ class _Budget:
     def __init__(self, rules: Rules, trials: Sequence[Trial]) -> None:
         self._rules, self._trials, self._left_s = rules, trials, rules.budget_s
         self._durations_s: dict[Trial, float] = {}  # Of each one's last wave.
-        self._suspects: list[Trial] = []
+        self._claims_s: dict[Trial, float] = {}
+        self._claimed_s = 0.0  # By all the suspects.
 
     def next_wave(self) -> list[Trial]:
         """List the trials that are due: the suspects, and then the largest slowdowns."""
-        most = self._rules.max_waves
-        due = [trial for trial in self._trials if trial.undecided and trial.result.waves < most]
-        self._suspects = [trial for trial in due if trial.is_suspect]
+        due = [trial for trial in self._trials if trial.can_go_on]
+        self._claims_s = {trial: self._claim_s(trial) for trial in due}
+        self._claimed_s = sum(self._claims_s.values())
         due.sort(key=lambda trial: (not trial.is_suspect, -(trial.result.ratio or float("inf"))))
         return list(filter(self.allows, due))
 
     def allows(self, trial: Trial) -> bool:
         if not trial.result.waves:
             return True
-        return self._left_s > (0 if trial.is_suspect else self._claimed_s())
+        return self._left_s > (0 if trial.is_suspect else self._claimed_s)
 
     def spend(self, trial: Trial, duration_s: float) -> None:
         self._durations_s[trial] = duration_s
         self._left_s -= duration_s if trial.result.waves > 1 else 0
+        claim_s = self._claim_s(trial)
+        self._claimed_s += claim_s - self._claims_s[trial]
+        self._claims_s[trial] = claim_s
 
-    def _claimed_s(self) -> float:
-        """Return what the suspects would take, if each needed every wave that it may have."""
-        return sum(
-            self._durations_s.get(trial, 0) * (self._rules.max_waves - trial.result.waves)
-            for trial in self._suspects
-            if trial.is_suspect
-        )
+    def _claim_s(self, trial: Trial) -> float:
+        """Return what a suspect would take, if it needed every wave that it may have."""
+        waves_left = self._rules.max_waves - trial.result.waves
+        return self._durations_s.get(trial, 0) * waves_left if trial.is_suspect else 0

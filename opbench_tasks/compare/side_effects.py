@@ -1,16 +1,19 @@
-"""Confirms, wave by wave, that a case gives another output or needs more memory. Pure."""
+"""Confirms, wave by wave, that a case gives another output, needs more memory or starts slowly."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from opbench_probe.protocol import CHECKSUM_TOLERANCE
-from opbench_tasks.base.wording import percent, size
+from opbench_tasks.base.wording import microseconds, percent, size
+from opbench_tasks.compare.comparison import FIRST_CALL
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.spread import median_us
 
 _FEWEST_BYTES = 1 << 14  # A few more scalars or indices are no growth, whatever their share.
+_FIRST_CALL_FACTOR, _FIRST_CALL_US = 2, 20_000  # It is made once a probe, and scatters widely.
 
 
 class SideEffects:
@@ -27,7 +30,17 @@ class SideEffects:
     @property
     def open(self) -> bool:
         """Whether the next wave must look too."""
-        return len(self._waves) < WAVES_TO_CONFIRM and (self._differs() or self._grew())
+        is_seen = self._differs() or self._grew() or self._starts_slowly()
+        return len(self._waves) < WAVES_TO_CONFIRM and is_seen
+
+    def first_call(self) -> str | None:
+        """Put it in words, once it is confirmed that the first call has become much slower."""
+        if self.open or not self._starts_slowly():
+            return None
+        now, was = (
+            min(one.first_call_us or 0 for one in side) for side in zip(*self._waves, strict=True)
+        )
+        return f"{FIRST_CALL} {microseconds(was)} before, {microseconds(now)} after"
 
     def columns(self) -> dict[str, Any]:
         own, other = self._waves[-1]
@@ -53,12 +66,23 @@ class SideEffects:
         steady = all(map(_is_steady, zip(*self._waves, strict=True)))
         return steady and all(own.output_check == OutputCheck.DIFFERS for own, _ in self._waves)
 
+    def _starts_slowly(self) -> bool:
+        return all(_starts_more_slowly(own, other) for own, other in self._waves)
+
     def _grew(self) -> bool:
         peaks = [(own.peak_bytes, other.peak_bytes) for own, other in self._waves]
         return all(
             now and was is not None and now > max(was * self._bound, was + _FEWEST_BYTES)
             for now, was in peaks
         )
+
+
+def _starts_more_slowly(own: Measurement, other: Measurement) -> bool:
+    if not (own.first_call_us and other.first_call_us and own.samples_us and other.samples_us):
+        return False
+    # Where every call is slower, the first may be so too.
+    was_us = other.first_call_us * max(1, median_us(own.samples_us) / median_us(other.samples_us))
+    return own.first_call_us > max(_FIRST_CALL_FACTOR * was_us, was_us + _FIRST_CALL_US)
 
 
 def _is_steady(side: Sequence[Measurement]) -> bool:

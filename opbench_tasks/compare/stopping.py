@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from scipy.special import ndtri
+
 from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.base.wording import count
 from opbench_tasks.compare.comparison import Comparison
@@ -14,6 +16,8 @@ from opbench_tasks.compare.rules import WAVES_TO_CONFIRM
 # Chance puts six processes a side wholly apart once in 924 times, and twelve once in 2.7 million.
 # The gap is what makes that safe: few cases ever differ so much from one process to the next.
 _FAR_APART, _FEWEST_APART = 1.25, 6
+_FEWEST_TO_GIVE_UP = 5
+_LUCK = 2  # By this factor, the later waves might scatter less than the earlier ones have.
 
 # It is given the estimate after a wave, the comparison so far, and the level for a false alarm.
 StoppingRule = Callable[[Estimate, Comparison, float], tuple[Verdict, str | None]]
@@ -44,6 +48,20 @@ def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict,
     else:
         why = "too near the threshold" if high / low < bound else "too noisy"
     return Verdict.INCONCLUSIVE, f"{why} after {count(so_far.waves, 'wave')}"
+
+
+def is_hopeless(found: Estimate, so_far: Comparison, alpha: float, most_waves: int) -> bool:
+    """Say whether `confirm` would stay undecided to the last wave, even with much luck."""
+    if so_far.waves < _FEWEST_TO_GIVE_UP or so_far.is_suspect:
+        return False
+    shrinking = found.of_forks + found.of_interpreters
+    at_best = shrinking * so_far.waves / most_waves / _LUCK
+    error = math.sqrt(max(found.error**2 - shrinking, 0) + at_best)
+    reach, size = 2 * math.sqrt(shrinking - at_best), abs(found.log_ratio)
+    bound = math.log1p(so_far.threshold_percent / 100)
+    may_be_same = max(size - reach, 0) + ndtri(0.95) * error < bound
+    may_be_changed = size + reach > max(bound, -ndtri(alpha / 2) * error)
+    return not (may_be_same or may_be_changed)
 
 
 def _lies_far_above(high: Processes, low: Processes, factor: float) -> bool:

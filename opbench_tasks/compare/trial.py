@@ -5,18 +5,21 @@ import statistics
 from dataclasses import replace
 
 from opbench_tasks.base.cases import Case
-from opbench_tasks.base.verdicts import DECIDED, Status, Verdict
+from opbench_tasks.base.verdicts import CHANGED, DECIDED, Status, Verdict
+from opbench_tasks.base.wording import microseconds
 from opbench_tasks.compare.comparison import Comparison
-from opbench_tasks.compare.estimate import estimate, process_times
+from opbench_tasks.compare.errors import errors_for
+from opbench_tasks.compare.estimate import block_scatter, generations_of, process_times
+from opbench_tasks.compare.evidence import Evidence
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.compare.side_effects import SideEffects
-from opbench_tasks.compare.stopping import StoppingRule, confirm
+from opbench_tasks.compare.stopping import StoppingRule, confirm, is_hopeless
+from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
 from opbench_tasks.measure.rounds import Measurement
 
-# Installations on two file systems were measured to differ by about 1%, and on one by next to none.
-_BIAS_ACROSS_VOLUMES = 2.5
-# Blocks are cheap beside starting a wave, so the few cases that are hard to decide get more.
-_HARD_EFFORT, _HARD_AFTER_WAVES = 3, 5
+_MOST_EFFORT = 4
+_LEAST_SCATTER = 0.005  # Of processes.
+_MEAN_THRESHOLD_PERCENT = 10  # At least. A mean takes in every disturbance.
 
 
 class Trial:
@@ -27,6 +30,10 @@ class Trial:
         self.was_suspect = False  # In an earlier run.
         self.side_effects = SideEffects(rules)
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
+        wider = max(self.result.threshold_percent, _MEAN_THRESHOLD_PERCENT)
+        self._typical = Evidence(self.result, stop, self._alpha)
+        self._mean = Evidence(replace(self.result, threshold_percent=wider), stop, self._alpha)
+        self._effort = 1
 
     @property
     def undecided(self) -> bool:
@@ -38,12 +45,33 @@ class Trial:
         return self.undecided and (self.was_suspect or self.result.is_suspect)
 
     @property
-    def effort(self) -> int:
-        """How many times the usual rounds its next wave should take."""
-        result = self.result
-        suspect = abs(math.log(result.ratio or 1)) > math.log1p(result.threshold_percent / 100)
-        doubtful = suspect and (result.p_value or 0) >= self._alpha
-        return _HARD_EFFORT if doubtful or result.waves >= _HARD_AFTER_WAVES else 1
+    def can_go_on(self) -> bool:
+        """Whether it is undecided, and more waves may yet decide it."""
+        if not self.undecided or self.result.waves >= self._rules.max_waves:
+            return False
+        found, row = self._typical.found, self._typical.row
+        is_only_time = not (self._mean.found or any(self._failures.values()) or self.was_suspect)
+        if found and is_only_time and self._stop is confirm:
+            return not is_hopeless(found, row, self._alpha, self._rules.max_waves)
+        return True
+
+    def has_used_up(self, wave_id: str) -> bool:
+        """Say whether it needs other interpreters than those from which that wave is forked."""
+        needy = [one for one in (self._typical, self._mean) if one.needs_interpreters]
+        return any(len({*generations_of([one.row.wave_ids[-1], wave_id])}) == 1 for one in needy)
+
+    def next_job(self) -> Job:
+        timed_waves, screened = len(self._typical.row.wave_ids), tuple[int, ...]()
+        if any(self._failures.values()):
+            screened = CANDIDATE, BASELINE
+        elif not timed_waves:
+            screened = (CANDIDATE,)
+        elif timed_waves == 1 and self._typical.is_past_the_threshold:
+            screened = (BASELINE,)  # Its own pauses or drift may be all of the difference.
+        uneven = bool(self._mean.row.wave_ids) and self._mean.row.verdict not in DECIDED
+        return Job(
+            self.case, self._effort, self.side_effects.open, screened=screened, uneven=uneven
+        )
 
     def close(self, verdict: Verdict, reason: str | None) -> None:
         self.result = replace(self.result, verdict=verdict, reason=reason)
@@ -66,12 +94,8 @@ class Trial:
         if len(failed) == 2:
             return self.close(Verdict.BOTH_FAILED, _words(candidate))
         if baseline and candidate.samples_us and baseline.samples_us:
-            factor = 1 if candidate.volume == baseline.volume else _BIAS_ACROSS_VOLUMES
-            bias_percent = self._rules.installation_bias_percent * factor
             self.side_effects.add(candidate, baseline)
-            effects = self.side_effects.columns()
-            self.result = replace(self.result, bias_percent=bias_percent, **effects)
-            self._weigh(wave_id, candidate.samples_us, baseline.samples_us)
+            self._weigh(wave_id, candidate, baseline)
         for side, failures in self._failures.items():
             if len(failures) >= WAVES_TO_CONFIRM:
                 return self.close(Verdict(f"{side} failed"), _words(failures[-1]))
@@ -81,30 +105,45 @@ class Trial:
                 self.close(Verdict.INCONCLUSIVE, f"{how_often}: {_words(failures[-1])}")
         return None
 
-    def _weigh(self, wave_id: str, own_us: list[list[float]], other_us: list[list[float]]) -> None:
-        times_us, so_far = process_times(own_us + other_us), self.result
-        candidate = [*so_far.candidate_processes_us, times_us[: len(own_us)]]
-        baseline = [*so_far.baseline_processes_us, times_us[len(own_us) :]]
-        found = estimate(candidate, baseline, (so_far.bias_percent or 0) / 100)
-        ratio = math.exp(found.log_ratio) if found else times_us[0] / times_us[1]
-        low, high = found.interval(0.95) if found else (None, None)
-        baseline_us = statistics.median(time for wave in baseline for time in wave)
-        self.result = replace(
-            so_far,
-            ratio=ratio,
-            ratio_low=low,
-            ratio_high=high,
-            p_value=found.p_value if found else None,
-            baseline_us=baseline_us,
-            candidate_us=baseline_us * ratio,
-            wave_ids=[*so_far.wave_ids, wave_id],
-            baseline_processes_us=baseline,
-            candidate_processes_us=candidate,
-        )
-        if found:
-            self.close(*self._stop(found, self.result, self._alpha))
-        else:
-            self.close(Verdict.INCONCLUSIVE, "one process a side")
+    def _weigh(self, wave_id: str, own: Measurement, other: Measurement) -> None:
+        assert own.samples_us and other.samples_us
+        waves, samples_us = self.result.waves, own.samples_us + other.samples_us
+        is_shared = own.shared_cores or other.shared_cores
+        if not is_shared:
+            times_us, half = process_times(samples_us), len(own.samples_us)
+            two_torches = (own.volume, own.torch_inode) != (other.volume, other.torch_inode)
+            call_us = self._typical.row.baseline_us or statistics.median(times_us[half:])
+            bias_percent = self._rules.installation_bias_percent
+            errors = errors_for(call_us, bias_percent, two_torches, own.volume != other.volume)
+            self._typical.add(wave_id, waves, times_us[:half], times_us[half:], errors)
+            if own.means_us and other.means_us:
+                self._mean.add(wave_id, waves, own.means_us, other.means_us, errors)
+            self._effort = self._effort_for(samples_us)
+        row = _what_users_feel(self._typical.row, self._mean.row)
+        if is_shared and row.verdict not in DECIDED:
+            row = replace(row, reason="other work shared its cores")
+        reasons = filter(None, [row.reason, self.side_effects.first_call()])
+        reason = "; ".join(reasons) or None
+        self.result = replace(row, waves=waves, reason=reason, **self.side_effects.columns())
+
+    def _effort_for(self, samples_us: list[list[float]]) -> int:
+        """Rounds are cheap beside forks, but help only as far as the scatter is the blocks'."""
+        found, row = self._typical.found, self._typical.row
+        of_blocks = block_scatter(samples_us) ** 2
+        of_a_process = found.of_forks * sum(map(len, row.baseline_processes_us)) / 2 if found else 0
+        its_own = max(of_a_process - 1.5 * of_blocks / len(samples_us[0]), _LEAST_SCATTER**2)
+        return max(1, min(round(math.sqrt(of_blocks / its_own)), _MOST_EFFORT))
+
+
+def _what_users_feel(typical: Comparison, mean: Comparison) -> Comparison:
+    """Choose the mean where it tells more than the typical call does."""
+    if not mean.ratio or mean.verdict in (typical.verdict, Verdict.SAME):
+        return typical
+    if mean.verdict not in CHANGED and typical.verdict == Verdict.SLOWER:
+        return typical
+    times = (microseconds(time_us or 0) for time_us in (typical.baseline_us, typical.candidate_us))
+    note = "the ratio is the mean's, since some calls pause; a typical one took {} before, {} after"
+    return replace(mean, reason="; ".join(filter(None, [mean.reason, note.format(*times)])))
 
 
 def _words(failure: Measurement) -> str:

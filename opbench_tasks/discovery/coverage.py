@@ -1,7 +1,6 @@
 """Which of a target's ATen operators a suite dispatches to, found by running each case once."""
 
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
@@ -29,7 +28,7 @@ class Coverage:
 
 
 def find_coverage(target: OpenTarget, cases: Sequence[Case]) -> list[Coverage]:
-    declared = target.wave.probes(1)[0].ask("aten_operators")
+    declared = target.wave.probe().ask("aten_operators")
 
     def twin(name: str) -> str:
         return name[:-1] if name.endswith("_") and name[:-1] in declared else name
@@ -59,13 +58,12 @@ def _dispatched(target: OpenTarget, cases: Sequence[Case]) -> list[tuple[Case, l
     found, failures = [], []
     with closing(CaseProgress("Running each case once", len(runnable))) as progress:
         for case in runnable:
-            started = time.monotonic()
             try:
-                found.append((case, wave.probes(1)[0].ask("dispatched", **case.address)))
+                found.append((case, wave.probe(case.file).ask("dispatched", **case.address)))
             except ProbeFailure as failure:
                 if failure.status != Status.SKIPPED:
                     failures.append(f"{case.case_name}: {failure}")
-            progress.advance(time.monotonic() - started)
+            progress.advance()
     if failures:
         _log.warning("%s failed, and cover nothing: %s", count(len(failures), "case"), failures[0])
     return found

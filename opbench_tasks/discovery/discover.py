@@ -82,7 +82,7 @@ def _load(wave: Wave, files: list[str]) -> tuple[list[Config], list[BrokenFile]]
     configs, broken = [], []
     for file in files:
         try:
-            configs += wave.probes(1)[0].ask("load", file=file)
+            configs += wave.probe(file).ask("load", file=file)
         except ProbeFailure as failure:
             broken.append(BrokenFile(file, str(failure)))
     return configs, broken

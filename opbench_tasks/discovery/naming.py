@@ -65,7 +65,7 @@ def name_cases(
 
 def _ask(wave: Wave, config: Config, **arguments: object) -> Naming:
     where = {"file": config["file"], "config_id": config["config_id"]}
-    return dict(wave.probes(1)[0].ask("name_cases", **where, **arguments))
+    return dict(wave.probe(config["file"]).ask("name_cases", **where, **arguments))
 
 
 def _remembered(cases: Iterable[Case]) -> dict[str, Naming]:

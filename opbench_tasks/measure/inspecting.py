@@ -4,12 +4,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from opbench_tasks.base.verdicts import Status
+from opbench_tasks.measure.job import CANDIDATE
 from opbench_tasks.measure.outputs import Facts, check_outputs, output_columns
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.rounds import Measurement
 
 _COPIED = (
     "peak_bytes",
+    "largest_block_bytes",
     "bytes_moved",
     "flops",
     "limit_gb_per_s",
@@ -18,10 +20,13 @@ _COPIED = (
 )
 
 
-def with_facts(measurements: list[Measurement], probes: list[Probe]) -> list[Measurement]:
+def with_facts(
+    measurements: list[Measurement], probes: list[Probe], limits: bool
+) -> list[Measurement]:
     """Inspect the case. A probe that fails now costs it these facts, and not its times."""
     facts = [
-        _ask(p) if m.status == Status.OK else {} for m, p in zip(measurements, probes, strict=True)
+        _ask(probe, limits and side == CANDIDATE) if measurements[side].status == Status.OK else {}
+        for side, probe in enumerate(probes)
     ]
     found = [
         replace(
@@ -43,8 +48,8 @@ def with_facts(measurements: list[Measurement], probes: list[Probe]) -> list[Mea
     return found
 
 
-def _ask(probe: Probe) -> Facts:
+def _ask(probe: Probe, limits: bool) -> Facts:
     try:
-        return dict(probe.ask("inspect"))
+        return dict(probe.ask("inspect", with_limits=limits))
     except ProbeFailure:
         return {}

@@ -11,6 +11,7 @@ from opbench_tasks.measure.cards import all_cards, visible_cards
 from opbench_tasks.measure.timing import Timing
 
 _LEAST_BYTES = 1 << 30  # For a probe with a CUDA build of torch, and small inputs.
+_FORK_BYTES = 1 << 29  # It shares torch with its interpreter.
 _OUT_OF_MEMORY = re.compile(r"out of memory|ALLOC_FAILED")  # The host's, CUDA's and cuBLAS's.
 
 
@@ -18,6 +19,7 @@ _OUT_OF_MEMORY = re.compile(r"out of memory|ALLOC_FAILED")  # The host's, CUDA's
 class MemoryBudget:
     timing: Timing
     side_bytes: int  # For all the probes of one side.
+    lanes: int = 1  # That share it.
 
     @classmethod
     def now(cls, timing: Timing, sides: int) -> "MemoryBudget":
@@ -29,20 +31,29 @@ class MemoryBudget:
     def most_probes(self) -> int:
         return max(1, min(self.timing.processes, self.side_bytes // _LEAST_BYTES))
 
+    @property
+    def most_lanes(self) -> int:
+        """The interpreters take as much as one more lane."""
+        return max(1, self.side_bytes // (self.most_probes * _FORK_BYTES) - 1)
+
     def limit_bytes(self, probes: int) -> int:
         """Return the limit for each of so many probes. Each holds the case's inputs."""
         if self.timing.memory_limit_mb:
             return self.timing.memory_limit_mb << 20
-        return max(_LEAST_BYTES, self.side_bytes // probes)
+        return max(_LEAST_BYTES, self.side_bytes // probes // self.lanes)
 
     def fewer_may_fit(self, error: str) -> bool:
         own_limit = self.timing.memory_limit_mb and "memory_limit_mb" in error
         return bool(_OUT_OF_MEMORY.search(error)) and not own_limit
 
+    def is_short(self, error: str) -> bool:
+        return bool(re.search(r"can't allocate memory|MemoryError", error)) or self.fewer_may_fit(
+            error
+        )
+
     def is_too_small(self, error: str) -> bool:
         """Say whether a single probe's error shows a lack of memory. A signal stays a crash."""
-        refused = re.search(r"can't allocate memory|MemoryError", error)
-        return bool(refused or self.fewer_may_fit(error)) and "by signal" not in error
+        return self.is_short(error) and "by signal" not in error
 
 
 def free_bytes(group: Path = Path("/sys/fs/cgroup")) -> int:

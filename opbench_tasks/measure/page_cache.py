@@ -1,7 +1,7 @@
-"""Has torch's code read afresh for the next wave.
+"""Has torch's code read afresh for the next generation of interpreters.
 
 All processes of an installation share one copy of its code, and where that lies in physical memory
-can make every small call 4% slower. A copy per wave turns that lasting bias into noise.
+can make every small call 4% slower. A copy per generation turns that lasting bias into noise.
 """
 
 import contextlib

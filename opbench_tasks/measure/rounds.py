@@ -3,23 +3,31 @@
 import random
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Status
+from opbench_tasks.measure import stretches
 from opbench_tasks.measure.cards import visible_cards
+from opbench_tasks.measure.job import Job
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.timing import Timing
 
 _FEWEST_ROUNDS = 3  # A median of three survives one disturbed block.
 _COOL_DOWN_S = 0.1
+_MOST_DISTURBED = 0.25  # The share of a side's blocks that its medians can bear.
+_DRIFTS = (
+    "its time drifts from call to call, {}: it keeps state that cannot be put back, such as a "
+    "counter. Reset that in forward"
+)
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """What became of one case in one target. The fields are columns of the results."""
+    """What became of one case in one target. The fields are columns of the store."""
 
     status: Status
     error: str | None = None
@@ -43,38 +51,60 @@ class Measurement:
     outputs: str | None = None
     output_nans: int | None = None
     output_checksum: float | None = None
+    threads: int | None = None
+    pinned_cores: list[int] | None = None
+    first_call_us: float | None = None  # The shortest of its probes'.
+    means_us: list[float] | None = None  # By process. Only a case that pauses has them.
+    shared_cores: bool | None = None  # Other work kept its threads waiting.
     # These are no columns.
     volume: int | None = None  # The file system that torch is installed on.
+    torch_inode: int | None = None
+    largest_block_bytes: int | None = None
     overhead_us: float | None = None
     output_check: OutputCheck | None = None  # The candidate's, against the baseline's.
     output_change: str | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class _Side:
     """What one target's probes have answered so far about one case."""
 
     probes: list[Probe]
+    pause: bool  # Between its turns, so that no probe's threads spin into another's block.
     failure: ProbeFailure | None = None
     warm: list[dict[str, Any]] = field(default_factory=list)
+    means_us: list[float] = field(default_factory=list)
 
     def ask(self, probe: Probe, do: str, **arguments: object) -> Any:
         """Ask a probe, or return None once any of this side has failed. The other side goes on."""
         try:
-            return None if self.failure else probe.ask(do, **arguments)
+            reply = None if self.failure else probe.ask(do, **arguments)
         except ProbeFailure as failure:
             self.failure = failure
             if failure.status == Status.UNCAPTURABLE:  # It may have left CUDA's allocator half-way.
                 probe.close()
             return None
+        if self.pause:
+            probe.pause()
+        return reply
+
+    def stretch(self, probe: Probe, calls: int, lead_calls: int) -> stretches.Ask:
+        def ask(skipped: int, pieces: int) -> list[float]:
+            size = {"lead_calls": lead_calls + skipped * calls, "calls": calls, "pieces": pieces}
+            return list(self.ask(probe, "stretch", **size) or [1.0] * pieces)
+
+        return ask
 
     def typical(self) -> dict[str, Any]:
         return sorted(self.warm, key=lambda reply: reply["calls"])[len(self.warm) // 2]
 
     def measurement(self, rounds: list[dict[Probe, Any]], calls: int) -> Measurement:
         blocks = [[one[probe] for one in rounds] for probe in self.probes]
-        _, launches_ns, controls_ns = zip(*(b for own in blocks for b in own), strict=True)
-        copied = ("warmup_calls", "timer", "inputs", "restored", "tf32", "volume")
+        _, launches_ns, controls_ns, waits_ns = zip(
+            *(b for own in blocks for b in own), strict=True
+        )
+        copied = ("warmup_calls", "timer", "inputs", "restored", "tf32", "volume", "torch_inode")
+        firsts_ns = [reply["first_call_ns"] for reply in self.warm if reply["first_call_ns"]]
         return Measurement(
             Status.OK,
             samples_us=[[block[0] / calls / 1e3 for block in own] for own in blocks],
@@ -83,6 +113,9 @@ class _Side:
             # The first probe compiles, and the others find its work in the cache.
             compile_s=max(reply["compile_s"] or 0 for reply in self.warm) or None,
             calls_per_block=calls,
+            first_call_us=min(firsts_ns) / 1e3 if firsts_ns else None,
+            means_us=self.means_us or None,
+            shared_cores=sum(map(bool, waits_ns)) > _MOST_DISTURBED * len(waits_ns),
             **{key: self.typical()[key] for key in copied},
         )
 
@@ -124,22 +157,32 @@ def preparation(case: Case, timing: Timing) -> dict[str, object]:
 
 
 def time_case(
-    case: Case,
+    job: Job,
     probes: list[list[Probe]],
     timing: Timing,
-    effort: int,
     pause: bool,
-    **variant: object,
+    claim_room: Callable[[int], None],
+    tell_imports: Callable[[int, list[str]], None],
+    **seating: object,
 ) -> list[Measurement]:
-    """Measure the case on each side. With `pause`, no probe's threads spin into another's block."""
-    sides = [_Side(own) for own in probes]
+    """Measure the case on each side.
+
+    `claim_room` is told its bytes, and `tell_imports` what each side has imported for it.
+    """
+    sides, effort = [_Side(own, pause) for own in probes], job.effort
     turns = [(side, probe) for side in sides for probe in side.probes]
-    for side, probe in shuffled(turns):
-        side.warm.append(side.ask(probe, "prepare", **preparation(case, timing), **variant))
+    how = preparation(job.case, timing) | seating | job.variant | {"clocked": True}
+    # A side's first probe finds out whether its calls change anything, and the others are told.
+    for side, probe in sorted(shuffled(turns), key=lambda turn: turn[1] is not turn[0].probes[0]):
+        stateless = bool(side.warm and not side.failure and not side.warm[0]["restored"])
+        side.warm.append(side.ask(probe, "prepare", **how, stateless=stateless))
+        if len(side.warm) == 1 and not side.failure:
+            tell_imports(sides.index(side), side.warm[0]["imports"])
     # All take the same size, so that their blocks differ in nothing but the process.
     typical = [side.typical() for side in sides if not side.failure]
     calls = min((reply["calls"] for reply in typical), default=0)
     lead_calls = max((reply["lead_calls"] for reply in typical), default=0)
+    claim_room(max((reply["footprint_bytes"] for reply in typical), default=0))
 
     watch = _GpuWatch(any(reply["timer"] in ("events", "graph") for reply in typical), len(turns))
     rounds: list[dict[Probe, Any]] = []
@@ -153,10 +196,10 @@ def time_case(
         for side, probe in shuffled(turns):
             size = {"lead_calls": lead_calls, "calls": calls}
             blocks[probe] = side.ask(probe, "block", **size, control=control)
-            if pause:
-                probe.pause()
         if watch.accepts_round():
             rounds.append(blocks)
+    if rounds and typical:
+        _look_further(job, sides, max(reply["call_ns"] for reply in typical), calls, lead_calls)
 
     measurements = []
     for side in sides:
@@ -167,6 +210,35 @@ def time_case(
         else:
             measurements.append(watch.annotate(side.measurement(rounds, calls)))
     return measurements
+
+
+def _look_further(
+    job: Job, sides: list[_Side], call_ns: float, calls: int, lead_calls: int
+) -> None:
+    """Fail each side that drifts, and take every probe's mean if any side pauses now and then."""
+    calls = max(1, calls // stretches.PIECES_IN_A_BLOCK)
+    if not (pieces := stretches.pieces_for(calls * call_ns)):
+        return
+    is_uneven, due = job.uneven, [side for n, side in enumerate(sides) if n in job.screened]
+    for side in due:
+        # Each of two probes must show a drift.
+        found = (
+            stretches.screen(side.stretch(p, calls, lead_calls), pieces, calls)
+            for p in side.probes[:2]
+        )
+        first = next(found)
+        is_uneven |= first.is_uneven
+        if first.drift and all(other.drift for other in found):
+            side.failure = side.failure or ProbeFailure(Status.ERROR, _DRIFTS.format(first.drift))
+            due += [other for other in sides if other not in due]
+    if is_uneven:
+        turns = [(side, probe) for side in sides for probe in side.probes]
+        means_ns = {
+            p: stretches.mean_ns(s.stretch(p, calls, lead_calls), pieces)
+            for s, p in shuffled(turns)
+        }
+        for side in sides:
+            side.means_us = [means_ns[probe] / calls / 1e3 for probe in side.probes]
 
 
 def shuffled(items: list[Any]) -> list[Any]:

@@ -7,7 +7,6 @@ Locks end with their process, however it dies.
 import fcntl
 import logging
 import os
-import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -17,6 +16,7 @@ from pathlib import Path
 
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.cards import Card, all_cards, visible_cards
+from opbench_tasks.measure.cores import physical_core
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 
@@ -58,7 +58,7 @@ def _wait_for_one(seats: list[Seat], folder: Path) -> tuple[Seat, ExitStack]:
     has_warned = False
     while True:
         for seat in seats:
-            names = {f"core-{_physical(core)}" for core in seat.cores} or {"machine"}
+            names = {f"core-{physical_core(core)}" for core in seat.cores} or {"machine"}
             with suppress(BlockingIOError), ExitStack() as locks:
                 for name in sorted(names | ({seat.card.uuid} if seat.card else set())):
                     locks.callback(os.close, lock := _open_lock(folder, name))
@@ -90,20 +90,12 @@ def _share(card: Card, allowed: list[int], threads: int) -> list[int]:
 
     siblings = defaultdict(list)
     for core in near(card):
-        siblings[_physical(core)].append(core)
+        siblings[physical_core(core)].append(core)
     peers = [other for other in all_cards() if near(other) == near(card)]
     size = len(siblings) // len(peers)
     mine = [*siblings.values()][peers.index(card) * size :][:size]
     share = sorted(core for cores in mine for core in cores)
     return next((cores for cores in (share, near(card)) if len(cores) >= threads), allowed)
-
-
-def _physical(core: int) -> int:
-    """Hyperthreads disturb each other, so they go by the number of the first."""
-    with suppress(OSError):
-        siblings = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
-        return int(re.split(r"\D", siblings.read_text())[0])
-    return core
 
 
 def _show_cards(names: str | None) -> None:

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import opbench_probe
-from opbench_probe.protocol import digest
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.measure.timing import Timing
 
@@ -23,10 +22,10 @@ _WITHHELD = ("AWS_", "PREFECT_", "OPBENCH_")  # Credentials, which an error's te
 _WORKERS_OWN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
 # Left alone, an allocator hands large blocks back to the system in some processes and not in
-# others, and those that do spend most of each call on page faults.
+# others, and those that do spend most of each call on page faults. Blocks over 32 MB are still
+# mapped afresh, as they are for every user of glibc.
 FIXED_ALLOCATOR = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),  # The most that every glibc accepts.
-    "MALLOC_MMAP_MAX_": "0",  # The same for blocks above that size.
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
     "MIMALLOC_PURGE_DELAY": "-1",  # Arm builds of torch use mimalloc.
 }
@@ -99,21 +98,26 @@ def private_copy(main: str = _MAIN) -> Iterator[Path]:
         yield Path(folder)
 
 
-def launch_recipe(target: Target, timing: Timing, code: Path) -> tuple[list[str], dict[str, str]]:
-    """A probe's command and environment. Each call gives it another layout in memory."""
+def probe_environment(target: Target, timing: Timing) -> dict[str, str]:
     environment = target.environment(timing.withheld)
     for library in ("OMP", "MKL", "OPENBLAS"):
         environment[f"{library}_NUM_THREADS"] = str(target.thread_count(timing))
     if timing.fix_allocator:
         environment |= FIXED_ALLOCATOR
-    # Each side compiles for itself, from nothing, and leaves no process beside the timing.
-    environment["TORCHINDUCTOR_CACHE_DIR"] = str(code / f"compiled-{digest(repr(target))}")
-    environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    environment |= target.env
-    environment["PYTHONHASHSEED"] = str(random.randrange(1, 1 << 32))
-    environment["PROBE_PADDING"] = "x" * random.randrange(4096)  # Shifts the stack.
+    environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # It leaves no process beside the timing.
+    return environment | target.env
+
+
+def launch_recipe(
+    target: Target, environment: dict[str, str], code: Path
+) -> tuple[list[str], dict[str, str]]:
+    """An interpreter's command and environment. Each call gives it another layout in memory."""
+    # Each side compiles for itself, from nothing.
+    own = {"TORCHINDUCTOR_CACHE_DIR": str(code / "compiled")} | target.env
+    own["PYTHONHASHSEED"] = str(random.randrange(1, 1 << 32))
+    own["PROBE_PADDING"] = "x" * random.randrange(4096)  # Shifts the stack.
     heap_offset_bytes = random.randrange(1024, 1 << 16)
-    return [target.interpreter(), str(code), str(heap_offset_bytes)], environment
+    return [target.interpreter(), str(code), str(heap_offset_bytes)], environment | own
 
 
 def allocator_setting(timing: Timing) -> str:

@@ -10,11 +10,12 @@ from opbench_tasks.base.errors import UsageError
 @dataclass(frozen=True)
 class Timing:
     processes: int = 4
-    rounds: int = 10
-    block_ms: float = 1.0
+    rounds: int = 5
+    block_ms: float = 0.5
     case_budget_s: float = 0.15  # Past it, a slow case gets no more rounds than it must.
     threads: int = 1
     cores: tuple[int, ...] = ()
+    lanes: int | None = None  # At most. By default, as many as the machine allows.
     fix_allocator: bool = True
     inspect: bool = True  # Take each case's bytes, FLOPs, peak memory and output too.
     timeout_s: float = 60.0  # For each step: an import, an init with its warm-up, a block.
@@ -37,7 +38,7 @@ class Timing:
         return sorted(set(self.cores) or os.sched_getaffinity(0))
 
     def pinned_cores(self, threads: int) -> list[int]:
-        """The cores that all probes share; none where the system cannot pin."""
+        """Return the cores for a single lane; none where the system cannot pin."""
         if not hasattr(os, "sched_getaffinity"):
             return []
         allowed = sorted(os.sched_getaffinity(0))

@@ -1,142 +1,144 @@
-"""A set of probes that time one case after another."""
+"""Times cases on fresh probes, on as many lanes as the machine has."""
 
 import contextlib
-import os
+import resource
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
+from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import Case
-from opbench_tasks.base.verdicts import Status
-from opbench_tasks.measure.inspecting import with_facts
+from opbench_tasks.measure.cores import caches_of, lane_cores
+from opbench_tasks.measure.dealing import Dealer, Timed, timed_on
+from opbench_tasks.measure.interpreters import (
+    Interpreters,
+    end_all_but,
+    end_generation,
+    interpreters_of,
+)
+from opbench_tasks.measure.job import CANDIDATE, Job
+from opbench_tasks.measure.lane import Common, Lane
 from opbench_tasks.measure.memory import MemoryBudget
-from opbench_tasks.measure.page_cache import forget_libraries
-from opbench_tasks.measure.probe import Probe, ProbeFailure
-from opbench_tasks.measure.rounds import Measurement, shuffled, time_case
-from opbench_tasks.measure.target import Target, private_copy
+from opbench_tasks.measure.planner import Planner
+from opbench_tasks.measure.probe import Probe
+from opbench_tasks.measure.room import Room
+from opbench_tasks.measure.rounds import Measurement, shuffled
+from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
+
+_FILES_OF_A_PROBE = 8
 
 
 class Wave:
-    """Starts probes when they are first needed, and replaces those that a case brings down.
+    """Its sides are the target under test and, if there is one, the baseline."""
 
-    Its sides are the target under test and, if there is one, the baseline.
-    """
+    def __init__(self, sides: Sequence[Interpreters], timing: Timing, pinned: bool) -> None:
+        self.target, self._common = sides[CANDIDATE].target, Common(sides, timing)
+        self._lane_cores = lane_cores(timing, self._common.threads) if pinned else [[]]
+        self._memory = MemoryBudget.now(timing, len(sides))
+        self._planner = Planner(sides[CANDIDATE], timing)
+        self._token = secrets.token_hex(4)
+        self.lane = Lane(self._common, self._lane_cores[0], self._memory)  # None runs beside it.
 
-    def __init__(self, targets: Sequence[Target], timing: Timing, code: Path, pinned: bool) -> None:
-        self.id, self.target = secrets.token_hex(4), targets[0]
-        self._targets, self._timing, self._code = targets, timing, code
-        self._threads = max(target.thread_count(timing) for target in targets)
-        self.cores = timing.pinned_cores(self._threads) if pinned else []
-        self._all_cores = timing.all_cores()
-        self._memory = MemoryBudget.now(timing, len(targets))
-        self._probes: list[list[Probe]] = [[] for _ in targets]
-        self._libraries: set[str] = set()
+    @property
+    def id(self) -> str:
+        """Where probes are forks, it starts with their interpreters' generation and a dot."""
+        sides = self._common.sides
+        if not any(side.are_forked for side in sides):
+            return self._token
+        return f"{digest(*(side.generation for side in sides))[:8]}.{self._token}"
 
-    def probes(self, count: int) -> list[Probe]:
-        """At least so many probes of the target under test, all ready."""
-        return self.sides(count)[0]
+    def probe(self, file: str | None = None) -> Probe:
+        """Give a probe of the target under test that times nothing. See `Planner.probe`."""
+        return self._planner.probe(file)
 
-    def sides(self, count: int) -> list[list[Probe]]:
-        """At least so many probes on each side, as far as memory allows, all ready."""
-        count = min(count, self._memory.most_probes)
-        limit_bytes = self._memory.limit_bytes(count)
-        for probes in self._probes:
-            for probe in list(probes):
-                probe.limit_bytes = limit_bytes
-                if not probe.usable:
-                    probe.close()
-                    probes.remove(probe)
-        lacking = [n for n, probes in enumerate(self._probes) for _ in range(count - len(probes))]
-        launched = []
-        for side in shuffled(lacking):  # Whoever comes first may get the better memory.
-            launched.append(Probe(self._targets[side], self._timing, self._code, limit_bytes))
-            self._probes[side].append(launched[-1])
-        for probe in launched:
-            self._libraries.add(probe.start(self.cores))
-        return [list(probes) for probes in self._probes]
+    def allow_preloading(self) -> None:
+        """Let the interpreters import the parts of torch that the cases turn out to need."""
+        self._common.sides[CANDIDATE].may_preload = True
 
-    def seating(self, case: Case) -> tuple[int, list[int]]:
-        """The threads of the target under test, and the cores."""
-        if case.all_threads:
-            return len(self._all_cores), self._all_cores if self.cores else []
-        return self._targets[0].thread_count(self._timing), self.cores
+    def show_ending_probes(self, look: Callable[[Probe], None]) -> None:
+        """Have `look` called on one of each set of the candidate's probes that has timed a case."""
+        self._common.last_look = look
+
+    def launch(self) -> None:
+        """Let all the interpreters import torch, side by side."""
+        numbers = range(self._memory.most_probes)
+        for side, number in shuffled([(s, n) for s in self._common.sides for n in numbers]):
+            side.launch(number)
 
     def measure(
         self, case: Case, effort: int = 1, inspect: bool = True, **variant: str
     ) -> list[Measurement]:
-        """Measure the case on each side. `effort` multiplies the rounds and the time for them.
+        """Measure one case on each side, with no other beside it."""
+        self._planner.close()  # It may hold a GPU.
+        return self.lane.measure(Job(case, effort, inspect, limits=True, variant=variant)) or []
 
-        If one side needs fewer probes or cannot use a CUDA graph, so it is for both. A `variant`
-        is a `resize` or a `script` for the probes' `prepare`.
-        """
-        timing, count = self._timing, self._memory.most_probes
-        while True:
-            measurements = self._attempt(case, timing, count, effort, inspect, variant)
-            if any(measurement.status == Status.UNCAPTURABLE for measurement in measurements):
-                timing = replace(timing, cuda_graphs=False)
-            elif count > 1 and any(self._memory.fewer_may_fit(m.error or "") for m in measurements):
-                self.close()
-                count //= 2
-            elif all(self._memory.is_too_small(m.error or "") for m in measurements):
-                why = "too large for this machine's memory"
-                return [Measurement(Status.SKIPPED, f"{why}: {m.error}") for m in measurements]
-            else:
-                return measurements
+    def measure_each(
+        self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool] = lambda _: True
+    ) -> Generator[Timed, None, None]:
+        """Yield the jobs as they end. `is_wanted` is asked about each when its turn comes."""
+        self._start()
+        shared = [job for job in jobs if not job.needs_the_machine]
+        lanes = self._lanes(len(shared))
+        yield from self._alone([job for job in jobs if job.needs_the_machine], is_wanted)
+        if len(lanes) > 1:
+            self.lane.close()
+            dealer = Dealer(shared, is_wanted)
+            yield from dealer.run(lanes, self._common.stopped)
+            shared = dealer.put_off
+        yield from self._alone(shared, is_wanted)
+        self.lane.close()
 
-    @contextlib.contextmanager
-    def probes_for(
-        self, case: Case, count: int
-    ) -> Iterator[tuple[list[list[Probe]], dict[str, Any]]]:
-        """Give each side's probes, and the case's seat for their `prepare`; release them after."""
-        sides, (threads, cores) = self.sides(count), self.seating(case)
-        with _running_on(cores):
-            yield sides, {"threads": threads, "cores": cores} if case.all_threads else {}
-        for probe in (probe for probes in sides for probe in probes):
-            try:
-                if probe.usable:
-                    probe.ask("release")
-                    continue
-            except ProbeFailure:
-                pass
-            probe.close()
+    def renew(self, interpreters: bool) -> None:
+        """Become the next wave, with fresh probes and perhaps a new generation of interpreters."""
+        self.close()
+        self._token = secrets.token_hex(4)
+        if interpreters or not all(side.are_forked for side in self._common.sides):
+            end_generation(self._common.sides)
 
     def close(self) -> None:
-        for probes in self._probes:
-            for probe in probes:
-                probe.close()
-        forget_libraries(self._libraries)
+        """End its probes. The interpreters live for as long as anything is open on their target."""
+        self._planner.close()
+        self.lane.close()
 
-    def _attempt(
-        self,
-        case: Case,
-        timing: Timing,
-        count: int,
-        effort: int,
-        inspect: bool,
-        variant: dict[str, str],
-    ) -> list[Measurement]:
-        with self.probes_for(case, count) as (sides, seating):
-            pause = max(self.seating(case)[0], self._threads) > 1
-            measurements = time_case(case, sides, timing, effort, pause, **seating, **variant)
-            if inspect and timing.inspect:
-                measurements = with_facts(measurements, [probes[0] for probes in sides])
-        return measurements
+    def _start(self) -> None:
+        self._planner.close()
+        end_all_but(self._common.sides)
+        self.launch()
+        for side in self._common.sides:
+            for number in range(self._memory.most_probes):
+                side.ready(number)
 
+    def _alone(self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool]) -> Iterator[Timed]:
+        files = {file: n for n, file in enumerate(dict.fromkeys(job.case.file for job in jobs))}
+        for job in filter(is_wanted, sorted(jobs, key=lambda job: files[job.case.file])):
+            yield from filter(None, [timed_on(self.lane, job)])
 
-@contextlib.contextmanager
-def _running_on(cores: list[int]) -> Iterator[None]:
-    """This thread only waits while a probe works. On the same cores, no block must wake one."""
-    with contextlib.ExitStack() as stack:
-        if cores:
-            stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
-            os.sched_setaffinity(0, cores)
-        yield
+    def _lanes(self, jobs: int) -> list[Lane]:
+        # Each lane of fresh interpreters would hold as much as all the forks do.
+        most = self._memory.most_lanes if all(s.are_forked for s in self._common.sides) else 1
+        cores = self._lane_cores[: min(jobs, most)]
+        if len(cores) < 2:
+            return []
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        needed = (
+            1024
+            + _FILES_OF_A_PROBE * len(cores) * len(self._common.sides) * self._memory.most_probes
+        )
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(needed, hard)), hard))
+        memory = replace(self._memory, lanes=len(cores))
+        caches = [caches_of(own[0]) for own in cores]
+        rooms = {one: Room(one) for one in caches}
+        return [
+            Lane(self._common, own, memory, rooms[one])
+            for own, one in zip(cores, caches, strict=True)
+        ]
 
 
 @contextlib.contextmanager
 def open_wave(targets: Sequence[Target], timing: Timing, pinned: bool = True) -> Iterator[Wave]:
-    with private_copy() as code, contextlib.closing(Wave(targets, timing, code, pinned)) as wave:
+    with (
+        interpreters_of(targets, timing) as sides,
+        contextlib.closing(Wave(sides, timing, pinned)) as wave,
+    ):
         yield wave

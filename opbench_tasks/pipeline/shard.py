@@ -1,8 +1,9 @@
 """Times a shard's batches on one wave of probes, and stores the rows as they come."""
 
 import logging
+import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
@@ -14,6 +15,8 @@ from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import OpbenchError, UsageError
 from opbench_tasks.base.progress import CaseProgress
 from opbench_tasks.base.verdicts import Status
+from opbench_tasks.measure.dealing import Timed
+from opbench_tasks.measure.job import CANDIDATE, Job
 from opbench_tasks.measure.roofline import roofline
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.seats import take_seat
@@ -29,7 +32,6 @@ from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Batch, Lack, Plan, Shard
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.opening import OpenTarget, open_target
-from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import Result
 from opbench_tasks.track.snapshots import read_ledger
 
@@ -46,6 +48,8 @@ class ShardWork:
         self._record = store.read_shard_record(plan.run_id, number)
         self._screening = ExitStack()
         self._rows: dict[int, list[dict[str, Any]]] = {}  # By batch.
+        self._unsaved: set[int] = set()  # Batches.
+        self._timed: Iterator[tuple[Batch, Timed]] | None = None
         self.batches: list[Batch] = []
 
     @property
@@ -66,9 +70,9 @@ class ShardWork:
             files = self._whole.suite_files()
             opening = open_target(self._plan.target, settings.cache, timing, files=files)
             opened = stack.enter_context(opening)
-            # One probe is enough to find that there is no GPU, or if a paired wave takes over.
-            goes_on = "cpu" in devices and not self._expects_a_baseline(ledger)
-            opened.wave.probes(timing.processes if goes_on else 1)
+            # One interpreter is enough to find that there is no GPU.
+            if "cpu" in devices:
+                opened.wave.launch()
         self._tonight = TonightsBuild(settings, self._plan, opened, stack)
         if self._record.build and self._store.read_results(run_id, ["pool"], self._numbers()):
             self._tonight.go_on_with(self._record.build)
@@ -96,7 +100,10 @@ class ShardWork:
             stored = self._store.read_results(plan.run_id, None, {batch.number}) if begun else []
             # An earlier attempt may have added rows since. They are timed again, and not doubled.
             known = self._baselines.pool_run.results
-            self._rows[batch.number] = [row for row in stored if row["case_id"] in known]
+            calls = self._store.read_calls(plan.run_id, {batch.number}) if begun else []
+            more = {row["case_id"]: row for row in calls if row["pool"] == self._shard.pool}
+            rows = (row for row in stored if row["case_id"] in known)
+            self._rows[batch.number] = [row | more.get(row["case_id"], {}) for row in rows]
         self._common = opened.columns | {
             "run_id": plan.run_id,
             "started_at": plan.started_at,
@@ -112,54 +119,68 @@ class ShardWork:
             sides = [self._tonight.candidate, baseline]
             self._wave = self._screening.enter_context(open_wave(sides, timing))
 
+        if self._whole.files:
+            self._wave.show_ending_probes(self._tonight.note_loaded)
+
         self._machines = {b.device: describe_machine(models.get(b.device, "")) for b in left}
         if self._shard.pool in plan.lineups:  # Its builds must never meet another pool's.
             for machine in self._machines.values():
                 machine["testbed"] = f"{machine['testbed']}, pool {self._shard.pool}"
         for batch in left:
             if batch.device not in models:  # There is nothing to time, and so no task.
-                skipped = Measurement(Status.SKIPPED, f"no {batch.device} device")
                 for case in self._untimed(batch):
+                    threads, cores = self._wave.lane.seating(case)
+                    why = f"no {batch.device} device"
+                    skipped = Measurement(Status.SKIPPED, why, threads=threads, pinned_cores=cores)
                     self._add(batch, case, [skipped], 0)
-                self._save(batch)
+                self._save([batch.number])
         progress = CaseProgress(self._shard.pool, sum(len(self._untimed(b)) for b in self.batches))
         self._progress = self._screening.enter_context(closing(progress))
 
     def time_batch(
         self, batch: Batch, on_progress: Callable[[float], None] = lambda _: None
     ) -> None:
-        """`on_progress` hears now and then what share of the batch is done."""
-        saved_at = time.monotonic()
+        """Wait for a batch, while the lanes go on to later ones.
+
+        `on_progress` hears now and then what share of it is done.
+        """
+        saved_at, rows = time.monotonic(), self._rows[batch.number]
         try:
-            for case in self._untimed(batch):
-                started = time.monotonic()
-                measurements = self._wave.measure(case)
-                duration_s = time.monotonic() - started
-                self._add(batch, case, measurements, duration_s)
-                self._progress.advance(duration_s)
+            while len(rows) < len(batch.cases):
+                own, timed = self._next_timed()
+                self._add(own, timed.job.case, timed.measurements, timed.duration_s)
+                self._progress.advance()
                 if time.monotonic() - saved_at > _SAVE_EVERY_S:
-                    self._save(batch)
-                    on_progress(len(self._rows[batch.number]) / len(batch.cases))
+                    self._save(self._unsaved)
+                    on_progress(len(rows) / len(batch.cases))
                     saved_at = time.monotonic()
         finally:
-            self._save(batch)
+            self._save(self._unsaved)
         on_progress(1)
+
+    def _next_timed(self) -> tuple[Batch, Timed]:
+        """After an error, the next call takes up the cases that are left."""
+        timed, self._timed = self._timed, None
+        timed = timed or self._screening.enter_context(closing(self._time_the_rest()))
+        found, self._timed = next(timed), timed
+        return found
+
+    def _time_the_rest(self) -> Generator[tuple[Batch, Timed], None, None]:
+        left = ((batch, case) for batch in self.batches for case in self._untimed(batch))
+        jobs = {Job(case, limits=True, screened=(CANDIDATE,)): batch for batch, case in left}
+        with closing(self._wave.measure_each([*jobs])) as ended:
+            yield from ((jobs[timed.job], timed) for timed in ended)
 
     def confirm(self) -> None:
         """After the last batch: settle on fresh waves what screening left open."""
-        if self.batches and self._whole.files:
-            self._tonight.check_loaded(self._wave)
+        for _ in self._timed or ():  # The lanes take a last look at their probes.
+            pass
         self._screening.close()
         self._baselines.settle(lambda: self._tonight.candidate)
         if self.batches:
-            self._tonight.check_unchanged()
+            self._tonight.check()
         self._write_record(self._baselines.lacks)
         self._store.mark_finished(self._plan.run_id, self._shard.number)
-
-    def _expects_a_baseline(self, ledger: Ledger) -> bool:
-        last = ledger.builds.get(ledger.last_builds.get(self._shard.pool, ""))
-        has_moved = self._plan.paired and last and last.target != self._plan.target
-        return bool(self._plan.baseline or has_moved)
 
     def _numbers(self) -> set[int]:
         return {batch.number for batch in self._shard.batches}
@@ -181,32 +202,36 @@ class ShardWork:
         return [case for case in batch.cases if case.case_id not in timed]
 
     def _add(self, batch: Batch, case: Case, found: list[Measurement], duration_s: float) -> None:
-        threads, cores = self._wave.seating(case)
         row = {
             **self._common,
             **self._machines[case.device],
             **asdict(case),
             **asdict(found[0]),
-            "threads": threads,
-            "pinned_cores": cores,
             "l2_cache": self._settings.timing.l2_cache if case.device == "cuda" else None,
             "duration_s": duration_s,
         }
         if found[0].samples_us:
             row |= median_and_spread(found[0].samples_us)
             row |= roofline(found[0], row["median_us"], case.direction)
+        if found[0].means_us:
+            row["mean_us"] = statistics.median(found[0].means_us)
         build, file = self._tonight.build, self._record.files.get(case.file)
         result = Result.of(case, build, row, file)
         threshold = self._settings.report.threshold_percent / 100
         last = self._latest.get(result.place)
         row["benchmark_version"] = benchmark_version(result, last, found[1:], threshold)
         self._rows[batch.number].append(row)
+        self._unsaved.add(batch.number)
         self._baselines.screen(Result.of(case, build, row, file), self._wave.id, found)
 
-    def _save(self, batch: Batch) -> None:
-        if rows := self._rows[batch.number]:
-            self._store.write_results(self._plan.run_id, batch.number, rows)
-            self._baselines.save_now_and_then()
+    def _save(self, numbers: Iterable[int]) -> None:
+        for number in sorted(numbers):
+            rows = self._rows[number]
+            if any(row["status"] == Status.OK for row in rows):
+                self._store.write_calls(self._plan.run_id, number, rows)
+            self._store.write_results(self._plan.run_id, number, rows)
+            self._unsaved.discard(number)
+        self._baselines.save_now_and_then()
 
 
 @contextmanager

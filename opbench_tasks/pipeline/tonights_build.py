@@ -5,9 +5,8 @@ from functools import cached_property
 
 from opbench_probe.surveying.contents import digests_of
 from opbench_tasks.base.errors import OpbenchError, WorkError
-from opbench_tasks.measure.probe import ProbeFailure
+from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.target import Target
-from opbench_tasks.measure.wave import Wave
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Lack, Plan
 from opbench_tasks.targets.builds import Build
@@ -23,6 +22,7 @@ class TonightsBuild:
         self._settings, self._plan, self._stack = settings, plan, stack
         self.opened, self.build = opened, opened.build
         self.lacks: list[Lack] = []
+        self._strays: set[str] = set()
 
     def go_on_with(self, begun: Build) -> None:
         """Take the build on which the shard was begun, if the target has changed since."""
@@ -57,16 +57,17 @@ class TonightsBuild:
         """The target to time beside another build."""
         return beside_the_copies(self.opened, self.build, self._settings.timing, self._stack)
 
-    def check_loaded(self, wave: Wave) -> None:
-        """Note the user's code that the wave's cases have loaded, and that the build lacks."""
+    def note_loaded(self, probe: Probe) -> None:
+        """Note the user's code that a probe's cases have loaded, and that the build lacks."""
         roots = [*(root.path for root in self.opened.code.roots), *self.opened.files]
         with suppress(ProbeFailure):  # The last case may have left the probe unfit.
-            if names := wave.probes(1)[0].ask("strays", roots=roots):
-                why = f"{', '.join(names)}: import or load it at the top of a benchmark file"
-                self.lacks.append(Lack(what="code ran that is no part of the build", why=why))
+            self._strays.update(probe.ask("strays", roots=roots))
 
-    def check_unchanged(self) -> None:
-        """Note the parts that were edited or replaced while the shard timed them in place."""
+    def check(self) -> None:
+        """Tell of that code, and of the parts that changed while the shard timed them in place."""
+        if names := sorted(self._strays):
+            why = f"{', '.join(names)}: import or load it at the top of a benchmark file"
+            self.lacks.append(Lack(what="code ran that is no part of the build", why=why))
         digests, changed = str(self._settings.cache.digests), set()
         for root in self.opened.code.roots if self.build.copy else ():
             if digests_of(root.path, root.files, digests, root.installed) != root.files:

@@ -16,6 +16,7 @@ from opbench_tasks.track.pool_run import PoolRun, Role
 
 _STALE_AFTER_NIGHTS = 3
 _RUNS_SEARCHED = 100
+_MOST_NAMED = 5
 
 
 def lacks_of(
@@ -24,6 +25,7 @@ def lacks_of(
     """The ledger is as it was before this run."""
     lacks = [lack for pool_run in pool_runs for lack in pool_run.lacks]
     lacks += _failing_baselines(pool_runs)
+    lacks += _slower_first_calls(pool_runs)
     for pool_run in pool_runs if plan.unattended else ():
         # The rest of a build may move on without torch. Any other package may rest while it does.
         if "torch" in pool_run.plan.follows or ledger.unchanged_in(pool_run):
@@ -53,6 +55,17 @@ def _failing_baselines(pool_runs: list[PoolRun]) -> Iterator[Lack]:
             why=f"{build}, as in {rows[0].case_name}: {rows[0].reason}",
             urgency=Urgency.KNOWN if is_anchor else Urgency.LOOK,
         )
+
+
+def _slower_first_calls(pool_runs: list[PoolRun]) -> Iterator[Lack]:
+    every = (one for run in pool_runs for own in run.comparisons.values() for one in own.values())
+    rows = {
+        o.row.case_id: o.row for o in every if o.row.first_call_change and o.role != Role.ANCHOR
+    }
+    if rows:
+        named = [f"{row.case_name}: {row.first_call_change}" for row in rows.values()]
+        what = f"{count(len(rows), 'case')} with a much slower first call"
+        yield Lack(what=what, why=". ".join(named[:_MOST_NAMED]))
 
 
 def _stale_index(store: Store, plan: Plan, runs: list[str]) -> Iterator[Lack]:

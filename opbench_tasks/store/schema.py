@@ -138,7 +138,18 @@ COMPARISONS = pa.schema(
     metadata=_FORMAT,
 )
 
-TABLES = {"results": RESULTS, "comparisons": COMPARISONS}
+# The columns of the two tables above are frozen, since plain readers take the first file's.
+CALLS = pa.schema(
+    [
+        *map(RESULTS.field, ["run_id", "pool", "case_id", "case_name", "direction"]),
+        _optional("first_call_us", pa.float64()),
+        _optional("mean_us", pa.float64()),
+        _optional("shared_cores", pa.bool_()),
+    ],
+    metadata=_FORMAT,
+)
+
+TABLES = {"results": RESULTS, "comparisons": COMPARISONS, "calls": CALLS}
 
 # The fields of `opbench_tasks.track.series.Series`, whose `series_key` is `lineage` here.
 SERIES = pa.schema(

@@ -152,6 +152,12 @@ class Store:
     ) -> list[dict[str, Any]]:
         return self._reader.rows_of_run("results", run_id, columns, batches)
 
+    def write_calls(self, run_id: str, batch: int, rows: Rows) -> None:
+        self._write_part("calls", (run_id, batch), rows)
+
+    def read_calls(self, run_id: str, batches: set[int] | None = None) -> list[dict[str, Any]]:
+        return self._reader.rows_of_run("calls", run_id, None, batches)
+
     def write_comparisons(self, run_id: str, shard: int, rows: Rows) -> None:
         self._write_part("comparisons", (run_id, shard), rows)
 

@@ -38,6 +38,9 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     effects = {
         "with another output": [(r, r.output_change) for r in compared.rows if r.output_change],
         "with more memory": [(r, r.memory_change) for r in compared.rows if r.memory_change],
+        "with a much slower first call": [
+            (r, r.first_call_change) for r in compared.rows if r.first_call_change
+        ],
     }
     broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in compared.broken_files]
     parts: list[tuple[object, str]] = [(compared.interrupted, "Interrupted")]
@@ -112,14 +115,16 @@ def _cases(verdict: Verdict, rows: list[Comparison], most_rows: int | None) -> S
         failed: list[list[str]] = [[*case_cells(r), Quoted(r.reason)] for r in rows]
         return Section(title, ["case", "direction", "message"], failed).cut(most_rows)
     columns = ["case", "direction", "baseline", "candidate", "change", "interval"]
-    columns += ["why"] if verdict == Verdict.INCONCLUSIVE else []
+    columns += (
+        ["why"] if any(row.reason not in (None, row.first_call_change) for row in rows) else []
+    )
     cells = [
         [
             *case_cells(row),
             *(microseconds(time) if time else "" for time in (row.baseline_us, row.candidate_us)),
             percent(row.ratio) if row.ratio else "",
             interval(row.ratio_low, row.ratio_high),
-            Quoted(row.reason),
+            Quoted(row.reason or ""),
         ][: len(columns)]
         for row in sorted(rows, key=lambda row: row.ratio or 1, reverse=verdict != Verdict.FASTER)
     ]

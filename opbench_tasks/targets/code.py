@@ -60,10 +60,11 @@ class Code:
 
 
 def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: Path) -> Code:
-    """Load the suite's files in the wave's first probe, and have it find what they use."""
+    """Load the suite's files in one probe, and have it find what they use."""
     broken: list[str] = []
     first = None
-    while first is not (first := wave.probes(1)[0]):  # A file may bring the probe down.
+    wave.close()
+    while first is not (first := wave.probe()):  # A file may bring the probe down.
         for file in (file for file in files if file not in broken):
             try:
                 first.ask("load", file=file)
@@ -71,6 +72,8 @@ def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: P
                 broken.append(file)
                 if not first.usable:
                     break
+    if not first.ask("has_set_variables"):
+        wave.allow_preloading()
     found = first.ask("survey", files=files, broken=broken, packages=packages, cache=str(digests))
     return Code(**found | {"roots": [Root(**root) for root in found["roots"]]})
 

@@ -66,7 +66,7 @@ class OpenTarget:
 
     def ask(self, do: str, **arguments: object) -> Any:
         with self._describing():
-            return self.wave.probes(1)[0].ask(do, **arguments)
+            return self.wave.probe().ask(do, **arguments)
 
     @property
     def _copy(self) -> str | None:

@@ -3,37 +3,93 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any, NamedTuple
 
 import torch
 
-from opbench_probe.restoring import Call
 from opbench_probe.tensors import tensors_in
+from opbench_probe.workload import Call
 
 
-def backward_call(
+class Backward(NamedTuple):
+    """It reduces nothing to a scalar and adds nothing to `.grad`."""
+
+    outputs: list[torch.Tensor]
+    inputs: list[torch.Tensor]
+    seeds: list[torch.Tensor]
+
+    def call(self) -> Call:
+        options = {"grad_outputs": self.seeds, "retain_graph": True, "allow_unused": True}
+        return functools.partial(torch.autograd.grad, self.outputs, self.inputs, **options)
+
+    def clocked(self) -> Callable[[], int] | None:
+        """Return a call that tells the time from its graph's first node to the end of its last.
+
+        That leaves out what `torch.autograd.grad` takes to check its arguments and to start the
+        engine. It is None if the operator only hands its input on, and so has no node.
+        """
+        ends = {tensor.grad_fn for tensor in self.inputs} - {None}
+        last = [
+            node
+            for node in _nodes(self.outputs, ends)
+            if any(p in ends or hasattr(p, "variable") for p, _ in node.next_functions)
+        ]
+        if not last:
+            return None
+        marks, seeds = [0, 0], tuple(self.seeds)
+
+        def stop(*_: object) -> None:
+            marks[1] = perf_counter_ns()
+
+        # A scalar stands before the outputs. Handed gradients, torch would first import SymPy.
+        class Start(torch.autograd.Function):
+            @staticmethod
+            def forward(*_: Any) -> torch.Tensor:
+                return torch.zeros((), device="cpu")
+
+            @staticmethod
+            def backward(*_: Any) -> tuple[torch.Tensor, ...]:
+                marks[0] = perf_counter_ns()
+                return seeds
+
+        for node in last:
+            node.register_hook(stop)
+        with torch.enable_grad():
+            root = Start.apply(*self.outputs)  # type: ignore[no-untyped-call]
+
+        def clocked() -> int:
+            torch.autograd.grad(root, self.inputs, retain_graph=True, allow_unused=True)
+            return marks[1] - marks[0]
+
+        return clocked
+
+
+def find_backward(
     benchmark: torch.nn.Module, forward: Call, leave_out: list[torch.Tensor]
-) -> functools.partial[Any] | None:
-    """Run `forward` once. The call reduces nothing to a scalar and adds nothing to `.grad`.
+) -> Backward | None:
+    """Run `forward` once. Return None if there is no gradient to compute.
 
-    `leave_out` holds only if another gradient remains. None if there is none to compute.
+    `leave_out` holds only if another gradient remains.
     """
     computed = [(t, t.grad_fn) for t in tensors_in(benchmark) if t.grad_fn is not None]
     outputs = [tensor for tensor in tensors_in(forward()) if tensor.requires_grad]
     # An input that forward overwrote has become a result, and the walk must pass through it.
     inputs = _graph_inputs(outputs, [t for t, node in computed if t.grad_fn is node])
     inputs = [t for t in inputs if not any(t is other for other in leave_out)] or inputs
-    if not inputs:
-        return None
-    seeds = [torch.ones_like(output) for output in outputs]
-    return functools.partial(
-        torch.autograd.grad,
-        outputs,
-        inputs,
-        grad_outputs=seeds,
-        retain_graph=True,
-        allow_unused=True,
-    )
+    return Backward(outputs, inputs, [*map(torch.ones_like, outputs)]) if inputs else None
+
+
+def _nodes(outputs: list[torch.Tensor], ends: set[Any]) -> set[Any]:
+    """Return the graph's nodes, from the outputs down to those ends."""
+    found: set[Any] = set()
+    pending: list[Any] = [output.grad_fn for output in outputs]
+    while pending:
+        if (node := pending.pop()) is not None and node not in ends and node not in found:
+            found.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+    return found
 
 
 def _graph_inputs(outputs: list[torch.Tensor], computed: list[torch.Tensor]) -> list[torch.Tensor]:

@@ -4,29 +4,41 @@ from __future__ import annotations
 
 import functools
 import inspect
+import time
 from collections.abc import Mapping
 from itertools import compress
 from typing import Any
 
 from opbench_probe import caffe2_cases
-from opbench_probe.backward import backward_call
+from opbench_probe.backward import Backward, find_backward
 from opbench_probe.compiling import Compiled
 from opbench_probe.explaining.resizing import resize_inputs
 from opbench_probe.failures import Unsupported
 from opbench_probe.instance import ready
 from opbench_probe.registry import Config
-from opbench_probe.restoring import Call, find_restore
+from opbench_probe.restoring import Restoring, find_restore
 from opbench_probe.seeding import generator_states
-from opbench_probe.tensors import describe_inputs, tensors_in
-from opbench_probe.workload import Workload
+from opbench_probe.tensors import bytes_of, describe_inputs, tensors_in
+from opbench_probe.workload import Call, Workload
 
 
-def build(config: Config, grad_input: int = 0, mode: str = "eager", resize: str = "") -> Workload:
-    """Run the benchmark's `init`, and make the first call, with whatever that sets up lazily."""
+def build(
+    config: Config,
+    grad_input: int = 0,
+    mode: str = "eager",
+    resize: str = "",
+    stateless: bool = False,
+    clocked: bool = False,
+) -> Workload:
+    """Run the benchmark's `init`, and make the first call, with whatever that sets up lazily.
+
+    A case that is known to be `stateless` is spared the copies that show what its calls change.
+    With `clocked`, a backward on the CPU is made ready to tell its own time.
+    """
     if config.framework == "caffe2":
         return caffe2_cases.build(config)
     try:
-        return _build(config, grad_input, mode, resize)
+        return _build(config, grad_input, mode, resize, stateless, clocked)
     except Exception as error:
         excuses = getattr(config.benchmark, "_is_unsupported", None)
         if excuses and excuses(config.values, error):
@@ -42,7 +54,9 @@ def from_script(text: str) -> Workload:
     return Workload(names["call"], names.get("restore"), device, "")
 
 
-def _build(config: Config, grad_input: int, mode: str, resize: str) -> Workload:
+def _build(
+    config: Config, grad_input: int, mode: str, resize: str, stateless: bool, clocked: bool
+) -> Workload:
     # `bwdN` leaves out what needs a gradient even when every auto_set says no, such as weights.
     fixed = [t.requires_grad for t in tensors_in(ready(config, -1))] if grad_input else []
     benchmark = ready(config, grad_input)
@@ -60,26 +74,56 @@ def _build(config: Config, grad_input: int, mode: str, resize: str) -> Workload:
     devices = [*(str(t.device) for t in tensors), str(config.values.get("device") or "cpu")]
     device = next((device for device in devices if device not in ("cpu", "meta")), "cpu")
 
-    states, seeds = generator_states(device), []
-    restore = find_restore(benchmark, call) if config.direction == "forward" else None
+    states, first, restoring = generator_states(device), _FirstCall(), Restoring()
+    if config.direction == "forward" and stateless:
+        first.make(call)
+    elif config.direction == "forward":
+        restoring = find_restore(benchmark, functools.partial(first.make, call))
     compiled = None if mode == "eager" else Compiled(benchmark, [*arguments.values()], mode, device)
-    call = compiled.forward if compiled else call
+    call, seeds, own_clock = compiled.forward if compiled else call, [], None
     if config.direction == "backward":
         forward = functools.partial(compiled.settle, call) if compiled else call
-        call = _or_fail(backward_call(benchmark, forward, [*compress(tensors, fixed)]), grad_input)
-        seeds = call.keywords["grad_outputs"]
+        found = _or_fail(find_backward(benchmark, forward, [*compress(tensors, fixed)]), grad_input)
+        call, seeds = found.call(), found.seeds
+        own_clock = found.clocked() if clocked and device == "cpu" else None
+        tensors = [*tensors, *found.outputs, *seeds, *found.inputs]  # Each input has a gradient.
     if compiled:
-        compiled.settle(call, restore)
+        compiled.settle(call, restoring.restore)
         compiled.seal()
     elif config.direction == "backward":
-        call()
-    compile_s, random = compiled.seconds if compiled else None, generator_states(device) != states
-    return Workload(call, restore, device, inputs, benchmark, compile_s, seeds=seeds, random=random)
+        first.make(own_clock or call)
+    return Workload(
+        call,
+        restoring.restore,
+        device,
+        inputs,
+        benchmark,
+        compiled.seconds if compiled else None,
+        seeds=seeds,
+        random=generator_states(device) != states,
+        clocked=own_clock,
+        rewind=restoring.rewind,
+        first_call_ns=first.time_ns,
+        footprint_bytes=bytes_of(tensors) + first.result_bytes,
+    )
 
 
-def _or_fail(
-    backward: functools.partial[object] | None, grad_input: int
-) -> functools.partial[object]:
+class _FirstCall:
+    """Makes calls, and keeps what the first has shown."""
+
+    def __init__(self) -> None:
+        self.time_ns: int | None = None
+        self.result_bytes = 0
+
+    def make(self, call: Call) -> None:
+        started_ns = time.perf_counter_ns()
+        result = call()
+        if self.time_ns is None:
+            self.time_ns = time.perf_counter_ns() - started_ns
+            self.result_bytes = bytes_of(tensors_in(result))
+
+
+def _or_fail(backward: Backward | None, grad_input: int) -> Backward:
     if backward is None and grad_input:
         raise Unsupported("the operator has no gradient for that input")
     if backward is None:

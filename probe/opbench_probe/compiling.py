@@ -12,8 +12,8 @@ from typing import Any, cast
 import torch
 
 from opbench_probe.failures import Unsupported
-from opbench_probe.restoring import Call
 from opbench_probe.tensors import tensors_in
+from opbench_probe.workload import Call
 
 # TorchScript profiles its first call and optimises on its second.
 _SETTLING_CALLS = 3

@@ -1,7 +1,8 @@
 """Imports benchmark files, so that each behaves as if it were the only one in the process.
 
-Probes meet files in any order and number. So every file of a suite, helpers too, runs once and
-from a seed of its own, and each has its own neighbours and torch settings.
+A probe that times or lists cases loads one of the user's files, but one that surveys a build loads
+them all. Every file of a suite, helpers too, runs once and from a seed of its own, and each has its
+own neighbours.
 """
 
 from __future__ import annotations
@@ -13,9 +14,8 @@ from dataclasses import dataclass, field
 from importlib import machinery
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
-from opbench_probe import kept, neighbours, switches
+from opbench_probe import kept, neighbours
 from opbench_probe.protocol import digest
 from opbench_probe.registry import CONFIGS, Config
 from opbench_probe.seeding import seeded
@@ -30,11 +30,10 @@ class _Surroundings:
 
     folders: list[str] = field(default_factory=list)
     modules: dict[str, ModuleType] = field(default_factory=dict)
-    switches: dict[str, Any] = field(default_factory=dict)
 
 
 _entered = _Surroundings()
-_executed: dict[str, tuple[ModuleType, dict[str, Any]]] = {}  # By path, with the switches it set.
+_executed: dict[str, ModuleType] = {}  # By path.
 
 
 def load(file: str) -> list[Config]:
@@ -73,7 +72,6 @@ def _load(file: str) -> tuple[_Surroundings, dict[tuple[str, str], Config]]:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     declared = len(CONFIGS)
     loader.exec_module(module)
-    surroundings.switches = switches.changed()
     configs = [c for n, c in enumerate(CONFIGS) if n >= declared or c.file == str(path)]
     return surroundings, {(config.file, config.config_id): config for config in configs}
 
@@ -85,7 +83,6 @@ def _enter(surroundings: _Surroundings) -> None:
     sys.modules.update(surroundings.modules)
     # Last, since benchmark files have names such as select.py and random.py.
     sys.path[:] = [p for p in sys.path if p not in _entered.folders] + surroundings.folders
-    switches.apply({**switches.DEFAULTS, **surroundings.switches})
     _entered = surroundings
 
 
@@ -105,14 +102,12 @@ class _Loader(machinery.SourceFileLoader):
     """Runs a file once, under whichever names it is imported: it may define custom operators."""
 
     def create_module(self, spec: machinery.ModuleSpec) -> ModuleType | None:
-        return _executed[self.path][0] if self.path in _executed else None
+        return _executed.get(self.path)
 
     def exec_module(self, module: ModuleType) -> None:
         if self.path not in _executed:
             neighbours.provide_caffe2(Path(self.path))
-            before = switches.current()
             with seeded(Path(self.path).stem):
                 super().exec_module(module)
-            _executed[self.path] = module, switches.changed(before)
-        switches.apply(_executed[self.path][1])
+            _executed[self.path] = module
         _entered.modules[self.name] = module

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opbench_probe.restoring import Call
+from opbench_probe.workload import Call
 
 
 class Profile(NamedTuple):

@@ -12,6 +12,9 @@ import json
 # Tells replies from whatever the interpreter, or a wrapper around it, prints as it starts.
 MARK = b"\x1eopbench "
 
+# The files through which a forked probe speaks, and how it opens each. The last is a plain file.
+FORK_FILES = {"requests": "rb", "lifeline": "rb", "replies": "wb", "errors": "ab"}
+
 # The status of a case that failed in a CUDA graph, and is to be tried without.
 UNCAPTURABLE = "uncapturable"
 
@@ -26,7 +29,7 @@ OUTSIDE = "(outside any operator)"
 KEPT_FILES = "opbench-kept"
 
 # Part of a series' identity. Raise it with any change that can move a reported time.
-METHOD_VERSION = "4"
+METHOD_VERSION = "5"
 
 
 def digest(*identity: object) -> str:

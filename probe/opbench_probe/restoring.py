@@ -1,42 +1,92 @@
-"""Notices which inputs a call changes, and puts them back.
+"""Notices what a call changes, and puts it back, so that every call does the same work.
 
-Inputs are restored in place from one copy each. That caps the memory at twice the inputs', keeps
+Tensors are restored in place from one copy each. That caps the memory at twice the inputs', keeps
 views and aliases intact, and leaves the data as warm in the cache as any other operator's.
+
+What only the first call sets up stays. So do counters, and what a library piles up in its globals:
+putting those back would hide a cost that comes now and then, or a leak.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import torch
 
-from opbench_probe.tensors import tensors_in
+from opbench_probe.state import ABSENT, Holder, State
+from opbench_probe.workload import Call
 
-Call = Callable[[], object]
 # A layer's weight is seldom written, and one of PyTorch's short cases has one of 8 GB.
 _LARGEST_PARAMETER = 1 << 28  # In elements.
+Entries = dict[Any, Any]
 
 
-def find_restore(benchmark: torch.nn.Module, forward: Call) -> Call | None:
-    """Call `forward` once. Return what undoes its changes, or None if it makes none."""
-    attributes = vars(benchmark)
-    bound = {name: value for name, value in attributes.items() if torch.is_tensor(value)}
-    snapshots = [_Snapshot(tensor) for tensor in tensors_in(benchmark) if _affordable(tensor)]
-    plain = [s.tensor for s in snapshots if not s.tensor.requires_grad and s.tensor._base is None]
+class Restoring(NamedTuple):
+    restore: Call | None = None  # Undoes a call. None if it changes nothing.
+    rewind: Call | None = None  # Sets the counters back too, to where the first call left them.
+
+
+def find_restore(benchmark: object, forward: Call) -> Restoring:
+    """Call `forward`, and once more if it has replaced or added a tensor."""
+    initial = State(benchmark)
+    snapshots = _snapshots(initial.tensors.values())
     forward()
-    steps = [step for snapshot in snapshots if (step := snapshot.undo())]
-    # Written with an operand that needs a gradient, a tensor would gather an ever longer graph.
-    steps += [tensor.detach_ for tensor in plain if tensor.requires_grad]
-    rebound = {name: value for name, value in bound.items() if attributes.get(name) is not value}
-    if rebound:
-        steps.append(functools.partial(attributes.update, rebound))
+    steps = {snapshot: snapshot.undo() for snapshot in snapshots}
+    settled, rebinding = State(benchmark), list[Call]()
+    if settled.tensors.keys() != initial.tensors.keys():
+        _run(step for own in steps.values() for step in own)
+        made = [tensor for key, tensor in settled.tensors.items() if key not in initial.tensors]
+        snapshots = [*(snapshot for snapshot in steps if not steps[snapshot]), *_snapshots(made)]
+        forward()
+        steps.update((snapshot, snapshot.undo()) for snapshot in snapshots)
+        for key, (holder, entries) in settled.entries.items():
+            first = initial.entries[key][1] if key in initial.entries else {}
+            if undone := _to_put_back(holder, first, entries):
+                rebinding.append(functools.partial(holder.write, undone))
+    every = [*(step for own in steps.values() for step in own), *rebinding]
+    numbers = [
+        (holder, {key: value for key, value in entries.items() if type(value) in (int, float)})
+        for holder, entries in settled.entries.values()
+    ]
+    restore = functools.partial(_run, every) if every else None
+    return Restoring(restore, functools.partial(_rewind, [pair for pair in numbers if pair[1]]))
 
-    def restore() -> None:
-        for step in steps:
-            step()
 
-    return restore if steps else None
+def _run(steps: Iterable[Call]) -> None:
+    for step in steps:
+        step()
+
+
+def _rewind(numbers: list[tuple[Holder, Entries]]) -> None:
+    for holder, entries in numbers:
+        if not holder.of_library:
+            now = holder.read()
+            holder.write({key: was for key, was in entries.items() if now.get(key, was) != was})
+
+
+def _to_put_back(holder: Holder, first: Entries, second: Entries) -> Entries:
+    """Choose the entries to restore, from those before the first call and before the second."""
+    now = holder.read()
+    changed = [key for key in {**second, **now} if second.get(key) is not now.get(key)]
+    shapes = {key: (_shapes(second.get(key)), _shapes(now.get(key))) for key in changed}
+    keys = [key for key in changed if any(shapes[key])]
+    if holder.of_library:
+        keys = [key for key in keys if key in second]
+    elif any(before != after for before, after in shapes.values()):
+        keys = changed  # Beside a tensor that grows, a counter is its length.
+    if holder.is_sequence or len(keys) > sum(any(pair) for pair in shapes.values()):
+        first = {}  # The entries belong together, and so must come from one moment.
+    return {key: first[key] if _shapes(first.get(key)) else second.get(key, ABSENT) for key in keys}
+
+
+def _shapes(value: object) -> list[int]:
+    return [tensor.numel() for tensor in State(value).tensors.values()]
+
+
+def _snapshots(tensors: Iterable[torch.Tensor]) -> list[_Snapshot]:
+    return [_Snapshot(tensor) for tensor in tensors if _affordable(tensor)]
 
 
 def _affordable(tensor: torch.Tensor) -> bool:
@@ -48,11 +98,19 @@ class _Snapshot:
         self.tensor = tensor
         self.dense = tensor.layout == torch.strided and not getattr(tensor, "is_nested", False)
         self.version = _version(tensor)
+        self.is_plain = not tensor.requires_grad and tensor._base is None
         # `.data` shares the memory but not the version counter, so autograd sees no write.
         self.view = tensor.data
         self.copy = self.view.clone()
 
-    def undo(self) -> Call | None:
+    def undo(self) -> list[Call]:
+        steps = [step] if (step := self._undo_values()) else []
+        # Written with an operand that needs a gradient, a tensor would gather an ever longer graph.
+        if self.is_plain and self.tensor.requires_grad:
+            steps.append(self.tensor.detach_)
+        return steps
+
+    def _undo_values(self) -> Call | None:
         tensor, view = self.tensor, self.view
         if not self.dense:  # Such tensors cannot be compared, but do count their writes.
             written = _version(tensor) != self.version

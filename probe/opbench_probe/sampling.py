@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import resource
-import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from opbench_probe.timers import Block
+from opbench_probe.waiting import every_wait_ns
 
 Run = Callable[[int], Block]  # Times so many calls.
 
@@ -17,8 +19,8 @@ _STEADY_BLOCKS = 2
 _FASTER = 0.95
 # A call that is slower than this has amortised whatever it had to set up.
 _WARM_UP_LIMIT_NS = 20e6
-# Page faults matter only if they are more, and more frequent, than this. Some cases fault on
-# every call, so the wait for them to end has limits.
+# The heap's growth matters only if its new pages are more, and more frequent, than this. Some
+# cases leak on every call, so the wait for it to end has limits.
 _FEW_FAULTS = 16
 _NS_PER_FAULT = 100_000
 _MOST_FAULTING_BLOCKS = 20
@@ -31,10 +33,12 @@ _LEAD_CALLS = 10
 _LEAD_NS_ONE_THREAD = 0.5e6
 _LEAD_NS_THREADS = 10e6
 
-# A neighbour's time slice adds the same to both sides, and would make any ratio read as 1. A block
-# that is longer than a slice cannot escape that, and is not tried again.
+# A neighbour's time slice is taken off a block's time. It has also emptied the caches, so a block
+# that is short enough to escape the next one is tried again.
 _MOST_TRIES = 3
 _TIME_SLICE_NS = 3e6
+_LEAST_WAIT = 0.01  # Of a block's time.
+_LEAST_WAIT_OF_THREADS = 0.2  # They wait a little whenever they wake.
 
 
 class Warm(NamedTuple):
@@ -42,19 +46,22 @@ class Warm(NamedTuple):
     call_ns: float
 
 
-def _page_faults() -> int:
+def _resident_pages() -> int:
+    """A large block that is mapped afresh for each call adds none, and its faults are timed."""
+    with suppress(OSError):
+        return int(Path("/proc/self/statm").read_bytes().split()[1])
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
-def warm_up(run: Run, block_ns: float, page_faults: Callable[[], int] = _page_faults) -> Warm:
+def warm_up(run: Run, block_ns: float, pages: Callable[[], int] = _resident_pages) -> Warm:
     """Run growing blocks until they fill `block_ns` and have stopped getting faster."""
     calls, made, spent_ns, best_ns, steady = 1, 0, 0.0, math.inf, 0
     faulting_ns: list[float] = []
+    held = pages()
     while steady < _STEADY_BLOCKS and spent_ns < max(_WARM_UP_LIMIT_NS, 10 * block_ns):
-        faults = page_faults()
-        block = run(calls)
-        faults = page_faults() - faults
-        time_ns = max(block.time_ns, block.launch_ns or 0, 1)
+        block, before = run(calls), held
+        faults = (held := pages()) - before
+        time_ns = max(block.time_ns, block.launch_ns or 0, block.whole_ns, 1)
         made += calls
         # The first calls each put their result in a fresh part of the heap. They are all alike
         # slow, fifty times too slow in a virtual machine, and would pass for steady.
@@ -72,18 +79,32 @@ def warm_up(run: Run, block_ns: float, page_faults: Callable[[], int] = _page_fa
     return Warm(made, best_ns)
 
 
-def _preemptions() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+def own_time_ns(block: Block) -> float:
+    """Its time on the core. A wait that is longer than that lay between its timed calls."""
+    return block.time_ns - (block.waited_ns if block.waited_ns < block.time_ns else 0)
 
 
-def undisturbed(run: Run, calls: int, preemptions: Callable[[], int] = _preemptions) -> Block:
-    """A block, timed again if another process took the core in the midst of it."""
+def undisturbed(run: Run, calls: int) -> Block:
+    """Time a block on one thread, whatever other work shares its core."""
     for _ in range(_MOST_TRIES):
-        before, started_ns = preemptions(), time.thread_time_ns()
         block = run(calls)
-        if preemptions() == before or time.thread_time_ns() - started_ns > _TIME_SLICE_NS:
+        if block.waited_ns < _LEAST_WAIT * block.time_ns or own_time_ns(block) > _TIME_SLICE_NS:
             break
-    return block
+    return block._replace(time_ns=own_time_ns(block), waited_ns=0)
+
+
+def undisturbed_threads(run: Run, calls: int, waits: Callable[[], int] = every_wait_ns) -> Block:
+    """Time a block on several threads. They wait for each other, so no wait can be taken off.
+
+    Its `waited_ns` is 0 unless it was disturbed on every try.
+    """
+    for _ in range(_MOST_TRIES):
+        before_ns = waits()
+        block = run(calls)
+        waited_ns = waits() - before_ns
+        if waited_ns < _LEAST_WAIT_OF_THREADS * max(block.time_ns, block.whole_ns):
+            return block._replace(waited_ns=0)
+    return block._replace(waited_ns=waited_ns)
 
 
 def calls_per_block(call_ns: float, block_ns: float) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import random
 import zlib
 from collections.abc import Callable, Iterator
@@ -35,7 +36,7 @@ def generator_states(device: str) -> list[object]:
     states = [torch.get_rng_state()]
     if device.startswith("cuda"):
         states.append(torch.cuda.get_rng_state(device))
-    return [random.getstate(), *(state.tolist() for state in states)]
+    return [random.getstate(), *(ctypes.string_at(s.data_ptr(), s.numel()) for s in states)]
 
 
 @contextlib.contextmanager

@@ -8,13 +8,14 @@ import gc
 import importlib
 import json
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
 
-from opbench_probe import build, cases, kept, loading, naming, registry, sampling
+from opbench_probe import build, cases, forking, kept, loading, naming, registry, sampling
 from opbench_probe.control import control_ns
 from opbench_probe.explaining.calls import profile_calls, python_calls
 from opbench_probe.explaining.configuration import configuration
@@ -26,33 +27,70 @@ from opbench_probe.profiling import profiled
 from opbench_probe.protocol import MARK, UNCAPTURABLE
 from opbench_probe.surveying.strays import strays
 from opbench_probe.surveying.survey import Survey
+from opbench_probe.switches import Switches
 from opbench_probe.timers import leave_default_stream, timer_for
 from opbench_probe.workload import Workload
 
 
 class Session:
     def __init__(self) -> None:
+        self._pipes: tuple[BinaryIO, ...] = ()
+        self._modules, self._environment = (
+            set[str](),
+            dict[str, str](),
+        )  # As its interpreter has them.
+        self._switches: Switches | None = None  # As its file has set them.
         self.file: str | None = None  # The benchmark file in use, for errors to point into.
         self._threads = 1
         self._cores: list[int] = []
         self._shared: tuple[int, list[int]] | None = None  # The threads and cores now in use.
-        self._inspect: Callable[[], tuple[object, Outputs]] | None = None
+        self._inspect: Callable[[bool], tuple[object, Outputs]] | None = None
         self._outputs: Outputs | None = None
-        self._volume = Path(torch.__file__).stat().st_dev
+        self._libraries = Path(torch.__file__).resolve().with_name("lib")
+        self._installed = next(self._libraries.glob("libtorch_cpu.*"), Path(torch.__file__)).stat()
         self._work: Workload | None = None
         self._run: sampling.Run | None = None
         self._survey = Survey()
 
-    def start(self, threads: int, cores: list[int]) -> str:
-        """Returns the folder of torch's libraries."""
+    def start(self) -> dict[str, object]:
         # Before any suite's folder is on the path, where it might hold another of that name.
         importlib.import_module("operator_benchmark")
         kept.redirect()
-        self._threads, self._cores = threads, cores
-        self._use(threads, cores)
+        return {"libraries": str(self._libraries), "pid": os.getpid(), "forks": self.preload([])}
+
+    def preload(self, modules: list[str]) -> bool:
+        """Import what each fork would import again. Return whether it can still be forked."""
+        for module in modules:
+            with contextlib.suppress(Exception):
+                importlib.import_module(module)
+        self._modules, self._environment = set(sys.modules), dict(os.environ)
         gc.freeze()  # Spares each later collection a walk through all of torch.
         gc.enable()
-        return str(Path(torch.__file__).resolve().with_name("lib"))
+        return forking.is_safe()
+
+    def torch_modules(self) -> list[str]:
+        """Name the parts of torch that it has imported since it was forked."""
+        return [m for m in sys.modules if m not in self._modules and m.startswith("torch.")]
+
+    def has_set_variables(self) -> bool:
+        """Whether its files have. Torch's compiler sets the folders of its caches itself."""
+        changed = os.environ.items() - self._environment.items()
+        return any(not name.endswith("_CACHE_DIR") for name, _ in changed)
+
+    def fork(self, folder: str) -> int:
+        def serve_instead(requests: BinaryIO, replies: BinaryIO) -> None:
+            for pipe in self._pipes:
+                pipe.close()
+            self._serve(requests, replies)
+
+        return forking.fork(folder, serve_instead)
+
+    def reap(self, pid: int) -> int:
+        return forking.reap(pid)
+
+    def settle_on(self, threads: int, cores: list[int]) -> None:
+        self._threads, self._cores = threads, cores
+        self._use(threads, cores)
 
     def device_model(self, device: str) -> str | None:
         return build.device_model(device)
@@ -108,14 +146,19 @@ class Session:
         cores: list[int] | None = None,
         resize: str = "",
         script: str = "",
+        stateless: bool = False,
+        clocked: bool = False,
     ) -> object:
         """`threads` and `cores` hold for this case alone. A `script` is timed in its place."""
         self.file, threads = file, threads or self._threads
         config = None if script else loading.find(file, config_id)
+        is_first, self._switches = not self._switches, self._switches or Switches()
         self._use(threads, cores or self._cores)
         graphs = bool(graphs and config and config.device == "cuda" and leave_default_stream())
         work = (
-            cases.build(config, grad_input, mode, resize) if config else cases.from_script(script)
+            cases.build(config, grad_input, mode, resize, stateless, clocked)
+            if config
+            else cases.from_script(script)
         )
         if torch.get_num_threads() != threads:  # More would not fit the pinned cores.
             torch.set_num_threads(threads)
@@ -130,12 +173,17 @@ class Session:
         warm = sampling.warm_up(self._run, block_ms * 1e6)
         return {
             "warmup_calls": warm.warmup_calls,
+            "call_ns": warm.call_ns,
+            "imports": self.torch_modules() if is_first else [],
             "calls": sampling.calls_per_block(warm.call_ns, block_ms * 1e6),
             "lead_calls": sampling.lead_calls(warm.call_ns, threads),
             "timer": timer.name,
             "inputs": work.inputs,
             "compile_s": work.compile_s,
-            "volume": self._volume,
+            "volume": self._installed.st_dev,
+            "torch_inode": self._installed.st_ino,
+            "first_call_ns": work.first_call_ns,
+            "footprint_bytes": work.footprint_bytes,
             "restored": work.restore is not None,
             "tf32": build.tf32_settings() if work.device.startswith("cuda") else None,
         }
@@ -144,11 +192,22 @@ class Session:
         assert self._run is not None
         if lead_calls:
             self._run(lead_calls)
-        return (*sampling.undisturbed(self._run, calls), control_ns() if control else None)
+        has_threads = self._shared and self._shared[0] > 1
+        block = (sampling.undisturbed_threads if has_threads else sampling.undisturbed)(
+            self._run, calls
+        )
+        return block.time_ns, block.launch_ns, control_ns() if control else None, block.waited_ns
 
-    def inspect(self) -> object:
+    def stretch(self, lead_calls: int, calls: int, pieces: int) -> list[float]:
+        """Time so many pieces of so many calls, with no call between them."""
+        assert self._run is not None
+        if lead_calls:
+            self._run(lead_calls)
+        return [sampling.own_time_ns(self._run(calls)) for _ in range(pieces)]
+
+    def inspect(self, with_limits: bool) -> object:
         assert self._inspect is not None
-        facts, self._outputs = self._inspect()
+        facts, self._outputs = self._inspect(with_limits)
         return facts
 
     def output_values(self, number: int) -> str:
@@ -179,7 +238,8 @@ class Session:
     def aten_operators(self) -> dict[str, bool]:
         return build.aten_operators()
 
-    def release(self) -> None:
+    def release(self) -> bool:
+        """End the case. Return whether it has left torch's settings as they were."""
         self._work = self._run = self._inspect = self._outputs = None
         gc.enable()
         gc.collect()
@@ -187,6 +247,7 @@ class Session:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()  # Raises after a device-side assert, which ends this probe.
             torch.cuda.empty_cache()
+        return not self._switches or self._switches.are_unchanged()
 
     def _use(self, threads: int, cores: list[int]) -> None:
         if self._shared != (threads, cores):
@@ -196,20 +257,23 @@ class Session:
                 with contextlib.suppress(ProcessLookupError):
                     os.sched_setaffinity(int(thread.name), cores)
 
+    def _serve(self, requests: BinaryIO, replies: BinaryIO) -> None:
+        self._pipes = requests, replies
+        for line in requests:
+            request = json.loads(line)
+            try:
+                reply = {"value": getattr(self, request.pop("do"))(**request)}
+            except Unsupported as error:
+                reply = {"status": "skipped", "message": str(error)}
+            except Uncapturable as error:
+                reply = {"status": UNCAPTURABLE, "message": str(error)}
+            except SystemExit as error:
+                reply = {"status": "crashed", "message": failure_in_words(error, self.file)}
+            except BaseException as error:
+                reply = {"status": "error", "message": failure_in_words(error, self.file)}
+            replies.write(MARK + json.dumps(reply).encode() + b"\n")
+            replies.flush()
+
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
-    session = Session()
-    for line in requests:
-        request = json.loads(line)
-        try:
-            reply = {"value": getattr(session, request.pop("do"))(**request)}
-        except Unsupported as error:
-            reply = {"status": "skipped", "message": str(error)}
-        except Uncapturable as error:
-            reply = {"status": UNCAPTURABLE, "message": str(error)}
-        except SystemExit as error:
-            reply = {"status": "crashed", "message": failure_in_words(error, session.file)}
-        except BaseException as error:
-            reply = {"status": "error", "message": failure_in_words(error, session.file)}
-        replies.write(MARK + json.dumps(reply).encode() + b"\n")
-        replies.flush()
+    Session()._serve(requests, replies)

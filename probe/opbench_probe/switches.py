@@ -1,56 +1,52 @@
-"""The process-wide settings of torch that benchmarks change, and that must not outlast them."""
+"""Notices that a case has changed one of torch's settings, so that its probe can be replaced.
+
+A setting is whatever torch has a getter and a setter for.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Callable, Mapping
-from operator import attrgetter
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
 
-_BACKENDS = """
-    mkldnn.enabled quantized.engine cuda.matmul.allow_tf32
-    cudnn.enabled cudnn.benchmark cudnn.deterministic cudnn.allow_tf32
-"""
+_SETTER = re.compile(r"(_?)set_(\w+)")
+_PLAIN = (bool, int, float, str, torch.dtype, torch.device)
 
 
-def _attribute(path: str) -> tuple[Callable[[], Any], Callable[[Any], object]]:
-    parent, _, name = path.rpartition(".")
-    owner = attrgetter(parent)(torch.backends)
-    return functools.partial(getattr, owner, name), functools.partial(setattr, owner, name)
+class Switches:
+    def __init__(self) -> None:
+        self._values: dict[Callable[[], object], object] = {}
+        for read in _getters():
+            if isinstance(value := _value(read), _PLAIN):
+                self._values[read] = value
+
+    def are_unchanged(self) -> bool:
+        return all(_value(read) == value for read, value in self._values.items())
 
 
-_SWITCHES: dict[str, tuple[Callable[[], Any], Callable[[Any], object]]] = {
-    "grad": (torch.is_grad_enabled, torch.set_grad_enabled),
-    "dtype": (torch.get_default_dtype, torch.set_default_dtype),
-    "exact": (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
-    # The CPU as a named default would put a hook into every call.
-    "device": (
-        lambda: torch.get_default_device(),
-        lambda device: torch.set_default_device(None if device.type == "cpu" else device),
-    ),
-    **{path: _attribute(path) for path in _BACKENDS.split()},
-}
+def _getters() -> Iterator[Callable[[], object]]:
+    backends = [m for name, m in [*sys.modules.items()] if name.startswith("torch.backends.")]
+    for module in torch, torch._C, *backends:
+        names: dict[str, Any] = vars(module)
+        for setter in (_SETTER.fullmatch(name) for name in [*names] if "set_" in name):
+            if setter and "threads" not in setter[2]:  # The probe sets these for each case.
+                private, name = setter.groups()
+                getters = f"{private}get_{name}", f"{private}is_{name}", f"is_{name}"
+                yield from (names[getter] for getter in getters if getter in names)
+    # These have no getter of their own name.
+    smallest = sys.float_info.min
+    yield lambda: smallest / 2 == 0  # Denormals are flushed.
+    yield lambda: torch.is_autocast_enabled("cpu")
+    yield torch.is_inference_mode_enabled
 
 
-def current() -> dict[str, Any]:
-    values = {}
-    for name, (read, _) in _SWITCHES.items():
-        with contextlib.suppress(RuntimeError, AttributeError):  # Not in every build.
-            values[name] = read()
-    return values
-
-
-DEFAULTS = current()
-
-
-def changed(since: Mapping[str, Any] = DEFAULTS) -> dict[str, Any]:
-    return {name: value for name, value in current().items() if value != since.get(name)}
-
-
-def apply(values: Mapping[str, Any]) -> None:
-    for name in changed(values).keys() & values.keys():
-        with contextlib.suppress(RuntimeError):  # The quantized engine cannot go back to none.
-            _SWITCHES[name][1](values[name])
+def _value(read: Callable[[], object]) -> object:
+    with suppress(Exception), warnings.catch_warnings():  # It needs arguments, or a device.
+        warnings.simplefilter("ignore")
+        return read()
+    return None

@@ -24,6 +24,10 @@ def describe_inputs(tensors: Iterable[Any]) -> str:
     return inputs.replace("torch.", "").replace(" ", "")
 
 
+def bytes_of(tensors: Iterable[torch.Tensor]) -> int:
+    return sum(t.numel() * t.element_size() for t in tensors if t.layout == torch.strided)
+
+
 def _walk(value: object, seen: set[int]) -> Iterator[torch.Tensor]:
     if id(value) in seen:
         return

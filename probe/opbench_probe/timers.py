@@ -11,13 +11,15 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from opbench_probe.failures import Uncapturable
-from opbench_probe.restoring import Call
-from opbench_probe.workload import Workload
+from opbench_probe.waiting import own_wait_ns
+from opbench_probe.workload import Call, Workload
 
 
 class Block(NamedTuple):
     time_ns: float
     launch_ns: float | None = None  # The host's share, where the device's is timed apart.
+    waited_ns: float = 0  # For a core that other work had taken.
+    whole_ns: float = 0  # With what a clocked call leaves out.
 
 
 class Timer(Protocol):
@@ -46,24 +48,35 @@ class HostTimer:
         self._synchronize = synchronize
 
     def __call__(self, work: Workload, calls: int) -> Block:
-        call, restore, synchronize = work.call, work.restore, self._synchronize
-        if restore is None:
-            return Block(self._span(work, calls))
-        if synchronize:
+        call, restore, clocked = work.call, work.restore, work.clocked
+        if restore and self._synchronize:
             total = 0
             for _ in repeat(None, calls):
                 restore()
                 total += self._span(work, 1)
             return Block(total)
-        total = 0
-        for _ in repeat(None, calls):
+        if restore and calls == 1:  # A wait within the restoring is then none of the call's.
             restore()
-            before = perf_counter_ns()
+            restore = None
+        total, whole_ns, waited_ns = 0, 0, -own_wait_ns()
+        if clocked:
             start = perf_counter_ns()
-            call()
-            # Reading the clock takes a twentieth of a small call, so one reading is taken off.
-            total += perf_counter_ns() - start - (start - before)
-        return Block(max(total, 1))
+            for _ in repeat(None, calls):
+                total += clocked()
+            whole_ns = perf_counter_ns() - start
+        elif restore:
+            for _ in repeat(None, calls):
+                restore()
+                before = perf_counter_ns()
+                start = perf_counter_ns()
+                call()
+                # Reading the clock takes a twentieth of a small call, so one reading is taken off.
+                total += perf_counter_ns() - start - (start - before)
+        else:
+            total = self._span(work, calls)
+        waited_ns += own_wait_ns()
+        # A device works on while its host waits.
+        return Block(max(total, 1), None, 0 if self._synchronize else max(waited_ns, 0), whole_ns)
 
     def _span(self, work: Workload, calls: int) -> int:
         call = work.call

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opbench_probe.restoring import Call
+Call = Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,11 @@ class Workload:
     loop: Callable[[int], object] | None = None  # Makes so many calls, without Python between.
     seeds: Sequence[Any] = ()  # The gradients that backward starts from.
     random: bool = False  # Its forward draws random numbers.
+    # Makes a call and returns its own nanoseconds, where `call` would add what is not the case's.
+    clocked: Callable[[], int] | None = None
+    rewind: Call | None = None  # Makes its state independent of the number of calls so far.
+    first_call_ns: int | None = None
+    footprint_bytes: int = 0  # Of its inputs and its result.
 
     def reset(self) -> None:
         if self.restore:

@@ -15,8 +15,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opbench_probe.inspection.flops import flops_of, is_costly, is_simple
-from opbench_probe.restoring import Call
 from opbench_probe.tensors import tensors_in
+from opbench_probe.workload import Call
 
 _FILLER = 0x47  # As every byte of a number, it is far from 0 and finite in every dtype.
 _UNINITIALISED = re.compile(r"(new_)?empty(_like|_strided|_permuted)?")

@@ -14,7 +14,9 @@ from opbench_probe.profiling import profiled
 from opbench_probe.workload import Workload
 
 
-def inspect(work: Workload, eager: Callable[[], Workload]) -> tuple[dict[str, Any], Outputs]:
+def inspect(
+    work: Workload, eager: Callable[[], Workload], with_limits: bool = True
+) -> tuple[dict[str, Any], Outputs]:
     """A fact that cannot be had is left out: a case may object to being watched, or torch be old.
 
     `eager` gives the case uncompiled, since compiled code does not show its operators.
@@ -25,7 +27,10 @@ def inspect(work: Workload, eager: Callable[[], Workload]) -> tuple[dict[str, An
         work.reset()
         profile = profiled(work.call, work.device)
         facts["peak_bytes"] = profile.peak_bytes
-        facts["overhead_us"] = limits.overhead_us(len(profile.operators), bool(work.seeds))
+        facts["largest_block_bytes"] = max(profile.allocations, default=0)
+        if with_limits:
+            has_engine = bool(work.seeds) and not work.clocked
+            facts["overhead_us"] = limits.overhead_us(len(profile.operators), has_engine)
     with suppress(Exception):
         from opbench_probe.inspection.counting import Counter  # Torch 1 has no dispatch modes.
 
@@ -35,18 +40,18 @@ def inspect(work: Workload, eager: Callable[[], Workload]) -> tuple[dict[str, An
         else:
             plain.reset()
             result = counter.watching(plain.call)()
-        facts |= _work_and_limits(work, counter.totals(result))
+        facts |= _work_and_limits(work, counter.totals(result), with_limits)
     with suppress(Exception):
         facts |= outputs.describe()
     return facts, outputs
 
 
-def _work_and_limits(work: Workload, totals: Any) -> dict[str, Any]:
+def _work_and_limits(work: Workload, totals: Any, with_limits: bool) -> dict[str, Any]:
     declared = getattr(type(work.benchmark), "get_memory_traffic_bytes", None)
     own = declared and not work.seeds and not declared.__module__.startswith("operator_benchmark")
     bytes_moved = int(work.benchmark.get_memory_traffic_bytes() or 0) if own else totals.bytes_moved
     facts = {"bytes_moved": bytes_moved, "flops": totals.flops}
-    if bytes_moved and not totals.uncounted:
+    if with_limits and bytes_moved and not totals.uncounted:
         threads = torch.get_num_threads()
         facts["limit_gb_per_s"] = limits.gb_per_s(work.device, threads, bytes_moved)
         if totals.flops:

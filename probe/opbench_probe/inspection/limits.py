@@ -7,9 +7,8 @@ import math
 
 import torch
 
-from opbench_probe.restoring import Call
 from opbench_probe.timers import timer_for
-from opbench_probe.workload import Workload
+from opbench_probe.workload import Call, Workload
 
 # Below the first a copy is mostly its call; beyond the second no cache helps.
 _FEWEST_BYTES, _MOST_BYTES = 1 << 18, 1 << 29
@@ -42,16 +41,21 @@ def gflop_per_s(device: str, threads: int, dtype: torch.dtype) -> float:
 
 def overhead_us(operators: int, backward: bool) -> float:
     """About what so many calls would take on the host if their tensors held nothing."""
-    call_ns, engine_ns = _floors_ns()
-    return (call_ns * (1 + _INNER_CALL * (operators - 1)) + (engine_ns if backward else 0)) / 1e3
+    return (_call_ns() * (1 + _INNER_CALL * (operators - 1)) + (backward and _engine_ns())) / 1e3
 
 
 @functools.cache
-def _floors_ns() -> tuple[float, float]:
+def _call_ns() -> float:
+    one = torch.ones(1, device="cpu")
+    return _best_ns(functools.partial(torch.add, one, one), "cpu")
+
+
+@functools.cache
+def _engine_ns() -> float:
     one, leaf = torch.ones(1, device="cpu"), torch.ones(1, device="cpu", requires_grad=True)
     with torch.enable_grad():
         backward = functools.partial(torch.autograd.grad, leaf.clone(), leaf, one, True)
-    return _best_ns(functools.partial(torch.add, one, one), "cpu"), _best_ns(backward, "cpu")
+    return _best_ns(backward, "cpu")
 
 
 def _best_ns(call: Call, device: str) -> float:

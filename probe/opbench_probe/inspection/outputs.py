@@ -14,9 +14,8 @@ from typing import Any
 import torch
 
 from opbench_probe.protocol import CHECKSUM_TOLERANCE
-from opbench_probe.restoring import Call
 from opbench_probe.tensors import describe_inputs, tensors_in
-from opbench_probe.workload import Workload
+from opbench_probe.workload import Call, Workload
 
 _MOST_VALUES = 1 << 24  # Of one output. A larger one is sampled.
 _INPUT_VALUES = 32
@@ -34,6 +33,8 @@ class Outputs:
 
     def take(self, call: Call) -> object:
         work = self._work
+        if work.rewind:
+            work.rewind()
         work.reset()
         for seed in work.seeds:  # With ones, the gradient of softmax would be all zeros.
             if seed.layout == torch.strided:

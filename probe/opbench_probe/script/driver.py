@@ -88,7 +88,7 @@ def _time(case: Chosen, args: Namespace) -> outputs.Timed:
     if device_model(config.device) is None:
         raise Unsupported(f"no {config.device} device")
     mode = args.mode if config.framework == "pytorch" else "eager"
-    work = cases.build(config, case.grad_input, mode)
+    work = cases.build(config, case.grad_input, mode, clocked=True)
     if work.compile_s:
         _tell(f"{case.name} took {work.compile_s:.3f} s to compile")
     run = functools.partial(timer_for(work.device), work)

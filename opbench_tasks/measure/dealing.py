@@ -1,0 +1,87 @@
+"""Deals a wave's jobs to its lanes, each of which has a thread that waits for its probes."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from opbench_tasks.measure.cores import running_on
+from opbench_tasks.measure.job import Job
+from opbench_tasks.measure.lane import Lane
+from opbench_tasks.measure.probe import Stopped
+from opbench_tasks.measure.rounds import Measurement
+
+
+class Timed(NamedTuple):
+    job: Job
+    measurements: list[Measurement]  # By side.
+    duration_s: float
+
+
+def timed_on(lane: Lane, job: Job) -> Timed | None:
+    started = time.monotonic()
+    found = lane.measure(job)
+    return Timed(job, found, time.monotonic() - started) if found else None
+
+
+class Dealer:
+    """Jobs go out in their order, but a lane keeps to one file, since it must load each anew."""
+
+    def __init__(self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool]) -> None:
+        self._by_file: dict[str, deque[Job]] = {}
+        for job in jobs:
+            self._by_file.setdefault(job.case.file, deque()).append(job)
+        self._is_wanted, self._lock = is_wanted, threading.Lock()
+        self._files: dict[Lane, str] = {}
+        self.put_off: list[Job] = []  # They may need all the memory.
+
+    def run(self, lanes: Sequence[Lane], stopped: threading.Event) -> Iterator[Timed]:
+        """Yield each job as it ends. Closing the iterator stops the lanes."""
+        ended: queue.SimpleQueue[Timed | BaseException | None] = queue.SimpleQueue()
+        threads = [threading.Thread(target=self._work, args=(lane, ended.put)) for lane in lanes]
+        try:
+            for thread in threads:
+                thread.start()
+            for _ in threads:
+                while (found := ended.get()) is not None:
+                    if isinstance(found, BaseException):
+                        raise found
+                    yield found
+        finally:
+            stopped.set()
+            for thread in threads:
+                if thread.ident:
+                    thread.join()
+            stopped.clear()
+
+    def _work(self, lane: Lane, tell: Callable[[Timed | BaseException | None], None]) -> None:
+        try:
+            with running_on(lane.cores), contextlib.closing(lane):
+                while job := self._next(lane):
+                    if timed := timed_on(lane, job):
+                        tell(timed)
+                    else:
+                        self.put_off.append(job)
+        except Stopped:
+            pass
+        except BaseException as error:
+            tell(error)
+        tell(None)
+
+    def _next(self, lane: Lane) -> Job | None:
+        with self._lock:
+            while self._by_file:
+                if (file := self._files.get(lane, "")) not in self._by_file:
+                    taken = set(self._files.values())
+                    free = [file for file in self._by_file if file not in taken]
+                    longest = max(self._by_file, key=lambda file: len(self._by_file[file]))
+                    file = self._files[lane] = free[0] if free else longest
+                job = self._by_file[file].popleft()
+                if not self._by_file[file]:
+                    del self._by_file[file]
+                if self._is_wanted(job):
+                    return job
+        return None

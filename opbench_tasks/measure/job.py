@@ -1,0 +1,30 @@
+"""What a wave is asked to do with one case."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opbench_tasks.base.cases import Case
+
+CANDIDATE, BASELINE = 0, 1  # The places of a wave's sides.
+BUILT_IN = "the built-in suite"
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    case: Case
+    effort: int = 1  # It multiplies the rounds, and the time for them.
+    inspect: bool = True  # Take its output and its peak memory.
+    limits: bool = False  # And the machine's limits for the candidate.
+    screened: tuple[int, ...] = ()  # The sides to look at for pauses and drift.
+    uneven: bool = False  # It is known to pause now and then, so every probe takes its mean.
+    variant: dict[str, str] = field(default_factory=dict)  # A `resize` or a `script`.
+
+    @property
+    def needs_the_machine(self) -> bool:
+        """Whether no other lane may run beside it."""
+        return self.case.all_threads or self.case.device != "cpu"
+
+
+def home_of(file: str) -> str:
+    """Name the probes that may load a file. The built-in files set nothing, and so share theirs."""
+    return file if Path(file).is_absolute() else BUILT_IN

@@ -1,0 +1,183 @@
+"""Some cores, and the probes that time one case after another on them."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from opbench_tasks.base.cases import Case
+from opbench_tasks.base.verdicts import Status
+from opbench_tasks.measure.cores import cpu_quota, running_on
+from opbench_tasks.measure.inspecting import with_facts
+from opbench_tasks.measure.interpreters import Interpreters
+from opbench_tasks.measure.job import CANDIDATE, Job, home_of
+from opbench_tasks.measure.memory import MemoryBudget
+from opbench_tasks.measure.probe import Probe, ProbeFailure
+from opbench_tasks.measure.room import Room
+from opbench_tasks.measure.rounds import Measurement, shuffled, time_case
+from opbench_tasks.measure.timing import Timing
+
+# Glibc maps such a block afresh each time, unless an earlier case has left a hole that fits it.
+_MAPPED_BYTES = 32 << 20
+
+
+@dataclass
+class Common:
+    """What all the lanes of a wave share."""
+
+    sides: Sequence[Interpreters]
+    timing: Timing
+    stopped: threading.Event = field(default_factory=threading.Event)
+    mapping_cases: set[str] = field(default_factory=set)  # They need probes with an unused heap.
+    # It is shown one of the candidate's probes before each set of them ends.
+    last_look: Callable[[Probe], None] = lambda _: None
+
+    @property
+    def threads(self) -> int:
+        return max(side.target.thread_count(self.timing) for side in self.sides)
+
+
+class _ForkAgain(Exception):
+    """The interpreters will now import what each of these probes would."""
+
+
+class Lane:
+    """Forks probes when they are needed, and replaces those that a case has harmed.
+
+    Its probes have one `home`: whatever a file sets at its top must reach no other file's cases.
+    """
+
+    def __init__(
+        self, common: Common, cores: list[int], memory: MemoryBudget, room: Room | None = None
+    ) -> None:
+        """A lane with no `room` to share has the machine to itself."""
+        self.cores, self.home = cores, ""
+        self._common, self._memory, self._room = common, memory, room
+        self._probes: list[list[Probe]] = [[] for _ in common.sides]
+        self._is_used = self._has_learnt = False
+
+    def sides(self, count: int, home: str) -> list[list[Probe]]:
+        """Give so many probes on each side, as far as memory allows."""
+        count, common = min(count, self._memory.most_probes), self._common
+        # All go together, so that both sides have been through the same cases.
+        is_whole = all(len(own) == count and all(p.usable for p in own) for own in self._probes)
+        if home == self.home and is_whole:
+            return self._probes
+        self.close()
+        self.home, self._is_used = home, False
+        # Whoever comes first may get the better memory.
+        turns = shuffled([(side, n) for side in range(len(common.sides)) for n in range(count)])
+        for side, number in turns:
+            common.sides[side].launch(number)
+        made = {}
+        with contextlib.ExitStack() as on_failure:
+            for side, number in turns:
+                interpreters = common.sides[side]
+                probe = made[side, number] = interpreters.probe(number, common.timing, self.cores)
+                on_failure.callback(probe.close)
+                probe.limit_bytes, probe.stopped = self._memory.limit_bytes(count), common.stopped
+                threads = interpreters.target.thread_count(common.timing)
+                with contextlib.suppress(ProbeFailure):  # The case will be told how it died.
+                    probe.ask("settle_on", threads=threads, cores=self.cores)
+            on_failure.pop_all()
+        self._probes = [[made[side, n] for n in range(count)] for side in range(len(common.sides))]
+        return self._probes
+
+    def seating(self, case: Case) -> tuple[int, list[int]]:
+        """Return the threads of the target under test, and the cores."""
+        timing = self._common.timing
+        if case.all_threads:
+            cores = timing.all_cores()
+            return max(1, int(min(len(cores), cpu_quota()))), cores if self.cores else []
+        return self._common.sides[CANDIDATE].target.thread_count(timing), self.cores
+
+    def measure(self, job: Job) -> list[Measurement] | None:
+        """Measure the case on each side. Return None if it may need the other lanes' memory.
+
+        If one side needs fewer probes or cannot use a CUDA graph, so it is for both.
+        """
+        timing, count, mapping = (
+            self._common.timing,
+            self._memory.most_probes,
+            self._common.mapping_cases,
+        )
+        while True:
+            if job.case.case_id in mapping and self._is_used:
+                self.close()
+            self.sides(count, home_of(job.case.file))
+            try:
+                was_used, found = self._is_used, self._attempt(job, timing, count)
+            except _ForkAgain:
+                self.close()
+                continue
+            errors = [measurement.error or "" for measurement in found]
+            if any((one.largest_block_bytes or 0) >= _MAPPED_BYTES for one in found):
+                mapping.add(job.case.case_id)
+            if any(measurement.status == Status.UNCAPTURABLE for measurement in found):
+                timing = replace(timing, cuda_graphs=False)
+            elif was_used and job.case.case_id in mapping:
+                continue
+            elif self._room and any(map(self._memory.is_short, errors)):
+                self.close()
+                return None
+            elif count > 1 and any(map(self._memory.fewer_may_fit, errors)):
+                count //= 2
+            elif all(map(self._memory.is_too_small, errors)):
+                why = "too large for this machine's memory"
+                return [replace(m, status=Status.SKIPPED, error=f"{why}: {m.error}") for m in found]
+            else:
+                return found
+
+    @contextlib.contextmanager
+    def probes_for(
+        self, case: Case, count: int
+    ) -> Iterator[tuple[list[list[Probe]], dict[str, Any]]]:
+        """Give each side's probes, and the case's seat for their `prepare`; release them after."""
+        sides, (threads, cores) = self.sides(count, home_of(case.file)), self.seating(case)
+        self._is_used = True
+        # This thread only waits while a probe works. On the same cores, no block must wake one.
+        with running_on(cores):
+            yield sides, {"threads": threads, "cores": cores} if case.all_threads else {}
+        if not all(_is_released(probe) for probes in sides for probe in probes):
+            self.close()
+
+    def close(self) -> None:
+        probes, self._probes = self._probes, [[] for _ in self._probes]
+        try:
+            if self._is_used and not self._common.stopped.is_set():
+                for probe in [probe for probe in probes[CANDIDATE] if probe.usable][:1]:
+                    self._common.last_look(probe)
+        finally:
+            for probe in (probe for own in probes for probe in own):
+                probe.close()
+
+    def _learn_imports(self, side: int, modules: list[str]) -> None:
+        if not self._has_learnt and self._common.sides[side].learn_imports(modules):
+            for other in self._common.sides:  # Most likely it needs the same.
+                other.learn_imports(modules)
+            self._has_learnt = True
+            raise _ForkAgain
+
+    def _attempt(self, job: Job, timing: Timing, count: int) -> list[Measurement]:
+        with self.probes_for(job.case, count) as (sides, seating), contextlib.ExitStack() as held:
+
+            def claim_room(footprint_bytes: int) -> None:
+                if self._room:
+                    held.enter_context(self._room.claim(footprint_bytes))
+
+            threads, cores = self.seating(job.case)
+            pause = max(threads, self._common.threads) > 1
+            found = time_case(job, sides, timing, pause, claim_room, self._learn_imports, **seating)
+            if not job.limits:
+                held.close()
+            if job.inspect and timing.inspect:
+                found = with_facts(found, [probes[0] for probes in sides], job.limits)
+        return [replace(one, threads=threads, pinned_cores=cores) for one in found]
+
+
+def _is_released(probe: Probe) -> bool:
+    """End its case, and say whether it is as fit for the next as it was for this."""
+    with contextlib.suppress(ProbeFailure):
+        return probe.usable and bool(probe.ask("release"))
+    return False

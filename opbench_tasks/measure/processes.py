@@ -1,0 +1,84 @@
+"""The two ways in which a probe's process begins: launched afresh, or forked by an interpreter."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Protocol
+
+import psutil
+
+from opbench_probe.protocol import FORK_FILES
+from opbench_tasks.base.children import Child
+
+
+class Process(Protocol):
+    pid: int
+    requests: IO[bytes]
+    replies: IO[bytes]
+    errors: IO[bytes]
+
+    def has_ended(self) -> bool: ...
+
+    def send(self, number: int) -> None:
+        """Signal it and its children."""
+
+    def end(self) -> int:
+        """Kill it and its children. Return its exit status, or the negated number of its signal."""
+
+
+class Launched:
+    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
+        self.errors: IO[bytes] = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self.errors}
+        self._child = Child(command, (), env=environment, bufsize=0, **pipes)
+        process = self._child.process
+        assert process.stdin and process.stdout
+        self.pid, self.requests, self.replies = process.pid, process.stdin, process.stdout
+
+    def has_ended(self) -> bool:
+        return self._child.process.poll() is not None
+
+    def send(self, number: int) -> None:
+        self._child.send(number)
+
+    def end(self) -> int:
+        self._child.kill()
+        return self._child.process.returncode
+
+
+class Forked:
+    """It speaks through named pipes, since a wrapper script passes no further descriptor on."""
+
+    def __init__(self, home: Path, fork: Callable[[str], int], reap: Callable[[int], int]) -> None:
+        self._reap = reap
+        with contextlib.ExitStack() as until_open, contextlib.ExitStack() as kept:
+            folder = until_open.enter_context(tempfile.TemporaryDirectory(dir=home))
+            requests, lifeline, replies, errors = (Path(folder, name) for name in FORK_FILES)
+            for pipe in requests, lifeline, replies:  # With both ends held, no opening waits.
+                os.mkfifo(pipe)
+                until_open.callback(os.close, os.open(pipe, os.O_RDWR))
+            self.requests: IO[bytes] = kept.enter_context(requests.open("wb", buffering=0))
+            self._lifeline = kept.enter_context(lifeline.open("wb", buffering=0))
+            self.replies: IO[bytes] = kept.enter_context(replies.open("rb", buffering=0))
+            self.errors: IO[bytes] = kept.enter_context(errors.open("a+b", buffering=0))
+            self.pid = fork(folder)
+            kept.pop_all()
+
+    def has_ended(self) -> bool:
+        try:
+            return bool(psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            return True
+
+    def send(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
+    def end(self) -> int:
+        self.send(signal.SIGKILL)
+        self._lifeline.close()
+        return self._reap(self.pid)

@@ -1,0 +1,67 @@
+"""Looks at a long stretch of calls for what short blocks miss: rare pauses, and drift.
+
+A stretch is timed in pieces of a few calls, or of one. docs/method.md says how far it sees.
+"""
+
+import random
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from opbench_tasks.base.wording import microseconds
+
+Ask = Callable[[int, int], list[float]]  # Given pieces to skip and to time: each one's nanoseconds.
+
+PIECES_IN_A_BLOCK = 8
+_PIECES, _FEWEST_PIECES = 72, 12
+_LONGEST_NS = 0.25e9
+_UNEVEN = 1.1  # The mean over the median, in each of two stretches.
+_STRETCHES_FOR_A_MEAN = 3
+# A machine's own speed may move as far, but not in one direction through every stretch.
+_FIRST_STEP, _LATER_STEP, _WHOLE_DRIFT, _STRETCHES_OF_DRIFT = 1.05, 1.02, 1.2, 4
+
+
+@dataclass(frozen=True)
+class Screening:
+    is_uneven: bool = False
+    drift: str | None = None  # In words.
+
+
+def pieces_for(piece_ns: float) -> int:
+    """Return the length of a stretch. It is 0 for calls that are too slow to make many of."""
+    pieces = min(_PIECES, int(_LONGEST_NS / piece_ns))
+    return pieces if pieces >= _FEWEST_PIECES else 0
+
+
+def screen(ask: Ask, pieces: int, calls: int) -> Screening:
+    """Time a stretch, and more of them for as long as they show something."""
+    stretches = [ask(0, pieces)]
+    while _drifts(stretches) and len(stretches) < _STRETCHES_OF_DRIFT:
+        stretches.append(ask(0, pieces * len(stretches)))  # Growth slows beside what has grown.
+    first_ns, last_ns = _ends(stretches[0])[0], _ends(stretches[-1])[1]
+    if _drifts(stretches) and max(first_ns, last_ns) > _WHOLE_DRIFT * min(first_ns, last_ns):
+        times = [microseconds(time_ns / calls / 1e3) for time_ns in (first_ns, last_ns)]
+        return Screening(drift=f"from {times[0]} to {times[1]}")
+    return Screening(_is_uneven(stretches[0]) and _is_uneven(ask(0, pieces)))
+
+
+def mean_ns(ask: Ask, pieces: int) -> float:
+    """Return a piece's mean time. Each probe starts elsewhere, or all would miss the same pause."""
+    return statistics.fmean(ask(random.randrange(pieces), _STRETCHES_FOR_A_MEAN * pieces))
+
+
+def _is_uneven(times_ns: list[float]) -> bool:
+    return statistics.fmean(times_ns) > _UNEVEN * statistics.median(times_ns)
+
+
+def _ends(times_ns: list[float]) -> tuple[float, float]:
+    """Return the level of its first quarter and of its last. Noise only adds, so they are low."""
+    size = len(times_ns) // 4
+    first, last = (sorted(part)[size // 4] for part in (times_ns[:size], times_ns[-size:]))
+    return first, last
+
+
+def _drifts(stretches: list[list[float]]) -> bool:
+    steps = [last / first for first, last in map(_ends, stretches)]
+    steps = steps if steps[0] > 1 else [1 / step for step in steps]
+    return steps[0] > _FIRST_STEP and all(step > _LATER_STEP for step in steps)

@@ -1,0 +1,54 @@
+"""Forks probes from an interpreter that has imported torch, and has run nothing."""
+
+from __future__ import annotations
+
+import os
+import random
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import torch
+
+from opbench_probe import lifeline
+from opbench_probe.protocol import FORK_FILES
+
+
+def is_safe() -> bool:
+    """A fork has none of its parent's other threads, such as OpenMP's or a GPU driver's."""
+    if sys.platform != "linux" or torch.cuda.is_initialized():
+        return False
+    if _thread_count() > 1:  # OpenBLAS ends its own threads before any fork.
+        reap(os.fork() or os._exit(0))
+    return _thread_count() == 1
+
+
+def fork(folder: str, serve: Callable[[BinaryIO, BinaryIO], object]) -> int:
+    """Start a probe that speaks through the files in the folder, and return its process id."""
+    with ExitStack() as files:
+        requests, held, replies, errors = (
+            files.enter_context(Path(folder, name).open(mode)) for name, mode in FORK_FILES.items()
+        )
+        if pid := os.fork():
+            with suppress(OSError):  # It does so too, and may have ended by now.
+                os.setpgid(pid, pid)
+            return pid
+        try:
+            os.setpgid(0, 0)
+            lifeline.arm(held.fileno(), os.getpid())
+            os.dup2(errors.fileno(), 2)
+            _offset = bytearray(random.randrange(1024, 1 << 16))  # Shifts the cases' tensors.
+            serve(requests, replies)  # type: ignore[arg-type]
+        finally:
+            os._exit(0)
+
+
+def reap(pid: int) -> int:
+    """Wait for a fork's end. Return its exit status, or the negated number of its signal."""
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _thread_count() -> int:
+    return len([*Path("/proc/self/task").iterdir()])

@@ -1,0 +1,33 @@
+"""How long this process was ready to run while other work had its cores. Only Linux tells."""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+
+def own_wait_ns() -> int:
+    """A clock of this thread's waits, less the time that the process's other threads have run."""
+    if (descriptor := _statistics(os.getpid())) is None:
+        return 0
+    waited_ns = int(os.pread(descriptor, 128, 0).split()[1])
+    return waited_ns - (time.process_time_ns() - time.thread_time_ns())
+
+
+def every_wait_ns() -> int:
+    """A clock of all its threads' waits, added up."""
+    total = 0
+    for file in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):  # The thread has ended.
+            total += int(file.read_bytes().split()[1])
+    return total
+
+
+@functools.cache
+def _statistics(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.open(f"/proc/{pid}/schedstat", os.O_RDONLY)
+    return None
