@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from opbench_tasks.base.cases import Case
-from opbench_tasks.compare.estimate import Errors, estimate, process_times
+from opbench_tasks.compare.estimate import Errors, estimate
 from opbench_tasks.measure.probe import Probe
 from opbench_tasks.measure.rounds import preparation, shuffled
+from opbench_tasks.measure.spread import process_times
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import Wave
 

@@ -51,26 +51,6 @@ def generations_of(wave_ids: Sequence[str]) -> list[Hashable]:
     return [one.partition(".")[0] if "." in one else n for n, one in enumerate(wave_ids)]
 
 
-def process_times(samples_us: Sequence[Sequence[float]]) -> list[float]:
-    """One time for each process of a wave, less what each round added to all: a median polish."""
-    return [float(time_us) for time_us in np.exp(_polish(samples_us)[0])]
-
-
-def block_scatter(samples_us: Sequence[Sequence[float]]) -> float:
-    """Return the standard deviation of a block's log time, around its process and its round."""
-    # A polish leaves about a quarter of the residuals at zero, and a few are wild.
-    return float(np.quantile(np.abs(_polish(samples_us)[1]), 0.75))
-
-
-def _polish(samples_us: Sequence[Sequence[float]]) -> tuple[Values, Values]:
-    logs = np.log(np.maximum(samples_us, 1e-6))
-    processes = np.zeros((len(logs), 1))
-    for _ in range(3):
-        rounds = np.median(logs - processes, axis=0)
-        processes = np.median(logs - rounds, axis=1, keepdims=True)
-    return processes[:, 0] + np.median(rounds), logs - processes - rounds
-
-
 def estimate(
     candidate: Processes,
     baseline: Processes,

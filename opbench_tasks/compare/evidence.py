@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -71,7 +72,10 @@ class Evidence:
         looks_changed = self.is_past_the_threshold and self.found.p_value < 0.01
         if looks_changed and self._lacks_generations and len(self.row.wave_ids) > 1:
             return True
-        return self.found.of_interpreters > self.found.of_forks
+        *earlier, latest = Counter(generations_of(self.row.wave_ids)).values()
+        return (
+            latest >= max(earlier, default=0) and self.found.of_interpreters > self.found.of_forks
+        )
 
     @property
     def _lacks_generations(self) -> bool:

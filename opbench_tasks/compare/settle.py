@@ -28,8 +28,10 @@ def settle(
         with open_wave(sides, timing) as wave:
             while due := budget.next_wave():
                 going = [trial for trial in due if not trial.has_used_up(wave.id)]
-                # New interpreters take seconds, so a case waits until the others need them too.
-                are_new = not going or any(trial.is_suspect for trial in {*due} - {*going})
+                # New interpreters take seconds, so a case waits until half of them need those.
+                are_new = 2 * len(going) <= len(due) or any(
+                    trial.is_suspect for trial in {*due} - {*going}
+                )
                 wave.renew(interpreters=are_new)
                 due = due if are_new else going
                 title = f"Wave {min(t.result.waves for t in due) + 1} of at most {rules.max_waves}"

@@ -1,6 +1,5 @@
 """The evidence on one case, wave by wave, and the verdict that it bears. No clock, no process."""
 
-import math
 import statistics
 from dataclasses import replace
 
@@ -9,16 +8,15 @@ from opbench_tasks.base.verdicts import CHANGED, DECIDED, Status, Verdict
 from opbench_tasks.base.wording import microseconds
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.errors import errors_for
-from opbench_tasks.compare.estimate import block_scatter, generations_of, process_times
+from opbench_tasks.compare.estimate import generations_of
 from opbench_tasks.compare.evidence import Evidence
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.compare.side_effects import SideEffects
 from opbench_tasks.compare.stopping import StoppingRule, confirm, is_hopeless
 from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
 from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.spread import process_times
 
-_MOST_EFFORT = 4
-_LEAST_SCATTER = 0.005  # Of processes.
 _MEAN_THRESHOLD_PERCENT = 10  # At least. A mean takes in every disturbance.
 
 
@@ -33,7 +31,6 @@ class Trial:
         wider = max(self.result.threshold_percent, _MEAN_THRESHOLD_PERCENT)
         self._typical = Evidence(self.result, stop, self._alpha)
         self._mean = Evidence(replace(self.result, threshold_percent=wider), stop, self._alpha)
-        self._effort = 1
 
     @property
     def undecided(self) -> bool:
@@ -69,9 +66,7 @@ class Trial:
         elif timed_waves == 1 and self._typical.is_past_the_threshold:
             screened = (BASELINE,)  # Its own pauses or drift may be all of the difference.
         uneven = bool(self._mean.row.wave_ids) and self._mean.row.verdict not in DECIDED
-        return Job(
-            self.case, self._effort, self.side_effects.open, screened=screened, uneven=uneven
-        )
+        return Job(self.case, inspect=self.side_effects.open, screened=screened, uneven=uneven)
 
     def close(self, verdict: Verdict, reason: str | None) -> None:
         self.result = replace(self.result, verdict=verdict, reason=reason)
@@ -118,21 +113,12 @@ class Trial:
             self._typical.add(wave_id, waves, times_us[:half], times_us[half:], errors)
             if own.means_us and other.means_us:
                 self._mean.add(wave_id, waves, own.means_us, other.means_us, errors)
-            self._effort = self._effort_for(samples_us)
         row = _what_users_feel(self._typical.row, self._mean.row)
         if is_shared and row.verdict not in DECIDED:
             row = replace(row, reason="other work shared its cores")
         reasons = filter(None, [row.reason, self.side_effects.first_call()])
         reason = "; ".join(reasons) or None
         self.result = replace(row, waves=waves, reason=reason, **self.side_effects.columns())
-
-    def _effort_for(self, samples_us: list[list[float]]) -> int:
-        """Rounds are cheap beside forks, but help only as far as the scatter is the blocks'."""
-        found, row = self._typical.found, self._typical.row
-        of_blocks = block_scatter(samples_us) ** 2
-        of_a_process = found.of_forks * sum(map(len, row.baseline_processes_us)) / 2 if found else 0
-        its_own = max(of_a_process - 1.5 * of_blocks / len(samples_us[0]), _LEAST_SCATTER**2)
-        return max(1, min(round(math.sqrt(of_blocks / its_own)), _MOST_EFFORT))
 
 
 def _what_users_feel(typical: Comparison, mean: Comparison) -> Comparison:

@@ -84,6 +84,8 @@ def compare_targets(
             for target in (candidate, baseline)
         )
         _log.info("Planning")
+        for side in own, other:
+            side.wave.launch()
         with ThreadPoolExecutor() as threads:
             old, new = threads.map(lambda side: side.build, (other, own))
             tries = [

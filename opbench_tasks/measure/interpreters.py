@@ -10,7 +10,7 @@ import secrets
 import signal
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class Interpreter:
         self.probe, self._code = probe, code
         self.forks: bool | None = None  # None until it has started.
         self.preloaded = 0  # How many modules it was given.
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
 
     def fork(self, timing: Timing, cores: list[int]) -> Probe:
         """The work of forking is done on those cores, where it disturbs no other lane."""
@@ -48,7 +48,7 @@ class Interpreter:
         return Probe(Forked(self._code, lambda folder: fork(folder=folder), reap), timing)
 
     def preload(self, modules: Sequence[str]) -> None:
-        with self._lock:
+        with self.lock:
             self.forks, self.preloaded = False, len(modules)
             self.forks = bool(self.probe.ask("preload", modules=modules))
 
@@ -58,7 +58,7 @@ class Interpreter:
         return -signal.SIGKILL
 
     def _ask(self, cores: list[int], do: str, **arguments: object) -> int:
-        with self._lock:
+        with self.lock:
             if self.probe.usable:
                 os.sched_setaffinity(self.probe.pid, cores or os.sched_getaffinity(0))
             return int(self.probe.ask(do, **arguments))
@@ -78,6 +78,7 @@ class Interpreters:
         # Torch reads some variables as it imports a part of itself, so no file may set any.
         self.may_preload = False
         self._preloads: list[str] = []
+        self._has_preloaded_badly = False  # They could no longer be forked after it.
         self.libraries: str | None = None  # The folder of its torch's.
 
     def launch(self, number: int) -> None:
@@ -97,32 +98,39 @@ class Interpreters:
                 self._living[number] = Interpreter(Probe(process, self._timing), self.code)
 
     def ready(self, number: int) -> Interpreter:
+        """Wait until it has started, and has imported all that it should."""
         with self._lock:
             self.launch(number)
-            interpreter = self._living[number]
+            interpreter, preloads = self._living[number], self._preloads
+        with interpreter.lock:
             if interpreter.forks is None:
                 interpreter.forks = self.are_forked = self._start(interpreter.probe)
-            if interpreter.forks and interpreter.preloaded < len(self._preloads):
-                with suppress(ProbeFailure):
-                    interpreter.preload(self._preloads)
-                if not interpreter.forks:
-                    self.may_preload, self._preloads = False, []
-                    self._living.pop(number).probe.close()
-                    return self.ready(number)
-            return interpreter
+            if not interpreter.forks or interpreter.preloaded >= len(preloads):
+                return interpreter
+            with suppress(ProbeFailure):
+                interpreter.preload(preloads)
+            if interpreter.forks:
+                return interpreter
+            self._preloads, self._has_preloaded_badly = [], True
+            interpreter.probe.close()
+        return self.ready(number)
+
+    def preload(self, names: Iterable[str]) -> None:
+        """Have them import these parts of torch, or these built-in files, before the next fork."""
+        with self._lock:
+            if not self._has_preloaded_badly:
+                self._preloads = [*dict.fromkeys([*self._preloads, *names])]
 
     def learn_imports(self, modules: list[str]) -> bool:
         """Take on the parts of torch that a fork has imported, if that is worth forking again."""
-        with self._lock:
-            if is_worth := self.may_preload and self.are_forked and len(modules) > _FEW_MODULES:
-                self._preloads = [*dict.fromkeys([*self._preloads, *modules])]
-            return is_worth
+        if is_worth := self.may_preload and self.are_forked and len(modules) > _FEW_MODULES:
+            self.preload(modules)
+        return is_worth
 
     def probe(self, number: int, timing: Timing, cores: list[int]) -> Probe:
         """Fork that interpreter. Where that is unsafe, the interpreter itself is used up."""
-        with self._lock:
-            if not (interpreter := self.ready(number)).forks:
-                return Probe(self._living.pop(number).probe.process, timing)
+        if not (interpreter := self.ready(number)).forks:
+            return Probe(self._living.pop(number).probe.process, timing)
         try:
             return interpreter.fork(timing, cores)
         except (ProbeFailure, OSError) as error:

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,6 +21,7 @@ from opbench_tasks.measure.timing import Timing
 
 # Glibc maps such a block afresh each time, unless an earlier case has left a hole that fits it.
 _MAPPED_BYTES = 32 << 20
+_MOST_FORKING_S = 0.2  # Any more was for starting interpreters, which the next wave is spared.
 
 
 @dataclass
@@ -105,9 +107,11 @@ class Lane:
         while True:
             if job.case.case_id in mapping and self._is_used:
                 self.close()
+            started_s = time.monotonic()
             self.sides(count, home_of(job.case.file))
+            forking_s = min(time.monotonic() - started_s, _MOST_FORKING_S)
             try:
-                was_used, found = self._is_used, self._attempt(job, timing, count)
+                was_used, found = self._is_used, self._attempt(job, timing, count, forking_s)
             except _ForkAgain:
                 self.close()
                 continue
@@ -159,21 +163,23 @@ class Lane:
             self._has_learnt = True
             raise _ForkAgain
 
-    def _attempt(self, job: Job, timing: Timing, count: int) -> list[Measurement]:
-        with self.probes_for(job.case, count) as (sides, seating), contextlib.ExitStack() as held:
-
-            def claim_room(footprint_bytes: int) -> None:
-                if self._room:
-                    held.enter_context(self._room.claim(footprint_bytes))
-
+    def _attempt(self, job: Job, timing: Timing, count: int, forking_s: float) -> list[Measurement]:
+        room_for = self._room.claim if self._room else _no_room
+        with self.probes_for(job.case, count) as (sides, seating):
             threads, cores = self.seating(job.case)
             pause = max(threads, self._common.threads) > 1
-            found = time_case(job, sides, timing, pause, claim_room, self._learn_imports, **seating)
-            if not job.limits:
-                held.close()
+            found = time_case(
+                job, sides, timing, pause, forking_s, room_for, self._learn_imports, **seating
+            )
             if job.inspect and timing.inspect:
-                found = with_facts(found, [probes[0] for probes in sides], job.limits)
+                # The machine's limits are measured on as much data as the case has.
+                with room_for(found[CANDIDATE].footprint_bytes if job.limits else 0):
+                    found = with_facts(found, [probes[0] for probes in sides], job.limits)
         return [replace(one, threads=threads, pinned_cores=cores) for one in found]
+
+
+def _no_room(_: int) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
 
 
 def _is_released(probe: Probe) -> bool:

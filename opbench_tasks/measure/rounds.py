@@ -1,9 +1,11 @@
 """Times one case on probes that are ready: rounds of one block each, in random order."""
 
+import math
 import random
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,9 +16,12 @@ from opbench_tasks.measure.cards import visible_cards
 from opbench_tasks.measure.job import Job
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.measure.probe import Probe, ProbeFailure
+from opbench_tasks.measure.spread import block_scatter, process_times
 from opbench_tasks.measure.timing import Timing
 
 _FEWEST_ROUNDS = 3  # A median of three survives one disturbed block.
+_FIRST_ROUNDS = 6  # They show how many more are worth their time.
+_LEAST_SCATTER = 0.01  # Of processes.
 _COOL_DOWN_S = 0.1
 _MOST_DISTURBED = 0.25  # The share of a side's blocks that its medians can bear.
 _DRIFTS = (
@@ -59,6 +64,7 @@ class Measurement:
     # These are no columns.
     volume: int | None = None  # The file system that torch is installed on.
     torch_inode: int | None = None
+    footprint_bytes: int = 0
     largest_block_bytes: int | None = None
     overhead_us: float | None = None
     output_check: OutputCheck | None = None  # The candidate's, against the baseline's.
@@ -103,7 +109,16 @@ class _Side:
         _, launches_ns, controls_ns, waits_ns = zip(
             *(b for own in blocks for b in own), strict=True
         )
-        copied = ("warmup_calls", "timer", "inputs", "restored", "tf32", "volume", "torch_inode")
+        copied: tuple[str, ...] = (
+            "warmup_calls",
+            "timer",
+            "inputs",
+            "restored",
+            "tf32",
+            "volume",
+            "torch_inode",
+        )
+        copied += ("footprint_bytes",)
         firsts_ns = [reply["first_call_ns"] for reply in self.warm if reply["first_call_ns"]]
         return Measurement(
             Status.OK,
@@ -161,14 +176,16 @@ def time_case(
     probes: list[list[Probe]],
     timing: Timing,
     pause: bool,
-    claim_room: Callable[[int], None],
+    forking_s: float,
+    room_for: Callable[[int], AbstractContextManager[None]],
     tell_imports: Callable[[int, list[str]], None],
     **seating: object,
 ) -> list[Measurement]:
     """Measure the case on each side.
 
-    `claim_room` is told its bytes, and `tell_imports` what each side has imported for it.
+    `forking_s` is what its probes have just cost. `room_for` is told its bytes, and `tell_imports` what each side has imported for it.
     """
+    started_s = time.monotonic()
     sides, effort = [_Side(own, pause) for own in probes], job.effort
     turns = [(side, probe) for side in sides for probe in side.probes]
     how = preparation(job.case, timing) | seating | job.variant | {"clocked": True}
@@ -182,22 +199,11 @@ def time_case(
     typical = [side.typical() for side in sides if not side.failure]
     calls = min((reply["calls"] for reply in typical), default=0)
     lead_calls = max((reply["lead_calls"] for reply in typical), default=0)
-    claim_room(max((reply["footprint_bytes"] for reply in typical), default=0))
-
+    setup_s = time.monotonic() - started_s + forking_s
     watch = _GpuWatch(any(reply["timer"] in ("events", "graph") for reply in typical), len(turns))
-    rounds: list[dict[Probe, Any]] = []
-    wanted = timing.rounds * effort
-    deadline = time.monotonic() + timing.case_budget_s * len(sides) * effort
-    while len(rounds) < wanted and len(watch.disturbances) <= wanted:
-        if len(rounds) >= _FEWEST_ROUNDS and time.monotonic() > deadline:
-            break
-        control = len(sides) == 1 or not rounds  # A baseline is the better control.
-        blocks = {}
-        for side, probe in shuffled(turns):
-            size = {"lead_calls": lead_calls, "calls": calls}
-            blocks[probe] = side.ask(probe, "block", **size, control=control)
-        if watch.accepts_round():
-            rounds.append(blocks)
+    with room_for(max((reply["footprint_bytes"] for reply in typical), default=0)):
+        size = {"lead_calls": lead_calls, "calls": calls}
+        rounds = _take_turns(sides, size, timing, effort, setup_s, watch)
     if rounds and typical:
         _look_further(job, sides, max(reply["call_ns"] for reply in typical), calls, lead_calls)
 
@@ -205,11 +211,47 @@ def time_case(
     for side in sides:
         if side.failure:
             measurements.append(Measurement(side.failure.status, str(side.failure)))
-        elif len(rounds) < min(wanted, _FEWEST_ROUNDS):
+        elif len(rounds) < min(timing.rounds, _FEWEST_ROUNDS):
             measurements.append(watch.annotate(Measurement(Status.SKIPPED, watch.disturbances[-1])))
         else:
             measurements.append(watch.annotate(side.measurement(rounds, calls)))
     return measurements
+
+
+def _take_turns(
+    sides: list[_Side],
+    size: dict[str, int],
+    timing: Timing,
+    effort: int,
+    setup_s: float,
+    watch: _GpuWatch,
+) -> list[dict[Probe, Any]]:
+    turns = [(side, probe) for side in sides for probe in side.probes]
+    rounds: list[dict[Probe, Any]] = []
+    wanted, started_s = timing.rounds * effort, time.monotonic()
+    deadline = started_s + timing.case_budget_s * len(sides) * effort
+    while len(rounds) < wanted and len(watch.disturbances) <= wanted:
+        if len(rounds) >= _FEWEST_ROUNDS and time.monotonic() > deadline:
+            break
+        control = len(sides) == 1 or not rounds  # A baseline is the better control.
+        blocks = {}
+        for side, probe in shuffled(turns):
+            blocks[probe] = side.ask(probe, "block", **size, control=control)
+        if watch.accepts_round():
+            rounds.append(blocks)
+            samples = [[one[p][0] for one in rounds] for s, p in turns if not s.failure]
+            if len(rounds) == _FIRST_ROUNDS and samples:
+                round_s = (time.monotonic() - started_s) / len(rounds)
+                wanted = min(wanted, effort * _worthwhile_rounds(samples, setup_s / round_s))
+    return rounds
+
+
+def _worthwhile_rounds(samples: list[list[float]], setup_in_rounds: float) -> int:
+    """Share the time between rounds and further waves as the scatter is shared: Neyman's rule."""
+    of_blocks = 1.3 * block_scatter(samples) ** 2  # What is trimmed off costs that much precision.
+    seen = statistics.pvariance(map(math.log, process_times(samples)))
+    of_processes = max(min(seen - of_blocks / len(samples[0]), of_blocks), _LEAST_SCATTER**2)
+    return max(_FIRST_ROUNDS, round(math.sqrt(setup_in_rounds * of_blocks / of_processes)))
 
 
 def _look_further(

@@ -15,10 +15,10 @@ Ask = Callable[[int, int], list[float]]  # Given pieces to skip and to time: eac
 PIECES_IN_A_BLOCK = 8
 _PIECES, _FEWEST_PIECES = 72, 12
 _LONGEST_NS = 0.25e9
-_UNEVEN = 1.1  # The mean over the median, in each of two stretches.
+_UNEVEN = 1.2  # The mean over the median, in each of three stretches.
 _STRETCHES_FOR_A_MEAN = 3
 # A machine's own speed may move as far, but not in one direction through every stretch.
-_FIRST_STEP, _LATER_STEP, _WHOLE_DRIFT, _STRETCHES_OF_DRIFT = 1.05, 1.02, 1.2, 4
+_FIRST_STEP, _LATER_STEP, _WHOLE_DRIFT, _STRETCHES_OF_DRIFT = 1.1, 1.03, 1.25, 4
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def screen(ask: Ask, pieces: int, calls: int) -> Screening:
     if _drifts(stretches) and max(first_ns, last_ns) > _WHOLE_DRIFT * min(first_ns, last_ns):
         times = [microseconds(time_ns / calls / 1e3) for time_ns in (first_ns, last_ns)]
         return Screening(drift=f"from {times[0]} to {times[1]}")
-    return Screening(_is_uneven(stretches[0]) and _is_uneven(ask(0, pieces)))
+    return Screening(_is_uneven(stretches[0]) and all(_is_uneven(ask(0, pieces)) for _ in range(2)))
 
 
 def mean_ns(ask: Ask, pieces: int) -> float:

@@ -10,8 +10,8 @@ from opbench_tasks.base.errors import UsageError
 @dataclass(frozen=True)
 class Timing:
     processes: int = 4
-    rounds: int = 5
-    block_ms: float = 0.5
+    rounds: int = 20  # At most.
+    block_ms: float = 1.0
     case_budget_s: float = 0.15  # Past it, a slow case gets no more rounds than it must.
     threads: int = 1
     cores: tuple[int, ...] = ()

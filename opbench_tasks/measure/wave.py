@@ -4,6 +4,7 @@ import contextlib
 import resource
 import secrets
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from opbench_probe.protocol import digest
@@ -16,7 +17,7 @@ from opbench_tasks.measure.interpreters import (
     end_generation,
     interpreters_of,
 )
-from opbench_tasks.measure.job import CANDIDATE, Job
+from opbench_tasks.measure.job import BUILT_IN, CANDIDATE, Job, home_of
 from opbench_tasks.measure.lane import Common, Lane
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.planner import Planner
@@ -77,7 +78,7 @@ class Wave:
         self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool] = lambda _: True
     ) -> Generator[Timed, None, None]:
         """Yield the jobs as they end. `is_wanted` is asked about each when its turn comes."""
-        self._start()
+        self._start(jobs)
         shared = [job for job in jobs if not job.needs_the_machine]
         lanes = self._lanes(len(shared))
         yield from self._alone([job for job in jobs if job.needs_the_machine], is_wanted)
@@ -101,13 +102,19 @@ class Wave:
         self._planner.close()
         self.lane.close()
 
-    def _start(self) -> None:
+    def _start(self, jobs: Sequence[Job]) -> None:
         self._planner.close()
-        end_all_but(self._common.sides)
+        end_all_but(sides := self._common.sides)
         self.launch()
-        for side in self._common.sides:
-            for number in range(self._memory.most_probes):
-                side.ready(number)
+        for side in sides:
+            side.preload(job.case.file for job in jobs if home_of(job.case.file) == BUILT_IN)
+        numbers = range(self._memory.most_probes)
+        threads = ThreadPoolExecutor(len(sides) * len(numbers))
+        try:
+            for started in [threads.submit(side.ready, n) for side in sides for n in numbers]:
+                started.result()
+        finally:  # An interruption must not wait for them. They end with their interpreters.
+            threads.shutdown(wait=False)
 
     def _alone(self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool]) -> Iterator[Timed]:
         files = {file: n for n, file in enumerate(dict.fromkeys(job.case.file for job in jobs))}

@@ -40,24 +40,29 @@ class Backward(NamedTuple):
             return None
         marks, seeds = [0, 0], tuple(self.seeds)
 
+        def start(_: object) -> None:
+            marks[0] = marks[0] or perf_counter_ns()
+
         def stop(*_: object) -> None:
             marks[1] = perf_counter_ns()
 
         # A scalar stands before the outputs. Handed gradients, torch would first import SymPy.
-        class Start(torch.autograd.Function):
+        class Root(torch.autograd.Function):
             @staticmethod
             def forward(*_: Any) -> torch.Tensor:
                 return torch.zeros((), device="cpu")
 
             @staticmethod
             def backward(*_: Any) -> tuple[torch.Tensor, ...]:
-                marks[0] = perf_counter_ns()
+                marks[0] = 0
                 return seeds
 
+        for output in self.outputs:
+            output.register_hook(start)  # type: ignore[no-untyped-call]
         for node in last:
             node.register_hook(stop)
         with torch.enable_grad():
-            root = Start.apply(*self.outputs)  # type: ignore[no-untyped-call]
+            root = Root.apply(*self.outputs)  # type: ignore[no-untyped-call]
 
         def clocked() -> int:
             torch.autograd.grad(root, self.inputs, retain_graph=True, allow_unused=True)

@@ -11,7 +11,7 @@ from opbench_probe.seeding import seed_all
 
 
 def ready(config: Config, grad_input: int = 0) -> Any:
-    benchmark = instantiate(config, grad_input)
+    benchmark = instantiate(config, grad_input, accelerators=config.values.get("device") != "cpu")
     initialise(benchmark, config, config.values)
     return benchmark
 

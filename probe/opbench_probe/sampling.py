@@ -17,6 +17,7 @@ Run = Callable[[int], Block]  # Times so many calls.
 # Warm-up ends once this many blocks in a row were no faster, by this factor, than the best.
 _STEADY_BLOCKS = 2
 _FASTER = 0.95
+_WARM_UP_BLOCKS_IN_ONE = 4
 # A call that is slower than this has amortised whatever it had to set up.
 _WARM_UP_LIMIT_NS = 20e6
 # The heap's growth matters only if its new pages are more, and more frequent, than this. Some
@@ -32,6 +33,7 @@ _MOST_CALLS = 5000  # Bounds the restoring around a call that reads as nearly fr
 _LEAD_CALLS = 10
 _LEAD_NS_ONE_THREAD = 0.5e6
 _LEAD_NS_THREADS = 10e6
+_LEAST_LEAD_NS = 0.2e6  # Small calls go on getting faster for so long.
 
 # A neighbour's time slice is taken off a block's time. It has also emptied the caches, so a block
 # that is short enough to escape the next one is tried again.
@@ -54,7 +56,7 @@ def _resident_pages() -> int:
 
 
 def warm_up(run: Run, block_ns: float, pages: Callable[[], int] = _resident_pages) -> Warm:
-    """Run growing blocks until they fill `block_ns` and have stopped getting faster."""
+    """Run growing blocks until they fill a part of `block_ns` and have stopped getting faster."""
     calls, made, spent_ns, best_ns, steady = 1, 0, 0.0, math.inf, 0
     faulting_ns: list[float] = []
     held = pages()
@@ -73,8 +75,10 @@ def warm_up(run: Run, block_ns: float, pages: Callable[[], int] = _resident_page
         spent_ns += time_ns
         faster = time_ns / calls < _FASTER * best_ns
         best_ns = min(best_ns, time_ns / calls)
-        full = calls_per_block(best_ns, block_ns)
+        full = calls_per_block(best_ns, block_ns / _WARM_UP_BLOCKS_IN_ONE)
         steady = 0 if faster or 2 * calls <= full else steady + 1
+        if best_ns > block_ns and not faster:  # The lead-ins will warm so slow a call further.
+            break
         calls = min(10 * calls, full)
     return Warm(made, best_ns)
 
@@ -115,4 +119,4 @@ def lead_calls(call_ns: float, threads: int) -> int:
     limit_ns = _LEAD_NS_ONE_THREAD if threads == 1 else _LEAD_NS_THREADS
     if call_ns > 10 * limit_ns:
         return 0
-    return min(_LEAD_CALLS, math.ceil(limit_ns / call_ns))
+    return max(min(_LEAD_CALLS, math.ceil(limit_ns / call_ns)), int(_LEAST_LEAD_NS / call_ns))

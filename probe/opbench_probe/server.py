@@ -62,7 +62,7 @@ class Session:
         """Import what each fork would import again. Return whether it can still be forked."""
         for module in modules:
             with contextlib.suppress(Exception):
-                importlib.import_module(module)
+                (loading.load if module.endswith(".py") else importlib.import_module)(module)
         self._modules, self._environment = set(sys.modules), dict(os.environ)
         gc.freeze()  # Spares each later collection a walk through all of torch.
         gc.enable()

@@ -9,10 +9,10 @@ import psutil
 
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.errors import OpbenchError
-from opbench_tasks.compare.estimate import process_times
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.cards import visible_cards
 from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.spread import process_times
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave
