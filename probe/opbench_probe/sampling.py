@@ -83,18 +83,14 @@ def warm_up(run: Run, block_ns: float, pages: Callable[[], int] = _resident_page
     return Warm(made, best_ns)
 
 
-def own_time_ns(block: Block) -> float:
-    """Its time on the core. A wait that is longer than that lay between its timed calls."""
-    return block.time_ns - (block.waited_ns if block.waited_ns < block.time_ns else 0)
-
-
 def undisturbed(run: Run, calls: int) -> Block:
     """Time a block on one thread, whatever other work shares its core."""
     for _ in range(_MOST_TRIES):
         block = run(calls)
-        if block.waited_ns < _LEAST_WAIT * block.time_ns or own_time_ns(block) > _TIME_SLICE_NS:
+        time_ns = max(block.time_ns, block.whole_ns)
+        if block.waited_ns < _LEAST_WAIT * time_ns or (calls == 1 and time_ns > _TIME_SLICE_NS):
             break
-    return block._replace(time_ns=own_time_ns(block), waited_ns=0)
+    return block._replace(waited_ns=0)
 
 
 def undisturbed_threads(run: Run, calls: int, waits: Callable[[], int] = every_wait_ns) -> Block:

@@ -203,7 +203,7 @@ class Session:
         assert self._run is not None
         if lead_calls:
             self._run(lead_calls)
-        return [sampling.own_time_ns(self._run(calls)) for _ in range(pieces)]
+        return [self._run(calls).time_ns for _ in range(pieces)]
 
     def inspect(self, with_limits: bool) -> object:
         assert self._inspect is not None
@@ -253,6 +253,11 @@ class Session:
         if self._shared != (threads, cores):
             self._shared = threads, cores
             torch.set_num_threads(threads)
+            # Woken as a batch, it lets the parent that has asked it fall asleep first. Otherwise
+            # that would finish its turn in the midst of one block in ten.
+            with contextlib.suppress(OSError, AttributeError):
+                policy = os.SCHED_BATCH if threads == 1 else os.SCHED_OTHER
+                os.sched_setscheduler(0, policy, os.sched_param(0))
             for thread in Path("/proc/self/task").iterdir() if cores else ():
                 with contextlib.suppress(ProcessLookupError):
                     os.sched_setaffinity(int(thread.name), cores)

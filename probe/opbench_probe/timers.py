@@ -41,7 +41,7 @@ def timer_for(device: str, graphs: bool = False, flush: bool = False) -> Timer:
 
 
 class HostTimer:
-    """The host's clock, read once the device (if there is one) has finished."""
+    """The host's clock, read once any device has finished, less the time spent without a core."""
 
     def __init__(self, synchronize: Callable[[], object] | None = None) -> None:
         self.name = "synchronize" if synchronize else "host"
@@ -58,12 +58,14 @@ class HostTimer:
         if restore and calls == 1:  # A wait within the restoring is then none of the call's.
             restore()
             restore = None
-        total, whole_ns, waited_ns = 0, 0, -own_wait_ns()
+        total, whole_ns, waited_ns = 0.0, 0, -own_wait_ns()
         if clocked:
             start = perf_counter_ns()
-            for _ in repeat(None, calls):
-                total += clocked()
+            spans = [clocked() for _ in repeat(None, calls)]
             whole_ns = perf_counter_ns() - start
+            # They are a tenth of the block, so one interrupt would weigh ten times as much.
+            kept = sorted(spans)[: calls - calls // 5]
+            total = sum(kept) * calls / len(kept)
         elif restore:
             for _ in repeat(None, calls):
                 restore()
@@ -75,8 +77,11 @@ class HostTimer:
         else:
             total = self._span(work, calls)
         waited_ns += own_wait_ns()
-        # A device works on while its host waits.
-        return Block(max(total, 1), None, 0 if self._synchronize else max(waited_ns, 0), whole_ns)
+        waited_ns = 0 if self._synchronize else max(waited_ns, 0)  # A device works on meanwhile.
+        # Where only parts of the block are timed, the wait may have lain between them.
+        if calls == 1 or not (clocked or restore):
+            total -= waited_ns if waited_ns < total else 0
+        return Block(max(total, 1), None, waited_ns, whole_ns)
 
     def _span(self, work: Workload, calls: int) -> int:
         call = work.call
