@@ -43,6 +43,8 @@ SEED = int(os.environ["SEED"])
 PLANTED = int(os.environ["PLANTED"])  # Cases of each size of slowdown.
 PLANT = "PLANT" in os.environ
 CALLS = 20  # One more is 5%, and two more are 10%.
+FINE_CALLS = 33  # One more is 3%.
+FINE = int(os.environ["FINE"])  # Cases of that slowdown.
 
 
 class Plain(op_bench.TorchBenchmarkBase):
@@ -81,6 +83,12 @@ class Many(Plain):
             self.op(a, b)
 
 
+class Fine(Many):
+    def init(self, op: str, size: int, **options: Any) -> None:
+        super().init(op, size, extra=0)
+        self.calls = range(FINE_CALLS + PLANT)
+
+
 def declare(benchmark: type[Plain], **values: Any) -> None:
     grid = {name: [value] for name, value in values.items()}
     op_bench.generate_pt_test(op_bench.cross_product_configs(**grid, tags=["short"]), benchmark)
@@ -93,3 +101,6 @@ for extra, number in itertools.product((1, 2), range(PLANTED)):
     sizes = [size for size in SIZES if size <= max(SIZES) / 4.5]  # Twenty times as long.
     size = sizes[(7 * number + SEED + extra) % len(sizes)]
     declare(Again if size <= 8 else Many, op=op, size=size, extra=extra, number=number, seed=SEED)
+for number in range(FINE):  # At these sizes, each call takes over 200 µs.
+    op, size = list(OPERATORS)[(number + SEED) % len(OPERATORS)], 160 + 7 * (number % 9)
+    declare(Fine, op=op, size=size, fine=True, number=number, seed=SEED)

@@ -34,7 +34,7 @@ def time_once(folder: Path) -> dict[str, float]:
     """Time a shard's steps. Digesting torch alone is what any way of knowing a build must do."""
     cache = Cache(str(folder / "cache"))
     with open_target(Target(), cache, Timing(), files=[str(folder / "suite.py")]) as opened:
-        opened.wave.probes(1)
+        opened.wave.probe()
         times = [time.monotonic()]
         roots = opened.code.roots
         times.append(time.monotonic())

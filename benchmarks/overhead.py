@@ -70,7 +70,7 @@ def main() -> int:
         with open_wave([Target()], timing) as planning:
             cases = discover(planning, Selection(suite=(str(file),))).cases
         wave = stack.enter_context(open_wave([Target()], timing))
-        command, pipe = [sys.executable, str(file), *map(str, wave.cores)], subprocess.PIPE
+        command, pipe = [sys.executable, str(file), *map(str, wave.lane.cores)], subprocess.PIPE
         loops = [
             stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
             for _ in range(timing.processes)

@@ -50,7 +50,7 @@ def sample(_: str) -> Iterator[Check]:
         took_s: dict[bool, list[float]] = {True: [], False: []}
         with open_wave([Target()], Timing()) as wave:
             cases = discover(wave, Selection(tag, devices=("cpu",))).cases
-            wave.probes(Timing().processes)
+            wave.measure(cases[0])  # The interpreters' start is no case's time.
             for case in draw.sample(cases, size):
                 for inspect in draw.sample([True, False], 2):
                     started = time.monotonic()

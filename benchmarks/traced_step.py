@@ -83,7 +83,7 @@ def compare(name: str, trace: Path, processes: int) -> bool:
     estimate_ms, steps_ms = 0.0, []
     with open_wave([Target()], timing) as wave, open_wave([Target()], timing) as step_wave:
         cases = discover(wave, Selection(suite=(str(trace),))).cases
-        probe = step_wave.probes(1)[0]
+        probe = step_wave.probe(whole.file)
         how = {"mode": "eager", "block_ms": timing.block_ms, "graphs": False, "flush": False}
         probe.ask("prepare", file=whole.file, config_id=whole.config_id, grad_input=0, **how)
         for share in range(STEP_TIMINGS):

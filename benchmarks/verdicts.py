@@ -1,9 +1,10 @@
 """False alarms, power, coverage and wall time of `opbench compare`, on real operators.
 
-python benchmarks/verdicts.py ENV_A ENV_B PEER [--keep FOLDER]
+python benchmarks/verdicts.py ENV_A ENV_B PEER [--keep FOLDER] [--share FRACTION]
 
 ENV_A and ENV_B are two installations of one torch. PEER is PyTorch's benchmarks/operator_benchmark.
-With --keep, the runs that the folder already holds are not made again.
+With --keep, the runs that the folder already holds are not made again. With --share, the runs
+that have no target for their wall time get only that share of their unchanged cases.
 """
 
 import argparse
@@ -16,11 +17,17 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.targets.cache import Cache
+from opbench_tasks.targets.keeping import keep_copy
+from opbench_tasks.targets.opening import open_target
 
 SUITE = Path(__file__).with_name("_operators.py").absolute()
 NEIGHBOUR = "import numpy\na = numpy.ones(1 << 23)\nwhile True: a += 1; sum(range(100_000))"
@@ -33,32 +40,45 @@ class Run:
     sizes: int  # Twenty cases each.
     largest: int  # 256 rows keep a call under 1 ms; 900 take it to about 10 ms.
     planted: int  # Cases of 5%, and as many of 10%.
-    two_paths: bool = True
+    baseline: str = "another installation"
+    fine: int = 0  # Cases of 3%, which are judged at a threshold of 2%.
     threads: int = 1
     busy: bool = False
     wall_target: float | None = None
 
 
 RUNS = [
-    Run("300 cases", 15, 256, 5, wall_target=1 / 8),
-    Run("1,000 cases", 50, 256, 20, wall_target=1 / 15),
-    Run("up to 10 ms", 15, 900, 15),
-    Run("two threads", 8, 900, 5, threads=2),
-    Run("busy", 50, 256, 0, busy=True),
-    Run("one path", 112, 256, 15, two_paths=False),
+    Run("1,040 cases", 50, 256, 20, wall_target=1 / 25),
+    Run("two installations", 390, 256, 20),
+    Run("up to 10 ms", 40, 900, 10),
+    Run("two threads", 20, 900, 0, threads=2),
+    Run("kept copy", 50, 256, 0, baseline="a kept copy"),
+    Run("busy", 100, 256, 0, baseline="the same", busy=True),
+    Run("one installation", 350, 256, 30, baseline="the same", fine=40),
 ]
 
 
 def suite_env(run: Run, seed: int) -> dict[str, str]:
     sizes = np.geomspace(1, run.largest, run.sizes).round().astype(int)
-    return {"SIZES": " ".join(map(str, sizes)), "SEED": str(seed), "PLANTED": str(run.planted)}
+    counts = {"PLANTED": str(run.planted), "FINE": str(run.fine)}
+    return {"SIZES": " ".join(map(str, sizes)), "SEED": str(seed), **counts}
+
+
+def kept_copy(python: Path, scratch: Path) -> Path:
+    cache = Cache(str(scratch / "cache"))
+    with open_target(Target(python=str(python)), cache, Timing()) as opened:
+        keep_copy(opened)
+        with cache.copy(opened.code.copy_key) as folder:
+            return folder
 
 
 def compare(run: Run, seed: int, one: Path, two: Path, scratch: Path) -> dict[str, Any]:
-    baseline, candidate = (one, two)[:: 1 if seed % 2 else -1] if run.two_paths else (one, one)
+    other = {"the same": one, "another installation": two}.get(run.baseline)
+    baseline, candidate = (one, other or kept_copy(one, scratch))[:: 1 if seed % 2 else -1]
     config = scratch / "verdicts.toml"
     config.write_text(
         f"timing.threads = {run.threads}\n"
+        "compare.thresholds = {'*_fineTrue_*' = 2}\n"
         f"targets.baseline.python = {json.dumps(str(baseline))}\n"
         f"targets.candidate = {{python = {json.dumps(str(candidate))}, env = {{PLANT = '1'}}}}\n"
     )
@@ -77,7 +97,8 @@ def run_peer(peer: Path, one: Path, two: Path, scratch: Path) -> dict[str, Any]:
     """The peer, once on each build, on one size of every operator and a few planted cases."""
     (scratch / "benchmark_cpp_extension.py").touch()  # Only its JIT mode uses the real one.
     program = f"import benchmark_runner as r, runpy\nrunpy.run_path({str(SUITE)!r})\nr.main()"
-    env = os.environ | {"SIZES": "6 32", "SEED": "1", "PLANTED": "2", "PYTHONPATH": str(scratch)}
+    env = os.environ | {"SIZES": "6 32", "SEED": "1", "PLANTED": "2", "FINE": "0"}
+    env["PYTHONPATH"] = str(scratch)
     sample = ["--operators", "sub,div,maximum,sqrt,gelu,mean,layer_norm,linear,stack"]
     times, started = [], time.monotonic()
     for python, plant in (one, {}), (two, {"PLANT": "1"}):
@@ -90,6 +111,8 @@ def run_peer(peer: Path, one: Path, two: Path, scratch: Path) -> dict[str, Any]:
 
 
 def truth(row: Row) -> float:
+    if "_fineTrue" in row["case_name"]:
+        return 34 / 33
     extra = re.search(r"_extra(\d)", row["case_name"])
     return 1 + int(extra[1]) / 20 if extra else 1
 
@@ -99,6 +122,7 @@ def share(rows: list[Row], verdict: str) -> float:
 
 
 def coverage(rows: list[Row]) -> float:
+    rows = [row for row in rows if row["ratio_low"]]
     return sum(row["ratio_low"] <= truth(row) <= row["ratio_high"] for row in rows) / len(rows)
 
 
@@ -111,7 +135,7 @@ def report(done: dict[str, dict[str, Any]]) -> bool:
     checks = []
     for run in RUNS:
         rows, wall_s = done[run.name]["rows"], done[run.name]["wall_s"]
-        times = [row["baseline_us"] for row in rows]
+        times = [row["baseline_us"] for row in rows if row["baseline_us"]]
         print(f"{run.name}: {wall_s:.0f} s, {min(times):.1f} to {max(times):,.0f} µs,", end=" ")
         print(f"coverage {coverage(rows):.1%}")
         for ratio in sorted(set(map(truth, rows))):
@@ -123,14 +147,14 @@ def report(done: dict[str, dict[str, Any]]) -> bool:
     every = [row for run in RUNS for row in done[run.name]["rows"]]
     quiet = [row for run in RUNS if not run.busy for row in done[run.name]["rows"]]
     unchanged = [row for row in every if truth(row) == 1]
-    alarms = sum(row["verdict"] in ("slower", "faster") for row in unchanged)
+    alarms = sum(row["verdict"] not in ("same", "inconclusive") for row in unchanged)
     unclear = share([row for row in quiet if truth(row) == 1], "inconclusive")
     checks.append((f"false alarms: {alarms} of {len(unchanged)}", alarms == 0))
-    checks.append((f"inconclusive when quiet: {unclear:.1%}", unclear <= 0.05))
-    for ratio, target in (1.1, 0.98), (1.05, 0.9):
+    checks.append((f"inconclusive when quiet: {unclear:.1%}", unclear <= 0.02))
+    for ratio, target in (1.1, 0.99), (1.05, 0.95), (34 / 33, 0.8):
         planted = [row for row in every if truth(row) == ratio]
         found = share(planted, "slower")
-        checks.append((f"confirmed at {ratio}: {found:.1%} of {len(planted)}", found >= target))
+        checks.append((f"confirmed at {ratio:.2f}: {found:.1%} of {len(planted)}", found >= target))
     checks.append((f"coverage: {coverage(every):.1%}", coverage(every) >= 0.93))
     for text, met in checks:
         print(text, "" if met else "MISSED")
@@ -141,13 +165,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("env_a", "env_b", "peer", "--keep"):
         parser.add_argument(name, type=lambda path: Path(path).absolute())
+    parser.add_argument("--share", type=float, default=1)
     given = parser.parse_args()
+    runs = [r if r.wall_target else replace(r, sizes=round(r.sizes * given.share)) for r in RUNS]
     done = {}
     with tempfile.TemporaryDirectory() as temporary:
         scratch = given.keep or Path(temporary)
         scratch.mkdir(exist_ok=True)
         places = given.env_a, given.env_b, scratch
-        for seed, run in enumerate([*RUNS[:2], None, *RUNS[2:]], 1):
+        for seed, run in enumerate([runs[0], None, *runs[1:]], 1):
             file = scratch / f"{run.name if run else 'peer'}.json"
             if not file.exists():
                 made = compare(run, seed, *places) if run else run_peer(given.peer, *places)

@@ -16,7 +16,7 @@ from pathlib import Path
 # out: the peer makes 200 calls of each, which would flatter opbench.
 FILES = """add batchnorm binary bmm channel_shuffle index_select interpolate nan_to_num remainder
     softmax stack sum unary"""
-TARGET_RATIO = 0.1
+TARGET_RATIO = 0.05
 
 
 def timed(command: list[str], cwd: Path, **environment: str) -> tuple[float, str]:

@@ -35,6 +35,7 @@ def results(
 
     `store` is a folder or s3://bucket/prefix; by default the one that the command line would take.
     Each filter is a value or several. `since` and `until` are days in UTC, and both count.
+    `columns` may name those of the table `calls` too.
     """
     from opbench_tasks.tools.analysis.rows import read_rows
 
@@ -86,7 +87,7 @@ def alerts(
 
 
 def query(sql: str, store: Place = None) -> "DataFrame":
-    """The answer to read-only DuckDB SQL over `results`, `comparisons`, `runs` and `alerts`."""
+    """The answer to read-only DuckDB SQL over `results`, `comparisons`, `calls`, `runs`, `alerts`."""
     from opbench_tasks.tools.analysis.query import run_query
 
     return _frame(run_query(_open(store), sql))

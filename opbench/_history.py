@@ -54,7 +54,9 @@ def history(
 
 @app.command()
 def query(
-    sql: Annotated[str, Argument(help="Over the tables results, comparisons, runs and alerts.")],
+    sql: Annotated[
+        str, Argument(help="Over the tables results, comparisons, calls, runs, alerts.")
+    ],
     config: Config = None,
     store: StoreAt = None,
     format: Output = Format.TABLE,

@@ -64,18 +64,17 @@ class Evidence:
     def is_past_the_threshold(self) -> bool:
         return abs(math.log(self.row.ratio or 1)) > math.log1p(self.row.threshold_percent / 100)
 
-    @property
-    def needs_interpreters(self) -> bool:
-        """Whether more forks of those that it has had would do little for it."""
+    def needs_interpreters(self, waves_left: int) -> bool:
+        """Say whether more forks of those that it has had would do little for it."""
         if not self.found or self.row.verdict != Verdict.INCONCLUSIVE:
             return False
         looks_changed = self.is_past_the_threshold and self.found.p_value < 0.01
         if looks_changed and self._lacks_generations and len(self.row.wave_ids) > 1:
             return True
         *earlier, latest = Counter(generations_of(self.row.wave_ids)).values()
-        return (
-            latest >= max(earlier, default=0) and self.found.of_interpreters > self.found.of_forks
-        )
+        # Each process weighs the same, so a generation of few waves would add little.
+        is_time = max(earlier, default=0) <= latest <= 2 * waves_left
+        return is_time and self.found.of_interpreters > self.found.of_forks
 
     @property
     def _lacks_generations(self) -> bool:

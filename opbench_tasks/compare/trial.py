@@ -54,7 +54,8 @@ class Trial:
 
     def has_used_up(self, wave_id: str) -> bool:
         """Say whether it needs other interpreters than those from which that wave is forked."""
-        needy = [one for one in (self._typical, self._mean) if one.needs_interpreters]
+        waves_left = self._rules.max_waves - self.result.waves
+        needy = [one for one in (self._typical, self._mean) if one.needs_interpreters(waves_left)]
         return any(len({*generations_of([one.row.wave_ids[-1], wave_id])}) == 1 for one in needy)
 
     def next_job(self) -> Job:

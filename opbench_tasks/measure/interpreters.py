@@ -142,6 +142,7 @@ class Interpreters:
             while self._living:
                 self._living.popitem()[1].probe.close()
             self.generation = secrets.token_hex(4)
+            self._preloads = [name for name in self._preloads if name.startswith("torch.")]
 
     def _start(self, probe: Probe) -> bool:
         try:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opbench_probe.timers import Block
-from opbench_probe.waiting import every_wait_ns
+from opbench_probe.waiting import Threads, threads_clocks
 
 Run = Callable[[int], Block]  # Times so many calls.
 
@@ -93,18 +93,21 @@ def undisturbed(run: Run, calls: int) -> Block:
     return block._replace(waited_ns=0)
 
 
-def undisturbed_threads(run: Run, calls: int, waits: Callable[[], int] = every_wait_ns) -> Block:
+def undisturbed_threads(
+    run: Run, calls: int, clocks: Callable[[], Threads] = threads_clocks
+) -> Block:
     """Time a block on several threads. They wait for each other, so no wait can be taken off.
 
     Its `waited_ns` is 0 unless it was disturbed on every try.
     """
     for _ in range(_MOST_TRIES):
-        before_ns = waits()
-        block = run(calls)
-        waited_ns = waits() - before_ns
+        before, block, after = clocks(), run(calls), clocks()
+        waited_ns = after.waited_ns - before.waited_ns
         if waited_ns < _LEAST_WAIT_OF_THREADS * max(block.time_ns, block.whole_ns):
             return block._replace(waited_ns=0)
-    return block._replace(waited_ns=waited_ns)
+    # If the main thread has worked alone, its timer has taken the wait off.
+    were_used = after.others_active_ns > before.others_active_ns
+    return block._replace(waited_ns=waited_ns if were_used else 0)
 
 
 def calls_per_block(call_ns: float, block_ns: float) -> int:

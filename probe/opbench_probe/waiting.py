@@ -7,6 +7,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 
 def own_wait_ns() -> int:
@@ -17,13 +18,21 @@ def own_wait_ns() -> int:
     return waited_ns - (time.process_time_ns() - time.thread_time_ns())
 
 
-def every_wait_ns() -> int:
-    """A clock of all its threads' waits, added up."""
-    total = 0
+class Threads(NamedTuple):
+    """Two clocks of the process's threads, added up."""
+
+    waited_ns: int
+    others_active_ns: int  # All but the main one, while they ran or waited.
+
+
+def threads_clocks() -> Threads:
+    waited_ns = others_active_ns = 0
     for file in Path("/proc/self/task").glob("*/schedstat"):
         with suppress(OSError):  # The thread has ended.
-            total += int(file.read_bytes().split()[1])
-    return total
+            ran, waited, _ = map(int, file.read_bytes().split())
+            waited_ns += waited
+            others_active_ns += ran + waited if int(file.parent.name) != os.getpid() else 0
+    return Threads(waited_ns, others_active_ns)
 
 
 @functools.cache

@@ -69,6 +69,7 @@ class Row:
     distinct: bool = False
     one_answer: bool = True
     sparse_result: bool = False
+    autocast: bool = False
     path: str = ""
 
 
@@ -81,6 +82,7 @@ class Table(Benchmark):
         dtype: torch.dtype | None = None,
         layout: str = "contiguous",
         threads: str | None = None,  # The harness reads it.
+        under: str | None = None,
     ) -> None:
         if self._rehearsing:
             return
@@ -94,6 +96,10 @@ class Table(Benchmark):
             function = functools.partial(function, **arguments.pop())
         if row.sparse_result and self._is_backward:
             function = functools.partial(_stored_values, function)
+        if under == "inference_mode":
+            function = functools.partial(_in_inference_mode, function)
+        elif under == "autocast":
+            function = functools.partial(_under_autocast, device, function)
         if torch.is_tensor(arguments[0]):
             arguments[0] = self.writable(arguments[0])
         self.op_func, self.inputs = function, {str(n): a for n, a in enumerate(arguments)}
@@ -109,7 +115,7 @@ class Table(Benchmark):
 
     @staticmethod
     def _is_unsupported(values: Mapping[str, Any], error: Exception) -> bool:
-        unusual = "dtype" in values or values["device"] != "cpu"
+        unusual = "dtype" in values or "under" in values or values["device"] != "cpu"
         return unusual and bool(_NO_KERNEL.search(str(error)))
 
 
@@ -142,11 +148,22 @@ def _stored_values(function: Callable[..., Any], *arguments: object) -> object:
     return function(*arguments).coalesce().values()
 
 
+def _in_inference_mode(function: Callable[..., Any], *arguments: object) -> object:
+    with torch.inference_mode():
+        return function(*arguments)
+
+
+def _under_autocast(device: str, function: Callable[..., Any], *arguments: object) -> object:
+    with torch.autocast(device):
+        return function(*arguments)
+
+
 def _declare(name: str, row: Row) -> None:
     ops, grid = [{"op_name": name, "op_func": row}], list(_grid(name, row))
     op_bench.generate_pt_tests_from_op_list(ops, [[values] for values in grid], Table)
     if row.backward:
-        floating = [[v] for v in grid if v.get("dtype", row.dtypes[0]).is_floating_point]
+        plain = [values for values in grid if "under" not in values]
+        floating = [[v] for v in plain if v.get("dtype", row.dtypes[0]).is_floating_point]
         op_bench.generate_pt_gradient_tests_from_op_list(ops, floating, Table)
 
 
@@ -155,13 +172,17 @@ def _grid(name: str, row: Row) -> Iterator[dict[str, Any]]:
     medium = sizes[1]
     points = {
         "quick": sizes if name == row.key else [],
-        "short": sizes if name == row.key else [] if row.classic else [medium],
+        "short": [] if row.classic else [medium],
         "long": [
             *sizes,
             *({**medium, "dtype": dtype} for dtype in row.dtypes[1:]),
             *({**medium, "layout": layout} for layout in row.layouts),
         ],
     }
+    if name == row.key:
+        contexts = ["inference_mode", "autocast"] if row.autocast else ["inference_mode"]
+        points["short"] = [*sizes, *({**medium, "under": context} for context in contexts)]
     for tag, own in points.items():
         yield from ({**p, "device": device, "tags": tag} for p in own for device in row.devices)
-    yield {"size": "large", "threads": "all", "device": "cpu", "tags": "long"}
+    for tag in ("short", "long") if name == row.key else ("long",):
+        yield {"size": "large", "threads": "all", "device": "cpu", "tags": tag}

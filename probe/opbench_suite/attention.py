@@ -7,7 +7,7 @@ import torch
 from opbench_suite._inputs import Inputs
 from opbench_suite._table import PRODUCT, family
 
-table = family("scaled_dot_product_attention", sides=PRODUCT)
+table = family("scaled_dot_product_attention", sides=PRODUCT, autocast=True)
 
 
 def _heads(x: Inputs) -> list[torch.Tensor]:

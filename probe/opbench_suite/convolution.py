@@ -7,7 +7,7 @@ import torch
 from opbench_suite._inputs import Inputs
 from opbench_suite._table import HEAVY, IMAGE, MATRIX, family
 
-table = family("conv2d", layouts=IMAGE, sides=(8, 96, 512))
+table = family("conv2d", layouts=IMAGE, sides=(8, 96, 512), autocast=True)
 
 
 def _convolved(x: Inputs, dims: int) -> tuple[torch.Tensor, ...]:

@@ -7,7 +7,7 @@ import torch
 from opbench_suite._inputs import Inputs, one, two
 from opbench_suite._table import BROADCAST, HEAVIEST, HEAVY, MATRIX, PRODUCT, REALS, WIDE, family
 
-table = family("mm", sides=PRODUCT)
+table = family("mm", sides=PRODUCT, autocast=True)
 
 
 def _batches(x: Inputs) -> tuple[torch.Tensor, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from opbench_suite._inputs import Inputs
 from opbench_suite._table import PRODUCT, family
 
-table = family("lstm_cell", sides=PRODUCT)
+table = family("lstm_cell", sides=PRODUCT, autocast=True)
 
 
 def _cell(x: Inputs, gates: int, *steps: int) -> list[object]:

@@ -210,3 +210,36 @@ def test_an_edit_in_place_is_an_alert_that_can_be_reproduced_and_explained(
     assert opbench("alerts", "reproduce", *flags, status=1).stdout.startswith("1 slower\n")
     explained = json.loads(opbench("explain", *flags, "--format=json").stdout)
     assert [row["verdict"] for row in explained] == ["slower"]
+
+
+UNEVEN = """
+def spin(ms):
+    end = time.thread_time_ns() + ms * 1e6
+    while time.thread_time_ns() < end:
+        pass
+
+class Uneven(op_bench.TorchBenchmarkBase):
+    def init(self, kind):
+        self.kind, self.calls = kind, 0
+    def forward(self):
+        self.calls += 1
+        spin(0.1)
+        if BAD and self.kind == "pauses" and self.calls % 48 == 0:
+            spin(4.8)
+        if BAD and self.kind == "plans" and self.calls == 1:
+            spin(200)
+
+from ops import BAD
+grid = op_bench.cross_product_configs(kind=["pauses", "plans"], tags=["short"])
+op_bench.generate_pt_test(grid, Uneven)
+"""
+
+
+def test_a_rare_pause_and_a_slow_first_call_are_told(opbench, tmp_path, library, write_benchmark):
+    write_benchmark(tmp_path / "library/work.py", UNEVEN)
+    env = {"OPBENCH_TIMING__PROCESSES": "2"}
+    text = opbench("compare", "old", "new", library, status=1, env=env).stdout
+    assert text.startswith("1 with a much slower first call, 1 slower, 1 same")
+    assert re.search(r"Uneven_kindplans .* its first call took .* before, [\d,]{7} µs after", text)
+    [change] = re.findall(r"Uneven_kindpauses .*? \+(\d+)% .* the ratio is the mean's", text)
+    assert 70 < int(change) < 130

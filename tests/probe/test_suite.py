@@ -117,8 +117,23 @@ def test_there_are_500_operators_and_each_has_every_size():
         assert {*((size, "cpu") for size in SIZES), ("large", "all", "cpu")} <= set(long)
 
 
+def test_short_has_the_conditions_that_public_regressions_needed():
+    keys = {config.op_name for config in CONFIGS if config.tag == "quick"}
+    names = {name for _, named in SHORT for name in named["names"]}
+    for condition in "large_allthreads", "medium_inference_mode":
+        assert {f"{key}_{condition}_cpu" for key in keys} <= names
+
+    def result(name):
+        return build(next(config for config, named in SHORT if name in named["names"])).call()
+
+    assert result("mm_medium_inference_mode_cpu").is_inference()
+    assert result("conv2d_medium_autocast_cpu").dtype == torch.bfloat16
+    assert result("to_uint8_medium_cpu").dtype == torch.uint8
+    assert "from_uint8_medium_cpu" in names
+
+
 def test_the_tags_stay_within_what_their_time_allows():
-    assert sum(len(named["names"]) for _, named in SHORT) <= 1200
+    assert sum(len(named["names"]) for _, named in SHORT) <= 1300
     configs = Counter(config.tag for config in CONFIGS)
     assert configs["quick"] <= 160 and configs["long"] <= 11_000
 

@@ -9,6 +9,7 @@ import torch
 from opbench_probe import sampling, timers
 from opbench_probe.failures import Uncapturable
 from opbench_probe.timers import Block, EventTimer, HostTimer, timer_for
+from opbench_probe.waiting import Threads
 from opbench_probe.workload import Workload
 
 
@@ -55,19 +56,20 @@ class Machine:
 def machine(monkeypatch):
     machine = Machine()
     monkeypatch.setattr(timers, "perf_counter_ns", lambda: machine.host_ns)
+    monkeypatch.setattr(timers, "own_wait_ns", lambda: 0)
     return machine
 
 
 @pytest.mark.parametrize("restores", [False, True])
 def test_events_tell_kernel_time_from_launch_cost(machine, restores):
     work = Workload(machine.launch, machine.restore if restores else None, "cuda", "")
-    assert EventTimer(machine)(work, 100) == pytest.approx((200_000, 500_000))
+    assert EventTimer(machine)(work, 100)[:2] == pytest.approx((200_000, 500_000))
 
 
 def test_a_graph_gives_the_kernels_time_and_eager_calls_the_launch_cost(machine):
     timer, work = EventTimer(machine, graphs=True), Workload(machine.launch, None, "cuda", "")
     for calls in 100, 10, 100:
-        assert timer(work, calls) == pytest.approx((2000 * calls, 5000 * calls))
+        assert timer(work, calls)[:2] == pytest.approx((2000 * calls, 5000 * calls))
 
 
 def test_a_case_that_fails_only_in_a_graph_says_so(machine):
@@ -86,7 +88,7 @@ def test_the_cache_is_flushed_before_each_call_and_untimed(machine):
         for n, f in enumerate([machine.restore, machine.launch])
     )
     block = EventTimer(machine, flush=flush)(Workload(call, None, "cuda", ""), 3)
-    assert (block, order) == (pytest.approx((6000, 15_000)), [0, 1] * 6)
+    assert (block[:2], order) == (pytest.approx((6000, 15_000)), [0, 1] * 6)
 
 
 @pytest.mark.parametrize(("restores", "expected_ns"), [(False, 501_000), (True, 510_000)])
@@ -164,13 +166,32 @@ def test_a_slow_call_is_not_repeated_for_nothing():
     assert sampling.lead_calls(2e9, threads=2) == 0
 
 
-def test_the_lead_in_is_ten_calls_unless_they_are_slow():
+def test_the_lead_in_is_ten_calls_unless_they_are_slow_or_tiny():
+    assert sampling.lead_calls(2000, threads=1) == 100
     assert sampling.lead_calls(30_000, threads=1) == 10
     assert sampling.lead_calls(1e6, threads=1) == 1
     assert sampling.lead_calls(1e6, threads=2) == 10
 
 
-@pytest.mark.parametrize(("counts", "kept"), [([0, 0], 1), ([0, 1, 1, 1], 2), (range(9), 3)])
-def test_a_preempted_block_is_timed_again(counts, kept):
-    blocks = iter([1, 2, 3, 4])
-    assert sampling.undisturbed(lambda _: next(blocks), 5, iter(counts).__next__) == kept
+@pytest.mark.parametrize(("waits", "kept"), [([0], 1), ([1e6, 0], 2), ([1e6] * 3, 3)])
+def test_a_block_that_waited_for_its_core_is_timed_again(waits, kept):
+    blocks = (Block(number * 1e5, None, wait) for number, wait in enumerate(waits, 1))
+    assert sampling.undisturbed(lambda _: next(blocks), 5) == Block(kept * 1e5)
+
+
+@pytest.mark.parametrize("restores", [False, True])
+def test_the_wait_for_a_core_is_taken_off_a_long_call(machine, monkeypatch, restores):
+    """A neighbour has the core for as long as the probe does, also while it restores."""
+    monkeypatch.setattr(timers, "own_wait_ns", lambda: machine.host_ns // 2)
+    work = Workload(lambda: machine.launch(8e6), machine.restore if restores else None, "cpu", "")
+    assert sampling.undisturbed(functools.partial(HostTimer(), work), 1).time_ns == 4e6
+
+
+@pytest.mark.parametrize(
+    ("waits_ns", "others_ns", "is_disturbed"),
+    [([1e6, 0], 1e6, False), ([1e6] * 3, 1e6, True), ([1e6] * 3, 0, False)],
+)
+def test_threads_that_keep_waiting_say_so(waits_ns, others_ns, is_disturbed):
+    clocks = (one for wait in waits_ns for one in (Threads(0, 0), Threads(wait, others_ns)))
+    block = sampling.undisturbed_threads(lambda _: Block(1e6), 5, clocks.__next__)
+    assert (block.time_ns, bool(block.waited_ns)) == (1e6, is_disturbed)

@@ -6,6 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import operator_benchmark as op_bench
+from opbench_probe import backward
 from opbench_probe.cases import build
 from opbench_probe.failures import Unsupported
 from opbench_probe.timers import HostTimer
@@ -102,6 +103,112 @@ def test_attributes_are_restored_whether_written_or_rebound(declare):
 )
 def test_nothing_is_restored_that_need_not_be(declare, make, function):
     assert build(declare(benchmark(lambda _: make(), function))).restore is None
+
+
+KEYS = torch.ones(2)
+
+
+def grow_global():
+    global KEYS
+    KEYS = torch.cat([KEYS, KEYS[:1]])
+    return KEYS.sum()
+
+
+def growing_closure():
+    keys = torch.ones(2)
+
+    def grow():
+        nonlocal keys
+        keys = torch.cat([keys, keys[:1]])
+        return keys.sum()
+
+    return grow
+
+
+class Cache(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("buffer", torch.ones(2))
+        self.box, self.pages, self.keys, self.length = {"keys": torch.ones(2)}, [], torch.ones(2), 2
+
+    def in_buffer(self):
+        self.buffer = torch.cat([self.buffer, torch.ones(1)])
+        return self.buffer.sum()
+
+    def in_dict(self):
+        self.box["keys"] = torch.cat([self.box["keys"], torch.ones(1)])
+        return self.box["keys"].sum()
+
+    def in_list(self):
+        self.pages.append(torch.ones(1))
+        return torch.cat(self.pages).sum()
+
+    def with_its_length(self):
+        self.keys, self.length = torch.cat([self.keys, torch.ones(1)]), self.length + 1
+        return self.keys.view(self.length).sum()
+
+
+def optimizer_step():
+    weight = torch.ones(2, requires_grad=True)
+    weight.grad = torch.ones(2)
+    optimizer = torch.optim.SGD([weight], lr=0.1, momentum=0.9)
+    return lambda: (optimizer.step(), weight.detach())[1]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: grow_global,
+        growing_closure,
+        optimizer_step,
+        lambda: Cache().in_buffer,
+        lambda: Cache().in_dict,
+        lambda: Cache().in_list,
+        lambda: Cache().with_its_length,
+    ],
+)
+def test_state_is_put_back_wherever_it_lies(declare, make):
+    first, *later = results(build(declare(benchmark(lambda _: [make()], lambda call: call()))))
+    assert all(torch.equal(first, result) for result in later)
+
+
+def test_what_the_first_call_sets_up_stays_and_a_counter_runs_on(declare):
+    class Lazy(op_bench.TorchBenchmarkBase):
+        def init(self):
+            self.plan, self.plans, self.calls = None, 0, 0
+
+        def forward(self):
+            if self.plan is None:
+                self.plan, self.plans = torch.ones(1), self.plans + 1
+            self.calls, self.last = self.calls + 1, self.plan * 2
+            return torch.tensor([self.plans, self.calls])
+
+    work = build(declare(Lazy))
+    assert [result.tolist() for result in results(work, 2)] == [[1, 3], [1, 4]]
+    work.rewind()  # So outputs are compared from one state, however many calls each side has made.
+    assert work.call().tolist() == [1, 2]
+
+
+def test_a_clocked_backward_leaves_out_all_but_its_nodes(declare, monkeypatch):
+    now, grad = [0], torch.autograd.grad
+
+    class Slow(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x * 2)
+
+        @staticmethod
+        def backward(_, gradient):
+            now[0] += 7
+            return gradient * 2
+
+    def slow_grad(*arguments, **options):
+        now[0] += 1000
+        return grad(*arguments, **options)
+
+    monkeypatch.setattr(backward, "perf_counter_ns", lambda: now[0])
+    monkeypatch.setattr(torch.autograd, "grad", slow_grad)
+    make = benchmark(two_inputs, lambda a, b: (Slow.apply(Slow.apply(a)), Slow.apply(b)))
+    work = build(declare(make, backward=True), clocked=True)
+    assert [work.clocked(), work.clocked()] == [21, 21]
 
 
 def test_inputs_are_seeded_from_the_case(declare):

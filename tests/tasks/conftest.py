@@ -1,9 +1,7 @@
 import contextlib
-import os
 import secrets
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,6 +22,7 @@ from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.deciding import decide
 from opbench_tasks.track.listing import list_alerts
 from opbench_tasks.track.snapshots import read_ledger
+from tests.invented_wave import InventedWave
 
 
 class Track:
@@ -73,11 +72,7 @@ class Track:
     @contextlib.contextmanager
     def open_wave(self, sides, *_):
         self.met += [side.name for side in sides[1:]]
-        yield SimpleNamespace(
-            id=os.urandom(4).hex(),
-            sides=lambda _: None,
-            measure=lambda case, *_: self._measure_all(sides, case),
-        )
+        yield InventedWave(lambda case: self._measure_all(sides, case))
 
     def _measure_all(self, sides, case):
         own, *others = (self._measure(side.name, case) for side in sides)

@@ -4,6 +4,7 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 from datetime import date
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +17,8 @@ from opbench_tasks.store.store import Store
 
 Day = date | str | None
 Wanted = str | Sequence[str] | None
+_KEY = ("run_id", "pool", "case_id")
+_ONLY_IN_CALLS = {*TABLES["calls"].names} - {*TABLES["results"].names}
 
 
 def read_rows(
@@ -29,6 +32,16 @@ def read_rows(
     """Read rows in the order of their runs. Both days count, by when each run was due."""
     schema, (first, end) = TABLES[table], run_range(since, until)
     columns = [columns] if isinstance(columns, str) else list(columns or schema.names)
+    if table == "results" and (beside := [n for n in columns if n in _ONLY_IN_CALLS]):
+        own = list(dict.fromkeys([*(n for n in columns if n not in beside), *_KEY]))
+        rows = read_rows(store, table, own, since, until, wanted)
+        calls = read_rows(
+            store, "calls", [*_KEY, *beside], since, until, {"run_id": wanted.get("run_id")}
+        )
+        places = pc.index_in(_keys(rows), _keys(calls))
+        for name in beside:
+            rows = rows.append_column(name, calls[name].take(places))
+        return rows.select(columns)
     for name in {*columns} - {*schema.names}:
         raise UsageError(unknown("column", name, schema.names))
     values = {name: [v] if isinstance(v, str) else v for name, v in wanted.items() if v is not None}
@@ -47,6 +60,11 @@ def read_rows(
         [table], lambda keys: scan.dataset(table, filter(may_hold, keys)).to_table(read, condition)
     )
     return found.sort_by("run_id").select(columns)
+
+
+def _keys(rows: pa.Table) -> Any:
+    texts: Any = [*(rows[name].combine_chunks() for name in _KEY), " "]
+    return pc.binary_join_element_wise(*texts)
 
 
 def run_range(since: Day, until: Day) -> tuple[str, str]:

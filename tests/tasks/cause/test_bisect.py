@@ -1,7 +1,6 @@
 """The search and its statistics, on builds whose times are invented."""
 
 import contextlib
-import os
 import sys
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -22,6 +21,7 @@ from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.targets import opening
 from opbench_tasks.targets.code import Code, Root
+from tests.invented_wave import InventedWave
 
 CASE = Case("id", "add_cpu", "add", "cpu", "forward", "short", {}, "f.py", "config")
 
@@ -77,10 +77,7 @@ class Builds:
                 raise KeyboardInterrupt
             return [self.measure(time) for time in times]
 
-        probe = SimpleNamespace(ask=ask)
-        yield SimpleNamespace(
-            id=os.urandom(4).hex(), probes=lambda _: [probe], sides=lambda _: None, measure=measure
-        )
+        yield InventedWave(measure, SimpleNamespace(ask=ask))
 
     def measure(self, time):
         if isinstance(time, str):

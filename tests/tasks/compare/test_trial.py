@@ -9,11 +9,12 @@ import pytest
 from scipy import stats
 
 from opbench_tasks.base.cases import Case
-from opbench_tasks.compare.estimate import estimate, process_times
+from opbench_tasks.compare.estimate import Errors, estimate
 from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.spread import process_times
 
 RULES = Rules()
 CRASH = Measurement("crashed", "Segmentation fault")
@@ -106,15 +107,72 @@ def test_an_inconclusive_case_has_its_reason():
     assert "too near the threshold after 12 waves" in {r.reason for r in many(30, ratio=1.029)[0]}
 
 
+def test_a_case_stops_once_more_waves_cannot_decide_it():
+    def waves(scatter):
+        draw, trial = np.random.default_rng(0), Trial(case(), RULES, 1000)
+        while trial.can_go_on:
+            times = 10 * np.exp(scatter * np.repeat([[-1.5, -0.5, 0.5, 1.5]], 2, 0))[..., None]
+            times *= np.exp(draw.normal(0, 0.001, times.shape))
+            trial.add("w", *(Measurement("ok", samples_us=side.tolist()) for side in times))
+        return trial.result.verdict, trial.result.waves
+
+    assert waves(0.3) == ("inconclusive", 5)
+    verdict, number = waves(0.04)
+    assert verdict == "same" and number > 5
+
+
+def with_means(typical, mean, **facts):
+    draw, trial = np.random.default_rng(0), Trial(case(), RULES, 1000)
+    while trial.can_go_on:
+        own, other = (10 * ratio * np.exp(draw.normal(0, 0.003, (4, 1))) for ratio in (typical, 1))
+        means = (mean * own[:, 0] / typical).tolist(), other[:, 0].tolist()
+        first = Measurement(
+            "ok", samples_us=own.tolist(), means_us=means[0], **{"first_call_us": 50} | facts
+        )
+        trial.add(
+            "w",
+            first,
+            Measurement("ok", samples_us=other.tolist(), means_us=means[1], first_call_us=50),
+        )
+    return trial.result
+
+
+@pytest.mark.parametrize(
+    ("typical", "mean", "verdict", "ratio"),
+    [(1, 2, "slower", 2), (0.8, 2, "slower", 2), (1.2, 2, "slower", 1.2), (1, 1, "same", 1)],
+)
+def test_the_ratio_is_the_means_where_that_tells_more(typical, mean, verdict, ratio):
+    row = with_means(typical, mean)
+    assert (row.verdict, row.ratio) == (verdict, pytest.approx(ratio, rel=0.01))
+    assert ("the mean's" in (row.reason or "")) == (ratio != typical)
+
+
+def test_a_first_call_is_reported_only_beyond_what_every_call_has_gained():
+    row = with_means(1, 1, first_call_us=200_000)
+    assert (row.verdict, row.waves) == ("same", 3)
+    assert row.first_call_change == "its first call took 50.0 µs before, 200,000 µs after"
+    assert with_means(1, 1, first_call_us=5000).first_call_change is None
+    assert with_means(4000, 4000, first_call_us=200_000).first_call_change is None
+
+
+def test_threads_that_shared_their_cores_give_no_verdict_and_no_ratio():
+    row = with_means(0.13, 0.13, shared_cores=True)
+    assert (row.verdict, row.ratio, row.reason) == (
+        "inconclusive",
+        None,
+        "other work shared its cores",
+    )
+
+
 def test_one_wave_is_yuens_test():
     one, two = np.exp(np.random.default_rng(0).normal(0, [[0.01], [0.05]], (2, 15)))
-    found = estimate([one], [two], bias=0)
+    found = estimate([one], [two], Errors(0))
     theirs = stats.ttest_ind(np.log(one), np.log(two), equal_var=False, trim=0.2)
     assert (found.p_value, found.freedom) == pytest.approx((theirs.pvalue, theirs.df))
 
 
 def test_no_number_of_processes_outweighs_the_bias_of_an_installation():
-    assert estimate([[1.01] * 500], [[1.0] * 500], 0.005).p_value > 0.01
+    assert estimate([[1.01] * 500], [[1.0] * 500], Errors(0.005)).p_value > 0.01
 
 
 def test_waves_that_disagree_count_as_few_values():
@@ -122,7 +180,7 @@ def test_waves_that_disagree_count_as_few_values():
     moving = [
         [time * level for time in wave] for wave, level in zip(steady, (1.1, 1.2, 1.3), strict=True)
     ]
-    assert estimate(moving, steady, 0).freedom == 2
+    assert estimate(moving, steady, Errors(0)).freedom == 2
 
 
 def test_round_effects_and_a_disturbed_block_are_removed():

@@ -50,7 +50,7 @@ def host(monkeypatch):
     host = SimpleNamespace(affinity={0, 1, 2, 3, 64, 65, 66, 67})
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(host.affinity))
     monkeypatch.setattr(os, "sched_setaffinity", lambda _, cores: setattr(host, "affinity", cores))
-    monkeypatch.setattr(seats, "_physical", lambda core: core // 2 * 2)
+    monkeypatch.setattr(seats, "physical_core", lambda core: core // 2 * 2)
     return host
 
 
@@ -81,16 +81,15 @@ def test_a_shard_takes_a_gpu_that_is_free_and_shows_probes_no_other(nvml, host, 
 class Probe:
     """Each block takes a microsecond more than the last. A target's env makes it fail."""
 
-    def __init__(self, target, *_):
+    def __init__(self, target):
         self.env, self.usable, self.blocks = target.env, True, itertools.count(1)
-
-    def start(self, cores):
-        pass
 
     def close(self):
         self.usable = False
 
     def ask(self, do, **asked):
+        if do == "settle_on":
+            return None
         if do == "prepare" and asked["graphs"] and "SYNCS" in self.env:
             raise ProbeFailure("uncapturable", "not while capturing")
         if do != "prepare" and self.env.pop("ASSERTS", False):
@@ -99,15 +98,19 @@ class Probe:
             raise ProbeFailure("error", "CUDA error: device-side assert triggered")
         told = dict.fromkeys(["warmup_calls", "inputs", "restored", "tf32", "volume", "compile_s"])
         timer = "graph" if asked.get("graphs") else "events"
-        ready = told | {"calls": 1, "lead_calls": 0, "timer": timer}
-        return [next(self.blocks) * 1e3, 1, 1] if do == "block" else ready
+        ready = told | {"calls": 1, "lead_calls": 0, "timer": timer, "call_ns": 1e3, "imports": []}
+        ready |= {"first_call_ns": None, "torch_inode": 1, "footprint_bytes": 0}
+        return [next(self.blocks) * 1e3, 1, 1, 0] if do == "block" else ready
 
 
 @pytest.fixture
-def open_wave(nvml, monkeypatch):
-    monkeypatch.setattr(wave, "Probe", Probe)
+def open_wave(nvml):
+    def side(target):
+        fork = {"probe": lambda *_: Probe(target), "launch": id, "learn_imports": bool}
+        return SimpleNamespace(target=target, **fork)
+
     timing = Timing(processes=2, rounds=4, case_budget_s=60)
-    return lambda **env: wave.Wave([Target(env=env), Target()], timing, None, pinned=False)
+    return lambda **env: wave.Wave([side(Target(env=env)), side(Target())], timing, pinned=False)
 
 
 def test_a_round_on_a_throttled_gpu_is_dropped_for_both_sides(nvml, open_wave):

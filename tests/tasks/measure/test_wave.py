@@ -40,11 +40,13 @@ def chatters():
 def meddles():
     torch.set_grad_enabled(False), torch.set_default_dtype(torch.float64)
     torch.backends.mkldnn.enabled = False
-    torch.set_default_device("meta")
+    torch.set_default_device("meta"), torch.set_flush_denormal(True)
+    torch.backends.mha.set_fastpath_enabled(False)
 
 def looks():
     assert torch.is_grad_enabled() and torch.get_default_dtype() == torch.float32
     assert torch.backends.mkldnn.enabled and torch.empty(0).is_cpu
+    assert torch.backends.mha.get_fastpath_enabled() and torch.tensor(1e-40) * 1 > 0
 
 class Fault(op_bench.TorchBenchmarkBase):
     def init(self, op_func):
@@ -167,16 +169,16 @@ def test_probes_share_inputs_and_cores_but_not_their_layout(cases, folder, monke
 
     monkeypatch.setattr(Probe, "ask", spy)
     with open_wave([Target()], Timing(processes=3, rounds=20, case_budget_s=60)) as wave:
-        measured = wave.measure(cases["Tells"])[0]
-    assert [len(samples) for samples in measured.samples_us] == [20] * 3
-    rounds = [tuple(asked[n : n + 3]) for n in range(0, 60, 3)]
+        measured = wave.measure(cases["Tells"], effort=3)[0]
+    assert [len(samples) for samples in measured.samples_us] == [len(asked) // 3] * 3
+    rounds = [tuple(asked[n : n + 3]) for n in range(0, len(asked), 3)]
     assert all(len(set(order)) == 3 for order in rounds) and len(set(rounds)) > 1
 
     told = [json.loads(line) for line in (folder / "told").read_text().splitlines()]
     assert len({probe["pid"] for probe in told} - {os.getpid()}) == 3
     assert len({probe["environ"]["PYTHONHASHSEED"] for probe in told}) == 3
     for probe in told:
-        assert (probe["x"], probe["threads"], probe["cores"]) == (told[0]["x"], 1, wave.cores)
+        assert (probe["x"], probe["threads"], probe["cores"]) == (told[0]["x"], 1, wave.lane.cores)
         assert "MALLOC_TRIM_THRESHOLD_" in probe["environ"]
         assert "hunter2" not in str(probe["environ"])
         assert "opbench-probe-" in probe["api"] and not os.access(probe["api"], os.F_OK)
@@ -192,21 +194,25 @@ def test_each_probe_numbers_torchs_classes_differently(cases, folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs posix_fadvise")
-def test_two_torches_leave_the_page_cache_after_a_wave_and_a_shared_one_stays(
-    old_torch, monkeypatch
+def test_two_torches_leave_the_page_cache_with_their_interpreters_and_a_shared_one_stays(
+    old_torch, monkeypatch, cases, alive
 ):
     dropped, advise = [], os.posix_fadvise
 
     def spy(descriptor, *advice):
         assert advice == (0, 0, os.POSIX_FADV_DONTNEED)
-        assert not any(probe.usable for probes in sides for probe in probes)
+        assert not any(map(alive, interpreters))
         dropped.append(Path(f"/proc/self/fd/{descriptor}").readlink())
         advise(descriptor, *advice)
 
     monkeypatch.setattr(os, "posix_fadvise", spy)
     for other, expected in (Target(threads=2), 0), (Target(python=str(old_torch)), 2):
         with open_wave([Target(), other], Timing(processes=1)) as wave:
-            sides = wave.sides(1)
+            with wave.lane.probes_for(cases["looks"], 1) as (sides, _):
+                interpreters = [psutil.Process(probe.pid).ppid() for [probe] in sides]
+            wave.renew(interpreters=False)
+            assert not dropped and all(map(alive, interpreters))
+            wave.renew(interpreters=True)
         assert len({path for path in dropped if path.name == "libtorch_cpu.so"}) == expected
 
 
@@ -216,7 +222,7 @@ def test_with_several_threads_only_one_probe_runs_at_a_time(cases, monkeypatch):
     def spy(probe, do, **arguments):
         reply = ask(probe, do, **arguments)
         if do == "block":
-            stopped.append([p.status() for p in psutil.Process().children()].count("stopped"))
+            stopped.append([p.status() for p in psutil.Process().children(True)].count("stopped"))
         return reply
 
     monkeypatch.setattr(Probe, "ask", spy)
@@ -254,7 +260,7 @@ def test_a_case_may_take_all_cores_and_keeps_its_time_if_inspection_fails(
     cases = discover(wave, Selection(suite=suite)).cases
     measured, cores = [wave.measure(case)[0] for case in cases], len(os.sched_getaffinity(0))
     assert [m.inputs for m in measured] == [f"float32[{cores},{cores}]", "float32[1,1]"] * 2
-    assert [wave.seating(case)[0] for case in cases] == [cores, 1] * 2
+    assert [m.threads for m in measured] == [cores, 1] * 2
     assert [(m.status, m.peak_bytes) for m in measured] == [("ok", 0)] * 2 + [("ok", None)] * 2
 
 
@@ -272,9 +278,7 @@ def test_the_built_in_suite_runs_on_torch_1_10_with_nothing_installed(old_torch,
     shared = [case for case in current.cases if case.device in ("cpu", "cuda")]
     assert (found.cases, found.broken_files) == (shared, [])
     with open_wave([target], timing) as wave:
-        assert (
-            wave.probes(1)[0].ask("describe_build", packages=[])["torch_version"].startswith("1.10")
-        )
+        assert wave.probe().ask("describe_build", packages=[])["torch_version"].startswith("1.10")
         measured = [(c.case_name, wave.measure(c)[0]) for c in found.cases if c.device == "cpu"]
     assert [(name, m.error) for name, m in measured if m.status not in ("ok", "skipped")] == []
     lacking = [m.error for _, m in measured if m.status == "skipped"]

@@ -2,8 +2,9 @@ import re
 
 import torch
 
+import opbench as api
+from opbench_tasks.measure.lane import Lane
 from opbench_tasks.measure.rounds import Measurement
-from opbench_tasks.measure.wave import Wave
 from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.pipeline.plan import plan_run, resume_run
 from opbench_tasks.pipeline.shard import open_shard, run_shard
@@ -50,14 +51,17 @@ def test_a_shard_stores_full_rows_once_however_often_it_is_tried(tmp_path, quick
 def test_a_rows_figures_are_those_of_its_measurement(tmp_path, add_run, monkeypatch):
     """Two processes, at 100 and 300 µs, each move 2 MB where the machine can move 40 GB/s."""
     samples = {"samples_us": [[90, 100, 999], [300, 300, 200]], "bytes_moved": 2_000_000}
-    measured = Measurement("ok", **samples, limit_gb_per_s=40)
-    monkeypatch.setattr(Wave, "measure", lambda *_: [measured])
+    more = {"threads": 1, "pinned_cores": [], "first_call_us": 7, "means_us": [150, 450]}
+    measured = Measurement("ok", **samples, **more, limit_gb_per_s=40)
+    monkeypatch.setattr(Lane, "measure", lambda *_: [measured])
     settings = load_settings(store=str(tmp_path), timing={"processes": 1})
     run_id = add_run(Store(settings.store), {"a": None})
     run_shard(settings, run_id, 0)
     [row] = Store(settings.store).read_results(run_id)
     figures = [row[name] for name in ("median_us", "gb_per_s", "limit_percent", "bound")]
     assert figures == [200, 10, 25, "memory"]
+    joined = api.results(settings.store, columns=["mean_us", "median_us", "first_call_us"])
+    assert joined.to_numpy().tolist() == [[300, 200, 7]]
 
 
 WORKS = """

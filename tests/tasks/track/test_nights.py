@@ -273,6 +273,21 @@ def test_a_new_method_repeats_no_accepted_alert_and_loses_no_crash(track):
     assert [row.kind for row in list_alerts(track.store)] == ["failing", "slower"]
 
 
+def test_the_night_of_a_new_method_alerts_and_its_earlier_alerts_still_close(track):
+    track.night({"a": 10, "b": 10}, method_version="4")
+    [earlier] = track.night({"a": 12, "b": 10}, method_version="4").new_alerts
+    [new] = track.night({"a": 12, "b": 15}, method_version="5").new_alerts
+    assert track.alerts() == [("open", "1", "2"), ("open", "2", "3")]
+    [fixed] = track.night({"a": 10, "b": 15}, method_version="5").fixed_alerts
+    assert fixed.alert_id == earlier.alert_id != new.alert_id
+
+
+def test_a_much_slower_first_call_is_not_all_clear(track):
+    track.night({"a": 10}, facts={"first_call_us": 50})
+    report = track.night({"a": 10}, facts={"first_call_us": 200_000})
+    assert headline(report).startswith("Worth a look: 1 case with a much slower first call")
+
+
 def test_an_anchor_that_cannot_be_had_costs_only_its_comparisons(track):
     track.night({"a": 10})
     track.gone = {"release"}

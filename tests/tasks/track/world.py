@@ -4,7 +4,6 @@ import contextlib
 import itertools
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -22,6 +21,7 @@ from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.pool_run import REPLACED
 from opbench_tasks.track.snapshots import read_ledger
+from tests.invented_wave import InventedWave
 
 CASES = {n: Case(n, n, n[0], "cpu", "forward", "short", {}, "f.py", n) for n in ("a1", "a2", "b1")}
 POOLS = ("x86", "arm")
@@ -128,11 +128,7 @@ class World:
 
     @contextlib.contextmanager
     def _open_wave(self, sides, *_):
-        yield SimpleNamespace(
-            id=str(next(self._waves)),
-            sides=lambda _: None,
-            measure=lambda case, *_: [self._measure(int(side.name), case) for side in sides],
-        )
+        yield InventedWave(lambda case: [self._measure(int(side.name), case) for side in sides])
 
     def _measure(self, build, case):
         if not (time_us := self.builds[build][case.case_id]):
