@@ -17,6 +17,7 @@ from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
 from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.spread import process_times
 
+_HARD_AFTER_WAVES = 5  # With few waves left, rounds are worth more than their time.
 _MEAN_THRESHOLD_PERCENT = 10  # At least. A mean takes in every disturbance.
 
 
@@ -26,6 +27,7 @@ class Trial:
         self.case, self._rules, self._alpha, self._stop = case, rules, rules.alpha(cases), stop
         self._failures: dict[str, list[Measurement]] = {"candidate": [], "baseline": []}
         self.was_suspect = False  # In an earlier run.
+        self._maps_blocks = False
         self.side_effects = SideEffects(rules)
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
         wider = max(self.result.threshold_percent, _MEAN_THRESHOLD_PERCENT)
@@ -67,7 +69,15 @@ class Trial:
         elif timed_waves == 1 and self._typical.is_past_the_threshold:
             screened = (BASELINE,)  # Its own pauses or drift may be all of the difference.
         uneven = bool(self._mean.row.wave_ids) and self._mean.row.verdict not in DECIDED
-        return Job(self.case, inspect=self.side_effects.open, screened=screened, uneven=uneven)
+        effort = 2 if self.result.waves >= _HARD_AFTER_WAVES else 1
+        return Job(
+            self.case,
+            effort=effort,
+            inspect=self.side_effects.open,
+            screened=screened,
+            uneven=uneven,
+            unused_heap=self._maps_blocks,
+        )
 
     def close(self, verdict: Verdict, reason: str | None) -> None:
         self.result = replace(self.result, verdict=verdict, reason=reason)
@@ -78,6 +88,9 @@ class Trial:
         """Take in a wave. With no baseline, it shows only whether the candidate keeps failing."""
         self.result = replace(self.result, waves=self.result.waves + 1)
         sides = {"candidate": candidate, "baseline": baseline}
+        self._maps_blocks |= self.case.device == "cpu" and any(
+            m and m.maps_blocks for m in sides.values()
+        )
         failed = {side: m for side, m in sides.items() if m and m.status != Status.OK}
         for side, measurement in failed.items():
             # A candidate that lacks what the baseline has, fails.

@@ -47,10 +47,14 @@ class Interpreter:
         reap = functools.partial(self._reap, cores)
         return Probe(Forked(self._code, lambda folder: fork(folder=folder), reap), timing)
 
-    def preload(self, modules: Sequence[str]) -> None:
-        with self.lock:
-            self.forks, self.preloaded = False, len(modules)
-            self.forks = bool(self.probe.ask("preload", modules=modules))
+    def preload(self, modules: Sequence[str]) -> bool:
+        """Have it import these. If it then cannot be forked, end it and return False."""
+        with self.lock, suppress(ProbeFailure):
+            self.preloaded = len(modules)
+            if self.probe.ask("preload", modules=modules):
+                return True
+        self.probe.close()
+        return False
 
     def _reap(self, cores: list[int], pid: int) -> int:
         with suppress(ProbeFailure):  # If it has ended first, the system reaps its forks.
@@ -72,7 +76,7 @@ class Interpreters:
         self._environment = probe_environment(target, timing)
         self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         self._living: dict[int, Interpreter] = {}
-        self._lock = threading.RLock()
+        self._lock, self._closings = threading.RLock(), 0
         self.are_forked = True  # If not, each probe is an interpreter of its own.
         self.generation = secrets.token_hex(4)
         # Torch reads some variables as it imports a part of itself, so no file may set any.
@@ -99,21 +103,20 @@ class Interpreters:
 
     def ready(self, number: int) -> Interpreter:
         """Wait until it has started, and has imported all that it should."""
-        with self._lock:
-            self.launch(number)
-            interpreter, preloads = self._living[number], self._preloads
-        with interpreter.lock:
-            if interpreter.forks is None:
-                interpreter.forks = self.are_forked = self._start(interpreter.probe)
-            if not interpreter.forks or interpreter.preloaded >= len(preloads):
-                return interpreter
-            with suppress(ProbeFailure):
-                interpreter.preload(preloads)
-            if interpreter.forks:
-                return interpreter
-            self._preloads, self._has_preloaded_badly = [], True
-            interpreter.probe.close()
-        return self.ready(number)
+        closings = self._closings
+        while self._closings == closings:  # A thread that was left waiting must start no other.
+            with self._lock:
+                self.launch(number)
+                interpreter, preloads = self._living[number], self._preloads
+            with interpreter.lock:
+                if interpreter.forks is None:
+                    interpreter.forks = self.are_forked = self._start(interpreter.probe)
+                is_behind = interpreter.forks and interpreter.preloaded < len(preloads)
+                if is_behind and not interpreter.preload(preloads):
+                    self._preloads, self._has_preloaded_badly = [], True
+                if interpreter.probe.usable:
+                    return interpreter
+        raise WorkError(f"the interpreters of target {self.target.name!r} have been ended")
 
     def preload(self, names: Iterable[str]) -> None:
         """Have them import these parts of torch, or these built-in files, before the next fork."""
@@ -134,14 +137,18 @@ class Interpreters:
         try:
             return interpreter.fork(timing, cores)
         except (ProbeFailure, OSError) as error:
+            if (
+                interpreter.preloaded and not interpreter.probe.usable and self._has_preloaded_badly
+            ):  # Another lane has ended it.
+                return self.probe(number, timing, cores)
             raise WorkError(f"no probe starts in target {self.target.name!r}: {error}") from None
 
     def close(self) -> None:
-        """End this generation."""
+        """End them. They start again if they are needed."""
         with self._lock:
+            self._closings += 1
             while self._living:
                 self._living.popitem()[1].probe.close()
-            self.generation = secrets.token_hex(4)
             self._preloads = [name for name in self._preloads if name.startswith("torch.")]
 
     def _start(self, probe: Probe) -> bool:
@@ -178,11 +185,12 @@ def end_generation(sides: Sequence[Interpreters]) -> None:
     """End every interpreter, since any may hold the sides' torch in the page cache."""
     for interpreters in [*_in_use.values()]:
         interpreters.close()
+        interpreters.generation = secrets.token_hex(4)
     forget_libraries({side.libraries for side in sides if side.libraries})
 
 
 def end_all_but(sides: Sequence[Interpreters]) -> None:
-    """Free the memory of the other targets' interpreters. They start again if they are needed."""
+    """Free the memory of the other targets' interpreters."""
     for interpreters in [*_in_use.values()]:
         if interpreters not in sides:
             interpreters.close()

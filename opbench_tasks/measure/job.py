@@ -17,6 +17,7 @@ class Job:
     limits: bool = False  # And the machine's limits for the candidate.
     screened: tuple[int, ...] = ()  # The sides to look at for pauses and drift.
     uneven: bool = False  # It is known to pause now and then, so every probe takes its mean.
+    unused_heap: bool = False  # It is known to need probes that no other case has used.
     variant: dict[str, str] = field(default_factory=dict)  # A `resize` or a `script`.
 
     @property

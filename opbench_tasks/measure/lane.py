@@ -19,8 +19,6 @@ from opbench_tasks.measure.room import Room
 from opbench_tasks.measure.rounds import Measurement, shuffled, time_case
 from opbench_tasks.measure.timing import Timing
 
-# Glibc maps such a block afresh each time, unless an earlier case has left a hole that fits it.
-_MAPPED_BYTES = 32 << 20
 _MOST_FORKING_S = 0.2  # Any more was for starting interpreters, which the next wave is spared.
 
 
@@ -31,7 +29,6 @@ class Common:
     sides: Sequence[Interpreters]
     timing: Timing
     stopped: threading.Event = field(default_factory=threading.Event)
-    mapping_cases: set[str] = field(default_factory=set)  # They need probes with an unused heap.
     # It is shown one of the candidate's probes before each set of them ends.
     last_look: Callable[[Probe], None] = lambda _: None
 
@@ -99,13 +96,9 @@ class Lane:
 
         If one side needs fewer probes or cannot use a CUDA graph, so it is for both.
         """
-        timing, count, mapping = (
-            self._common.timing,
-            self._memory.most_probes,
-            self._common.mapping_cases,
-        )
+        timing, count = self._common.timing, self._memory.most_probes
         while True:
-            if job.case.case_id in mapping and self._is_used:
+            if job.unused_heap and self._is_used:
                 self.close()
             started_s = time.monotonic()
             self.sides(count, home_of(job.case.file))
@@ -116,12 +109,10 @@ class Lane:
                 self.close()
                 continue
             errors = [measurement.error or "" for measurement in found]
-            if any((one.largest_block_bytes or 0) >= _MAPPED_BYTES for one in found):
-                mapping.add(job.case.case_id)
             if any(measurement.status == Status.UNCAPTURABLE for measurement in found):
                 timing = replace(timing, cuda_graphs=False)
-            elif was_used and job.case.case_id in mapping:
-                continue
+            elif was_used and job.case.device == "cpu" and any(one.maps_blocks for one in found):
+                job = replace(job, unused_heap=True)
             elif self._room and any(map(self._memory.is_short, errors)):
                 self.close()
                 return None

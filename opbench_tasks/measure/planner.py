@@ -28,7 +28,7 @@ class Planner:
         if not (self._probe and self._probe.usable and home == self._home):
             self._pass_on_imports()
             self._end_probe()
-            if self._parent and self._parent.forks and self._parent.probe.usable:
+            if self._parent and self._parent.probe.usable:
                 self._probe = self._parent.fork(self._timing, [])
             else:
                 self._probe = self._interpreters.probe(0, self._timing, [])

@@ -55,15 +55,11 @@ class Forked:
 
     def __init__(self, home: Path, fork: Callable[[str], int], reap: Callable[[int], int]) -> None:
         self._reap = reap
-        with contextlib.ExitStack() as until_open, contextlib.ExitStack() as kept:
-            folder = until_open.enter_context(tempfile.TemporaryDirectory(dir=home))
+        with tempfile.TemporaryDirectory(dir=home) as folder, contextlib.ExitStack() as kept:
             requests, lifeline, replies, errors = (Path(folder, name) for name in FORK_FILES)
-            for pipe in requests, lifeline, replies:  # With both ends held, no opening waits.
-                os.mkfifo(pipe)
-                until_open.callback(os.close, os.open(pipe, os.O_RDWR))
-            self.requests: IO[bytes] = kept.enter_context(requests.open("wb", buffering=0))
-            self._lifeline = kept.enter_context(lifeline.open("wb", buffering=0))
-            self.replies: IO[bytes] = kept.enter_context(replies.open("rb", buffering=0))
+            self.requests = kept.enter_context(_named_pipe(requests, "wb"))
+            self._lifeline = kept.enter_context(_named_pipe(lifeline, "wb"))
+            self.replies = kept.enter_context(_named_pipe(replies, "rb"))
             self.errors: IO[bytes] = kept.enter_context(errors.open("a+b", buffering=0))
             self.pid = fork(folder)
             kept.pop_all()
@@ -82,3 +78,9 @@ class Forked:
         self.send(signal.SIGKILL)
         self._lifeline.close()
         return self._reap(self.pid)
+
+
+def _named_pipe(path: Path, mode: str) -> IO[bytes]:
+    os.mkfifo(path)
+    with path.open("r+b", buffering=0):  # With both ends held, opening one does not wait.
+        return path.open(mode, buffering=0)

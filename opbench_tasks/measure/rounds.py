@@ -3,10 +3,12 @@
 import math
 import random
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from opbench_tasks.base.cases import Case
@@ -21,8 +23,9 @@ from opbench_tasks.measure.timing import Timing
 
 _FEWEST_ROUNDS = 3  # A median of three survives one disturbed block.
 _FIRST_ROUNDS = 6  # They show how many more are worth their time.
-_LEAST_SCATTER = 0.01  # Of processes.
+_LEAST_SCATTER = 0.007  # Of processes.
 _COOL_DOWN_S = 0.1
+_MAPPED_BYTES = 32 << 20
 _MOST_DISTURBED = 0.25  # The share of a side's blocks that its medians can bear.
 _DRIFTS = (
     "its time drifts from call to call, {}: it keeps state that cannot be put back, such as a "
@@ -69,6 +72,11 @@ class Measurement:
     overhead_us: float | None = None
     output_check: OutputCheck | None = None  # The candidate's, against the baseline's.
     output_change: str | None = None
+
+    @property
+    def maps_blocks(self) -> bool:
+        """Glibc maps a large block afresh, unless an earlier case has left a hole that fits it."""
+        return sys.platform == "linux" and (self.largest_block_bytes or 0) >= _MAPPED_BYTES
 
 
 @dataclass(eq=False)
@@ -118,7 +126,7 @@ class _Side:
             "volume",
             "torch_inode",
         )
-        copied += ("footprint_bytes",)
+        copied += ("footprint_bytes", "largest_block_bytes")
         firsts_ns = [reply["first_call_ns"] for reply in self.warm if reply["first_call_ns"]]
         return Measurement(
             Status.OK,
@@ -183,7 +191,8 @@ def time_case(
 ) -> list[Measurement]:
     """Measure the case on each side.
 
-    `forking_s` is what its probes have just cost. `room_for` is told its bytes, and `tell_imports` what each side has imported for it.
+    `forking_s` is what its probes have just cost. `room_for` is told its bytes, and
+    `tell_imports` what each side has imported for it.
     """
     started_s = time.monotonic()
     sides, effort = [_Side(own, pause) for own in probes], job.effort
@@ -201,11 +210,13 @@ def time_case(
     lead_calls = max((reply["lead_calls"] for reply in typical), default=0)
     setup_s = time.monotonic() - started_s + forking_s
     watch = _GpuWatch(any(reply["timer"] in ("events", "graph") for reply in typical), len(turns))
-    with room_for(max((reply["footprint_bytes"] for reply in typical), default=0)):
+    room = partial(room_for, max((reply["footprint_bytes"] for reply in typical), default=0))
+    with room():
         size = {"lead_calls": lead_calls, "calls": calls}
         rounds = _take_turns(sides, size, timing, effort, setup_s, watch)
     if rounds and typical:
-        _look_further(job, sides, max(reply["call_ns"] for reply in typical), calls, lead_calls)
+        call_ns = max(reply["call_ns"] for reply in typical)
+        _look_further(job, sides, call_ns, calls, lead_calls, room)
 
     measurements = []
     for side in sides:
@@ -255,7 +266,12 @@ def _worthwhile_rounds(samples: list[list[float]], setup_in_rounds: float) -> in
 
 
 def _look_further(
-    job: Job, sides: list[_Side], call_ns: float, calls: int, lead_calls: int
+    job: Job,
+    sides: list[_Side],
+    call_ns: float,
+    calls: int,
+    lead_calls: int,
+    room: Callable[[], AbstractContextManager[None]],
 ) -> None:
     """Fail each side that drifts, and take every probe's mean if any side pauses now and then."""
     calls = max(1, calls // stretches.PIECES_IN_A_BLOCK)
@@ -275,10 +291,11 @@ def _look_further(
             due += [other for other in sides if other not in due]
     if is_uneven:
         turns = [(side, probe) for side in sides for probe in side.probes]
-        means_ns = {
-            p: stretches.mean_ns(s.stretch(p, calls, lead_calls), pieces)
-            for s, p in shuffled(turns)
-        }
+        with room():
+            means_ns = {
+                p: stretches.mean_ns(s.stretch(p, calls, lead_calls), pieces)
+                for s, p in shuffled(turns)
+            }
         for side in sides:
             side.means_us = [means_ns[probe] / calls / 1e3 for probe in side.probes]
 

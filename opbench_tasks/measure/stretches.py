@@ -14,7 +14,7 @@ Ask = Callable[[int, int], list[float]]  # Given pieces to skip and to time: eac
 
 PIECES_IN_A_BLOCK = 8
 _PIECES, _FEWEST_PIECES = 72, 12
-_LONGEST_NS = 0.25e9
+_USUAL_NS, _LONGEST_NS = 0.25e9, 2e9
 _UNEVEN = 1.2  # The mean over the median, in each of three stretches.
 _STRETCHES_FOR_A_MEAN = 3
 # A machine's own speed may move as far, but not in one direction through every stretch.
@@ -29,8 +29,8 @@ class Screening:
 
 def pieces_for(piece_ns: float) -> int:
     """Return the length of a stretch. It is 0 for calls that are too slow to make many of."""
-    pieces = min(_PIECES, int(_LONGEST_NS / piece_ns))
-    return pieces if pieces >= _FEWEST_PIECES else 0
+    pieces = max(_FEWEST_PIECES, min(_PIECES, int(_USUAL_NS / piece_ns)))
+    return pieces if pieces * piece_ns <= _LONGEST_NS else 0
 
 
 def screen(ask: Ask, pieces: int, calls: int) -> Screening:
@@ -42,7 +42,9 @@ def screen(ask: Ask, pieces: int, calls: int) -> Screening:
     if _drifts(stretches) and max(first_ns, last_ns) > _WHOLE_DRIFT * min(first_ns, last_ns):
         times = [microseconds(time_ns / calls / 1e3) for time_ns in (first_ns, last_ns)]
         return Screening(drift=f"from {times[0]} to {times[1]}")
-    return Screening(_is_uneven(stretches[0]) and all(_is_uneven(ask(0, pieces)) for _ in range(2)))
+    return Screening(
+        _is_uneven(stretches[0]) and all(_is_uneven(ask(0, _PIECES)) for _ in range(2))
+    )
 
 
 def mean_ns(ask: Ask, pieces: int) -> float:

@@ -74,6 +74,7 @@ def _build(
     devices = [*(str(t.device) for t in tensors), str(config.values.get("device") or "cpu")]
     device = next((device for device in devices if device not in ("cpu", "meta")), "cpu")
 
+    gradients = 0  # In bytes.
     states, first, restoring = generator_states(device), _FirstCall(), Restoring()
     if config.direction == "forward" and stateless:
         first.make(call)
@@ -86,7 +87,7 @@ def _build(
         found = _or_fail(find_backward(benchmark, forward, [*compress(tensors, fixed)]), grad_input)
         call, seeds = found.call(), found.seeds
         own_clock = found.clocked() if clocked and device == "cpu" else None
-        tensors = [*tensors, *found.outputs, *seeds, *found.inputs]  # Each input has a gradient.
+        tensors, gradients = [*tensors, *found.outputs, *seeds], bytes_of(found.inputs)
     if compiled:
         compiled.settle(call, restoring.restore)
         compiled.seal()
@@ -104,7 +105,8 @@ def _build(
         clocked=own_clock,
         rewind=restoring.rewind,
         first_call_ns=first.time_ns,
-        footprint_bytes=bytes_of(tensors) + first.result_bytes,
+        footprint_bytes=bytes_of(tensors) + (gradients or first.result_bytes),
+        result_bytes=gradients or first.result_bytes,
     )
 
 

@@ -3,14 +3,15 @@
 Tensors are restored in place from one copy each. That caps the memory at twice the inputs', keeps
 views and aliases intact, and leaves the data as warm in the cache as any other operator's.
 
-What only the first call sets up stays. So do counters, and what a library piles up in its globals:
-putting those back would hide a cost that comes now and then, or a leak.
+What only the first call sets up stays. So do counters, a list that is flushed now and then, and
+what a library piles up in its globals: putting those back would hide a pause or a leak.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+import time
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -20,6 +21,7 @@ from opbench_probe.workload import Call
 
 # A layer's weight is seldom written, and one of PyTorch's short cases has one of 8 GB.
 _LARGEST_PARAMETER = 1 << 28  # In elements.
+_LONGEST_CYCLE, _LONGEST_WAIT_S = 72, 0.25  # In calls. A longer one would go unseen all the same.
 Entries = dict[Any, Any]
 
 
@@ -29,22 +31,25 @@ class Restoring(NamedTuple):
 
 
 def find_restore(benchmark: object, forward: Call) -> Restoring:
-    """Call `forward`, and once more if it has replaced or added a tensor."""
+    """Call `forward`, and again if it has replaced or added a tensor."""
     initial = State(benchmark)
     snapshots = _snapshots(initial.tensors.values())
     forward()
     steps = {snapshot: snapshot.undo() for snapshot in snapshots}
     settled, rebinding = State(benchmark), list[Call]()
-    if settled.tensors.keys() != initial.tensors.keys():
+    replaced = _rebinding(initial, initial)
+    if replaced or settled.tensors.keys() != initial.tensors.keys():
         _run(step for own in steps.values() for step in own)
         made = [tensor for key, tensor in settled.tensors.items() if key not in initial.tensors]
         snapshots = [*(snapshot for snapshot in steps if not steps[snapshot]), *_snapshots(made)]
-        forward()
-        steps.update((snapshot, snapshot.undo()) for snapshot in snapshots)
-        for key, (holder, entries) in settled.entries.items():
-            first = initial.entries[key][1] if key in initial.entries else {}
-            if undone := _to_put_back(holder, first, entries):
-                rebinding.append(functools.partial(holder.write, undone))
+        try:
+            forward()
+        except Exception:  # It cannot run on its own result, so each call starts as the first did.
+            rebinding = replaced
+        else:
+            steps.update((snapshot, snapshot.undo()) for snapshot in snapshots)
+            undo = [step for own in steps.values() for step in own]
+            rebinding = _rebinding(initial, settled, _emptied_in_time(settled, forward, undo))
     every = [*(step for own in steps.values() for step in own), *rebinding]
     numbers = [
         (holder, {key: value for key, value in entries.items() if type(value) in (int, float)})
@@ -52,6 +57,31 @@ def find_restore(benchmark: object, forward: Call) -> Restoring:
     ]
     restore = functools.partial(_run, every) if every else None
     return Restoring(restore, functools.partial(_rewind, [pair for pair in numbers if pair[1]]))
+
+
+def _rebinding(initial: State, before: State, left: Container[object] = ()) -> list[Call]:
+    """Return the steps that undo what has been replaced or added since `before`."""
+    steps: list[Call] = []
+    for key, (holder, entries) in before.entries.items():
+        first = initial.entries[key][1] if key in initial.entries else {}
+        if key not in left and (undone := _to_put_back(holder, first, entries)):
+            steps.append(functools.partial(holder.write, undone))
+    return steps
+
+
+def _emptied_in_time(before: State, forward: Call, undo: list[Call]) -> set[object]:
+    """Find the lists and dicts that have grown, but that a later call flushes. Those are left."""
+    holders = {key: holder for key, (holder, _) in before.entries.items() if not holder.of_library}
+    sizes = {key: len(holder.read()) for key, holder in holders.items()}
+    growing = {key for key, size in sizes.items() if size > len(before.entries[key][1])}
+    emptied, deadline = set[object](), time.monotonic() + _LONGEST_WAIT_S
+    for _ in range(_LONGEST_CYCLE):
+        if growing == emptied or time.monotonic() > deadline:
+            break
+        _run([*undo, forward])
+        earlier, sizes = sizes, {key: len(holders[key].read()) for key in growing}
+        emptied |= {key for key in growing if sizes[key] < earlier[key]}
+    return emptied
 
 
 def _run(steps: Iterable[Call]) -> None:

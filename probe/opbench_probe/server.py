@@ -31,6 +31,8 @@ from opbench_probe.switches import Switches
 from opbench_probe.timers import leave_default_stream, timer_for
 from opbench_probe.workload import Workload
 
+_PROMPT_NS = 2e8
+
 
 class Session:
     def __init__(self) -> None:
@@ -171,10 +173,12 @@ class Session:
         self._inspect = functools.partial(inspect, work, eager)
         gc.disable()  # Until the release: a collection would land in some block's time.
         warm = sampling.warm_up(self._run, block_ms * 1e6)
+        # What the first call imports is its cost, and must not be taken from it.
+        is_prompt = (work.first_call_ns or 0) < _PROMPT_NS
         return {
             "warmup_calls": warm.warmup_calls,
             "call_ns": warm.call_ns,
-            "imports": self.torch_modules() if is_first else [],
+            "imports": self.torch_modules() if is_first and mode == "eager" and is_prompt else [],
             "calls": sampling.calls_per_block(warm.call_ns, block_ms * 1e6),
             "lead_calls": sampling.lead_calls(warm.call_ns, threads),
             "timer": timer.name,
@@ -183,6 +187,7 @@ class Session:
             "volume": self._installed.st_dev,
             "torch_inode": self._installed.st_ino,
             "first_call_ns": work.first_call_ns,
+            "largest_block_bytes": work.result_bytes,  # Until an inspection tells better.
             "footprint_bytes": work.footprint_bytes,
             "restored": work.restore is not None,
             "tf32": build.tf32_settings() if work.device.startswith("cuda") else None,

@@ -25,6 +25,7 @@ class Workload:
     rewind: Call | None = None  # Makes its state independent of the number of calls so far.
     first_call_ns: int | None = None
     footprint_bytes: int = 0  # Of its inputs and its result.
+    result_bytes: int = 0
 
     def reset(self) -> None:
         if self.restore:

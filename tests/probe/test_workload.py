@@ -172,6 +172,30 @@ def test_state_is_put_back_wherever_it_lies(declare, make):
     assert all(torch.equal(first, result) for result in later)
 
 
+@pytest.mark.parametrize("step", ["projects", "swaps"])
+def test_attributes_that_feed_on_themselves_start_anew(declare, step):
+    class Feeds(op_bench.TorchBenchmarkBase):
+        def init(self):
+            self.x, self.w = torch.rand(2, 3), torch.rand(3, 4)
+
+        def forward(self):
+            self.x, self.w = (self.x @ self.w, self.w) if step == "projects" else (self.w, self.x)
+            return self.x
+
+    first, *later = results(build(declare(Feeds)))
+    assert all(torch.equal(first, result) for result in later)
+
+
+def test_a_list_that_is_flushed_now_and_then_is_left_to_be(declare):
+    def keep(pending):
+        pending.append(torch.ones(1))
+        if len(pending) == 48:
+            pending.clear()
+        return torch.tensor(not pending)
+
+    assert sum(results(build(declare(benchmark(lambda _: [[]], keep))), 96)) == 2
+
+
 def test_what_the_first_call_sets_up_stays_and_a_counter_runs_on(declare):
     class Lazy(op_bench.TorchBenchmarkBase):
         def init(self):

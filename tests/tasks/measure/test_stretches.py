@@ -41,4 +41,4 @@ def test_drift_is_seen_in_both_directions():
 
 
 def test_slow_calls_get_a_shorter_stretch_or_none():
-    assert [stretches.pieces_for(ms * 1e6) for ms in (0.1, 3, 10, 30)] == [72, 72, 25, 0]
+    assert [stretches.pieces_for(ms * 1e6) for ms in (0.1, 3, 10, 30, 200)] == [72, 72, 25, 12, 0]
