@@ -1,6 +1,6 @@
 """The wall time and memory of `opbench compare` beside the release's, and of two lanes beside one.
 
-python benchmarks/sooner.py RELEASE OTHER [--parts quick eight short installations lanes] [--every N]
+python benchmarks/sooner.py RELEASE OTHER [--parts PART ...] [--every N]
 
 RELEASE is a checkout of commit ca38691. OTHER is a second installation of this environment's torch.
 With --every, `short` has the cases of only every Nth operator.

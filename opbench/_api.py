@@ -87,7 +87,7 @@ def alerts(
 
 
 def query(sql: str, store: Place = None) -> "DataFrame":
-    """The answer to read-only DuckDB SQL over `results`, `comparisons`, `calls`, `runs`, `alerts`."""
+    """Answer read-only DuckDB SQL over `results`, `comparisons`, `calls`, `runs`, `alerts`."""
     from opbench_tasks.tools.analysis.query import run_query
 
     return _frame(run_query(_open(store), sql))

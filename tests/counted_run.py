@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from opbench._cli import main
-from opbench_tasks.measure.probe import Probe
+from opbench_tasks.measure.processes import Launched
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.ledger import Ledger
 
@@ -29,7 +29,7 @@ def _count(counts, name, owner, method):
 
 if __name__ == "__main__":
     counts = {}
-    _count(counts, "probes", Probe, "start")
+    _count(counts, "interpreters", Launched, "__init__")
     _count(counts, "plans", Store, "write_plan")
     _count(counts, "reports", Ledger, "take_in")  # Whatever builds a report takes its run in.
     try:

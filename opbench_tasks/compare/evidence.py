@@ -10,6 +10,7 @@ from opbench_tasks.base.verdicts import CHANGED, Verdict
 from opbench_tasks.base.wording import count
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.estimate import Errors, Estimate, estimate, generations_of
+from opbench_tasks.compare.rules import WAVES_TO_CONFIRM
 from opbench_tasks.compare.stopping import QuickTrial, StoppingRule
 
 # A case may take one of two times, by its interpreter's hash seed. Four of them a side would fall
@@ -69,7 +70,9 @@ class Evidence:
         if not self.found or self.row.verdict != Verdict.INCONCLUSIVE:
             return False
         looks_changed = self.is_past_the_threshold and self.found.p_value < 0.01
-        if looks_changed and self._lacks_generations and len(self.row.wave_ids) > 1:
+        if looks_changed and len(self.row.wave_ids) < WAVES_TO_CONFIRM:
+            return self._lacks_generations and len(self.row.wave_ids) > 1
+        if looks_changed and self._lacks_generations:
             return True
         *earlier, latest = Counter(generations_of(self.row.wave_ids)).values()
         # Each process weighs the same, so a generation of few waves would add little.

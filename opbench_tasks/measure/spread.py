@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Samples = Sequence[Sequence[float]]  # By process, then by round.
+_MOST_SCATTERS = 1
 
 
 def median_us(samples_us: list[list[float]]) -> float:
@@ -26,17 +27,26 @@ def median_and_spread(samples_us: list[list[float]]) -> dict[str, float | None]:
 
 
 def process_times(samples_us: Samples) -> list[float]:
-    """One time for each process: the mean of its middle blocks, less what each round added to all."""
-    logs = np.sort(_without_rounds(samples_us), axis=1)
-    cut = (logs.shape[1] + 1) // 4
-    return [float(time_us) for time_us in np.exp(logs[:, cut : logs.shape[1] - cut].mean(axis=1))]
+    """Return one time for each process, less what each round added to all.
+
+    It is the mean of its blocks, each of which counts as no further from their median than
+    _MOST_SCATTERS: nearly as precise as a plain mean, and as robust as a median.
+    """
+    medians, residuals, scatter = _around_medians(samples_us)
+    most = _MOST_SCATTERS * scatter
+    return [float(us) for us in np.exp(medians + np.clip(residuals, -most, most).mean(axis=1))]
 
 
 def block_scatter(samples_us: Samples) -> float:
     """Return the standard deviation of a block's log time, around its process and its round."""
+    return _around_medians(samples_us)[2]
+
+
+def _around_medians(samples_us: Samples) -> tuple[NDArray[np.float64], NDArray[np.float64], float]:
     logs = _without_rounds(samples_us)
-    # The medians leave about a quarter of the residuals at zero, and a few are wild.
-    return float(np.quantile(np.abs(logs - np.median(logs, axis=1, keepdims=True)), 0.75))
+    residuals = logs - (medians := np.median(logs, axis=1))[:, None]
+    # The medians have drawn the residuals in, so it is twice their median, and not 1.5 times.
+    return medians, residuals, 2 * float(np.median(np.abs(residuals)))
 
 
 def _without_rounds(samples_us: Samples) -> NDArray[np.float64]:

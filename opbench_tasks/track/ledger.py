@@ -227,7 +227,7 @@ class Ledger:
         is_suspect: bool,
         standing: Standing,
     ) -> list[Change]:
-        earlier = self.series_of(result)
+        earlier, last = self.series_of(result), self.latest_series.get(result.place)
         failed = confirmed_failure(comparisons)
         if earlier and (earlier.inputs is not None or result.status != Status.OK):
             series = earlier
@@ -235,13 +235,12 @@ class Ledger:
             ran = [one for one in comparisons.values() if one.row.verdict != Verdict.NO_BASELINE]
             start = {one.role: one.key for one in ran}.get(Role.BASELINE)
             # The series before it may have been waiting for a verdict against an older build.
-            last = self.latest_series.get(result.place)
             if last and last.worked and last.good in (one.key for one in ran if one.row.ratio):
                 start = last.good
             series = begin_series(result, start, run_id)
             series = replace(series, worked=series.worked or bool(failed))  # In the baseline.
-        if earlier is None and case_is_known:  # Another testbed, method or benchmark version.
-            self.put(series)
+        if earlier is None and case_is_known and not _is_same_work(last, result):
+            self.put(series)  # Another testbed, benchmark version or set of inputs.
             return []
 
         evidence = self.evidence(result, series, comparisons, standing, run_id)
@@ -283,6 +282,13 @@ class Ledger:
         is_there = any(m.place == result.place for alert in alerts for m in alert.members)
         one = comparisons.get(found[1].good)
         return one if one and shows(kind, one.row) and not is_there else None
+
+
+def _is_same_work(last: Series | None, result: Result) -> bool:
+    """Say whether a new series differs from the last at its place only in how it is timed."""
+    if not last or last.benchmark_version not in (None, result.benchmark_version):
+        return False
+    return last.inputs == result.inputs or None in (last.inputs, result.inputs)
 
 
 def _covers(alert: Alert, member: Member, suspect: Suspect) -> bool:

@@ -62,7 +62,7 @@ class Backward(NamedTuple):
         for node in last:
             node.register_hook(stop)
         with torch.enable_grad():
-            root = Root.apply(*self.outputs)  # type: ignore[no-untyped-call]
+            root = Root.apply(*self.outputs)
 
         def clocked() -> int:
             torch.autograd.grad(root, self.inputs, retain_graph=True, allow_unused=True)

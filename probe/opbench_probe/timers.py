@@ -50,7 +50,7 @@ class HostTimer:
     def __call__(self, work: Workload, calls: int) -> Block:
         call, restore, clocked = work.call, work.restore, work.clocked
         if restore and self._synchronize:
-            total = 0
+            total = 0.0
             for _ in repeat(None, calls):
                 restore()
                 total += self._span(work, 1)

@@ -154,8 +154,8 @@ def one_case(tmp_path, write_benchmark, monkeypatch):
 def test_with_no_server_a_run_needs_no_prefect_and_plans_and_reports_once(one_case, tmp_path):
     rows, counts = counted_run(tmp_path)
     assert [row["status"] for row in rows] == ["ok", "skipped"]
-    # One probe plans and finds that there is no XPU, and one times.
-    assert counts == {"probes": 2, "plans": 1, "reports": 1, "prefect": False}
+    # Forks of one interpreter plan, find that there is no XPU, and time.
+    assert counts == {"interpreters": 1, "plans": 1, "reports": 1, "prefect": False}
 
 
 @LINUX_ONLY

@@ -136,7 +136,7 @@ def test_a_local_run_takes_the_server_of_prefect_toml_and_plans_and_reports_once
     (tmp_path / "prefect.toml").write_text(f"api.url = '{stack.env['PREFECT_API_URL']}'")
     (stack.folder / "local.toml").write_text(QUICK)
     rows, counts = counted_run(tmp_path, f"--config={stack.folder}/local.toml")
-    assert counts == {"probes": 2, "plans": 1, "reports": 1, "prefect": True}
+    assert counts == {"interpreters": 1, "plans": 1, "reports": 1, "prefect": True}
     wanted = {"name": {"any_": [rows[0]["run_id"]]}}
     [parent] = stack.api("flow_runs/filter", flow_runs=wanted)
     assert [run["state_type"] for run in (parent, *stack.children(parent["id"]))] == [

@@ -113,7 +113,8 @@ def test_there_are_500_operators_and_each_has_every_size():
     assert sorted(op.rstrip("_") for op in ROWS) == sorted(distinct)
     for configs in ROWS.values():
         long = [tuple(c.values.values()) for c in configs if c.tag == "long"]
-        assert len(long) == len({(*c.values.values(), c.direction) for c in configs})
+        plain = [config for config in configs if "under" not in config.values]
+        assert len(long) == len({(*c.values.values(), c.direction) for c in plain})
         assert {*((size, "cpu") for size in SIZES), ("large", "all", "cpu")} <= set(long)
 
 

@@ -36,12 +36,12 @@ def test_every_timed_call_of_an_in_place_operator_sees_the_same_values(declare):
     seen = []
 
     def log_(x):
-        seen.append(x.clone())
+        seen.append(x.tolist())
         return x.log_()
 
     HostTimer()(build(declare(benchmark(lambda _: [torch.rand(8)], log_))), 5)
     assert len(seen) == 6
-    assert all(torch.equal(x, seen[0]) for x in seen)
+    assert all(values == seen[0] for values in seen)
 
 
 @pytest.mark.parametrize(

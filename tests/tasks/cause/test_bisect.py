@@ -67,7 +67,7 @@ class Builds:
             if do == "survey":
                 root = Root("torch", "torch", "2", True, {}, [], [], content=sides[0].name)
                 return dict.fromkeys(Code.__annotations__) | {"roots": [vars(root)]}
-            if "error" in times:
+            if do == "prepare" and "error" in times:
                 raise ProbeFailure("error", "it raises")
             return None
 

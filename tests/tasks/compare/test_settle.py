@@ -1,4 +1,4 @@
-"""Who gets the budget, and new interpreters. Each wave of a case takes one second of an invented clock."""
+"""Who gets the budget, and new interpreters. A wave of a case takes one invented second."""
 
 import contextlib
 from types import SimpleNamespace

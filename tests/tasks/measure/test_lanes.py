@@ -22,12 +22,13 @@ from opbench_tasks.measure.wave import open_wave
 
 TIMING = Timing(processes=1, rounds=3, block_ms=0.2)
 TELLS = """
-import json, resource
+import json
 class Tells(op_bench.TorchBenchmarkBase):
     def init(self, n, threads):
-        self.name, self.first = f"{threads}{n}", time.monotonic()
+        self.name = f"{threads}{n}"
     def forward(self):
-        told = [self.name, os.getpid(), os.getppid(), sorted(os.sched_getaffinity(0)), time.monotonic()]
+        cores = sorted(os.sched_getaffinity(0))
+        told = [self.name, os.getpid(), os.getppid(), cores, time.monotonic()]
         with open(__file__ + ".told", "a") as file:
             print(json.dumps(told), file=file)
         time.sleep(0.005)

@@ -41,7 +41,7 @@ def test_a_seat_is_held_against_other_processes_until_its_holder_dies(tmp_path):
 
 
 def test_seats_on_other_cores_do_not_wait_and_children_stay_on_their_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(seats, "_physical", int)
+    monkeypatch.setattr(seats, "physical_core", int)
     first, *_, last = allowed = sorted(os.sched_getaffinity(0))
     one, other = (Timing(lock_folder=str(tmp_path), cores=(core,)) for core in (first, last))
     with seats.take_seat(one):

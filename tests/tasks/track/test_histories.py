@@ -12,7 +12,7 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from opbench_tasks.compare import settle, trial
+from opbench_tasks.compare import evidence, settle, trial
 from opbench_tasks.report import screening
 from opbench_tasks.report.assembly import read_report
 from opbench_tasks.store.store import Store
@@ -268,9 +268,9 @@ def rows_in_memory(monkeypatch):
             known.get(key := repr(given)) or known.setdefault(key, function(*given))
         )
 
-    for module, name in (trial, "process_times"), (trial, "estimate"), (screening, "_margins"):
+    for module, name in (trial, "process_times"), (evidence, "estimate"), (screening, "_margins"):
         monkeypatch.setattr(module, name, remembering(getattr(module, name)))
-    silent = SimpleNamespace(advance=id, close=int)
+    silent = SimpleNamespace(advance=int, close=int)
     monkeypatch.setattr(settle, "CaseProgress", lambda *_: silent)
     monkeypatch.setattr(Store, "_write_part", write)
     monkeypatch.setattr(Store, "read_results", reading("results"))

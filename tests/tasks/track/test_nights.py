@@ -157,7 +157,7 @@ def test_one_regression_on_two_testbeds_is_one_alert(track):
 
 @pytest.mark.parametrize(
     "change",
-    [{"testbed": "Arm"}, {"method_version": "9"}, {"benchmark_version": "2"}, {"inputs": "[9]"}],
+    [{"testbed": "Arm"}, {"benchmark_version": "2"}, {"inputs": "[9]"}],
     ids=str,
 )
 def test_a_new_series_raises_no_alert_but_loses_no_regression(track, change):
@@ -278,8 +278,9 @@ def test_the_night_of_a_new_method_alerts_and_its_earlier_alerts_still_close(tra
     [earlier] = track.night({"a": 12, "b": 10}, method_version="4").new_alerts
     [new] = track.night({"a": 12, "b": 15}, method_version="5").new_alerts
     assert track.alerts() == [("open", "1", "2"), ("open", "2", "3")]
-    [fixed] = track.night({"a": 10, "b": 15}, method_version="5").fixed_alerts
-    assert fixed.alert_id == earlier.alert_id != new.alert_id
+    assert [case.op for alert in (earlier, new) for case in alert.cases] == ["a", "b"]
+    track.night({"a": 10, "b": 15}, method_version="5")
+    assert track.alerts() == [("closed", "1", "2"), ("open", "2", "3")]
 
 
 def test_a_much_slower_first_call_is_not_all_clear(track):

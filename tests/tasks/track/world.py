@@ -1,7 +1,6 @@
 """A track whose builds and timings are invented. Its baselines, ledger and reports are real."""
 
 import contextlib
-import itertools
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from unittest import mock
@@ -45,7 +44,7 @@ class World:
         self.builds = [dict.fromkeys(CASES, 100.0)]  # Each case's true time, or None if it crashes.
         self.method = 1  # Another starts new series.
         self.evicted = {}  # By build: why it cannot be run.
-        self._waves, self._noise = itertools.count(), 0
+        self._noise = 0
 
     def plan(self, pools=POOLS[:1], anchor=None, baseline=None):
         due = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=12 * len(self.runs))
