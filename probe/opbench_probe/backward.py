@@ -58,11 +58,11 @@ class Backward(NamedTuple):
                 return seeds
 
         for output in self.outputs:
-            output.register_hook(start)  # type: ignore[no-untyped-call]
+            output.register_hook(start)
         for node in last:
             node.register_hook(stop)
         with torch.enable_grad():
-            root = Root.apply(*self.outputs)
+            root = Root.apply(*self.outputs)  # type: ignore[no-untyped-call]
 
         def clocked() -> int:
             torch.autograd.grad(root, self.inputs, retain_graph=True, allow_unused=True)

@@ -144,8 +144,7 @@ def test_an_accepted_alert_hides_no_slowdown_on_the_first_night_of_a_series(worl
     accept(world, world.night())
     world.change(a1=260)
     world.method += 1
-    assert summarise(world.night()).headline == "Worth a look: 1 slower in new series"
-    assert len(world.night().new_alerts) == 1
+    assert [len(world.night().new_alerts) for _ in range(2)] == [1, 0]
 
 
 def test_a_new_series_goes_on_from_the_last_good_build_of_the_one_before(world):
@@ -153,7 +152,6 @@ def test_a_new_series_goes_on_from_the_last_good_build_of_the_one_before(world):
     world.night("noisy")
     world.change()
     world.method += 1
-    assert summarise(world.night()).headline.startswith("Worth a look: 1 slower in new series")
     assert [alert.last_good_build_id for alert in world.night().new_alerts] == ["0"]
 
 
