@@ -102,5 +102,5 @@ for extra, number in itertools.product((1, 2), range(PLANTED)):
     size = sizes[(7 * number + SEED + extra) % len(sizes)]
     declare(Again if size <= 8 else Many, op=op, size=size, extra=extra, number=number, seed=SEED)
 for number in range(FINE):  # At these sizes, each call takes over 200 µs.
-    op, size = list(OPERATORS)[(number + SEED) % len(OPERATORS)], 160 + 7 * (number % 9)
+    op, size = list(OPERATORS)[(number + SEED) % len(OPERATORS)], 160 + 30 * (number % 9)
     declare(Fine, op=op, size=size, fine=True, number=number, seed=SEED)

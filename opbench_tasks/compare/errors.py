@@ -5,7 +5,7 @@ from opbench_tasks.compare.estimate import Errors
 SMALL_CALL_US = 200
 # Installations on two file systems were measured to differ by about 1%, and on one by next to none.
 _BIAS_ACROSS_VOLUMES = 2.5
-_PAGE_CACHE = 0.007
+_PAGE_CACHE = 0.004
 
 
 def errors_for(

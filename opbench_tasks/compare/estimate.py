@@ -92,8 +92,11 @@ def estimate(
     total = max(variance + known + cached + errors.bias**2, 1e-18)
     # Satterthwaite's degrees of freedom, with the other errors taken as known.
     freedom *= (total / max(variance, 1e-18)) ** 2
-    of_forks = variance + known - shared
-    return Estimate(own - other, math.sqrt(total), freedom, of_forks, shared + cached)
+    # Yuen's variance holds as much of the interpreters' as if each fork had had its own.
+    of_interpreters = shared + 2 * errors.interpreter**2 / len(parents)
+    of_forks = max(variance + known - of_interpreters, 0)
+    of_interpreters = variance + known - of_forks + cached
+    return Estimate(own - other, math.sqrt(total), freedom, of_forks, of_interpreters)
 
 
 def _of_interpreters(

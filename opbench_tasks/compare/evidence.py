@@ -18,6 +18,7 @@ from opbench_tasks.compare.stopping import QuickTrial, StoppingRule
 _GENERATIONS = 2
 # The page cache can move a small call by 4%, for as long as its interpreters live.
 _GENERATIONS_OF_TWO_TORCHES, _SMALL_CHANGE = 3, 1.15
+_MOST_WAVES_ASKED = 4
 
 
 class Evidence:
@@ -75,8 +76,8 @@ class Evidence:
         if looks_changed and self._lacks_generations:
             return True
         *earlier, latest = Counter(generations_of(self.row.wave_ids)).values()
-        # Each process weighs the same, so a generation of few waves would add little.
-        is_time = max(earlier, default=0) <= latest <= 2 * waves_left
+        # A generation takes seconds to start, so each further one must serve for more waves.
+        is_time = waves_left > 1 and latest >= min(len(earlier) + 1, _MOST_WAVES_ASKED)
         return is_time and self.found.of_interpreters > self.found.of_forks
 
     @property

@@ -17,7 +17,7 @@ class Rules:
     # The standard deviation of what two installations of one build differ by.
     installation_bias_percent: float = 0.5
     memory_threshold_percent: float = 10.0
-    max_waves: int = 12
+    max_waves: int = 16
     budget_s: float = 3600.0  # For the waves after the first.
 
     def __post_init__(self) -> None:

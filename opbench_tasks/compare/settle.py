@@ -13,6 +13,8 @@ from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import Wave, open_wave
 
+_START_S = 5  # A wave of small calls that takes longer is worth a generation of its own.
+
 
 def settle(
     trials: Sequence[Trial],
@@ -28,10 +30,7 @@ def settle(
         with open_wave(sides, timing) as wave:
             while due := budget.next_wave():
                 going = [trial for trial in due if not trial.has_used_up(wave.id)]
-                # New interpreters take seconds, so a case waits until half of them need those.
-                are_new = 2 * len(going) <= len(due) or any(
-                    trial.is_suspect for trial in {*due} - {*going}
-                )
+                are_new = _needs_interpreters(due, going, budget)
                 wave.renew(interpreters=are_new)
                 due = due if are_new else going
                 title = f"Wave {min(t.result.waves for t in due) + 1} of at most {rules.max_waves}"
@@ -43,6 +42,13 @@ def settle(
         if trial.can_go_on:
             why = trial.result.reason or "its output or its memory may have changed"
             trial.close(Verdict.INCONCLUSIVE, f"{why}; compare.budget_s is spent")
+
+
+def _needs_interpreters(due: list[Trial], going: list[Trial], budget: "_Budget") -> bool:
+    """New ones take seconds, so a case waits for them unless many gain, or it is a suspect."""
+    if 2 * len(going) <= len(due) or any(trial.is_suspect for trial in {*due} - {*going}):
+        return True
+    return sum(budget.durations_s.get(trial, 0) for trial in due if trial.is_small) > _START_S
 
 
 def _time_wave(wave: Wave, due: list[Trial], paired: bool, budget: "_Budget") -> Iterator[None]:
@@ -62,7 +68,7 @@ class _Budget:
 
     def __init__(self, rules: Rules, trials: Sequence[Trial]) -> None:
         self._rules, self._trials, self._left_s = rules, trials, rules.budget_s
-        self._durations_s: dict[Trial, float] = {}  # Of each one's last wave.
+        self.durations_s: dict[Trial, float] = {}  # Of each one's last wave.
         self._claims_s: dict[Trial, float] = {}
         self._claimed_s = 0.0  # By all the suspects.
 
@@ -80,7 +86,7 @@ class _Budget:
         return self._left_s > (0 if trial.is_suspect else self._claimed_s)
 
     def spend(self, trial: Trial, duration_s: float) -> None:
-        self._durations_s[trial] = duration_s
+        self.durations_s[trial] = duration_s
         self._left_s -= duration_s if trial.result.waves > 1 else 0
         claim_s = self._claim_s(trial)
         self._claimed_s += claim_s - self._claims_s[trial]
@@ -89,4 +95,4 @@ class _Budget:
     def _claim_s(self, trial: Trial) -> float:
         """Return what a suspect would take, if it needed every wave that it may have."""
         waves_left = self._rules.max_waves - trial.result.waves
-        return self._durations_s.get(trial, 0) * waves_left if trial.is_suspect else 0
+        return self.durations_s.get(trial, 0) * waves_left if trial.is_suspect else 0

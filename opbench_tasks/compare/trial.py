@@ -7,7 +7,7 @@ from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import CHANGED, DECIDED, Status, Verdict
 from opbench_tasks.base.wording import microseconds
 from opbench_tasks.compare.comparison import Comparison
-from opbench_tasks.compare.errors import errors_for
+from opbench_tasks.compare.errors import SMALL_CALL_US, errors_for
 from opbench_tasks.compare.estimate import generations_of
 from opbench_tasks.compare.evidence import Evidence
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
@@ -54,6 +54,11 @@ class Trial:
             return not is_hopeless(found, row, self._alpha, self._rules.max_waves)
         return True
 
+    @property
+    def is_small(self) -> bool:
+        """Whether its calls are so short that interpreters differ in them as much as forks do."""
+        return (self.result.baseline_us or SMALL_CALL_US) < SMALL_CALL_US
+
     def has_used_up(self, wave_id: str) -> bool:
         """Say whether it needs other interpreters than those from which that wave is forked."""
         waves_left = self._rules.max_waves - self.result.waves
@@ -69,7 +74,7 @@ class Trial:
         elif timed_waves == 1 and self._typical.is_past_the_threshold:
             screened = (BASELINE,)  # Its own pauses or drift may be all of the difference.
         uneven = bool(self._mean.row.wave_ids) and self._mean.row.verdict not in DECIDED
-        effort = 2 if self.result.waves >= _HARD_AFTER_WAVES else 1
+        effort = 2 if self.result.waves >= _HARD_AFTER_WAVES and not self.is_small else 1
         return Job(
             self.case,
             effort=effort,

@@ -23,7 +23,7 @@ from opbench_tasks.measure.timing import Timing
 
 _FEWEST_ROUNDS = 3  # A median of three survives one disturbed block.
 _FIRST_ROUNDS = 6  # They show how many more are worth their time.
-_LEAST_SCATTER = 0.007  # Of processes.
+_LEAST_SCATTER = 0.01  # Of processes.
 _COOL_DOWN_S = 0.1
 _MAPPED_BYTES = 32 << 20
 _MOST_DISTURBED = 0.25  # The share of a side's blocks that its medians can bear.

@@ -102,9 +102,9 @@ def test_intervals_cover_the_truth_though_trials_stop_when_they_like(ratio):
 
 def test_an_inconclusive_case_has_its_reason():
     assert {row.reason for row in many(9, noise=lambda d: 20 * plain(d))[0]} >= {
-        "too noisy after 12 waves"
+        "too noisy after 16 waves"
     }
-    assert "too near the threshold after 12 waves" in {r.reason for r in many(30, ratio=1.029)[0]}
+    assert "too near the threshold after 16 waves" in {r.reason for r in many(30, ratio=1.029)[0]}
 
 
 def test_a_case_stops_once_more_waves_cannot_decide_it():
@@ -116,7 +116,7 @@ def test_a_case_stops_once_more_waves_cannot_decide_it():
             trial.add("w", *(Measurement("ok", samples_us=side.tolist()) for side in times))
         return trial.result.verdict, trial.result.waves
 
-    assert waves(0.3) == ("inconclusive", 5)
+    assert waves(0.3) == ("inconclusive", 6)
     verdict, number = waves(0.04)
     assert verdict == "same" and number > 5
 
