@@ -8,8 +8,8 @@ from opbench_probe.protocol import CHECKSUM_TOLERANCE
 from opbench_tasks.base.wording import microseconds, percent, size
 from opbench_tasks.compare.comparison import FIRST_CALL
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.outputs import OutputCheck
-from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.spread import median_us
 
 _FEWEST_BYTES = 1 << 14  # A few more scalars or indices are no growth, whatever their share.

@@ -14,7 +14,7 @@ from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.compare.side_effects import SideEffects
 from opbench_tasks.compare.stopping import StoppingRule, confirm, is_hopeless
 from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
-from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import process_times
 
 _HARD_AFTER_WAVES = 5  # With few waves left, rounds are worth more than their time.

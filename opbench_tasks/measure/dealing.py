@@ -11,8 +11,8 @@ from typing import NamedTuple
 from opbench_tasks.measure.cores import running_on
 from opbench_tasks.measure.job import Job
 from opbench_tasks.measure.lane import Lane
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.probe import Stopped
-from opbench_tasks.measure.rounds import Measurement
 
 
 class Timed(NamedTuple):

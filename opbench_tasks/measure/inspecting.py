@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.job import CANDIDATE
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.outputs import Facts, check_outputs, output_columns
 from opbench_tasks.measure.probe import Probe, ProbeFailure
-from opbench_tasks.measure.rounds import Measurement
 
 _COPIED = (
     "peak_bytes",

@@ -132,14 +132,15 @@ class Interpreters:
 
     def probe(self, number: int, timing: Timing, cores: list[int]) -> Probe:
         """Fork that interpreter. Where that is unsafe, the interpreter itself is used up."""
-        if not (interpreter := self.ready(number)).forks:
-            return Probe(self._living.pop(number).probe.process, timing)
+        while not (interpreter := self.ready(number)).forks:
+            with self._lock:
+                if self._living.get(number) is interpreter:  # Or another thread has taken it.
+                    return Probe(self._living.pop(number).probe.process, timing)
         try:
             return interpreter.fork(timing, cores)
         except (ProbeFailure, OSError) as error:
-            if (
-                interpreter.preloaded and not interpreter.probe.usable and self._has_preloaded_badly
-            ):  # Another lane has ended it.
+            another_lane_ended_it = self._has_preloaded_badly and interpreter.preloaded
+            if another_lane_ended_it and not interpreter.probe.usable:
                 return self.probe(number, timing, cores)
             raise WorkError(f"no probe starts in target {self.target.name!r}: {error}") from None
 

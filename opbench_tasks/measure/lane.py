@@ -13,10 +13,11 @@ from opbench_tasks.measure.cores import cpu_quota, running_on
 from opbench_tasks.measure.inspecting import with_facts
 from opbench_tasks.measure.interpreters import Interpreters
 from opbench_tasks.measure.job import CANDIDATE, Job, home_of
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.room import Room
-from opbench_tasks.measure.rounds import Measurement, shuffled, time_case
+from opbench_tasks.measure.rounds import shuffled, time_case
 from opbench_tasks.measure.timing import Timing
 
 _MOST_FORKING_S = 0.2  # Any more was for starting interpreters, which the next wave is spared.

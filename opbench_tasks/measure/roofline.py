@@ -1,6 +1,6 @@
 """What a time means: its rates, what bounds it, and how near it is to the machine's limit."""
 
-from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.measurement import Measurement
 
 _FEW_BYTES = 1 << 13  # Whatever a call takes on so little data, it would take on none.
 

@@ -3,20 +3,19 @@
 import math
 import random
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure import stretches
-from opbench_tasks.measure.cards import visible_cards
+from opbench_tasks.measure.gpu_watch import GpuWatch
 from opbench_tasks.measure.job import Job
-from opbench_tasks.measure.outputs import OutputCheck
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.spread import block_scatter, process_times
 from opbench_tasks.measure.timing import Timing
@@ -24,59 +23,11 @@ from opbench_tasks.measure.timing import Timing
 _FEWEST_ROUNDS = 3  # A median of three survives one disturbed block.
 _FIRST_ROUNDS = 6  # They show how many more are worth their time.
 _LEAST_SCATTER = 0.01  # Of processes.
-_COOL_DOWN_S = 0.1
-_MAPPED_BYTES = 32 << 20
 _MOST_DISTURBED = 0.25  # The share of a side's blocks that its medians can bear.
 _DRIFTS = (
     "its time drifts from call to call, {}: it keeps state that cannot be put back, such as a "
     "counter. Reset that in forward"
 )
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """What became of one case in one target. The fields are columns of the store."""
-
-    status: Status
-    error: str | None = None
-    samples_us: list[list[float]] | None = None  # By process, then by round.
-    launch_us: float | None = None
-    control_us: float | None = None
-    compile_s: float | None = None
-    calls_per_block: int | None = None
-    warmup_calls: int | None = None
-    timer: str | None = None
-    inputs: str | None = None
-    restored: bool | None = None
-    tf32: str | None = None
-    gpu_mhz: float | None = None
-    dropped_rounds: int | None = None
-    peak_bytes: int | None = None
-    bytes_moved: int | None = None
-    flops: int | None = None
-    limit_gb_per_s: float | None = None
-    limit_gflop_per_s: float | None = None
-    outputs: str | None = None
-    output_nans: int | None = None
-    output_checksum: float | None = None
-    threads: int | None = None
-    pinned_cores: list[int] | None = None
-    first_call_us: float | None = None  # The shortest of its probes'.
-    means_us: list[float] | None = None  # By process. Only a case that pauses has them.
-    shared_cores: bool | None = None  # Other work kept its threads waiting.
-    # These are no columns.
-    volume: int | None = None  # The file system that torch is installed on.
-    torch_inode: int | None = None
-    footprint_bytes: int = 0
-    largest_block_bytes: int | None = None
-    overhead_us: float | None = None
-    output_check: OutputCheck | None = None  # The candidate's, against the baseline's.
-    output_change: str | None = None
-
-    @property
-    def maps_blocks(self) -> bool:
-        """Glibc maps a large block afresh, unless an earlier case has left a hole that fits it."""
-        return sys.platform == "linux" and (self.largest_block_bytes or 0) >= _MAPPED_BYTES
 
 
 @dataclass(eq=False)
@@ -143,32 +94,6 @@ class _Side:
         )
 
 
-class _GpuWatch:
-    """Looks at the GPU after each round, if the case runs on one."""
-
-    def __init__(self, on_cuda: bool, probes: int) -> None:
-        self._card, self._probes = next(iter(visible_cards() if on_cuda else ()), None), probes
-        self._clocks_mhz: list[int] = []
-        self.disturbances: list[str] = []
-
-    def accepts_round(self) -> bool:
-        if self._card is None:
-            return True
-        state = self._card.state()
-        if why := state.disturbance(self._probes):
-            self.disturbances.append(why)
-            time.sleep(_COOL_DOWN_S)
-        else:
-            self._clocks_mhz.append(state.mhz)
-        return not why
-
-    def annotate(self, measurement: Measurement) -> Measurement:
-        if self._card is None:
-            return measurement
-        mhz = statistics.median(self._clocks_mhz or [0]) or None
-        return replace(measurement, gpu_mhz=mhz, dropped_rounds=len(self.disturbances))
-
-
 def preparation(case: Case, timing: Timing) -> dict[str, object]:
     """The arguments of a probe's `prepare`."""
     return case.address | {
@@ -209,7 +134,7 @@ def time_case(
     calls = min((reply["calls"] for reply in typical), default=0)
     lead_calls = max((reply["lead_calls"] for reply in typical), default=0)
     setup_s = time.monotonic() - started_s + forking_s
-    watch = _GpuWatch(any(reply["timer"] in ("events", "graph") for reply in typical), len(turns))
+    watch = GpuWatch(any(reply["timer"] in ("events", "graph") for reply in typical), len(turns))
     room = partial(room_for, max((reply["footprint_bytes"] for reply in typical), default=0))
     with room():
         size = {"lead_calls": lead_calls, "calls": calls}
@@ -235,7 +160,7 @@ def _take_turns(
     timing: Timing,
     effort: int,
     setup_s: float,
-    watch: _GpuWatch,
+    watch: GpuWatch,
 ) -> list[dict[Probe, Any]]:
     turns = [(side, probe) for side in sides for probe in side.probes]
     rounds: list[dict[Probe, Any]] = []
@@ -250,8 +175,8 @@ def _take_turns(
             blocks[probe] = side.ask(probe, "block", **size, control=control)
         if watch.accepts_round():
             rounds.append(blocks)
-            samples = [[one[p][0] for one in rounds] for s, p in turns if not s.failure]
-            if len(rounds) == _FIRST_ROUNDS and samples:
+            if len(rounds) == _FIRST_ROUNDS and not all(side.failure for side in sides):
+                samples = [[one[p][0] for one in rounds] for s, p in turns if not s.failure]
                 round_s = (time.monotonic() - started_s) / len(rounds)
                 wanted = min(wanted, effort * _worthwhile_rounds(samples, setup_s / round_s))
     return rounds

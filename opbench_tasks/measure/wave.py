@@ -19,11 +19,12 @@ from opbench_tasks.measure.interpreters import (
 )
 from opbench_tasks.measure.job import BUILT_IN, CANDIDATE, Job, home_of
 from opbench_tasks.measure.lane import Common, Lane
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.planner import Planner
 from opbench_tasks.measure.probe import Probe
 from opbench_tasks.measure.room import Room
-from opbench_tasks.measure.rounds import Measurement, shuffled
+from opbench_tasks.measure.rounds import shuffled
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 

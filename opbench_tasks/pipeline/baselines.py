@@ -10,7 +10,7 @@ from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.target import Target
 from opbench_tasks.pipeline.leads import add_leads
 from opbench_tasks.pipeline.open_baselines import OpenBaseline, open_baseline

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.verdicts import CHANGED
-from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import median_us
 from opbench_tasks.measure.target import PROBE_HOME
 from opbench_tasks.report.judgement import unconfirmed

@@ -17,8 +17,8 @@ from opbench_tasks.base.progress import CaseProgress
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.dealing import Timed
 from opbench_tasks.measure.job import CANDIDATE, Job
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.roofline import roofline
-from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.spread import median_and_spread
 from opbench_tasks.measure.target import allocator_setting

@@ -9,7 +9,7 @@ import pytest
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.compare import settle
 from opbench_tasks.discovery.discover import discover
-from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave

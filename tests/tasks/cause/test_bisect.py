@@ -14,8 +14,8 @@ from opbench_tasks.cause.bisect import bisect
 from opbench_tasks.cause.subject import Subject
 from opbench_tasks.cause.summaries import summarise_bisection
 from opbench_tasks.compare import settle
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.probe import ProbeFailure
-from opbench_tasks.measure.rounds import Measurement
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.summary.render import as_text

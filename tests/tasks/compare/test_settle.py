@@ -10,7 +10,7 @@ from opbench_tasks.base.cases import Case
 from opbench_tasks.compare import settle
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.timing import Timing
 from tests.invented_wave import InventedWave
 

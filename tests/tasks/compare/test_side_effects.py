@@ -1,6 +1,6 @@
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.side_effects import SideEffects
-from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.measurement import Measurement
 
 RIGHT = {"outputs": "right", "peak_bytes": 1_000_000}
 LARGE = RIGHT | {"peak_bytes": 1_500_000}

@@ -13,7 +13,7 @@ from opbench_tasks.compare.estimate import Errors, estimate
 from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import process_times
 
 RULES = Rules()

@@ -10,7 +10,7 @@ import pytest
 from opbench_tasks.base.cases import Case
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.measure import cards, memory, rounds, seats, wave
+from opbench_tasks.measure import cards, gpu_watch, memory, seats, wave
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
@@ -38,7 +38,7 @@ def nvml(monkeypatch):
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", answer)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(rounds, "_COOL_DOWN_S", 0)
+    monkeypatch.setattr(gpu_watch, "_COOL_DOWN_S", 0)
     cards.all_cards.cache_clear()
     yield card
     cards.all_cards.cache_clear()

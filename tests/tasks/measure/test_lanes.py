@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -103,6 +104,8 @@ def test_an_interpreter_with_a_thread_of_its_own_is_not_forked(time_files, tmp_p
         found = time_files(wave, a=TELLS.replace("range(4)", "[0]"))
         assert [measured.status for [measured] in found.values()] == ["ok", "ok"]
         assert {call[2] for call in told(tmp_path)} == {os.getpid()} and "." not in wave.id
+        with open_wave([wave.target], TIMING) as twin, ThreadPoolExecutor() as threads:
+            assert len({*threads.map(lambda one: one.probe().pid, [wave, twin])}) == 2
 
 
 def test_whatever_a_file_sets_holds_for_it_alone(wave, time_files):

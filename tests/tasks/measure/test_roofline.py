@@ -1,7 +1,7 @@
 import pytest
 
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.roofline import roofline
-from opbench_tasks.measure.rounds import Measurement
 
 
 @pytest.mark.parametrize(

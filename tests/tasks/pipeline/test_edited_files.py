@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.pipeline.edited_files import benchmark_version, digest_files
 from opbench_tasks.track.pool_run import Result
 

@@ -4,7 +4,7 @@ import torch
 
 import opbench as api
 from opbench_tasks.measure.lane import Lane
-from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.pipeline.plan import plan_run, resume_run
 from opbench_tasks.pipeline.shard import open_shard, run_shard

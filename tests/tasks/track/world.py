@@ -9,7 +9,7 @@ import numpy as np
 
 from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.compare import settle
-from opbench_tasks.measure.rounds import Measurement
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.target import Target
 from opbench_tasks.pipeline import baselines
 from opbench_tasks.pipeline.finish import finish_run

@@ -1,0 +1,55 @@
+"""What became of one case in one target."""
+
+import sys
+from dataclasses import dataclass
+
+from opbench_tasks.base.verdicts import Status
+from opbench_tasks.measure.outputs import OutputCheck
+
+_MAPPED_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The fields are columns of the store."""
+
+    status: Status
+    error: str | None = None
+    samples_us: list[list[float]] | None = None  # By process, then by round.
+    launch_us: float | None = None
+    control_us: float | None = None
+    compile_s: float | None = None
+    calls_per_block: int | None = None
+    warmup_calls: int | None = None
+    timer: str | None = None
+    inputs: str | None = None
+    restored: bool | None = None
+    tf32: str | None = None
+    gpu_mhz: float | None = None
+    dropped_rounds: int | None = None
+    peak_bytes: int | None = None
+    bytes_moved: int | None = None
+    flops: int | None = None
+    limit_gb_per_s: float | None = None
+    limit_gflop_per_s: float | None = None
+    outputs: str | None = None
+    output_nans: int | None = None
+    output_checksum: float | None = None
+    threads: int | None = None
+    pinned_cores: list[int] | None = None
+    first_call_us: float | None = None  # The shortest of its probes'.
+    means_us: list[float] | None = None  # By process. Only a case that pauses has them.
+    shared_cores: bool | None = None  # Other work kept its threads waiting.
+    # These are no columns.
+    volume: int | None = None  # The file system that torch is installed on.
+    torch_inode: int | None = None
+    footprint_bytes: int = 0
+    largest_block_bytes: int | None = None
+    overhead_us: float | None = None
+    output_check: OutputCheck | None = None  # The candidate's, against the baseline's.
+    output_change: str | None = None
+
+    @property
+    def maps_blocks(self) -> bool:
+        """Glibc maps a large block afresh, unless an earlier case has left a hole that fits it."""
+        return sys.platform == "linux" and (self.largest_block_bytes or 0) >= _MAPPED_BYTES
