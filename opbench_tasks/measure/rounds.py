@@ -53,6 +53,9 @@ class _Side:
             probe.pause()
         return reply
 
+    def control_ns(self, probe: Probe) -> float:
+        return float(self.ask(probe, "control") or 1)
+
     def stretch(self, probe: Probe, calls: int, lead_calls: int) -> stretches.Ask:
         def ask(skipped: int, pieces: int) -> list[float]:
             size = {"lead_calls": lead_calls + skipped * calls, "calls": calls, "pieces": pieces}
@@ -206,7 +209,9 @@ def _look_further(
     for side in due:
         # Each of two probes must show a drift.
         found = (
-            stretches.screen(side.stretch(p, calls, lead_calls), pieces, calls)
+            stretches.screen(
+                side.stretch(p, calls, lead_calls), pieces, calls, partial(side.control_ns, p)
+            )
             for p in side.probes[:2]
         )
         first = next(found)

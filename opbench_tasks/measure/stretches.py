@@ -3,10 +3,12 @@
 A stretch is timed in pieces of a few calls, or of one. docs/method.md says how far it sees.
 """
 
+import math
 import random
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from opbench_tasks.base.wording import microseconds
 
@@ -19,6 +21,7 @@ _UNEVEN = 1.2  # The mean over the median, in each of three stretches.
 _STRETCHES_FOR_A_MEAN = 3
 # A machine's own speed may move as far, but not in one direction through every stretch.
 _FIRST_STEP, _LATER_STEP, _WHOLE_DRIFT, _STRETCHES_OF_DRIFT = 1.1, 1.03, 1.25, 4
+_FEELS_THE_MACHINE = 1.5  # An operator may slow down by the control's change to this power.
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,17 @@ def pieces_for(piece_ns: float) -> int:
     return pieces if pieces * piece_ns <= _LONGEST_NS else 0
 
 
-def screen(ask: Ask, pieces: int, calls: int) -> Screening:
-    """Time a stretch, and more of them for as long as they show something."""
-    stretches = [ask(0, pieces)]
+def screen(ask: Ask, pieces: int, calls: int, control: Callable[[], float]) -> Screening:
+    """Time a stretch, and more of them for as long as they show something.
+
+    `control` times fixed work, which shows how far the machine's own speed has moved meanwhile.
+    """
+    control_before, stretches = control(), [ask(0, pieces)]
     while _drifts(stretches) and len(stretches) < _STRETCHES_OF_DRIFT:
         stretches.append(ask(0, pieces * len(stretches)))  # Growth slows beside what has grown.
     first_ns, last_ns = _ends(stretches[0])[0], _ends(stretches[-1])[1]
-    if _drifts(stretches) and max(first_ns, last_ns) > _WHOLE_DRIFT * min(first_ns, last_ns):
+    machine = abs(math.log(control() / control_before)) * _FEELS_THE_MACHINE
+    if _drifts(stretches) and abs(math.log(last_ns / first_ns)) > math.log(_WHOLE_DRIFT) + machine:
         times = [microseconds(time_ns / calls / 1e3) for time_ns in (first_ns, last_ns)]
         return Screening(drift=f"from {times[0]} to {times[1]}")
     return Screening(
@@ -64,6 +71,11 @@ def _ends(times_ns: list[float]) -> tuple[float, float]:
 
 
 def _drifts(stretches: list[list[float]]) -> bool:
-    steps = [last / first for first, last in map(_ends, stretches)]
+    ends = [*map(_ends, stretches)]
+    steps = [last / first for first, last in ends]
+    # Each stretch must also go on from the one before, at its start and at its end.
+    steps += [
+        later / earlier for levels in zip(*ends, strict=True) for earlier, later in pairwise(levels)
+    ]
     steps = steps if steps[0] > 1 else [1 / step for step in steps]
     return steps[0] > _FIRST_STEP and all(step > _LATER_STEP for step in steps)

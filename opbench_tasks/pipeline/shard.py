@@ -150,6 +150,8 @@ class ShardWork:
                 own, timed = self._next_timed()
                 self._add(own, timed.job.case, timed.measurements, timed.duration_s)
                 self._progress.advance()
+                if len(self._rows[own.number]) == len(own.cases):
+                    self._save([own.number])
                 if time.monotonic() - saved_at > _SAVE_EVERY_S:
                     self._save(self._unsaved)
                     on_progress(len(rows) / len(batch.cases))

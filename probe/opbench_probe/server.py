@@ -203,6 +203,9 @@ class Session:
         )
         return block.time_ns, block.launch_ns, control_ns() if control else None, block.waited_ns
 
+    def control(self) -> int:
+        return control_ns()
+
     def stretch(self, lead_calls: int, calls: int, pieces: int) -> list[float]:
         """Time so many pieces of so many calls, with no call between them."""
         assert self._run is not None

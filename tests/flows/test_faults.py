@@ -23,7 +23,7 @@ op_bench.generate_pt_tests_from_op_list(ops, ONE, Step)
 """
 CONFIG = """
 suite = "suite.py"
-timing = { processes = 1, rounds = 3, inspect = false, timeout_s = 600 }
+timing = { processes = 1, lanes = 1, rounds = 3, inspect = false, timeout_s = 600 }
 """
 
 
@@ -116,7 +116,7 @@ def test_a_run_outlasts_a_restart_of_the_server_and_an_outage_of_s3(stack, begin
 
     stack.kill("s3")
     night.release()
-    wait_until(lambda: len([*stack.folder.glob("cache/outbox/*/waiting/*")]) == 2)
+    wait_until(lambda: len([*stack.folder.glob("cache/outbox/*/waiting/*")]) == 4)
     wait_until(lambda: "Trying again in 2 s" in log.read_text())  # Past every retry of boto3's.
     stack.heal()
     assert stack.ended(night.id)["state_type"] == "COMPLETED" and night.shards() == ["COMPLETED"]

@@ -3,8 +3,10 @@ import re
 import torch
 
 import opbench as api
+from opbench_tasks.measure.dealing import Timed
 from opbench_tasks.measure.lane import Lane
 from opbench_tasks.measure.measurement import Measurement
+from opbench_tasks.measure.wave import Wave
 from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.pipeline.plan import plan_run, resume_run
 from opbench_tasks.pipeline.shard import open_shard, run_shard
@@ -14,7 +16,7 @@ from opbench_tasks.summary.run import summarise
 
 
 def test_a_shard_stores_full_rows_once_however_often_it_is_tried(tmp_path, quick):
-    timing = quick | {"fix_allocator": False}
+    timing = quick | {"fix_allocator": False, "lanes": 1}  # So that the batches end in their order.
     settings = load_settings(store=str(tmp_path), operators="abs,log_", device="cpu", timing=timing)
     run_id, store = plan_run(settings).run_id, Store(settings.store)
     with open_shard(settings, run_id, 0) as work:
@@ -46,6 +48,20 @@ def test_a_shard_stores_full_rows_once_however_often_it_is_tried(tmp_path, quick
     assert (row["bytes_moved"], row["peak_bytes"]) == (2 << 20, 1 << 20)
     assert 0.1 < row["gb_per_s"] < 2000 and 1 < row["limit_gb_per_s"] < 2000
     assert {column for column, value in row.items() if value is None} <= may_be_empty
+
+
+def test_a_batch_that_ends_before_its_turn_is_stored_at_once(tmp_path, add_run, monkeypatch):
+    def measure_each(_, jobs):
+        measured = Measurement("ok", samples_us=[[1]], threads=1, pinned_cores=[])
+        yield Timed(jobs[1], [measured], 1)
+        stored.extend(row["op"] for row in store.read_results(run_id))
+        yield Timed(jobs[0], [measured], 1)
+
+    monkeypatch.setattr(Wave, "measure_each", measure_each)
+    settings, stored = load_settings(store=str(tmp_path), timing={"processes": 1}), []
+    run_id = add_run(store := Store(settings.store), {"a": None, "b": None})
+    run_shard(settings, run_id, 0)
+    assert (stored, len(store.read_results(run_id))) == (["b"], 2)
 
 
 def test_a_rows_figures_are_those_of_its_measurement(tmp_path, add_run, monkeypatch):
