@@ -41,7 +41,7 @@ down: $(READY)
 	$(BIN)/python -m infra.stack down
 
 # What the slow tests need, beside Chromium.
-tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
+tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb .tools/postgres
 
 .tools/s3:
 	$(CONDA_CREATE) minio-server seaweedfs
@@ -49,6 +49,9 @@ tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 .tools/validators:
 	$(CONDA_CREATE) docker-compose kubernetes-client kubernetes-server etcd
 	npm install --silent --global --prefix $@ dockerfile-utils
+
+.tools/postgres:
+	$(CONDA_CREATE) postgresql=17
 
 .tools/duckdb:
 	$(CONDA_CREATE) duckdb-cli duckdb-extension-httpfs

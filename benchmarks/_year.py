@@ -18,7 +18,7 @@ from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.measure.target import Target
-from opbench_tasks.store import compaction, parts
+from opbench_tasks.store import compaction, gathering, layout, tables
 from opbench_tasks.store.records import Batch, Plan, Shard, new_run_id
 from opbench_tasks.store.schema import RESULTS
 from opbench_tasks.store.store import Store
@@ -47,17 +47,13 @@ class Year:
         self._times_us[::STEP_EVERY, -STEP_AGE:] *= 1.2
 
     def write_past(self) -> None:
-        """As a compaction each day would have left it, but without the many small files first."""
+        """As the reports would have left it, but without the shards' many small files first."""
         self.store.open_for_writing()
-        batches, per_file = len(self.cases) // PER_OPERATOR, compaction.MOST_ROWS // len(self.cases)
-        for _, month in groupby(range(NIGHTS - 2), lambda night: self._days[night].month):
-            for _, own in groupby(month, lambda night: (self._days[night].day - 1) // per_file):
-                nights = list(own)
-                held = frozenset((self.runs[n], batch) for n in nights for batch in range(batches))
-                rows = pa.concat_tables(map(self._results, nights))
-                data = compaction.sorted_parquet("results", rows, held)
-                self.store.files.write(parts.merged_key("results", held), data)
+        for night, run_id in enumerate(self.runs[:-2]):
+            data = tables.as_sorted_parquet(self._results(night), gathering.ROW_GROUPS)
+            self.store.files.write(layout.run_key("results", run_id, 1), data)
         ledger, plan = read_ledger(self.store, "nightly"), self.write_night(-2)
+        gathering.gather(self.store, plan)
         ledger.take_in(
             plan.run_id, map(ledger.without_void_baselines, read_pool_runs(self.store, plan)), []
         )
@@ -65,7 +61,7 @@ class Year:
         write_ledger(self.store, ledger)
         table = self.store.read_series("nightly", plan.run_id)
         for night, run_id in enumerate(self.runs[:-2]):
-            self.store.mark_finished(run_id, 0)
+            self.store.files.write(f"runs/{run_id}/finished/0", b"finished\n")
             self.store.write_series("nightly", run_id, _replaced(table, self._tonight(night)))
         list(compaction.compact(self.store))
 
@@ -85,7 +81,7 @@ class Year:
             broken_files=[],
             shards=[Shard(number=0, pool="cpu", batches=batches)],
         )
-        self.store.write_plan(plan)
+        self.store.start_run(plan)
         table = self._results(night)
         for batch in batches:
             rows = table.slice(batch.number * PER_OPERATOR, PER_OPERATOR).to_pylist()

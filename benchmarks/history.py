@@ -30,9 +30,10 @@ TARGETS = {
     "report, paired: GB": 2,
     "report, from history: s": 60,
     "report, from history: GB": 2,
-    "one series, before compaction: s": 2,
+    "one series, during a night: s": 1.5,
+    "one series, before compaction: s": 1.5,
     "one series, before compaction: % of bytes": 5,
-    "one series: s": 2,
+    "one series: s": 1.5,
     "one series: % of bytes": 5,
     "dashboard: s": 2,
 }
@@ -102,6 +103,7 @@ def measure(series: int) -> dict[str, float]:
     year.write_past()
     before, plan = served(), year.write_night(-1)
     figures: dict[str, float] = {"requests: storing a night": requests(served() - before)}
+    figures |= look_up(year, "one series, during a night")
 
     def report(label: str) -> Done:
         done = opbench("stage", "report", plan.run_id)

@@ -46,7 +46,7 @@ def main() -> int:
         command = [sys.executable, "-m", "opbench", "run", "--prefect", "--suite=many.py"]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as run:
             while run.poll() is None:
-                done = len(list(Path(folder).glob("store/results/*/*"))) / OPERATORS
+                done = len(list(Path(folder).glob("store/incoming/*/results-*"))) / OPERATORS
                 with contextlib.suppress(psutil.Error):
                     if 0.1 <= done < 0.2 or 0.9 <= done < 1:
                         (early if done < 0.5 else late).append(resident_mb(psutil.Process(run.pid)))

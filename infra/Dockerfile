@@ -10,7 +10,9 @@ RUN pip install --no-cache-dir --constraint /opt/opbench/constraints.txt /opt/op
 
 USER 1000
 WORKDIR /home/opbench
-ENV DO_NOT_TRACK=1 \
+# Prefect copies its UI at start, by default into site-packages.
+ENV PREFECT_UI_STATIC_DIRECTORY=/home/opbench/.prefect/ui \
+    DO_NOT_TRACK=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY=false
 CMD ["opbench", "--help"]

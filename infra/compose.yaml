@@ -3,7 +3,7 @@ name: opbench
 
 x-opbench: &opbench
   image: opbench
-  build: { context: .., dockerfile: infra/Dockerfile }
+  pull_policy: never # The service prefect builds it, once.
   init: true
   restart: unless-stopped
 
@@ -40,6 +40,8 @@ services:
 
   prefect:
     <<: *opbench
+    build: { context: .., dockerfile: infra/Dockerfile }
+    pull_policy: build
     command: prefect server start --host 0.0.0.0
     environment:
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${POSTGRES_PASSWORD}@postgres/prefect
@@ -85,6 +87,7 @@ services:
   parent-worker:
     <<: *worker
     command: --pool opbench --limit 3
+    env_file: [{ path: posting.env, required: false }] # The secrets of the destinations.
 
   cpu-worker:
     <<: *worker

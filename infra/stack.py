@@ -6,11 +6,13 @@ sources to reach the stack.
 
 import argparse
 import os
+import secrets
 import shlex
 import shutil
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -31,11 +33,12 @@ def up(services: Services, s3_program: str, prefect_port: int, s3_port: int) -> 
     env = NO_TELEMETRY | {
         "PREFECT_HOME": str(services.folder / "prefect"),
         "PREFECT_API_URL": api,
+        "PREFECT_API_AUTH_STRING": (login := f"opbench:{secrets.token_hex(20)}"),
         "OPBENCH_STORE": f"s3://{BUCKET}/store",
     }
     prefect = [str(BIN / "prefect"), "--no-prompt"]
     server = [*prefect, "server", "start", "--host=127.0.0.1", f"--port={prefect_port}"]
-    services.start("prefect", server, env)
+    services.start("prefect", server, env | {"PREFECT_SERVER_API_AUTH_STRING": login})
     env |= start_s3(services, s3_program, s3_port)
     _write_for_shells(services.folder / "env", env)
     env["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
@@ -49,9 +52,14 @@ def up(services: Services, s3_program: str, prefect_port: int, s3_port: int) -> 
         flags = [f"--pool={pool}", "--type=process", f"--limit={limit}", "--install-policy=never"]
         services.start(pool, [*prefect, "worker", "start", *flags], env | quick)
     for pool in limits:
-        url = f"{api}/work_pools/{pool}"
-        services.wait_for(pool, lambda: httpx.get(url).json()["status"] == "READY")  # noqa: B023
+        ask = partial(httpx.get, f"{api}/work_pools/{pool}", auth=login_of(env))
+        services.wait_for(pool, lambda: ask().json()["status"] == "READY")  # noqa: B023
     return env
+
+
+def login_of(env: dict[str, str]) -> tuple[str, str]:
+    user, _, password = env["PREFECT_API_AUTH_STRING"].partition(":")
+    return user, password
 
 
 def _write_for_shells(file: Path, env: dict[str, str]) -> None:
@@ -96,6 +104,7 @@ def main() -> None:
         f"Prefect's UI is at http://127.0.0.1:{args.prefect_port}. To reach the stack from a shell:"
     )
     print(f"  . {shlex.quote(str(services.folder / 'env'))}")
+    print("The UI asks for a password: give it the whole of $PREFECT_API_AUTH_STRING.")
     return None
 
 

@@ -6,8 +6,8 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unittest.mock import patch
@@ -16,9 +16,11 @@ import httpx
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+from botocore.exceptions import ClientError
 
 from infra import s3_server
 from infra.services import Services
+from infra.stack import login_of
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -54,7 +56,7 @@ class TrialStack(Services):
     def api(self, path: str, **body: object) -> Any:
         url = f"{self.env['PREFECT_API_URL']}/{path}"
         for _ in range(30):  # As Prefect's own client does: 503 means that SQLite is busy.
-            if (reply := _HTTP.post(url, json=body)).status_code != 503:
+            if (reply := _HTTP.post(url, json=body, auth=login_of(self.env))).status_code != 503:
                 break
             time.sleep(1)
         return reply.raise_for_status().json()
@@ -106,12 +108,30 @@ class TrialStack(Services):
 
     def rows(self, run_id: str, store: str = "store") -> list[dict[str, Any]]:
         files = self.objects(f"{store}/results/month={run_id[:4]}-{run_id[4:6]}/{run_id}").values()
-        return [row for data in files for row in pq.read_table(pa.BufferReader(data)).to_pylist()]
+        return _rows_of(files)
+
+    def rows_under_way(self, run_id: str, store: str = "store") -> list[dict[str, Any]]:
+        """Those that the shards have handed in, and that no report has gathered yet."""
+        with suppress(ClientError):  # One has just been gathered.
+            return _rows_of(self.objects(f"{store}/incoming/{run_id}/results-").values())
+        return []
 
     def record(self, run_id: str, name: str, store: str = "store") -> Any:
         """A run's plan or outcome, or None."""
         found = self.objects(f"{store}/runs/{run_id}/{name}.json").values()
         return next(map(json.loads, found), None)
+
+
+def reaching(stack: TrialStack) -> AbstractContextManager[object]:
+    """Point this process's Prefect client at the stack."""
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+    named = PREFECT_API_URL, PREFECT_API_AUTH_STRING
+    return temporary_settings({setting: stack.env[setting.name] for setting in named})
+
+
+def _rows_of(files: Iterable[bytes]) -> list[dict[str, Any]]:
+    return [row for data in files for row in pq.read_table(pa.BufferReader(data)).to_pylist()]
 
 
 @contextmanager

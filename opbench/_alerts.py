@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from opbench._consent import with_consent
 from opbench._formats import Format, emit, print_compared, print_rows
 from opbench._options import HARMS, Config, Day, Output, StoreAt, findings_named, settings_from
 from opbench_tasks.base.verdicts import Verdict
@@ -65,7 +66,8 @@ def reproduce(
     """Compare an alert's two builds here, on its largest cases. Exit with 1 if it shows again."""
     from opbench_tasks.cause import reproduce
 
-    compared = reproduce.reproduce(_settings(context, config, store), alert)
+    settings = _settings(context, config, store)
+    compared = with_consent(settings, lambda: reproduce.reproduce(settings, alert))
     compared = replace(compared, broken_files=[])  # The alert's own cases are all that counts.
     shown = print_compared(compared, format) & {*findings_named(HARMS), Verdict.BOTH_FAILED}
     if not shown:
@@ -80,7 +82,8 @@ def script(
     """Print a script that needs only torch, and shows the change."""
     from opbench_tasks.cause.bug_reports import script_of
 
-    emit(script_of(_settings(context, config, store), alert))
+    settings = _settings(context, config, store)
+    emit(with_consent(settings, lambda: script_of(settings, alert)))
 
 
 @app.command()

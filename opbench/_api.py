@@ -88,9 +88,11 @@ def alerts(
 
 def query(sql: str, store: Place = None) -> "DataFrame":
     """Answer read-only DuckDB SQL over `results`, `comparisons`, `calls`, `runs`, `alerts`."""
-    from opbench_tasks.tools.analysis.query import run_query
+    from opbench._options import settings_from
+    from opbench_tasks.tools.analysis.query import open_query
 
-    return _frame(run_query(_open(store), sql))
+    with open_query(_open(store), sql, settings_from(None).query.memory_limit_mb) as (_, answer):
+        return _frame(answer.read_all())
 
 
 def _open(place: Place) -> "Store":

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
+from opbench._consent import with_consent
 from opbench._formats import Format, print_rows, print_summary
 from opbench._options import Config, Mode, Output, StoreAt, Suite, Tag, settings_from
 from opbench_probe.choices import split_names
@@ -77,7 +78,9 @@ def bisect(
     settings = settings_from(config, **choice, compare={"threshold_percent": threshold})
     found = find_alert(Store(settings.store), alert)[0] if alert else None
     if found and build and not given:
-        commits = f"{found.last_good.torch_commit}..{found.first_bad.torch_commit}"
+        commits = "..".join(
+            str(own.main_commit or own.torch_commit) for own in (found.last_good, found.first_bad)
+        )
     if (index and not versions) or (build and not commits):
         raise UsageError("--index goes with --versions, and --build with --commits")
     if targets is not None:
@@ -89,11 +92,11 @@ def bisect(
         builds = ranges.of_commits(settings.target_named(settings.target), repo, commits, build)
     else:
         assert found
-        builds = ranges.between(*subject.ends_of(found))
+        builds = ranges.between(*with_consent(settings, lambda: subject.ends_of(settings, found)))
     if len(builds) < 2:
         raise UsageError("--targets needs two builds or more")
     if found:
-        chosen = subject.of_alert(settings, found, case, direction)
+        chosen = with_consent(settings, lambda: subject.of_alert(settings, found, case, direction))
     else:
         chosen = subject.by_name(settings, builds, case or "", direction)
 
@@ -140,8 +143,9 @@ def explain(
     settings = settings_from(config, tag=tag, mode=mode, suite=suite, store=store)
     if len(what) == 1:
         alert, _ = find_alert(Store(settings.store), what[0])
-        good, bad = (build.as_target() for build in subject.ends_of(alert))
-        chosen = subject.of_alert(settings, alert, case, direction)
+        ends = with_consent(settings, lambda: subject.ends_of(settings, alert))
+        good, bad = (build.as_target() for build in ends)
+        chosen = with_consent(settings, lambda: subject.of_alert(settings, alert, case, direction))
     else:
         good, bad = _as_typed(settings, what)
         chosen = subject.by_name(settings, [good, bad], case or "", direction)

@@ -20,6 +20,7 @@ from opbench import (
     _trace,
 )
 from opbench._formats import emit
+from opbench_probe.streams import forgiving_streams
 from opbench_tasks.base.errors import OpbenchError
 
 app = typer.Typer(
@@ -59,6 +60,7 @@ def _options(
     pass
 
 
+@forgiving_streams()
 def main() -> None:
     _log.addHandler(logging.StreamHandler())
     _log.setLevel(logging.INFO)

@@ -23,6 +23,7 @@ def doctor(
     config: Config = None,
     store: StoreAt = None,
     format: Output = Format.TABLE,
+    post: Annotated[bool, Option("--post", help="Send each destination a test message.")] = False,
 ) -> None:
     """Check the set-up, from the store to the cases, and this machine's fitness for timing."""
     from opbench_flows.blocks import read_block
@@ -37,7 +38,7 @@ def doctor(
         setup.check_store(settings),
         setup.check_disk(settings),
         check_server(settings),
-        setup.check_destinations(settings, read_block),
+        (setup.check_posting if post else setup.check_destinations)(settings, read_block),
         setup.check_targets(settings, pool),
         setup.check_cases(settings, pool),
         check_machine(settings),

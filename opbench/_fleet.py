@@ -49,12 +49,15 @@ def deploy(
 def watch(config: Config = None, store: StoreAt = None) -> None:
     """Report the runs that died or never started, each once, and post what is still owed."""
     from opbench_flows.blocks import read_block
+    from opbench_tasks.pipeline.bisection import reports_with_new_answers
     from opbench_tasks.pipeline.publish import catch_up, publish
     from opbench_tasks.pipeline.unattended import report_dead_runs
     from opbench_tasks.summary.run import summarise
 
     settings, found = settings_from(config, store=store), False
     failures = catch_up(settings, read_block)
+    for report in reports_with_new_answers(settings):
+        failures += publish(report, read_block)
     for report in report_dead_runs(settings, datetime.now(UTC)):
         print_summary(summarise(report), Format.TABLE)
         failures += publish(report, read_block)
@@ -66,12 +69,12 @@ def watch(config: Config = None, store: StoreAt = None) -> None:
 
 @app.command()
 def compact(config: Config = None, store: StoreAt = None, format: Output = Format.TABLE) -> None:
-    """Merge the store's small files, sorted for look-up. It is safe to kill, and beside a run."""
+    """Renew the index that makes look-ups fast. It is safe to kill, and beside a run."""
     from opbench_tasks.store import compaction
 
-    rows = [asdict(month) for month in compaction.compact(store_from(config, store))]
-    rows = [row for row in rows if row["files_removed"] or row["skipped"]]
+    rows = [asdict(folder) for folder in compaction.compact(store_from(config, store))]
+    rows = [row for row in rows if row["files_removed"] or row["files_written"] or row["skipped"]]
     if not rows and format in (Format.TABLE, Format.MARKDOWN):
-        emit("Nothing to merge.\n")
+        emit("Nothing to do.\n")
     else:
         print_rows(rows, format, ["folder", "files_removed", "files_written", "rows_written"])

@@ -5,15 +5,14 @@ import io
 import json
 import logging
 import math
-import os
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from opbench_probe.spreadsheets import without_formulas
+from opbench_probe.streams import is_unread
 
 if TYPE_CHECKING:
     from opbench_tasks.base.document import Summary
@@ -30,10 +29,7 @@ class Format(StrEnum):
 
 
 def emit(text: str) -> None:
-    try:
-        print(text, end="", flush=True)
-    except BrokenPipeError:  # `| head` has seen enough. Typer would exit with 1, as for a finding.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    print(text, end="", flush=True)
 
 
 def print_summary(summary: "Summary", format: Format) -> None:
@@ -64,14 +60,8 @@ def print_compared(compared: "ComparisonReport", format: Format) -> set[str]:
 
 def print_rows(rows: Sequence[Mapping[str, Any]], format: Format, brief: Sequence[str]) -> None:
     """JSON and CSV hold every column; the two formats for people, only the `brief` ones."""
-    if format is Format.JSON:
-        emit(json.dumps(_plain(rows), indent=1) + "\n")
-    elif format is Format.CSV:
-        sheet = io.StringIO()
-        writer = csv.writer(sheet, lineterminator="\n")
-        lines = [rows[0] if rows else brief, *(row.values() for row in rows)]
-        writer.writerows([_cell(_plain(value)) for value in line] for line in lines)
-        emit(sheet.getvalue())
+    if format in (Format.JSON, Format.CSV):
+        stream_rows([rows], format, list(rows[0] if rows else brief))
     else:
         from opbench_tasks.base.document import Quoted
         from opbench_tasks.summary.render import markdown_table, text_table
@@ -79,6 +69,31 @@ def print_rows(rows: Sequence[Mapping[str, Any]], format: Format, brief: Sequenc
         table = text_table if format is Format.TABLE else markdown_table
         names = [name if name.isidentifier() else Quoted(name) for name in brief]
         emit(table(names, [[Quoted(_short(row[name])) for name in brief] for row in rows]) + "\n")
+
+
+def stream_rows(
+    batches: Iterable[Sequence[Mapping[str, Any]]], format: Format, names: Sequence[str]
+) -> None:
+    """Print JSON or CSV a batch at a time, for as long as someone reads it."""
+    is_json, is_first = format is Format.JSON, True
+    emit("[" if is_json else _as_csv([names]))
+    for rows in filter(None, batches):
+        if is_unread():
+            break
+        if is_json:
+            emit(("" if is_first else ",") + json.dumps(_plain(rows), indent=1)[1:-2])
+        else:
+            emit(_as_csv(row.values() for row in rows))
+        is_first = False
+    if is_json:
+        emit("]\n" if is_first else "\n]\n")
+
+
+def _as_csv(lines: Iterable[Iterable[object]]) -> str:
+    sheet = io.StringIO()
+    writer = csv.writer(sheet, lineterminator="\n")
+    writer.writerows([_cell(_plain(value)) for value in line] for line in lines)
+    return sheet.getvalue()
 
 
 def _plain(value: object) -> Any:

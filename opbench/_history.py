@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from opbench._formats import Format, emit, print_rows
-from opbench._options import Config, Day, Output, StoreAt, store_from
+from opbench._formats import Format, emit, print_rows, stream_rows
+from opbench._options import Config, Day, Output, StoreAt, settings_from, store_from
 from opbench_tasks.base.errors import UsageError
 
 app = typer.Typer(rich_markup_mode=None)
 _LAST_ROWS = 5
+_MOST_CELLS = 1_000_000  # A table is laid out in memory.
 _BRIEF = ["run_id", "status", "median_us", "process_sd_us", "build"]
 
 
@@ -62,9 +63,20 @@ def query(
     format: Output = Format.TABLE,
 ) -> None:
     """Run one read-only statement of DuckDB's SQL."""
-    from opbench_tasks.tools.analysis.query import run_query
+    from opbench_tasks.tools.analysis.query import open_query
 
-    table = run_query(store_from(config, store), sql)
-    print_rows(table.to_pylist(maps_as_pydicts="lossy"), format, table.column_names)
-    if format is Format.TABLE and not table.num_rows:
+    limit_mb = settings_from(config, store=store).query.memory_limit_mb
+    with open_query(store_from(config, store), sql, limit_mb) as (rows, answer):
+        names = answer.schema.names
+        batches = (batch.to_pylist(maps_as_pydicts="lossy") for batch in answer)
+        if format in (Format.JSON, Format.CSV):
+            stream_rows(batches, format, names)
+        elif rows * len(names) > _MOST_CELLS:
+            raise UsageError(
+                f"{rows:,} rows of {len(names)} columns are too many to lay out as a table: add a "
+                "LIMIT, or take --format csv or json"
+            )
+        else:
+            print_rows([row for batch in batches for row in batch], format, names)
+    if format is Format.TABLE and not rows:
         emit("No rows.\n")

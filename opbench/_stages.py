@@ -75,7 +75,14 @@ def bisect(
     stages = _stages(config)
     if pool and pool not in stages.settings.pools:
         raise UsageError(unknown("pool", pool, stages.settings.pools))
-    raise_if_any(stages.bisect_new_alerts(run_id, pool))
+    failures = stages.bisect_new_alerts(run_id, pool)
+    raise_if_any(failures if pool else failures + stages.record_bisections())
+
+
+@app.command()
+def record(config: Config = None) -> None:
+    """Add to their alerts the answers of `stage bisect --pool`, and publish those again."""
+    raise_if_any(_stages(config).record_bisections())
 
 
 def _stages(config: Path | None) -> "Stages":

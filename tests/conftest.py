@@ -74,6 +74,7 @@ def isolated(tmp_path_factory):
         patch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(home / "none"))
         patch.setenv("PREFECT_HOME", str(home))
         patch.setenv("DO_NOT_TRACK", "1")
+        patch.setenv("GIT_ALLOW_PROTOCOL", "file")
         patch.setenv("XDG_CACHE_HOME", str(home))
         patch.setenv("OPBENCH_TIMING__LOCK_FOLDER", str(home / "locks"))
         yield

@@ -137,6 +137,9 @@ class GitHub(Webhook):
             return 201, body
         if len(body.get("title", "")) > 256 or len(body.get("body", "")) > 65_536:
             return 422, {"message": "Validation Failed"}
+        if {*body.get("assignees", ())} - {"octocat"}:
+            error = {"resource": "Issue", "field": "assignees", "code": "invalid"}
+            return 422, {"message": "Validation Failed", "errors": [error]}
         self.taken.append(request)
         if request.method == "POST":
             return 201, self.add(**body)

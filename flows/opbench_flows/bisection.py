@@ -1,13 +1,23 @@
 """The flow `opbench-bisect`."""
 
-from prefect import flow
+from contextlib import suppress
 
-from opbench_flows.context import current_stages
+import httpx
+from prefect import flow
+from prefect.deployments import run_deployment
+from prefect.exceptions import ObjectNotFound
+
+from opbench_flows.context import PARENT_STAGES, current_stages
 from opbench_probe.choices import split_names
 
 
 @flow(name="opbench-bisect")
 def bisect(alerts: str | list[str], budget_minutes: float | None = None) -> None:
-    """Find each alert's first bad build, and add it to the alert."""
+    """Find each alert's first bad build, and have the parent's pool add it to the alert."""
     alert_ids = split_names(alerts) if isinstance(alerts, str) else alerts
-    current_stages().bisect(alert_ids, budget_minutes)
+    try:
+        current_stages().bisect(alert_ids, budget_minutes)
+    finally:
+        if not PARENT_STAGES.get():
+            with suppress(ObjectNotFound, httpx.HTTPError):  # It also runs within the hour.
+                run_deployment("opbench-watch/hourly", timeout=0, as_subflow=False)

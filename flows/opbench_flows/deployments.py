@@ -15,7 +15,7 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
 from opbench_flows.bisection import bisect
-from opbench_flows.dispatch import HEARTBEAT_S
+from opbench_flows.cron import require_one_meaning
 from opbench_flows.pipeline import full, shard
 from opbench_flows.server import require_server
 from opbench_flows.upkeep import compact, watch
@@ -40,9 +40,12 @@ def deploy(settings: Settings) -> dict[str, str]:
     nights = []
     for name, s in settings.schedules.items():
         with_parameters(settings, name, {})  # Likewise.
+        require_one_meaning(name, s.cron)
         parameters = {"schedule": name}
         nights.append(Cron(s.cron, timezone=s.timezone, parameters=parameters, slug=_OURS + name))
     cron = settings.compact_cron
+    if cron != "none":
+        require_one_meaning("compact_cron", cron)
     merging = [] if cron == "none" else [Cron(cron, slug=f"{_OURS}compact")]
     store = Store(settings.store)
     store.open_for_writing()
@@ -54,10 +57,7 @@ def deploy(settings: Settings) -> dict[str, str]:
         (compact, "scheduled", settings.parent_pool, merging),
         (full, "full", settings.parent_pool, nights),
     ]
-    env = for_workers(settings) | {
-        "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_S),
-        "PREFECT_LOGGING_EXTRA_LOGGERS": "opbench",
-    }
+    env = for_workers(settings) | {"PREFECT_LOGGING_EXTRA_LOGGERS": "opbench"}
     template = ProcessWorker.get_default_base_job_template()
     with get_client(sync_client=True) as client:
         for flow, name, pool, schedules in wanted:

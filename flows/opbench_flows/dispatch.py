@@ -11,18 +11,19 @@ from uuid import UUID
 
 import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
-from prefect.client.schemas.objects import FlowRun, State, WorkPoolStatus
+from prefect.client.schemas.objects import FlowRun, WorkPoolStatus
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
-from prefect.states import Cancelled, Crashed
+from prefect.states import Cancelled, Cancelling, Crashed
 
 from opbench_flows import runs
+from opbench_flows.heartbeats import last_heartbeat
 from opbench_tasks.base.deadline import DeadlineReached, until
 from opbench_tasks.pipeline.stages import ShardOutcomes
 from opbench_tasks.store.records import Plan, Shard
 
-HEARTBEAT_S = 30  # The least that Prefect allows.
 _SILENCE_S = 75  # Prefect itself never notices a run that died with its worker.
+_TO_CANCEL_S = 20  # For its worker to end a silent run, should both live after all.
 _LISTEN_EVERY_S = 10
 _POLL_S = 2
 _OUTAGE_S = 12  # With no answer for so long, the server was away. Its client hides that.
@@ -46,6 +47,7 @@ class _Attempt:
     id: UUID | None = None
     heartbeat: UUID | None = None
     listened_at: float = 0.0
+    given_up_at: float | None = None
 
 
 class Dispatch:
@@ -79,9 +81,9 @@ class Dispatch:
         try:
             for attempt in [attempt for attempt in self._live.values() if not attempt.id]:
                 self._submit(attempt)
-            states = runs.states(client, [a.id for a in self._live.values() if a.id])
+            found = runs.by_id(client, [a.id for a in self._live.values() if a.id])
             self._note_answer()
-            queued = [a for a in list(self._live.values()) if self._follow(client, a, states)]
+            queued = [a for a in list(self._live.values()) if self._follow(client, a, found)]
             self._give_up_on_empty_pools(client, queued)
         except httpx.HTTPError as error:
             _log.warning("The Prefect server does not answer: %s", type(error).__name__)
@@ -109,18 +111,26 @@ class Dispatch:
             self._note_problem(self._live.pop(shard.number), f"{name} is gone: run opbench deploy")
 
     def _follow(
-        self, client: SyncPrefectClient, attempt: _Attempt, states: dict[UUID, State[Any]]
+        self, client: SyncPrefectClient, attempt: _Attempt, found: dict[UUID, FlowRun]
     ) -> bool:
         """Act on an attempt's state, and return whether it is still queued."""
         assert attempt.id
-        state = states.get(attempt.id) or Cancelled(message="its flow run was deleted")
+        run = found.get(attempt.id)
+        state = (run and run.state) or Cancelled(message="its flow run was deleted")
         if state.is_scheduled():
             attempt.alive_at = self._now()
             return True
-        if not state.is_final() and self._is_silent(client, attempt):
-            end = Cancelled if state.is_cancelling() else Crashed
-            state = end(message=f"no heartbeat for {_SILENCE_S} s: its worker is gone")
-            client.set_flow_run_state(attempt.id, state, force=True)
+        gone = f"no heartbeat for {_SILENCE_S} s: its worker is gone"
+        if attempt.given_up_at is not None:
+            is_over = state.is_final() or self._now() - attempt.given_up_at >= _TO_CANCEL_S
+            if run and is_over and not state.is_completed():
+                client.set_flow_run_state(attempt.id, state := Crashed(message=gone), force=True)
+        elif run and not state.is_final() and self._is_silent(client, attempt, run):
+            if state.is_cancelling():
+                client.set_flow_run_state(attempt.id, state := Cancelled(message=gone), force=True)
+            else:  # It must not run on beside its replacement.
+                client.set_flow_run_state(attempt.id, Cancelling(message=gone), force=True)
+                attempt.given_up_at = self._now()
         if state.is_crashed() and attempt.number < _MOST_ATTEMPTS:
             again = _Attempt(attempt.shard, self._now(), attempt.number + 1)
             self._live[attempt.shard.number] = again
@@ -131,14 +141,18 @@ class Dispatch:
                 self._note_problem(attempt, f"{state.name}: {state.message}")
         return False
 
-    def _is_silent(self, client: SyncPrefectClient, attempt: _Attempt) -> bool:
+    def _is_silent(self, client: SyncPrefectClient, attempt: _Attempt, run: FlowRun) -> bool:
         """Say whether its heartbeats have stopped, by this clock: the worker's may be wrong."""
         assert attempt.id
         if self._now() - attempt.listened_at < _LISTEN_EVERY_S:
             return False
-        heartbeat, attempt.listened_at = runs.last_heartbeat(client, attempt.id), self._now()
+        heartbeat, attempt.listened_at = last_heartbeat(client, attempt.id), self._now()
+        # It has no heartbeat before it runs, and its worker may take long to start it.
+        is_starting = (
+            run.state and run.state.is_pending() and not runs.has_lost_its_worker(client, run)
+        )
         self._note_answer()
-        if heartbeat != attempt.heartbeat:
+        if heartbeat != attempt.heartbeat or is_starting:
             attempt.heartbeat, attempt.alive_at = heartbeat, self._now()
         return self._now() - attempt.alive_at > _SILENCE_S
 

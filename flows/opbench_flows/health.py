@@ -1,19 +1,25 @@
 """Whether the Prefect server has what the settings need."""
 
+import time
 from collections.abc import Iterator
+from uuid import uuid4
 
+import httpx
 from prefect.client.orchestration import get_client
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
 
+from opbench_flows.heartbeats import last_heartbeat, send_heartbeat
 from opbench_flows.runs import online_workers
 from opbench_flows.server import require_server
 from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.secrets import masked
 from opbench_tasks.base.wording import count
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.settings.parameters import with_parameters
 from opbench_tasks.tools.doctor.checks import Check, CheckStatus, fail_unless
 
+_ROUND_TRIP_S = 30
 _DEPLOY = "opbench deploy with these settings"
 _WORKER = "prefect worker start --pool {} --type process --limit 1 --install-policy never"
 
@@ -30,6 +36,7 @@ def check_server(settings: Settings) -> Iterator[Check]:
         yield Check("server", CheckStatus.FAILED, str(error), remedy)
         return
     yield Check("server", CheckStatus.OK, "it answers")
+    yield _check_events()
     yield _check_deployment(settings)
     devices = [with_parameters(settings, name, {}).device for name in (None, *settings.schedules)]
     used = [
@@ -46,6 +53,23 @@ def check_server(settings: Settings) -> Iterator[Check]:
             yield fail_unless(workers[pool], f"pool {pool}", found, remedy)
         else:
             yield Check(f"pool {pool}", CheckStatus.FAILED, "it does not exist", _DEPLOY)
+
+
+def _check_events() -> Check:
+    """Without events, the parent takes every shard for dead."""
+    remedy = "let POST /api/events through any proxy, and leave the server's event services on"
+    run, deadline = uuid4(), time.monotonic() + _ROUND_TRIP_S
+    with get_client(sync_client=True) as client:
+        try:
+            sent = send_heartbeat(client, run)
+            while last_heartbeat(client, run) != sent:
+                if time.monotonic() > deadline:
+                    found = f"a heartbeat has not come back in {_ROUND_TRIP_S} s"
+                    return Check("events", CheckStatus.FAILED, found, remedy)
+                time.sleep(0.5)
+        except httpx.HTTPError as error:
+            return Check("events", CheckStatus.FAILED, masked(str(error)), remedy)
+    return Check("events", CheckStatus.OK, "a heartbeat comes back")
 
 
 def _check_deployment(settings: Settings) -> Check:

@@ -1,7 +1,9 @@
 """The flows: `opbench` plans, fans out to `opbench-shard` and ends with `opbench-report`."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from datetime import UTC, datetime
+from uuid import UUID
 
 import httpx
 from prefect import flow, task
@@ -16,6 +18,7 @@ from opbench_flows.artifacts import ProgressBars, show_and_publish
 from opbench_flows.bisection import bisect
 from opbench_flows.context import PARENT_STAGES, current_stages
 from opbench_flows.dispatch import Dispatch
+from opbench_flows.heartbeats import beating
 from opbench_probe.protocol import digest
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.pipeline.plan import resume_run
@@ -79,7 +82,8 @@ def shard(run_id: str, number: int) -> None:
         name = f"{batch.op} on {batch.device}".replace("{", "{{").replace("}", "}}")
         time_batch.with_options(task_run_name=name)(work, batch, bars)
 
-    run_shard(current_stages().settings, run_id, number, time_as_task, confirm)
+    with nullcontext() if PARENT_STAGES.get() else beating(UUID(flow_run.id)):
+        run_shard(current_stages().settings, run_id, number, time_as_task, confirm)
 
 
 @task(cache_policy=NO_CACHE, retries=1, retry_delay_seconds=5)

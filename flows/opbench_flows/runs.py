@@ -1,16 +1,16 @@
 """What opbench asks the Prefect server about flow runs and workers."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import State, WorkerStatus
-from prefect.events.filters import EventFilter
+from prefect.client.schemas.objects import FlowRun, State, Worker, WorkerStatus
+from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Cancelling
@@ -18,25 +18,26 @@ from prefect.states import Cancelled, Cancelling
 _PAGE = 200  # The most that the server returns.
 _LIVE = {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING", "PAUSED", "CANCELLING"]}}
 _TO_STOP_S = 12  # A cancelled parent has 30 s in all, before its worker kills it.
+Item = TypeVar("Item")
 
 
-def states(client: SyncPrefectClient, ids: Sequence[UUID]) -> dict[UUID, State[Any]]:
+def by_id(client: SyncPrefectClient, ids: Sequence[UUID]) -> dict[UUID, FlowRun]:
     found = []
     for start in range(0, len(ids), _PAGE):
         wanted = FlowRunFilter.model_validate({"id": {"any_": ids[start : start + _PAGE]}})
         found += client.read_flow_runs(flow_run_filter=wanted)
-    return {run.id: run.state for run in found if run.state}
+    return {run.id: run for run in found}
 
 
-def last_heartbeat(client: SyncPrefectClient, run: UUID) -> UUID | None:
-    wanted = {
-        "event": {"name": ["prefect.flow-run.heartbeat"]},
-        "resource": {"id": [f"prefect.flow-run.{run}"]},
-        "occurred": {"until": datetime.now(UTC) + timedelta(days=1)},
-        "order": "DESC",
-    }
-    events = client.read_events(EventFilter.model_validate(wanted), limit=1).events
-    return events[0].id if events else None
+def states(client: SyncPrefectClient, ids: Sequence[UUID]) -> dict[UUID, State[Any]]:
+    return {run.id: run.state for run in by_id(client, ids).values() if run.state}
+
+
+def has_lost_its_worker(client: SyncPrefectClient, run: FlowRun) -> bool:
+    """Say whether the worker that took the run is offline. It has yet to put its name on some."""
+    name = run.labels.get("prefect.worker.name")
+    workers = _workers(client, run.work_pool_name or "")
+    return not any(w.name == name and w.status == WorkerStatus.ONLINE for w in workers)
 
 
 def stop(client: SyncPrefectClient, ids: Sequence[UUID], why: str) -> None:
@@ -57,7 +58,9 @@ def stop_leftovers(run_id: str, why: str) -> None:
         found = []
         for mark in {"name": {"any_": [run_id]}}, {"tags": {"all_": [run_id]}}:
             wanted = FlowRunFilter.model_validate({**mark, "state": _LIVE})
-            found += client.read_flow_runs(flow_run_filter=wanted)
+            found += _all_pages(
+                partial(client.read_flow_runs, flow_run_filter=wanted, sort=FlowRunSort.ID_DESC)
+            )
         stop(client, [run.id for run in found if str(run.id) != flow_run.id], why)
 
 
@@ -68,6 +71,18 @@ def online_workers(pools: Iterable[str]) -> dict[str, int]:
         for pool in pools:
             with suppress(ObjectNotFound):
                 client.read_work_pool(pool)
-                workers = client.read_workers_for_work_pool(pool)
+                workers = _workers(client, pool)
                 counts[pool] = sum(worker.status == WorkerStatus.ONLINE for worker in workers)
     return counts
+
+
+def _workers(client: SyncPrefectClient, pool: str) -> list[Worker]:
+    return _all_pages(partial(client.read_workers_for_work_pool, pool))
+
+
+def _all_pages(read: Callable[..., list[Item]]) -> list[Item]:
+    found = page = read(limit=_PAGE, offset=0)
+    while len(page) == _PAGE:
+        page = read(limit=_PAGE, offset=len(found))
+        found = found + page
+    return found

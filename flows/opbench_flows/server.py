@@ -2,16 +2,18 @@
 
 import functools
 import os
+import secrets
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from opbench_tasks.base.children import Child
 from opbench_tasks.base.errors import UsageError, WorkError
+from opbench_tasks.base.scratch import scratch_folder
+from opbench_tasks.base.secrets import masked
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -45,7 +47,7 @@ def asking_for_server() -> Iterator[Callable[[], bool]]:
         def answer() -> bool:
             said, errors = asked.communicate()
             if asked.returncode:
-                cause = errors.strip().rpartition("\n")[2]
+                cause = masked(errors).strip().rpartition("\n")[2]
                 raise UsageError(f"Prefect's settings cannot be read: {cause}")
             return said.endswith("True\n")
 
@@ -60,12 +62,14 @@ def temporary_server() -> Iterator[None]:
     Prefect's own temporary server would start only when first needed, keep its runs in the
     user's database, and outlive a killed parent.
     """
-    with tempfile.TemporaryDirectory(prefix="opbench-prefect-") as home:
+    with scratch_folder("prefect") as home:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             os.environ.update(
                 NO_TELEMETRY | _TEMPORARY,
-                PREFECT_HOME=home,
+                PREFECT_HOME=str(home),
+                PREFECT_SERVER_API_AUTH_STRING=(password := f"opbench:{secrets.token_hex(20)}"),
+                PREFECT_API_AUTH_STRING=password,
                 PREFECT_SERVER_DATABASE_CONNECTION_URL=f"sqlite+aiosqlite:///{home}/prefect.db",
                 PREFECT_API_URL=f"http://127.0.0.1:{listener.getsockname()[1]}/api",
                 no_proxy=f"127.0.0.1,{os.environ.get('no_proxy', os.environ.get('NO_PROXY', ''))}",
@@ -85,7 +89,7 @@ def temporary_server() -> Iterator[None]:
         except WorkError as error:
             if server.process.poll() is None:
                 raise
-            words = Path(home, "server.log").read_text(errors="replace")[-2000:]
+            words = masked(Path(home, "server.log").read_text(errors="replace"))[-2000:]
             raise WorkError(f"the temporary Prefect server stopped:\n{words}") from error
         finally:
             server.kill()

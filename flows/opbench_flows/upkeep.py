@@ -18,8 +18,8 @@ from opbench_tasks.store.store import Store
 @flow(name="opbench-watch")
 def watch() -> None:
     """Report the runs that died or never started, and post what is owed. Fail if any is amiss."""
-    settings = current_stages().settings
-    failures = catch_up(settings, read_block)
+    settings = (stages := current_stages()).settings
+    failures = catch_up(settings, read_block) + stages.record_bisections()
     for found in report_dead_runs(settings, datetime.now(UTC)):
         failures += [f"run {found.plan.run_id} died or never started", *show_and_publish(found)]
         runs.stop_leftovers(found.plan.run_id, "Its run died")
@@ -28,7 +28,7 @@ def watch() -> None:
 
 @flow(name="opbench-compact")
 def compact() -> None:
-    """Merge the store's small files, and fail if one of them is damaged or foreign."""
-    months = list(compaction.compact(Store(current_stages().settings.store)))
-    if skipped := [key for month in months for key in month.skipped]:
+    """Renew the store's index, and fail if one of its files is damaged or foreign."""
+    folders = list(compaction.compact(Store(current_stages().settings.store)))
+    if skipped := [key for folder in folders for key in folder.skipped]:
         raise WorkError(f"these files are damaged, or not opbench's: {', '.join(skipped)}")

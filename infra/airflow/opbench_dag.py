@@ -1,6 +1,8 @@
 """The nightly run as an Airflow 3 DAG.
 
 Each Airflow worker needs `opbench` on its PATH, from an environment of its own, and OPBENCH_CONFIG.
+It needs an executor that has queues, such as CeleryExecutor: LocalExecutor runs every task on the
+scheduler's machine.
 """
 
 import json
@@ -11,6 +13,8 @@ from typing import Any
 from airflow.sdk import DAG, Param, task
 
 QUEUES = {"opbench-cpu": "cpu", "opbench-gpu": "gpu"}  # By pool of the settings.
+# The shards that a queue's workers take at once. A further one would time out while it is queued.
+SLOTS = {"cpu": 1, "gpu": 1}
 CHOICES = ("tag", "operators", "device", "mode", "target", "baseline", "track")
 Shard = dict[str, Any]
 
@@ -43,8 +47,16 @@ def bisect(shards: list[Shard], name: str) -> None:
     opbench("stage", "bisect", shards[0]["run_id"], f"--pool={name}")
 
 
+def record() -> None:
+    opbench("stage", "record")
+
+
 def compact() -> None:
     opbench("compact")
+
+
+def night_succeeded() -> None:
+    print("Every stage has succeeded")
 
 
 with DAG(
@@ -52,15 +64,21 @@ with DAG(
     schedule="0 3 * * *",
     catchup=False,
     max_active_runs=1,
+    max_active_tasks=sum(SLOTS.values()) + 4,  # So that no pool holds up another.
     params={name: Param(None, type=["null", "string"]) for name in CHOICES},
 ) as dag:
     shards = task(plan)()
     summary = task(report, trigger_rule="all_done")(shards)
-    summary >> task(compact)()
+    recorded = task(record, trigger_rule="all_done")()
+    summary >> task(compact, trigger_rule="all_done")()
+    # A run takes its state from its last tasks, and the two above succeed after any failure.
+    summary >> (succeeded := task(night_succeeded)())
     for pool, queue in QUEUES.items():
         own = task(of_pool, task_id=f"shards_of_{pool}")(shards, pool)
-        again = {"retries": 2, "retry_delay": timedelta(seconds=30)}
+        again: dict[str, Any] = {"retries": 2, "retry_delay": timedelta(seconds=30)}
+        again["max_active_tis_per_dag"] = SLOTS[queue]
         task(run_shard, task_id=pool, queue=queue, **again).expand(shard=own) >> summary
         # Even after a failed post. Only the pool's own workers can time its alerts again.
         anyway = {"task_id": f"bisect_on_{pool}", "queue": queue, "trigger_rule": "all_done"}
-        summary >> task(bisect, **anyway)(shards, pool)
+        summary >> (bisected := task(bisect, **anyway)(shards, pool)) >> recorded
+        bisected >> succeeded

@@ -1,6 +1,7 @@
 # Limits of whole CPUs and no lower requests make a pod Guaranteed. A kubelet with
 # cpuManagerPolicy: static then gives it cores of its own; full-pcpus-only adds their hyperthreads,
 # and topologyManagerPolicy: single-numa-node puts them beside the GPU.
+# Without that policy, pods of one node would pin the same cores, so each timing pod has its own node.
 # The volume keeps installed builds, and results that wait for S3, through a pod's death.
 apiVersion: apps/v1
 kind: StatefulSet
@@ -30,15 +31,22 @@ spec:
   replicas: 2
   selector: { matchLabels: { app: opbench-cpu } }
   template:
-    metadata: { labels: { app: opbench-cpu } }
+    metadata: { labels: { app: opbench-cpu, opbench-times: "yes" } }
     spec:
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - labelSelector: { matchLabels: { opbench-times: "yes" } }
+              topologyKey: kubernetes.io/hostname
       nodeSelector: { kubernetes.io/arch: amd64 } # Narrow it to one kind of machine.
       containers:
         - name: worker
           image: opbench
           command: [prefect, worker, start, --type=process, --install-policy=never]
           args: [--pool=opbench-cpu, --limit=1]
-          envFrom: [{ configMapRef: { name: opbench } }, { secretRef: { name: opbench } }]
+          envFrom:
+            - configMapRef: { name: opbench }
+            - secretRef: { name: opbench-worker } # With the S3 key of a worker, and no post's.
           volumeMounts: [{ name: cache, mountPath: /home/opbench/.cache }]
           resources: { limits: { cpu: "4", memory: 16Gi } }
   volumeClaimTemplates:
@@ -52,15 +60,22 @@ spec:
   replicas: 1
   selector: { matchLabels: { app: opbench-gpu } }
   template:
-    metadata: { labels: { app: opbench-gpu } }
+    metadata: { labels: { app: opbench-gpu, opbench-times: "yes" } }
     spec:
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - labelSelector: { matchLabels: { opbench-times: "yes" } }
+              topologyKey: kubernetes.io/hostname
       tolerations: [{ key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }]
       containers:
         - name: worker
           image: opbench
           command: [prefect, worker, start, --type=process, --install-policy=never]
           args: [--pool=opbench-gpu, --limit=1]
-          envFrom: [{ configMapRef: { name: opbench } }, { secretRef: { name: opbench } }]
+          envFrom:
+            - configMapRef: { name: opbench }
+            - secretRef: { name: opbench-worker } # With the S3 key of a worker, and no post's.
           volumeMounts: [{ name: cache, mountPath: /home/opbench/.cache }]
           resources: { limits: { cpu: "4", memory: 32Gi, nvidia.com/gpu: 1 } }
   volumeClaimTemplates:

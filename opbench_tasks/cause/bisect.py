@@ -18,6 +18,7 @@ from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import BisectAnswer, BisectVerdict
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.commands import git
+from opbench_tasks.targets.nightlies import with_main_commit
 
 _REMOTE = re.compile(r"(?:\w+://)?(?:[^/]*@)?([\w.-]+\.\w+)(?::\d+)?[:/]([\w./~-]+?)(?:\.git)?/?")
 _log = logging.getLogger("opbench")
@@ -50,6 +51,7 @@ def _answer(
     span: BuildSpan,
 ) -> BisectAnswer:
     good, bad, row = judge.builds.get(span.good), judge.builds.get(span.bad), span.row
+    good, bad = (b and with_main_commit(b, settings.report.repository) for b in (good, bad))
     commits = bad.commits_since(good) if good and bad else {}
     links = (_link(settings, bad, name, own) for name, own in commits.items() if bad)
     start, end = targets[span.good].name, targets[span.bad].name

@@ -26,7 +26,7 @@ def script_of(settings: Settings, alert_id: str) -> str:
         if script := stored.get(member.place[:2]):
             return str(script)
     _log.info("The night stored no script for this alert, so its builds are run here")
-    good, bad = (build.target for build in ends_of(alert))
+    good, bad = (build.target for build in ends_of(settings, alert))
     inquiry = explain(settings, of_alert(settings, alert), good, bad, None).inquiry
     if not inquiry.script:
         raise WorkError(str(inquiry.script_note))

@@ -9,19 +9,22 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from opbench_tasks.base.errors import UsageError, WorkError
+from opbench_tasks.base.secrets import REFERENCE, has_token_in_its_path, holds_a_secret
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.builds import Build
-from opbench_tasks.targets.commands import URL_PASSWORD, git, pip_beside, pip_sources, run_for
-from opbench_tasks.targets.entries import PASSWORD_REFUSED
+from opbench_tasks.targets.commands import git, pip_beside, run_pip
+from opbench_tasks.targets.entries import SECRET_REFUSED
+from opbench_tasks.targets.nightlies import commit_on_main
 from opbench_tasks.targets.resolve import read_commits, resolve
 
 
 def of_versions(like: Target, package: str, span: str, index: str | None = None) -> list[Target]:
     """List a build for each version of the package. In all else they are `like` that target."""
-    if index and URL_PASSWORD.search(index):
-        raise UsageError(PASSWORD_REFUSED)
+    if index and (holds_a_secret(index) or has_token_in_its_path(index)):
+        raise UsageError(f"--index {SECRET_REFUSED}")
     if index:
-        like = replace(like, index=index if "://" in index else Path(index).absolute().as_uri())
+        is_path = "://" not in index and not REFERENCE.fullmatch(index)
+        like = replace(like, index=Path(index).absolute().as_uri() if is_path else index)
     if not re.fullmatch(r"\w[\w.-]*", package):
         raise UsageError(f"{package!r} is not the name of a package")
     good, bad = _ends("--versions", span)
@@ -35,7 +38,7 @@ def of_commits(like: Target, repository: Path, span: str, build: str | None) -> 
         checkout = git(like, repository, "rev-parse", "--show-toplevel").strip()
         verify = "rev-parse", "--verify", "--end-of-options"
         good, bad = (
-            git(like, checkout, *verify, f"{end}^{{commit}}").strip()
+            _on_main(like, checkout, git(like, checkout, *verify, f"{end}^{{commit}}").strip())
             for end in _ends("--commits", span)
         )
     except WorkError as error:
@@ -65,6 +68,7 @@ def between(good: Build, bad: Build) -> list[Target]:
             b.target.commits.get(Path(checkout).name, "").partition("+")[0] for b in (good, bad)
         ]
         if all(ends) and ends[0] != ends[1]:
+            ends = [_on_main(good.target, checkout, end) for end in ends]
             commits = _commits_after(good.target, checkout, *ends)
             path += [_with_commit(path[-1], checkout, commit) for commit in commits]
     ends_named = [replace(build.as_target(), name=str(build)) for build in (good, bad)]
@@ -86,9 +90,7 @@ def _versions_between(like: Target, package: str, good: str, bad: str) -> list[s
     if Version(good) >= Version(bad):
         raise UsageError(f"the good version comes first, but {good} is not before {bad}")
     like = replace(like, pre=like.pre or first.is_prerelease or last.is_prerelease)
-    said = run_for(
-        like, "pip", [*pip_beside(like), "index", "versions", *pip_sources(like), package]
-    )
+    said = run_pip(like, [*pip_beside(like), "index", "versions"], package)
     listed = said.partition("Available versions: ")[2].partition("\n")[0].split(", ")
     public = {Version(Version(version).public) for version in listed}
     return [str(version) for version in sorted(public) if first < version < last]
@@ -119,6 +121,16 @@ def _parsed(requirement: str) -> Requirement | None:
         return Requirement(requirement)
     except InvalidRequirement:  # A wheel, or a URL.
         return None
+
+
+def _on_main(like: Target, checkout: str, commit: str) -> str:
+    if (found := commit_on_main(like, checkout, commit)) != commit:
+        try:
+            git(like, checkout, "cat-file", "-e", found)
+        except WorkError:
+            why = f"the nightly {commit[:12]} was cut from {found[:12]}, which {checkout} lacks"
+            raise UsageError(f"{why}: fetch its main branch") from None
+    return found
 
 
 def _commits_after(like: Target, checkout: str, good: str, bad: str) -> list[str]:

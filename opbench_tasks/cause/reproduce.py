@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from opbench_tasks.cause.subject import ends_of
 from opbench_tasks.compare.two_targets import ComparisonReport, compare_targets
+from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.settings.model import Settings
+from opbench_tasks.settings.trust import require_trusted
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.listing import find_alert
 
@@ -19,7 +21,8 @@ def reproduce(settings: Settings, alert_id: str) -> ComparisonReport:
         store.read_plan(alert.opened_run).selection,
         devices=tuple(sorted({member.device for member in members})),
     )
-    good, bad = ends_of(alert)
+    good, bad = ends_of(settings, alert)
+    require_trusted(settings, files=suite_files(selection.suite))
     return compare_targets(
         good.as_target(),
         bad.as_target(),

@@ -14,6 +14,7 @@ from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.settings.model import Settings
+from opbench_tasks.settings.trust import require_trusted
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.opening import open_target
@@ -39,10 +40,11 @@ class Subject:
         return case_title(vars(self.case))
 
 
-def ends_of(alert: Alert) -> tuple[Build, Build]:
-    """Return the alert's last good and first bad build, if both can still be run."""
+def ends_of(settings: Settings, alert: Alert) -> tuple[Build, Build]:
+    """Return the alert's last good and first bad build, if both can and may be run."""
     if not alert.last_good.runs_beside(alert.first_bad.target):
         raise UsageError("the alert's last good build has been replaced where it was installed")
+    require_trusted(settings, [alert.last_good.as_target(), alert.first_bad.as_target()])
     return alert.last_good, alert.first_bad
 
 
@@ -57,6 +59,7 @@ def of_alert(
     if not case:
         raise UsageError(unknown("case of the alert", str(name), {c.case_name for c in cases}))
     member = next(member for member in members if member.case_id == case.case_id)
+    require_trusted(settings, files=[*plans[0].suite_files(), case.file])
     threads = settings.timing.threads if case.all_threads else member.threads
     return Subject(
         case, replace(settings.timing, threads=threads), alert.kind, tuple(plans[0].suite_files())

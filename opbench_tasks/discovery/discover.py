@@ -1,5 +1,6 @@
 """Lists the cases of a suite. A probe imports the files, so that none can harm the planner."""
 
+import logging
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
@@ -30,6 +31,8 @@ def discover(
 ) -> Discovery:
     """With `partly`, what the suite lacks of the selection is no error: a pool may add it."""
     configs, broken = _load(wave, files or suite_files(selection.suite))
+    for warning in dict.fromkeys(text for config in configs for text in config["warnings"]):
+        logging.getLogger("opbench").warning("%s", warning)
     failures = [str(file) for file in broken]  # What was asked for may be among these.
     if broken and not configs:
         raise UsageError(
@@ -72,6 +75,11 @@ def declared_beyond(
     wave.close()  # Naming may have left stand-in tensors in a benchmark's caches.
     wanted = selection.operators
     return [case for case in cases if not wanted or case.op in wanted], broken
+
+
+def declaring_files(wave: Wave, files: list[str]) -> set[str]:
+    """Name the files in which these declare their cases: themselves, or those that they import."""
+    return {config["file"] for config in _load(wave, files)[0]}
 
 
 def _digest(configs: list[Config]) -> str:

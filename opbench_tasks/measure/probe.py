@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from opbench_probe.protocol import MARK
+from opbench_tasks.base.secrets import masked, masked_within
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.processes import Process
 from opbench_tasks.measure.timing import Timing
@@ -20,6 +21,7 @@ from opbench_tasks.measure.timing import Timing
 _WATCH_S = 0.05
 _START_TIMEOUT_S = 300  # Importing a CUDA build from a cold network disk takes minutes.
 _OF_INTERPRETERS = ("start", "preload", "fork", "reap")
+_WITHOUT_TEXT = ("block", "survey")  # Times between which nothing may dawdle; paths and digests.
 _LAST_WORDS_BYTES = 1500
 # Python's fault handler repeats the signal, and adds our own frames and every extension module.
 _NOISE = re.compile(
@@ -71,6 +73,8 @@ class Probe:
         except BaseException:
             self.close()
             raise
+        if "status" in reply or do not in _WITHOUT_TEXT:
+            reply = masked_within(reply)
         if "status" in reply:
             raise ProbeFailure(Status(reply["status"]), reply["message"])
         return reply["value"]
@@ -130,7 +134,7 @@ class Probe:
             cause += ", as happens when the system is out of memory"
         size = self.process.errors.seek(0, os.SEEK_END)
         self.process.errors.seek(max(0, size - 10 * _LAST_WORDS_BYTES))
-        lines = self.process.errors.read().decode(errors="replace").splitlines()
+        lines = masked(self.process.errors.read().decode(errors="replace")).splitlines()
         words = "\n".join(line for line in lines if line.strip() and not _NOISE.search(line))
         words = re.sub(r'File "[^"]*/', 'File "', words)  # Each build has folders of its own.
         return f"the probe {cause}\n{words[-_LAST_WORDS_BYTES:]}".strip()

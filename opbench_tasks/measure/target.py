@@ -4,7 +4,6 @@ import os
 import random
 import shutil
 import sys
-import tempfile
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +11,8 @@ from pathlib import Path
 
 import opbench_probe
 from opbench_tasks.base.errors import UsageError
+from opbench_tasks.base.scratch import scratch_folder
+from opbench_tasks.base.secrets import is_withheld, revealed
 from opbench_tasks.measure.timing import Timing
 
 # They lie side by side. Importing one to find it would load torch, or another harness of its name.
@@ -19,6 +20,7 @@ PROBE_HOME = Path(opbench_probe.__file__).parent.parent
 _PACKAGES = ("opbench_probe", "operator_benchmark", "benchmark_caffe2", "opbench_suite")
 _MAIN = "import sys\nfrom opbench_probe.entry import main\nmain(int(sys.argv[1]))\n"
 _WITHHELD = ("AWS_", "PREFECT_", "OPBENCH_")  # Credentials, which an error's text might carry off.
+UTF_8 = "utf-8:backslashreplace"
 _WORKERS_OWN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
 # Left alone, an allocator hands large blocks back to the system in some processes and not in
@@ -61,6 +63,7 @@ class Target:
     commits: dict[str, str] = field(default_factory=dict)
     cloned: bool = False  # Its commits were chosen, and are built outside the checkouts.
     sources: str = field(default="", compare=False)  # The digest of what its build step reads.
+    wheels: dict[str, str] = field(default_factory=dict, compare=False)  # Hashes, by file name.
     expected: ExpectedBuild | None = None
 
     @property
@@ -85,17 +88,25 @@ class Target:
         """Return the environment variables for whatever runs in the target."""
         own = self.interpreter() == sys.executable and not self.is_installed_by_us
         withheld = _WITHHELD if own else _WITHHELD + _WORKERS_OWN
-        return {k: v for k, v in os.environ.items() if not (k.startswith(withheld) or k in without)}
+        return {
+            k: v
+            for k, v in os.environ.items()
+            if not (k.startswith(withheld) or k in without or is_withheld(k))
+        }
+
+    def own_variables(self) -> dict[str, str]:
+        """Return its `env`, with the secrets that it names. Only a child may get them."""
+        return {name: revealed(value) for name, value in self.env.items()}
 
 
 @contextmanager
 def private_copy(main: str = _MAIN) -> Iterator[Path]:
     """A folder that Python can run, holding the probe's packages and nothing else of ours."""
-    with tempfile.TemporaryDirectory(prefix="opbench-probe-") as folder:
+    with scratch_folder("probe") as folder:
         for package in _PACKAGES:
             shutil.copytree(PROBE_HOME / package, Path(folder, package))
         Path(folder, "__main__.py").write_text(main)
-        yield Path(folder)
+        yield folder
 
 
 def probe_environment(target: Target, timing: Timing) -> dict[str, str]:
@@ -105,7 +116,8 @@ def probe_environment(target: Target, timing: Timing) -> dict[str, str]:
     if timing.fix_allocator:
         environment |= FIXED_ALLOCATOR
     environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # It leaves no process beside the timing.
-    return environment | target.env
+    environment["PYTHONIOENCODING"] = UTF_8  # What a benchmark prints must not fail it.
+    return environment | target.own_variables()
 
 
 def launch_recipe(
@@ -113,7 +125,7 @@ def launch_recipe(
 ) -> tuple[list[str], dict[str, str]]:
     """An interpreter's command and environment. Each call gives it another layout in memory."""
     # Each side compiles for itself, from nothing.
-    own = {"TORCHINDUCTOR_CACHE_DIR": str(code / "compiled")} | target.env
+    own = {"TORCHINDUCTOR_CACHE_DIR": str(code / "compiled")} | target.own_variables()
     own["PYTHONHASHSEED"] = str(random.randrange(1, 1 << 32))
     own["PROBE_PADDING"] = "x" * random.randrange(4096)  # Shifts the stack.
     heap_offset_bytes = random.randrange(1024, 1 << 16)

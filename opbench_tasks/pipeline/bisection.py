@@ -3,19 +3,22 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from opbench_tasks.base.deadline import DeadlineReached, until
-from opbench_tasks.base.errors import OpbenchError
+from opbench_tasks.base.errors import OpbenchError, UsageError
 from opbench_tasks.cause import ranges
 from opbench_tasks.cause.bisect import bisect
 from opbench_tasks.cause.subject import ends_of, of_alert
 from opbench_tasks.report.assembly import read_report
 from opbench_tasks.report.findings import RunReport
 from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.layout import BISECTIONS
 from opbench_tasks.store.records import BisectAnswer, BisectVerdict, Decision
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.alert_rows import by_weight
+from opbench_tasks.track.deciding import record_bisections
 from opbench_tasks.track.listing import find_alert
 
 _log = logging.getLogger("opbench")
@@ -23,18 +26,17 @@ _log = logging.getLogger("opbench")
 
 def bisect_alerts(
     settings: Settings, alert_ids: Sequence[str], budget_minutes: float | None
-) -> tuple[list[RunReport], list[str]]:
-    """Bisect them. Return the latest report of each track with an answer, and what has failed."""
+) -> list[str]:
+    """Bisect them, hand the answers in for the parent to record, and return what has failed."""
     end = datetime.now(UTC) + timedelta(minutes=budget_minutes or 60 * settings.deadline_hours)
-    store, tracks, failures = Store(settings.store), set(), []
+    store, failures = Store(settings.store), []
     for alert_id in alert_ids:
         try:
-            alert, row = find_alert(store, alert_id)
+            alert, _ = find_alert(store, alert_id)
             with until(end):
-                targets = ranges.between(*ends_of(alert))
+                targets = ranges.between(*ends_of(settings, alert))
             answers = bisect(settings, of_alert(settings, alert), targets, end)
-            add_to_alert(store, alert_id, answers)
-            tracks.add(row.track)
+            add_to_alert(store, alert_id, answers, BISECTIONS)
         except DeadlineReached:
             _log.warning("The budget is spent before alert %s", alert_id)
             continue
@@ -43,7 +45,16 @@ def bisect_alerts(
             continue
         if datetime.now(UTC) < end and BisectVerdict.UNFINISHED in [a.verdict for a in answers]:
             raise KeyboardInterrupt
-    return [read_report(settings, store.finished_runs(track)[-1]) for track in tracks], failures
+    return failures
+
+
+def reports_with_new_answers(settings: Settings) -> list[RunReport]:
+    """Record what bisections have found. Return the latest report of each track that gains."""
+    store, tracks = Store(settings.store), set()
+    for alert_id in record_bisections(store):
+        with suppress(UsageError):  # Its run has been voided since.
+            tracks.add(find_alert(store, alert_id)[1].track)
+    return [read_report(settings, store.finished_runs(track)[-1]) for track in sorted(tracks)]
 
 
 def new_alerts_by_pool(report: RunReport) -> dict[str, list[str]]:
@@ -58,6 +69,9 @@ def new_alerts_by_pool(report: RunReport) -> dict[str, list[str]]:
     return by_pool
 
 
-def add_to_alert(store: Store, alert_id: str, answers: list[BisectAnswer]) -> None:
+def add_to_alert(
+    store: Store, alert_id: str, answers: list[BisectAnswer], folder: str = "decisions"
+) -> None:
     now = datetime.now(UTC)
-    store.write_decision(Decision(kind="bisect", subject=alert_id, answers=answers, made_at=now))
+    decision = Decision(kind="bisect", subject=alert_id, answers=answers, made_at=now)
+    store.write_decision(decision, folder)

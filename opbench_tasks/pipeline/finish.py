@@ -4,6 +4,7 @@ import logging
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -12,11 +13,13 @@ from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.report.assembly import assemble
 from opbench_tasks.report.findings import RunReport
 from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.gathering import gather, gather_if_possible
 from opbench_tasks.store.records import Outcome, Plan, duration_key
 from opbench_tasks.store.store import Store
 from opbench_tasks.summary.headline import headline_of
 from opbench_tasks.summary.render import as_markdown
 from opbench_tasks.summary.run import summarise
+from opbench_tasks.track.deciding import record_bisections
 from opbench_tasks.track.pool_run import PoolRun, read_pool_runs
 from opbench_tasks.track.snapshots import carry_forward, write_announcements, write_ledger
 from opbench_tasks.track.suspects import write_suspects
@@ -36,6 +39,8 @@ def finish_run(
         plan, finished = store.read_plan(run_id), store.finished_shards(run_id)
         if plan.failure:
             return record_failure(settings, plan, plan.failure)
+        gather(store, plan)
+        record_bisections(store)
         problems = {n: why for n, why in shard_problems.items() if n not in finished}
         pool_runs = read_pool_runs(store, plan)
         report, ledger, announcements = assemble(settings, store, plan, pool_runs, problems)
@@ -45,6 +50,8 @@ def finish_run(
         write_ledger(store, ledger)
         carry_forward(store, ledger)
         _write_outcome(store, report, pool_runs)  # Last, since it says that nothing is left to do.
+    with suppress(OpbenchError):
+        Store(settings.store).name_foreign_files()
     return report
 
 
@@ -57,6 +64,8 @@ def record_failure(settings: Settings, empty: Plan, why: str) -> RunReport:
             store.write_plan(report.plan)
         elif store.read_outcome(empty.run_id):
             return report
+        else:
+            gather_if_possible(store, store.read_plan(empty.run_id))
         _write_outcome(store, report, [])
     except OpbenchError as error:
         logging.getLogger("opbench").warning("%s", error)

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
+from opbench_tasks.settings.trust import require_trusted
 from opbench_tasks.store.records import Plan
 from opbench_tasks.targets.builds import Build, BuildReplaced
 from opbench_tasks.targets.keeping import beside_the_copies, keep_copy, with_copy
+from opbench_tasks.targets.nightlies import with_main_commit
 from opbench_tasks.targets.opening import OpenTarget, open_target
 from opbench_tasks.track.pool_run import REPLACED
 
@@ -28,11 +30,12 @@ def open_baseline(
     build = wanted if isinstance(wanted, Build) else Build(wanted, "", "unknown", None, {})
     target = wanted.as_target() if isinstance(wanted, Build) else wanted
     try:
+        require_trusted(settings, [target])
         opening = open_target(target, settings.cache, settings.timing, files=plan.suite_files())
         with closing((opened := stack.enter_context(opening)).wave):
             if isinstance(wanted, Build):
                 return OpenBaseline(build, opened.ready, doubt=_doubt(build, opened))
-            build = _kept_if_possible(opened)
+            build = with_main_commit(_kept_if_possible(opened), settings.report.repository)
         return OpenBaseline(build, beside_the_copies(opened, build, settings.timing, stack))
     except BuildReplaced as error:
         if build.copied_to in (None, settings.cache.name):

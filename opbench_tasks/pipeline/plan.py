@@ -20,6 +20,7 @@ from opbench_tasks.pipeline.earlier_runs import (
 from opbench_tasks.pipeline.scouting import pools_to_ask, with_scouts
 from opbench_tasks.pipeline.sharding import make_shards
 from opbench_tasks.settings.model import Settings
+from opbench_tasks.settings.trust import trust_what_was_planned
 from opbench_tasks.store.records import Plan, RunTargets, new_run_id
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.opening import OpenTarget, open_target
@@ -60,6 +61,9 @@ def planning(
                 opened = stack.enter_context(opening)
                 found, declared, asked = _discover(settings, store, opened, on_pools)
             targets = RunTargets(target=opened.resolved, follows=follows, **others)
+            trust_what_was_planned(
+                settings, targets.targets(), [*files, *(c.file for c in found.cases)]
+            )
             own = [name for name, pool in settings.pools.items() if pool.targets and on_pools]
             lineups = {pool: _targets_of_pool(settings, pool, targets) for pool in own}
             cases = found.cases + cases_of_broken_files(settings, store, found.broken_files)
@@ -109,6 +113,7 @@ def resume_run(settings: Settings, run_id: str, patient: bool = False) -> Plan:
             raise UsageError(f"run {run_id} was imported, and has nothing to resume")
         if plan.failure:
             raise UsageError(f"run {run_id} planned no case, so start a new one: {plan.failure}")
+        store.open_for_writing()
         store.start_run(plan)
     return plan
 

@@ -15,6 +15,7 @@ from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import OpbenchError, UsageError
 from opbench_tasks.base.progress import CaseProgress
 from opbench_tasks.base.verdicts import Status
+from opbench_tasks.discovery.discover import declaring_files
 from opbench_tasks.measure.dealing import Timed
 from opbench_tasks.measure.job import CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement
@@ -29,10 +30,11 @@ from opbench_tasks.pipeline.edited_files import benchmark_version, digest_files
 from opbench_tasks.pipeline.scouting import scout
 from opbench_tasks.pipeline.tonights_build import TonightsBuild
 from opbench_tasks.settings.model import Settings
+from opbench_tasks.settings.trust import NotTrusted, require_trusted, trust_what_was_planned
 from opbench_tasks.store.records import Batch, Lack, Plan, Shard
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.opening import OpenTarget, open_target
-from opbench_tasks.track.pool_run import Result
+from opbench_tasks.track.pool_run import Result, read_pool_run
 from opbench_tasks.track.snapshots import read_ledger
 
 _SAVE_EVERY_S = 10  # The most work that a killed shard loses.
@@ -63,6 +65,7 @@ class ShardWork:
         devices = {batch.device for batch in self._shard.batches}
         pool = settings.pools.get(self._shard.pool) if is_scout else None
         cuda = "cuda" in devices or bool(pool and "cuda" in pool.devices)
+        require_trusted(settings, [self._plan.target], self._whole.suite_files())
         stack.enter_context(take_seat(timing, self._plan.targets(), cuda))
         ledger = read_ledger(self._store, self._plan.track, before=run_id)
         _log.info("%s: asking the target for its build and devices", self._shard.pool)
@@ -74,11 +77,12 @@ class ShardWork:
             if "cpu" in devices:
                 opened.wave.launch()
         self._tonight = TonightsBuild(settings, self._plan, opened, stack)
-        if self._record.build and self._store.read_results(run_id, ["pool"], self._numbers()):
+        if self._record.build and read_pool_run(self._store, self._plan).results:
             self._tonight.go_on_with(self._record.build)
         opened = self._tonight.opened
         self._wave = opened.wave
         stack.enter_context(self._screening).callback(opened.wave.close)
+        self._check_files(opened)
         if pool:
             self._add_batches(*scout(self._whole, self._number, pool.devices, opened.wave))
         models = opened.device_models({batch.device for batch in self._shard.batches})
@@ -93,16 +97,28 @@ class ShardWork:
         if left := [batch for batch in self._shard.batches if self._untimed(batch)]:
             self._prepare(left, models)
 
+    def _check_files(self, opened: OpenTarget) -> None:
+        """A case may lie in a file that the suite only imports, which the suite must then show."""
+        files = {case.file for case in self._shard.cases()}
+        try:
+            require_trusted(self._settings, files=files)
+        except NotTrusted:
+            trust_what_was_planned(
+                self._settings, [], declaring_files(opened.wave, self._whole.files)
+            )
+            require_trusted(self._settings, files=files)
+
     def _prepare(self, left: list[Batch], models: dict[str, str]) -> None:
         plan, timing, opened = self._plan, self._settings.timing, self._tonight.opened
+        pool = self._shard.pool
         for batch in left:  # Now, since the store may be down by the batch's turn.
             begun = len(self._untimed(batch)) < len(batch.cases)
             stored = self._store.read_results(plan.run_id, None, {batch.number}) if begun else []
             # An earlier attempt may have added rows since. They are timed again, and not doubled.
-            known = self._baselines.pool_run.results
+            known = {case.case_id for case in batch.cases} & self._baselines.pool_run.results.keys()
             calls = self._store.read_calls(plan.run_id, {batch.number}) if begun else []
-            more = {row["case_id"]: row for row in calls if row["pool"] == self._shard.pool}
-            rows = (row for row in stored if row["case_id"] in known)
+            more = {row["case_id"]: row for row in calls if row["pool"] == pool}
+            rows = (row for row in stored if row["case_id"] in known and row["pool"] == pool)
             self._rows[batch.number] = [row | more.get(row["case_id"], {}) for row in rows]
         self._common = opened.columns | {
             "run_id": plan.run_id,
@@ -184,9 +200,6 @@ class ShardWork:
         self._write_record(self._baselines.lacks)
         self._store.mark_finished(self._plan.run_id, self._shard.number)
 
-    def _numbers(self) -> set[int]:
-        return {batch.number for batch in self._shard.batches}
-
     def _add_batches(self, batches: list[Batch], lacks: list[Lack]) -> None:
         self._record = self._record.model_copy(update={"batches": batches, "lacks": lacks})
         self._whole = self._whole.with_batches(self._number, batches)
@@ -242,7 +255,7 @@ def open_shard(
 ) -> Iterator[ShardWork]:
     with until(datetime.now(UTC) + timedelta(hours=settings.deadline_hours)):
         store = Store(settings.store, patient=True, outbox=settings.outbox)
-        store.open_for_writing()
+        store.empty_outbox()
         plan = store.read_plan(run_id)
     if not 0 <= number < len(plan.shards):
         raise UsageError(f"run {run_id} has no shard {number}")

@@ -4,7 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from opbench_tasks.base.errors import WorkError, in_words, raise_if_any
-from opbench_tasks.pipeline.bisection import bisect_alerts, new_alerts_by_pool
+from opbench_tasks.pipeline.bisection import (
+    bisect_alerts,
+    new_alerts_by_pool,
+    reports_with_new_answers,
+)
 from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.pipeline.shard import run_shard, unfinished_shards
 from opbench_tasks.report.assembly import read_report
@@ -41,7 +45,11 @@ class Stages:
             self.report(plan.run_id, ShardOutcomes(problems))  # No scheduler starts it now.
             raise
         failures = self.start_report(plan.run_id, outcomes)
-        raise_if_any(failures + self.bisect_new_alerts(plan.run_id))
+        try:
+            failures += self.bisect_new_alerts(plan.run_id)
+        finally:
+            failures += self.record_bisections()
+        raise_if_any(failures)
 
     def report(self, run_id: str, outcomes: ShardOutcomes) -> list[str]:
         """End the run, and publish its report."""
@@ -69,10 +77,14 @@ class Stages:
         return failures
 
     def bisect(self, alert_ids: Sequence[str], budget_minutes: float | None) -> None:
-        """Add each alert's first bad build to it, and publish its track again."""
-        reports, failures = bisect_alerts(self.settings, alert_ids, budget_minutes)
-        self._reports = {report.plan.run_id: report for report in reports}
-        raise_if_any(failures + [why for report in reports for why in self.publish(report)])
+        """Find each alert's first bad build. This is all that a worker does of it."""
+        raise_if_any(bisect_alerts(self.settings, alert_ids, budget_minutes))
+
+    def record_bisections(self) -> list[str]:
+        """Add what has been found to the alerts, and publish their tracks again."""
+        if reports := reports_with_new_answers(self.settings):
+            self._reports = {report.plan.run_id: report for report in reports}
+        return [why for report in reports for why in self.publish(report)]
 
     def report_of(self, run_id: str) -> RunReport:
         """Return the report that a stage has built here, or else read it from the store."""

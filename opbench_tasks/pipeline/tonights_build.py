@@ -8,9 +8,11 @@ from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
+from opbench_tasks.settings.trust import require_trusted
 from opbench_tasks.store.records import Lack, Plan
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.keeping import beside_the_copies, keep_copy, with_copy
+from opbench_tasks.targets.nightlies import with_main_commit
 from opbench_tasks.targets.opening import OpenTarget, open_target
 from opbench_tasks.track.ledger import Ledger
 
@@ -30,6 +32,7 @@ class TonightsBuild:
             self.opened.wave.close()
             cache, timing, files = self._settings.cache, self._settings.timing, self.opened.files
             try:
+                require_trusted(self._settings, [begun.as_target()])
                 opening = open_target(begun.as_target(), cache, timing, files=files)
                 self.opened, self.build = self._stack.enter_context(opening), begun
             except OpbenchError as error:
@@ -51,6 +54,7 @@ class TonightsBuild:
         except OpbenchError as error:
             why = f"{self.build}: {error}. Once it has changed, no run can be timed beside it"
             self.lacks.append(Lack(what="the build could not be kept", why=why))
+        self.build = with_main_commit(self.build, self._settings.report.repository)
 
     @cached_property
     def candidate(self) -> Target:

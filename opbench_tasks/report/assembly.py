@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from opbench_tasks.base.cases import Case
+from opbench_tasks.base.errors import DamagedFile, UsageError
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.report.expected import expected_cases
 from opbench_tasks.report.findings import Finding, RunReport
@@ -43,8 +44,13 @@ def read_report(
 
 def _latest_plan(store: Store) -> Plan:
     """Return the plan of opbench's own latest run, or else that of an imported one."""
-    own = (plan for plan in map(store.read_plan, reversed(store.run_ids())) if not plan.imported)
-    return next(own, None) or store.read_plan(store.latest_run())
+    for run_id in reversed(store.run_ids()):
+        try:
+            if not (plan := store.read_plan(run_id)).imported:
+                return plan
+        except (DamagedFile, UsageError) as error:
+            store.skipped.add(f"runs/{run_id}", f"has no plan that can be used: {error}")
+    return store.read_plan(store.latest_run())
 
 
 def assemble(

@@ -31,6 +31,7 @@ def expected_cases(
                 continue
             rows = store.read_results(run_id, ["pool", "case_id", "status"])
             finished = store.finished_shards(run_id)
+            store.require_whole(run_id)
         except OpbenchError as error:
             unreadable.append(str(error))
             continue

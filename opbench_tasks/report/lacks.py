@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.base.verdicts import Urgency, Verdict
 from opbench_tasks.base.wording import count
+from opbench_tasks.store.layout import is_ours
 from opbench_tasks.store.records import Lack, Plan, run_time
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.ledger import Ledger
@@ -31,6 +32,10 @@ def lacks_of(
         if "torch" in pool_run.plan.follows or ledger.unchanged_in(pool_run):
             lacks += _stale_index(store, pool_run.plan, ledger.runs)
     lacks += [Lack(what="a file in decisions/ is skipped", why=w) for w in ledger.decisions.skipped]
+    # A foreign file takes nothing from the run. One that is damaged may have.
+    damaged = (why for key, why in store.skipped.items() if is_ours(key) or "/" not in key)
+    what = "a file of the store is skipped"
+    lacks += [Lack(what=what, why=why) for why in damaged if why not in ledger.unreadable]
     for number, why in problems.items():
         if not plan.shards[number].batches:
             what = "a pool was not asked for cases of its own"

@@ -53,6 +53,10 @@ class Bisect(SettingsTable):
     budget_minutes: float = Field(0, ge=0, allow_inf_nan=False)  # For a night and a pool.
 
 
+class Query(SettingsTable):
+    memory_limit_mb: int = Field(1000, ge=1)
+
+
 class Settings(SettingsTable):
     store: Name = "opbench-store"
     track: Name = "nightly"
@@ -80,6 +84,7 @@ class Settings(SettingsTable):
         "opbench-cpu": Pool(devices=("cpu",)),
         "opbench-gpu": Pool(devices=DEVICES[1:]),
     }
+    query: Query = Query()
 
     @model_validator(mode="after")
     def _check_pools(self) -> Self:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opbench_probe.choices import split_names
+from opbench_tasks.base.secrets import withhold
 from opbench_tasks.discovery.suite import BUILT_IN
 from opbench_tasks.settings.file import SettingsFile
 from opbench_tasks.settings.model import Settings, keys_near, merged, validate
@@ -30,7 +31,9 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
     else:
         base = _anchored(validate(json.loads(os.environ.get(_DEPLOYED, "{}")), _DEPLOYED), Path())
     settings = validate(merged(base.model_dump(), _from_environment()), "the environment")
-    return _anchored(validate(merged(settings.model_dump(), flags), "the flags"), Path())
+    settings = _anchored(validate(merged(settings.model_dump(), flags), "the flags"), Path())
+    withhold(settings.timing.withheld)
+    return settings
 
 
 def for_workers(settings: Settings) -> dict[str, str]:

@@ -1,31 +1,27 @@
-"""Merges the small files of each month into a few, sorted for looking a case up."""
+"""Keeps a store quick to read: clears incoming/, and renews the index of each month."""
 
-import io
+import json
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from itertools import groupby
-from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
+from opbench_probe.protocol import digest
 from opbench_tasks.base.errors import OpbenchError, StoreDown
-from opbench_tasks.store import parts
-from opbench_tasks.store.reader import TableFile, TableReader, live_files
-from opbench_tasks.store.schema import TABLES
+from opbench_tasks.store import layout, parts, tables
+from opbench_tasks.store.gathering import gather
+from opbench_tasks.store.reader import INDEXED_KEY, TableReader
+from opbench_tasks.store.schema import INDEXED, TABLES
 from opbench_tasks.store.store import Store
 
-MOST_ROWS = 250_000  # Of a merged file. It is sorted in memory.
-_ORDER = ["case_name", "direction", "case_id", "pool", "run_id"]
-_LOOKED_UP = [*_ORDER, "op", "device", "track", "started_at", "status"]
-# A look-up reads one group of each file, and the footer, which grows with their number.
-_GROUPS, _FEWEST_IN_A_GROUP = 48, 1000
+_GROUPS = 48
 
 
 @dataclass
-class CompactedMonth:
+class CompactedFolder:
     """One row of `opbench compact`."""
 
     folder: str
@@ -35,101 +31,86 @@ class CompactedMonth:
     skipped: list[str] = field(default_factory=list)
 
 
-def compact(store: Store) -> Iterator[CompactedMonth]:
-    scan = store.scanner()
+def compact(store: Store) -> Iterator[CompactedFolder]:
+    """Yield what was done in each folder, with the files there that are damaged or foreign."""
+    store.open_for_writing()
+    done = [*_clear_incoming(store)]
     for table in TABLES:
-        for folder, keys in groupby(scan.keys(table), lambda key: "/".join(key.split("/")[:2])):
-            done = CompactedMonth(folder)
-            try:
-                _compact_month(store, scan, table, done, list(keys))
-            except FileNotFoundError:
-                logging.getLogger("opbench").warning("Another compaction is at %s", folder)
-            done.skipped = sorted(key for key in scan.skipped if f"{key}/".startswith(f"{folder}/"))
-            yield done
+        keys = sorted(store.files.sizes(table))
+        for folder, _ in groupby(filter(layout.is_ours, keys), lambda key: key.rpartition("/")[0]):
+            done.append(store.read_tables(partial(_drop_doubles, store, folder)))
+            if table == "results":
+                done.append(store.read_tables(partial(_renew_index, store, folder)))
+    store.name_foreign_files()
+    by_folder = {one.folder: one for one in done}
+    for key in sorted(store.skipped):
+        folder = key.rpartition("/")[0]
+        by_folder.setdefault(folder, CompactedFolder(folder)).skipped.append(key)
+    yield from by_folder.values()
 
 
-def _compact_month(
-    store: Store, scan: TableReader, table: str, done: CompactedMonth, keys: list[str]
-) -> None:
-    # Before the files are read: a shard's last comparisons come before it says that it is finished.
-    runs = {part[0] for part in map(parts.part_of, keys) if part}
-    final = {part: rows for run_id in runs for part, rows in _final_parts(store, table, run_id)}
-    files = scan.open(keys)
-    if len(live_files(files)) < len(files):  # A compaction was cut short, or a part came twice.
-        files = {key: file for key, file in files.items() if scan.whole(file) is not None}
-        _remove(store, sorted(files.keys() - live_files(files)), done)
-
-    def is_final(file: TableFile) -> bool:
-        part = parts.part_of(file.key)
-        return not part or (part in final and file.rows >= final[part])
-
-    for group in _groups([files[key] for key in live_files(files) if is_final(files[key])]):
-        read = [(file, scan.whole(file)) for file in group]
-        sound = {file.key: rows for file, rows in read if rows is not None}
-        if len(sound) > 1:
-            held = frozenset().union(*(files[key].parts for key in sound))
-            rows = parts.joined(sound.values())
-            # Without the right to delete, outside readers would see these rows twice for good.
-            store.files.delete([f"{done.folder}/none"])
-            store.files.write(parts.merged_key(table, held), sorted_parquet(table, rows, held))
-            done.files_written += 1
-            done.rows_written += len(rows)
-            _remove(store, list(sound), done)
-
-
-def _final_parts(store: Store, table: str, run_id: str) -> list[tuple[parts.Part, int]]:
-    """List the parts that cannot grow, even on resuming, once they have so many rows."""
-    try:
-        plan = store.read_plan(run_id)
-        if plan.deadline and plan.deadline > datetime.now(UTC) and not store.read_outcome(run_id):
-            return []
-        if table == "comparisons":
-            return [((run_id, shard), 0) for shard in store.finished_shards(run_id)]
-        return [((run_id, b.number), len(b.cases)) for s in plan.shards for b in s.batches]
-    except StoreDown:
-        raise
-    except OpbenchError as error:
-        logging.getLogger("opbench").warning("The %s of %s stay apart: %s", table, run_id, error)
-        return []
-
-
-def _groups(files: list[TableFile]) -> list[list[TableFile]]:
-    """Group the files to merge, in the order of their runs. A nearly full file is left alone."""
-    if parts.overlap([file.parts for file in files]):
-        return [files]
-    groups: list[list[TableFile]] = []
-    room = 0
-    for file in sorted(files, key=lambda file: min(file.parts)):
-        if file.rows > 0.9 * MOST_ROWS:
+def _clear_incoming(store: Store) -> Iterator[CompactedFolder]:
+    """Gather what is left of the runs that are reported, and past their deadline."""
+    names = store.files.names(layout.INCOMING)
+    waiting = {name for name in names if re.fullmatch(layout.RUN_ID_PATTERN, name)}
+    for run_id in sorted(waiting):
+        try:
+            plan = store.read_plan(run_id)
+        except StoreDown:
+            raise
+        except OpbenchError as error:
+            logging.getLogger("opbench").warning("%s stays in incoming/: %s", run_id, error)
             continue
-        if file.rows > room or not groups:
-            groups.append([])
-            room = MOST_ROWS
-        groups[-1].append(file)
-        room -= file.rows
-    return [group for group in groups if len(group) > 1]
+        if store.read_outcome(run_id) and not (plan.deadline and plan.deadline > datetime.now(UTC)):
+            rows, removed = gather(store, plan, is_over=True)
+            yield CompactedFolder(f"{layout.INCOMING}/{run_id}", removed, rows_written=rows)
+    listed = (name.removesuffix(".json") for name in store.files.names(f"{layout.INDEX}/runs"))
+    runs = [run_id for run_id in listed if re.fullmatch(layout.RUN_ID_PATTERN, run_id)]
+    store.files.delete([layout.batches_key(r) for r in runs if store.read_outcome(r)])
 
 
-def sorted_parquet(table: str, rows: pa.Table, held: parts.Parts) -> bytes:
-    order: Any = [(name, "ascending") for name in _ORDER]
-    rows = rows.sort_by(order).replace_schema_metadata(TABLES[table].metadata)
-    # Times never repeat, and a dictionary of them would only add to their size.
-    texts: Any = [column.name for column in rows.schema if column.type == pa.string()]
-    buffer = io.BytesIO()
-    with pq.ParquetWriter(
-        buffer,
-        rows.schema,
-        compression="zstd",
-        write_page_checksum=True,
-        write_statistics=_LOOKED_UP,
-        use_dictionary=texts,
-        sorting_columns=pq.SortingColumn.from_ordering(rows.schema, order),
-    ) as writer:
-        writer.write_table(rows, max(_FEWEST_IN_A_GROUP, len(rows) // _GROUPS + 1))
-        writer.add_key_value_metadata(parts.parts_note(held))
-    return buffer.getvalue()
+def _renew_index(store: Store, folder: str, reader: TableReader) -> CompactedFolder:
+    month = folder.rpartition("/")[2]
+    done, sizes = CompactedFolder(f"{layout.INDEX}/{month}"), reader.sizes_of(reader.keys(folder))
+    current = [
+        key
+        for key, (file, covered) in reader.indexes([month]).items()
+        if covered == sizes and reader.whole(key, file) is not None
+    ]
+    if not current:
+        rows = reader.of_files("results", sizes).to_table(list(INDEXED))
+        sizes = {key: size for key, size in sizes.items() if key not in store.skipped}
+        current = [f"{done.folder}/{len(sizes):06}-{digest(sizes, INDEXED)}.parquet"]
+        if current[0] in store.skipped or current[0] not in store.files.sizes(done.folder):
+            data = tables.as_sorted_parquet(rows, _GROUPS, {INDEXED_KEY: json.dumps(sizes)})
+            store.files.write(current[0], data)
+            store.skipped.pop(current[0], None)
+            done.files_written, done.rows_written = 1, len(rows)
+    earlier = [k for k in store.files.sizes(done.folder) if layout.is_ours(k) and k not in current]
+    store.files.delete(earlier)
+    for key in earlier:
+        store.skipped.pop(key, None)
+    done.files_removed = len(earlier)
+    return done
 
 
-def _remove(store: Store, keys: list[str], done: CompactedMonth) -> None:
-    store.files.delete(keys)
-    done.files_removed += len(keys)
+def _drop_doubles(store: Store, folder: str, reader: TableReader) -> CompactedFolder:
+    """Finish what a compaction of format 1 has left half done, which other tools read twice."""
+    table, done = folder.partition("/")[0], CompactedFolder(folder)
+    keys = [key for key in reader.keys(folder) if not layout.RUN_FILE.fullmatch(key)]
+    opened = reader.open(table, keys) if any(map(layout.MERGED_FILE.fullmatch, keys)) else {}
+    if not parts.overlap([own for _, own in opened.values()]):
+        return done
+    held = {k: own for k, (file, own) in opened.items() if reader.whole(k, file) is not None}
+    kept = parts.live_files(held)
+    if parts.overlap([held[key] for key in kept]):
+        rows = reader.of_files(table, kept).to_table()
+        every = frozenset().union(*held.values())
+        rows = rows.replace_schema_metadata(TABLES[table].metadata)
+        kept = [parts.merged_key(table, every)]
+        store.files.delete([f"{folder}/none"])  # Without that right, it would only add a double.
+        store.files.write(kept[0], tables.as_sorted_parquet(rows, _GROUPS, parts.parts_note(every)))
+        done.files_written, done.rows_written = 1, len(rows)
+    store.files.delete(doubles := sorted(held.keys() - {*kept}))
+    done.files_removed = len(doubles)
+    return done

@@ -2,14 +2,15 @@
 
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
-from pyarrow.fs import FileSystem, LocalFileSystem
-
 from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.scratch import in_use, remove_abandoned
+
+_NO_FILE = FileNotFoundError, NotADirectoryError, IsADirectoryError
 
 
 class Files(Protocol):
@@ -18,74 +19,98 @@ class Files(Protocol):
     def read(self, key: str) -> bytes | None:
         """Return the file's content, or None if there is no such file."""
 
+    def read_piece(self, key: str, start: int, size: int) -> bytes:
+        """Raise FileNotFoundError if there is no such file."""
+
     def write(self, key: str, data: bytes) -> None:
         """A reader sees the old file or the whole new one, never a part."""
+
+    def create(self, key: str, data: bytes) -> bool:
+        """Write the file unless there is one, and say whether it was written."""
 
     def names(self, folder: str, prefix: str = "") -> list[str]:
         """The files and folders directly in a folder, sorted."""
 
-    def sizes(self, folder: str) -> dict[str, int]:
+    def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
         """Return the size of every file below a folder, by its key."""
 
     def delete(self, keys: Sequence[str]) -> None:
         """A file that is gone already is no error."""
 
-    def arrow(self) -> tuple[FileSystem, str]:
-        """Return a file system that can read pieces of large files, and the store's path in it."""
-
 
 class LocalFiles:
-    def __init__(self, root: Path, kind: str = "store", drafts: str = ".drafts") -> None:
-        self._root, self._kind, self._drafts = root, kind, root / drafts
+    def __init__(self, root: Path, kind: str = "store") -> None:
+        # Drafts lie outside results/, where no reader's wildcard finds them.
+        self._root, self._kind, self._drafts = root, kind, root / ".drafts"
+        self._is_swept = False
 
     def read(self, key: str) -> bytes | None:
-        path = self._root / key
-        with self.explained("read"):
-            return path.read_bytes() if path.exists() else None
+        with self.explained("read"), suppress(*_NO_FILE):
+            return (self._root / key).read_bytes()
+        return None
+
+    def read_piece(self, key: str, start: int, size: int) -> bytes:
+        with self.explained("read"), suppress(*_NO_FILE), (self._root / key).open("rb") as file:
+            file.seek(start)
+            return file.read(size)
+        raise FileNotFoundError(key)
 
     def write(self, key: str, data: bytes) -> None:
-        # Drafts lie outside results/, where no reader's wildcard finds them.
-        path, draft = self._root / key, self._drafts / uuid.uuid4().hex
-        with self.explained("written"):
-            for folder in (path.parent, draft.parent):
-                folder.mkdir(parents=True, exist_ok=True)
+        with self._draft(data) as draft:
+            _put(draft.replace, self._root / key)
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._draft(data) as draft:
             try:
-                with draft.open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+                _put(lambda path: path.hardlink_to(draft), self._root / key)
+            except OSError:  # It is there, or the file system has no hard links.
+                if (self._root / key).exists():
+                    return False
+                _put(draft.replace, self._root / key)
+        return True
 
     def names(self, folder: str, prefix: str = "") -> list[str]:
-        path = self._root / folder
-        with self.explained("read"):
-            entries = path.iterdir() if path.exists() else ()
-            return sorted(entry.name for entry in entries if entry.name.startswith(prefix))
+        with self.explained("read"), suppress(*_NO_FILE):
+            names = (entry.name for entry in (self._root / folder).iterdir())
+            return sorted(name for name in names if name.startswith(prefix))
+        return []
 
-    def sizes(self, folder: str) -> dict[str, int]:
+    def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
         sizes = {}
         with self.explained("read"):
             for parent, _, names in os.walk(self._root / folder, onerror=_unless_gone):
                 for path in (Path(parent, name) for name in names):
+                    key = path.relative_to(self._root).as_posix()
                     with suppress(FileNotFoundError):
-                        sizes[path.relative_to(self._root).as_posix()] = path.stat().st_size
+                        if key.startswith(f"{folder}/{prefix}"):
+                            sizes[key] = path.stat().st_size
         return sizes
 
     def delete(self, keys: Sequence[str]) -> None:
         paths = [self._root / key for key in keys]
         with self.explained("written"):
-            for folder in {path.parent for path in paths}:
-                # After a power cut, what replaced the files must be there if they are not.
-                descriptor = os.open(folder, os.O_RDONLY)
-                os.fsync(descriptor)
-                os.close(descriptor)
             for path in paths:
                 path.unlink(missing_ok=True)
+        for folder in {path.parent for path in paths} - {self._root}:
+            with suppress(OSError):  # It holds more.
+                folder.rmdir()
 
-    def arrow(self) -> tuple[FileSystem, str]:
-        return LocalFileSystem(), str(self._root.absolute())
+    @contextmanager
+    def _draft(self, data: bytes) -> Iterator[Path]:
+        draft = self._drafts / uuid.uuid4().hex
+        with self.explained("written"):
+            self._drafts.mkdir(parents=True, exist_ok=True)
+            if not self._is_swept:
+                self._is_swept = True
+                remove_abandoned(self._drafts.iterdir())
+            try:
+                with draft.open("wb") as file, in_use(draft):
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                    yield draft
+            finally:
+                draft.unlink(missing_ok=True)
 
     @contextmanager
     def explained(self, verb: str) -> Iterator[None]:
@@ -95,6 +120,21 @@ class LocalFiles:
             raise WorkError(f"the {self._kind} {self._root} cannot be {verb}: {error}") from error
 
 
+def _put(place: Callable[[Path], object], path: Path) -> None:
+    """Place a file, so that it outlasts a power cut: what it replaces may be deleted next."""
+    try:
+        place(path)
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        place(path)
+    with suppress(OSError):  # Some file systems cannot, and another process may have moved on.
+        descriptor = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def _unless_gone(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
+    if not isinstance(error, _NO_FILE):
         raise error

@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote, unquote
 
-from pyarrow.fs import FileSystem
-
 from opbench_tasks.base.errors import StoreDown
 from opbench_tasks.store.files import Files, LocalFiles
 
@@ -41,20 +39,23 @@ class PatientFiles:
     def read(self, key: str) -> bytes | None:
         return patiently(lambda: self._files.read(key))
 
+    def read_piece(self, key: str, start: int, size: int) -> bytes:
+        return patiently(lambda: self._files.read_piece(key, start, size))
+
     def write(self, key: str, data: bytes) -> None:
         patiently(lambda: self._files.write(key, data))
+
+    def create(self, key: str, data: bytes) -> bool:
+        return patiently(lambda: self._files.create(key, data))
 
     def names(self, folder: str, prefix: str = "") -> list[str]:
         return patiently(lambda: self._files.names(folder, prefix))
 
-    def sizes(self, folder: str) -> dict[str, int]:
-        return patiently(lambda: self._files.sizes(folder))
+    def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
+        return patiently(lambda: self._files.sizes(folder, prefix))
 
     def delete(self, keys: Sequence[str]) -> None:
         patiently(lambda: self._files.delete(keys))
-
-    def arrow(self) -> tuple[FileSystem, str]:
-        return patiently(self._files.arrow)
 
 
 class Outbox:
@@ -66,7 +67,7 @@ class Outbox:
         self._quiet_until = 0.0
 
     def waiting(self) -> list[str]:
-        return [unquote(name) for name in self._disk.names("waiting")]
+        return [unquote(name) for name in self._disk.names("waiting") if name[0] != "."]
 
     def put(self, key: str, data: bytes) -> None:
         with self._locked():

@@ -1,8 +1,9 @@
-"""Reads the results and the comparisons, each row once, wherever compaction has put it."""
+"""Reads a table's rows, each once: those of reported runs, and those in incoming/."""
 
+import json
 import logging
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,187 +12,273 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
+from pyarrow.fs import PyFileSystem
 
 from opbench_tasks.base.errors import WorkError
-from opbench_tasks.store import parts
+from opbench_tasks.store import layout, parts, tables
 from opbench_tasks.store.files import Files
-from opbench_tasks.store.schema import FORMAT_KEY, FORMAT_VERSION, TABLES
+from opbench_tasks.store.pieces import Pieces
+from opbench_tasks.store.schema import FORMAT_KEY, INDEXED, TABLE_FORMAT, TABLES
 
+INDEXED_KEY = "opbench.indexed"  # In the footer of an index: the files whose rows it has.
 _PARQUET = ds.ParquetFileFormat(
-    default_fragment_scan_options=ds.ParquetFragmentScanOptions(page_checksum_verification=True)
+    default_fragment_scan_options=ds.ParquetFragmentScanOptions(
+        page_checksum_verification=True,
+        cache_options=pa.CacheOptions(hole_size_limit=1 << 18, range_size_limit=1 << 25),
+    )
 )
 _THREADS = 8
-_GONE = re.compile("NO_SUCH_KEY|RESOURCE_NOT_FOUND")  # SeaweedFS may give either.
+_WHOLE_BYTES = 1 << 17  # A smaller file takes one request.
 Value = TypeVar("Value")
 
 
-@dataclass(frozen=True)
-class TableFile:
-    key: str
-    parts: parts.Parts
-    fragment: ds.ParquetFileFragment
+class Skipped(dict[str, str]):
+    """The files of a store that are left out, each with a sentence that names it."""
 
-    @property
-    def rows(self) -> int:
-        return self.fragment.metadata.num_rows
+    def __init__(self, location: str) -> None:
+        self.location = location
+
+    def add(self, key: str, why: str) -> None:
+        if key not in self:
+            self[key] = " ".join(f"{self.location}/{key} {why}".split())
+            logging.getLogger("opbench").warning("Skipped: %r", self[key])
+
+    def add_foreign(self, keys: Iterable[str]) -> None:
+        for key in (key for key in keys if not layout.is_ours(key)):
+            self.add(key, "is not opbench's")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a reader may narrow its search to. It can still be given other rows."""
+
+    first: str = "0"  # The ids of the runs lie from here,
+    end: str = "~"  # to before here.
+    columns: Collection[str] | None = None
+    case_names: Collection[str] | None = None
+
+    def may_be_in(self, first: str, last: str) -> bool:
+        return self.first <= last and first < self.end
 
 
 class TableReader:
-    """The reader of one run fetches whole files, and fails on one that is damaged.
+    """It names a file that is damaged, or not opbench's, and leaves it out from then on."""
 
-    One that is `scanning` the history reads only the pieces that it needs, from many files at once.
-    It names a file that is damaged, or not opbench's, and leaves it out from then on.
-    """
-
-    def __init__(self, files: Files, location: str, scanning: bool = False) -> None:
-        self._files, self._location = files, location
-        self._arrow = files.arrow() if scanning else None
+    def __init__(self, files: Files, skipped: Skipped) -> None:
+        self._files, self._skipped = files, skipped
         self._sizes: dict[str, int] = {}
-        self._in_use: list[TableFile] = []
-        self._merged_parts: dict[str, parts.Parts] = {}  # By key. A merged file never changes.
-        self.skipped: dict[str, str] = {}
+        self._pieces = Pieces(files, self._sizes)
+        self._filesystem = PyFileSystem(self._pieces)
+        self._in_use: dict[str, ds.ParquetFileFragment] = {}
 
-    def keys(self, table: str) -> list[str]:
-        sizes = self._files.sizes(table)
-        self._sizes |= sizes
-        return sorted(sizes)
+    def read(self, use: Callable[[], Value]) -> Value:
+        """Call `use`, which reads datasets; and again if a file proves damaged, or has gone."""
+        gone = set()
+        while True:
+            self._pieces.failure, self._in_use = None, {}
+            try:
+                return use()
+            except (pa.ArrowException, OSError) as error:
+                cause = self._pieces.failure or error
+            if isinstance(cause, WorkError):
+                raise cause
+            if isinstance(cause, FileNotFoundError) and str(cause) not in gone:
+                gone.add(str(cause))
+            elif not sum(self.whole(*file) is None for file in [*self._in_use.items()]):
+                raise WorkError(f"{self._skipped.location} cannot be read: {cause!r}")
 
-    def open(self, keys: Iterable[str]) -> dict[str, TableFile]:
-        with ThreadPoolExecutor(_THREADS) as threads:
-            # A run's reader may wait for the store, and a deadline reaches only the main thread.
-            each = threads.map if self._arrow else map
-            files = each(self._open, [key for key in keys if key not in self.skipped])
-            return {file.key: file for file in files if file}
+    def dataset(self, table: str, wanted: Wanted) -> ds.Dataset:
+        # In this order, since a run's rows leave incoming/ only once they are in the table.
+        runs = [r for r in self._files.names(layout.INCOMING) if wanted.may_be_in(r, r)]
+        keys = [key for run_id in runs for key in self._likely(table, run_id, wanted.case_names)]
+        incoming = self.incoming(table, keys)
+        keys = [key for key in self.keys(table) if wanted.may_be_in(*_span(key))]
+        stored = self._stored(table, keys, wanted.columns)
+        if not len(incoming):
+            return stored
+        runs = list(map(str, incoming["run_id"].unique().to_pylist()))
+        known = self.identities(table, [key for key in keys if _may_hold(key, runs)], runs)
+        return ds.dataset([stored, ds.dataset(tables.beyond(known, incoming))])
 
     def rows_of_run(
-        self, table: str, run_id: str, columns: list[str] | None, only: set[int] | None
-    ) -> list[dict[str, Any]]:
-        """Return the rows of the parts numbered in `only`, and of any merged with them."""
+        self, table: str, run_id: str, columns: Sequence[str] | None, only: Collection[int] | None
+    ) -> pa.Table:
+        """Of the files in incoming/, only those with the numbers in `only` are read."""
+        names = list(columns or TABLES[table].names)
+        numbered = self.incoming_keys(table, run_id).items()
+        incoming = self.incoming(table, [k for n, k in numbered if only is None or n in only])
+        read = list(dict.fromkeys([*names, *tables.identity_of(TABLES[table])]))
+        own = pc.field("run_id") == run_id
+        stored = self.of_files(table, self.keys_of_run(table, run_id)).to_table(read, own)
+        if len(incoming):
+            stored = pa.concat_tables([stored, tables.beyond(stored, incoming).select(read)])
+        return stored.select(names)
 
-        def wanted(part: parts.Part | None) -> bool:
-            return not part or (part[0] == run_id and (only is None or part[1] in only))
+    def keys(self, folder: str) -> list[str]:
+        """List a table's files, or a month's of it."""
+        sizes = self._files.sizes(folder)
+        self._sizes |= sizes
+        self._skipped.add_foreign(sizes)
+        return sorted(key for key in sizes if key not in self._skipped)
 
-        def rows(keys: list[str]) -> pa.Table:
-            files = self.open(key for key in keys if wanted(parts.part_of(key)))
-            files = {key: file for key, file in files.items() if any(map(wanted, file.parts))}
-            own = pc.field("run_id") == run_id
-            return self._dataset(table, files).to_table(columns, own, use_threads=False)
+    def keys_of_run(self, table: str, run_id: str) -> list[str]:
+        folder = f"{table}/{layout.month_of(run_id)}"
+        for prefix in run_id, "merged-":
+            self._sizes |= (sizes := self._files.sizes(folder, prefix))
+            self._skipped.add_foreign(sizes)
+        keys = (key for key in self._sizes if key.startswith(folder) and layout.is_ours(key))
+        return sorted(key for key in keys if _may_hold(key, [run_id]))
 
-        return self._read(
-            rows, lambda: self._keys_of(table, run_id, run_id, parts.MERGED)
-        ).to_pylist()
+    def sizes_of(self, keys: Iterable[str]) -> dict[str, int]:
+        return {key: self._sizes[key] for key in keys}
 
-    def is_merged(self, table: str, part: parts.Part) -> bool:
-        def holds_it(keys: list[str]) -> bool:
-            opened = self.open(key for key in keys if key not in self._merged_parts)
-            self._merged_parts |= {key: file.parts for key, file in opened.items()}
-            return any(part in self._merged_parts[key] for key in keys)
+    def incoming_keys(self, table: str, run_id: str) -> dict[int, str]:
+        folder = f"{layout.INCOMING}/{run_id}"
+        keys = (f"{folder}/{name}" for name in self._files.names(folder, f"{table}-"))
+        return {int(m[3]): m[0] for m in map(layout.INCOMING_FILE.fullmatch, keys) if m}
 
-        return self._read(holds_it, lambda: self._keys_of(table, part[0], parts.MERGED))
+    def incoming(self, table: str, keys: Iterable[str]) -> pa.Table:
+        """Read each file in one piece, since a shard may replace it at any time."""
 
-    def whole(self, file: TableFile) -> pa.Table | None:
-        with self._checking(file.key):
-            return file.fragment.to_table()
+        def rows(key: str) -> pa.Table | None:
+            with suppress(FileNotFoundError), self._checking(key):
+                found = _as_dataset(table, [_checked(self._fetch(key), table)]).to_table()
+                if {*found["run_id"].unique().to_pylist()} - {key.split("/")[1]}:
+                    raise ValueError("it holds rows of another run")
+                return found
+            return None
+
+        read = [*self._each(rows, keys).values()]
+        return pa.concat_tables(read) if read else _as_dataset(table, []).to_table()
+
+    def identities(self, table: str, keys: Iterable[str], runs: Sequence[str]) -> pa.Table:
+        own = pc.field("run_id").isin(runs)
+        return self.of_files(table, keys).to_table(tables.identity_of(TABLES[table]), own)
+
+    def of_files(self, table: str, keys: Iterable[str]) -> ds.Dataset:
+        return self._dataset(table, self.open(table, keys), {})
+
+    def open(
+        self, table: str, keys: Iterable[str]
+    ) -> dict[str, tuple[ds.ParquetFileFragment, parts.Parts]]:
+        def opened(key: str) -> tuple[ds.ParquetFileFragment, parts.Parts] | None:
+            with self._checking(key):
+                fragment = _checked(self._fragment(key), table)
+                return fragment, parts.parts_in(key, fragment.metadata)
+            return None
+
+        return self._each(opened, keys)
+
+    def whole(self, key: str, fragment: ds.ParquetFileFragment) -> pa.Table | None:
+        with self._checking(key):
+            return fragment.to_table()
         return None
 
-    def read(self, tables: Sequence[str], use: Callable[[list[str]], Value]) -> Value:
-        """Call `use` with the tables' keys, to make datasets of. It may be called again."""
-        return self._read(use, lambda: [key for table in tables for key in self.keys(table)])
+    def indexes(self, months: Collection[str]) -> dict[str, tuple[Any, dict[str, int]]]:
+        """Open each month's newest index, by its key: its rows, and the files that it covers."""
 
-    def dataset(self, table: str, keys: Iterable[str]) -> ds.Dataset:
-        return self._dataset(table, self.open(k for k in keys if k.startswith(f"{table}/")))
+        def opened(key: str) -> tuple[Any, dict[str, int]] | None:
+            with self._checking(key):
+                fragment = self._fragment(key)
+                covered = (fragment.metadata.metadata or {}).get(INDEXED_KEY.encode(), b"{}")
+                has_all = {*INDEXED} <= {*fragment.physical_schema.names}
+                return (fragment, dict(json.loads(covered))) if has_all else None
+            return None
 
-    def _dataset(self, table: str, opened: dict[str, TableFile]) -> ds.Dataset:
-        files = [opened[key] for key in sorted(live_files(opened))]
-        self._in_use += files
-        schema = TABLES[table].remove_metadata()
-        dataset = ds.FileSystemDataset([file.fragment for file in files], schema, _PARQUET)
-        if parts.overlap([file.parts for file in files]):
-            return ds.dataset(parts.joined([dataset.to_table()]))
+        found = filter(None, map(layout.INDEX_FILE.fullmatch, self.keys(layout.INDEX)))
+        return self._each(opened, {m[1]: m[0] for m in found if m[1] in months}.values())
+
+    def _stored(self, table: str, keys: list[str], columns: Collection[str] | None) -> ds.Dataset:
+        by_month = defaultdict(list)
+        for key in keys:
+            by_month[key.split("/")[1]].append(key)
+        is_narrow = table == "results" and columns is not None and {*columns} <= {*INDEXED}
+        used, covered = {}, set[str]()
+        for key, (fragment, own) in (self.indexes(by_month) if is_narrow else {}).items():
+            # Only the files of format 1 can repeat one another's rows.
+            rest = [other for other in by_month[key.split("/")[1]] if other not in own]
+            is_current = all(self._sizes.get(other) == size for other, size in own.items())
+            if own and is_current and all(map(layout.RUN_FILE.fullmatch, rest)):
+                used[key] = fragment
+                covered.update(own)
+        return self._dataset(table, self.open(table, (k for k in keys if k not in covered)), used)
+
+    def _dataset(
+        self,
+        table: str,
+        opened: dict[str, tuple[ds.ParquetFileFragment, parts.Parts]],
+        indexes: dict[str, ds.ParquetFileFragment],
+    ) -> ds.Dataset:
+        live = parts.live_files({key: own for key, (_, own) in opened.items()})
+        fragments = indexes | {key: opened[key][0] for key in live}
+        self._in_use |= fragments
+        dataset = _as_dataset(table, [*fragments.values()])
+        if parts.overlap([opened[key][1] for key in live]):
+            columns = list(INDEXED) if indexes else None
+            return ds.dataset(tables.each_once([dataset.to_table(columns)]))
         return dataset
 
-    def _read(self, use: Callable[[list[str]], Value], listing: Callable[[], list[str]]) -> Value:
-        """Use what is listed, and again if a file is damaged or compaction has moved its rows."""
-        keys = listing()
-        while True:
-            found = []
-            with suppress(FileNotFoundError):
-                try:
-                    found = [use(keys)]
-                except FileNotFoundError:
-                    raise
-                except (pa.ArrowException, OSError) as error:  # A footer was sound, but no more.
-                    if sum(self.whole(file) is None for file in self._in_use):
-                        continue
-                    raise WorkError(f"{self._location} cannot be read: {error}") from None
-                finally:
-                    self._in_use = []
-            before, keys = keys, listing()
-            if found and [*filter(parts.span_of, before)] == [*filter(parts.span_of, keys)]:
-                return found[0]
-            if before == keys:
-                raise WorkError("a file of the store is listed, and yet cannot be found")
+    def _likely(self, table: str, run_id: str, case_names: Collection[str] | None) -> list[str]:
+        """List a run's files in incoming/, less the batches that are known to lack those cases."""
+        keys = self.incoming_keys(table, run_id)
+        if keys and case_names and table != "comparisons":
+            with suppress(ValueError, TypeError, AttributeError):  # It only saves time.
+                for number, names in json.loads(self._read(layout.batches_key(run_id))).items():
+                    if {*case_names}.isdisjoint(names):
+                        keys.pop(int(number), None)
+        return [*keys.values()]
 
-    def _keys_of(self, table: str, run_id: str, *prefixes: str) -> list[str]:
-        folder = parts.partition(table, run_id)
-        keys = [f"{folder}/{name}" for own in prefixes for name in self._files.names(folder, own)]
-        return [k for k in keys if (runs := parts.runs_in(k)) and runs[0] <= run_id <= runs[1]]
+    def _read(self, key: str) -> bytes:
+        return self._files.read(key) or b""
 
-    def _open(self, key: str) -> TableFile | None:
-        with self._checking(key):
-            fragment: Any
-            if self._arrow and parts.span_of(key):
-                filesystem, path = self._arrow[0], f"{self._arrow[1]}/{key}"
-                fragment = _PARQUET.make_fragment(path, filesystem, file_size=self._sizes[key])
-            elif not parts.runs_in(key):
-                raise ValueError("opbench gives no file such a name")
-            elif (data := self._files.read(key)) is None:
-                raise FileNotFoundError(key)
-            else:  # In one piece, since a shard may replace it at any time.
-                fragment = _PARQUET.make_fragment(_arrow_copy(data))  # type: ignore[arg-type]
-            _check(fragment, key.partition("/")[0])
-            return TableFile(key, parts.parts_in(key, fragment.metadata), fragment)
-        return None
+    def _each(self, read: Callable[[str], Value | None], keys: Iterable[str]) -> dict[str, Value]:
+        keys = [key for key in keys if key not in self._skipped]
+        with ThreadPoolExecutor(_THREADS) as threads:
+            found = zip(keys, threads.map(read, keys), strict=True)
+            return {key: value for key, value in found if value is not None}
+
+    def _fragment(self, key: str) -> Any:
+        if self._sizes[key] < _WHOLE_BYTES:
+            return self._fetch(key)
+        return _PARQUET.make_fragment(key, self._filesystem, file_size=self._sizes[key])
+
+    def _fetch(self, key: str) -> Any:
+        if (data := self._files.read(key)) is None:
+            raise FileNotFoundError(key)
+        stream = pa.BufferOutputStream()  # Arrow's own memory, which its threads may free.
+        stream.write(data)
+        return _PARQUET.make_fragment(stream.getvalue())  # type: ignore[arg-type]
 
     @contextmanager
     def _checking(self, key: str) -> Iterator[None]:
         try:
             yield
-        except (pa.ArrowException, OSError, ValueError) as error:
-            if isinstance(error, FileNotFoundError) or _GONE.search(str(error)):
-                raise FileNotFoundError(key) from None
-            where = f"{self._location}/{key}"
-            if "AWS Error" in str(error) or getattr(error, "errno", None):  # The file may be sound.
-                raise WorkError(f"{where} cannot be read: {error}") from None
-            if not self._arrow:
-                raise WorkError(f"{where} is damaged: {error}") from error
-            self.skipped[key] = why = " ".join(str(error).split())
-            logging.getLogger("opbench").warning("Skipped %r: %s", where, why)
+        except FileNotFoundError:
+            self._sizes.pop(key, None)
+            raise
+        except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
+            self._skipped.add(key, f"is damaged: {error}")
 
 
-def _arrow_copy(data: bytes) -> pa.Buffer:
-    """An Arrow thread that lets go of Python's bytes while Python exits aborts the process."""
-    stream = pa.BufferOutputStream()
-    stream.write(data)
-    return stream.getvalue()
+def _span(key: str) -> tuple[str, str]:
+    return layout.runs_in(key) or ("", "")
 
 
-def live_files(files: Mapping[str, TableFile]) -> list[str]:
-    """Return the keys of the files that hold some part which no better file holds."""
-    held: set[parts.Part] = set()
-    keys = []
-    for key in sorted(files, key=lambda k: (len(files[k].parts), not parts.part_of(k), k))[::-1]:
-        if not files[key].parts <= held:
-            held |= files[key].parts
-            keys.append(key)
-    return keys
+def _may_hold(key: str, runs: Iterable[str]) -> bool:
+    first, last = _span(key)
+    return any(first <= run_id <= last for run_id in runs)
 
 
-def _check(fragment: ds.ParquetFileFragment, table: str) -> None:
+def _as_dataset(table: str, fragments: list[Any]) -> ds.Dataset:
+    return ds.FileSystemDataset(fragments, TABLES[table].remove_metadata(), _PARQUET)
+
+
+def _checked(fragment: ds.ParquetFileFragment, table: str) -> ds.ParquetFileFragment:
     version = (fragment.metadata.metadata or {}).get(FORMAT_KEY, b"none").decode(errors="replace")
-    if version != str(FORMAT_VERSION):
-        raise ValueError(f"its format is {version}, and this opbench reads {FORMAT_VERSION}")
+    if version != str(TABLE_FORMAT):
+        raise ValueError(f"its format is {version}, and this opbench reads {TABLE_FORMAT}")
     schema = fragment.physical_schema
     if lacking := {field.name for field in TABLES[table] if not field.nullable} - {*schema.names}:
         raise ValueError(f"it lacks the column {min(lacking)}")
     pa.unify_schemas([TABLES[table], schema])
+    return fragment

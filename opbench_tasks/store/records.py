@@ -17,8 +17,6 @@ from opbench_tasks.base.verdicts import Status, Urgency
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.builds import Build
 
-RUN_ID_PATTERN = r"\d{8}-\d{6}-[0-9a-f]{7}"
-
 
 def new_run_id(due: datetime, schedule: str | None = None) -> str:
     """Ids sort by time, to the millisecond. A scheduled night has one id, whoever asks."""
@@ -162,6 +160,7 @@ class Receipt(BaseModel):
     sent: list[str] = []  # The keys of the messages that it took.
     tried_at: datetime
     error: str | None  # None once it has them all.
+    is_final: bool = False  # Only a person can mend the error, so it is not tried again unasked.
 
 
 def duration_key(pool: str, case: Case) -> str:

@@ -1,21 +1,28 @@
 """Files under an S3 prefix. The endpoint and credentials come from the usual AWS settings."""
 
+import functools
 import mimetypes
 import os
-import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import boto3
 from botocore import exceptions
 from botocore.config import Config
-from pyarrow.fs import FileSystem, S3FileSystem
 
 from opbench_tasks.base.errors import StoreDown, WorkError
 
-# Short enough for an unreachable store to be reported within the minute.
-_CONFIG = Config(connect_timeout=5, read_timeout=15, retries={"mode": "standard"})
+_CONFIG = Config(
+    connect_timeout=5,  # Short enough for an unreachable store to be reported within the minute.
+    read_timeout=15,
+    retries={"mode": "standard"},
+    max_pool_connections=16,
+    request_checksum_calculation="when_required",  # Some stores refuse the trailer that it takes.
+)
 _MOST_DELETED = 1000  # By one request.
+_CREDENTIAL_PAUSES_S = 0, 0.5, 2  # A cloud machine's service for them may miss a request.
 
 
 class S3Files:
@@ -23,78 +30,91 @@ class S3Files:
         self._location = location
         self._bucket, _, prefix = location.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
-        with self._explained("reached"):
-            self._session = boto3.Session()
-            self._client = self._session.client("s3", config=_CONFIG)
 
     def read(self, key: str) -> bytes | None:
-        with self._explained("read"):
-            try:
-                reply = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)
-            except self._client.exceptions.NoSuchKey:
-                return None
-            return reply["Body"].read()
+        return self._get(key)
+
+    def read_piece(self, key: str, start: int, size: int) -> bytes:
+        if (data := self._get(key, Range=f"bytes={start}-{start + size - 1}")) is None:
+            raise FileNotFoundError(key)
+        return data
 
     def write(self, key: str, data: bytes) -> None:
-        kind = mimetypes.guess_type(key)[0] or "application/octet-stream"  # For a browser.
-        with self._explained("written"):  # A single put is atomic.
-            self._client.put_object(
-                Bucket=self._bucket, Key=self._prefix + key, Body=data, ContentType=kind
-            )
+        with self._client("written") as client:  # A single put is atomic.
+            client.put_object(**self._upload(key, data))
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._client("written") as client:
+            try:
+                client.put_object(**self._upload(key, data), IfNoneMatch="*")
+            except exceptions.ClientError as error:
+                if _status(error) in (409, 412):
+                    return False
+                if _status(error) not in (400, 501):  # The store does not know the condition.
+                    raise
+                client.put_object(**self._upload(key, data))
+        return True
 
     def names(self, folder: str, prefix: str = "") -> list[str]:
-        start = f"{self._prefix}{folder}/"
-        keys = []
-        with self._explained("read"):
-            pages = self._client.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=self._bucket, Prefix=start + prefix, Delimiter="/"):
-                keys += [entry["Key"] for entry in page.get("Contents", [])]
-                keys += [entry["Prefix"] for entry in page.get("CommonPrefixes", [])]
+        start, keys = f"{self._prefix}{folder}/", []
+        for page in self._pages(Prefix=start + prefix, Delimiter="/"):
+            keys += [entry["Key"] for entry in page.get("Contents", [])]
+            keys += [entry["Prefix"] for entry in page.get("CommonPrefixes", [])]
         return sorted(key.removeprefix(start).rstrip("/") for key in keys)
 
-    def sizes(self, folder: str) -> dict[str, int]:
-        with self._explained("read"):
-            pages = self._client.get_paginator("list_objects_v2")
-            return {
-                entry["Key"].removeprefix(self._prefix): entry["Size"]
-                for page in pages.paginate(Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/")
-                for entry in page.get("Contents", [])
-                if not entry["Key"].endswith("/")  # Some tools mark folders so.
-            }
+    def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
+        return {
+            entry["Key"].removeprefix(self._prefix): entry["Size"]
+            for page in self._pages(Prefix=f"{self._prefix}{folder}/{prefix}")
+            for entry in page.get("Contents", [])
+            if not entry["Key"].endswith("/")  # Some tools mark folders so.
+        }
 
     def delete(self, keys: Sequence[str]) -> None:
         for start in range(0, len(keys), _MOST_DELETED):
             some = keys[start : start + _MOST_DELETED]
-            with self._explained("cleared of old files"):
-                reply = self._client.delete_objects(
+            with self._client("cleared of old files") as client:
+                reply = client.delete_objects(
                     Bucket=self._bucket,
                     Delete={"Objects": [{"Key": self._prefix + k} for k in some], "Quiet": True},
                 )
                 for error in reply.get("Errors", []):
                     raise ValueError(f"{error['Code']} for s3:DeleteObject on {error['Key']}")
 
-    def arrow(self) -> tuple[FileSystem, str]:
-        """Give Arrow boto3's endpoint and credentials, or it would look for its own elsewhere."""
-        with self._explained("reached"):
-            region = self._client.head_bucket(Bucket=self._bucket).get("BucketRegion")
-            credentials = self._session.get_credentials()
-            assert credentials
-            keys, endpoint = credentials.get_frozen_credentials(), self._client.meta.endpoint_url
-        on_aws = re.fullmatch(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com", endpoint)  # Any region.
-        filesystem = S3FileSystem(  # type: ignore[call-arg]
-            access_key=keys.access_key,
-            secret_key=keys.secret_key,
-            session_token=keys.token,
-            region=region or self._client.meta.region_name,
-            endpoint_override=None if on_aws else endpoint,
-            tls_ca_file_path=os.environ.get("AWS_CA_BUNDLE"),
+    def _get(self, key: str, **more: str) -> bytes | None:
+        with self._client("read") as client:
+            try:
+                reply = client.get_object(Bucket=self._bucket, Key=self._prefix + key, **more)
+            except client.exceptions.NoSuchKey:
+                return None
+            return bytes(reply["Body"].read())
+
+    def _pages(self, **wanted: str) -> list[Any]:
+        with self._client("read") as client:
+            return [
+                *client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, **wanted)
+            ]
+
+    def _upload(self, key: str, data: bytes) -> dict[str, object]:
+        kind = mimetypes.guess_type(key)[0] or "application/octet-stream"  # For a browser.
+        return {
+            "Bucket": self._bucket,
+            "Key": self._prefix + key,
+            "Body": data,
+            "ContentType": kind,
+        }
+
+    @functools.cached_property
+    def _settings(self) -> frozenset[tuple[str, str]]:
+        own = (pair for pair in os.environ.items() if pair[0].startswith("AWS_"))
+        return frozenset(
+            [*own, *(p for p in os.environ.items() if p[0].lower().endswith("_proxy"))]
         )
-        return filesystem, f"{self._bucket}/{self._prefix}".rstrip("/")
 
     @contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
+    def _client(self, verb: str) -> Iterator[Any]:
         try:
-            yield
+            yield _client_for(self._settings)
         except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
             raise (StoreDown if _may_pass(error) else WorkError)(
                 f"the store {self._location} cannot be {verb}: {error}. "
@@ -102,9 +122,23 @@ class S3Files:
             ) from error
 
 
+@functools.cache
+def _client_for(_settings: object) -> Any:
+    """Make the process's client. It renews by itself credentials that expire."""
+    session = boto3.Session()
+    for pause_s in _CREDENTIAL_PAUSES_S:
+        time.sleep(pause_s)
+        if session.get_credentials():
+            return session.client("s3", config=_CONFIG)
+    raise exceptions.NoCredentialsError
+
+
+def _status(error: exceptions.ClientError) -> int:
+    return error.response["ResponseMetadata"]["HTTPStatusCode"]
+
+
 def _may_pass(error: Exception) -> bool:
     if isinstance(error, exceptions.ClientError):
-        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
-        return status >= 500 or status == 429 or "RequestTimeout" in str(error)
+        return _status(error) >= 500 or _status(error) == 429 or "RequestTimeout" in str(error)
     cut = exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError
-    return isinstance(error, cut)
+    return isinstance(error, (*cut, exceptions.CredentialRetrievalError))

@@ -2,10 +2,10 @@
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+TABLE_FORMAT = 1  # Of a table's files, whichever format their store has.
 FORMAT_KEY = b"opbench.format"
 
-_FORMAT: dict[bytes | str, bytes | str] = {FORMAT_KEY: str(FORMAT_VERSION).encode()}
+_FORMAT: dict[bytes | str, bytes | str] = {FORMAT_KEY: str(TABLE_FORMAT).encode()}
 _TEXT = pa.string()
 
 
@@ -104,6 +104,13 @@ RESULTS = pa.schema(
 
 # With the case, the track and the inputs, what makes a series.
 FACETS = ["testbed", "threads", "method_version", "allocator", "benchmark_version", "l2_cache"]
+
+# The results' columns that the index repeats: enough to find a series and to draw it.
+INDEXED = (
+    *("run_id", "started_at", "track", "pool", "target", "status", "median_us", "process_sd_us"),
+    *("case_id", "case_name", "op", "device", "direction", "mode", "inputs", *FACETS),
+    *("build_id", "torch_version", "versions"),
+)
 
 _TIMES = pa.list_(pa.float64())
 

@@ -1,15 +1,15 @@
 """The layout of a store, over either kind of files."""
 
-import io
 import json
 import os
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,12 +18,12 @@ from pydantic import BaseModel, ValidationError
 from opbench_probe.choices import unknown
 from opbench_probe.protocol import digest
 from opbench_tasks.base.errors import DamagedFile, UsageError, WorkError
+from opbench_tasks.store import layout
 from opbench_tasks.store.files import Files, LocalFiles
+from opbench_tasks.store.layout import INCOMING, RUN_ID_PATTERN, track_folder
 from opbench_tasks.store.outages import Outbox, PatientFiles, patiently
-from opbench_tasks.store.parts import Part, part_key, part_of
-from opbench_tasks.store.reader import TableReader
+from opbench_tasks.store.reader import Skipped, TableReader
 from opbench_tasks.store.records import (
-    RUN_ID_PATTERN,
     Decision,
     Outcome,
     Plan,
@@ -32,13 +32,22 @@ from opbench_tasks.store.records import (
     Timetable,
     site_page,
 )
-from opbench_tasks.store.schema import FORMAT_VERSION, TABLES
+from opbench_tasks.store.schema import TABLES
+from opbench_tasks.store.tables import as_parquet, row_count
 
+FORMAT_VERSION = 2  # Every file of format 1 stays as it is, so only the marker needs to change.
 _MARKER = "opbench.json"
 _WITHDRAWN = b"null"
 _ANNOUNCEMENT = rf"{RUN_ID_PATTERN}-[0-9a-f-]+\.json"
+_CHECKSUM = b"opbench.checksum"  # Of the rest of a footer's notes. Parquet has them for pages only.
+_MANY_BATCHES = 32
+Value = TypeVar("Value")
 Record = TypeVar("Record", bound=BaseModel)
 Rows = Sequence[Mapping[str, Any]]
+
+
+class _Marker(BaseModel):
+    format: int
 
 
 class Store:
@@ -47,28 +56,30 @@ class Store:
         self.location = location.rstrip("/")
         self._impatient = _open_files(location)
         self.files: Files = PatientFiles(self._impatient) if patient else self._impatient
-        self._reader = TableReader(self.files, self.location)
-        self._is_merged = TableReader(self._impatient, self.location).is_merged
+        self._patient, self.skipped = patient, Skipped(self.location)
         self.outbox = None
         if outbox and location.startswith("s3://"):
             name = digest(self.location, os.environ.get("AWS_ENDPOINT_URL"))
             self.outbox = Outbox(outbox / name, self._deliver)
-        marker = self.files.read(_MARKER)
-        try:
-            version = FORMAT_VERSION if marker is None else json.loads(marker)["format"]
-        except (ValueError, LookupError, TypeError):
-            raise UsageError(f"{self.location}/{_MARKER} is damaged, or not opbench's") from None
-        if version != FORMAT_VERSION:
+        marker = self.read_or_skip(_Marker, _MARKER)
+        if marker and not 1 <= marker.format <= FORMAT_VERSION:
             raise UsageError(
-                f"the store {location} has format {version}, and this opbench reads "
+                f"the store {location} has format {marker.format}, and this opbench reads up to "
                 f"{FORMAT_VERSION}: upgrade opbench"
             )
 
     def open_for_writing(self) -> None:
-        """Create the store if need be, and prove that it can be written and listed."""
-        self.files.write(_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
+        """Create the store or raise its format, and prove that it can be written and listed."""
+        if _MARKER not in self.skipped:  # It may be someone's own file.
+            self.write_record(_MARKER, _Marker(format=FORMAT_VERSION))
         self.run_ids()
-        self._empty_outbox()
+
+    def prove_a_worker_can_write(self) -> None:
+        self.files.write(layout.WRITABLE, b"")
+
+    def name_foreign_files(self) -> None:
+        for folder in layout.FOLDERS:
+            self.skipped.add_foreign(self.files.sizes(folder))
 
     def run_ids(self) -> list[str]:
         """List the ids of all runs, the oldest first."""
@@ -83,32 +94,44 @@ class Store:
         self.files.write(f"runs/{plan.run_id}/plan.json", plan.model_dump_json().encode())
 
     def start_run(self, plan: Plan) -> None:
-        """Store the plan, and withdraw any earlier outcome. A worker may not delete that."""
+        """Store the plan, and withdraw any earlier outcome. Nobody may delete that."""
+        batches = {b.number: [c.case_name for c in b.cases] for s in plan.shards for b in s.batches}
+        if len(batches) > _MANY_BATCHES:
+            self.files.write(layout.batches_key(plan.run_id), json.dumps(batches).encode())
         self.write_plan(plan)
         if self.files.read(key := f"runs/{plan.run_id}/outcome.json"):
             self.files.write(key, _WITHDRAWN)
 
     def has_shards(self, run_id: str) -> bool:
-        return run_id in self.run_ids() and bool(self.read_plan(run_id).shards)
+        with suppress(DamagedFile, UsageError):
+            return bool(self.read_plan(run_id).shards)
+        return False
 
     def read_plan(self, run_id: str) -> Plan:
         key = f"runs/{run_id}/plan.json"
         if re.fullmatch(RUN_ID_PATTERN, run_id) and (plan := self.read_record(Plan, key)):
+            if plan.run_id != run_id:
+                raise DamagedFile(f"{self.location}/{key} is the plan of the run {plan.run_id!r}")
             for number in plan.scouts:
                 plan = plan.with_batches(number, self.read_shard_record(run_id, number).batches)
             return plan
         raise UsageError(f"{self.location}: {unknown('run', run_id, self.run_ids())}")
 
     def write_shard_record(self, run_id: str, shard: int, record: ShardRecord) -> None:
-        self.write_record(f"runs/{run_id}/shards/{shard}.json", record)
+        self.write_record(f"{INCOMING}/{run_id}/shard-{shard}.json", record)
 
     def read_shard_record(self, run_id: str, shard: int) -> ShardRecord:
-        return self.read_record(ShardRecord, f"runs/{run_id}/shards/{shard}.json") or ShardRecord()
+        keys = f"{INCOMING}/{run_id}/shard-{shard}.json", f"runs/{run_id}/shards/{shard}.json"
+        return next(filter(None, (self.read_or_skip(ShardRecord, k) for k in keys)), ShardRecord())
 
     def mark_finished(self, run_id: str, shard: int) -> None:
         """Say that all of a shard's rows are in the store, once they are."""
-        self._empty_outbox()
-        self.files.write(f"runs/{run_id}/finished/{shard}", b"finished\n")
+        self.empty_outbox()
+        self.files.write(f"{INCOMING}/{run_id}/finished-{shard}", b"finished\n")
+
+    def empty_outbox(self) -> None:
+        if self.outbox:
+            patiently(self.outbox.send)
 
     def try_to_send(self) -> None:
         """Try the outbox a last time. What stays there goes with the machine's next shard."""
@@ -117,13 +140,15 @@ class Store:
                 self.outbox.send()
 
     def finished_shards(self, run_id: str) -> set[int]:
-        return {int(n) for n in self.files.names(f"runs/{run_id}/finished") if n.isdecimal()}
+        names = self.files.names(f"{INCOMING}/{run_id}", "finished-")
+        names += self.files.names(f"runs/{run_id}/finished")
+        return {int(n) for name in names if (n := name.removeprefix("finished-")).isdecimal()}
 
     def write_timetable(self, timetable: Timetable) -> None:
         self.files.write("schedules.json", timetable.model_dump_json(indent=1).encode())
 
     def read_timetable(self) -> Timetable:
-        return self.read_record(Timetable, "schedules.json") or Timetable(since={})
+        return self.read_or_skip(Timetable, "schedules.json") or Timetable(since={})
 
     def write_outcome(self, outcome: Outcome, summary: str) -> None:
         folder = f"runs/{outcome.run_id}"
@@ -131,44 +156,64 @@ class Store:
         self.files.write(f"{folder}/outcome.json", outcome.model_dump_json(indent=1).encode())
 
     def read_outcome(self, run_id: str) -> Outcome | None:
-        return self.read_record(Outcome, f"runs/{run_id}/outcome.json")
+        outcome = self.read_or_skip(Outcome, key := f"runs/{run_id}/outcome.json")
+        if outcome and outcome.run_id != run_id:
+            self.skipped.add(key, f"is the outcome of the run {outcome.run_id!r}")
+            return None
+        return outcome
 
     def write_receipt(self, run_id: str, destination: str, receipt: Receipt) -> None:
         key = f"runs/{run_id}/posts/{destination}.json"
         self.files.write(key, receipt.model_dump_json(indent=1).encode())
 
     def read_receipt(self, run_id: str, destination: str) -> Receipt | None:
-        return self.read_record(Receipt, f"runs/{run_id}/posts/{destination}.json")
+        return self.read_or_skip(Receipt, f"runs/{run_id}/posts/{destination}.json")
 
     def write_site(self, track: str, page: str) -> None:
         self.files.write(f"site/{site_page(track)}", page.encode())
 
     def write_results(self, run_id: str, batch: int, rows: Rows) -> None:
         """A batch always has the same file, so writing it again doubles no row."""
-        self._write_part("results", (run_id, batch), rows)
+        self._hand_in("results", run_id, batch, rows)
 
     def read_results(
         self, run_id: str, columns: list[str] | None = None, batches: set[int] | None = None
     ) -> list[dict[str, Any]]:
-        return self._reader.rows_of_run("results", run_id, columns, batches)
+        """Read at least those batches. A run that has been gathered gives all its rows."""
+        return self._rows_of_run("results", run_id, columns, batches)
 
     def write_calls(self, run_id: str, batch: int, rows: Rows) -> None:
-        self._write_part("calls", (run_id, batch), rows)
+        self._hand_in("calls", run_id, batch, rows)
 
     def read_calls(self, run_id: str, batches: set[int] | None = None) -> list[dict[str, Any]]:
-        return self._reader.rows_of_run("calls", run_id, None, batches)
+        return self._rows_of_run("calls", run_id, None, batches)
 
     def write_comparisons(self, run_id: str, shard: int, rows: Rows) -> None:
-        self._write_part("comparisons", (run_id, shard), rows)
+        self._hand_in("comparisons", run_id, shard, rows)
 
     def read_comparisons(
         self, run_id: str, columns: list[str] | None = None, shards: set[int] | None = None
     ) -> list[dict[str, Any]]:
-        return self._reader.rows_of_run("comparisons", run_id, columns, shards)
+        return self._rows_of_run("comparisons", run_id, columns, shards)
 
-    def scanner(self) -> TableReader:
-        """Return a reader for the rows of many runs."""
-        return TableReader(self.files, self.location, scanning=True)
+    def read_tables(self, use: Callable[[TableReader], Value]) -> Value:
+        """Call `use` with a reader. It may be called again, as when a file proves damaged."""
+
+        def attempt() -> (
+            Value
+        ):  # A deadline reaches only the main thread, so the others never wait.
+            reader = TableReader(self._impatient, self.skipped)
+            return reader.read(lambda: use(reader))
+
+        return patiently(attempt) if self._patient else attempt()
+
+    def require_whole(self, run_id: str) -> None:
+        """Raise if one of the run's files has been skipped as damaged."""
+        for key, why in self.skipped.items():
+            first, last = layout.runs_in(key) or ("", "")
+            is_needed = layout.is_ours(key) and "/posts/" not in key and "outcome" not in key
+            if is_needed and (f"/{run_id}/" in key or first <= run_id <= last):
+                raise DamagedFile(why)
 
     def tracks(self) -> list[str]:
         names = self.files.names("tracks")
@@ -176,34 +221,40 @@ class Store:
 
     def finished_runs(self, track: str) -> list[str]:
         """List the ids of the track's finished runs, the oldest first."""
-        names = (name.removesuffix(".parquet") for name in self.files.names(_track_folder(track)))
+        names = (name.removesuffix(".parquet") for name in self.files.names(track_folder(track)))
         return [name for name in names if re.fullmatch(RUN_ID_PATTERN, name)]
 
     def write_series(self, track: str, run_id: str, table: pa.Table) -> None:
-        self.files.write(f"{_track_folder(track)}/{run_id}.parquet", _parquet(table))
+        notes: Any = table.schema.metadata or {}
+        table = table.replace_schema_metadata(notes | {_CHECKSUM: _checksum(notes)})
+        self.files.write(f"{track_folder(track)}/{run_id}.parquet", as_parquet(table))
 
     def read_series(self, track: str, run_id: str, columns: list[str] | None = None) -> pa.Table:
-        key = f"{_track_folder(track)}/{run_id}.parquet"
+        key = f"{track_folder(track)}/{run_id}.parquet"
         try:
-            file = pq.ParquetFile(pa.BufferReader(self.files.read(key) or b""))
+            data = pa.BufferReader(self.files.read(key) or b"")
+            file = pq.ParquetFile(data, page_checksum_verification=True)
+            notes = file.schema_arrow.metadata or {}
+            if notes.get(_CHECKSUM) not in (None, _checksum(notes)):
+                raise ValueError("its footer does not match its checksum")
             return file.read(columns, use_threads=False)
         except (pa.ArrowException, OSError, ValueError) as error:
-            raise WorkError(f"{self.location}/{key} is damaged: {error}") from error
+            raise DamagedFile(f"{self.location}/{key} is damaged: {error}") from error
 
     def announcement_names(self, track: str) -> list[str]:
         """List the names of the track's announcements. Each starts with the id of its run."""
-        names = self.files.names(_track_folder(track, "announced"))
+        names = self.files.names(track_folder(track, "announced"))
         return [n.removesuffix(".json") for n in names if re.fullmatch(_ANNOUNCEMENT, n)]
 
     def write_announcement(self, track: str, name: str, record: BaseModel) -> None:
-        self.write_record(f"{_track_folder(track, 'announced')}/{name}.json", record)
+        self.write_record(f"{track_folder(track, 'announced')}/{name}.json", record)
 
     def read_announcement(self, kind: type[Record], track: str, name: str) -> Record | None:
-        return self.read_record(kind, f"{_track_folder(track, 'announced')}/{name}.json")
+        return self.read_record(kind, f"{track_folder(track, 'announced')}/{name}.json")
 
-    def write_decision(self, decision: Decision) -> None:
+    def write_decision(self, decision: Decision, folder: str = "decisions") -> None:
         name = f"{decision.made_at:%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}.json"
-        self.files.write(f"decisions/{name}", decision.model_dump_json(indent=1).encode())
+        self.files.write(f"{folder}/{name}", decision.model_dump_json(indent=1).encode())
 
     def read_decisions(self) -> tuple[list[Decision], list[str]]:
         """Read all decisions, the oldest first, and name the files among them that are none."""
@@ -218,21 +269,12 @@ class Store:
     def write_record(self, key: str, record: BaseModel) -> None:
         self.files.write(key, record.model_dump_json().encode())
 
-    def _write_part(self, table: str, part: Part, rows: Rows) -> None:
-        data = _parquet(pa.Table.from_pylist([dict(row) for row in rows], schema=TABLES[table]))
-        (self.outbox.put if self.outbox else self._deliver)(part_key(table, part), data)
-
-    def _deliver(self, key: str, data: bytes) -> None:
-        """A part only grows, and is whole once merged. One that comes late must undo neither."""
-        stored, part = self._impatient.read(key), part_of(key)
-        assert part
-        is_late = _row_count(data) < _row_count(stored)
-        if not is_late and (stored or not self._is_merged(key.partition("/")[0], part)):
-            self._impatient.write(key, data)
-
-    def _empty_outbox(self) -> None:
-        if self.outbox:
-            patiently(self.outbox.send)
+    def read_or_skip(self, kind: type[Record], key: str) -> Record | None:
+        try:
+            return self.read_record(kind, key)
+        except DamagedFile as error:
+            self.skipped.add(key, str(error).removeprefix(f"{self.location}/{key} "))
+            return None
 
     def read_record(self, kind: type[Record], key: str) -> Record | None:
         data = self.files.read(key)
@@ -241,6 +283,23 @@ class Store:
         except ValidationError as error:
             cause = error.errors()[0]["msg"]
             raise DamagedFile(f"{self.location}/{key} is damaged: {cause}") from None
+
+    def _rows_of_run(
+        self, table: str, run_id: str, columns: list[str] | None, only: set[int] | None
+    ) -> list[dict[str, Any]]:
+        return self.read_tables(lambda r: r.rows_of_run(table, run_id, columns, only)).to_pylist()
+
+    def _hand_in(self, table: str, run_id: str, number: int, rows: Rows) -> None:
+        data = as_parquet(pa.Table.from_pylist([dict(row) for row in rows], schema=TABLES[table]))
+        key = layout.incoming_key(table, run_id, number)
+        (self.outbox.put if self.outbox else self._deliver)(key, data)
+
+    def _deliver(self, key: str, data: bytes) -> None:
+        """A file in incoming/ only grows, and one that comes late must not undo that."""
+        if part := layout.PART_FILE.fullmatch(key):  # It has waited on this disk since format 1.
+            key = layout.incoming_key(part[1], part[2], int(part[3]))
+        if row_count(data) >= row_count(self._impatient.read(key)):
+            self._impatient.write(key, data)
 
 
 def _open_files(location: str) -> Files:
@@ -253,18 +312,5 @@ def _open_files(location: str) -> Files:
     return LocalFiles(Path(location))
 
 
-def _parquet(table: pa.Table) -> bytes:
-    buffer = io.BytesIO()
-    pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
-    return buffer.getvalue()
-
-
-def _row_count(data: bytes | None) -> int:
-    try:
-        return pq.read_metadata(pa.BufferReader(data or b"")).num_rows
-    except (pa.ArrowException, OSError):
-        return 0
-
-
-def _track_folder(track: str, home: str = "tracks") -> str:
-    return f"{home}/track={quote(track, safe='')}"
+def _checksum(notes: Mapping[bytes, bytes]) -> bytes:
+    return b"%d" % zlib.crc32(b"".join(notes[name] for name in sorted(notes.keys() - {_CHECKSUM})))

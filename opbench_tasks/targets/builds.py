@@ -26,6 +26,7 @@ class Build:
     parts: dict[str, str] = field(default_factory=dict)
     copy: str | None = None  # The key of its kept copy.
     copied_to: str | None = None  # The name of the cache that took it.
+    main_commit: str | None = None  # Of a nightly wheel, whose own commit is not on torch's main.
 
     @classmethod
     def of(cls, target: Target, columns: Mapping[str, Any]) -> "Build":
@@ -38,7 +39,7 @@ class Build:
 
         Keys are stored, so fields that are not set count for nothing: a new one changes no key.
         """
-        fields = asdict(replace(self.target, name="", sources=""))
+        fields = asdict(replace(self.target, name="", sources="", wheels={}))
         return digest(self.build_id, sorted(pair for pair in fields.items() if pair[1]))
 
     def runs_beside(self, target: Target) -> bool:
@@ -65,6 +66,8 @@ class Build:
     def commits_since(self, earlier: "Build") -> dict[str, str]:
         """A range, as git writes one, for torch and each checkout that has moved."""
         old, new = ({"torch": b.torch_commit, **b.target.commits} for b in (earlier, self))
+        if earlier.main_commit and self.main_commit:
+            old["torch"], new["torch"] = earlier.main_commit, self.main_commit
         ends = {name: (old.get(name), commit) for name, commit in new.items()}
         return {
             name: f"{start[:12]}...{end[:12]}"

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from opbench_probe.protocol import KEPT_FILES, digest
 from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.scratch import remove_abandoned
 from opbench_tasks.base.wording import size as size_in_words
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.build_sources import noting_what_it_writes, sources_digest
@@ -27,6 +28,7 @@ from opbench_tasks.targets.resolve import read_commits
 
 # A copy is mostly links, which the limit hardly feels. So one that no track needs goes by its age.
 _UNUSED_COPY_S = 30 * 24 * 3600
+_DRAFT_S = 3600  # After so long, no probe is still writing a file of digests.
 _TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"  # Backups pass over it, and so do we.
 
 
@@ -97,6 +99,11 @@ class Cache:
         with self._entry(key, lacking) as folder:
             yield folder
 
+    def has_installed(self, target: Target) -> bool:
+        """Say whether this very target is installed here, and would do nothing that it has not."""
+        runs_as_built = target.build or not target.env
+        return bool(runs_as_built and not target.checkouts and self._holds(_key(target)))
+
     def discard(self, key: str) -> None:
         """Forget a copy that is damaged. The next eviction removes it."""
         with suppress(OSError):
@@ -133,9 +140,14 @@ class Cache:
     def _objects(self) -> Path:
         return self.home / "objects"
 
+    @property
+    def _downloads(self) -> Path:
+        """pip's cache."""
+        return self.home / "downloads"
+
     def _create(self) -> None:
         try:
-            for folder in self._root, self._objects, self.digests:
+            for folder in self._root, self._objects, self.digests, self._downloads:
                 folder.mkdir(parents=True, exist_ok=True)
                 if not (tag := folder / "CACHEDIR.TAG").exists():
                     tag.write_text(_TAG)
@@ -172,9 +184,9 @@ class Cache:
     def _install(self, target: Target, folder: Path) -> int:
         if target.sources:
             with noting_what_it_writes(target, self.digests):
-                install(target, folder)
+                install(target, folder, self._downloads)
         else:
-            install(target, folder)
+            install(target, folder, self._downloads)
         return sum(file.lstat().st_size for file in folder.rglob("*"))
 
     def _evict(self, room_bytes: int = 0) -> bool:
@@ -185,14 +197,27 @@ class Cache:
             sizes = sorted(root.glob("*.size"), key=lambda file: file.stat().st_mtime)
             for use in (f for f in root.glob("*.use") if f.with_suffix(".size") not in sizes):
                 self._remove(use.stem, unfinished=True)
+            remove_abandoned(f for f in self.digests.glob("tmp*") if _age_s(f) > _DRAFT_S)
+            self._trim_downloads(most_bytes - self._used_bytes())
             used_bytes = self._used_bytes()
             for size in (size for size in sizes if size.stem not in kept):
                 is_copy = (root / size.stem / KEPT_FILES).exists()
-                is_old = is_copy and time.time() - size.stat().st_mtime > _UNUSED_COPY_S
+                is_old = is_copy and _age_s(size) > _UNUSED_COPY_S
                 if (is_old or used_bytes > most_bytes) and self._remove(size.stem):
                     self._drop_unused_objects()
                     used_bytes = self._used_bytes()
         return used_bytes <= most_bytes
+
+    def _trim_downloads(self, most_bytes: float) -> None:
+        """They go before any environment, the oldest first."""
+        files = {}
+        for file in self._downloads.glob("*/**/*"):
+            with suppress(FileNotFoundError):
+                files |= {file: file.stat()} if file.is_file() else {}
+        for file in sorted(files, key=lambda file: -files[file].st_mtime):
+            if (most_bytes := most_bytes - files[file].st_size) < 0:
+                with suppress(OSError):
+                    file.unlink()
 
     def _remove(self, key: str, unfinished: bool = False) -> bool:
         size = self._root / f"{key}.size"
@@ -224,6 +249,12 @@ class Cache:
         with lock:
             fcntl.flock(lock, how)
             yield
+
+
+def _age_s(file: Path) -> float:
+    with suppress(FileNotFoundError):
+        return time.time() - file.stat().st_mtime
+    return 0
 
 
 def _key(target: Target) -> str:

@@ -1,6 +1,5 @@
 """Runs the programs that look up and install a target: pip, git and its build step."""
 
-import re
 import subprocess
 import sys
 import tempfile
@@ -9,9 +8,10 @@ from pathlib import Path
 
 from opbench_tasks.base.children import Child
 from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.scratch import scratch_folder
+from opbench_tasks.base.secrets import REFERENCE, masked, revealed
 from opbench_tasks.measure.target import Target
 
-URL_PASSWORD = re.compile(r"(https?://)[^/\s\"]*@")
 _LAST_LINES = 25
 
 
@@ -21,14 +21,15 @@ def run_for(
     command: Sequence[str],
     cwd: str | None = None,
     env: Mapping[str, str] | None = None,
+    timeout_s: float | None = None,
 ) -> str:
-    """The command's output. If it fails, the error has its last words."""
+    """Return the command's output, to be parsed. If it fails, the error has its last words."""
     with tempfile.TemporaryFile() as output:
         try:
             child = Child(
                 command,
                 cwd=cwd,
-                env=target.environment() | target.env | dict(env or {}),
+                env=target.environment() | target.own_variables() | dict(env or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -36,27 +37,35 @@ def run_for(
         except OSError as error:
             raise WorkError(f"target {target.name!r}: {step} cannot be run: {error}") from error
         try:
-            status = child.process.wait()
+            status = child.process.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            raise WorkError(f"target {target.name!r}: {step} took over {timeout_s} s") from None
         finally:
             child.kill()
         output.seek(0)
         words = output.read().decode(errors="replace")
     if status:
-        last = URL_PASSWORD.sub(r"\1****@", "\n".join(words.splitlines()[-_LAST_LINES:]))
+        last = "\n".join(masked(words).splitlines()[-_LAST_LINES:])
         raise WorkError(f"target {target.name!r}: {step} failed with status {status}:\n{last}")
     return words
 
 
-def pip_install(target: Target) -> list[str]:
-    """The arguments of pip that resolving and installing share."""
-    return ["install", "--progress-bar=off", *pip_sources(target)]
+def run_pip(target: Target, pip: Sequence[str], *arguments: str, cache: Path | None = None) -> str:
+    """Run pip on the target's indexes. It keeps downloads only in the given `cache`.
 
-
-def pip_sources(target: Target) -> list[str]:
-    arguments = ["--no-input", "--disable-pip-version-check"]
-    arguments += [f"--index-url={target.index}"] if target.index else []
-    arguments += [f"--extra-index-url={index}" for index in target.extra_indexes]
-    return [*arguments, "--pre"] if target.pre else arguments
+    `pip` ends with the command, such as `install`.
+    """
+    flags = ["--no-input", "--disable-pip-version-check", *(["--pre"] if target.pre else [])]
+    flags.append(f"--cache-dir={cache}" if cache else "--no-cache-dir")
+    env = {}
+    for flag, indexes in ("index", [target.index]), ("extra-index", target.extra_indexes):
+        if any(REFERENCE.fullmatch(index or "") for index in indexes):  # Anyone can read a command.
+            name = f"PIP_{flag.upper().replace('-', '_')}_URL"
+            env[name] = " ".join(revealed(index) for index in indexes if index)
+        else:
+            flags += [f"--{flag}-url={index}" for index in indexes if index]
+    with scratch_folder("pip") as folder:
+        return run_for(target, "pip", [*pip, *flags, *arguments], env=env | {"TMPDIR": str(folder)})
 
 
 def pip_beside(target: Target) -> list[str]:

@@ -10,16 +10,18 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from opbench_probe.choices import unknown
 from opbench_tasks.base.errors import UsageError
+from opbench_tasks.base.secrets import REFERENCE, has_token_in_its_path, holds_a_secret, is_secret
 from opbench_tasks.measure.target import Target
-from opbench_tasks.targets.commands import URL_PASSWORD
 
 Name = Annotated[str, Field(min_length=1)]
 Texts = Annotated[tuple[Name, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Absolute = Callable[[str], str]
 
 _REQUIREMENT = re.compile(r"torch$|[\w.-]+(\[.*\])? *([<>~!=]=|[<>@])|[\w+]+://")
-_SECRET = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|API_KEY)(_|$)", re.IGNORECASE)
-PASSWORD_REFUSED = "a URL with credentials would reach the store and logs: put them in ~/.netrc"
+SECRET_REFUSED = (
+    "holds a secret, which would reach the store and logs: put it in ~/.netrc, or in a variable of "
+    'the worker that an index or a value of env names as "env:NAME"'
+)
 
 
 class TargetEntry(BaseModel):
@@ -41,15 +43,21 @@ class TargetEntry(BaseModel):
     def _check(self) -> Self:
         if not self.requirements and (self.index or self.extra_indexes or self.pre):
             raise ValueError("index, extra_indexes and pre need requirements to install")
-        if URL_PASSWORD.search(self.model_dump_json()):
-            raise ValueError(PASSWORD_REFUSED)
-        if secret := next(filter(_SECRET.search, self.env), None):
-            raise ValueError(f"env is kept in the store: set {secret} in the worker's environment")
+        for name, value in self.env.items():
+            if not REFERENCE.fullmatch(value) and (is_secret(name, value) or holds_a_secret(value)):
+                raise ValueError(f"env.{name} {SECRET_REFUSED}")
+        indexes = [index for index in (self.index, *self.extra_indexes) if index]
+        if any(holds_a_secret(index) or has_token_in_its_path(index) for index in indexes):
+            raise ValueError(f"index {SECRET_REFUSED}")
+        for key, texts in ("requirements", self.requirements), ("build", [self.build or ""]):
+            if any(map(holds_a_secret, texts)):
+                raise ValueError(f"{key} {SECRET_REFUSED}")
         return self
 
     def anchored(self, absolute: Absolute) -> "TargetEntry":
         def url(index: str) -> str:
-            return index if "://" in index else Path(absolute(index)).as_uri()
+            is_path = "://" not in index and not REFERENCE.fullmatch(index)
+            return Path(absolute(index)).as_uri() if is_path else index
 
         paths: dict[str, object] = {
             "python": self.python and absolute(self.python),
@@ -59,7 +67,7 @@ class TargetEntry(BaseModel):
             "extra_indexes": tuple(map(url, self.extra_indexes)),
             "build_folder": self.build and absolute(self.build_folder or "."),
         }
-        if folders := self.env.get("PYTHONPATH"):
+        if (folders := self.env.get("PYTHONPATH")) and not REFERENCE.fullmatch(folders):
             joined = os.pathsep.join(map(absolute, filter(None, folders.split(os.pathsep))))
             paths["env"] = self.env | {"PYTHONPATH": joined}
         return self.model_copy(update=paths)
@@ -76,8 +84,8 @@ def named_target(name: str | None, entries: Mapping[str, TargetEntry]) -> Target
         return Target(name=name, **entries[name].model_dump())
     if name is None or name == "current":
         return Target()
-    if URL_PASSWORD.search(name):
-        raise UsageError(PASSWORD_REFUSED)
+    if not _is_path(name) and holds_a_secret(name):
+        raise UsageError(f"the target {SECRET_REFUSED}")
     if _REQUIREMENT.match(name):
         return Target(name, requirements=(name,))
     if name.endswith(".whl"):

@@ -1,26 +1,40 @@
 """Makes a resolved target's environment."""
 
+import json
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.measure.target import Target
-from opbench_tasks.targets.commands import pip_install, run_for
+from opbench_tasks.targets.commands import pip_beside, run_for, run_pip
+from opbench_tasks.targets.resolve import hashes_in
 from opbench_tasks.targets.sources import at_its_commits
 
 _SITE = "import sysconfig; print(sysconfig.get_path('purelib'))"
 _log = logging.getLogger("opbench")
 
 
-def install(target: Target, folder: Path) -> None:
+def install(target: Target, folder: Path, downloads: Path) -> None:
     with at_its_commits(target) as (build, build_folder):
         run_for(target, "venv", [target.interpreter(), "-m", "venv", str(folder)])
         if target.requirements:
             _log.info("Installing %s", " ".join(target.requirements))
             pins = folder / "pins.txt"
             pins.write_text("\n".join(target.pins))
-            pip = [str(folder / "bin" / "python"), "-m", "pip", *pip_install(target)]
-            run_for(target, "pip", [*pip, f"--constraint={pins}", "--", *target.requirements])
+            # opbench's own pip, since that of an old Python writes no report.
+            pip = [
+                *pip_beside(replace(target, python=str(folder))),
+                "install",
+                "--progress-bar=off",
+            ]
+            with scratch_folder("install") as scratch:  # The report names the index.
+                flags = f"--constraint={pins}", f"--report={scratch / 'report.json'}"
+                run_pip(target, pip, *flags, "--", *target.requirements, cache=downloads)
+                _check_hashes(target, json.loads((scratch / "report.json").read_bytes())["install"])
         else:  # It sees the packages of the environment that it was made from, after its own.
             lent = run_for(target, "python", [target.interpreter(), "-c", _SITE])
             own = run_for(target, "python", [str(folder / "bin" / "python"), "-c", _SITE])
@@ -30,6 +44,14 @@ def install(target: Target, folder: Path) -> None:
             Path(own.splitlines()[-1], "~lent.pth").write_text(lent.splitlines()[-1])
         if build:
             _log.info("Building %s", target.name)
-            path = f"{folder / 'bin'}{os.pathsep}{target.env.get('PATH', os.environ['PATH'])}"
-            activated = {"PATH": path, "VIRTUAL_ENV": str(folder)}
+            rest = target.own_variables().get("PATH", os.environ["PATH"])
+            path = f"{folder / 'bin'}{os.pathsep}{rest}"
+            activated = {"PATH": path, "VIRTUAL_ENV": str(folder), "PIP_CACHE_DIR": str(downloads)}
             run_for(target, "the build step", ["sh", "-ec", build], build_folder, activated)
+
+
+def _check_hashes(target: Target, installed: list[dict[str, Any]]) -> None:
+    """A worker of another platform gets files of other names, which the planner has not seen."""
+    for name, sha256 in hashes_in(installed).items():
+        if target.wheels.get(name, sha256) != sha256:
+            raise WorkError(f"target {target.name!r}: {name} has changed since it was resolved")

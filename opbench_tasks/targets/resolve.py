@@ -2,19 +2,20 @@
 
 import json
 import logging
-import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.errors import UsageError
+from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.measure.target import Target
-from opbench_tasks.targets.commands import git, pip_beside, pip_install, run_for
+from opbench_tasks.targets.commands import git, pip_beside, run_pip
 
 _log = logging.getLogger("opbench")
 
@@ -28,18 +29,25 @@ def resolve(target: Target) -> Target:
         unread = target.build and not (target.pins or target.commits)
         return replace(target, commits=read_commits(target)) if unread else target
     _log.info("Resolving %s", " ".join(target.requirements))
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder("resolve") as folder:
         report = Path(folder, "report.json")
-        command = [*pip, *pip_install(target)]
-        command += ["--dry-run", "--ignore-installed", f"--report={report}"]
-        run_for(target, "pip", [*command, "--", *target.requirements])
+        flags = "--progress-bar=off", "--dry-run", "--ignore-installed", f"--report={report}"
+        run_pip(target, [*pip, "install"], *flags, "--", *target.requirements)
         found = json.loads(report.read_text(encoding="utf-8"))["install"]
     return replace(
         target,
         requirements=tuple(_exact(item) for item in found if item["requested"]),
+        wheels=hashes_in(found),
         pins=tuple(sorted(map(_pin, found))),
         commits=target.commits if target.cloned else read_commits(target),
     )
+
+
+def hashes_in(installed: list[dict[str, Any]]) -> dict[str, str]:
+    """Take from pip's report the hash of each file, by its name."""
+    names = (unquote(urlsplit(item["download_info"]["url"]).path) for item in installed)
+    found = zip((name.rpartition("/")[2] for name in names), map(_sha256, installed), strict=True)
+    return {name: sha256 for name, sha256 in found if sha256}
 
 
 def followed(unresolved: Target) -> list[str]:

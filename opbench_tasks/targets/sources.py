@@ -1,12 +1,12 @@
 """Shows a build step its checkouts at other commits, and leaves the user's own as they are."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import git
 from opbench_tasks.targets.resolve import read_commits
@@ -25,14 +25,14 @@ def at_its_commits(target: Target) -> Iterator[tuple[str | None, str | None]]:
         )
     checkouts, folder = [*map(Path, target.checkouts)], Path(target.build_folder or Path.cwd())
     root = Path(os.path.commonpath([folder, *(checkout.parent for checkout in checkouts)]))
-    with tempfile.TemporaryDirectory(prefix="opbench-build-") as scratch:
+    with scratch_folder("build") as scratch:
         command = target.build
         for checkout in sorted(checkouts):
             clone, commit = Path(scratch, checkout.relative_to(root)), target.commits[checkout.name]
             git(target, checkout, "clone", "--quiet", "--shared", "--no-checkout", ".", str(clone))
             git(target, clone, "checkout", "--quiet", commit)
             command = command.replace(str(checkout), str(clone))
-        _link_the_rest(root, Path(scratch), [*checkouts, folder], checkouts)
+        _link_the_rest(root, scratch, [*checkouts, folder], checkouts)
         yield command, str(Path(scratch, folder.relative_to(root)))
 
 

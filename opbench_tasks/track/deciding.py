@@ -1,10 +1,12 @@
 """Checks and records an owner's decision."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime
 
-from opbench_tasks.base.errors import UsageError
-from opbench_tasks.store.records import RUN_ID_PATTERN, Decision, DecisionKind
+from opbench_tasks.base.errors import UsageError, WorkError
+from opbench_tasks.store.layout import BISECTIONS, RUN_ID_PATTERN, is_ours
+from opbench_tasks.store.records import Decision, DecisionKind
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.alert_rows import alert_row
 from opbench_tasks.track.announcements import announce
@@ -48,3 +50,22 @@ def _track_with_suspects(store: Store, run_id: str) -> str:
             f"run {run_id} has no suspect to accept: only one that no later run can settle may be"
         )
     return track
+
+
+def record_bisections(store: Store) -> list[str]:
+    """Record the answers that workers have handed in, and return the alerts that they are about."""
+    names = store.files.names(BISECTIONS)
+    recorded, alert_ids = store.files.names("decisions") if names else [], []
+    for name in (name for name in names if is_ours(f"{BISECTIONS}/{name}")):
+        key = f"{BISECTIONS}/{name}"
+        if not (found := store.read_or_skip(Decision, key)):
+            continue
+        if found.kind != "bisect":
+            store.skipped.add(key, "is no bisection, and a worker decides nothing else")
+            continue
+        if name not in recorded:
+            store.write_record(f"decisions/{name}", found)
+            alert_ids.append(found.subject)
+        with suppress(WorkError):  # It is known by its name, wherever else it stays.
+            store.files.delete([key])
+    return alert_ids

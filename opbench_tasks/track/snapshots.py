@@ -124,7 +124,9 @@ def read_past(
 
 
 def _read_run(store: Store, run_id: str) -> tuple[list[PoolRun], list[Suspect]]:
-    return read_pool_runs(store, store.read_plan(run_id)), read_suspects(store, run_id)
+    pool_runs = read_pool_runs(store, store.read_plan(run_id))
+    store.require_whole(run_id)
+    return pool_runs, read_suspects(store, run_id)
 
 
 def _take_in(store: Store, ledger: Ledger, run_id: str) -> None:

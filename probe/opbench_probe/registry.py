@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -43,6 +44,7 @@ class Config:
 
 CONFIGS: list[Config] = []
 DECLARING_FILES: set[str] = set()  # Also those that have declared an empty list.
+WARNINGS: list[str] = []
 
 
 def register(
@@ -75,6 +77,12 @@ def register(
         CONFIGS.append(
             Config(config_id, str(file), benchmark, values, tag, direction, op_name, op_func)
         )
+
+
+def warn(text: str) -> None:
+    """Tell of a slip in the file that is being imported: a script prints it, a probe replies."""
+    WARNINGS.append(f"{Path(_running_module().get('__file__', '<stdin>')).name}: {text}")
+    print(f"# Warning: {WARNINGS[-1]}", file=sys.stderr)
 
 
 def former_names(benchmark: type[Any]) -> dict[str, str]:

@@ -127,6 +127,7 @@ class Session:
                 "benchmark_version": str(getattr(config.benchmark, "opbench_version", 1)),
                 "calls_per_step": getattr(config.op_func, "calls_per_step", None),
                 "renamed": registry.former_names(config.benchmark),
+                "warnings": registry.WARNINGS,
             }
             for config in loading.load(file)
         ]

@@ -7,6 +7,8 @@ import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from opbench_probe import registry
+
 
 def cross_product_configs(**axes: Iterable[Any]) -> list[Sequence[dict[str, Any]]]:
     """A config for each combination of the axes' values. `tags` is an axis like the others."""
@@ -18,7 +20,7 @@ def generate_configs(
 ) -> list[Sequence[dict[str, Any]]]:
     """The configs that `sample_func` draws from a list of entries for each axis."""
     for name, values in axes.items():
-        _require_list(name, values)
+        _check_list(name, values)
     return sample_func(*([{name: value} for value in values] for name, values in axes.items()))
 
 
@@ -38,7 +40,7 @@ def config_list(
     **_ignored: Any,  # Files written for PyTorch's harness pass others, which it drops too.
 ) -> list[Sequence[dict[str, Any]]]:
     """A config for each row of `attrs`, times each combination of `cross_product_configs`."""
-    _require_list("tags", tags)
+    _check_list("tags", tags)
     combinations = _cross_product(**(cross_product_configs or {}))
     return [
         [*({name: value} for name, value in row.items()), {"tags": "_".join(tags)}, *combination]
@@ -55,7 +57,7 @@ def random_sample_configs(
     **axes: Sequence[Any],
 ) -> list[Sequence[dict[str, Any]]]:
     """So many configs, with each axis drawn by its weights in `probs`. They may repeat."""
-    _require_list("tags", tags)
+    _check_list("tags", tags)
     for name, values in axes.items():
         if len(probs.get(name, ())) != len(values):
             raise ValueError(f"probs needs a weight for each of the {len(values)} values of {name}")
@@ -89,6 +91,10 @@ def _named_rows(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[dic
     return named
 
 
-def _require_list(name: str, values: object) -> None:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        raise TypeError(f"{name} takes a list of values: write {name}=[{values!r}]")
+def _check_list(name: str, values: object) -> None:
+    """The harness takes a text for the list of its letters, so the file's other cases still run."""
+    advice = f"{name} takes a list of values: write {name}=[{values!r}]"
+    if not isinstance(values, Iterable):
+        raise TypeError(advice)
+    if isinstance(values, str):
+        registry.warn(f"{advice}. As it is, each letter counts as one")

@@ -36,8 +36,12 @@ def test_its_tables_are_whole_before_and_after_compaction(stored, opbench):
     verdicts = api.query("select verdict from comparisons order by 1", stored)["verdict"]
     assert list(verdicts) == ["candidate failed", "same", "slower", "slower"]
 
+    files = {path: path.read_bytes() for path in stored.glob("results/*/*")}
     opbench("compact")
-    assert len(list(stored.glob("results/*/*"))) == 1
+    assert {path: path.read_bytes() for path in stored.glob("results/*/*")} == files
+    assert json.loads((stored / "opbench.json").read_text()) == {"format": 2}
+    columns = ["run_id", "case_id", "median_us"]
+    assert len(api.results(stored, columns=columns).merge(before[columns])) == 9
     assert api.results(stored).to_csv() == before.to_csv()
 
 
@@ -83,3 +87,16 @@ def test_it_takes_a_new_run(stored, opbench, write_benchmark, tmp_path):
     assert len(api.results(stored)) == 10
     assert len(list(stored.glob("announced/*/*"))) == 2
     assert states(stored) == STATES
+
+
+def test_a_store_of_format_2_opens_whole(tmp_path, opbench):
+    """Three runs: one in the index, one that was resumed, and one that was never reported."""
+    stored = shutil.copytree(Path(__file__).parents[1] / "stores/format-2", tmp_path / "s")
+    for _ in range(2):
+        for frame in api.results(stored), api.results(stored, columns=["run_id"]):
+            assert list(frame.groupby("run_id").size()) == [2, 2, 2]
+        assert list(api.runs(stored)["ok"].fillna(0)) == [2, 2, 0]
+        assert list(api.alerts(stored)["kind"]) == ["slower"]
+        assert len(api.query("from comparisons", stored)) >= 2
+        assert opbench("report", "--store=s").stdout.startswith("Too early to say")
+        assert "Skipped" not in opbench("compact", "--store=s").stderr

@@ -1,8 +1,7 @@
 import pytest
 from prefect.blocks.system import Secret
-from prefect.settings import PREFECT_API_URL, temporary_settings
 
-from infra.trial_stack import trial_stack
+from infra.trial_stack import reaching, trial_stack
 
 
 @pytest.fixture(scope="session")
@@ -21,7 +20,7 @@ def on_stack(stack, opbench):
 
     def run(*arguments, store, status=0):
         env = {name: value for name, value in stack.env.items() if name.startswith("AWS_")}
-        with temporary_settings({PREFECT_API_URL: stack.env["PREFECT_API_URL"]}):
+        with reaching(stack):
             done = opbench(*arguments, f"--store=s3://opbench/{store}", status=status, env=env)
         return done.stdout
 
@@ -40,7 +39,7 @@ def deploy(stack, on_stack):
 @pytest.fixture
 def save_secret(stack):
     def save(name, value):
-        with temporary_settings({PREFECT_API_URL: stack.env["PREFECT_API_URL"]}):
+        with reaching(stack):
             Secret(value=value).save(name)
 
     return save

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from zoneinfo import ZoneInfo
 
+import httpx
 import pandas
 import pytest
 
@@ -46,7 +47,7 @@ def test_a_deployed_run_fans_out_stores_and_publishes(stack, deploy, wait_until)
     assert artifacts(stack, "progress").count(100) >= 3
 
     files, rows = stack.objects("store/results/"), pandas.DataFrame(stack.rows(parent["name"]))
-    assert (len(files), len(rows), rows.case_id.nunique()) == (6, 120, 120)
+    assert (len(files), len(rows), rows.case_id.nunique()) == (1, 120, 120)
     assert set(rows.tag) == {"long"}
     assert set(rows[rows.device == "cpu"].status) == {"ok"}
     assert set(rows[rows.device == "cuda"].status) in ({"skipped"}, {"ok"})
@@ -80,7 +81,7 @@ def test_a_pool_without_a_worker_is_reported_and_nothing_stays_queued(stack, dep
     checks = json.loads(on_stack("doctor", config, "--format=json", store="idle", status=1))
     [failed] = [check for check in checks if check["status"] == "failed"]
     assert failed["remedy"].startswith("prefect worker start --pool idle ")
-    assert {"store", "server", "target current", "governor", "load", "noise"} < {
+    assert {"store", "server", "events", "target current", "governor", "load", "noise"} < {
         check["check"] for check in checks
     }
 
@@ -133,7 +134,8 @@ def test_a_failed_post_fails_the_run_and_the_watch_sends_it_later(stack, deploy,
 
 
 def test_a_local_run_takes_the_server_of_prefect_toml_and_plans_and_reports_once(stack, tmp_path):
-    (tmp_path / "prefect.toml").write_text(f"api.url = '{stack.env['PREFECT_API_URL']}'")
+    url, login = (stack.env[f"PREFECT_API_{name}"] for name in ("URL", "AUTH_STRING"))
+    (tmp_path / "prefect.toml").write_text(f"api = {{url = '{url}', auth_string = '{login}'}}")
     (stack.folder / "local.toml").write_text(QUICK)
     rows, counts = counted_run(tmp_path, f"--config={stack.folder}/local.toml")
     assert counts == {"interpreters": 1, "plans": 1, "reports": 1, "prefect": True}
@@ -152,4 +154,6 @@ def test_the_stack_listens_on_loopback_and_logs_no_secret(stack):
     logs = "".join(log.read_text() for log in stack.folder.glob("*.log"))
     deployments = str(stack.api("deployments/filter"))
     assert logs and stack.env["AWS_SECRET_ACCESS_KEY"] not in logs + deployments
+    assert stack.env["PREFECT_API_AUTH_STRING"].partition(":")[2] not in logs + deployments
+    assert httpx.post(f"{stack.env['PREFECT_API_URL']}/deployments/filter").status_code == 401
     assert {(stack.folder / f).stat().st_mode & 0o077 for f in ("env", "services.json")} == {0}

@@ -1,17 +1,16 @@
 """Dispatch against a real server, on a clock of its own. The tests play the part of the workers."""
 
 from datetime import UTC, datetime
-from uuid import uuid4
 
-import httpx
 import pytest
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.actions import WorkPoolUpdate
-from prefect.settings import PREFECT_API_URL, temporary_settings
-from prefect.states import Completed, Failed, Running
+from prefect.states import Cancelled, Completed, Failed, Pending, Running
 
+from infra.trial_stack import reaching
 from opbench_flows import runs
 from opbench_flows.dispatch import Dispatch
+from opbench_flows.heartbeats import last_heartbeat, send_heartbeat
 from opbench_tasks.pipeline.plan import empty_plan
 from opbench_tasks.pipeline.stages import ShardOutcomes
 from opbench_tasks.settings.sources import load_settings
@@ -23,8 +22,7 @@ POOLS = ("played", "deserted", "empty")
 @pytest.fixture
 def client(stack, deploy):
     deploy("".join(f"pools.{pool}.devices = 'cpu'\n" for pool in POOLS), "dispatch")
-    settings = {PREFECT_API_URL: stack.env["PREFECT_API_URL"]}
-    with temporary_settings(settings), get_client(sync_client=True) as client:
+    with reaching(stack), get_client(sync_client=True) as client:
         yield client
 
 
@@ -68,8 +66,17 @@ def play(stack, client):
 
 
 def test_a_silent_shard_is_sent_again_after_75_s_and_three_times_in_all(play):
-    scene = play(Scene.start)
-    assert scene.states() == ["CRASHED"] * 3 and 3 * 75 < scene.now <= 3 * 100
+    def act(scene, attempt):
+        scene.start(attempt)
+        if attempt["state_type"] == "CANCELLING":
+            stopped.append(len(scene.attempts()))
+            if len(stopped) == 1:  # Its worker lives after all.
+                scene.set(attempt, Cancelled())
+
+    stopped = []
+    scene = play(act)
+    assert {*stopped} == {1, 2, 3}  # Each was told to stop before the next was sent.
+    assert scene.states() == ["CRASHED"] * 3 and 3 * 75 < scene.now <= 3 * 120
     gone = "no heartbeat for 75 s: its worker is gone"
     assert scene.outcomes.restarts == [f"shard 0 (played): {gone}"] * 2
     assert scene.outcomes.problems == {0: f"shard 0 (played): Crashed: {gone}"}
@@ -79,13 +86,8 @@ def test_heartbeats_keep_a_long_shard_alive(play, stack, client, wait_until):
     def act(scene, attempt):
         scene.start(attempt)
         if scene.now in (60, 120):
-            beat = {"id": str(uuid4()), "event": "prefect.flow-run.heartbeat"}
-            beat["resource"] = {"prefect.resource.id": f"prefect.flow-run.{attempt['id']}"}
-            beat["occurred"] = datetime.now(UTC).isoformat()
-            httpx.post(f"{stack.env['PREFECT_API_URL']}/events", json=[beat]).raise_for_status()
-            wait_until(
-                lambda: str(runs.last_heartbeat(client, attempt["id"])) == beat["id"], 90, 0.5
-            )
+            sent = send_heartbeat(client, attempt["id"])
+            wait_until(lambda: last_heartbeat(client, attempt["id"]) == sent, 90, 0.5)
         if scene.now == 180:
             scene.set(attempt, Completed())
 
@@ -119,3 +121,30 @@ def test_a_pool_that_lost_its_workers_gets_a_minute_and_an_empty_one_none(
     scene = play(lambda *_: client.update_work_pool(pool, WorkPoolUpdate(is_paused=True)), pool)
     assert (scene.states(), scene.now) == (["CANCELLED"], waited_s)
     assert scene.outcomes == ShardOutcomes({0: f"the pool {pool} has no worker"}, {0})
+
+
+@pytest.mark.parametrize(("worker", "states"), [("the test", []), ("a dead one", ["CRASHED"])])
+def test_a_shard_may_take_long_to_start_while_its_worker_lives(play, client, worker, states):
+    def act(scene, attempt):
+        client.send_worker_heartbeat("played", "the test")
+        if scene.now == 10:
+            client.update_flow_run_labels(attempt["id"], {"prefect.worker.name": worker})
+            scene.set(attempt, Pending())
+        if scene.now == 150:
+            scene.set(attempt, Completed())
+
+    assert play(act).states() == [*states, "COMPLETED"]
+
+
+def test_leftovers_are_stopped_beyond_the_first_page(play, client, stack, monkeypatch):
+    monkeypatch.setattr(runs, "_PAGE", 2)
+    deployment = client.read_deployment_by_name("opbench-shard/empty")
+    parameters = {"run_id": "left", "number": 0}
+    ids = [
+        client.create_flow_run_from_deployment(
+            deployment.id, parameters=parameters, tags=["left"]
+        ).id
+        for _ in range(5)
+    ]
+    runs.stop_leftovers("left", "a test")
+    assert [state.type.value for state in runs.states(client, ids).values()] == ["CANCELLED"] * 5

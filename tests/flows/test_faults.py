@@ -106,7 +106,7 @@ def test_two_runs_at_once_take_turns_on_the_cores(stack, begin, wait_until):
 def test_a_run_outlasts_a_restart_of_the_server_and_an_outage_of_s3(stack, begin, wait_until):
     night, log = begin(), stack.folder / "opbench-cpu.log"
     [shard] = stack.children(night.id)
-    beats = {"event": {"name": ["prefect.flow-run.heartbeat"]}}
+    beats = {"event": {"name": ["opbench.shard.heartbeat"]}}
     beats["resource"] = {"id": [f"prefect.flow-run.{shard['id']}"]}
     wait_until(
         lambda: stack.api("events/filter", filter=beats)["events"], every_s=1

@@ -122,7 +122,8 @@ class Week:
     def compact(self):
         before = self.ask(EVERYTHING)
         assert self.stack.ended(self.stack.begin("scheduled"))["state_type"] == "COMPLETED"
-        assert len(self.stack.objects("week/results/")) == len({r["run_id"][:6] for r in before})
+        assert len(self.stack.objects("week/results/")) == len({row["run_id"] for row in before})
+        assert self.stack.objects("week/index/")
         assert self.ask(EVERYTHING) == before
 
 
@@ -171,6 +172,9 @@ def check_bisection(week, alerts_shown):
     [started] = stack.api("flow_runs/filter", flows={"name": {"any_": ["opbench-bisect"]}})
     ended = stack.ended(started["id"])
     assert (ended["state_type"], ended["work_pool_name"]) == ("COMPLETED", "opbench-cpu")
+    watches = {"flows": {"name": {"any_": ["opbench-watch"]}}, "sort": "EXPECTED_START_TIME_DESC"}
+    asked = (run for run in stack.api("flow_runs/filter", **watches) if not run["auto_scheduled"])
+    assert stack.ended(next(asked)["id"])["work_pool_name"] == "opbench"  # It records the answer.
     [alert] = week.ask("alerts")
     assert [answer["first_bad"] for answer in alert["bisection"]] == ["my_ops==2"]
     [page] = stack.objects("week/site/").values()

@@ -92,5 +92,14 @@ def test_the_dag_the_flow_and_a_direct_run_give_the_same_rows_summary_and_bisect
     assert len(rows) == 4
     assert summary.startswith("# Action needed: 1 new alert, 1 still failing, 2 skipped\n")
     assert [(good[:4], bad[:4]) for good, bad in answers] == [("old:", "new:")]
-    merged = list(tmp_path.glob("dag/results/*/*"))
-    assert len(merged) == len({path.parent for path in merged})  # One a month.
+    assert list(tmp_path.glob("dag/index/*/*"))
+
+    # A night whose post fails is still compacted, and still fails.
+    shutil.rmtree(tmp_path / "dag/index")
+    with (tmp_path / "c.toml").open("a") as config:
+        config.write("post.team.kind = 'slack'\n")
+    conf = json.dumps({"operators": "left", "device": "cpu", "target": "old", "baseline": "none"})
+    command = [airflow, "dags", "test", "opbench", "--conf", conf]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
+    assert done.returncode and "SLACK_WEBHOOK_URL is not set" in done.stdout + done.stderr
+    assert list(tmp_path.glob("dag/index/*/*"))

@@ -4,35 +4,24 @@ import json
 import os
 import re
 import secrets
-import shutil
 import subprocess
 from pathlib import Path
 
 import boto3
 import pytest
-from botocore.exceptions import ClientError
 
-import opbench
+import opbench as api
 from infra.s3_server import free_ports
 from infra.services import Services
 from opbench_tasks.base.errors import WorkError
-from opbench_tasks.pipeline.finish import finish_run
-from opbench_tasks.report.assembly import read_report
+from opbench_tasks.pipeline.bisection import add_to_alert
 from opbench_tasks.settings.sources import load_settings
-from opbench_tasks.store.compaction import compact
+from opbench_tasks.store.layout import BISECTIONS
 from opbench_tasks.store.store import Store
+from opbench_tasks.tools.doctor.setup import check_store
 
 ROOT = Path(__file__).parents[2]
 INFRA = ROOT / "infra"
-
-
-@pytest.fixture
-def validator(tool):
-    def find(name):
-        found = [path for path in (ROOT / ".tools/validators").rglob(name) if path.is_file()]
-        return tool(found[0] if found else shutil.which(name), name)
-
-    return find
 
 
 def run(*command, status=0, **options):
@@ -57,6 +46,9 @@ def test_compose_needs_passwords_and_publishes_on_loopback_alone(validator):
     }
     assert services["prefect"]["environment"]["PREFECT_SERVER_API_AUTH_STRING"] == "opbench:typed"
     assert [name for name, service in services.items() if "profiles" in service] == ["gpu-worker"]
+    assert [n for n, s in services.items() if s.get("image") == "opbench" and "build" in s] == [
+        "prefect"
+    ]
 
 
 def test_a_real_api_server_takes_the_manifests(validator, tmp_path, wait_until):
@@ -110,7 +102,7 @@ def test_the_systemd_unit(validator, tmp_path):
     assert run(validator("systemd-analyze"), "verify", "--man=no", unit).stderr == ""
 
 
-def test_the_s3_permissions_suffice_and_allow_no_more(s3_servers, add_run, monkeypatch):
+def test_the_s3_permissions_suffice_and_allow_no_more(s3_servers, opbench, monkeypatch):
     _, aws = s3_servers("minio")
 
     def become(role):
@@ -123,19 +115,28 @@ def test_the_s3_permissions_suffice_and_allow_no_more(s3_servers, add_run, monke
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", keys["AccessKeyId"])
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", keys["SecretAccessKey"])
         monkeypatch.setenv("AWS_SESSION_TOKEN", keys["SessionToken"])
+        return Store(location)
 
-    settings = load_settings(store="s3://opbench/store")
-    become("worker")
-    Store(settings.store).open_for_writing()
-    report = finish_run(settings, add_run(Store(settings.store), {"a": 1, "b": 1}), {})
-    with pytest.raises(WorkError, match="AccessDenied"):
-        list(compact(Store(settings.store)))
+    monkeypatch.setenv("OPBENCH_STORE", location := "s3://opbench/store")
+    monkeypatch.setenv("OPBENCH_TIMING__PROCESSES", "1")
     become("parent")
-    assert [month.files_removed for month in compact(Store(settings.store))] == [2]
-    with pytest.raises(ClientError, match="AccessDenied"):
-        boto3.Session().client("s3").delete_object(Bucket="opbench", Key="store/opbench.json")
-    become("analyst")
-    assert read_report(settings) == report
-    assert len(opbench.results(settings.store)) == 2
+    [shard] = json.loads(opbench("stage", "plan", "--operators=abs", "--device=cpu").stdout)
+    store, run_id = become("worker"), shard["run_id"]
+    opbench("stage", "shard", run_id, 0)
+    add_to_alert(store, "3f9c01ab", [], BISECTIONS)
+    assert "as a worker" in next(check_store(load_settings())).found
+    for key in f"runs/{run_id}/plan.json", "decisions/a.json", "site/a", "results/a", "index/a":
+        with pytest.raises(WorkError, match="AccessDenied"):
+            store.files.write(key, b"")
+    store = become("parent")
+    opbench("stage", "report", run_id)
+    opbench("compact")
+    assert [decision.subject for decision in store.read_decisions()[0]] == ["3f9c01ab"]
+    assert [*store.files.sizes("incoming")] == ["incoming/writable"]
     with pytest.raises(WorkError, match="AccessDenied"):
-        Store(settings.store).open_for_writing()
+        store.files.delete(["opbench.json"])
+    store = become("analyst")
+    assert opbench("report").stdout.startswith("Nothing new to act on: 2 new cases")
+    assert len(api.results(location)) == 2
+    with pytest.raises(WorkError, match="AccessDenied"):
+        store.open_for_writing()

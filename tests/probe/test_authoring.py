@@ -15,8 +15,8 @@ def test_config_list_crosses_its_rows_with_the_further_axes():
 
 
 def test_mistakes_in_a_grid_are_named():
-    with pytest.raises(TypeError, match=r"write device=\['cpu'\]"):
-        op_bench.cross_product_configs(device="cpu")
+    with pytest.raises(TypeError, match=r"write M=\[8\]"):
+        op_bench.cross_product_configs(M=8)
     with pytest.raises(ValueError, match="more values than attr_names"):
         op_bench.config_list(attr_names=["M"], attrs=[[1, 2]], tags=["short"])
     with pytest.raises(ValueError, match="has no tag"):

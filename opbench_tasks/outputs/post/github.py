@@ -3,6 +3,7 @@
 The repository's own issues say what is left to do, so an attempt that was cut short doubles none.
 """
 
+import logging
 import os
 import re
 import time
@@ -16,7 +17,15 @@ from opbench_tasks.base.document import Quoted, Section, Summary
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.wording import case_title
 from opbench_tasks.outputs.post import web
-from opbench_tasks.outputs.post.sender import Message, News, Sender, is_news
+from opbench_tasks.outputs.post.sender import (
+    TEST_TEXT,
+    TEST_TITLE,
+    Message,
+    News,
+    Refused,
+    Sender,
+    is_news,
+)
 from opbench_tasks.settings.destinations import GitHub
 from opbench_tasks.summary.alert_lines import alert_lines, case_figures
 from opbench_tasks.summary.render import as_markdown, code_span
@@ -47,8 +56,37 @@ class GitHubSender(Sender[GitHub]):
                 file.write(f"\n{message.body}")
         else:
             method, url = message.action.split(" ", 1)
-            self._request(method, url, message.body)
+            self._write(method, url, message.body)
+
+    def send_test(self) -> None:
+        if os.environ.get(_JOB_SUMMARY):
+            self.send(Message("test", TEST_TEXT, "job"))
+        elif not self.destination.repository:
+            raise WorkError("it has no repository, and this is no job of GitHub Actions")
+        if self.destination.repository:
+            home = f"{self._api}/repos/{self.destination.repository}"
+            self.send(self._label(home))
+            text = {"title": TEST_TITLE, "body": TEST_TEXT, "labels": [self.destination.label]}
+            number = self._write("POST", f"{home}/issues", text).json()["number"]
+            self._write("PATCH", f"{home}/issues/{number}", _closing(AlertState.ACCEPTED))
+
+    def _write(self, method: str, url: str, body: dict[str, Any]) -> Response:
+        try:
+            return self._request(method, url, body)
+        except Refused as refusal:
+            if url.endswith("/labels"):  # No issue may follow: without it, each night adds one.
+                raise WorkError(str(refusal)) from None
+            if not body.get("assignees") or "assignee" not in str(refusal):
+                raise
+            left = ", ".join(body["assignees"])
+            logging.getLogger("opbench").warning("GitHub cannot assign an issue to %s", left)
+        finally:
             time.sleep(PAUSE_S)
+        return self._write(method, url, body | {"assignees": []})
+
+    def _label(self, home: str) -> Message:
+        """Without the right to make the label, GitHub would silently leave it off the issues."""
+        return Message(f"POST {home}/labels", {"name": self.destination.label, "color": "d55e00"})
 
     @property
     def _api(self) -> str:
@@ -78,15 +116,13 @@ class GitHubSender(Sender[GitHub]):
         for alert_id, (issue, run_id) in issues.items():
             if run_id in news.revised_runs and alert_id not in news.alert_ids:
                 changed.append((issue, _closing(AlertState.ACCEPTED)))
-        # Without the right to make this label, GitHub would silently leave it off the issues.
-        label = Message(f"POST {home}/labels", {"name": self.destination.label, "color": "d55e00"})
         patches = [
             Message(f"PATCH {home}/issues/{issue['number']}", change)
             for issue, change in changed
             # What a person has closed stays closed.
             if change and "open" in (issue["state"], change.get("state"))
         ]
-        return [label, *created, *patches] if created else patches
+        return [self._label(home), *created, *patches] if created else patches
 
     def _issues(self, home: str) -> Iterator[tuple[re.Match[str], dict[str, Any]]]:
         # The oldest first, so that an issue which someone opens meanwhile shifts no page.

@@ -1,8 +1,10 @@
 """E-mail, through an SMTP server."""
 
+import secrets
 import smtplib
 import ssl
 from contextlib import closing, suppress
+from datetime import UTC, datetime
 from email import policy
 from email.message import EmailMessage
 from email.utils import format_datetime
@@ -10,7 +12,15 @@ from email.utils import format_datetime
 from opbench_probe.protocol import digest
 from opbench_tasks.base.document import Quoted
 from opbench_tasks.base.errors import WorkError
-from opbench_tasks.outputs.post.sender import Message, News, Sender
+from opbench_tasks.outputs.post.sender import (
+    TEST_TEXT,
+    TEST_TITLE,
+    LoginRefused,
+    Message,
+    News,
+    RefusedForGood,
+    Sender,
+)
 from opbench_tasks.settings.destinations import Mail
 from opbench_tasks.summary.html import as_html
 from opbench_tasks.summary.render import as_text, plain
@@ -25,17 +35,27 @@ class MailSender(Sender[Mail]):
     def messages(self, news: News) -> list[Message]:
         """Make a mail for each recipient, so that a refusal makes no other get it twice."""
         server, plan, summary = self.destination, news.report.plan, summarise(news.report)
-        mail = EmailMessage(_SEVEN_BITS)
         mark = digest(plan.run_id, news.report.edition, server.to, server.operators)
-        mail["Subject"] = f"[opbench {plain(Quoted(plan.track))}] {summary.headline}"
-        mail["From"], mail["To"] = server.sender, ", ".join(server.to)
-        mail["Date"] = format_datetime(plan.started_at)
-        mail["Message-ID"] = f"<{mark}@{server.sender.partition('@')[2]}>"
-        mail["Auto-Submitted"] = "auto-generated"
+        subject = f"[opbench {plain(Quoted(plan.track))}] {summary.headline}"
+        mail = self._headed(subject, mark, news.reported_at)
         mail.set_content(as_text(summary), cte="quoted-printable")
         mail.add_alternative(as_html(summary), "html", cte="quoted-printable")
         mail.set_boundary(f"=_{mark}")  # Quoted-printable text never holds =_.
         return [Message(f"SMTP {server.host} to {to}", mail.as_string(), to) for to in server.to]
+
+    def send_test(self) -> None:
+        mail = self._headed(TEST_TITLE, secrets.token_hex(8), datetime.now(UTC))
+        mail.set_content(TEST_TEXT)
+        for to in self.destination.to:
+            self.send(Message("test", mail.as_string(), to))
+
+    def _headed(self, subject: str, mark: str, date: datetime) -> EmailMessage:
+        mail, server = EmailMessage(_SEVEN_BITS), self.destination
+        mail["Subject"], mail["From"], mail["To"] = subject, server.sender, ", ".join(server.to)
+        mail["Date"] = format_datetime(date)
+        mail["Message-ID"] = f"<{mark}@{server.sender.partition('@')[2]}>"
+        mail["Auto-Submitted"] = "auto-generated"
+        return mail
 
     def send(self, message: Message) -> None:
         server = self.destination
@@ -58,4 +78,12 @@ class MailSender(Sender[Mail]):
         except UnicodeError:
             raise WorkError("the host, the user and the password must be ASCII") from None
         except OSError as error:
-            raise WorkError(f"{server.host}: {error!r}") from None
+            raise _kind_of(error)(f"{server.host}: {error!r}") from None
+
+
+def _kind_of(error: OSError) -> type[WorkError]:
+    """SMTP's replies from 500 on are permanent."""
+    replies = getattr(error, "recipients", {"": (getattr(error, "smtp_code", 0), "")})
+    if any(code < 500 for code, _ in replies.values()):
+        return WorkError
+    return LoginRefused if isinstance(error, smtplib.SMTPAuthenticationError) else RefusedForGood

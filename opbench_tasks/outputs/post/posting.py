@@ -17,7 +17,15 @@ from opbench_tasks.base.errors import OpbenchError, WorkError, in_words
 from opbench_tasks.outputs.post.github import GitHubSender
 from opbench_tasks.outputs.post.mail import MailSender
 from opbench_tasks.outputs.post.secrets import ReadBlock, Secrets
-from opbench_tasks.outputs.post.sender import Message, News, Sender, is_news
+from opbench_tasks.outputs.post.sender import (
+    LoginRefused,
+    Message,
+    News,
+    Refused,
+    RefusedForGood,
+    Sender,
+    is_news,
+)
 from opbench_tasks.outputs.post.slack import SlackSender
 from opbench_tasks.outputs.post.webhook import WebhookSender
 from opbench_tasks.report.assembly import read_report
@@ -78,6 +86,14 @@ def post_overdue(
     return done
 
 
+def post_test(settings: Settings, name: str, read_block: ReadBlock) -> str | None:
+    """Send the destination a test message. Return why it has not taken it, if so."""
+    destination, secrets, problems = settings.post[name], Secrets(read_block), list[Exception]()
+    with _noting_failure(problems), until(datetime.now(UTC) + _PATIENCE):
+        _SENDERS[type(destination)](destination, secrets.reveal).send_test()
+    return plain(Quoted(secrets.hide(in_words(problems[0])))) if problems else None
+
+
 def unposted(report: RunReport) -> Iterator[str]:
     """Why the run's last attempt at each destination failed, if it did."""
     store, run_id = Store(report.settings.store), report.plan.run_id
@@ -91,7 +107,7 @@ def _owed(store: Store, outcome: Outcome, now: datetime) -> Iterator[str]:
     for name in outcome.post_to:
         receipt = store.read_receipt(outcome.run_id, name)
         if receipt and receipt.tried_at > outcome.finished_at:
-            due = bool(receipt.error) and not _is_under_way(receipt, now)
+            due = bool(receipt.error) and not (receipt.is_final or _is_under_way(receipt, now))
         else:  # Its own report may yet come to it.
             due = outcome.finished_at + (len(outcome.post_to) + 1) * _PATIENCE < now
         if due:
@@ -105,10 +121,10 @@ def _is_under_way(receipt: Receipt, now: datetime) -> bool:
 def _post_to(name: str, report: RunReport, secrets: Secrets, dry_run: bool) -> Posting:
     destination, posting = report.settings.post[name], Posting(name)
     sender = _SENDERS[type(destination)](destination, secrets.reveal)
-    now, run_id, problems = datetime.now(UTC), report.plan.run_id, list[str]()
+    now, run_id, problems = datetime.now(UTC), report.plan.run_id, list[Exception]()
     receipt = Receipt(edition=report.edition, tried_at=now, error=_UNDER_WAY)
     store = None
-    with _noting_failure(problems, secrets), until(now + _PATIENCE):
+    with _noting_failure(problems), until(now + _PATIENCE):
         try:
             opened = Store(report.settings.store)
             earlier = opened.read_receipt(run_id, name)
@@ -129,14 +145,22 @@ def _post_to(name: str, report: RunReport, secrets: Secrets, dry_run: bool) -> P
             posting.messages.append(message)
             if dry_run:
                 continue
-            if message.key is None:
-                sender.send(message)
-            elif message.key not in receipt.sent:
-                with _noting_failure(problems, secrets):
+            try:
+                if message.key not in receipt.sent:
                     sender.send(message)
-                    receipt.sent.append(message.key)
-                    _write_receipt(store, run_id, name, receipt)
-    receipt.error = "; ".join(dict.fromkeys(problems)) or None
+                    if message.key:
+                        receipt.sent.append(message.key)
+                        _write_receipt(store, run_id, name, receipt)
+            except Exception as error:
+                if isinstance(error, LoginRefused) or not (
+                    message.key or isinstance(error, Refused)
+                ):
+                    raise
+                problems.append(error)
+    whys = (plain(Quoted(secrets.hide(in_words(problem)))) for problem in problems)
+    receipt.error = "; ".join(dict.fromkeys(whys)) or None
+    lasting = [isinstance(problem, RefusedForGood | LoginRefused) for problem in problems]
+    receipt.is_final = bool(lasting) and all(lasting)
     _write_receipt(store, run_id, name, receipt)
     if receipt.error:
         posting.failure = f"run {run_id} was not posted to {name}: {receipt.error}"
@@ -147,7 +171,8 @@ def _post_to(name: str, report: RunReport, secrets: Secrets, dry_run: bool) -> P
 def _news(report: RunReport, sender: Sender[Any], store: Store) -> News:
     own, track = report.narrowed(sender.destination.operators), report.plan.track
     if not sender.keeps_state:
-        return News(own)
+        outcome = store.read_outcome(report.plan.run_id)
+        return News(own, reported_at=outcome.finished_at) if outcome else News(own)
     ledger = read_ledger(store, track)
     alerts = alert_rows(ledger)
     runs = [*dropwhile(lambda run: run not in ledger.decisions.void, store.finished_runs(track))]
@@ -164,10 +189,12 @@ def _write_receipt(store: Store | None, run_id: str, name: str, receipt: Receipt
 
 
 @contextmanager
-def _noting_failure(problems: list[str], secrets: Secrets) -> Iterator[None]:
+def _noting_failure(problems: list[Exception]) -> Iterator[None]:
     try:
         yield
     except DeadlineReached:
-        problems.append(f"it has not taken everything in {_PATIENCE.seconds // 60} minutes")
+        problems.append(
+            WorkError(f"it has not taken everything in {_PATIENCE.seconds // 60} minutes")
+        )
     except Exception as error:
-        problems.append(plain(Quoted(secrets.hide(in_words(error)))))
+        problems.append(error)

@@ -1,11 +1,10 @@
 """Fetches the secrets that the settings refer to, and keeps them out of error messages."""
 
 import os
-import re
 from collections.abc import Callable
-from urllib.parse import urlsplit
 
 from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.secrets import masked, pieces_of
 
 ReadBlock = Callable[[str], str]
 
@@ -28,8 +27,6 @@ class Secrets:
     def hide(self, text: str) -> str:
         """A server's answer may repeat a token, or the path of an address."""
         for reference, value in self._known.items():
-            url = urlsplit(value) if re.match(r"https?://[^\[\]]*$", value) else None
-            pieces = (url.path, url.query, url.password or "") if url else ()
-            for piece in [value, *(piece for piece in pieces if len(piece) > 5)]:
+            for piece in sorted({value, *pieces_of(value)}, key=len, reverse=True):
                 text = text.replace(piece, f"({reference})")
-        return text
+        return masked(text)

@@ -2,15 +2,31 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, ClassVar, Generic, TypeVar
 
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.report.findings import RunReport
 from opbench_tasks.settings.destinations import Destination
 from opbench_tasks.track.alert_rows import AlertRow
 from opbench_tasks.track.decisions import AlertState
 
 Kind = TypeVar("Kind", bound=Destination)
+TEST_TITLE = "opbench: a test message"
+TEST_TEXT = "opbench doctor --post has sent this, to show that summaries will arrive here."
+
+
+class Refused(WorkError):
+    """The service will not take this message, and may well take the others."""
+
+
+class RefusedForGood(Refused):
+    """Trying again cannot help before a person has mended the cause."""
+
+
+class LoginRefused(WorkError):
+    """Likewise, for all messages. Trying again may lock the account."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +36,7 @@ class News:
     alerts: Sequence[AlertRow] = ()  # Those of its operators.
     alert_ids: Collection[str] = ()  # Of all.
     revised_runs: Collection[str] = ()  # Those whose alerts a void run may have withdrawn.
+    reported_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 @dataclass(frozen=True)
@@ -42,6 +59,10 @@ class Sender(ABC, Generic[Kind]):
 
     @abstractmethod
     def send(self, message: Message) -> None: ...
+
+    @abstractmethod
+    def send_test(self) -> None:
+        """Send a message that needs the same rights as a summary, and is plainly none."""
 
 
 def is_news(report: RunReport) -> bool:

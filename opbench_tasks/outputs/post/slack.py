@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from opbench_tasks.base.document import MOST_ROWS, Line, Link, Summary
-from opbench_tasks.outputs.post.sender import Message, News, Sender
+from opbench_tasks.outputs.post.sender import TEST_TEXT, Message, News, Sender
 from opbench_tasks.outputs.post.web import request
 from opbench_tasks.settings.destinations import Slack
 from opbench_tasks.summary.render import code_span
@@ -27,6 +27,10 @@ class SlackSender(Sender[Slack]):
 
     def send(self, message: Message) -> None:
         request("POST", self.reveal(self.destination.url), message.body)
+
+    def send_test(self) -> None:
+        block = {"type": "section", "text": {"type": "mrkdwn", "text": TEST_TEXT}}
+        self.send(Message("test", {"text": TEST_TEXT, "blocks": [block]}))
 
 
 def _payload(summary: Summary) -> dict[str, Any]:

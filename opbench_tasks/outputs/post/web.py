@@ -10,7 +10,9 @@ from typing import Any
 import httpx
 
 from opbench_tasks.base.errors import WorkError
+from opbench_tasks.outputs.post.sender import Refused
 
+_OF_ONE_MESSAGE = 400, 404, 410, 413, 422
 _ATTEMPTS, _LONGEST_WAIT_S, _TIMEOUT_S = 4, 120, 30
 
 
@@ -30,6 +32,7 @@ def request(
     wait_s: Callable[[httpx.Response], float | None] = asked_wait_s,
     harmless: Callable[[httpx.Response], bool] = lambda _: False,
 ) -> httpx.Response:
+    pause_s = 0.5
     for attempt in count(1):
         try:
             with _unlogged():
@@ -45,11 +48,12 @@ def request(
                 return reply
             problem = f"it answered {reply.status_code} {reply.text}"
             if (wanted_s := wait_s(reply)) is None:
-                break
+                raise (Refused if reply.status_code in _OF_ONE_MESSAGE else WorkError)(problem)
             asked_s = wanted_s
-        if attempt == _ATTEMPTS or asked_s > _LONGEST_WAIT_S:
+        pause_s = max(asked_s, 2 * pause_s)  # GitHub bans a client whose waits do not grow.
+        if attempt == _ATTEMPTS or pause_s > _LONGEST_WAIT_S:
             break
-        time.sleep(max(asked_s, 2 ** (attempt - 1)))
+        time.sleep(pause_s)
     raise WorkError(problem)
 
 

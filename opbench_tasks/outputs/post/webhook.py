@@ -1,11 +1,12 @@
 """Any service that takes JSON. docs/posting.md gives the fields."""
 
+import secrets
 from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 from opbench_probe.protocol import digest
-from opbench_tasks.outputs.post.sender import Message, News, Sender
+from opbench_tasks.outputs.post.sender import TEST_TEXT, TEST_TITLE, Message, News, Sender
 from opbench_tasks.outputs.post.web import request
 from opbench_tasks.settings.destinations import Webhook
 from opbench_tasks.summary.headline import headline_of
@@ -43,6 +44,14 @@ class WebhookSender(Sender[Webhook]):
         if token := self.destination.token:
             headers["Authorization"] = f"Bearer {self.reveal(token)}"
         request("POST", self.reveal(self.destination.url), message.body, headers)
+
+    def send_test(self) -> None:
+        """It has every field, so that a receiver need not know of tests."""
+        body = {"version": 1, "id": f"test-{secrets.token_hex(4)}", "test": True}
+        body |= dict.fromkeys(["run_id", "track", "dashboard"], "")
+        body |= {"action_needed": False, "headline": TEST_TITLE, "markdown": TEST_TEXT}
+        body |= {"verdicts": {}, "new_alerts": [], "fixed_alerts": []}
+        self.send(Message("test", body | {"new_alert_count": 0, "fixed_alert_count": 0}))
 
 
 def _briefly(alerts: list[AlertRow]) -> list[dict[str, Any]]:

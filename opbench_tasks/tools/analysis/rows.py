@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from opbench_probe.choices import unknown
 from opbench_tasks.base.errors import UsageError
-from opbench_tasks.store import parts
+from opbench_tasks.store import reader
 from opbench_tasks.store.schema import TABLES
 from opbench_tasks.store.store import Store
 
@@ -50,15 +50,10 @@ def read_rows(
     if runs := values.get("run_id"):
         first, end = max(first, min(runs)), min(end, f"{max(runs)}+")
 
-    def may_hold(key: str) -> bool:
-        low, high = parts.runs_in(key) or (first, end)
-        return first <= high and low < end
-
-    scan, condition = store.scanner(), functools.reduce(operator.and_, conditions)
+    condition = functools.reduce(operator.and_, conditions)
     read = list(dict.fromkeys([*columns, "run_id"]))
-    found = scan.read(
-        [table], lambda keys: scan.dataset(table, filter(may_hold, keys)).to_table(read, condition)
-    )
+    narrowed = reader.Wanted(first, end, {*read, *values}, values.get("case_name"))
+    found = store.read_tables(lambda scan: scan.dataset(table, narrowed).to_table(read, condition))
     return found.sort_by("run_id").select(columns)
 
 

@@ -2,13 +2,13 @@
 
 import importlib.resources
 import json
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.base.errors import UsageError, WorkError
+from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.base.verdicts import CHANGED, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.rules import Rules
@@ -31,7 +31,7 @@ _REMEDY = "free the GPU and lock its clocks (nvidia-smi --lock-gpu-clocks), then
 
 
 def do_bench_us(target: Target) -> dict[str, float]:
-    with private_copy() as code, tempfile.TemporaryDirectory() as folder:
+    with private_copy() as code, scratch_folder("check") as folder:
         found = Path(folder, "times.json")
         command = [target.interpreter(), "-m", "opbench_suite._gpu_check", str(found)]
         run_for(target, "Triton's do_bench", command, cwd=str(code))

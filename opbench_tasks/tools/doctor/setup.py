@@ -4,14 +4,17 @@ import shutil
 from collections.abc import Iterator
 
 from opbench_probe.choices import DEVICES
-from opbench_tasks.base.errors import OpbenchError
+from opbench_tasks.base.document import Quoted
+from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.base.wording import count
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.outputs.post.posting import post_test
 from opbench_tasks.outputs.post.secrets import ReadBlock, Secrets
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.settings.parameters import with_parameters
 from opbench_tasks.store.store import Store
+from opbench_tasks.summary.render import plain
 from opbench_tasks.targets.opening import open_target
 from opbench_tasks.targets.resolve import resolve
 from opbench_tasks.tools.doctor.checks import Check, CheckStatus, fail_unless, warn_unless
@@ -22,12 +25,21 @@ _INSTALL_GB = 10  # One CUDA build of torch, and its download.
 def check_store(settings: Settings) -> Iterator[Check]:
     """Check that the store can be written, and send whatever waits in the outbox."""
     try:
-        Store(settings.store).open_for_writing()
-        store = Store(settings.store, outbox=settings.outbox)
+        store, rights = Store(settings.store, outbox=settings.outbox), "can be written"
+        try:
+            store.open_for_writing()
+        except WorkError:
+            store.prove_a_worker_can_write()
+            rights = "can be written as a worker, and not as the parent"
         if store.outbox:
             store.outbox.send()
         runs = count(len(store.run_ids()), "run")
-        yield Check("store", CheckStatus.OK, f"{store.location} can be written, and holds {runs}")
+        yield Check("store", CheckStatus.OK, f"{store.location} {rights}, and holds {runs}")
+        store.name_foreign_files()
+        for why in store.skipped.values():
+            yield Check(
+                "store", CheckStatus.WARNING, plain(Quoted(why)), "move it out of the store"
+            )
     except OpbenchError as error:
         remedy = "set `store`; for S3, create the bucket and grant a worker's permissions"
         yield Check("store", CheckStatus.FAILED, str(error), remedy)
@@ -49,6 +61,15 @@ def check_destinations(settings: Settings, read_block: ReadBlock) -> Iterator[Ch
         except OpbenchError as error:
             remedy = f"the worker of the pool {settings.parent_pool} needs it; others do not"
             yield Check(f"post {name}", CheckStatus.WARNING, str(error), remedy)
+
+
+def check_posting(settings: Settings, read_block: ReadBlock) -> Iterator[Check]:
+    if not settings.post:
+        yield Check("post", CheckStatus.FAILED, "there is no destination", "add one under [post]")
+    for name in settings.post:
+        why = post_test(settings, name, read_block)
+        remedy = f"mend post.{name} or its secret, on the worker of the pool {settings.parent_pool}"
+        yield fail_unless(not why, f"post {name}", why or "it has taken a test message", remedy)
 
 
 def check_cases(settings: Settings, pool: str | None) -> Iterator[Check]:

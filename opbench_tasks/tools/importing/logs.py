@@ -1,19 +1,24 @@
 """Reads console output, wherever it was pasted: among prose, behind time stamps, or on one line."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from typing import Any
 
-from opbench_tasks.tools.importing.readings import Reading, UnclearInput, shown
+from opbench_tasks.tools.importing.readings import MICROSECONDS, Reading, UnclearInput, shown
 
 _TIME_LABEL = r"(?:Forward|Backward)\s+Execution\s+Time\s+\("
+# To the end of the line, or to the next label where the lines have been joined.
+_WORDS = r"\S+(?:\ (?!\#|Mode:|Name:|Benchmarking\ |\w+Observer\ |\d{4}-\d\d-\d\dT)\S+)*"
+_OBSERVED = re.compile(r"(?:(PyTorch|Caffe2)_)?(.+?)(?:_(Eager|JIT|Compile))?")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _STAMP = re.compile(r"(?<!\d)(20\d\d)[-/](\d\d)[-/](\d\d)[T ]\d\d:\d\d")
 _TOKEN = re.compile(
-    rf"""\#\ ?Tag\ ?:\ ?(?P<tag>\S+)
-    | Benchmarking\ (?P<framework>PyTorch|Caffe2):\ (?P<op>\S+)
+    rf"""\#\ ?Tag\ ?:\ ?(?P<tag>{_WORDS})
+    | Benchmarking\ (?P<framework>PyTorch|Caffe2):\ (?P<op>{_WORDS})
+    | (?:PyTorch|Caffe2)Observer\ (?P<observed>\{{.*?(?:\}}|$))
     | Mode:\ (?P<mode>Eager|JIT|Compile)\b
     | (?P<hash>\#\ ?)?Name:\ (?P<name>\S+)
     | Input:(?P<input>.*?)(?=(?:Run:\ \d+,\ )?{_TIME_LABEL}|$)
@@ -34,7 +39,9 @@ def read_log(text: str) -> list[Reading]:
             tag = None if token["tag"] in ("all", "None") else token["tag"]
             section = {"section": section["section"] + 1, "tag": tag}
         elif token["op"]:  # With no name after it, the case crashed.
-            block = {"framework": token["framework"].lower(), "op": token["op"]}
+            block = {"framework": token["framework"].lower(), "op": token["op"], "line": number}
+        elif token["observed"]:
+            _observe(readings, number, token, section | block)
         elif token["mode"]:
             block["mode"] = token["mode"].lower()
         elif token["name"] and (token["hash"] or (block and "name" not in block)):
@@ -57,6 +64,30 @@ def read_log(text: str) -> list[Reading]:
     if readings and re.search(r"\(us\) : \d+(\.\d?\d?)?\Z", text[-50:]):
         raise UnclearInput(text.count("\n") + 1, "the log ends in the midst of a time")
     return readings
+
+
+def _observe(
+    readings: list[Reading], number: int, token: re.Match[str], known: dict[str, Any]
+) -> None:
+    """Add a line of `--report-aibench`. It says the direction only through the case's name."""
+    try:
+        record = json.loads(token["observed"])
+        if record["metric"] != "latency":
+            return
+        named = _OBSERVED.fullmatch(record["type"])
+        time_us = float(record["value"]) * MICROSECONDS[record["unit"]]
+    except (ValueError, KeyError, TypeError):
+        named = None
+    if not named:
+        raise UnclearInput(number, "an Observer line needs a type, a metric, a unit and a value")
+    found = {"name": named[2], "mode": named[3] and named[3].lower(), "day": _day(token)}
+    found["direction"] = "backward" if re.search(r"_bwd(all|\d+)$", named[2]) else "forward"
+    found |= {"framework": named[1].lower()} if named[1] else {}
+    reading = Reading(**{"line": number} | known | found, times_us=[time_us])
+    if readings and (readings[-1].line, readings[-1].name) == (reading.line, reading.name):
+        readings[-1].times_us.append(time_us)  # A further run below the same heading.
+    else:
+        readings.append(reading)
 
 
 def _tokens(text: str) -> Iterator[tuple[int, re.Match[str]]]:

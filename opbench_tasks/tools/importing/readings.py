@@ -8,6 +8,12 @@ from datetime import date
 from opbench_probe.choices import DEVICES
 from opbench_probe.registry import without_addresses
 
+MICROSECONDS = {"ns": 1e-3, "us": 1, "ms": 1e3, "s": 1e6}
+# A name holds its device bare, among the values of other axes. Early ones had `device` before it.
+_KNOWN = "|".join([*DEVICES, "[a-z]pu", "xla", "mtia", "mlu", "musa"])
+_DEVICE = re.compile(rf"_device([a-z]+)(?:[_:]|$)|_({_KNOWN})(?:[_:]|$)")
+_BARE_WORD = re.compile(r"_[a-z]{2,7}(:\d+)?(_bwd\w+)?$")
+
 
 class UnclearInput(Exception):
     def __init__(self, line: int, cause: str) -> None:
@@ -55,8 +61,14 @@ class Reading:
 
     @property
     def device(self) -> str:
-        named = re.search(rf"_(?:device)?({'|'.join(DEVICES)})(?:[_:]|$)", self.name)
-        return self.params.get("device", named[1] if named else "cpu").partition(":")[0]
+        """Where none is given: the one in the name. A case that names none counts as the CPU's."""
+        if named := self.params.get("device"):
+            return named.partition(":")[0]
+        if found := _DEVICE.search(self.name.removeprefix(self.op or "")):
+            return found[1] or found[2]
+        rest = self.name.removeprefix(self.operator)
+        may_name_one = not self.params and _BARE_WORD.search(re.sub(r"_bwdall$", "", rest))
+        return "unknown" if may_name_one else "cpu"
 
 
 def shown(text: object) -> str:

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from opbench_probe.choices import MODES
-from opbench_tasks.tools.importing.readings import Reading, UnclearInput, shown
+from opbench_tasks.tools.importing.readings import MICROSECONDS, Reading, UnclearInput, shown
 
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _DIRECTIONS = {"forward": "forward", "backward": "backward"}
 _DIRECTIONS |= {"inference": "forward", "training": "backward"}
-_US = {"ns": 1e-3, "us": 1, "ms": 1e3, "s": 1e6}
 
 
 def read_json(text: str) -> list[Reading]:
@@ -90,4 +89,4 @@ def _text(line: int, name: object) -> str:
 def _time_us(line: int, value: Any, unit: str) -> float:
     if type(value) not in (int, float):
         raise UnclearInput(line, f"the latency {shown(value)} is no number")
-    return float(value * _US[unit])
+    return float(value * MICROSECONDS[unit])

@@ -15,7 +15,7 @@ from opbench_tasks.tools.importing.sheets import read_sheet
 LIMIT_MB = 20
 _NOTHING = (
     "holds no result of operator_benchmark: no CSV header with Case Name and Execution Time above "
-    "a row, no JSON record, and no line with 'Forward Execution Time (us)'"
+    "a row, no JSON record, and no line with 'Forward Execution Time (us)' or 'PyTorchObserver'"
 )
 Key = tuple[str, str, str, str]
 

@@ -15,6 +15,7 @@ from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.base.wording import count
+from opbench_tasks.store.gathering import gather
 from opbench_tasks.store.records import Batch, Outcome, Plan, Shard, run_time
 from opbench_tasks.store.store import Store
 from opbench_tasks.tools.analysis.rows import parse_day
@@ -155,9 +156,10 @@ def _store_run(store: Store, run_id: str, rows: list[Row]) -> None:
     shards = [Shard(number=0, pool=_IMPORTED, batches=[batch])]
     planned = {"selection": Selection(tag), "shards": shards, "size": len(cases)}
     planned |= {"broken_files": [], "paired": False, "imported": True}
-    store.write_plan(Plan.model_validate(named | planned))
+    store.write_plan(plan := Plan.model_validate(named | planned))
     store.write_results(run_id, 0, [row | named for row in rows])
     store.mark_finished(run_id, 0)
+    gather(store, plan)
     outcome = Outcome(
         **named,
         tag=tag,

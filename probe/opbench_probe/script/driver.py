@@ -19,6 +19,7 @@ from opbench_probe.failures import Unsupported, failure_in_words
 from opbench_probe.registry import CONFIGS
 from opbench_probe.script import flags, outputs
 from opbench_probe.script.choosing import Chosen, choose
+from opbench_probe.streams import forgiving_streams
 from opbench_probe.timers import timer_for
 
 _BLOCK_NS = 1e6
@@ -27,6 +28,7 @@ _BUDGET_S = 0.5  # Past it, a slow case gets no more blocks than it must.
 has_run = False
 
 
+@forgiving_streams()
 def main() -> None:
     """Time the cases declared so far. Exits with 2 on bad usage, and with 3 if a case failed."""
     global has_run
@@ -62,8 +64,6 @@ def _time_all(chosen: list[Chosen], args: Namespace) -> bool:
                 print(outputs.block(results[-1], args.report_aibench), flush=True)
             except Unsupported as reason:
                 skipped[str(reason)] += 1
-            except BrokenPipeError:
-                raise
             except Exception as error:
                 _tell(f"{case.name} failed: {failure_in_words(error, case.config.file)}")
     finally:

@@ -8,6 +8,7 @@ from opbench_tasks.cause import ranges
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.cache import Cache
+from opbench_tasks.targets.nightlies import with_main_commit
 from opbench_tasks.targets.resolve import resolve
 
 
@@ -66,3 +67,19 @@ def test_an_alerts_range_has_versions_and_then_commits(index, repository, tmp_pa
         assert ready.requirements == ("lib==2",)
         assert subprocess.check_output(["cat", f"{ready.python}/built"]) == b"N = 1\n"
     assert repository.git("rev-parse", "HEAD") == commits[2]
+
+
+def test_links_and_bisection_take_mains_commits_for_nightly_ones(repository, tmp_path):
+    main, nightly = [repository.commit(f"N = {n}") for n in range(4)], []
+    for cut in main[0], main[3]:
+        parent = ["-p", *nightly] if nightly else []
+        subject = f"2026-01-01 nightly release ({cut})"
+        nightly.append(repository.git("commit-tree", *parent, "-m", subject, f"{cut}^{{tree}}"))
+    repository.git("branch", "nightly", nightly[1])
+    assert names(ranges.of_commits(Target(), repository.folder, "..".join(nightly), "make")) == main
+
+    wheels = [Build(Target(), "", "2.14.0.dev20260101+cpu", commit, {}) for commit in nightly]
+    good, bad = (with_main_commit(wheel, repository.folder.as_uri()) for wheel in wheels)
+    assert bad.commits_since(good) == {"torch": f"{main[0][:12]}...{main[3][:12]}"}
+    unknown = with_main_commit(wheels[0], (tmp_path / "nowhere").as_uri())
+    assert bad.commits_since(unknown) == {"torch": f"{nightly[0][:12]}...{nightly[1][:12]}"}

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from opbench_tasks.base.errors import UsageError, WorkError
+from opbench_tasks.base.scratch import in_use
 from opbench_tasks.store.files import LocalFiles
 from opbench_tasks.store.store import Store
 
@@ -46,8 +47,8 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path, monkeypatch):
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
-    (tmp_path / "opbench.json").write_text('{"format": 2}')
-    with pytest.raises(UsageError, match=r"format 2.*upgrade opbench"):
+    (tmp_path / "opbench.json").write_text('{"format": 3}')
+    with pytest.raises(UsageError, match=r"format 3.*upgrade opbench"):
         Store(str(tmp_path))
 
 
@@ -68,3 +69,36 @@ def test_s3_faults_are_explained(s3_location, monkeypatch, free_port):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
     with pytest.raises(WorkError, match="Could not connect"):
         Store(s3_location)
+
+
+def test_a_plan_of_another_run_is_refused(store, add_run):
+    one, other = add_run(store, {"a": 1}), add_run(store, {"a": 1})
+    store.files.write(f"runs/{other}/plan.json", store.files.read(f"runs/{one}/plan.json"))
+    with pytest.raises(WorkError, match=f"is the plan of the run '{one}'"):
+        store.read_plan(other)
+
+
+def test_a_changed_byte_of_a_snapshot_is_noticed(track, tmp_path):
+    run_id = track.night({f"case {n}": 1 + n for n in range(50)}).plan.run_id
+    [file] = tmp_path.glob("tracks/*/*")
+    data, sound = file.read_bytes(), track.store.read_series("nightly", run_id)
+    noticed = 0
+    for at in range(0, len(data), 23):
+        file.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
+        try:
+            read = track.store.read_series("nightly", run_id)
+        except WorkError:
+            noticed += 1
+        else:
+            assert read.schema.metadata == sound.schema.metadata
+            assert read.columns == sound.columns or read.column_names != sound.column_names
+    assert noticed > 100
+
+
+def test_a_killed_writers_draft_goes_with_the_next_and_a_live_ones_stays(tmp_path):
+    (drafts := tmp_path / ".drafts").mkdir()
+    for name in "dead", "live":
+        (drafts / name).write_bytes(b"half")
+    with in_use(drafts / "live"):
+        LocalFiles(tmp_path).write("a", b"")
+    assert [path.name for path in drafts.iterdir()] == ["live"]

@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
@@ -159,3 +161,60 @@ def test_only_a_requirement_with_no_exact_version_follows_its_index():
         "/d-1-py3-none-any.whl",
     )
     assert followed(Target(requirements=wanted)) == ["torch", "numpy", "a"]
+
+
+@pytest.fixture
+def served(index):
+    """The index over HTTP, below a path that is its token. pip may keep what it gets there."""
+
+    class Handler(SimpleHTTPRequestHandler):
+        def translate_path(self, path):
+            return str(index.folder) + path.removeprefix("/Hunter2Hunter2Hunter2")
+
+        def end_headers(self):
+            self.send_header("Cache-Control", "max-age=3600")
+            super().end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/Hunter2Hunter2Hunter2/"
+        server.shutdown()
+
+
+def test_an_index_may_be_a_secret_and_its_downloads_count_towards_the_limit(
+    index, served, cache, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("MINE", served)
+    monkeypatch.setenv("PIP_TRUSTED_HOST", "127.0.0.1")  # Else pip keeps only what HTTPS brings.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "pips own"))
+    index.add("ops", "1", "WORD = 'here'")
+    target = resolve(Target(requirements=("ops",), index="env:MINE"))
+    with cache.ready(target) as ready:
+        assert says(ready) == "here" and "Hunter2" not in repr(ready)
+
+    def downloads():
+        return [path for path in Path(cache.folder).glob("downloads/*/**/*") if path.is_file()]
+
+    assert downloads() and not (tmp_path / "pips own").exists()
+    with replace(cache, limit_gb=0).ready(target):
+        assert not downloads()
+    with pytest.raises(WorkError, match="No matching distribution") as caught:
+        resolve(Target(requirements=("other",), index="env:MINE"))
+    assert "Hunter2" not in str(caught.value)
+
+
+def test_a_wheel_that_its_index_has_changed_is_refused(index, cache):
+    index.add("ops", "1", "WORD = 'old'")
+    planned = resolve(Target(requirements=("ops",), index=index.url))
+    index.add("ops", "1", "WORD = 'new'")
+    with (
+        pytest.raises(WorkError, match=r"ops-1-py3-none-any\.whl has changed"),
+        cache.ready(planned),
+    ):
+        pass
+    assert installed(cache) == []
+    with cache.ready(resolve(Target(requirements=("ops",), index=index.url))) as ready:
+        assert says(ready) == "new"

@@ -15,7 +15,9 @@ import pytest
 from matplotlib.image import imread
 
 import opbench as api
+from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.store.compaction import compact
+from opbench_tasks.store.gathering import gather
 from opbench_tasks.store.schema import RESULTS, TABLES
 from opbench_tasks.tools.analysis.records import ALERTS, RUNS
 
@@ -29,13 +31,14 @@ ADD = "add_M64_N64_K64_cpu"
 def history(track):
     """Five nights from 30 January. `add` slows by half on the fourth."""
     times_us = [10, 10, 10, 15, 15]
-    runs = [track.night({ADD: us, "mm:1": 100, "=bad()": "error"}).plan.run_id for us in times_us]
-    for run_id, add_us in zip(runs, times_us, strict=True):
+    for add_us in times_us:
+        run_id = track.night({ADD: add_us, "mm:1": 100, "=bad()": "error"}, finish=False)
         add, *_ = track.store.read_results(run_id)
         add |= {"op": "add", "process_sd_us": add_us / 10}
         gpu = {"case_id": "gpu", "case_name": ADD.replace("cpu", "cuda"), "device": "cuda"}
         backward = {"case_id": "back", "direction": "backward", "median_us": 3 * add_us}
         track.store.write_results(run_id, 0, [add, add | gpu | {"median_us": 5}, add | backward])
+        finish_run(track.settings, run_id, {})
     list(compact(track.store))
     return track.store.location
 
@@ -73,7 +76,7 @@ def test_the_docs_describe_every_column(name, schema):
 @pytest.mark.parametrize("store", ["folder", "minio"], indirect=True)
 def test_other_tools_read_the_results_as_the_docs_say(store, add_run, tool):
     for night in range(4):
-        add_run(store, {"a": 1.0 + night, "b": "skipped"})
+        gather(store, store.read_plan(add_run(store, {"a": 1.0 + night, "b": "skipped"})))
         if night == 2:
             list(compact(store))
     calls = dict(re.findall(r"^\| (\w+) \| `(.*)` \|$", PAGE, re.MULTILINE))
@@ -107,6 +110,8 @@ def test_other_tools_read_the_results_as_the_docs_say(store, add_run, tool):
 @pytest.mark.parametrize("store", ["folder", "minio"], indirect=True)
 def test_the_api_filters_on_any_store(store, add_run):
     runs = [add_run(store, {"a:1": 1 + n, "b:1": 5, "c:1": "error"}) for n in range(4)]
+    for run_id in runs[:2]:
+        gather(store, store.read_plan(run_id))
     list(compact(store))
     found = api.results(store.location, op="a", since="2026-01-31", until=date(2026, 2, 1))
     assert (list(found.median_us), found.params[0]) == ([2, 3], {"M": "8"})
@@ -206,11 +211,25 @@ def test_history_plots_each_series(history, opbench, tmp_path):
 
 @pytest.mark.parametrize("command", ["compact", "history a", "query select+1", "report"])
 def test_a_store_of_a_newer_format_is_refused(opbench, tmp_path, command):
-    (tmp_path / "opbench.json").write_text('{"format": 2}')
-    assert "format 2" in opbench(*command.split(), "--store=.", status=2).stderr
+    (tmp_path / "opbench.json").write_text('{"format": 3}')
+    assert "format 3" in opbench(*command.split(), "--store=.", status=2).stderr
 
 
 def test_a_pivot_may_follow_a_comment(track):
     track.night({"a": 1})
     sql = "-- Größen\npivot (select track, ok from runs) on track using sum(ok)"
     assert list(api.query(sql, track.store.location)["nightly"]) == [1]
+
+
+def test_a_query_streams_its_rows_and_refuses_beyond_its_memory(track, opbench):
+    track.night({"a": 1})
+    many, limit = "from range(5000)", {"OPBENCH_QUERY__MEMORY_LIMIT_MB": "50"}
+    printed = opbench("query", many, "--store=.", "--format=json", env=limit).stdout
+    assert printed == json.dumps([{"range": n} for n in range(5000)], indent=1) + "\n"
+    assert opbench("query", f"{many} limit 0", "--store=.", "--format=json").stdout == "[]\n"
+    assert opbench("query", many, "--store=.", "--format=csv").stdout.count("\n") == 5001
+    done = opbench(
+        "query", "select list(range) from range(1e8::int)", "--store=.", env=limit, status=2
+    )
+    assert "more than 50 MB (query.memory_limit_mb)" in done.stderr and done.stdout == ""
+    assert "--format csv" in opbench("query", "from range(1000001)", "--store=.", status=2).stderr

@@ -228,3 +228,45 @@ def test_pytorchs_own_results(tmp_path):
         ("caffe2", "eager"),
         ("pytorch", "jit"),
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [
+        ("neg_n8_npu", "npu"),
+        ("neg_n8_hpu_dtypetorch.int8_bwd1", "hpu"),
+        ("neg_n8_devicefoo", "foo"),
+        ("neg_n8_spyre_bwdall", "unknown"),
+        ("neg_n8_bwdall", "cpu"),
+        ("neg_n8_modesum_cpu", "cpu"),
+    ],
+)
+def test_a_vendors_device_is_never_taken_for_the_cpu(file, name, device):
+    [run] = read_runs(file(f"{HEAD}PyTorch,neg,{name},short,False,1.5\n"), "eager")
+    assert run.readings[0].device == device
+
+
+@pytest.mark.parametrize("newline", ["\n", " "])
+def test_a_tag_and_an_operator_may_have_spaces(file, newline):
+    log = LOG.replace("short", "very small").replace("PyTorch: cat", "PyTorch: my cat")
+    [run] = read_runs(file(log.replace("\n", newline)), "eager")
+    assert [(r.tag, r.operator) for r in run.readings] == [
+        ("very small", op) for op in ("my cat", "add")
+    ]
+
+
+def test_observer_lines_are_read(file):
+    line = 'PyTorchObserver {"type": "%s", "metric": "latency", "unit": "ms", "value": "%s"}\n'
+    log = (
+        "# Benchmarking PyTorch: neg\n"
+        + line % ("neg_n8_cpu", 0.002)
+        + line % ("neg_n8_cpu", 0.004)
+    )
+    log += "# Benchmarking PyTorch: add\n" + line % ("PyTorch_add_M1_cpu_bwd1_JIT", 1)
+    [run] = read_runs(file(log), "eager")
+    assert [(r.operator, r.name, r.direction, r.mode, r.times_us) for r in run.readings] == [
+        ("neg", "neg_n8_cpu", "forward", "eager", [2, 4]),
+        ("add", "add_M1_cpu_bwd1", "backward", "jit", [1000]),
+    ]
+    with pytest.raises(UsageError, match="line 5: an Observer line needs"):
+        read_runs(file(log[:-9]), "eager")

@@ -1,6 +1,7 @@
 """Many nights of a track. The probes' timings are invented; all that lies above them is real."""
 
 import re
+import sys
 from datetime import date
 from pathlib import Path
 
@@ -335,7 +336,9 @@ def test_an_alert_whose_good_build_was_replaced_cannot_be_run_again(track):
     track.night({"add": 10})
     track.night({"add": 15})
     alert, _ = find_alert(track.store, list_alerts(track.store)[0].alert_id)
-    assert [build.target.name for build in ends_of(alert)] == ["1", "2"]
+    entries = {name: {"python": sys.executable, "env": {"BUILD": name}} for name in "12"}
+    settings = track.settings.overridden(targets=entries)
+    assert [build.target.name for build in ends_of(settings, alert)] == ["1", "2"]
     alert.last_good = alert.first_bad
     with pytest.raises(UsageError, match="has been replaced where it was installed"):
-        ends_of(alert)
+        ends_of(settings, alert)

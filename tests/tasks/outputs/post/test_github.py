@@ -1,9 +1,11 @@
 import time
+from types import SimpleNamespace
 
 import pytest
 from markdown_it import MarkdownIt
 
 from opbench_tasks.outputs.post import github as github_module
+from opbench_tasks.outputs.post import web
 from tests.stand_ins import HANG_UP, Webhook
 
 
@@ -108,3 +110,23 @@ def test_under_actions_the_job_gets_the_summary_once(
     assert failures(report) + failures(report) == []
     stored = tmp_path / "runs" / report.plan.run_id / "summary.md"
     assert (tmp_path / "job.md").read_text() == "\n" + stored.read_text()
+
+
+def test_an_assignee_who_has_left_costs_no_issue(night, github, post_to):
+    post_to("github", assignees="gone")
+    night({"a": 10, "b": 10})
+    night({"a": 12, "b": "error"})
+    assert [issue["assignees"] for issue in github.issues] == [[], []]
+
+
+def test_one_refused_issue_stops_no_other(night, track, github, failures):
+    night({"a": 10, "b": 10})
+    report, github.faults = track.night({"a": 12, "b": "error"}), [None, None, (422, "no")]
+    assert "422" in failures(report)[0] and len(github.issues) == 1
+    assert (failures(report), len(github.issues)) == ([], 2)
+
+
+def test_the_waits_after_a_secondary_rate_limit_grow(track, github, failures, monkeypatch):
+    monkeypatch.setattr(web, "time", SimpleNamespace(sleep=(waits := []).append))
+    github.faults = [(403, {"message": "You have exceeded a secondary rate limit"})] * 9
+    assert "rate limit" in failures(track.night({"a": 10}))[0] and waits == [60, 120]

@@ -7,12 +7,14 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
+from opbench_tasks.tools.doctor.setup import check_posting
+
 pytestmark = pytest.mark.filterwarnings("ignore:.*(login_data|Requiring AUTH)")
 
 
 class Inbox:
     def __init__(self):
-        self.got, self.full = [], set()
+        self.got, self.full, self.sessions = [], set(), set()
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address in self.full:
@@ -35,6 +37,7 @@ def smtp(post_to, free_port, monkeypatch, tmp_path):
     monkeypatch.setenv("SMTP_PASSWORD", "hunter2")
 
     def check(server, session, envelope, mechanism, login):
+        server.event_handler.sessions.add(session)
         return AuthResult(success=login == (b"me", b"hunter2"), handled=False)
 
     login = {"authenticator": check, "auth_required": True}
@@ -93,3 +96,30 @@ def test_a_dead_address_holds_back_no_other(track, smtp, owed):
     for _ in range(2):
         track.night({"a": 10})
     assert len(owed()) == len(inbox.got) == 2
+
+
+def test_a_wrong_password_is_tried_once_and_then_only_when_asked(
+    track, smtp, failures, owed, monkeypatch
+):
+    inbox, report = smtp("starttls"), track.night({"a": 10})
+    monkeypatch.setenv("SMTP_PASSWORD", "wrong")
+    assert "535" in failures(report)[0] and len(inbox.sessions) == 1
+    monkeypatch.setenv("SMTP_PASSWORD", "hunter2")
+    assert (owed(), inbox.got) == ([], [])
+    assert failures(report) == [] and len(inbox.got) == 2
+    finished_at = track.store.read_outcome(report.plan.run_id).finished_at
+    assert inbox.got[0][1]["Date"].datetime == finished_at.replace(microsecond=0)
+
+
+def test_the_doctor_sends_each_destination_a_test(track, smtp, slack, hook, github):
+    inbox = smtp("tls")
+    assert [check.status for check in check_posting(track.settings, None)] == ["ok"] * 4
+    assert [mail["Subject"] for _, mail in inbox.got] == ["opbench: a test message"] * 2
+    assert "doctor --post" in slack.text()
+    assert [(body["test"], body["action_needed"]) for body in hook.bodies] == [(True, False)]
+    assert [(issue["state"], issue["labels"]) for issue in github.issues] == [
+        ("closed", ["opbench"])
+    ]
+    hook.faults = [(404, "no key=hunter2 here")]
+    [failed] = [c for c in check_posting(track.settings, None) if c.status == "failed"]
+    assert (failed.check, failed.found) == ("post hook", "it answered 404 no (env:HOOK) here")

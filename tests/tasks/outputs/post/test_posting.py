@@ -32,7 +32,7 @@ def test_slack_gets_the_summary_once_however_often_the_report_is_tried(track, sl
 def test_a_resumed_run_that_has_more_to_tell_is_posted_again(track, hook, failures):
     run_id = track.night({"a": 10, "b": 10}, finish=False)
     [last] = track.store.read_results(run_id, batches={1})
-    track.store.files.delete(sorted(track.store.files.sizes("results"))[1:])
+    track.store.files.delete(sorted(track.store.files.sizes("incoming"))[1:])
     failures(finish_run(track.settings, run_id, {}))
     track.store.write_results(run_id, 1, [last])
     failures(finish_run(track.settings, run_id, {}))

@@ -1,0 +1,53 @@
+"""Temporary files and folders. Each is locked while in use, so a killed process's can be told."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_SUFFIX = ".opbench-scratch"
+_YOUNG_S = 60  # One that is still empty may be about to get its lock.
+
+
+@contextmanager
+def scratch_folder(kind: str) -> Iterator[Path]:
+    """Give a temporary folder, and remove those that killed processes have left."""
+    remove_abandoned(Path(tempfile.gettempdir()).glob(f"opbench-*{_SUFFIX}"))
+    with (
+        tempfile.TemporaryDirectory(_SUFFIX, f"opbench-{kind}-") as folder,
+        in_use(Path(folder)),
+    ):
+        yield Path(folder)
+
+
+@contextmanager
+def in_use(path: Path) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Where nothing can be locked, nothing counts as abandoned.
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def remove_abandoned(paths: Iterable[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):  # It is in use, gone, or another user's.
+            status, is_folder = path.lstat(), path.is_dir()
+            is_filled = any(path.iterdir()) if is_folder else status.st_size
+            if is_filled or time.time() - status.st_mtime > _YOUNG_S:
+                _require_unused(path)
+                (shutil.rmtree if is_folder else os.unlink)(path)
+
+
+def _require_unused(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,144 @@
+"""Knows the secrets of this process's environment, and masks them in text that a child wrote."""
+
+import functools
+import json
+import netrc
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from opbench_tasks.base.errors import WorkError
+
+REFERENCE = re.compile(r"env:([A-Za-z_]\w*)")
+_MASK = "****"
+_SHORTEST = 6  # A shorter value would be found in any text.
+_SHORTEST_CUT = 8  # Of a secret's start, at the end of a text that was cut.
+_SURE_NAME = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|PRIVATE)_?KEY)(?!_ID$)(_|$)", re.I
+)
+_LIKELY_NAME = re.compile(
+    r"(^|_)(KEY|PASS|PAT|AUTH|WEBHOOK|DSN|CREDENTIALS?)(?!_ID$)(_|$)|_PWD$", re.I
+)
+# In an address: what stands before its host, or is given as a token. A user of ssh is no secret.
+_IN_ADDRESSES = re.compile(
+    r"(?<=://)[^/\s\"'@:]*:[^/\s\"']+(?=@)|(?:(?<=http://)|(?<=https://))[^/\s\"']+(?=@)"
+    r"|(?:(?<=token=)|(?<=password=)|(?<=secret=)|(?<=signature=)|(?<=[?&]sig=)|(?<=[?&_]key=))"
+    r"(?![$*])[^\s&\"';]{6,}",
+    re.I,
+)
+_RANDOM_FOLDER = re.compile(r"(?<=/)(?=\w*[a-z])(?=\w*[A-Z])(?=\w*\d)[A-Za-z0-9]{16,}(?=/)")
+_named: set[str] = set()
+_withheld: set[str] = set()
+
+
+def withhold(names: Iterable[str]) -> None:
+    """Say which variables hold the destinations' secrets. No child gets them."""
+    _withheld.clear()
+    _withheld.update(names)
+
+
+def is_withheld(name: str) -> bool:
+    return name in _withheld
+
+
+def revealed(text: str) -> str:
+    """Return the secret that `env:NAME` names, which is masked from now on; or any other text."""
+    if not (reference := REFERENCE.fullmatch(text)):
+        return text
+    if not (value := os.environ.get(reference[1])):
+        raise WorkError(f"a target names {text}, which is not set on this machine")
+    _named.add(reference[1])
+    return value
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Say whether a variable seems to hold a secret, and not a switch or the path to one."""
+    if not value or (value.startswith("/") and os.access(value, os.F_OK)):
+        return False
+    if _SURE_NAME.search(name):
+        return True
+    return bool(_LIKELY_NAME.search(name) and len(value) >= 8 and re.search(r"[\d:+=]", value))
+
+
+def holds_a_secret(text: str) -> bool:
+    """Say whether a setting holds credentials, or a secret's value that is not a common word."""
+    values = (value for value in _values() if len(value) >= 12 or not value.isalpha())
+    return bool(_IN_ADDRESSES.search(text)) or any(value in text for value in values)
+
+
+def has_token_in_its_path(index: str) -> bool:
+    return index.startswith("http") and bool(_RANDOM_FOLDER.search(index))
+
+
+def masked(text: str) -> str:
+    return _masked(text, _values())
+
+
+def masked_within(value: Any) -> Any:
+    """Mask each text of a probe's reply, less the paths of files, which are used again."""
+    values = _values()
+
+    def walk(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: walk(own) for key, own in item.items()}
+        if isinstance(item, list):
+            return [*map(walk, item)]
+        if isinstance(item, str) and len(item) >= _SHORTEST:
+            own = _masked(item, values)
+            return item if own == item or os.access(item.replace("\0", ""), os.F_OK) else own
+        return item
+
+    return walk(value)
+
+
+def pieces_of(value: str) -> set[str]:
+    """List the forms in which a secret may turn up: by lines, escaped, or a part of an address."""
+    pieces = {value.strip(), *(line.strip() for line in value.splitlines() if len(line) > 15)}
+    if address := re.fullmatch(r"\w+://[^/]*(/[^?]*)\??(.*)", value.strip()):
+        folders = (name for name in address[1].split("/") if len(name) > 15)
+        pieces |= {address[2], *folders, *({address[1]} if address[1] != "/simple/" else ())}
+    elif re.fullmatch(r"[\w.-]+:\S+", value):
+        pieces.add(value.partition(":")[2])
+    pieces |= set(_in_addresses(value))
+    forms = (quote, lambda text: quote(text, safe=""), lambda text: json.dumps(text)[1:-1], str)
+    encodable = (piece.encode(errors="replace").decode() for piece in pieces - {"/simple"})
+    return {form(piece) for piece in encodable if len(piece) >= _SHORTEST for form in forms}
+
+
+def _masked(text: str, values: Iterable[str]) -> str:
+    for value in values:
+        text = text.replace(value, _MASK)
+        start = text.rfind(value[:_SHORTEST_CUT], -len(value))
+        if start >= 0 and "://" not in value and value.startswith(text[start:]):
+            text = text[:start] + _MASK
+    return _IN_ADDRESSES.sub(_MASK, text)
+
+
+def _values() -> list[str]:
+    return _values_of(tuple(os.environ.items()), frozenset(_named | _withheld))
+
+
+@functools.lru_cache(maxsize=1)
+def _values_of(variables: tuple[tuple[str, str], ...], named: frozenset[str]) -> list[str]:
+    found = [*_in_netrc()]
+    for name, value in variables:
+        found += [value] if name in named or is_secret(name, value) else _in_addresses(value)
+        if "INDEX" in name:
+            found += _RANDOM_FOLDER.findall(value)
+    return sorted({piece for value in found for piece in pieces_of(value)}, key=len, reverse=True)
+
+
+def _in_addresses(text: str) -> Iterator[str]:
+    for found in _IN_ADDRESSES.findall(text):
+        user, _, password = found.partition(":")
+        yield from (found, unquote(password or user), user if len(user) > 15 else "")
+
+
+def _in_netrc() -> Iterator[str]:
+    with suppress(OSError, ValueError, RuntimeError, netrc.NetrcParseError):
+        file = os.environ.get("NETRC") or Path.home() / ".netrc"
+        yield from (password for *_, password in netrc.netrc(file).hosts.values() if password)

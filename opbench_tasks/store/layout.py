@@ -1,0 +1,69 @@
+"""The keys of a store's files. docs/store.md lists them."""
+
+import re
+from urllib.parse import quote
+
+from opbench_tasks.store.schema import TABLES
+
+RUN_ID_PATTERN = r"\d{8}-\d{6}-[0-9a-f]{7}"
+INCOMING = "incoming"  # All that a worker writes lies below it.
+INDEX = "index"  # All below it is derived, and may be deleted.
+BISECTIONS = f"{INCOMING}/bisections"
+WRITABLE = f"{INCOMING}/writable"
+
+_RUN = f"({RUN_ID_PATTERN})"
+_TABLE = f"({'|'.join(TABLES)})"
+_MONTH = r"month=\d{4}-\d\d"
+RUN_FILE = re.compile(rf"{_TABLE}/{_MONTH}/{_RUN}(?:\.(\d+))?\.parquet")
+INCOMING_FILE = re.compile(rf"{INCOMING}/{_RUN}/{_TABLE}-(\d+)\.parquet")
+INDEX_FILE = re.compile(rf"{INDEX}/({_MONTH})/\d+-[0-9a-f]+\.parquet")
+# Format 1 had a file for each batch or shard, and merged those in place.
+PART_FILE = re.compile(rf"{_TABLE}/{_MONTH}/{_RUN}-(\d+)\.parquet")
+MERGED_FILE = re.compile(rf"{_TABLE}/{_MONTH}/merged-{_RUN}-{_RUN}-[0-9a-f]+\.parquet")
+
+_OF_A_RUN = r"(plan|outcome|suspects|shards/\d+|posts/[\w-]+)\.json|summary\.md|finished/\d+"
+_OTHERS = [
+    WRITABLE,
+    rf"runs/{_RUN}/({_OF_A_RUN})",
+    rf"{INCOMING}/{_RUN}/(shard-\d+\.json|finished-\d+)",
+    rf"(decisions|{BISECTIONS})/[^./][^/]*\.json",
+    rf"tracks/track=[^/]+/{_RUN}\.parquet",
+    rf"announced/track=[^/]+/{_RUN}-[0-9a-f-]+\.json",
+    rf"{INDEX}/runs/{_RUN}\.json",
+]
+FOLDERS = (*TABLES, "runs", INCOMING, "decisions", "tracks", "announced", INDEX)
+
+
+def is_ours(key: str) -> bool:
+    patterns = [RUN_FILE, INCOMING_FILE, INDEX_FILE, PART_FILE, MERGED_FILE, *_OTHERS]
+    return any(re.fullmatch(pattern, key) for pattern in patterns)
+
+
+def month_of(run_id: str) -> str:
+    return f"month={run_id[:4]}-{run_id[4:6]}"
+
+
+def run_key(table: str, run_id: str, number: int) -> str:
+    """Name a run's file. A further one holds what the run has gained by being resumed."""
+    return f"{table}/{month_of(run_id)}/{run_id}{f'.{number}' if number > 1 else ''}.parquet"
+
+
+def incoming_key(table: str, run_id: str, number: int) -> str:
+    """Name the file of a batch's results, or of a shard's comparisons."""
+    return f"{INCOMING}/{run_id}/{table}-{number:05}.parquet"
+
+
+def batches_key(run_id: str) -> str:
+    return f"{INDEX}/runs/{run_id}.json"
+
+
+def track_folder(track: str, home: str = "tracks") -> str:
+    return f"{home}/track={quote(track, safe='')}"
+
+
+def runs_in(key: str) -> tuple[str, str] | None:
+    """Return the first and the last run of a table's file, if opbench has given it its name."""
+    if merged := MERGED_FILE.fullmatch(key):
+        return merged[2], merged[3]
+    single = RUN_FILE.fullmatch(key) or PART_FILE.fullmatch(key)
+    return (single[2], single[2]) if single else None

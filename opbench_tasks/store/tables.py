@@ -1,0 +1,71 @@
+"""Rows as Arrow tables and as Parquet."""
+
+import io
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+_IDENTITY = ("run_id", "pool", "case_id", "role", "baseline_build")
+_ORDER = ["case_name", "direction", "case_id", "pool", "run_id"]
+_LOOKED_UP = [*_ORDER, "op", "device", "track", "started_at", "status"]
+_FEWEST_IN_A_GROUP = 1000
+
+
+def as_parquet(table: pa.Table) -> bytes:
+    buffer = io.BytesIO()
+    pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
+    return buffer.getvalue()
+
+
+def as_sorted_parquet(rows: pa.Table, groups: int, note: Mapping[str, str] | None = None) -> bytes:
+    """Sort by case name. A look-up reads one group of rows, and a footer that grows with them."""
+    order: Any = [(name, "ascending") for name in _ORDER]
+    # Times never repeat, and a dictionary of them would only add to their size.
+    texts: Any = [column.name for column in rows.schema if column.type == pa.string()]
+    buffer = io.BytesIO()
+    with pq.ParquetWriter(
+        buffer,
+        rows.schema,
+        compression="zstd",
+        write_page_checksum=True,
+        write_statistics=_LOOKED_UP,
+        use_dictionary=texts,
+        sorting_columns=pq.SortingColumn.from_ordering(rows.schema, order),
+    ) as writer:
+        writer.write_table(rows.sort_by(order), max(_FEWEST_IN_A_GROUP, len(rows) // groups + 1))
+        writer.add_key_value_metadata(dict(note or {}))
+    return buffer.getvalue()
+
+
+def row_count(data: bytes | None) -> int:
+    """Return the rows of a Parquet file, or 0 if it is none."""
+    try:
+        return pq.read_metadata(pa.BufferReader(data or b"")).num_rows
+    except (pa.ArrowException, OSError):
+        return 0
+
+
+def identity_of(schema: pa.Schema) -> list[str]:
+    """Name the columns that tell a table's rows apart."""
+    return [name for name in _IDENTITY if name in schema.names]
+
+
+def each_once(tables: Iterable[pa.Table]) -> pa.Table:
+    table = pa.concat_tables(tables)
+    return table.take(pa.array(_first_rows(table)))
+
+
+def beyond(known: pa.Table, rows: pa.Table) -> pa.Table:
+    """Return the rows, each once, that are not among the known. Those need only the identity."""
+    names = identity_of(rows.schema)
+    firsts = _first_rows(pa.concat_tables([known.select(names), rows.select(names)]))
+    return rows.take(pa.array(firsts[firsts >= len(known)] - len(known)))
+
+
+def _first_rows(table: pa.Table) -> Any:
+    names = identity_of(table.schema)
+    numbered = table.select(names).append_column("row", pa.array(np.arange(len(table))))
+    return np.sort(numbered.group_by(names).aggregate([("row", "min")])["row_min"].to_numpy())

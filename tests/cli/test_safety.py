@@ -1,0 +1,125 @@
+"""Secrets, stray files and odd terminals, through the commands."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import opbench as api
+from opbench_tasks.pipeline.finish import finish_run
+from opbench_tasks.summary.headline import headline_of
+
+SECRETS = {"HF_TOKEN": "SEKRET_hf", "HOOK": "http://127.0.0.1:9/SEKRET_hook", "DB": "SEKRET_db"}
+LEAKING = """
+class Leaks(op_bench.TorchBenchmarkBase):
+    def init(self, op_func, note):
+        self.work = op_func
+    def forward(self):
+        self.work()
+def raises():
+    assert os.environ["DATABASE"].startswith("SEKRET") and "HOOK" not in os.environ
+    raise RuntimeError(f"401 for {os.environ['HF_TOKEN']} and {os.environ['DATABASE']}")
+def dies():
+    print(os.environ["HF_TOKEN"], file=sys.stderr, flush=True)
+    os._exit(1)
+ops = [{"op_name": work.__name__, "op_func": work} for work in (raises, dies)]
+configs = op_bench.cross_product_configs(note=[os.environ["HF_TOKEN"]], tags=["short"])
+op_bench.generate_pt_tests_from_op_list(ops, configs, Leaks)
+"""
+CONFIG = """
+store = "store"
+suite = "suite.py"
+target = "t"
+timing.processes = 1
+targets.t.env.DATABASE = "env:DB"
+post.team = { kind = "webhook", url = "env:HOOK", tracks = "never" }
+"""
+SIMPLE = """
+class Neg(op_bench.TorchBenchmarkBase):
+    def init(self, n):
+        print("µs")
+        self.set_module_name("größe")
+    def forward(self):
+        pass
+op_bench.generate_pt_test(op_bench.cross_product_configs(n=[8, 9], tags=["short"]), Neg)
+op_bench.generate_pt_test(op_bench.config_list(attr_names=["n"], attrs=[[64]], tags="short"), Neg)
+if __name__ == "__main__":
+    op_bench.benchmark_runner.main()
+"""
+
+
+def stored_text(folder):
+    files = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+    return str(files) + api.results(folder).to_csv()
+
+
+def test_no_secret_of_a_case_is_kept_or_shown(opbench, write_benchmark, tmp_path):
+    write_benchmark(tmp_path / "suite.py", LEAKING)
+    (tmp_path / "c.toml").write_text(CONFIG)
+    done = opbench("run", "--config=c.toml", env=SECRETS)
+    errors = sorted(api.results(tmp_path / "store").error)
+    assert errors[0].endswith("401 for **** and ****") and errors[1].endswith("status 1\n****")
+    script = opbench("script", "--config=c.toml", "suite.py", env=SECRETS, status=1)
+    assert "401 for **** and ****" in script.stderr
+    shown = [done.stdout, done.stderr, script.stdout, script.stderr]
+    assert "SEKRET" not in stored_text(tmp_path / "store") + str(shown)
+
+
+@pytest.mark.slow
+def test_a_build_step_gets_no_destinations_secret_and_tells_no_other(opbench, tmp_path):
+    (tmp_path / "suite.py").touch()
+    (tmp_path / "c.toml").write_text(CONFIG + "targets.t.build = 'set -x; false $HF_TOKEN [$HOOK]'")
+    done = opbench("stage", "plan", "--config=c.toml", env=SECRETS, status=3)
+    assert "+ false **** []" in done.stderr
+    assert "SEKRET" not in stored_text(tmp_path / "store") + done.stderr
+
+
+def test_a_stray_or_damaged_file_anywhere_costs_only_itself(track, tmp_path, caplog):
+    track.night({"a": 10, "b": 10})
+    track.night({"a": 12, "b": 10})
+    run_id = track.night({"a": 12, "b": 10}, finish=False)
+    strays = []
+    for path in [path for path in tmp_path.glob("*/**/*") if ".drafts" not in path.parts]:
+        strays.append(path.with_name(f"._{path.name}"))
+        strays[-1].write_bytes(b"\x00\x05\x16\x07")
+    (tmp_path / "runs/20260101-000000-0000000").write_text("no folder")
+    (tmp_path / "decisions/folder.json").mkdir(parents=True)
+    report = finish_run(track.settings, run_id, {})
+    assert headline_of(report).action_needed is False and len(api.results(tmp_path)) == 6
+    assert [path for path in strays if str(path) not in caplog.text] == []
+
+    run_id = track.night({"a": 12, "b": 10}, finish=False)
+    damaged = ["opbench.json", f"incoming/{run_id}/results-00001.parquet"]
+    damaged += [f"incoming/{run_id}/shard-0.json", f"runs/{run_id}/outcome.json"]
+    for key in *damaged, "schedules.json":
+        (tmp_path / key).write_bytes(b"torn")
+    report = finish_run(track.settings, run_id, {})
+    assert [finding.verdict == "missing" for finding in report.findings] == [False, True]
+    assert all(any(key in lack.why for lack in report.lacks) for key in damaged[:3])
+    assert track.store.read_timetable().since == {} and track.alerts() == [("open", "1", "2")]
+
+
+def test_a_text_for_a_list_costs_only_its_own_config(opbench, write_benchmark, tmp_path):
+    write_benchmark(tmp_path / "suite.py", SIMPLE)
+    done = opbench("list", "--suite=suite.py", "--format=json")
+    assert [row["case_name"] for row in json.loads(done.stdout)] == ["größe_n8", "größe_n9"]
+    assert "suite.py: tags takes a list of values: write tags=['short']" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "way", [["-m", "opbench", "script"], [], ["-m", "opbench", "run", "--suite"]]
+)
+def test_a_terminal_without_unicode_and_a_closed_pipe_fail_nothing(write_benchmark, tmp_path, way):
+    write_benchmark(tmp_path / "suite.py", SIMPLE)
+    command = [sys.executable, *way, "suite.py"]
+    env = os.environ | {"PYTHONIOENCODING": "ascii", "OPBENCH_TIMING__PROCESSES": "1"}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0 and "fail" not in done.stdout + done.stderr
+    assert r"gr\xf6\xdfe_n9" in done.stdout
+    unread, closed = os.pipe()
+    os.close(unread)
+    done = subprocess.run(command, cwd=tmp_path, env=env, stdout=closed, stderr=subprocess.PIPE)
+    os.close(closed)
+    assert done.returncode == 0 and b"Error" not in done.stderr
