@@ -128,7 +128,7 @@ def list_cases(
 
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
     settings = settings_from(config, **choice, target=target)
-    resolved = resolve(settings.target_named(settings.target))
+    resolved = resolve(settings.target_named(settings.target), settings.cache.downloads)
     with (
         take_seat(settings.timing) if coverage else nullcontext(),
         open_target(resolved, settings.cache, settings.timing, pinned=False) as opened,

@@ -32,7 +32,10 @@ def script(
         raise UsageError(f"{file} is no file. Name the benchmark file first, and then its flags")
     settings = settings_from(config, target=target)
     named = settings.target_named(settings.target)
-    with take_seat(settings.timing), settings.cache.ready(resolve(named)) as ready:
+    with (
+        take_seat(settings.timing),
+        settings.cache.ready(resolve(named, settings.cache.downloads)) as ready,
+    ):
         raise typer.Exit(run_script(ready, settings.timing, file, flags or []))
 
 

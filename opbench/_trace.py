@@ -42,7 +42,9 @@ def trace_script(
     settings = settings_from(config, target=target)
     before = _written_ns(path)
     flags = [str(path), "with-setup" if with_setup else "", *(arguments or [])]
-    with settings.cache.ready(resolve(settings.target_named(settings.target))) as ready:
+    with settings.cache.ready(
+        resolve(settings.target_named(settings.target), settings.cache.downloads)
+    ) as ready:
         status = run_script(ready, settings.timing, script, flags, "opbench_probe.tracing.launch")
     if _written_ns(path) == before:
         if status in (UsageError.exit_status, WorkError.exit_status):  # It has said why.

@@ -21,7 +21,7 @@ _SURE_NAME = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|PRIVATE)_?KEY)(?!_ID$)(_|$)", re.I
 )
 _LIKELY_NAME = re.compile(
-    r"(^|_)(KEY|PASS|PAT|AUTH|WEBHOOK|DSN|CREDENTIALS?)(?!_ID$)(_|$)|_PWD$", re.I
+    r"(^|_)((KEY|PASS|PAT)[_\d]*$|(AUTH|WEBHOOK|DSN|CREDENTIALS?)(?!_ID$)(_|$))|_PWD$", re.I
 )
 # In an address: what stands before its host, or is given as a token. A user of ssh is no secret.
 _IN_ADDRESSES = re.compile(
@@ -30,15 +30,18 @@ _IN_ADDRESSES = re.compile(
     r"(?![$*])[^\s&\"';]{6,}",
     re.I,
 )
-_RANDOM_FOLDER = re.compile(r"(?<=/)(?=\w*[a-z])(?=\w*[A-Z])(?=\w*\d)[A-Za-z0-9]{16,}(?=/)")
+_RANDOM_FOLDER = re.compile(
+    r"(?<=/)(?=\w*[a-z])(?=\w*[A-Z])(?=\w*\d)[A-Za-z0-9]{16,}(?=/)|(?<=/t/)[\w-]{16,}(?=/)"
+)
 _named: set[str] = set()
 _withheld: set[str] = set()
 
 
-def withhold(names: Iterable[str]) -> None:
-    """Say which variables hold the destinations' secrets. No child gets them."""
+def declare(withheld: Iterable[str], texts: Iterable[str]) -> None:
+    """Say which variables no child gets, and give the settings' texts, which may name others."""
     _withheld.clear()
-    _withheld.update(names)
+    _withheld.update(withheld)
+    _named.update(found[1] for found in map(REFERENCE.fullmatch, texts) if found)
 
 
 def is_withheld(name: str) -> bool:
@@ -56,22 +59,22 @@ def revealed(text: str) -> str:
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Say whether a variable seems to hold a secret, and not a switch or the path to one."""
-    if not value or (value.startswith("/") and os.access(value, os.F_OK)):
-        return False
+    """Say whether a variable seems to hold a secret, and not a switch."""
     if _SURE_NAME.search(name):
-        return True
+        return bool(value)
     return bool(_LIKELY_NAME.search(name) and len(value) >= 8 and re.search(r"[\d:+=]", value))
 
 
 def holds_a_secret(text: str) -> bool:
-    """Say whether a setting holds credentials, or a secret's value that is not a common word."""
-    values = (value for value in _values() if len(value) >= 12 or not value.isalpha())
-    return bool(_IN_ADDRESSES.search(text)) or any(value in text for value in values)
-
-
-def has_token_in_its_path(index: str) -> bool:
-    return index.startswith("http") and bool(_RANDOM_FOLDER.search(index))
+    """Say whether a setting holds credentials, a token in an address, or a known secret."""
+    folders = _RANDOM_FOLDER.findall(" ".join(re.findall(r"https?://\S+", text)))
+    # A name such as Llama3Model70bInstruct has longer runs of one kind of character than a token.
+    has_token = any(
+        len(re.findall(r"[a-z]+|[A-Z]+|\d+", f)) > 0.4 * len(f) or "-" in f for f in folders
+    )
+    # What has been deployed must not be refused at night, for one worker's variables.
+    known = [] if "OPBENCH_SETTINGS" in os.environ else _uncommon(_values())
+    return has_token or bool(_IN_ADDRESSES.search(text)) or any(value in text for value in known)
 
 
 def masked(text: str) -> str:
@@ -79,8 +82,8 @@ def masked(text: str) -> str:
 
 
 def masked_within(value: Any) -> Any:
-    """Mask each text of a probe's reply, less the paths of files, which are used again."""
-    values = _values()
+    """Mask each text of a probe's answer. It is used again, so paths and plain words must stay."""
+    values = _uncommon(_values())
 
     def walk(item: Any) -> Any:
         if isinstance(item, dict):
@@ -118,6 +121,10 @@ def _masked(text: str, values: Iterable[str]) -> str:
     return _IN_ADDRESSES.sub(_MASK, text)
 
 
+def _uncommon(values: Iterable[str]) -> list[str]:
+    return [value for value in values if len(value) >= 12 or not value.isalpha()]
+
+
 def _values() -> list[str]:
     return _values_of(tuple(os.environ.items()), frozenset(_named | _withheld))
 
@@ -126,6 +133,8 @@ def _values() -> list[str]:
 def _values_of(variables: tuple[tuple[str, str], ...], named: frozenset[str]) -> list[str]:
     found = [*_in_netrc()]
     for name, value in variables:
+        if value.startswith("/") and os.access(value, os.F_OK):  # It only says where one lies.
+            continue
         found += [value] if name in named or is_secret(name, value) else _in_addresses(value)
         if "INDEX" in name:
             found += _RANDOM_FOLDER.findall(value)
@@ -135,7 +144,8 @@ def _values_of(variables: tuple[tuple[str, str], ...], named: frozenset[str]) ->
 def _in_addresses(text: str) -> Iterator[str]:
     for found in _IN_ADDRESSES.findall(text):
         user, _, password = found.partition(":")
-        yield from (found, unquote(password or user), user if len(user) > 15 else "")
+        yield from (found, unquote(password)) if password else ()
+        yield from _uncommon([unquote(user)]) if len(user) > 15 or not password else ()
 
 
 def _in_netrc() -> Iterator[str]:

@@ -24,6 +24,7 @@ def script_of(settings: Settings, alert_id: str) -> str:
     stored = {(row["case_id"], row["testbed"]): row["script"] for row in rows if row["script"]}
     for member in alert.first_members():
         if script := stored.get(member.place[:2]):
+            _log.info("This script comes from the store: read it before you run it")
             return str(script)
     _log.info("The night stored no script for this alert, so its builds are run here")
     good, bad = (build.target for build in ends_of(settings, alert))

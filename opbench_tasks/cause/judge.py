@@ -85,7 +85,9 @@ class BisectJudge:
 
     def _try(self, target: Target) -> tuple[Build, Target]:
         files = self._subject.files
-        with open_target(resolve(target), self._cache, self._timing, files=files) as opened:
+        with open_target(
+            resolve(target, self._cache.downloads), self._cache, self._timing, files=files
+        ) as opened:
             build = opened.build
             if self._subject.kind != AlertKind.FAILING:
                 how = preparation(self._subject.case, replace(self._timing, cuda_graphs=False))

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from opbench_tasks.base.errors import UsageError, WorkError
-from opbench_tasks.base.secrets import REFERENCE, has_token_in_its_path, holds_a_secret
+from opbench_tasks.base.secrets import REFERENCE, holds_a_secret
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.commands import git, pip_beside, run_pip
@@ -20,7 +20,7 @@ from opbench_tasks.targets.resolve import read_commits, resolve
 
 def of_versions(like: Target, package: str, span: str, index: str | None = None) -> list[Target]:
     """List a build for each version of the package. In all else they are `like` that target."""
-    if index and (holds_a_secret(index) or has_token_in_its_path(index)):
+    if index and holds_a_secret(index):
         raise UsageError(f"--index {SECRET_REFUSED}")
     if index:
         is_path = "://" not in index and not REFERENCE.fullmatch(index)

@@ -90,7 +90,9 @@ class _NoSuchCase(UsageError):
 def _find(settings: Settings, target: Target, name: str, direction: str | None) -> Case:
     with (
         take_seat(settings.timing, [target]),
-        open_target(resolve(target), settings.cache, settings.timing, pinned=False) as opened,
+        open_target(
+            resolve(target, settings.cache.downloads), settings.cache, settings.timing, pinned=False
+        ) as opened,
     ):
         logging.getLogger("opbench").info("Looking for the case")
         for tag in dict.fromkeys([settings.tag, "all"]):

@@ -80,7 +80,9 @@ def compare_targets(
         cuda = "cuda" in (selection.devices or DEVICES)
         stack.enter_context(take_seat(timing, (candidate, baseline), cuda))
         own, other = (
-            stack.enter_context(open_target(resolve(target), cache, timing, False, files))
+            stack.enter_context(
+                open_target(resolve(target, cache.downloads), cache, timing, False, files)
+            )
             for target in (candidate, baseline)
         )
         _log.info("Planning")

@@ -73,11 +73,9 @@ class Probe:
         except BaseException:
             self.close()
             raise
-        if "status" in reply or do not in _WITHOUT_TEXT:
-            reply = masked_within(reply)
         if "status" in reply:
-            raise ProbeFailure(Status(reply["status"]), reply["message"])
-        return reply["value"]
+            raise ProbeFailure(Status(reply["status"]), masked(reply["message"]))
+        return reply["value"] if do in _WITHOUT_TEXT else masked_within(reply["value"])
 
     def pause(self) -> None:
         """Stop all its threads until it is next asked."""

@@ -9,12 +9,13 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from opbench_tasks.base.deadline import until
-from opbench_tasks.base.errors import OpbenchError
+from opbench_tasks.base.errors import DamagedFile, OpbenchError
+from opbench_tasks.pipeline.plan import empty_plan
 from opbench_tasks.report.assembly import assemble
 from opbench_tasks.report.findings import RunReport
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.gathering import gather, gather_if_possible
-from opbench_tasks.store.records import Outcome, Plan, duration_key
+from opbench_tasks.store.records import Outcome, Plan, duration_key, run_time
 from opbench_tasks.store.store import Store
 from opbench_tasks.summary.headline import headline_of
 from opbench_tasks.summary.render import as_markdown
@@ -36,13 +37,19 @@ def finish_run(
     """
     with until(datetime.now(UTC) + _PATIENCE):
         store = Store(settings.store, patient=True)
-        plan, finished = store.read_plan(run_id), store.finished_shards(run_id)
+        try:
+            plan, finished = store.read_plan(run_id), store.finished_shards(run_id)
+        except DamagedFile as error:
+            empty = empty_plan(settings, run_time(run_id)).model_copy(update={"run_id": run_id})
+            return record_failure(settings, empty, str(error))
         if plan.failure:
             return record_failure(settings, plan, plan.failure)
         gather(store, plan)
         record_bisections(store)
         problems = {n: why for n, why in shard_problems.items() if n not in finished}
         pool_runs = read_pool_runs(store, plan)
+        if len(finished) < len(plan.shards):  # One that still lives may have added rows since.
+            gather(store, plan)
         report, ledger, announcements = assemble(settings, store, plan, pool_runs, problems)
         report = replace(report, restarts=tuple(restarts))
         write_suspects(store, run_id, [s for s in ledger.suspects.values() if s.seen_run == run_id])
@@ -60,12 +67,13 @@ def record_failure(settings: Settings, empty: Plan, why: str) -> RunReport:
     report = RunReport(plan=empty.model_copy(update={"failure": why}), settings=settings)
     try:
         store = Store(settings.store)
-        if not store.has_shards(empty.run_id):
-            store.write_plan(report.plan)
-        elif store.read_outcome(empty.run_id):
-            return report
-        else:
-            gather_if_possible(store, store.read_plan(empty.run_id))
+        with suppress(DamagedFile):  # Such a plan stays as it is.
+            if not store.has_shards(empty.run_id):
+                store.write_plan(report.plan)
+            elif store.read_outcome(empty.run_id):
+                return report
+            else:
+                gather_if_possible(store, store.read_plan(empty.run_id))
         _write_outcome(store, report, [])
     except OpbenchError as error:
         logging.getLogger("opbench").warning("%s", error)

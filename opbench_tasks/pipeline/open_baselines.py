@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
-from opbench_tasks.settings.trust import require_trusted
+from opbench_tasks.settings.trust import require_trusted_baseline
 from opbench_tasks.store.records import Plan
 from opbench_tasks.targets.builds import Build, BuildReplaced
 from opbench_tasks.targets.keeping import beside_the_copies, keep_copy, with_copy
@@ -30,7 +30,7 @@ def open_baseline(
     build = wanted if isinstance(wanted, Build) else Build(wanted, "", "unknown", None, {})
     target = wanted.as_target() if isinstance(wanted, Build) else wanted
     try:
-        require_trusted(settings, [target])
+        require_trusted_baseline(settings, target)
         opening = open_target(target, settings.cache, settings.timing, files=plan.suite_files())
         with closing((opened := stack.enter_context(opening)).wave):
             if isinstance(wanted, Build):

@@ -54,8 +54,11 @@ def planning(
             store = Store(settings.store, patient=on_pools)
             store.open_for_writing()
             files = [file for file in suite_files(settings.suite) if Path(file).is_absolute()]
-            follows, target = followed(named["target"]), resolve(named.pop("target"))
-            others = {role: _resolved_if_possible(one) for role, one in named.items()}
+            follows, target = (
+                followed(named["target"]),
+                resolve(named.pop("target"), settings.cache.downloads),
+            )
+            others = {role: _resolved_if_possible(settings, one) for role, one in named.items()}
             with take_seat(settings.timing):
                 opening = open_target(target, settings.cache, settings.timing, False, files)
                 opened = stack.enter_context(opening)
@@ -142,16 +145,17 @@ def _targets_of_pool(settings: Settings, pool: str, common: RunTargets) -> RunTa
         if name in settings.pools[pool].targets
     }
     resolved = {
-        role: _resolved_if_possible(t) if t.is_installed_by_us else t for role, t in own.items()
+        role: _resolved_if_possible(settings, t) if t.is_installed_by_us else t
+        for role, t in own.items()
     }
     follows = followed(own["target"]) if "target" in own else common.follows
     return common.model_copy(update={**resolved, "follows": follows})
 
 
-def _resolved_if_possible(target: Target) -> Target:
+def _resolved_if_possible(settings: Settings, target: Target) -> Target:
     """Resolve the target. If its index is down, that costs what needs it, and not the night."""
     try:
-        return resolve(target)
+        return resolve(target, settings.cache.downloads)
     except WorkError as error:
         logging.getLogger("opbench").warning("%s", error)
         return target

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.deadline import until
-from opbench_tasks.base.errors import OpbenchError, WorkError, in_words
+from opbench_tasks.base.errors import DamagedFile, OpbenchError, WorkError, in_words
 from opbench_tasks.pipeline.finish import finish_run, record_failure
 from opbench_tasks.pipeline.plan import empty_plan, plan_run, resume_run
 from opbench_tasks.report.findings import RunReport
@@ -69,6 +69,10 @@ def report_dead_runs(settings: Settings, now: datetime) -> Iterator[RunReport]:
     for run_id in run_ids:
         try:
             plan = None if store.read_outcome(run_id) else store.read_plan(run_id)
+        except DamagedFile:
+            if run_time(run_id) + timedelta(hours=settings.deadline_hours) + _GRACE < now:
+                yield finish_run(settings, run_id, {})
+            continue
         except OpbenchError as error:
             _log.warning("%s", error)
             continue

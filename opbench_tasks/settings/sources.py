@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opbench_probe.choices import split_names
-from opbench_tasks.base.secrets import withhold
+from opbench_tasks.base.secrets import declare
 from opbench_tasks.discovery.suite import BUILT_IN
 from opbench_tasks.settings.file import SettingsFile
 from opbench_tasks.settings.model import Settings, keys_near, merged, validate
@@ -32,7 +32,9 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
         base = _anchored(validate(json.loads(os.environ.get(_DEPLOYED, "{}")), _DEPLOYED), Path())
     settings = validate(merged(base.model_dump(), _from_environment()), "the environment")
     settings = _anchored(validate(merged(settings.model_dump(), flags), "the flags"), Path())
-    withhold(settings.timing.withheld)
+    tables = [settings.targets, *(pool.targets for pool in settings.pools.values())]
+    entries = (entry for table in tables for entry in table.values())
+    declare(settings.timing.withheld, (text for one in entries for text in one.may_name_secrets))
     return settings
 
 

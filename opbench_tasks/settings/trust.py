@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -38,17 +39,23 @@ class NotTrusted(UsageError):
 def require_trusted(
     settings: Settings, targets: Iterable[Target] = (), files: Iterable[str] = ()
 ) -> None:
-    named = {_recipe(target) for target in _named_targets(settings)}
-    known, unknown = [], []
+    named, known, unknown = [*_named_targets(settings)], list[str](), list[str]()
     for target in targets:
         _require_plain_versions(target)
-        is_known = _recipe(target) in named or settings.cache.has_installed(target)
-        (known if is_known else unknown).append(_recipe(target))
+        is_named = any(_is_a_version_of(target, one) for one in named)
+        (known if is_named else unknown).append(_recipe(target))
     for file in dict.fromkeys(file for file in files if not _BUILT_IN.fullmatch(file)):
         (known if _is_in_the_suite(settings, file) else unknown).append(_file_recipe(file))
     trust(settings, known)
     if refused := [r for r in dict.fromkeys(unknown) if not _note_of(settings, r).exists()]:
         raise NotTrusted(refused)
+
+
+def require_trusted_baseline(settings: Settings, target: Target) -> None:
+    """It is only run, and no index is asked for other versions, so being installed is enough."""
+    _require_plain_versions(target)
+    if not settings.cache.has_installed(target):
+        require_trusted(settings, [target])
 
 
 def trust_what_was_planned(
@@ -79,6 +86,15 @@ def _named_targets(settings: Settings) -> Iterator[Target]:
                 yield settings.target_named(name, pool)
 
 
+def _is_a_version_of(stored: Target, named: Target) -> bool:
+    """Resolving puts a commit for a branch, and drops a requirement whose marker is false."""
+    sources = {
+        _source_of(one, revision) for one in named.requirements for revision in ("[^@]*", "")
+    }
+    is_alike = _recipe(replace(stored, requirements=())) == _recipe(replace(named, requirements=()))
+    return is_alike and {*map(_source_of, stored.requirements)} <= sources
+
+
 def _recipe(target: Target) -> str:
     """Put into words, fit for a terminal, all that decides which programs a target runs."""
     fields = {
@@ -99,7 +115,7 @@ def _file_recipe(file: str) -> str:
     return f"the benchmark file {file!a}"
 
 
-def _source_of(requirement: str) -> str:
+def _source_of(requirement: str, revision: str = "[0-9a-f]{7,64}") -> str:
     """Say where a requirement comes from, in the same words before and after it is resolved."""
     with suppress(InvalidRequirement):
         if not (parsed := Requirement(requirement)).url and not requirement.endswith(".whl"):
@@ -111,7 +127,7 @@ def _source_of(requirement: str) -> str:
     ).partition("#")
     folder = "".join(re.findall(r"subdirectory=[^&]*", marks))
     if re.match(r"\w+\+", url):  # A repository, and maybe its commit.
-        return re.sub(r"(://[^/]*/[^@]*)@.*", r"\1", url) + (folder and f"#{folder}")
+        return re.sub(rf"(://[^/]*/.*)@{revision}$", r"\1", url) + (folder and f"#{folder}")
     return _WHEEL.sub(r"\1-*.whl", url) + (folder and f"#{folder}")
 
 

@@ -1,5 +1,6 @@
 """What the store needs of a place to keep files, and a local folder that provides it."""
 
+import errno
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
-from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.errors import DamagedFile, WorkError
 from opbench_tasks.base.scratch import in_use, remove_abandoned
 
 _NO_FILE = FileNotFoundError, NotADirectoryError, IsADirectoryError
@@ -45,12 +46,12 @@ class LocalFiles:
         self._is_swept = False
 
     def read(self, key: str) -> bytes | None:
-        with self.explained("read"), suppress(*_NO_FILE):
+        with self._reading(key):
             return (self._root / key).read_bytes()
         return None
 
     def read_piece(self, key: str, start: int, size: int) -> bytes:
-        with self.explained("read"), suppress(*_NO_FILE), (self._root / key).open("rb") as file:
+        with self._reading(key), (self._root / key).open("rb") as file:
             file.seek(start)
             return file.read(size)
         raise FileNotFoundError(key)
@@ -77,13 +78,22 @@ class LocalFiles:
 
     def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
         sizes = {}
+
+        def on_error(error: OSError) -> None:
+            """A closed folder within counts as a file, to be named as none of opbench's."""
+            key = Path(error.filename).relative_to(self._root).as_posix()
+            if isinstance(error, PermissionError) and key != folder:
+                sizes[key] = 0
+            elif not isinstance(error, _NO_FILE):
+                raise error
+
         with self.explained("read"):
-            for parent, _, names in os.walk(self._root / folder, onerror=_unless_gone):
+            for parent, _, names in os.walk(self._root / folder, onerror=on_error):
                 for path in (Path(parent, name) for name in names):
                     key = path.relative_to(self._root).as_posix()
                     with suppress(FileNotFoundError):
                         if key.startswith(f"{folder}/{prefix}"):
-                            sizes[key] = path.stat().st_size
+                            sizes[key] = (path.stat() if path.exists() else path.lstat()).st_size
         return sizes
 
     def delete(self, keys: Sequence[str]) -> None:
@@ -94,6 +104,19 @@ class LocalFiles:
         for folder in {path.parent for path in paths} - {self._root}:
             with suppress(OSError):  # It holds more.
                 folder.rmdir()
+
+    @contextmanager
+    def _reading(self, key: str) -> Iterator[None]:
+        with self.explained("read"), suppress(*_NO_FILE):
+            try:
+                yield
+            except OSError as error:
+                is_its_own = error.errno in (errno.EACCES, errno.EIO, errno.ELOOP)
+                if is_its_own and os.path.lexists(self._root / key):
+                    raise DamagedFile(
+                        f"{self._root}/{key} cannot be read: {error.strerror}"
+                    ) from None
+                raise
 
     @contextmanager
     def _draft(self, data: bytes) -> Iterator[Path]:
@@ -133,8 +156,3 @@ def _put(place: Callable[[Path], object], path: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-
-
-def _unless_gone(error: OSError) -> None:
-    if not isinstance(error, _NO_FILE):
-        raise error

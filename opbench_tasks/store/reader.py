@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 from pyarrow.fs import PyFileSystem
 
-from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.errors import DamagedFile, WorkError
 from opbench_tasks.store import layout, parts, tables
 from opbench_tasks.store.files import Files
 from opbench_tasks.store.pieces import Pieces
@@ -78,9 +78,9 @@ class TableReader:
             self._pieces.failure, self._in_use = None, {}
             try:
                 return use()
-            except (pa.ArrowException, OSError) as error:
+            except (pa.ArrowException, OSError, DamagedFile) as error:
                 cause = self._pieces.failure or error
-            if isinstance(cause, WorkError):
+            if isinstance(cause, WorkError) and not isinstance(cause, DamagedFile):
                 raise cause
             if isinstance(cause, FileNotFoundError) and str(cause) not in gone:
                 gone.add(str(cause))
@@ -256,6 +256,8 @@ class TableReader:
         except FileNotFoundError:
             self._sizes.pop(key, None)
             raise
+        except DamagedFile as error:
+            self._skipped.add(key, str(error).partition(key)[2])
         except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
             self._skipped.add(key, f"is damaged: {error}")
 

@@ -103,7 +103,7 @@ class Store:
             self.files.write(key, _WITHDRAWN)
 
     def has_shards(self, run_id: str) -> bool:
-        with suppress(DamagedFile, UsageError):
+        with suppress(UsageError):
             return bool(self.read_plan(run_id).shards)
         return False
 

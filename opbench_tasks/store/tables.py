@@ -1,5 +1,6 @@
 """Rows as Arrow tables and as Parquet."""
 
+import functools
 import io
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,6 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import TypeAdapter
+
+from opbench_tasks.targets.builds import Build
 
 _IDENTITY = ("run_id", "pool", "case_id", "role", "baseline_build")
 _ORDER = ["case_name", "direction", "case_id", "pool", "run_id"]
@@ -67,5 +71,22 @@ def beyond(known: pa.Table, rows: pa.Table) -> pa.Table:
 
 def _first_rows(table: pa.Table) -> Any:
     names = identity_of(table.schema)
-    numbered = table.select(names).append_column("row", pa.array(np.arange(len(table))))
+    table = table.select(names)
+    if "baseline_build" in names:  # One build has many texts, by who has kept its copy.
+        texts = table["baseline_build"].combine_chunks().dictionary_encode()
+        keys = pa.array([*map(_key_of, texts.dictionary.to_pylist())], pa.string())
+        table = table.set_column(len(names) - 1, names[-1], keys.take(texts.indices))
+    numbered = table.append_column("row", pa.array(np.arange(len(table))))
     return np.sort(numbered.group_by(names).aggregate([("row", "min")])["row_min"].to_numpy())
+
+
+def _key_of(baseline_build: Any) -> str:
+    try:
+        return _build_reader().validate_json(baseline_build).key
+    except ValueError:
+        return str(baseline_build)
+
+
+@functools.cache
+def _build_reader() -> TypeAdapter[Build]:
+    return TypeAdapter(Build)

@@ -141,13 +141,13 @@ class Cache:
         return self.home / "objects"
 
     @property
-    def _downloads(self) -> Path:
+    def downloads(self) -> Path:
         """pip's cache."""
         return self.home / "downloads"
 
     def _create(self) -> None:
         try:
-            for folder in self._root, self._objects, self.digests, self._downloads:
+            for folder in self._root, self._objects, self.digests, self.downloads:
                 folder.mkdir(parents=True, exist_ok=True)
                 if not (tag := folder / "CACHEDIR.TAG").exists():
                     tag.write_text(_TAG)
@@ -184,9 +184,9 @@ class Cache:
     def _install(self, target: Target, folder: Path) -> int:
         if target.sources:
             with noting_what_it_writes(target, self.digests):
-                install(target, folder, self._downloads)
+                install(target, folder, self.downloads)
         else:
-            install(target, folder, self._downloads)
+            install(target, folder, self.downloads)
         return sum(file.lstat().st_size for file in folder.rglob("*"))
 
     def _evict(self, room_bytes: int = 0) -> bool:
@@ -211,7 +211,7 @@ class Cache:
     def _trim_downloads(self, most_bytes: float) -> None:
         """They go before any environment, the oldest first."""
         files = {}
-        for file in self._downloads.glob("*/**/*"):
+        for file in self.downloads.glob("*/**/*"):
             with suppress(FileNotFoundError):
                 files |= {file: file.stat()} if file.is_file() else {}
         for file in sorted(files, key=lambda file: -files[file].st_mtime):

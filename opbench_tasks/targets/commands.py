@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from opbench_tasks.base.children import Child
@@ -29,7 +30,7 @@ def run_for(
             child = Child(
                 command,
                 cwd=cwd,
-                env=target.environment() | target.own_variables() | dict(env or {}),
+                env=target.environment() | _variables_at_hand(target) | dict(env or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -48,6 +49,15 @@ def run_for(
         last = "\n".join(masked(words).splitlines()[-_LAST_LINES:])
         raise WorkError(f"target {target.name!r}: {step} failed with status {status}:\n{last}")
     return words
+
+
+def _variables_at_hand(target: Target) -> dict[str, str]:
+    """The planner resolves a pool's own target, and need not have that pool's secrets."""
+    variables = {}
+    for name, value in target.env.items():
+        with suppress(WorkError):
+            variables[name] = revealed(value)
+    return variables
 
 
 def run_pip(target: Target, pip: Sequence[str], *arguments: str, cache: Path | None = None) -> str:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from opbench_probe.choices import unknown
 from opbench_tasks.base.errors import UsageError
-from opbench_tasks.base.secrets import REFERENCE, has_token_in_its_path, holds_a_secret, is_secret
+from opbench_tasks.base.secrets import REFERENCE, holds_a_secret, is_secret
 from opbench_tasks.measure.target import Target
 
 Name = Annotated[str, Field(min_length=1)]
@@ -44,15 +44,17 @@ class TargetEntry(BaseModel):
         if not self.requirements and (self.index or self.extra_indexes or self.pre):
             raise ValueError("index, extra_indexes and pre need requirements to install")
         for name, value in self.env.items():
-            if not REFERENCE.fullmatch(value) and (is_secret(name, value) or holds_a_secret(value)):
+            is_named = REFERENCE.fullmatch(value) or value.startswith("/")  # A variable, or a file.
+            if holds_a_secret(value) or (is_secret(name, value) and not is_named):
                 raise ValueError(f"env.{name} {SECRET_REFUSED}")
-        indexes = [index for index in (self.index, *self.extra_indexes) if index]
-        if any(holds_a_secret(index) or has_token_in_its_path(index) for index in indexes):
-            raise ValueError(f"index {SECRET_REFUSED}")
-        for key, texts in ("requirements", self.requirements), ("build", [self.build or ""]):
-            if any(map(holds_a_secret, texts)):
+        for key in "index", "extra_indexes", "requirements", "build":
+            if holds_a_secret(str(getattr(self, key))):
                 raise ValueError(f"{key} {SECRET_REFUSED}")
         return self
+
+    @property
+    def may_name_secrets(self) -> list[str]:
+        return [*self.env.values(), self.index or "", *self.extra_indexes]
 
     def anchored(self, absolute: Absolute) -> "TargetEntry":
         def url(index: str) -> str:

@@ -20,7 +20,7 @@ from opbench_tasks.targets.commands import git, pip_beside, run_pip
 _log = logging.getLogger("opbench")
 
 
-def resolve(target: Target) -> Target:
+def resolve(target: Target, downloads: Path | None = None) -> Target:
     """The target with exact requirements and commits. One that has them stays as it is."""
     if target.expected:
         return target
@@ -32,7 +32,7 @@ def resolve(target: Target) -> Target:
     with scratch_folder("resolve") as folder:
         report = Path(folder, "report.json")
         flags = "--progress-bar=off", "--dry-run", "--ignore-installed", f"--report={report}"
-        run_pip(target, [*pip, "install"], *flags, "--", *target.requirements)
+        run_pip(target, [*pip, "install"], *flags, "--", *target.requirements, cache=downloads)
         found = json.loads(report.read_text(encoding="utf-8"))["install"]
     return replace(
         target,

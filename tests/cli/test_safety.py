@@ -86,6 +86,8 @@ def test_a_stray_or_damaged_file_anywhere_costs_only_itself(track, tmp_path, cap
         strays[-1].write_bytes(b"\x00\x05\x16\x07")
     (tmp_path / "runs/20260101-000000-0000000").write_text("no folder")
     (tmp_path / "decisions/folder.json").mkdir(parents=True)
+    for key in "decisions/loop.json", "results/month=2026-01/20260101-000000-0000000.parquet":
+        (tmp_path / key).symlink_to(tmp_path / key)  # Not even root can read it.
     report = finish_run(track.settings, run_id, {})
     assert headline_of(report).action_needed is False and len(api.results(tmp_path)) == 6
     assert [path for path in strays if str(path) not in caplog.text] == []

@@ -79,7 +79,7 @@ def check_cases(settings: Settings, pool: str | None) -> Iterator[Check]:
         check = f"cases {name or ''}".strip()
         try:
             own = with_parameters(settings, name, {})
-            target = resolve(own.target_named(own.target, pool))
+            target = resolve(own.target_named(own.target, pool), settings.cache.downloads)
             with take_seat(own.timing), open_target(target, own.cache, own.timing, False) as opened:
                 found = discover(opened.wave, own.selection)
             problems = [*map(str, found.broken_files), *found.init_failures]
@@ -97,7 +97,7 @@ def check_targets(settings: Settings, pool: str | None) -> Iterator[Check]:
     names = [settings.target or "current", settings.baseline, settings.anchor, *scheduled]
     for name in dict.fromkeys(name for name in names if name and name != "none"):
         try:
-            target = resolve(settings.target_named(name, pool))
+            target = resolve(settings.target_named(name, pool), settings.cache.downloads)
             with (
                 take_seat(settings.timing),
                 open_target(target, settings.cache, settings.timing) as opened,

@@ -31,14 +31,19 @@ def test_a_password_of_netrc_is_masked(monkeypatch, tmp_path):
 def test_switches_paths_and_users_are_no_secrets(monkeypatch, tmp_path):
     plain = {"TOKENIZERS_PARALLELISM": "disabled", "DISPATCH_KEY": "AutogradCPU"}
     plain |= {"HF_TOKEN_PATH": str(tmp_path), "AWS_ACCESS_KEY_ID": "opbench"}
+    plain |= {
+        "TORCH_COMPILE_CACHE_KEY_TAG": "nightly-2",
+        "A": "https://host/Llama3Model70bInstruct/",
+    }
     for name, value in plain.items():
         monkeypatch.setenv(name, value)
     text = " ".join([*plain.values(), "git+ssh://git@host/a.git@main", "curl a?token=$TOKEN"])
     assert masked(text) == text and not holds_a_secret(text)
 
 
-def test_a_reply_keeps_the_paths_that_a_poor_password_is_part_of(monkeypatch, tmp_path):
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
-    (folder := tmp_path / "testing").mkdir()
-    reply = {"file": str(folder), "params": ["is testing", 1]}
-    assert masked_within(reply) == {"file": str(folder), "params": ["is ****", 1]}
+def test_an_answer_keeps_the_paths_and_words_that_a_poor_password_is_part_of(monkeypatch, tmp_path):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing1")
+    monkeypatch.setenv("POSTGRES_PASSWORD", "pytorch")
+    (folder := tmp_path / "testing1").mkdir()
+    reply = {"file": str(folder), "params": ["is testing1", "pytorch"]}
+    assert masked_within(reply) == {"file": str(folder), "params": ["is ****", "pytorch"]}

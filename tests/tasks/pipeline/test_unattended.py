@@ -157,3 +157,11 @@ def test_pools_have_their_own_targets_and_a_stopped_shard_goes_on_where_it_was(
     assert (outcome.planned, outcome.statuses) == (6, {"ok": 6})
     assert len({row["testbed"] for row in store.read_results(run_id)}) == 2
     assert outcome.durations_s["arm/short/cpu/Naps"] > 0.15
+
+
+def test_a_run_with_a_damaged_plan_is_reported_once(settings, add_run):
+    settings, store = load_settings(store=settings.store), Store(settings.store)
+    store.files.write(key := f"runs/{add_run(store, {'a': 1})}/plan.json", b"torn")
+    [report] = report_dead_runs(settings, utc(2026, 2, 2))
+    assert f"{key} is damaged" in text(report) and store.files.read(key) == b"torn"
+    assert list(report_dead_runs(settings, utc(2026, 2, 2))) == []

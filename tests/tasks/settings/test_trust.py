@@ -44,7 +44,7 @@ def test_other_versions_of_a_named_target_are_run_here_even_once_it_is_not_named
     without = load_settings()
     with pytest.raises(NotTrusted, match="build = 'make'"):
         require_trusted(without, [stored])
-    require_trusted(settings, [stored, Target()])
+    require_trusted(settings, [stored, replace(stored, requirements=("torch==1",)), Target()])
     require_trusted(without, [stored])
 
 
@@ -59,6 +59,8 @@ def test_other_versions_of_a_named_target_are_run_here_even_once_it_is_not_named
         {"extra_indexes": ("https://other/simple",)},
         {"checkouts": ("/other",)},
         {"requirements": ("other==1",)},
+        {"requirements": ("ops @ git+https://host/ops.git@/../other.git@0123abc",)},
+        {"requirements": ("ops @ git+https://host/ops.git@refs/other",)},
         {"pins": ("--index-url https://other",)},
         {"pins": ("torch==1\ntorch @ https://other",)},
         {"commits": {"ops": "--other"}},
