@@ -70,7 +70,7 @@ def holds_a_secret(text: str) -> bool:
     folders = _RANDOM_FOLDER.findall(" ".join(re.findall(r"https?://\S+", text)))
     # A name such as Llama3Model70bInstruct has longer runs of one kind of character than a token.
     has_token = any(
-        len(re.findall(r"[a-z]+|[A-Z]+|\d+", f)) > 0.4 * len(f) or "-" in f for f in folders
+        len(re.findall(r"[a-z]+|[A-Z]+|\d+", f)) > 0.45 * len(f) or "-" in f for f in folders
     )
     # What has been deployed must not be refused at night, for one worker's variables.
     known = [] if "OPBENCH_SETTINGS" in os.environ else _uncommon(_values())

@@ -11,6 +11,7 @@ from typing import Protocol
 from opbench_tasks.base.errors import DamagedFile, WorkError
 from opbench_tasks.base.scratch import in_use, remove_abandoned
 
+_DRAFT = ".opbench-draft"
 _NO_FILE = FileNotFoundError, NotADirectoryError, IsADirectoryError
 
 
@@ -40,9 +41,9 @@ class Files(Protocol):
 
 
 class LocalFiles:
-    def __init__(self, root: Path, kind: str = "store") -> None:
+    def __init__(self, root: Path, kind: str = "store", drafts: str = ".drafts") -> None:
         # Drafts lie outside results/, where no reader's wildcard finds them.
-        self._root, self._kind, self._drafts = root, kind, root / ".drafts"
+        self._root, self._kind, self._drafts = root, kind, root / drafts
         self._is_swept = False
 
     def read(self, key: str) -> bytes | None:
@@ -120,12 +121,15 @@ class LocalFiles:
 
     @contextmanager
     def _draft(self, data: bytes) -> Iterator[Path]:
-        draft = self._drafts / uuid.uuid4().hex
+        draft = self._drafts / f"{uuid.uuid4().hex}{_DRAFT}"
         with self.explained("written"):
             self._drafts.mkdir(parents=True, exist_ok=True)
             if not self._is_swept:
                 self._is_swept = True
-                remove_abandoned(self._drafts.iterdir())
+                # A folder of the user's own may hold anything beside them.
+                remove_abandoned(
+                    self._drafts.glob(f"*{_DRAFT}" if self._drafts == self._root else "*")
+                )
             try:
                 with draft.open("wb") as file, in_use(draft):
                     file.write(data)

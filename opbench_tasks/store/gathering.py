@@ -38,6 +38,9 @@ def gather(store: Store, plan: Plan, is_over: bool = False) -> tuple[int, int]:
         if f"{folder}/finished-{shard.number}" in sizes:
             store.files.write(f"runs/{run_id}/finished/{shard.number}", b"finished\n")
 
+    spans = filter(None, map(layout.runs_in, store.skipped))
+    if any(first <= run_id <= last for first, last in spans):
+        return added, 0  # Until the damaged file is moved away, incoming/ may be all that there is.
     batches = {b.number for shard in plan.shards if shard.number in finished for b in shard.batches}
     unchanged = dict(sizes.items() & store.files.sizes(folder).items())
     done = [
@@ -65,7 +68,8 @@ def _add_rows(store: Store, table: str, run_id: str) -> int:
     def attempt(reader: TableReader) -> int | None:
         incoming = reader.incoming(table, reader.incoming_keys(table, run_id).values())
         keys = reader.keys_of_run(table, run_id)
-        if not len(rows := tables.beyond(reader.identities(table, keys, [run_id]), incoming)):
+        rows = tables.beyond(reader.identities(table, keys, [run_id]), incoming)
+        if not len(rows) or store.skipped.keys() & keys:  # That file may hold these very rows.
             return 0
         numbers = [int(m[3] or 1) for m in map(layout.RUN_FILE.fullmatch, keys) if m]
         key = layout.run_key(table, run_id, max(numbers, default=0) + 1)

@@ -35,7 +35,14 @@ FOLDERS = (*TABLES, "runs", INCOMING, "decisions", "tracks", "announced", INDEX)
 
 
 def is_ours(key: str) -> bool:
-    patterns = [RUN_FILE, INCOMING_FILE, INDEX_FILE, PART_FILE, MERGED_FILE, *_OTHERS]
+    patterns: list[str | re.Pattern[str]] = [
+        RUN_FILE,
+        INCOMING_FILE,
+        INDEX_FILE,
+        PART_FILE,
+        MERGED_FILE,
+        *_OTHERS,
+    ]
     return any(re.fullmatch(pattern, key) for pattern in patterns)
 
 

@@ -8,6 +8,7 @@ import json
 from collections.abc import Collection, Mapping
 
 import pyarrow.parquet as pq
+from pydantic import TypeAdapter
 
 from opbench_probe.protocol import digest
 from opbench_tasks.store import layout
@@ -23,7 +24,9 @@ def parts_in(key: str, footer: pq.FileMetaData) -> Parts:
         return frozenset([(own[2], -int(own[3] or 1))])
     if part := layout.PART_FILE.fullmatch(key):
         return frozenset([(part[2], int(part[3]))])
-    by_run = json.loads((footer.metadata or {}).get(_HELD.encode(), b"{}"))
+    by_run = TypeAdapter(dict[str, list[int]]).validate_json(
+        (footer.metadata or {}).get(_HELD.encode(), b"{}")
+    )
     if not by_run:
         raise ValueError("it does not say which parts it holds")
     return frozenset((run_id, number) for run_id, own in by_run.items() for number in own)

@@ -49,15 +49,20 @@ class Pieces(fs.FileSystemHandler):
     delete_dir = delete_dir_contents = delete_root_dir_contents = delete_file = _refuse
 
 
-class _File(io.IOBase):
+class _File(io.RawIOBase):
     def __init__(self, pieces: Pieces, key: str, size: int) -> None:
         self._pieces, self._key, self._size, self._position = pieces, key, size, 0
+
+    def readable(self) -> bool:
+        return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = -1) -> bytes:
+        if self.closed:
+            raise OSError("the reading has been given up")
         data = self._pieces.read(self._key, self._position, min(size, self._size - self._position))
         self._position += len(data)
         return data

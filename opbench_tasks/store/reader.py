@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 from pyarrow.fs import PyFileSystem
+from pydantic import TypeAdapter
 
 from opbench_tasks.base.errors import DamagedFile, WorkError
 from opbench_tasks.store import layout, parts, tables
@@ -27,6 +28,7 @@ _PARQUET = ds.ParquetFileFormat(
         cache_options=pa.CacheOptions(hole_size_limit=1 << 18, range_size_limit=1 << 25),
     )
 )
+_SIZES = TypeAdapter(dict[str, int])
 _THREADS = 8
 _WHOLE_BYTES = 1 << 17  # A smaller file takes one request.
 Value = TypeVar("Value")
@@ -182,7 +184,7 @@ class TableReader:
                 fragment = self._fragment(key)
                 covered = (fragment.metadata.metadata or {}).get(INDEXED_KEY.encode(), b"{}")
                 has_all = {*INDEXED} <= {*fragment.physical_schema.names}
-                return (fragment, dict(json.loads(covered))) if has_all else None
+                return (fragment, _SIZES.validate_json(covered)) if has_all else None
             return None
 
         found = filter(None, map(layout.INDEX_FILE.fullmatch, self.keys(layout.INDEX)))
@@ -258,7 +260,7 @@ class TableReader:
             raise
         except DamagedFile as error:
             self._skipped.add(key, str(error).partition(key)[2])
-        except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
+        except (pa.ArrowException, OSError, ValueError) as error:
             self._skipped.add(key, f"is damaged: {error}")
 
 

@@ -234,10 +234,11 @@ class Store:
         try:
             data = pa.BufferReader(self.files.read(key) or b"")
             file = pq.ParquetFile(data, page_checksum_verification=True)
-            notes = file.schema_arrow.metadata or {}
+            table = file.read(columns, use_threads=False)
+            notes = table.schema.metadata or {}
             if notes.get(_CHECKSUM) not in (None, _checksum(notes)):
                 raise ValueError("its footer does not match its checksum")
-            return file.read(columns, use_threads=False)
+            return table
         except (pa.ArrowException, OSError, ValueError) as error:
             raise DamagedFile(f"{self.location}/{key} is damaged: {error}") from error
 

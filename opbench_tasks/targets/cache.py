@@ -210,7 +210,7 @@ class Cache:
 
     def _trim_downloads(self, most_bytes: float) -> None:
         """They go before any environment, the oldest first."""
-        files = {}
+        files: dict[Path, os.stat_result] = {}
         for file in self.downloads.glob("*/**/*"):
             with suppress(FileNotFoundError):
                 files |= {file: file.stat()} if file.is_file() else {}

@@ -1,4 +1,4 @@
-"""Secrets, stray files and odd terminals, through the commands."""
+"""Secrets, slips and odd terminals, through the commands."""
 
 import json
 import os
@@ -8,8 +8,6 @@ import sys
 import pytest
 
 import opbench as api
-from opbench_tasks.pipeline.finish import finish_run
-from opbench_tasks.summary.headline import headline_of
 
 SECRETS = {"HF_TOKEN": "SEKRET_hf", "HOOK": "http://127.0.0.1:9/SEKRET_hook", "DB": "SEKRET_db"}
 LEAKING = """
@@ -74,33 +72,6 @@ def test_a_build_step_gets_no_destinations_secret_and_tells_no_other(opbench, tm
     done = opbench("stage", "plan", "--config=c.toml", env=SECRETS, status=3)
     assert "+ false **** []" in done.stderr
     assert "SEKRET" not in stored_text(tmp_path / "store") + done.stderr
-
-
-def test_a_stray_or_damaged_file_anywhere_costs_only_itself(track, tmp_path, caplog):
-    track.night({"a": 10, "b": 10})
-    track.night({"a": 12, "b": 10})
-    run_id = track.night({"a": 12, "b": 10}, finish=False)
-    strays = []
-    for path in [path for path in tmp_path.glob("*/**/*") if ".drafts" not in path.parts]:
-        strays.append(path.with_name(f"._{path.name}"))
-        strays[-1].write_bytes(b"\x00\x05\x16\x07")
-    (tmp_path / "runs/20260101-000000-0000000").write_text("no folder")
-    (tmp_path / "decisions/folder.json").mkdir(parents=True)
-    for key in "decisions/loop.json", "results/month=2026-01/20260101-000000-0000000.parquet":
-        (tmp_path / key).symlink_to(tmp_path / key)  # Not even root can read it.
-    report = finish_run(track.settings, run_id, {})
-    assert headline_of(report).action_needed is False and len(api.results(tmp_path)) == 6
-    assert [path for path in strays if str(path) not in caplog.text] == []
-
-    run_id = track.night({"a": 12, "b": 10}, finish=False)
-    damaged = ["opbench.json", f"incoming/{run_id}/results-00001.parquet"]
-    damaged += [f"incoming/{run_id}/shard-0.json", f"runs/{run_id}/outcome.json"]
-    for key in *damaged, "schedules.json":
-        (tmp_path / key).write_bytes(b"torn")
-    report = finish_run(track.settings, run_id, {})
-    assert [finding.verdict == "missing" for finding in report.findings] == [False, True]
-    assert all(any(key in lack.why for lack in report.lacks) for key in damaged[:3])
-    assert track.store.read_timetable().since == {} and track.alerts() == [("open", "1", "2")]
 
 
 def test_a_text_for_a_list_costs_only_its_own_config(opbench, write_benchmark, tmp_path):

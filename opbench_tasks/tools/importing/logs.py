@@ -80,7 +80,11 @@ def _observe(
         named = None
     if not named:
         raise UnclearInput(number, "an Observer line needs a type, a metric, a unit and a value")
-    found = {"name": named[2], "mode": named[3] and named[3].lower(), "day": _day(token)}
+    found: dict[str, Any] = {
+        "name": named[2],
+        "mode": named[3] and named[3].lower(),
+        "day": _day(token),
+    }
     found["direction"] = "backward" if re.search(r"_bwd(all|\d+)$", named[2]) else "forward"
     found |= {"framework": named[1].lower()} if named[1] else {}
     reading = Reading(**{"line": number} | known | found, times_us=[time_us])

@@ -88,7 +88,8 @@ def test_a_resumed_run_is_watched_again_and_a_damaged_one_stops_no_other(
     headlines = [
         summarise(report).headline for report in report_dead_runs(settings, utc(2026, 2, 2))
     ]
-    assert headlines[0] == "Action needed: the report failed" and "left unconfirmed" in headlines[1]
+    assert ["a file of the store is skipped" in line for line in headlines] == [True, False]
+    assert all("left unconfirmed" in line for line in headlines)
     assert list(report_dead_runs(settings, utc(2026, 2, 2))) == []
 
 

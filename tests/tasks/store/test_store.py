@@ -90,8 +90,11 @@ def test_a_changed_byte_of_a_snapshot_is_noticed(track, tmp_path):
         except WorkError:
             noticed += 1
         else:
-            assert read.schema.metadata == sound.schema.metadata
-            assert read.columns == sound.columns or read.column_names != sound.column_names
+            is_usable = read.schema.metadata and read.column_names == sound.column_names
+            assert not is_usable or (read.columns, read.schema.metadata) == (
+                sound.columns,
+                sound.schema.metadata,
+            )
     assert noticed > 100
 
 

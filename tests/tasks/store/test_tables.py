@@ -419,3 +419,14 @@ def test_a_comparison_is_the_same_however_its_baseline_is_written(track):
     track.store.write_comparisons(run_id, 0, [row | {"baseline_build": again}])
     finish_run(track.settings, run_id, {})
     assert track.store.read_comparisons(run_id) == [row]
+
+
+def test_no_row_is_added_beside_a_file_of_its_run_that_cannot_be_read(tmp_path, add_run):
+    finish_run(load_settings(store=str(tmp_path)), add_run(Store(str(tmp_path)), CASES), {})
+    [file] = tmp_path.glob("results/*/*")
+    file.write_bytes(b"torn")
+    compact(tmp_path)
+    assert ([*tmp_path.glob("results/*/*")], len(rows(tmp_path))) == ([file], 3)
+    file.unlink()
+    compact(tmp_path)
+    assert len(outside(tmp_path)) == 3

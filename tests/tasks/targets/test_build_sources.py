@@ -14,7 +14,7 @@ def builds_again(tmp_path, monkeypatch):
     """Makes an edit, and says whether the target is then built. Each build litters its sources."""
     built = []
 
-    def install(target, folder):
+    def install(target, folder, _downloads):
         folder.mkdir()
         built.append(target)
         (tmp_path / "ops/build.log").write_text(str(len(built)))

@@ -251,8 +251,8 @@ class Histories(RuleBasedStateMachine):
 def rows_in_memory(monkeypatch):
     """Parquet, progress bars and repeated arithmetic would take most of the time."""
 
-    def write(store, table, part, rows):
-        PARTS[store.location][table, part[0]][part[1]] = [dict(row) for row in rows]
+    def write(store, table, run_id, number, rows):
+        PARTS[store.location][table, run_id][number] = [dict(row) for row in rows]
 
     def reading(table):
         def read(store, run_id, columns, numbers=None):
@@ -272,7 +272,7 @@ def rows_in_memory(monkeypatch):
         monkeypatch.setattr(module, name, remembering(getattr(module, name)))
     silent = SimpleNamespace(advance=int, close=int)
     monkeypatch.setattr(settle, "CaseProgress", lambda *_: silent)
-    monkeypatch.setattr(Store, "_write_part", write)
+    monkeypatch.setattr(Store, "_hand_in", write)
     monkeypatch.setattr(Store, "read_results", reading("results"))
     monkeypatch.setattr(Store, "read_comparisons", reading("comparisons"))
 
