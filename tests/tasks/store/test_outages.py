@@ -5,6 +5,7 @@ import os
 import threading
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import botocore.session
 import pytest
@@ -131,13 +132,12 @@ def test_every_request_takes_the_proxy_and_no_upload_has_a_trailer(
     s3_location, refusals, run, monkeypatch, free_port
 ):
     monkeypatch.setattr(reader, "_WHOLE_BYTES", 0)
-    monkeypatch.setenv("http_proxy", os.environ["AWS_ENDPOINT_URL"])
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")  # Nothing is there.
-    for name in "no_proxy", "NO_PROXY":
-        monkeypatch.delenv(name, raising=False)
-    store = Store(s3_location)
-    gather(store, store.read_plan(run()[0]))
-    assert list(opbench.query("select median_us from results", s3_location).median_us) == [1]
+    proxied = {"http_proxy": os.environ["AWS_ENDPOINT_URL"], "no_proxy": "", "NO_PROXY": ""}
+    proxied["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{free_port()}"  # Nothing is there.
+    with mock.patch.dict(os.environ, proxied):
+        store = Store(s3_location)
+        gather(store, store.read_plan(run()[0]))
+        assert list(opbench.query("select median_us from results", s3_location).median_us) == [1]
     assert any(headers["Range"] for *_, headers in refusals.seen)
     uploaded = {name.lower() for way, _, own in refusals.seen if way == "PUT" for name in own}
     assert not [name for name in uploaded if "checksum" in name or "trailer" in name]

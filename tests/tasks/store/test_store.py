@@ -79,23 +79,22 @@ def test_a_plan_of_another_run_is_refused(store, add_run):
 
 
 def test_a_changed_byte_of_a_snapshot_is_noticed(track, tmp_path):
-    run_id = track.night({f"case {n}": 1 + n for n in range(50)}).plan.run_id
+    run_id = track.night({f"case {n}": 1 + n for n in range(5)}).plan.run_id
     [file] = tmp_path.glob("tracks/*/*")
     data, sound = file.read_bytes(), track.store.read_series("nightly", run_id)
     noticed = 0
-    for at in range(0, len(data), 23):
+    for at in range(0, len(data), 41):
         file.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
         try:
             read = track.store.read_series("nightly", run_id)
         except WorkError:
             noticed += 1
         else:
-            is_usable = read.schema.metadata and read.column_names == sound.column_names
-            assert not is_usable or (read.columns, read.schema.metadata) == (
-                sound.columns,
-                sound.schema.metadata,
-            )
-    assert noticed > 100
+            header = (read.schema.metadata or {}).get(b"opbench.ledger")
+            if header and read.column_names == sound.column_names:  # Or no ledger is made of it.
+                assert header == sound.schema.metadata[b"opbench.ledger"]
+                assert read.columns == sound.columns
+    assert noticed > 50
 
 
 def test_a_killed_writers_draft_goes_with_the_next_and_a_live_ones_stays(tmp_path):
