@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -66,6 +68,7 @@ def main() -> None:
     _log.setLevel(logging.INFO)
     _log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
+    atexit.register(gc.freeze)  # Python's last collections would take a quarter of a second.
     try:
         app(prog_name="opbench")
     except OpbenchError as error:

@@ -1,7 +1,11 @@
 """The commands for analysts."""
 
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -16,7 +20,29 @@ _MOST_CELLS = 1_000_000  # A table is laid out in memory.
 _BRIEF = ["run_id", "status", "median_us", "process_sd_us", "build"]
 
 
+class _NoPandas:
+    """Arrow imports pandas wherever it can, which would take a fifth of a look-up's time."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+@contextmanager
+def _starting_quickly() -> Iterator[None]:
+    """Most of a look-up is imports, among which collecting garbage finds none."""
+    finder: Any = _NoPandas()
+    sys.meta_path.insert(0, finder)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        sys.meta_path.remove(finder)
+
+
 @app.command()
+@_starting_quickly()
 def history(
     case: Annotated[str, Argument(help="A case's name or id.")],
     direction: Annotated[str | None, Option(help="Only forward, or only backward.")] = None,

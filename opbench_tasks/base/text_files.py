@@ -3,8 +3,6 @@
 import re
 from pathlib import Path
 
-from bs4 import UnicodeDammit
-
 from opbench_tasks.base.errors import UsageError
 
 
@@ -15,6 +13,8 @@ class BadFile(UsageError):
 
 def read_text(file: Path, limit_mb: int, only_unicode: bool = False) -> str:
     """Return the file's text with plain newlines. It may be Unicode or Windows-1252."""
+    from bs4 import UnicodeDammit  # A command that reads no such file is spared importing it.
+
     try:
         with file.open("rb") as stream:  # It may be a pipe, which has no size.
             data = stream.read(limit_mb * 10**6 + 1)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import boto3
+import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 
@@ -125,11 +125,13 @@ class S3Files:
 @functools.cache
 def _client_for(_settings: object) -> Any:
     """Make the process's client. It renews by itself credentials that expire."""
-    session = boto3.Session()
+    session = botocore.session.get_session()  # boto3's own, without its slow import.
+    # Parsing the time of each key would take half of a listing, and none is used.
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
     for pause_s in _CREDENTIAL_PAUSES_S:
         time.sleep(pause_s)
         if session.get_credentials():
-            return session.client("s3", config=_CONFIG)
+            return session.create_client("s3", config=_CONFIG)
     raise exceptions.NoCredentialsError
 
 

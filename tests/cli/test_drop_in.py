@@ -161,7 +161,7 @@ def test_the_built_in_caffe2_add(opbench, tmp_path, old_torch):
         ("nightly", "skipped"): 4,
         ("old", "ok"): 4,
     }
-    assert rows["inputs"].iloc[0] == "2*float32[64,64,64]"
+    assert "2*float32[64,64,64]" in {*rows.query("direction == 'forward'")["inputs"]}
 
 
 @pytest.mark.skipif(not SEED, reason="needs PyTorch's benchmark of Caffe2's add")

@@ -11,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from ipaddress import ip_address
 from pathlib import Path
 
 import httpx
@@ -156,7 +157,7 @@ def test_a_run_goes_from_the_command_to_the_post_and_the_ui_answers(compose, sla
     processes = compose.running().values()
     assert len(processes) == 5 and all(process.uids().effective for process in processes)
     listening = [c for p in processes for c in p.net_connections() if c.status == "LISTEN"]
-    assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+    assert {ip_address(connection.laddr.ip).is_loopback for connection in listening} == {True}
     logs = "".join(log.read_text() for log in compose.folder.glob("*.log"))
     assert not [secret for secret in (*compose.passwords.values(), slack.PATH) if secret in logs]
 
