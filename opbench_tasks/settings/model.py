@@ -54,7 +54,7 @@ class Bisect(SettingsTable):
 
 
 class Query(SettingsTable):
-    memory_limit_mb: int = Field(1000, ge=1)
+    memory_limit_mb: int = Field(2000, ge=1)
 
 
 class Settings(SettingsTable):

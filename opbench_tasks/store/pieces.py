@@ -2,6 +2,7 @@
 
 import atexit
 import io
+import math
 import time
 import weakref
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from pyarrow import fs
 
 from opbench_tasks.store.files import Files
 
-_LETTING_GO_S = 2
+_LETTING_GO_S, _HOLDING_BACK_S = 2, 3
 _open_files: "weakref.WeakSet[_File]" = weakref.WeakSet()
 
 
@@ -22,6 +23,7 @@ class Pieces(fs.FileSystemHandler):
     def __init__(self, files: Files, sizes: Mapping[str, int]) -> None:
         self._files, self._sizes = files, sizes
         self.failure: Exception | None = None  # DuckDB would turn it into a text.
+        self.most_bytes = math.inf  # While Arrow holds more, it gets no further piece.
 
     def open_input_file(self, path: str) -> pa.NativeFile:
         file = _File(self, path, self._sizes[path])
@@ -29,6 +31,9 @@ class Pieces(fs.FileSystemHandler):
         return pa.PythonFile(file, mode="r")
 
     def read(self, key: str, start: int, size: int) -> bytes:
+        deadline = time.monotonic() + _HOLDING_BACK_S  # Its reader may wait for this very piece.
+        while pa.total_allocated_bytes() > self.most_bytes and time.monotonic() < deadline:
+            time.sleep(0.01)
         try:
             return self._files.read_piece(key, start, size) if size > 0 else b""
         except Exception as error:

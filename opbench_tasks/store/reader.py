@@ -19,7 +19,7 @@ from opbench_tasks.base.errors import DamagedFile, WorkError
 from opbench_tasks.store import layout, parts, tables
 from opbench_tasks.store.files import Files
 from opbench_tasks.store.pieces import Pieces
-from opbench_tasks.store.schema import FORMAT_KEY, INDEXED, TABLE_FORMAT, TABLES
+from opbench_tasks.store.schema import FORMAT_KEY, INDEX, INDEXED, TABLE_FORMAT, TABLES
 
 INDEXED_KEY = "opbench.indexed"  # In the footer of an index: the files whose rows it has.
 _PARQUET = ds.ParquetFileFormat(
@@ -89,18 +89,26 @@ class TableReader:
             elif not sum(self.whole(*file) is None for file in [*self._in_use.items()]):
                 raise WorkError(f"{self._skipped.location} cannot be read: {cause!r}")
 
+    def limit_read_ahead(self, most_bytes: float) -> None:
+        """Left alone, Arrow runs a gigabyte ahead of whoever takes its batches."""
+        self._pieces.most_bytes = pa.total_allocated_bytes() + most_bytes
+
     def dataset(self, table: str, wanted: Wanted) -> ds.Dataset:
         # In this order, since a run's rows leave incoming/ only once they are in the table.
         runs = [r for r in self._files.names(layout.INCOMING) if wanted.may_be_in(r, r)]
         keys = [key for run_id in runs for key in self._likely(table, run_id, wanted.case_names)]
         incoming = self.incoming(table, keys)
         keys = [key for key in self.keys(table) if wanted.may_be_in(*_span(key))]
-        stored = self._stored(table, keys, wanted.columns)
+        if table == "results" and wanted.columns and {*wanted.columns} <= {*INDEXED}:
+            stored = self._indexed(keys)
+        else:
+            stored = self.of_files(table, keys)
         if not len(incoming):
             return stored
         runs = list(map(str, incoming["run_id"].unique().to_pylist()))
         known = self.identities(table, [key for key in keys if _may_hold(key, runs)], runs)
-        return ds.dataset([stored, ds.dataset(tables.beyond(known, incoming))])
+        new = tables.beyond(known, incoming)
+        return ds.dataset([stored, ds.dataset(new.select(stored.schema.names))])
 
     def rows_of_run(
         self, table: str, run_id: str, columns: Sequence[str] | None, only: Collection[int] | None
@@ -144,21 +152,21 @@ class TableReader:
 
         def rows(key: str) -> pa.Table | None:
             with suppress(FileNotFoundError), self._checking(key):
-                found = _as_dataset(table, [_checked(self._fetch(key), table)]).to_table()
+                found = _as_dataset(TABLES[table], [_checked(self._fetch(key), table)]).to_table()
                 if {*found["run_id"].unique().to_pylist()} - {key.split("/")[1]}:
                     raise ValueError("it holds rows of another run")
                 return found
             return None
 
         read = [*self._each(rows, keys).values()]
-        return pa.concat_tables(read) if read else _as_dataset(table, []).to_table()
+        return pa.concat_tables(read) if read else _as_dataset(TABLES[table], []).to_table()
 
     def identities(self, table: str, keys: Iterable[str], runs: Sequence[str]) -> pa.Table:
         own = pc.field("run_id").isin(runs)
         return self.of_files(table, keys).to_table(tables.identity_of(TABLES[table]), own)
 
     def of_files(self, table: str, keys: Iterable[str]) -> ds.Dataset:
-        return self._dataset(table, self.open(table, keys), {})
+        return self._dataset(TABLES[table], self.open(table, keys), {})
 
     def open(
         self, table: str, keys: Iterable[str]
@@ -190,34 +198,34 @@ class TableReader:
         found = filter(None, map(layout.INDEX_FILE.fullmatch, self.keys(layout.INDEX)))
         return self._each(opened, {m[1]: m[0] for m in found if m[1] in months}.values())
 
-    def _stored(self, table: str, keys: list[str], columns: Collection[str] | None) -> ds.Dataset:
+    def _indexed(self, keys: list[str]) -> ds.Dataset:
+        """Give the index's columns of these results, from the index as far as it goes."""
         by_month = defaultdict(list)
         for key in keys:
             by_month[key.split("/")[1]].append(key)
-        is_narrow = table == "results" and columns is not None and {*columns} <= {*INDEXED}
         used, covered = {}, set[str]()
-        for key, (fragment, own) in (self.indexes(by_month) if is_narrow else {}).items():
+        for key, (fragment, own) in self.indexes(by_month).items():
             # Only the files of format 1 can repeat one another's rows.
             rest = [other for other in by_month[key.split("/")[1]] if other not in own]
             is_current = all(self._sizes.get(other) == size for other, size in own.items())
             if own and is_current and all(map(layout.RUN_FILE.fullmatch, rest)):
                 used[key] = fragment
                 covered.update(own)
-        return self._dataset(table, self.open(table, (k for k in keys if k not in covered)), used)
+        opened = self.open("results", (key for key in keys if key not in covered))
+        return self._dataset(INDEX, opened, used)
 
     def _dataset(
         self,
-        table: str,
+        schema: pa.Schema,
         opened: dict[str, tuple[ds.ParquetFileFragment, parts.Parts]],
         indexes: dict[str, ds.ParquetFileFragment],
     ) -> ds.Dataset:
         live = parts.live_files({key: own for key, (_, own) in opened.items()})
         fragments = indexes | {key: opened[key][0] for key in live}
         self._in_use |= fragments
-        dataset = _as_dataset(table, [*fragments.values()])
+        dataset = _as_dataset(schema, [*fragments.values()])
         if parts.overlap([opened[key][1] for key in live]):
-            columns = list(INDEXED) if indexes else None
-            return ds.dataset(tables.each_once([dataset.to_table(columns)]))
+            return ds.dataset(tables.each_once([dataset.to_table()]))
         return dataset
 
     def _likely(self, table: str, run_id: str, case_names: Collection[str] | None) -> list[str]:
@@ -273,8 +281,8 @@ def _may_hold(key: str, runs: Iterable[str]) -> bool:
     return any(first <= run_id <= last for run_id in runs)
 
 
-def _as_dataset(table: str, fragments: list[Any]) -> ds.Dataset:
-    return ds.FileSystemDataset(fragments, TABLES[table].remove_metadata(), _PARQUET)
+def _as_dataset(schema: pa.Schema, fragments: list[Any]) -> ds.Dataset:
+    return ds.FileSystemDataset(fragments, schema.remove_metadata(), _PARQUET)
 
 
 def _checked(fragment: ds.ParquetFileFragment, table: str) -> ds.ParquetFileFragment:

@@ -111,6 +111,7 @@ INDEXED = (
     *("case_id", "case_name", "op", "device", "direction", "mode", "inputs", *FACETS),
     *("build_id", "torch_version", "versions"),
 )
+INDEX = pa.schema([field for field in RESULTS if field.name in INDEXED])
 
 _TIMES = pa.list_(pa.float64())
 

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 
 import duckdb
 import pyarrow as pa
+import pyarrow.dataset as ds
 
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.store.reader import TableReader, Wanted
-from opbench_tasks.store.schema import TABLES
+from opbench_tasks.store.schema import INDEX, INDEXED, TABLES
 from opbench_tasks.store.store import Store
 from opbench_tasks.tools.analysis.records import read_alerts, read_runs
 
@@ -18,6 +19,8 @@ _RECORDS: dict[str, Callable[[Store], pa.Table]] = {"runs": read_runs, "alerts":
 _NAMES = [*TABLES, *_RECORDS]
 _ONLY_READS = "a query must be one statement that only reads, such as SELECT"
 _ANSWER, _BATCH_ROWS = "opbench_answer", 2048
+# Of the limit. The rest is for the program itself, and for what the allocators keep.
+_DUCKDBS_SHARE, _ARROWS_SHARE = 0.4, 0.05
 _SEALED = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -32,12 +35,12 @@ def open_query(store: Store, sql: str, limit_mb: int) -> Iterator[tuple[int, pa.
     All of it is worked out first, on disk where it does not fit, so a failure prints no part of it.
     """
     with scratch_folder("query") as spill:
-        room = {"temp_directory": str(spill), "memory_limit": f"{limit_mb}MB"}
+        room = {"temp_directory": str(spill), "memory_limit": f"{limit_mb * _DUCKDBS_SHARE}MB"}
         with duckdb.connect(config={**_SEALED, **room}) as database:
             database.execute("set TimeZone = 'UTC'")
             database.execute("set enable_external_access = false; set lock_configuration = true")
             try:
-                _work_out(database, store, sql)
+                _work_out(database, store, sql, limit_mb)
                 [(rows,)] = database.sql(f"select count(*) from {_ANSWER}").fetchall()
                 yield rows, database.table(_ANSWER).to_arrow_reader(_BATCH_ROWS)
             except duckdb.OutOfMemoryException:
@@ -54,17 +57,21 @@ def open_query(store: Store, sql: str, limit_mb: int) -> Iterator[tuple[int, pa.
                 raise UsageError(str(error)) from None
 
 
-def _work_out(database: duckdb.DuckDBPyConnection, store: Store, sql: str) -> None:
+def _work_out(database: duckdb.DuckDBPyConnection, store: Store, sql: str, limit_mb: int) -> None:
     if not _only_reads(database, sql):
         raise UsageError(_ONLY_READS)
     # Opening a table costs requests, so one that the query does not name stays shut.
     named = [n for n in _NAMES if re.search(rf"\b({n}|tables|information_schema)\b", sql, re.I)]
     for name in _RECORDS.keys() & named:
         database.register(name, _RECORDS[name](store))
+    is_narrow = "results" in named and _needs_only_the_index(database, sql)
 
     def attempt(scan: TableReader) -> None:
         for name in TABLES.keys() & named:
-            database.register(name, scan.dataset(name, Wanted()))
+            database.register(
+                name, scan.dataset(name, Wanted(columns=INDEXED if is_narrow else None))
+            )
+        scan.limit_read_ahead(limit_mb * 1e6 * _ARROWS_SHARE)
         try:
             database.sql(sql).create(_ANSWER)
         except duckdb.Error as error:
@@ -73,6 +80,24 @@ def _work_out(database: duckdb.DuckDBPyConnection, store: Store, sql: str) -> No
             raise
 
     store.read_tables(attempt)
+
+
+def _needs_only_the_index(database: duckdb.DuckDBPyConnection, sql: str) -> bool:
+    """Say whether the query's plan is the same when the results lack their other columns."""
+    if re.search(
+        r"(?i)describe|show|summarize|pivot|information_schema|duckdb_|pragma|sqlite_", sql
+    ):
+        return False  # These ask about the columns, or make their own from the rows.
+    plans = []
+    for results in TABLES["results"], INDEX:
+        for name, schema in (TABLES | {"results": results}).items():
+            database.register(name, ds.dataset(schema.empty_table()))
+        try:
+            plan = database.execute(f"explain (format json) {sql}").fetchall()
+            plans.append((plan, database.sql(sql).description))
+        except duckdb.Error:
+            return False
+    return plans[0] == plans[1]
 
 
 def _only_reads(database: duckdb.DuckDBPyConnection, sql: str) -> bool:

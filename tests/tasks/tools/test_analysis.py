@@ -3,6 +3,7 @@ import io
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from datetime import UTC, date, datetime
@@ -17,6 +18,7 @@ from matplotlib.image import imread
 import opbench as api
 from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.store.compaction import compact
+from opbench_tasks.store.files import LocalFiles
 from opbench_tasks.store.gathering import gather
 from opbench_tasks.store.schema import RESULTS, TABLES
 from opbench_tasks.tools.analysis.records import ALERTS, RUNS
@@ -223,7 +225,7 @@ def test_a_pivot_may_follow_a_comment(track):
 
 def test_a_query_streams_its_rows_and_refuses_beyond_its_memory(track, opbench):
     track.night({"a": 1})
-    many, limit = "from range(5000)", {"OPBENCH_QUERY__MEMORY_LIMIT_MB": "50"}
+    many, limit = "from range(5000)", {"OPBENCH_QUERY__MEMORY_LIMIT_MB": "100"}
     printed = opbench("query", many, "--store=.", "--format=json", env=limit).stdout
     assert printed == json.dumps([{"range": n} for n in range(5000)], indent=1) + "\n"
     assert opbench("query", f"{many} limit 0", "--store=.", "--format=json").stdout == "[]\n"
@@ -231,5 +233,32 @@ def test_a_query_streams_its_rows_and_refuses_beyond_its_memory(track, opbench):
     done = opbench(
         "query", "select list(range) from range(1e8::int)", "--store=.", env=limit, status=2
     )
-    assert "more than 50 MB (query.memory_limit_mb)" in done.stderr and done.stdout == ""
+    assert "more than 100 MB (query.memory_limit_mb)" in done.stderr and done.stdout == ""
     assert "--format csv" in opbench("query", "from range(1000001)", "--store=.", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("sql", "from_the_index"),
+    [
+        ("select op, count(*), 2 * max(median_us) from results group by op order by op", True),
+        (
+            "select distinct r.op, verdict from results r join comparisons using (case_id) order by all",
+            True,
+        ),
+        ("select max(duration_s) from results", False),
+        ("select count(distinct results) from results", False),
+        ("select count(*) from (select distinct * exclude (run_id) from results)", False),
+        ("select op from results where columns('^(thr|dura)') > 0 order by op", False),
+        ("select count(*) from (describe results)", False),
+        ("from results order by run_id, case_id limit 1", False),
+    ],
+)
+def test_a_query_takes_the_index_only_where_that_gives_the_same(
+    history, monkeypatch, sql, from_the_index
+):
+    read, real = set(), LocalFiles.read
+    monkeypatch.setattr(LocalFiles, "read", lambda files, key: read.add(key) or real(files, key))
+    found = api.query(sql, history).to_csv()
+    assert any(key.startswith("results/") for key in read) != from_the_index
+    shutil.rmtree(f"{history}/index")
+    assert api.query(sql, history).to_csv() == found
