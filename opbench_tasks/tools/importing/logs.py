@@ -87,7 +87,8 @@ def _observe(
     }
     found["direction"] = "backward" if re.search(r"_bwd(all|\d+)$", named[2]) else "forward"
     found |= {"framework": named[1].lower()} if named[1] else {}
-    reading = Reading(**{"line": number} | known | found, times_us=[time_us])
+    found["line"] = known.get("line", number)
+    reading = Reading(**known | found, times_us=[time_us])
     if readings and (readings[-1].line, readings[-1].name) == (reading.line, reading.name):
         readings[-1].times_us.append(time_us)  # A further run below the same heading.
     else:

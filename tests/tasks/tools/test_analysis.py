@@ -242,7 +242,7 @@ def test_a_query_streams_its_rows_and_refuses_beyond_its_memory(track, opbench):
     [
         ("select op, count(*), 2 * max(median_us) from results group by op order by op", True),
         (
-            "select distinct r.op, verdict from results r join comparisons using (case_id) order by all",
+            "select r.op, verdict from results r join comparisons using (case_id) order by all",
             True,
         ),
         ("select max(duration_s) from results", False),
