@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,7 +54,9 @@ def store_from(config: Path | None, place: str | None) -> "Store":
     """Open the store, which must hold a run."""
     from opbench_tasks.store.store import Store
 
-    store = Store(settings_from(config, store=place).store)
+    # These win over the settings, whose loading would take a tenth of a look-up.
+    given = place or os.environ.get("OPBENCH_STORE", "")
+    store = Store(given if given.startswith("s3://") else settings_from(config, store=place).store)
     store.latest_run()
     return store
 

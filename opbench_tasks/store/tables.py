@@ -15,7 +15,7 @@ from opbench_tasks.targets.builds import Build
 _IDENTITY = ("run_id", "pool", "case_id", "role", "baseline_build")
 _ORDER = ["case_name", "direction", "case_id", "pool", "run_id"]
 _LOOKED_UP = [*_ORDER, "op", "device", "track", "started_at", "status"]
-_FEWEST_IN_A_GROUP = 1000
+_FEWEST_IN_A_GROUP = 5000
 
 
 def as_parquet(table: pa.Table) -> bytes:
