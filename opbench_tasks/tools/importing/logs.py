@@ -10,8 +10,9 @@ from typing import Any
 from opbench_tasks.tools.importing.readings import MICROSECONDS, Reading, UnclearInput, shown
 
 _TIME_LABEL = r"(?:Forward|Backward)\s+Execution\s+Time\s+\("
-# To the end of the line, or to the next label where the lines have been joined.
-_WORDS = r"\S+(?:\ (?!\#|Mode:|Name:|Benchmarking\ |\w+Observer\ |\d{4}-\d\d-\d\dT)\S+)*"
+# To the end of the line, or to the next label or time stamp where the lines have been joined.
+_NEXT = r"\#|Mode:|Name:|Benchmarking\ |\w+Observer\ |\S*\d\d:\d\d|\S*\d{4}[-/]\d\d"
+_WORDS = rf"\S+(?:\ (?!{_NEXT})\S+)*"
 _OBSERVED = re.compile(r"(?:(PyTorch|Caffe2)_)?(.+?)(?:_(Eager|JIT|Compile))?")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _STAMP = re.compile(r"(?<!\d)(20\d\d)[-/](\d\d)[-/](\d\d)[T ]\d\d:\d\d")
