@@ -81,6 +81,7 @@ def test_a_text_for_a_list_costs_only_its_own_config(opbench, write_benchmark, t
     assert "suite.py: tags takes a list of values: write tags=['short']" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "way", [["-m", "opbench", "script"], [], ["-m", "opbench", "run", "--suite"]]
 )
