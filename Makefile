@@ -12,10 +12,14 @@ CONDA_CREATE = $(or $(CONDA),$(error $@ comes from conda-forge: install micromam
 
 unexport PYTHONDONTWRITEBYTECODE  # With it, each probe would compile its source again.
 
-.PHONY: run test test-slow test-all lint up down tools
+.PHONY: run demo test test-slow test-all lint up down tools
 
 run: $(READY)
 	$(BIN)/opbench run --prefect $(if $(findstring --operators,$(ARGS)),,--tag quick) $(ARGS)
+
+demo: $(READY)
+	rm -rf .demo
+	PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh .demo
 
 # A file that ARGS names is run whole, in one process.
 test: $(READY)
@@ -47,7 +51,7 @@ tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 	$(CONDA_CREATE) minio-server seaweedfs
 
 .tools/validators:
-	$(CONDA_CREATE) docker-compose kubernetes-client kubernetes-server etcd
+	$(CONDA_CREATE) docker-compose kubernetes-client kubernetes-server etcd actionlint
 	npm install --silent --global --prefix $@ dockerfile-utils
 
 .tools/postgres:

@@ -2,6 +2,16 @@
 
 from opbench._api import alerts, comparisons, query, results, runs
 from opbench._trace import trace
+from opbench_probe.functions.decorator import benchmark
 from opbench_tasks.base.errors import OpbenchError
 
-__all__ = ["OpbenchError", "alerts", "comparisons", "query", "results", "runs", "trace"]
+__all__ = [
+    "OpbenchError",
+    "alerts",
+    "benchmark",
+    "comparisons",
+    "query",
+    "results",
+    "runs",
+    "trace",
+]

@@ -1,7 +1,8 @@
 """The commands that take a choice of cases: `run`, `compare` and `list`."""
 
 import logging
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated
@@ -10,11 +11,12 @@ import typer
 from typer import Argument, Option
 
 from opbench import _report
-from opbench._formats import Format, print_compared, print_rows
+from opbench._formats import MARKDOWN_ROWS, Format, print_compared, print_rows
 from opbench._options import (
     HARMS,
     TARGET_HELP,
     Baseline,
+    Cases,
     Config,
     Device,
     FailOn,
@@ -25,10 +27,13 @@ from opbench._options import (
     Suite,
     Tag,
     Target,
+    Threshold,
     Track,
     findings_named,
     settings_from,
 )
+from opbench_tasks.base.document import Line, Quoted, Summary
+from opbench_tasks.base.errors import in_words
 
 app = typer.Typer(rich_markup_mode=None)
 _log = logging.getLogger("opbench")
@@ -75,34 +80,60 @@ def compare(
     device: Device = None,
     mode: Mode = None,
     suite: Suite = None,
-    case: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Only this case's name or id. Repeatable.")
-    ] = None,
+    case: Cases = None,
     config: Config = None,
-    threshold: Annotated[
-        float | None, Option(metavar="PERCENT", help="The smallest change that counts (3).")
-    ] = None,
+    threshold: Threshold = None,
     fail_on: FailOn = HARMS,
     format: Output = Format.TABLE,
+    comment: Annotated[
+        bool, Option("--comment", help="Under GitHub Actions, keep it on the pull request.")
+    ] = False,
 ) -> None:
     """Time two targets side by side on this machine, and give each case a verdict."""
     from opbench_tasks.compare.two_targets import compare_targets
+    from opbench_tasks.summary.comparison import summarise_comparison
 
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
     rules, wanted = {"threshold_percent": threshold}, findings_named(fail_on)
-    settings = settings_from(config, **choice, baseline=baseline, target=candidate, compare=rules)
-    compared = compare_targets(
-        settings.target_named(settings.baseline),
-        settings.target_named(settings.target),
-        settings.selection,
-        settings.timing,
-        settings.compare,
-        settings.cache,
-        only=case or (),
-    )
+    # As a destination's, the token is withheld from the code that is built and timed.
+    post = {"pull-request": {"kind": "github"}} if comment else None
+    with _commenting(comment) as tell:
+        settings = settings_from(
+            config, **choice, baseline=baseline, target=candidate, compare=rules, post=post
+        )
+        compared = compare_targets(
+            settings.target_named(settings.baseline),
+            settings.target_named(settings.target),
+            settings.selection,
+            settings.timing,
+            settings.compare,
+            settings.cache,
+            only=case or (),
+        )
+    tell(summarise_comparison(compared, MARKDOWN_ROWS))
     found = print_compared(compared, format)
     compared.require_a_timed_case()
     raise typer.Exit(bool(found & wanted))
+
+
+@contextmanager
+def _commenting(is_asked: bool) -> Iterator[Callable[[Summary], None]]:
+    """A failure in the block is told too, or the comment would keep an earlier commit's verdict."""
+    if not is_asked:
+        yield lambda _: None
+        return
+    from opbench_tasks.outputs.post.pull_request import PullRequest
+    from opbench_tasks.summary.render import as_markdown
+
+    pull_request = PullRequest.of_this_job()
+    try:
+        yield lambda summary: pull_request.tell(as_markdown(summary))
+    except Exception as error:
+        lines: list[Line] = [
+            (Quoted(line),) for line in in_words(error).splitlines() if line.strip()
+        ]
+        pull_request.tell(as_markdown(Summary("Nothing was compared", lines, [], [])))
+        raise
 
 
 @app.command("list")
@@ -141,7 +172,7 @@ def list_cases(
     else:
         rows = [asdict(case) for case in found.cases]
         for row in rows:
-            del row["config_id"], row["grad_input"], row["former_op"]
+            del row["config_id"], row["grad_input"], row["former_op"], row["former_name"]
         brief = ["op", "device", "direction", "mode", "tag", "case_name"]
         traced = any(case.calls_per_step for case in found.cases)
         print_rows(rows, format, [*brief, "calls_per_step"] if traced else brief)

@@ -136,6 +136,7 @@ def explain(
     from opbench_tasks.cause.bug_reports import bug_report
     from opbench_tasks.cause.summaries import explanation_row, summarise_explanation
     from opbench_tasks.store.store import Store
+    from opbench_tasks.targets.trees import from_merge_base
     from opbench_tasks.track.listing import find_alert
 
     if len(what) > 2 or (len(what) == 2 and not case):
@@ -148,6 +149,7 @@ def explain(
         chosen = with_consent(settings, lambda: subject.of_alert(settings, alert, case, direction))
     else:
         good, bad = _as_typed(settings, what)
+        good = from_merge_base(good, bad)
         chosen = subject.by_name(settings, [good, bad], case or "", direction)
     files = [output / name for name in (*explain.TRACES, "reproduce.py", "report.md")]
     try:
@@ -177,7 +179,8 @@ def _as_typed(settings: "Settings", names: list[str]) -> "list[Target]":
 
     anchored = [anchored_name(name, settings.targets, absolute) for name in names]
     found = [
-        replace(settings.target_named(a), name=n) for a, n in zip(anchored, names, strict=True)
+        replace(settings.target_named(a), name="working tree" if n == "." else n)
+        for a, n in zip(anchored, names, strict=True)
     ]
     for target in found:
         target.interpreter()  # A slip in one is told before any other is installed.

@@ -17,6 +17,7 @@ from opbench import (
     _drop_in,
     _fleet,
     _history,
+    _ranking,
     _report,
     _stages,
     _trace,
@@ -33,6 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(_cases.app)
+app.add_typer(_ranking.app)
 app.add_typer(_report.app)
 app.add_typer(_history.app)
 app.add_typer(_alerts.app, name="alerts")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from opbench_tasks.base.document import Summary
     from opbench_tasks.compare.two_targets import ComparisonReport
 
-_MARKDOWN_ROWS = 30  # Of each verdict: a comment on a pull request holds 65,536 characters.
+MARKDOWN_ROWS = 30  # Of each verdict: a comment on a pull request holds 65,536 characters.
 
 
 class Format(StrEnum):
@@ -43,7 +43,7 @@ def print_compared(compared: "ComparisonReport", format: Format) -> set[str]:
     from opbench_tasks.summary.comparison import summarise_comparison
 
     if format in (Format.TABLE, Format.MARKDOWN):
-        most_rows = _MARKDOWN_ROWS if format is Format.MARKDOWN else None
+        most_rows = MARKDOWN_ROWS if format is Format.MARKDOWN else None
         print_summary(summarise_comparison(compared, most_rows), format)
     else:
         print_rows(compared.as_rows(), format, brief=[])

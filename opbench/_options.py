@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from opbench_tasks.settings.model import Settings
     from opbench_tasks.store.store import Store
 
-TARGET_HELP = "A name from the config, an interpreter or environment, a wheel, or a requirement."
+TARGET_HELP = (
+    "A name from the config, an interpreter or environment, a wheel, a requirement, a git ref, "
+    "or . for the working tree."
+)
 
 Tag = Annotated[
     str | None, Option(help="The cases' tag: quick, short (the default), long, or all.")
@@ -27,6 +30,12 @@ Suite = Annotated[
     Option(
         metavar="PATH", help="A benchmark file or folder, or built-in (the default). Repeatable."
     ),
+]
+Cases = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Only this case's name or id. Repeatable.")
+]
+Threshold = Annotated[
+    float | None, Option(metavar="PERCENT", help="The smallest change that counts (3).")
 ]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
 StoreAt = Annotated[

@@ -76,7 +76,8 @@ def print_report(found: "RunReport", format: Format) -> None:
 
 def findings_of(found: "RunReport") -> set[str]:
     """Return those of the report's findings that --fail-on can name."""
-    alerts = {alert.kind.replace("failing", "failed") for alert in found.new_alerts}
+    kinds = {case.kind or alert.kind for alert in found.new_alerts for case in alert.cases}
+    alerts = {kind.replace("failing", "failed") for kind in kinds}
     paired = {finding.verdict for finding in found.findings if finding.baseline}
     alerts |= {"failed"} if found.plan.broken_files or found.plan.failure else set()
     alerts |= {"suspect"} if found.suspects else set()

@@ -36,6 +36,13 @@ class Case:
     benchmark_version: str = "1"
     former_op: str | None = None  # What a renamed operator was first called.
     calls_per_step: int | None = None  # In a traced suite.
+    variant: str = ""  # Its name ends with it.
+    former_name: str | None = None  # From before an axis was added, or its variant renamed.
+
+    @property
+    def shared_name(self) -> str:
+        """The name that all its variants have in common."""
+        return self.case_name.removesuffix(f"_{self.variant}") if self.variant else self.case_name
 
     @property
     def all_threads(self) -> bool:
@@ -44,7 +51,9 @@ class Case:
     @property
     def address(self) -> dict[str, object]:
         """How a probe is told of it."""
-        return {"file": self.file, "config_id": self.config_id, "grad_input": self.grad_input}
+        return {
+            name: getattr(self, name) for name in ("file", "config_id", "grad_input", "variant")
+        }
 
     def labels(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in LABELS}

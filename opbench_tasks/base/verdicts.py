@@ -29,8 +29,12 @@ class Verdict(StrEnum):
     BASELINE_FAILED = "baseline failed"
     BOTH_FAILED = "both failed"
     NO_BASELINE = "no baseline"
+    NEW = "new"  # Also in the report of a run.
+    # Only of variants.
+    REFERENCE = "reference"
+    WRONG = "wrong"
+    FAILED = "failed"
     # Only in the report of a run.
-    NEW = "new"
     NEWLY_FAILING = "newly failing"
     STILL_FAILING = "still failing"
     FIXED = "fixed"

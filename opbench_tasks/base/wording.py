@@ -34,6 +34,16 @@ def interval(low: float | None, high: float | None) -> str:
     return f"{percent(low)} to {percent(high)}" if low and high else ""
 
 
+def speed_up(ratio: float) -> str:
+    """A ratio of times as a factor of speed: 0.5 is 2.0×."""
+    factor = 1 / ratio
+    return (
+        f"{factor:.2g}×"
+        if factor < 0.1
+        else f"{factor:.{2 if factor < 1.5 else 1 if factor < 100 else 0}f}×"
+    )
+
+
 def size(size_bytes: int) -> str:
     power = min(3, int(math.log10(max(size_bytes, 1)) / 3))
     return f"{size_bytes / 1000**power:.4g} {('B', 'kB', 'MB', 'GB')[power]}"

@@ -133,8 +133,8 @@ def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) ->
     inquiry.script, inquiry.script_note = write_script(case, lines, **how, notes=notes), note
 
 
-def _time(wave: Wave, case: Case, **variant: str) -> tuple[Comparison, str]:
+def _time(wave: Wave, case: Case, **instead: str) -> tuple[Comparison, str]:
     """Time the case on one wave, and return the comparison and the case's inputs."""
-    trial, found = Trial(case, Rules(), 1), wave.measure(case, EFFORT, False, **variant)
+    trial, found = Trial(case, Rules(), 1), wave.measure(case, EFFORT, False, **instead)
     trial.add(wave.id, *found)
     return trial.result, found[0].inputs or ""

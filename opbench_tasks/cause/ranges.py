@@ -16,6 +16,7 @@ from opbench_tasks.targets.commands import git, pip_beside, run_pip
 from opbench_tasks.targets.entries import SECRET_REFUSED
 from opbench_tasks.targets.nightlies import commit_on_main
 from opbench_tasks.targets.resolve import read_commits, resolve
+from opbench_tasks.targets.trees import AS_IT_SUGGESTS
 
 
 def of_versions(like: Target, package: str, span: str, index: str | None = None) -> list[Target]:
@@ -33,7 +34,7 @@ def of_versions(like: Target, package: str, span: str, index: str | None = None)
 
 
 def of_commits(like: Target, repository: Path, span: str, build: str | None) -> list[Target]:
-    """Without `build`, `like` must have a build step that takes the repository for a checkout."""
+    """Without `build`, or a build step of `like` for that checkout, they are built as refs are."""
     try:
         checkout = git(like, repository, "rev-parse", "--show-toplevel").strip()
         verify = "rev-parse", "--verify", "--end-of-options"
@@ -46,7 +47,9 @@ def of_commits(like: Target, repository: Path, span: str, build: str | None) -> 
         raise UsageError(f"{span} is no range of commits in {repository}: {why}") from None
     own = [path for path in like.checkouts if Path(path).resolve() == Path(checkout)]
     if not (build or (like.build and own)):
-        raise UsageError("--commits needs --build: a command that installs the checkout")
+        if like.build:
+            raise UsageError("--commits needs --build: a command that installs the checkout")
+        like = replace(like, build=AS_IT_SUGGESTS, build_folder=str(repository.resolve()))
     checkout = own[0] if own else checkout
     like = replace(like, checkouts=tuple(dict.fromkeys([*like.checkouts, checkout])))
     like = replace(resolve(like), commits=read_commits(like))
@@ -107,6 +110,7 @@ def _with_version(like: Target, package: str, version: str) -> Target:
         requirements=(wanted, *(text for text, parsed in named if parsed not in own)),
         packages=tuple(dict.fromkeys([*like.packages, *({package} - {"torch"})])),
         pins=(),
+        sources="",
         cloned=bool(like.build and like.commits),
     )
 
@@ -143,4 +147,4 @@ def _commits_after(like: Target, checkout: str, good: str, bad: str) -> list[str
 
 def _with_commit(like: Target, checkout: str, commit: str) -> Target:
     commits = like.commits | {Path(checkout).name: commit}
-    return replace(like, name=commit, commits=commits, cloned=True)
+    return replace(like, name=commit, commits=commits, cloned=True, sources="")

@@ -1,4 +1,4 @@
-"""A script that needs only torch, around the lines that a probe has recorded."""
+"""A script that needs only torch and any custom operator, around a probe's recorded lines."""
 
 from collections.abc import Mapping, Sequence
 

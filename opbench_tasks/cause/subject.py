@@ -62,7 +62,10 @@ def of_alert(
     require_trusted(settings, files=[*plans[0].suite_files(), case.file])
     threads = settings.timing.threads if case.all_threads else member.threads
     return Subject(
-        case, replace(settings.timing, threads=threads), alert.kind, tuple(plans[0].suite_files())
+        case,
+        replace(settings.timing, threads=threads),
+        alert.kind_for(member),
+        tuple(plans[0].suite_files()),
     )
 
 

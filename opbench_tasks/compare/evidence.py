@@ -11,7 +11,7 @@ from opbench_tasks.base.wording import count
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.estimate import Errors, Estimate, estimate, generations_of
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM
-from opbench_tasks.compare.stopping import QuickTrial, StoppingRule
+from opbench_tasks.compare.stopping import StoppingRule
 
 # A case may take one of two times, by its interpreter's hash seed. Four of them a side would fall
 # wholly apart once in 128 times.
@@ -22,8 +22,12 @@ _MOST_WAVES_ASKED = 4
 
 
 class Evidence:
-    def __init__(self, empty: Comparison, stop: StoppingRule, alpha: float) -> None:
+    def __init__(
+        self, empty: Comparison, stop: StoppingRule, alpha: float, one_generation: bool
+    ) -> None:
+        """`one_generation` of interpreters is enough for a verdict."""
         self.row, self._stop, self._alpha = empty, stop, alpha
+        self._one_generation = one_generation
         self.found: Estimate | None = None
         self._generations_needed = 0
 
@@ -88,11 +92,7 @@ class Evidence:
         if not self.found:
             return Verdict.INCONCLUSIVE, "one process a side"
         verdict, reason = self._stop(self.found, self.row, self._alpha)
-        if (
-            verdict in CHANGED
-            and self._lacks_generations
-            and not isinstance(self._stop, QuickTrial)
-        ):
+        if verdict in CHANGED and self._lacks_generations and not self._one_generation:
             waves = count(self.row.waves, "wave")
             return Verdict.INCONCLUSIVE, f"a suspect, but not confirmed after {waves}"
         return verdict, reason

@@ -11,7 +11,7 @@ from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
-from opbench_tasks.measure.wave import Wave, open_wave
+from opbench_tasks.measure.wave import Wave, open_wave, open_wave_of_variants
 
 _START_S = 5  # A wave of small calls that takes longer is worth a generation of its own.
 
@@ -23,14 +23,15 @@ def settle(
     rules: Rules,
     between_cases: Callable[[], None] = lambda: None,
     shown: bool = True,
+    of_variants: bool = False,
 ) -> None:
     """Decide the trials. `sides` is the candidate and any baseline. Each gets a first wave."""
     budget = _Budget(rules, trials)
     if budget.next_wave():
-        with open_wave(sides, timing) as wave:
+        with (open_wave_of_variants if of_variants else open_wave)(sides, timing) as wave:
             while due := budget.next_wave():
                 going = [trial for trial in due if not trial.has_used_up(wave.id)]
-                are_new = _needs_interpreters(due, going, budget)
+                are_new = not of_variants and _needs_interpreters(due, going, budget)
                 wave.renew(interpreters=are_new)
                 due = due if are_new else going
                 title = f"Wave {min(t.result.waves for t in due) + 1} of at most {rules.max_waves}"

@@ -12,7 +12,7 @@ from opbench_tasks.compare.estimate import generations_of
 from opbench_tasks.compare.evidence import Evidence
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.compare.side_effects import SideEffects
-from opbench_tasks.compare.stopping import StoppingRule, confirm, is_hopeless
+from opbench_tasks.compare.stopping import QuickTrial, StoppingRule, confirm, is_hopeless
 from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import process_times
@@ -22,17 +22,21 @@ _MEAN_THRESHOLD_PERCENT = 10  # At least. A mean takes in every disturbance.
 
 
 class Trial:
+    sides_share_interpreters = False  # Then no interpreter's luck is one side's alone.
+
     def __init__(self, case: Case, rules: Rules, cases: int, stop: StoppingRule = confirm) -> None:
         """`cases` is how many the whole run has, each with its chance of a false alarm."""
         self.case, self._rules, self._alpha, self._stop = case, rules, rules.alpha(cases), stop
         self._failures: dict[str, list[Measurement]] = {"candidate": [], "baseline": []}
         self.was_suspect = False  # In an earlier run.
+        self.baseline_case: Case | None = None  # What that side times, if not the same case.
         self._maps_blocks = False
         self.side_effects = SideEffects(rules)
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
         wider = max(self.result.threshold_percent, _MEAN_THRESHOLD_PERCENT)
-        self._typical = Evidence(self.result, stop, self._alpha)
-        self._mean = Evidence(replace(self.result, threshold_percent=wider), stop, self._alpha)
+        how = stop, self._alpha, self.sides_share_interpreters or isinstance(stop, QuickTrial)
+        self._typical = Evidence(self.result, *how)
+        self._mean = Evidence(replace(self.result, threshold_percent=wider), *how)
 
     @property
     def undecided(self) -> bool:
@@ -82,6 +86,7 @@ class Trial:
             screened=screened,
             uneven=uneven,
             unused_heap=self._maps_blocks,
+            baseline=self.baseline_case,
         )
 
     def close(self, verdict: Verdict, reason: str | None) -> None:

@@ -5,20 +5,23 @@ from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from opbench_probe.choices import DEVICES, unknown
-from opbench_tasks.base.cases import BrokenFile, Case, Selection
-from opbench_tasks.base.errors import UsageError, WorkError
+from opbench_probe.choices import DEVICES
+from opbench_tasks.base.cases import BrokenFile, Selection
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.compare.pairing import pair
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.compare.weights import ModelStep, weigh
-from opbench_tasks.discovery.discover import discover
+from opbench_tasks.discovery.discover import among
 from opbench_tasks.discovery.suite import suite_files
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.spread import median_us
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing
@@ -26,6 +29,7 @@ from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.opening import open_target
 from opbench_tasks.targets.resolve import resolve
+from opbench_tasks.targets.trees import from_merge_base
 
 _log = logging.getLogger("opbench")
 
@@ -39,6 +43,7 @@ class ComparisonReport:
     broken_files: list[BrokenFile]  # Those that neither side can import.
     interrupted: bool = False
     step: ModelStep | None = None  # Of the model, if the suite was traced from one.
+    own_files: dict[str, str] = field(default_factory=dict)  # As in `Pairing`.
 
     def require_a_timed_case(self) -> None:
         """A gate that has compared nothing must not pass."""
@@ -75,7 +80,7 @@ def compare_targets(
     """Give each selected case a verdict, or `only` the cases with those ids or names."""
     for target in (target for target in (candidate, baseline) if not target.expected):
         target.interpreter()  # A slip in one is told before the other is installed.
-    files = suite_files(selection.suite)
+    files, baseline = suite_files(selection.suite), from_merge_base(baseline, candidate)
     with ExitStack() as stack:
         cuda = "cuda" in (selection.devices or DEVICES)
         stack.enter_context(take_seat(timing, (candidate, baseline), cuda))
@@ -90,50 +95,58 @@ def compare_targets(
             side.wave.launch()
         with ThreadPoolExecutor() as threads:
             old, new = threads.map(lambda side: side.build, (other, own))
-            tries = [
-                threads.submit(discover, side.wave, selection, files=side.loaded_files)
-                for side in (other, own)
-            ]
-        # A case that one side cannot even declare is a case that this side fails.
-        found = [one.result() for one in tries if not isinstance(one.exception(), UsageError)]
-        found = found or [tries[-1].result()]
+        pairing = pair(other, own, selection)
         earlier_models = other.device_models(DEVICES)
         models = own.device_models(earlier_models)
         for side in own, other:
             side.wave.close()
-        declared = {case.case_id: case for side in found for case in side.cases}
-        cases = _among([*declared.values()], only)
-        trials = [Trial(case, rules, len(cases)) for case in cases]
+        cases = among(pairing.cases, only)
+        trials = [
+            (_NewCaseTrial if case.case_id in pairing.new else Trial)(case, rules, len(cases))
+            for case in cases
+        ]
         for trial in trials:
+            trial.baseline_case = pairing.earlier.get(trial.case.case_id)
             if trial.case.device in DEVICES and trial.case.device not in models:
                 is_lost = trial.case.device in earlier_models
                 verdict = Verdict.CANDIDATE_FAILED if is_lost else Verdict.SKIPPED
                 trial.close(verdict, f"no {trial.case.device} device")
         try:
-            settle(trials, [own.ready, other.ready], timing, rules)
+            paired = [trial for trial in trials if not isinstance(trial, _NewCaseTrial)]
+            settle(paired, [own.ready, other.ready], timing, rules)
+            for number, trial in enumerate(trials):
+                is_new = trial.case.case_id in pairing.newly_named
+                if is_new and trial.result.verdict in (
+                    Verdict.BASELINE_FAILED,
+                    Verdict.BOTH_FAILED,
+                ):
+                    trials[number] = _NewCaseTrial(trial.case, rules, len(cases))
+            settle([t for t in trials if isinstance(t, _NewCaseTrial)], [own.ready], timing, rules)
             interrupted = False
         except KeyboardInterrupt:
             interrupted = True
             for trial in (trial for trial in trials if trial.undecided):
                 trial.close(Verdict.INCONCLUSIVE, "interrupted")
-    broken = [{file.file for file in side.broken_files} for side in found]
     rows = [trial.result for trial in trials]
     return ComparisonReport(
         old,
         new,
         testbed=str(describe_machine(", ".join(filter(None, models.values())))["testbed"]),
         rows=rows,
-        broken_files=[f for f in found[-1].broken_files if all(f.file in b for b in broken)],
+        broken_files=pairing.broken_files,
+        own_files=pairing.own_files,
         interrupted=interrupted,
         step=weigh(rows, {c.case_id: c.calls_per_step for c in cases if c.calls_per_step}),
     )
 
 
-def _among(cases: list[Case], only: Collection[str]) -> list[Case]:
-    names = {name for case in cases for name in (case.case_id, case.case_name)}
-    for name in {*only} - names:
-        why = unknown("case", name, (case.case_name for case in cases))
-        if names.isdisjoint(only):
-            raise UsageError(why)
-        _log.warning("%s", why)
-    return [case for case in cases if not only or case.case_id in only or case.case_name in only]
+class _NewCaseTrial(Trial):
+    """A case that only the candidate has. It is run all the same, since it may fail."""
+
+    def add(
+        self, wave_id: str, candidate: Measurement, baseline: Measurement | None = None
+    ) -> None:
+        super().add(wave_id, candidate)
+        if candidate.samples_us and self.result.waves == 1:
+            self.result = replace(self.result, candidate_us=median_us(candidate.samples_us))
+            self.close(Verdict.NEW, None)

@@ -1,10 +1,12 @@
 """Lists the cases of a suite. A probe imports the files, so that none can harm the planner."""
 
 import logging
-from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Container, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from opbench_probe.choices import DEVICES, unknown
+from opbench_probe.declarations import LOOKED_FOR, MAY_DECLARE, source_of
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
@@ -20,6 +22,7 @@ class Discovery:
     broken_files: list[BrokenFile]
     init_failures: list[str]
     unmet: str | None = None  # What is lacking, if the selection may be met partly.
+    named: set[str] = field(default_factory=set)  # The configs whose `init` has worked, by id.
 
 
 def discover(
@@ -30,7 +33,8 @@ def discover(
     files: list[str] | None = None,
 ) -> Discovery:
     """With `partly`, what the suite lacks of the selection is no error: a pool may add it."""
-    configs, broken = _load(wave, files or suite_files(selection.suite))
+    empty: list[str] = []
+    configs, broken = _load(wave, files or suite_files(selection.suite), empty)
     for warning in dict.fromkeys(text for config in configs for text in config["warnings"]):
         logging.getLogger("opbench").warning("%s", warning)
     failures = [str(file) for file in broken]  # What was asked for may be among these.
@@ -38,9 +42,10 @@ def discover(
         raise UsageError(
             "\n".join([f"the suite does not import in the target {wave.target.name!r}", *failures])
         )
-    cases, init_failures, unmet = list[Case](), list[str](), None
+    cases, init_failures, named, unmet = list[Case](), list[str](), set[str](), None
     try:
-        cases, init_failures = name_cases(
+        _require_declarations([file for file in empty if file in selection.suite])
+        cases, init_failures, named = name_cases(
             wave, _selected(configs, selection), selection.modes, earlier
         )
         failures += init_failures
@@ -51,7 +56,18 @@ def discover(
             raise UsageError(unmet) from None
     wanted = selection.operators
     cases = [case for case in cases if not wanted or case.op in wanted]
-    return Discovery(cases, broken, init_failures, unmet)
+    return Discovery(cases, broken, init_failures, unmet, named)
+
+
+def among(cases: list[Case], only: Collection[str]) -> list[Case]:
+    """Return the cases with those names or ids; with none, all."""
+    names = {name for case in cases for name in (case.case_id, case.case_name)}
+    for name in {*only} - names:
+        why = unknown("case", name, (case.case_name for case in cases))
+        if names.isdisjoint(only):
+            raise UsageError(why)
+        logging.getLogger("opbench").warning("%s", why)
+    return [case for case in cases if not only or case.case_id in only or case.case_name in only]
 
 
 def declarations(wave: Wave, files: list[str]) -> tuple[str, set[str]]:
@@ -71,7 +87,7 @@ def declared_beyond(
     if _digest(configs) == declared:
         return [], broken
     new = [config for config in _matching(configs, selection) if config["config_id"] not in known]
-    cases, _ = name_cases(wave, new, selection.modes, tuple)
+    cases, *_ = name_cases(wave, new, selection.modes, tuple)
     wave.close()  # Naming may have left stand-in tensors in a benchmark's caches.
     wanted = selection.operators
     return [case for case in cases if not wanted or case.op in wanted], broken
@@ -86,20 +102,35 @@ def _digest(configs: list[Config]) -> str:
     return digest(sorted({config["config_id"] for config in configs}))
 
 
-def _load(wave: Wave, files: list[str]) -> tuple[list[Config], list[BrokenFile]]:
+def _load(
+    wave: Wave, files: list[str], empty: list[str] | None = None
+) -> tuple[list[Config], list[BrokenFile]]:
+    """The files that declare nothing are added to `empty`."""
     configs, broken = [], []
     for file in files:
         try:
-            configs += wave.probe(file).ask("load", file=file)
+            configs += (own := wave.probe(file).ask("load", file=file))
         except ProbeFailure as failure:
             broken.append(BrokenFile(file, str(failure)))
+        else:
+            if not own and empty is not None:
+                empty.append(file)
     return configs, broken
+
+
+def _require_declarations(empty: list[str]) -> None:
+    """These were named one by one, and so are no helpers."""
+    gated = [file for file in empty if MAY_DECLARE.search(source_of(Path(file)))]
+    for file in gated:
+        logging.getLogger("opbench").warning("%s declares no benchmark on this machine", file)
+    if silent := [file for file in empty if file not in gated]:
+        raise UsageError(f"{', '.join(silent)} declares no benchmark: {LOOKED_FOR}")
 
 
 def _selected(configs: list[Config], selection: Selection) -> list[Config]:
     """The configs of the tag and devices, each once: files may import one another."""
     if not configs:
-        raise UsageError("the suite declares no benchmark: call generate_pt_test in its files")
+        raise UsageError(f"the suite declares no benchmark: {LOOKED_FOR}")
     tags = {"all", *(config["tag"] for config in configs)}
     if selection.tag == Selection.tag and selection.tag not in tags:
         choices = ", ".join(sorted(tags))

@@ -1,5 +1,6 @@
 """Turns configs into cases with names and ids, even where `init` fails to name them."""
 
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -13,6 +14,7 @@ from opbench_tasks.measure.wave import Wave
 Config = dict[str, Any]  # As `Session.load` describes one.
 Naming = dict[str, Any]  # As `Session.name_cases` gives one.
 Earlier = Callable[[], Iterable[Case]]  # The cases of past runs, the oldest first.
+_NAMED = ("case_name", "grad_input", "variant", "former_name")
 _COPIED = ("framework", "device", "direction", "tag", "params", "file", "benchmark_version")
 
 
@@ -23,8 +25,11 @@ def modes_of(config: Config, modes: Iterable[str]) -> list[str]:
 
 def name_cases(
     wave: Wave, configs: list[Config], modes: Sequence[str], earlier: Earlier
-) -> tuple[list[Case], list[str]]:
-    """The cases, and the failures of `init`. Whoever times such a case will record its failure."""
+) -> tuple[list[Case], list[str], set[str]]:
+    """The cases, the failures of `init`, and the ids of the configs in which it has worked.
+
+    Whoever times a case whose `init` fails will record that failure.
+    """
     namings: dict[int, Naming] = {}
     failures = {}
     for number, config in enumerate(configs):
@@ -45,22 +50,24 @@ def name_cases(
         naming = naming or _guess(wave, config, ops.get(_owner(config)))
         # Empty, unless files of one name in several folders declare the very same config.
         path = config["file"].removeprefix(os.path.commonpath(files[config_id]))
-        cases += [
-            Case(
-                case_id=digest(config_id, path, grad_input, mode),
-                mode=mode,
-                case_name=name,
-                op=naming["op"],
-                config_id=config_id,
-                grad_input=grad_input,
-                former_op=config["renamed"].get(naming["op"]),
-                calls_per_step=config["calls_per_step"],
-                **{key: config[key] for key in _COPIED},
+        for mode, named in itertools.product(modes_of(config, modes), naming["cases"]):
+            variant = named.get("variant")
+            place = config["renamed"].get(variant, variant) or named.get("grad_input", 0)
+            copied = {key: config[key] for key in _COPIED}
+            copied["params"] = config["params"] | ({"variant": variant} if variant else {})
+            cases.append(
+                Case(
+                    case_id=digest(config_id, path, place, mode),
+                    mode=mode,
+                    op=naming["op"],
+                    config_id=config_id,
+                    former_op=config["renamed"].get(naming["op"]),
+                    calls_per_step=config["calls_per_step"],
+                    **named,
+                    **copied,
+                )
             )
-            for mode in modes_of(config, modes)
-            for grad_input, name in enumerate(naming["names"])
-        ]
-    return cases, list(failures.values())
+    return cases, list(failures.values()), {configs[number]["config_id"] for number in namings}
 
 
 def _ask(wave: Wave, config: Config, **arguments: object) -> Naming:
@@ -71,9 +78,12 @@ def _ask(wave: Wave, config: Config, **arguments: object) -> Naming:
 def _remembered(cases: Iterable[Case]) -> dict[str, Naming]:
     namings: dict[str, Naming] = {}
     for case in cases:
-        if case.grad_input == 0:
-            namings[case.config_id] = {"op": case.op, "names": []}
-        namings[case.config_id]["names"].append(case.case_name)
+        own = {name: getattr(case, name) for name in _NAMED}
+        earlier = namings.get(case.config_id, {"cases": []})["cases"]
+        # A case that comes again starts a later plan's list.
+        if any((o["grad_input"], o["variant"]) == (case.grad_input, case.variant) for o in earlier):
+            earlier = []
+        namings[case.config_id] = {"op": case.op, "cases": [*earlier, own]}
     return namings
 
 
@@ -82,7 +92,7 @@ def _guess(wave: Wave, config: Config, siblings_op: str | None) -> Naming:
     try:
         return _ask(wave, config, without_init_as=op)
     except ProbeFailure:  # Its `test_name` needs what `init` makes.
-        return {"op": op, "names": ["_".join([op, *config["params"].values()])]}
+        return {"op": op, "cases": [{"case_name": "_".join([op, *config["params"].values()])}]}
 
 
 def _owner(config: Config) -> tuple[str, ...]:

@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from opbench_tasks.base.verdicts import Status
-from opbench_tasks.measure.job import CANDIDATE
+from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement
-from opbench_tasks.measure.outputs import Facts, check_outputs, output_columns
+from opbench_tasks.measure.outputs import Facts, OutputCheck, check_outputs, output_columns
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 
 _COPIED = (
@@ -45,6 +45,28 @@ def with_facts(
                 lambda number: probes[1].ask("output_values", number=number),
             )
             found[0] = replace(found[0], output_check=check, output_change=change)
+    return found
+
+
+def with_agreement(
+    measurements: list[Measurement], probes: list[Probe], job: Job
+) -> list[Measurement]:
+    """Take each side's peak memory, and check the candidate's variant against the baseline's."""
+    found = [*measurements]
+    for side, probe in enumerate(probes):
+        if found[side].status == Status.OK:
+            with suppress(ProbeFailure):
+                found[side] = replace(found[side], peak_bytes=probe.ask("peak_bytes"))
+    if job.case_of(BASELINE) != job.case and all(one.status == Status.OK for one in found):
+        try:
+            told = probes[CANDIDATE].ask("agreement", reference=job.case_of(BASELINE).variant)
+        except ProbeFailure as failure:
+            told = {
+                "output_check": OutputCheck.DIFFERS,
+                "output_change": f"its check fails: {failure}",
+            }
+        told["output_check"] = told["output_check"] and OutputCheck(told["output_check"])
+        found[CANDIDATE] = replace(found[CANDIDATE], **told)
     return found
 
 

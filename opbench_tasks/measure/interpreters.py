@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from opbench_probe.protocol import digest
+from opbench_probe.protocol import PRELOADED, digest
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.cores import running_on
 from opbench_tasks.measure.page_cache import forget_libraries
@@ -150,7 +150,7 @@ class Interpreters:
             self._closings += 1
             while self._living:
                 self._living.popitem()[1].probe.close()
-            self._preloads = [name for name in self._preloads if name.startswith("torch.")]
+            self._preloads = [name for name in self._preloads if name.startswith(PRELOADED)]
 
     def _start(self, probe: Probe) -> bool:
         try:

@@ -18,7 +18,12 @@ class Job:
     screened: tuple[int, ...] = ()  # The sides to look at for pauses and drift.
     uneven: bool = False  # It is known to pause now and then, so every probe takes its mean.
     unused_heap: bool = False  # It is known to need probes that no other case has used.
-    variant: dict[str, str] = field(default_factory=dict)  # A `resize` or a `script`.
+    instead: dict[str, str] = field(default_factory=dict)  # A `resize` or a `script`.
+    baseline: Case | None = None  # What that side times, if it is not the same case.
+    of_variants: bool = False  # That case is the reference, which an inspection holds this one to.
+
+    def case_of(self, side: int) -> Case:
+        return self.baseline if side == BASELINE and self.baseline else self.case
 
     @property
     def needs_the_machine(self) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.cores import cpu_quota, running_on
-from opbench_tasks.measure.inspecting import with_facts
+from opbench_tasks.measure.inspecting import with_agreement, with_facts
 from opbench_tasks.measure.interpreters import Interpreters
 from opbench_tasks.measure.job import CANDIDATE, Job, home_of
 from opbench_tasks.measure.measurement import Measurement
@@ -163,7 +163,10 @@ class Lane:
             found = time_case(
                 job, sides, timing, pause, forking_s, room_for, self._learn_imports, **seating
             )
-            if job.inspect and timing.inspect:
+            if job.inspect and job.of_variants:
+                with room_for(found[CANDIDATE].footprint_bytes):
+                    found = with_agreement(found, [probes[0] for probes in sides], job)
+            elif job.inspect and timing.inspect:
                 # The machine's limits are measured on as much data as the case has.
                 with room_for(found[CANDIDATE].footprint_bytes if job.limits else 0):
                     found = with_facts(found, [probes[0] for probes in sides], job.limits)

@@ -48,6 +48,7 @@ class Measurement:
     overhead_us: float | None = None
     output_check: OutputCheck | None = None  # The candidate's, against the baseline's.
     output_change: str | None = None
+    largest_error: float | None = None  # Of a variant, against the reference.
 
     @property
     def maps_blocks(self) -> bool:

@@ -8,23 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from opbench_probe.tolerances import tolerances
+
 Facts = Mapping[str, Any]  # As `Session.inspect` gives them.
 Fetch = Callable[[int], str]  # An output's values, as `Session.output_values` gives them.
-
-# Relative, and absolute. Another order of a long sum stays within them, and a lower precision
-# does not. Integers must be equal, and a quantized value may round the other way.
-_TOLERANCES = {
-    "float64": (1e-7, 1e-10),
-    "complex128": (1e-7, 1e-10),
-    "float32": (1e-4, 1e-6),
-    "complex64": (1e-4, 1e-6),
-    "float16": (1e-2, 1e-4),
-    "complex32": (1e-2, 1e-4),
-    "bfloat16": (5e-2, 1e-4),
-    "float8": (0.25, 1e-3),
-    "qint": (0, 1),
-    "quint": (0, 1),
-}
 
 
 class OutputCheck(StrEnum):
@@ -73,7 +60,7 @@ def output_columns(facts: Facts) -> dict[str, Any]:
 def change_of_values(now: NDArray[Any], was: NDArray[Any], dtype: str) -> str | None:
     if len(now) != len(was):
         return f"holds {len(now):,} values in place of {len(was):,}"  # It is sparse, or nested.
-    relative, absolute = next((t for n, t in _TOLERANCES.items() if dtype.startswith(n)), (0, 0))
+    relative, absolute = tolerances(dtype)
     # A sum's error follows its terms, however near to zero they cancel.
     sizes = np.abs(was[np.isfinite(was) & (was != 0)])
     room = absolute + relative * (float(np.median(sizes)) if len(sizes) else 0)

@@ -39,6 +39,24 @@ class _Side:
     failure: ProbeFailure | None = None
     warm: list[dict[str, Any]] = field(default_factory=list)
     means_us: list[float] = field(default_factory=list)
+    # Of its blocks.
+    calls: int = 0
+    lead_calls: int = 0
+    call_ns: float = 0
+
+    def size_like(self, typical: list[dict[str, Any]]) -> None:
+        self.calls = min((reply["calls"] for reply in typical), default=0)
+        self.lead_calls = max((reply["lead_calls"] for reply in typical), default=0)
+        self.call_ns = max((reply["call_ns"] for reply in typical), default=0)
+
+    @property
+    def piece_calls(self) -> int:
+        return max(1, self.calls // stretches.PIECES_IN_A_BLOCK)
+
+    @property
+    def pieces(self) -> int:
+        """The length of its stretches."""
+        return stretches.pieces_for(self.piece_calls * self.call_ns) if self.call_ns else 0
 
     def ask(self, probe: Probe, do: str, **arguments: object) -> Any:
         """Ask a probe, or return None once any of this side has failed. The other side goes on."""
@@ -56,9 +74,10 @@ class _Side:
     def control_ns(self, probe: Probe) -> float:
         return float(self.ask(probe, "control") or 1)
 
-    def stretch(self, probe: Probe, calls: int, lead_calls: int) -> stretches.Ask:
+    def stretch(self, probe: Probe) -> stretches.Ask:
         def ask(skipped: int, pieces: int) -> list[float]:
-            size = {"lead_calls": lead_calls + skipped * calls, "calls": calls, "pieces": pieces}
+            lead_calls = self.lead_calls + skipped * self.piece_calls
+            size = {"lead_calls": lead_calls, "calls": self.piece_calls, "pieces": pieces}
             return list(self.ask(probe, "stretch", **size) or [1.0] * pieces)
 
         return ask
@@ -66,7 +85,8 @@ class _Side:
     def typical(self) -> dict[str, Any]:
         return sorted(self.warm, key=lambda reply: reply["calls"])[len(self.warm) // 2]
 
-    def measurement(self, rounds: list[dict[Probe, Any]], calls: int) -> Measurement:
+    def measurement(self, rounds: list[dict[Probe, Any]]) -> Measurement:
+        calls = self.calls
         blocks = [[one[probe] for one in rounds] for probe in self.probes]
         _, launches_ns, controls_ns, waits_ns = zip(
             *(b for own in blocks for b in own), strict=True
@@ -125,26 +145,26 @@ def time_case(
     started_s = time.monotonic()
     sides, effort = [_Side(own, pause) for own in probes], job.effort
     turns = [(side, probe) for side in sides for probe in side.probes]
-    how = preparation(job.case, timing) | seating | job.variant | {"clocked": True}
+    common = seating | job.instead | {"clocked": True}
     # A side's first probe finds out whether its calls change anything, and the others are told.
     for side, probe in sorted(shuffled(turns), key=lambda turn: turn[1] is not turn[0].probes[0]):
         stateless = bool(side.warm and not side.failure and not side.warm[0]["restored"])
+        how = preparation(job.case_of(sides.index(side)), timing) | common
         side.warm.append(side.ask(probe, "prepare", **how, stateless=stateless))
         if len(side.warm) == 1 and not side.failure:
             tell_imports(sides.index(side), side.warm[0]["imports"])
-    # All take the same size, so that their blocks differ in nothing but the process.
+    # Builds take the same size, so that their blocks differ in nothing but the process. Variants
+    # may be a thousand times apart, and each takes its own.
     typical = [side.typical() for side in sides if not side.failure]
-    calls = min((reply["calls"] for reply in typical), default=0)
-    lead_calls = max((reply["lead_calls"] for reply in typical), default=0)
+    for side in sides:
+        side.size_like([side.typical()] if job.of_variants and not side.failure else typical)
     setup_s = time.monotonic() - started_s + forking_s
     watch = GpuWatch(any(reply["timer"] in ("events", "graph") for reply in typical), len(turns))
     room = partial(room_for, max((reply["footprint_bytes"] for reply in typical), default=0))
     with room():
-        size = {"lead_calls": lead_calls, "calls": calls}
-        rounds = _take_turns(sides, size, timing, effort, setup_s, watch)
-    if rounds and typical:
-        call_ns = max(reply["call_ns"] for reply in typical)
-        _look_further(job, sides, call_ns, calls, lead_calls, room)
+        rounds = _take_turns(sides, timing, effort, setup_s, watch)
+    if rounds and all(side.pieces for side in sides):
+        _look_further(job, sides, room)
 
     measurements = []
     for side in sides:
@@ -153,13 +173,12 @@ def time_case(
         elif len(rounds) < min(timing.rounds, _FEWEST_ROUNDS):
             measurements.append(watch.annotate(Measurement(Status.SKIPPED, watch.disturbances[-1])))
         else:
-            measurements.append(watch.annotate(side.measurement(rounds, calls)))
+            measurements.append(watch.annotate(side.measurement(rounds)))
     return measurements
 
 
 def _take_turns(
     sides: list[_Side],
-    size: dict[str, int],
     timing: Timing,
     effort: int,
     setup_s: float,
@@ -175,6 +194,7 @@ def _take_turns(
         control = len(sides) == 1 or not rounds  # A baseline is the better control.
         blocks = {}
         for side, probe in shuffled(turns):
+            size = {"lead_calls": side.lead_calls, "calls": side.calls}
             blocks[probe] = side.ask(probe, "block", **size, control=control)
         if watch.accepts_round():
             rounds.append(blocks)
@@ -194,23 +214,15 @@ def _worthwhile_rounds(samples: list[list[float]], setup_in_rounds: float) -> in
 
 
 def _look_further(
-    job: Job,
-    sides: list[_Side],
-    call_ns: float,
-    calls: int,
-    lead_calls: int,
-    room: Callable[[], AbstractContextManager[None]],
+    job: Job, sides: list[_Side], room: Callable[[], AbstractContextManager[None]]
 ) -> None:
     """Fail each side that drifts, and take every probe's mean if any side pauses now and then."""
-    calls = max(1, calls // stretches.PIECES_IN_A_BLOCK)
-    if not (pieces := stretches.pieces_for(calls * call_ns)):
-        return
     is_uneven, due = job.uneven, [side for n, side in enumerate(sides) if n in job.screened]
     for side in due:
         # Each of two probes must show a drift.
         found = (
             stretches.screen(
-                side.stretch(p, calls, lead_calls), pieces, calls, partial(side.control_ns, p)
+                side.stretch(p), side.pieces, side.piece_calls, partial(side.control_ns, p)
             )
             for p in side.probes[:2]
         )
@@ -222,12 +234,9 @@ def _look_further(
     if is_uneven:
         turns = [(side, probe) for side in sides for probe in side.probes]
         with room():
-            means_ns = {
-                p: stretches.mean_ns(s.stretch(p, calls, lead_calls), pieces)
-                for s, p in shuffled(turns)
-            }
+            means_ns = {p: stretches.mean_ns(s.stretch(p), s.pieces) for s, p in shuffled(turns)}
         for side in sides:
-            side.means_us = [means_ns[probe] / calls / 1e3 for probe in side.probes]
+            side.means_us = [means_ns[probe] / side.piece_calls / 1e3 for probe in side.probes]
 
 
 def shuffled(items: list[Any]) -> list[Any]:

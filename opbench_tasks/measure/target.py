@@ -18,6 +18,7 @@ from opbench_tasks.measure.timing import Timing
 # They lie side by side. Importing one to find it would load torch, or another harness of its name.
 PROBE_HOME = Path(opbench_probe.__file__).parent.parent
 _PACKAGES = ("opbench_probe", "operator_benchmark", "benchmark_caffe2", "opbench_suite")
+_AS_OPBENCH = "opbench_probe/functions/in_target.py"
 _MAIN = "import sys\nfrom opbench_probe.entry import main\nmain(int(sys.argv[1]))\n"
 _WITHHELD = ("AWS_", "PREFECT_", "OPBENCH_")  # Credentials, which an error's text might carry off.
 UTF_8 = "utf-8:backslashreplace"
@@ -77,7 +78,9 @@ class Target:
             why = f"target {self.name!r}: {python} is not a program that can be run"
             if path.is_dir():
                 why += ". For a source folder, give a table under [targets] a `build` or a "
-                why += "PYTHONPATH"
+                why += "PYTHONPATH; or run opbench in its git repository, and give `.`"
+            elif not path.exists():
+                why += ", and no ref of a git repository here: a remote branch must be fetched"
             raise UsageError(why)
         return str(python)
 
@@ -105,6 +108,8 @@ def private_copy(main: str = _MAIN) -> Iterator[Path]:
     with scratch_folder("probe") as folder:
         for package in _PACKAGES:
             shutil.copytree(PROBE_HOME / package, Path(folder, package))
+        Path(folder, "opbench").mkdir()
+        shutil.copy(PROBE_HOME / _AS_OPBENCH, Path(folder, "opbench", "__init__.py"))
         Path(folder, "__main__.py").write_text(main)
         yield folder
 

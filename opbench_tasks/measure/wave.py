@@ -69,11 +69,11 @@ class Wave:
             side.launch(number)
 
     def measure(
-        self, case: Case, effort: int = 1, inspect: bool = True, **variant: str
+        self, case: Case, effort: int = 1, inspect: bool = True, **instead: str
     ) -> list[Measurement]:
         """Measure one case on each side, with no other beside it."""
         self._planner.close()  # It may hold a GPU.
-        return self.lane.measure(Job(case, effort, inspect, limits=True, variant=variant)) or []
+        return self.lane.measure(Job(case, effort, inspect, limits=True, instead=instead)) or []
 
     def measure_each(
         self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool] = lambda _: True
@@ -148,5 +148,15 @@ def open_wave(targets: Sequence[Target], timing: Timing, pinned: bool = True) ->
     with (
         interpreters_of(targets, timing) as sides,
         contextlib.closing(Wave(sides, timing, pinned)) as wave,
+    ):
+        yield wave
+
+
+@contextlib.contextmanager
+def open_wave_of_variants(targets: Sequence[Target], timing: Timing) -> Iterator[Wave]:
+    """Both sides are forks of the same interpreters, of the first target."""
+    with (
+        interpreters_of(targets[:1], timing) as sides,
+        contextlib.closing(Wave([*sides, *sides], timing, pinned=True)) as wave,
     ):
         yield wave

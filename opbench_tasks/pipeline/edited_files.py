@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from opbench_probe.declarations import MAY_DECLARE
 from opbench_probe.protocol import digest
 from opbench_tasks.base.verdicts import CHANGED
 from opbench_tasks.measure.measurement import Measurement
@@ -26,7 +27,9 @@ def digest_files(files: Iterable[str], suite: Iterable[str]) -> dict[str, str]:
     texts = {
         file: path.read_text(errors="replace") for file, path in paths.items() if path.is_file()
     }
-    declaring = {f for f, text in texts.items() if Path(f).is_absolute() and "generate_" in text}
+    declaring = {
+        f for f, text in texts.items() if Path(f).is_absolute() and MAY_DECLARE.search(text)
+    }
 
     def with_imports(file: str, found: set[str]) -> set[str]:
         found.add(file)

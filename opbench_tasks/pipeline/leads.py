@@ -24,7 +24,7 @@ def add_leads(
     rows = [own[baseline_key].row for own in made.values() if baseline_key in own]
     for row in sorted(rows, key=lambda row: -(row.ratio or 1)):
         result, kind = pool_run.results[row.case_id], kind_of(row)
-        alerted = [m for alert, m in standing.get(row.case_id, ()) if alert.kind == kind]
+        alerted = [m for alert, m in standing.get(row.case_id, ()) if alert.kind_for(m) == kind]
         if kind and not any((m.place, m.good) == (result.place, baseline_key) for m in alerted):
             largest.setdefault((row.op, row.device, kind), Inquiry(result.case, row))
     due = [i for i in largest.values() if not made[i.case.case_id][baseline_key].script]

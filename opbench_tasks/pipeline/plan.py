@@ -25,6 +25,7 @@ from opbench_tasks.store.records import Plan, RunTargets, new_run_id
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.opening import OpenTarget, open_target
 from opbench_tasks.targets.resolve import followed, resolve
+from opbench_tasks.targets.trees import from_merge_base
 
 _FOR_THE_REPORT = timedelta(minutes=5)
 
@@ -134,7 +135,10 @@ def _names(settings: Settings) -> dict[str, str]:
 
 
 def _named(settings: Settings) -> dict[str, Target]:
-    return {role: settings.target_named(name) for role, name in _names(settings).items()}
+    named = {role: settings.target_named(name) for role, name in _names(settings).items()}
+    if "baseline" in named:
+        named["baseline"] = from_merge_base(named["baseline"], named["target"])
+    return named
 
 
 def _targets_of_pool(settings: Settings, pool: str, common: RunTargets) -> RunTargets:

@@ -12,7 +12,9 @@ from opbench_tasks.pipeline.sharding import make_shards
 from opbench_tasks.settings.model import Pool
 from opbench_tasks.store.records import Batch, Lack, Plan, Shard
 
-_ASKS_FOR_HARDWARE = re.compile(r"is_available\(|device_count\(|torch\.accelerator")
+_ASKS_FOR_HARDWARE = re.compile(
+    r"is_available\(|device_count\(|torch\.accelerator|@(opbench\.)?benchmark\b|\btriton\b"
+)
 _ADDED_BATCHES = 1_000_000  # Each scout numbers its own from a multiple of this.
 
 

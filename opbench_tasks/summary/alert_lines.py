@@ -4,7 +4,13 @@ import re
 import shlex
 
 from opbench_tasks.base.document import Line, Link, Quoted
-from opbench_tasks.base.wording import direction_and_mode, interval, microseconds, percent
+from opbench_tasks.base.wording import (
+    case_title,
+    direction_and_mode,
+    interval,
+    microseconds,
+    percent,
+)
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import BisectAnswer, BisectVerdict
 from opbench_tasks.track.alert_rows import AlertRow
@@ -40,7 +46,10 @@ def alert_facts(alert: AlertRow, settings: Settings) -> list[Line]:
     if worst.ratio:
         before, after, change, within = case_figures(worst)
         figures = f"{before} before, {after} after, {change} ({within})"
-        lines.append((*named, figures) if len(alert.cases) > 1 else (figures,))
+        lines.append((*named, figures) if len({c.place for c in alert.cases}) > 1 else (figures,))
+    if grown := [case for case in alert.cases if case.kind]:
+        case = next((case for case in grown if case.case_id == worst.case_id), grown[0])
+        lines.append((Quoted(case_title(vars(case))), ": ", Quoted(case.reason)))
     lines.append(("Last good: ", Quoted(alert.last_good)))
     lines.append(("First bad: ", Quoted(alert.first_bad)))
     if alert.changed:

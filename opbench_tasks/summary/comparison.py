@@ -22,6 +22,7 @@ _VERDICTS = {
     Verdict.INCONCLUSIVE: "inconclusive",
     Verdict.BASELINE_FAILED: "failing in the baseline only",
     Verdict.BOTH_FAILED: "failing in both",
+    Verdict.NEW: "new",
     Verdict.SAME: "same",
 }
 
@@ -65,6 +66,9 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     ]
     if compared.candidate.runs_as(compared.baseline):
         facts.append(("The build is unchanged: both sides run the same code",))
+    for file, why in compared.own_files.items():
+        said = "The baseline ran its own commit's ", Quoted(file), ", since today's fails there: "
+        facts.append((*said, Quoted(why)))
     facts += _shifts(having[Verdict.SLOWER]) + _shifts(having[Verdict.FASTER])
     facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]
     if unlike := sum(row.output_check == OutputCheck.OTHER_INPUTS for row in compared.rows):
@@ -111,6 +115,9 @@ def _effects(words: str, rows: list[tuple[Comparison, str]]) -> Section:
 
 def _cases(verdict: Verdict, rows: list[Comparison], most_rows: int | None) -> Section:
     title = _VERDICTS[verdict].capitalize()
+    if verdict == Verdict.NEW:
+        times = [[*case_cells(row), microseconds(row.candidate_us or 1)] for row in rows]
+        return Section(title, ["case", "direction", "time"], times).cut(most_rows)
     if verdict not in COMPARED:
         failed: list[list[str]] = [[*case_cells(r), Quoted(r.reason)] for r in rows]
         return Section(title, ["case", "direction", "message"], failed).cut(most_rows)

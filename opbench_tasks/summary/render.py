@@ -65,7 +65,7 @@ def _document(
 
     blocks = [headings[0] + "".join(map(part, summary.first_line)), lines(summary.facts)]
     for section in summary.sections:
-        blocks.append(headings[1] + section.title)
+        blocks.append(headings[1] + part(section.title))
         blocks += [f"{lines(own[:1])}\n{lines(own[1:], '  ')}".rstrip() for own in section.items]
         blocks.append(table(section.columns, section.rows) if section.rows else "")
         blocks.append(f"and {section.left_out} more" if section.left_out else "")

@@ -12,6 +12,9 @@ from opbench_probe.surveying.contents import digests_of, stamp, walk
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import git, run_for
+from opbench_tasks.targets.tree_build import commit_to_build, top_of
+from opbench_tasks.targets.tree_files import tree_digest
+from opbench_tasks.targets.trees import is_a_tree
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 _WORD = re.compile(r"""[^\s'";&|<>()=\[\]]+""")
@@ -21,11 +24,14 @@ _TORCH = "import importlib.util as u; s = u.find_spec('torch'); print(s.origin i
 
 def sources_digest(target: Target, digests: Path) -> str:
     """Digest the sources as they are now, less the files that a build step has written."""
+    if is_a_tree(target):
+        files = tree_digest(target, top_of(target), commit_to_build(target))
+        return digest(files, _borrowed_torch(target))
     contents = []
     for place in _places(target):
         written = _written(place, digests)
-        files = [file for file in _files(target, place) if written.get(file) != _stamp(file)]
-        contents.append(sorted(digests_of(str(place), files, str(digests)).items()))
+        own = [file for file in _files(target, place) if written.get(file) != _stamp(file)]
+        contents.append(sorted(digests_of(str(place), own, str(digests)).items()))
     return digest([own for own in contents if own], _borrowed_torch(target))
 
 

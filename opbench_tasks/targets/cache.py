@@ -25,6 +25,7 @@ from opbench_tasks.targets.code import Code
 from opbench_tasks.targets.copies import make_copy, new_bytes
 from opbench_tasks.targets.install import install
 from opbench_tasks.targets.resolve import read_commits
+from opbench_tasks.targets.trees import is_a_tree
 
 # A copy is mostly links, which the limit hardly feels. So one that no track needs goes by its age.
 _UNUSED_COPY_S = 30 * 24 * 3600
@@ -156,7 +157,8 @@ class Cache:
 
     def _with_sources(self, target: Target) -> Target:
         """Return the target with the digest of what its build step would read now."""
-        if not target.build or target.cloned or read_commits(target) != target.commits:
+        is_cloned = target.cloned or read_commits(target) != target.commits
+        if not target.build or (is_cloned and not is_a_tree(target)):
             return replace(target, sources="")  # It is built in clones, which the commits name.
         self._create()
         return replace(target, sources=sources_digest(target, self.digests))
@@ -182,7 +184,7 @@ class Cache:
             yield folder
 
     def _install(self, target: Target, folder: Path) -> int:
-        if target.sources:
+        if target.sources and not is_a_tree(target):
             with noting_what_it_writes(target, self.digests):
                 install(target, folder, self.downloads)
         else:
@@ -259,6 +261,7 @@ def _age_s(file: Path) -> float:
 
 def _key(target: Target) -> str:
     """Targets that differ only in how they are run share an environment."""
-    built = target.build and (target.build, target.build_folder, target.commits, target.env)
+    commits = {} if is_a_tree(target) and target.sources else target.commits  # Its files say all.
+    built = target.build and (target.build, target.build_folder, commits, target.env)
     sources = [target.sources] if target.sources else []
     return digest(target.python, target.requirements, target.pins, built, *sources)

@@ -12,6 +12,7 @@ from opbench_probe.choices import unknown
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.secrets import REFERENCE, holds_a_secret, is_secret
 from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.trees import anchored_tree, is_anchored_tree, tree_target
 
 Name = Annotated[str, Field(min_length=1)]
 Texts = Annotated[tuple[Name, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
@@ -76,9 +77,15 @@ class TargetEntry(BaseModel):
 
 
 def anchored_name(name: str, entries: Mapping[str, TargetEntry], absolute: Absolute) -> str:
-    if name in entries or name in ("current", "none") or _REQUIREMENT.match(name):
+    """Return a name that means the same from any folder. A git ref comes after all other kinds."""
+    is_requirement = _REQUIREMENT.match(name) and "@{" not in name
+    if name in entries or name in ("current", "none") or is_requirement or is_anchored_tree(name):
         return name
-    return absolute(name) if _is_path(name) or Path(absolute(name)).exists() else name
+    path = Path(absolute(name))
+    is_program = path.is_file() or (path / "bin" / "python").exists()
+    if not is_program and (tree := anchored_tree(name.rstrip("/"), absolute("."))):
+        return tree
+    return str(path) if _is_path(name) or path.exists() else name
 
 
 def named_target(name: str | None, entries: Mapping[str, TargetEntry]) -> Target:
@@ -86,6 +93,8 @@ def named_target(name: str | None, entries: Mapping[str, TargetEntry]) -> Target
         return Target(name=name, **entries[name].model_dump())
     if name is None or name == "current":
         return Target()
+    if is_anchored_tree(name):
+        return tree_target(name)
     if not _is_path(name) and holds_a_secret(name):
         raise UsageError(f"the target {SECRET_REFUSED}")
     if _REQUIREMENT.match(name):
@@ -98,7 +107,8 @@ def named_target(name: str | None, entries: Mapping[str, TargetEntry]) -> Target
         return Target(name, name)
     raise UsageError(
         f"{unknown('target', name, [*entries, 'current'])}. A target is a name under [targets], "
-        "a path such as ./.venv, or a requirement such as torch==2.13.0"
+        "a path such as ./.venv, a requirement such as torch==2.13.0, or in a git repository a "
+        "ref or `.`"
     )
 
 

@@ -12,42 +12,57 @@ from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import pip_beside, run_for, run_pip
 from opbench_tasks.targets.resolve import hashes_in
+from opbench_tasks.targets.setuptools import renew_setuptools
 from opbench_tasks.targets.sources import at_its_commits
+from opbench_tasks.targets.tree_build import build_tree
+from opbench_tasks.targets.trees import is_a_tree
 
 _SITE = "import sysconfig; print(sysconfig.get_path('purelib'))"
 _log = logging.getLogger("opbench")
 
 
 def install(target: Target, folder: Path, downloads: Path) -> None:
+    without_pip = ["--without-pip"] if is_a_tree(target) else []  # That saves seconds.
+    run_for(target, "venv", [target.interpreter(), "-m", "venv", *without_pip, str(folder)])
+    if target.requirements:
+        _install_requirements(target, folder, downloads)
+    if is_a_tree(target):
+        build_tree(target, folder, downloads)
+    elif target.build:
+        if not target.requirements:
+            _lend(target, folder)
+        renew_setuptools(replace(target, python=str(folder)), downloads)
+        _run_the_build_step(target, folder, downloads)
+
+
+def _install_requirements(target: Target, folder: Path, downloads: Path) -> None:
+    _log.info("Installing %s", " ".join(target.requirements))
+    pins = folder / "pins.txt"
+    pins.write_text("\n".join(target.pins))
+    # opbench's own pip, since that of an old Python writes no report.
+    pip = [*pip_beside(replace(target, python=str(folder))), "install", "--progress-bar=off"]
+    with scratch_folder("install") as scratch:  # The report names the index.
+        flags = f"--constraint={pins}", f"--report={scratch / 'report.json'}"
+        run_pip(target, pip, *flags, "--", *target.requirements, cache=downloads)
+        _check_hashes(target, json.loads((scratch / "report.json").read_bytes())["install"])
+
+
+def _lend(target: Target, folder: Path) -> None:
+    """Let it see the packages of the environment that it was made from, after its own."""
+    lent = run_for(target, "python", [target.interpreter(), "-c", _SITE])
+    own = run_for(target, "python", [str(folder / "bin" / "python"), "-c", _SITE])
+    if Path(lent.splitlines()[-1], "setuptools").exists():  # venv's old one would hide it.
+        pip = [str(folder / "bin" / "python"), "-m", "pip"]
+        run_for(target, "pip", [*pip, "uninstall", "--yes", "setuptools"])
+    Path(own.splitlines()[-1], "~lent.pth").write_text(lent.splitlines()[-1])
+
+
+def _run_the_build_step(target: Target, folder: Path, downloads: Path) -> None:
+    _log.info("Building %s", target.name)
+    path = f"{folder / 'bin'}{os.pathsep}{target.own_variables().get('PATH', os.environ['PATH'])}"
+    activated = {"PATH": path, "VIRTUAL_ENV": str(folder), "PIP_CACHE_DIR": str(downloads)}
     with at_its_commits(target) as (build, build_folder):
-        run_for(target, "venv", [target.interpreter(), "-m", "venv", str(folder)])
-        if target.requirements:
-            _log.info("Installing %s", " ".join(target.requirements))
-            pins = folder / "pins.txt"
-            pins.write_text("\n".join(target.pins))
-            # opbench's own pip, since that of an old Python writes no report.
-            pip = [
-                *pip_beside(replace(target, python=str(folder))),
-                "install",
-                "--progress-bar=off",
-            ]
-            with scratch_folder("install") as scratch:  # The report names the index.
-                flags = f"--constraint={pins}", f"--report={scratch / 'report.json'}"
-                run_pip(target, pip, *flags, "--", *target.requirements, cache=downloads)
-                _check_hashes(target, json.loads((scratch / "report.json").read_bytes())["install"])
-        else:  # It sees the packages of the environment that it was made from, after its own.
-            lent = run_for(target, "python", [target.interpreter(), "-c", _SITE])
-            own = run_for(target, "python", [str(folder / "bin" / "python"), "-c", _SITE])
-            if Path(lent.splitlines()[-1], "setuptools").exists():  # venv's old one would hide it.
-                pip = [str(folder / "bin" / "python"), "-m", "pip"]
-                run_for(target, "pip", [*pip, "uninstall", "--yes", "setuptools"])
-            Path(own.splitlines()[-1], "~lent.pth").write_text(lent.splitlines()[-1])
-        if build:
-            _log.info("Building %s", target.name)
-            rest = target.own_variables().get("PATH", os.environ["PATH"])
-            path = f"{folder / 'bin'}{os.pathsep}{rest}"
-            activated = {"PATH": path, "VIRTUAL_ENV": str(folder), "PIP_CACHE_DIR": str(downloads)}
-            run_for(target, "the build step", ["sh", "-ec", build], build_folder, activated)
+        run_for(target, "the build step", ["sh", "-ec", build or ""], build_folder, activated)
 
 
 def _check_hashes(target: Target, installed: list[dict[str, Any]]) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.measure.target import Target
-from opbench_tasks.targets.commands import git
 from opbench_tasks.targets.resolve import read_commits
+from opbench_tasks.targets.tree_files import clone
 
 
 @contextmanager
@@ -28,10 +28,9 @@ def at_its_commits(target: Target) -> Iterator[tuple[str | None, str | None]]:
     with scratch_folder("build") as scratch:
         command = target.build
         for checkout in sorted(checkouts):
-            clone, commit = Path(scratch, checkout.relative_to(root)), target.commits[checkout.name]
-            git(target, checkout, "clone", "--quiet", "--shared", "--no-checkout", ".", str(clone))
-            git(target, clone, "checkout", "--quiet", commit)
-            command = command.replace(str(checkout), str(clone))
+            place = Path(scratch, checkout.relative_to(root))
+            clone(target, checkout, place, target.commits[checkout.name])
+            command = command.replace(str(checkout), str(place))
         _link_the_rest(root, scratch, [*checkouts, folder], checkouts)
         yield command, str(Path(scratch, folder.relative_to(root)))
 

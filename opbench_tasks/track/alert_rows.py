@@ -51,6 +51,8 @@ class AlertRow:
         row["cases"] = [
             {k: v for k, v in case.items() if k not in _INTERNAL} for case in row["cases"]
         ]
+        for case in row["cases"]:
+            case["kind"] = case["kind"] or self.kind
         if not listed:
             del row["track"]
             return row
@@ -104,11 +106,20 @@ def alert_row(alert: Alert, ledger: Ledger, run_id: str | None = None) -> AlertR
 
 
 def _weight(case: Member) -> float:
-    return math.log(case.ratio or FAILURE_RATIO)
+    return 0 if case.kind else math.log(case.ratio or FAILURE_RATIO)
 
 
 def _title(alert: Alert) -> str:
-    members, first = alert.members, alert.members[0]
+    own = [member for member in alert.members if not member.kind]
+    if not own:  # A replay has found no more than the growth.
+        return _title_of(replace(alert, kind=AlertKind.MEMORY), alert.members)
+    more = len({member.case_id for member in alert.members if member.kind})
+    grown = ", with more memory" + (f" in {more}" if len(alert.members) > 2 else "")
+    return _title_of(alert, own) + (grown if more else "")
+
+
+def _title_of(alert: Alert, members: list[Member]) -> str:
+    first = members[0]
     cases, ops = len({m.case_id for m in members}), len({m.op for m in members})
     what = case_title(vars(first))
     if cases > 1:

@@ -54,6 +54,7 @@ class Member:
     vouched_run: str = ""
     announced_run: str = ""  # The one whose report has told it, if any has.
     excess: float | None = None  # The time of its series' origin, over that of its good build.
+    kind: AlertKind | None = None  # If not the alert's: a slowdown has its growth of memory too.
 
     @property
     def place(self) -> tuple[str, str, int]:
@@ -81,10 +82,16 @@ class Alert:
         """The run that told it first. An earlier one that finishes late only adds cases."""
         return next(filter(None, (member.announced_run for member in self.members)), "")
 
+    def kind_for(self, member: Member) -> AlertKind:
+        return member.kind or self.kind
+
+    def has(self, kind: AlertKind, place: tuple[str, str, int]) -> bool:
+        return any((self.kind_for(m), m.place) == (kind, place) for m in self.members)
+
     def first_members(self) -> list[Member]:
         """Return the cases that changed between the alert's two builds, the largest first."""
         first = [member for member in self.members if member.joined_run == self.opened_run]
-        return sorted(first, key=lambda member: -(member.ratio or 1))
+        return sorted(first, key=lambda member: (bool(member.kind), -(member.ratio or 1)))
 
 
 @dataclass(frozen=True)
@@ -171,15 +178,17 @@ def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: st
             if alert is None:
                 alert = own = new_alert(change, run_id, group.shift, _alert_id(change, run_id))
                 new.append(alert)
-            alert.members.append(new_member(change, run_id))
+            alert.members.append(new_member(change, run_id, alert.kind))
         alerts += [own] if own else []
     return new
 
 
-def new_alert(change: Change, run_id: str, shift: Shift | None, alert_id: str) -> Alert:
+def new_alert(
+    change: Change, run_id: str, shift: Shift | None, alert_id: str, kind: AlertKind | None = None
+) -> Alert:
     return Alert(
         alert_id=alert_id,
-        kind=change.kind,
+        kind=kind or change.kind,
         last_good=change.good,
         last_good_run=change.good_run,
         first_bad=change.result.build,
@@ -198,6 +207,13 @@ def _alert_id(change: Change, run_id: str) -> str:
 def _belongs(change: Change, alert: Alert) -> bool:
     """A testbed or a case may be confirmed some nights after the others."""
     same_time = change.vouched_run < alert.opened_run or change.good.key == alert.last_good.key
+    if (change.kind, alert.kind) == (AlertKind.MEMORY, AlertKind.SLOWER):
+        same_builds = (change.good.key, change.result.build.key) == (
+            alert.last_good.key,
+            alert.first_bad.key,
+        )
+        is_late = change.vouched_run < alert.opened_run and change.good.key == alert.last_good.key
+        return (same_builds or is_late) and any(m.op == change.row.op for m in alert.members)
     if alert.kind != change.kind or not same_time:
         return False
     row, first = change.row, alert.members[0]
@@ -206,7 +222,7 @@ def _belongs(change: Change, alert: Alert) -> bool:
     return row.op == first.op or (alert.kind == AlertKind.FAILING and row.reason == first.reason)
 
 
-def new_member(change: Change, run_id: str, announced_run: str = "") -> Member:
+def new_member(change: Change, run_id: str, of_kind: AlertKind, announced_run: str = "") -> Member:
     found = ("ratio", "ratio_low", "ratio_high", "baseline_us", "candidate_us", "reason")
     return Member(
         testbed=change.result.testbed,
@@ -219,6 +235,7 @@ def new_member(change: Change, run_id: str, announced_run: str = "") -> Member:
         vouched_run=change.vouched_run,
         announced_run=announced_run,
         excess=change.row.ratio,
+        kind=None if change.kind == of_kind else change.kind,
         **change.result.case.labels(),
         **{name: getattr(change.row, name) for name in found},
     )

@@ -74,7 +74,7 @@ class Announced:
             return own[0]
         for announcement, member in self._at(change.kind, place):
             alert = alerts.get(announcement.alert_id)
-            is_taken = alert and any(other.place == place for other in alert.members)
+            is_taken = alert and alert.has(change.kind, place)
             overlaps = change.vouched_run < member.joined_run and member.vouched_run < run_id
             if (
                 overlaps
@@ -88,11 +88,12 @@ class Announced:
         """Note which run has announced each case, where a later one did."""
         for alert in alerts:
             for member in (member for member in alert.members if not member.announced_run):
-                own = self.found_by(member.joined_run, alert.kind, member.place)
+                own = self.found_by(member.joined_run, alert.kind_for(member), member.place)
                 member.announced_run = own[0].run_id if own else ""
 
     def _at(self, kind: AlertKind, place: Place) -> Iterator[tuple[Announcement, Member]]:
-        return (pair for pair in self._by_place.get(place, ()) if pair[0].kind == kind)
+        pairs = self._by_place.get(place, ())
+        return ((told, member) for told, member in pairs if (member.kind or told.kind) == kind)
 
     def _still_holds(self, told: Announcement, member: Member, change: Change, run_id: str) -> bool:
         decisions, row = self._decisions, change.row

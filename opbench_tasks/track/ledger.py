@@ -155,7 +155,7 @@ class Ledger:
         """Gather what decides the case."""
         alerted_members, accepted = defaultdict(list), []
         for alert, member in self.bearing_on(result, standing, run_id):
-            alerted_members[alert.kind].append(member)
+            alerted_members[alert.kind_for(member)].append(member)
             if self.decisions.was_accepted(alert.alert_id, run_id):
                 accepted.append(member)
         can_run = bool(series and self.builds[series.good].runs_beside(result.build.target))
@@ -186,7 +186,9 @@ class Ledger:
             for alert, member in own:
                 member.seen_run = run_id
                 here = member.place == result.place
-                if here and has_recovered(alert.kind, member, result, comparisons, level):
+                if here and has_recovered(
+                    alert.kind_for(member), member, result, comparisons, level
+                ):
                     member.fixed_run = run_id
             is_known, is_suspect = case.case_id in known, result.place in suspected
             changes += self._advance(result, comparisons, run_id, is_known, is_suspect, own)
@@ -203,11 +205,13 @@ class Ledger:
                 unannounced.append(change)
                 continue
             if told.alert_id not in by_id:
-                by_id[told.alert_id] = new_alert(change, run_id, told.shift, told.alert_id)
+                by_id[told.alert_id] = new_alert(
+                    change, run_id, told.shift, told.alert_id, told.kind
+                )
                 self.alerts.append(by_id[told.alert_id])
-            by_id[told.alert_id].members.append(new_member(change, run_id, told.run_id))
-        watched = [alert for alert in self.alerts if self.is_watched(alert)]
+            by_id[told.alert_id].members.append(new_member(change, run_id, told.kind, told.run_id))
         for kind in AlertKind.SLOWER, AlertKind.FAILING, *SIDE_EFFECTS:
+            watched = [alert for alert in self.alerts if self.is_watched(alert)]
             alike = [change for change in unannounced if change.kind == kind]
             self.alerts += raise_alerts(alike, watched, run_id)
         # In a replay they come from their announcements, in another order.
@@ -279,7 +283,7 @@ class Ledger:
         if not (found := self.announced.found_by(run_id, kind, result.place)):
             return None
         alerts = (alert for alert in self.alerts if alert.alert_id == found[0].alert_id)
-        is_there = any(m.place == result.place for alert in alerts for m in alert.members)
+        is_there = any(alert.has(kind, result.place) for alert in alerts)
         one = comparisons.get(found[1].good)
         return one if one and shows(kind, one.row) and not is_there else None
 
@@ -295,7 +299,7 @@ def _covers(alert: Alert, member: Member, suspect: Suspect) -> bool:
     """Say whether the alert has confirmed what the suspect was suspected of."""
     if member.place != suspect.place or member.joined_run <= suspect.good_run:
         return False
-    if suspect.ratio is None or alert.kind != AlertKind.SLOWER:
+    if suspect.ratio is None or alert.kind_for(member) != AlertKind.SLOWER:
         return suspect.ratio is None and alert.kind == AlertKind.FAILING
     is_as_large = (member.ratio_high or 0) >= (suspect.ratio_low or suspect.ratio)
     return member.good == suspect.good or (member.good_run <= suspect.good_run and is_as_large)

@@ -65,7 +65,7 @@ class Result:
 
     @classmethod
     def of(cls, case: Case, build: Build, row: Mapping[str, Any], file: str | None) -> "Result":
-        name = case.case_name.replace(case.op, case.former_op or case.op, 1)
+        name = (case.former_name or case.case_name).replace(case.op, case.former_op or case.op, 1)
         copied = ("pool", "testbed", "threads", "error", "inputs", "control_us", "duration_s")
         return cls(
             case=case,

@@ -72,7 +72,7 @@ class Backward(NamedTuple):
 
 
 def find_backward(
-    benchmark: torch.nn.Module, forward: Call, leave_out: list[torch.Tensor]
+    benchmark: object, forward: Call, leave_out: list[torch.Tensor]
 ) -> Backward | None:
     """Run `forward` once. Return None if there is no gradient to compute.
 

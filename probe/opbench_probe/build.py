@@ -13,6 +13,8 @@ from pathlib import Path
 
 import torch
 
+from opbench_probe.choices import DEVICES
+
 _TORCH = Path(torch.__file__).parent
 
 
@@ -24,6 +26,10 @@ def device_model(device: str) -> str | None:
     if backend is None or not getattr(backend, "is_available", bool)():
         return None
     return str(backend.get_device_name(0)) if hasattr(backend, "get_device_name") else device
+
+
+def devices_at_hand() -> list[str]:
+    return [device for device in DEVICES if device_model(device) is not None]
 
 
 def describe_build() -> dict[str, str | None]:

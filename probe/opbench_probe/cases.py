@@ -10,13 +10,13 @@ from itertools import compress
 from typing import Any
 
 from opbench_probe import caffe2_cases
-from opbench_probe.backward import Backward, find_backward
+from opbench_probe.backward import find_backward
 from opbench_probe.compiling import Compiled
 from opbench_probe.explaining.resizing import resize_inputs
 from opbench_probe.failures import Unsupported
 from opbench_probe.instance import ready
 from opbench_probe.registry import Config
-from opbench_probe.restoring import Restoring, find_restore
+from opbench_probe.restoring import Restoring, find_restore, in_turn
 from opbench_probe.seeding import generator_states
 from opbench_probe.tensors import bytes_of, describe_inputs, tensors_in
 from opbench_probe.workload import Call, Workload
@@ -76,15 +76,21 @@ def _build(
 
     gradients = 0  # In bytes.
     states, first, restoring = generator_states(device), _FirstCall(), Restoring()
+    before = getattr(benchmark, "_before", None)
     if config.direction == "forward" and stateless:
         first.make(call)
     elif config.direction == "forward":
-        restoring = find_restore(benchmark, functools.partial(first.make, call))
+        restoring = find_restore(benchmark, in_turn(before, functools.partial(first.make, call)))
+        if before:
+            restoring = restoring._replace(restore=in_turn(restoring.restore, before))
     compiled = None if mode == "eager" else Compiled(benchmark, [*arguments.values()], mode, device)
-    call, seeds, own_clock = compiled.forward if compiled else call, [], None
+    eager, call, seeds, own_clock = call, compiled.forward if compiled else call, [], None
+    forwards = call, eager
     if config.direction == "backward":
         forward = functools.partial(compiled.settle, call) if compiled else call
-        found = _or_fail(find_backward(benchmark, forward, [*compress(tensors, fixed)]), grad_input)
+        found = find_backward(benchmark, forward, [*compress(tensors, fixed)])
+        if found is None:
+            raise _without_backward(benchmark, grad_input)
         call, seeds = found.call(), found.seeds
         own_clock = found.clocked() if clocked and device == "cpu" else None
         tensors, gradients = [*tensors, *found.outputs, *seeds], bytes_of(found.inputs)
@@ -101,6 +107,7 @@ def _build(
         benchmark,
         compiled.seconds if compiled else None,
         seeds=seeds,
+        forwards=forwards,
         random=generator_states(device) != states,
         clocked=own_clock,
         rewind=restoring.rewind,
@@ -125,12 +132,12 @@ class _FirstCall:
             self.result_bytes = bytes_of(tensors_in(result))
 
 
-def _or_fail(backward: Backward | None, grad_input: int) -> Backward:
-    if backward is None and grad_input:
-        raise Unsupported("the operator has no gradient for that input")
-    if backward is None:
-        raise RuntimeError(
-            "forward's result depends on no input that needs a gradient, so it has no "
-            "backward: make one with requires_grad=self.auto_set()"
-        )
-    return backward
+def _without_backward(benchmark: Any, grad_input: int) -> Exception:
+    if grad_input:
+        return Unsupported("the operator has no gradient for that input")
+    if benchmark._closes_over_inputs:
+        return Unsupported("its result needs no gradient here")
+    return RuntimeError(
+        "forward's result depends on no input that needs a gradient, so it has no "
+        "backward: make one with requires_grad=self.auto_set()"
+    )

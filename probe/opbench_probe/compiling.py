@@ -89,7 +89,12 @@ class Compiled:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # That TorchScript is deprecated, for each case.
             try:
-                if self._benchmark._traced and tensors:
+                if self._benchmark._closes_over_inputs:
+                    forward, arguments = self._benchmark.forward, tensors_in(self._benchmark)
+                    function = torch.jit.trace(
+                        lambda *_: forward(), (*arguments,), check_trace=False
+                    )
+                elif self._benchmark._traced and tensors:
                     function = _trace(self._benchmark.forward, arguments, tensors)
                     arguments = tensors
                 else:

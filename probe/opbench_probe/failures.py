@@ -6,6 +6,10 @@ import traceback
 from pathlib import Path
 
 _MESSAGE_CHARS = 1000  # A dispatcher error goes on to list every back end.
+_NOT_FOUND = (
+    ". Install it in the target, or put its folder on the target's PYTHONPATH. If it is this "
+    "repository's own, give `.` for the target"
+)
 
 
 class Unsupported(Exception):
@@ -26,4 +30,6 @@ def failure_in_words(error: BaseException, file: str | None) -> str:
         for frame, line in traceback.walk_tb(error.__traceback__):
             if frame.f_code.co_filename.endswith(file):
                 where = f"{name}:{line}: "
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        text += _NOT_FOUND
     return f"{where}{type(error).__name__}: {text.strip()[:_MESSAGE_CHARS]}"

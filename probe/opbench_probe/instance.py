@@ -25,7 +25,7 @@ def instantiate(config: Config, grad_input: int = 0, accelerators: bool = True) 
             raise
         raise TypeError(f"the config goes to a method named init, not __init__: {error}") from None
     benchmark._is_backward = config.direction == "backward"
-    benchmark._grad_input = grad_input
+    benchmark._grad_input, benchmark._variant = grad_input, config.variant
     if config.op_name is not None:
         benchmark.set_module_name(config.op_name)
     return benchmark

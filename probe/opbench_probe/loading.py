@@ -10,12 +10,17 @@ from __future__ import annotations
 import functools
 import importlib.util
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from importlib import machinery
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
 
-from opbench_probe import kept, neighbours
+from opbench_probe import kept, neighbours, sources
+from opbench_probe.declarations import is_script
+from opbench_probe.functions import holding
+from opbench_probe.functions.foreign import Script, ScriptCall
 from opbench_probe.protocol import digest
 from opbench_probe.registry import CONFIGS, Config
 from opbench_probe.seeding import seeded
@@ -34,6 +39,8 @@ class _Surroundings:
 
 _entered = _Surroundings()
 _executed: dict[str, ModuleType] = {}  # By path.
+_Loaded = tuple[_Surroundings, dict[tuple[str, str], Config]]
+_loaded: dict[str, _Loaded] = {}  # By file.
 
 
 def load(file: str) -> list[Config]:
@@ -41,16 +48,22 @@ def load(file: str) -> list[Config]:
     return list(_load(file)[1].values())
 
 
-def find(file: str, config_id: str) -> Config:
+def find(file: str, config_id: str, variant: str = "", to_run: bool = True) -> Config:
     """A config of the file, with the process made ready to run it."""
+    key = str(ROOT / file), config_id
+    if to_run and is_script(ROOT / file) and not _is_ready(file, key):
+        # A script's call must be taken as it is made, before its inputs are replaced.
+        config = holding.reach(key, lambda stop: _execute(file, (config_id, stop)))
+        if isinstance(config, Config):
+            return config
     surroundings, configs = _load(file)
     _enter(surroundings)
-    if (str(ROOT / file), config_id) not in configs:
+    if key not in configs:
         raise LookupError(
             f"{file} does not declare this case here: the file has changed since planning, "
             "or a config's value reads differently in each process"
         )
-    return configs[str(ROOT / file), config_id]
+    return replace(configs[key], variant=variant)
 
 
 @functools.cache
@@ -59,21 +72,37 @@ def portable(file: str) -> str:
     return str(path.relative_to(ROOT)) if path.is_relative_to(ROOT) else file
 
 
-@functools.cache
-def _load(file: str) -> tuple[_Surroundings, dict[tuple[str, str], Config]]:
+def _is_ready(file: str, key: tuple[str, str]) -> bool:
+    config = _loaded[file][1].get(key) if file in _loaded else None
+    return config is not None and not issubclass(config.benchmark, ScriptCall)
+
+
+def _load(file: str) -> _Loaded:
+    return _loaded.get(file) or _execute(file)
+
+
+def _execute(file: str, until: tuple[str, Callable[[Config], NoReturn]] | None = None) -> _Loaded:
     path = ROOT / file
     _enter(_Surroundings())
     surroundings = _Surroundings(folders=_folders_around(path))
     _enter(surroundings)
-    name = f"{path.stem}_{digest(file)}".replace(".", "_")
+
+    name = "__main__" if is_script(path) else f"{path.stem}_{digest(file)}".replace(".", "_")
     loader = _Loader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
     declared = len(CONFIGS)
-    loader.exec_module(module)
+    if name == "__main__":
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        Script(vars(module), path).run(lambda: loader.run(module), until)
+    else:
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        loader.exec_module(module)
+
     configs = [c for n, c in enumerate(CONFIGS) if n >= declared or c.file == str(path)]
-    return surroundings, {(config.file, config.config_id): config for config in configs}
+    _loaded[file] = surroundings, {(config.file, config.config_id): config for config in configs}
+    return _loaded[file]
 
 
 def _enter(surroundings: _Surroundings) -> None:
@@ -89,7 +118,9 @@ def _enter(surroundings: _Surroundings) -> None:
 def _folders_around(path: Path) -> list[str]:
     folders = [folder for folder in neighbours.folders_around(path) if folder not in sys.path]
     for folder in folders:
-        sys.path_importer_cache[folder] = kept.finder_for(folder, _finder)
+        sys.path_importer_cache[folder] = sources.finder_for(folder, _finder) or kept.finder_for(
+            folder, _finder
+        )
     return folders
 
 
@@ -106,8 +137,12 @@ class _Loader(machinery.SourceFileLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         if self.path not in _executed:
-            neighbours.provide_caffe2(Path(self.path))
-            with seeded(Path(self.path).stem):
-                super().exec_module(module)
+            self.run(module)
             _executed[self.path] = module
         _entered.modules[self.name] = module
+
+    def run(self, module: ModuleType) -> None:
+        neighbours.provide_caffe2(Path(self.path))
+        sources.place(module, self.path)
+        with seeded(Path(self.path).stem):
+            super().exec_module(module)

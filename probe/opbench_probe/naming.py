@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from opbench_probe.functions.calls import CallBenchmark
 from opbench_probe.instance import initialise, instantiate
-from opbench_probe.registry import Config, without_addresses
+from opbench_probe.registry import Config, former_names, without_addresses
 
 
 def name_cases(config: Config, without_init_as: str | None = None) -> dict[str, Any]:
-    """The config's `op`, and its cases' `names` in the order of their `grad_input`.
+    """The config's `op` and its `cases`: their names, `grad_input` and `variant`.
 
     Raises what `init` raises. `without_init_as` then gives the names under that operator.
     """
-    if without_init_as is None:
-        try:
-            benchmark = _rehearse(config, "meta")
-        except Exception:  # It needs its tensors' values, or an operator that meta lacks.
-            benchmark = _rehearse(config, "cpu")
-    else:
+    if without_init_as is not None:
         benchmark = instantiate(config)
         benchmark.set_module_name(without_init_as)
-    return _names(benchmark, config)
+        return _names(benchmark, config, _variants_of_a_failure(config))
+    # A function's variants are called to see whether they have a backward. Handed tensors with
+    # no memory, a kernel for the CPU would crash.
+    if not (issubclass(config.benchmark, CallBenchmark) and config.device == "cpu"):
+        with contextlib.suppress(Exception):  # It needs values, or an operator that meta lacks.
+            return _rehearse(config, "meta")
+    return _rehearse(config, "cpu")
 
 
 def name_after_failure(config: Config) -> dict[str, Any]:
@@ -34,28 +37,47 @@ def name_after_failure(config: Config) -> dict[str, Any]:
     with contextlib.suppress(Exception), _redirected(config, "meta") as values:
         initialise(benchmark, config, values)
     try:
-        return _names(benchmark, config)
+        return _names(benchmark, config, _variants_of_a_failure(config))
     except Exception:  # Its `test_name` needs what `init` makes.
         op = str(benchmark.module_name())
-        return {"op": op, "names": ["_".join([op, *config.params.values()])]}
+        return {"op": op, "cases": [{"case_name": "_".join([op, *config.params.values()])}]}
 
 
-def _names(benchmark: Any, config: Config) -> dict[str, Any]:
-    count = benchmark._auto_set_calls
-    variants = [{"bwd": str(n or "all")} for n in range(count + 1)] if count else [{}]
-    names = [benchmark.test_name(**config.params, **variant) for variant in variants]
-    return {
-        "op": without_addresses(str(benchmark.module_name())),
-        "names": [without_addresses(name) for name in names],
-    }
+def _variants_of_a_failure(config: Config) -> list[str]:
+    """A function that fails has one case, since nothing tells that it would have a backward."""
+    is_unknown = issubclass(config.benchmark, CallBenchmark) and config.direction == "backward"
+    return [] if is_unknown else [""]
 
 
-def _rehearse(config: Config, stand_in: str) -> Any:
+def _names(benchmark: Any, config: Config, variants: list[str]) -> dict[str, Any]:
+    count, renamed = benchmark._auto_set_calls, former_names(config.benchmark)
+    gradients = [{"bwd": str(n or "all")} for n in range(count + 1)] if count else [{}]
+
+    def name(params: dict[str, str], variant: str) -> str:
+        return without_addresses("_".join(filter(None, [benchmark.test_name(**params), variant])))
+
+    cases = []
+    for variant, (grad_input, bwd) in itertools.product(variants, enumerate(gradients)):
+        own = former = name(config.params | bwd, variant)
+        if config.former_params != config.params or variant in renamed:
+            with contextlib.suppress(Exception):  # A `test_name` of its own may need the axis.
+                former = name(config.former_params | bwd, renamed.get(variant, variant))
+        case = {"case_name": own, "grad_input": grad_input, "variant": variant}
+        cases.append(case | {"former_name": former if former != own else None})
+    return {"op": without_addresses(str(benchmark.module_name())), "cases": cases}
+
+
+def _rehearse(config: Config, stand_in: str) -> dict[str, Any]:
     benchmark = instantiate(config, accelerators=False)
-    benchmark._rehearsing = stand_in == "meta"
-    with _redirected(config, stand_in) as values:
+    benchmark._naming, benchmark._rehearsing = True, stand_in == "meta"
+    if not isinstance(benchmark, CallBenchmark):
+        with _redirected(config, stand_in) as values:
+            initialise(benchmark, config, values)
+        return _names(benchmark, config, [""])
+    as_it_is = contextlib.nullcontext(config.values)
+    with as_it_is if config.device == "cpu" else _redirected(config, stand_in) as values:
         initialise(benchmark, config, values)
-    return benchmark
+        return _names(benchmark, config, benchmark.variant_names())
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from opbench_probe import caffe2_modules
+from opbench_probe.declarations import source_of
 
 
 def folders_around(path: Path) -> list[str]:
@@ -25,5 +26,5 @@ def provide_caffe2(path: Path) -> None:
 
 
 def _imports(path: Path, package: str) -> bool:
-    source = path.read_text(encoding="utf-8-sig", errors="replace")
+    source = source_of(path)
     return bool(re.search(rf"^(from|import) +{re.escape(package)}[ .\n]", source, re.MULTILINE))

@@ -27,6 +27,10 @@ OUTSIDE = "(outside any operator)"
 
 # In the environment that is a kept copy of a build: the folder that holds its code.
 KEPT_FILES = "opbench-kept"
+# In one that was built from a commit: that commit's files, and a note of where they came from.
+SOURCE_FILES, SOURCE_NOTE = "source", "opbench-source.json"
+# How the names of those modules start that an interpreter may import for its forks.
+PRELOADED = ("torch.", "triton.")
 
 # Part of a series' identity. Raise it with any change that can move a reported time.
 METHOD_VERSION = "5"

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from opbench_probe.protocol import digest
+from opbench_probe.sources import origin_of
 
 _ADDRESS = re.compile(r" ?at ?0x[0-9a-fA-F]+")
 
@@ -28,6 +29,7 @@ class Config:
     direction: str
     op_name: str | None
     op_func: Any
+    variant: str = ""  # The one that is asked for, if its benchmark has several.
 
     @property
     def device(self) -> str:
@@ -41,6 +43,11 @@ class Config:
     def params(self) -> dict[str, str]:
         return _as_text(self.values)
 
+    @property
+    def former_params(self) -> dict[str, str]:
+        """Less the axes that were added since its history began."""
+        return _without_added_axes(self.benchmark, self.params)
+
 
 CONFIGS: list[Config] = []
 DECLARING_FILES: set[str] = set()  # Also those that have declared an empty list.
@@ -53,14 +60,15 @@ def register(
     direction: str,
     op_name: str | None = None,
     op_func: Any = None,
+    module: dict[str, Any] | None = None,
 ) -> None:
-    """Add configs on behalf of the file that is being imported.
+    """Add configs on behalf of a module's file, by default the one that is being imported.
 
     An id leaves out the file's folder, which differs between machines, and the name set in
     `init`, which a failing `init` loses.
     """
-    module = _running_module()
-    file = Path(module.get("__file__", "<stdin>")).absolute()
+    module = module or _running_module()
+    file = Path(origin_of(module) or "<stdin>").absolute()
     DECLARING_FILES.add(str(file))
     repeats = module.setdefault("__opbench_repeats__", Counter())
     former = former_names(benchmark)
@@ -70,7 +78,7 @@ def register(
         if "tags" not in values:
             raise ValueError(f"the config {values} has no tag: add tags=['short'] to its grid")
         tag = str(values.pop("tags"))
-        params = sorted(_as_text(values).items())
+        params = sorted(_without_added_axes(benchmark, _as_text(values)).items())
         identity = digest(*names, params, direction, tag)
         repeats[identity] += 1
         config_id = digest(identity, repeats[identity])
@@ -86,11 +94,19 @@ def warn(text: str) -> None:
 
 
 def former_names(benchmark: type[Any]) -> dict[str, str]:
-    """By today's name of its file, class or operator: the one under which its history began."""
+    """By today's name of a file, class, operator or variant: the one that its history has."""
     renamed = getattr(benchmark, "opbench_renamed", {})
     if not isinstance(renamed, dict):
         raise TypeError('opbench_renamed must be a dict, such as {"new name": "old name"}')
     return {str(new): str(old) for new, old in renamed.items()}
+
+
+def _without_added_axes(benchmark: type[Any], params: dict[str, str]) -> dict[str, str]:
+    added = getattr(benchmark, "opbench_added_axes", {})
+    if not isinstance(added, dict):
+        raise TypeError('opbench_added_axes must be a dict, such as {"dtype": torch.float32}')
+    former = _as_text(added)
+    return {name: value for name, value in params.items() if former.get(name) != value}
 
 
 def without_addresses(text: str) -> str:

@@ -84,6 +84,10 @@ def _emptied_in_time(before: State, forward: Call, undo: list[Call]) -> set[obje
     return emptied
 
 
+def in_turn(*steps: Call | None) -> Call:
+    return functools.partial(_run, [step for step in steps if step])
+
+
 def _run(steps: Iterable[Call]) -> None:
     for step in steps:
         step()

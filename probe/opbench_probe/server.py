@@ -11,20 +11,25 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NoReturn
 
 import torch
 
-from opbench_probe import build, cases, forking, kept, loading, naming, registry, sampling
+from opbench_probe import build, cases, forking, kept, loading, naming, registry, sampling, sources
 from opbench_probe.control import control_ns
 from opbench_probe.explaining.calls import profile_calls, python_calls
 from opbench_probe.explaining.configuration import configuration
+from opbench_probe.explaining.imports import imports_for
 from opbench_probe.explaining.recording import record
 from opbench_probe.failures import Uncapturable, Unsupported, failure_in_words
+from opbench_probe.functions import holding
+from opbench_probe.functions.foreign import ScriptCall
+from opbench_probe.inspection.agreement import agreement
 from opbench_probe.inspection.facts import inspect
 from opbench_probe.inspection.outputs import Outputs
 from opbench_probe.profiling import profiled
-from opbench_probe.protocol import MARK, UNCAPTURABLE
+from opbench_probe.protocol import MARK, PRELOADED, UNCAPTURABLE
+from opbench_probe.registry import Config
 from opbench_probe.surveying.strays import strays
 from opbench_probe.surveying.survey import Survey
 from opbench_probe.switches import Switches
@@ -53,11 +58,14 @@ class Session:
         self._work: Workload | None = None
         self._run: sampling.Run | None = None
         self._survey = Survey()
+        self._config: Config | None = None
+        self._request: dict[str, Any] = {}  # The one that is being answered.
 
     def start(self) -> dict[str, object]:
         # Before any suite's folder is on the path, where it might hold another of that name.
         importlib.import_module("operator_benchmark")
         kept.redirect()
+        sources.redirect()
         return {"libraries": str(self._libraries), "pid": os.getpid(), "forks": self.preload([])}
 
     def preload(self, modules: list[str]) -> bool:
@@ -71,8 +79,8 @@ class Session:
         return forking.is_safe()
 
     def torch_modules(self) -> list[str]:
-        """Name the parts of torch that it has imported since it was forked."""
-        return [m for m in sys.modules if m not in self._modules and m.startswith("torch.")]
+        """Name the parts of torch and Triton that it has imported since it was forked."""
+        return [m for m in sys.modules if m not in self._modules and m.startswith(PRELOADED)]
 
     def has_set_variables(self) -> bool:
         """Whether its files have. Torch's compiler sets the folders of its caches itself."""
@@ -134,13 +142,14 @@ class Session:
 
     def name_cases(self, file: str, config_id: str, without_init_as: str | None = None) -> object:
         self.file = file
-        return naming.name_cases(loading.find(file, config_id), without_init_as)
+        return naming.name_cases(loading.find(file, config_id, to_run=False), without_init_as)
 
     def prepare(
         self,
         file: str,
         config_id: str,
         grad_input: int,
+        variant: str,
         mode: str,
         block_ms: float,
         graphs: bool,
@@ -154,7 +163,7 @@ class Session:
     ) -> object:
         """`threads` and `cores` hold for this case alone. A `script` is timed in its place."""
         self.file, threads = file, threads or self._threads
-        config = None if script else loading.find(file, config_id)
+        config = self._config = None if script else loading.find(file, config_id, variant)
         is_first, self._switches = not self._switches, self._switches or Switches()
         self._use(threads, cores or self._cores)
         graphs = bool(graphs and config and config.device == "cuda" and leave_default_stream())
@@ -219,13 +228,22 @@ class Session:
         facts, self._outputs = self._inspect(with_limits)
         return facts
 
+    def peak_bytes(self) -> int:
+        assert self._work is not None
+        self._work.reset()
+        return profiled(self._work.call, self._work.device).peak_bytes
+
+    def agreement(self, reference: str) -> object:
+        assert self._work is not None and self._config is not None
+        return agreement(self._work, self._config, reference)
+
     def output_values(self, number: int) -> str:
         assert self._outputs is not None
         return self._outputs.values(number)
 
-    def dispatched(self, file: str, config_id: str, grad_input: int) -> list[str]:
+    def dispatched(self, file: str, config_id: str, grad_input: int, variant: str) -> list[str]:
         self.file = file
-        work = cases.build(loading.find(file, config_id), grad_input)
+        work = cases.build(loading.find(file, config_id, variant), grad_input)
         work.reset()
         return sorted(set(profiled(work.call).operators))
 
@@ -240,23 +258,25 @@ class Session:
         python = python_calls(self._work)
         return {"allocations": allocations, "python": python, "configuration": configuration()}
 
-    def record(self, file: str, config_id: str, grad_input: int) -> object:
-        self.file = file
-        return record(functools.partial(cases.build, loading.find(file, config_id), grad_input))
+    def record(self, file: str, config_id: str, grad_input: int, variant: str) -> object:
+        self.file, config = file, loading.find(file, config_id, variant)
+        lines = record(functools.partial(cases.build, config, grad_input))
+        return lines | {"imports": imports_for(lines, loading.ROOT / config.file)}
 
     def aten_operators(self) -> dict[str, bool]:
         return build.aten_operators()
 
     def release(self) -> bool:
-        """End the case. Return whether it has left torch's settings as they were."""
-        self._work = self._run = self._inspect = self._outputs = None
+        """End the case. Return whether it is fit for another: a script cannot run twice."""
+        is_spent = self._config and issubclass(self._config.benchmark, ScriptCall)
+        self._work = self._run = self._inspect = self._outputs = self._config = None
         gc.enable()
         gc.collect()
         gc.freeze()
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()  # Raises after a device-side assert, which ends this probe.
             torch.cuda.empty_cache()
-        return not self._switches or self._switches.are_unchanged()
+        return not is_spent and (not self._switches or self._switches.are_unchanged())
 
     def _use(self, threads: int, cores: list[int]) -> None:
         if self._shared != (threads, cores):
@@ -274,19 +294,40 @@ class Session:
     def _serve(self, requests: BinaryIO, replies: BinaryIO) -> None:
         self._pipes = requests, replies
         for line in requests:
-            request = json.loads(line)
-            try:
-                reply = {"value": getattr(self, request.pop("do"))(**request)}
-            except Unsupported as error:
-                reply = {"status": "skipped", "message": str(error)}
-            except Uncapturable as error:
-                reply = {"status": UNCAPTURABLE, "message": str(error)}
-            except SystemExit as error:
-                reply = {"status": "crashed", "message": failure_in_words(error, self.file)}
-            except BaseException as error:
-                reply = {"status": "error", "message": failure_in_words(error, self.file)}
-            replies.write(MARK + json.dumps(reply).encode() + b"\n")
-            replies.flush()
+            self._request = json.loads(line)
+            while True:
+                with contextlib.suppress(holding.Leave):  # It comes with the next request.
+                    self._answer(self._request)
+                    break
+
+    def _stay(self) -> NoReturn:
+        """Within a script's call of its timer, prepare again and answer until the case ends."""
+        self._answer(self._request)
+        for line in self._pipes[0]:
+            self._request = json.loads(line)
+            if self._request["do"] in ("release", "prepare"):
+                raise holding.Leave
+            self._answer(self._request)
+        os._exit(0)
+
+    def _answer(self, request: dict[str, Any]) -> None:
+        self._request, arguments = request, dict(request)
+        do = arguments.pop("do")
+        try:
+            with holding.staying(self._stay if do == "prepare" else None):
+                reply = {"value": getattr(self, do)(**arguments)}
+        except holding.Leave:
+            raise
+        except Unsupported as error:
+            reply = {"status": "skipped", "message": str(error)}
+        except Uncapturable as error:
+            reply = {"status": UNCAPTURABLE, "message": str(error)}
+        except SystemExit as error:
+            reply = {"status": "crashed", "message": failure_in_words(error, self.file)}
+        except BaseException as error:
+            reply = {"status": "error", "message": failure_in_words(error, self.file)}
+        self._pipes[1].write(MARK + json.dumps(reply).encode() + b"\n")
+        self._pipes[1].flush()
 
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import sys
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
 
+from opbench_probe.functions.captured import names_in
 from opbench_probe.loading import ROOT
 from opbench_probe.registry import DECLARING_FILES
+from opbench_probe.sources import origin_of
 from opbench_probe.surveying.uses import is_standard
 
 ABSENT = object()
@@ -110,7 +112,7 @@ class State:
 
     def _visit_function(self, function: FunctionType, of_library: bool) -> None:
         self._add([function.__closure__, function.__defaults__], of_library)
-        names, pending = frozenset(_names_in(function.__code__)), [function.__globals__]
+        names, pending = frozenset(names_in(function.__code__)), [function.__globals__]
         for scope in pending:  # Its own globals, and those of the modules that it names.
             module = scope.get("__name__", "")
             if _is_users(module) and (id(scope), names) not in self.entries:
@@ -123,15 +125,8 @@ def _named(entries: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]
     return {name: entries[name] for name in names if name in entries}
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)
-
-
 def _file_of(module: str) -> str:
-    return str(getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or "")
+    return origin_of(getattr(sys.modules.get(module), "__dict__", {})) or ""
 
 
 @functools.cache

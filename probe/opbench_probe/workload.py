@@ -19,6 +19,7 @@ class Workload:
     compile_s: float | None = None
     loop: Callable[[int], object] | None = None  # Makes so many calls, without Python between.
     seeds: Sequence[Any] = ()  # The gradients that backward starts from.
+    forwards: Sequence[Call] = ()  # Its forward in its mode, and eager.
     random: bool = False  # Its forward draws random numbers.
     # Makes a call and returns its own nanoseconds, where `call` would add what is not the case's.
     clocked: Callable[[], int] | None = None

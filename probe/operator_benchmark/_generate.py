@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from opbench_probe.base_class import TorchBenchmarkBase
 from opbench_probe.registry import register
-from operator_benchmark._base import TorchBenchmarkBase
 
 Configs = Sequence[Sequence[Mapping[str, Any]]]
 Operators = Iterable[Mapping[str, Any]]

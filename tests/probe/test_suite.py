@@ -47,7 +47,7 @@ def _smoke(op):
     """Check the operator's short cases, and return the ATen operators that they reach."""
     reached = set()
     for config, named in SHORT:
-        for grad_input in range(len(named["names"]) if named["op"] == op else 0):
+        for grad_input in range(len(named["cases"]) if named["op"] == op else 0):
             work = build(config, grad_input)
             for _ in range(3):
                 _assert_finite(work)
@@ -120,12 +120,18 @@ def test_there_are_500_operators_and_each_has_every_size():
 
 def test_short_has_the_conditions_that_public_regressions_needed():
     keys = {config.op_name for config in CONFIGS if config.tag == "quick"}
-    names = {name for _, named in SHORT for name in named["names"]}
+    names = {case["case_name"] for _, named in SHORT for case in named["cases"]}
     for condition in "large_allthreads", "medium_inference_mode":
         assert {f"{key}_{condition}_cpu" for key in keys} <= names
 
     def result(name):
-        return build(next(config for config, named in SHORT if name in named["names"])).call()
+        return build(
+            next(
+                config
+                for config, named in SHORT
+                if name in [c["case_name"] for c in named["cases"]]
+            )
+        ).call()
 
     assert result("mm_medium_inference_mode_cpu").is_inference()
     assert result("conv2d_medium_autocast_cpu").dtype == torch.bfloat16
@@ -134,7 +140,7 @@ def test_short_has_the_conditions_that_public_regressions_needed():
 
 
 def test_the_tags_stay_within_what_their_time_allows():
-    assert sum(len(named["names"]) for _, named in SHORT) <= 1300
+    assert sum(len(named["cases"]) for _, named in SHORT) <= 1300
     configs = Counter(config.tag for config in CONFIGS)
     assert configs["quick"] <= 160 and configs["long"] <= 11_000
 
@@ -208,14 +214,14 @@ def test_operators_and_names():
     wanted = """add add_ addcmul arange baddbmm bmm clamp div div_ gelu index_add_ logical_and mul_
         sub_ topk where"""
     assert set(wanted.split()) <= set(OPS)
-    names = {name for _, named in SHORT for name in named["names"]}
+    names = {case["case_name"] for _, named in SHORT for case in named["cases"]}
     assert {n for n in names if n.startswith("add_M")} == {
         f"add_M64_N64_K{k}_cpu{variant}"
         for k in (64, 128)
         for variant in ("", "_bwdall", "_bwd1", "_bwd2")
     }
     assert {"abs_M512_N512_cpu", "index_add__M8_N32_K1_dim0_cpu_dtypetorch.float32"} <= names
-    assert {name_cases(config)["names"][0] for config in ROWS["cumsum"]} == {
+    assert {name_cases(config)["cases"][0]["case_name"] for config in ROWS["cumsum"]} == {
         f"cumsum_{variant}_cpu"
         for variant in [
             *("small", "medium", "large", "large_allthreads"),

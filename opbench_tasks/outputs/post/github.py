@@ -34,7 +34,7 @@ from opbench_tasks.track.alert_rows import AlertRow, by_weight
 from opbench_tasks.track.decisions import AlertState
 
 _MARK = re.compile(r"<!-- opbench alert (?P<alert>\w+) of run (?P<run>[\w-]+) -->")
-_JOB_SUMMARY = "GITHUB_STEP_SUMMARY"
+JOB_SUMMARY = "GITHUB_STEP_SUMMARY"
 _MOST_TITLE_CHARS = 250
 _MOST_CASES = 50  # At 1,000 characters for the longest row, within the 65,536 of a body.
 PAUSE_S = 1  # After each write, as GitHub asks.
@@ -45,21 +45,20 @@ class GitHubSender(Sender[GitHub]):
     keeps_state = True
 
     def messages(self, news: News) -> Iterator[Message]:
-        if os.environ.get(_JOB_SUMMARY) and is_news(news.report):
-            yield Message(f"Append to ${_JOB_SUMMARY}", as_markdown(summarise(news.report)), "job")
+        if os.environ.get(JOB_SUMMARY) and is_news(news.report):
+            yield Message(f"Append to ${JOB_SUMMARY}", as_markdown(summarise(news.report)), "job")
         if self.destination.repository:
             yield from self._changes(news)
 
     def send(self, message: Message) -> None:
         if message.key:
-            with Path(os.environ[_JOB_SUMMARY]).open("a", encoding="utf-8") as file:
-                file.write(f"\n{message.body}")
+            add_to_job_summary(message.body)
         else:
             method, url = message.action.split(" ", 1)
             self._write(method, url, message.body)
 
     def send_test(self) -> None:
-        if os.environ.get(_JOB_SUMMARY):
+        if os.environ.get(JOB_SUMMARY):
             self.send(Message("test", TEST_TEXT, "job"))
         elif not self.destination.repository:
             raise WorkError("it has no repository, and this is no job of GitHub Actions")
@@ -69,6 +68,15 @@ class GitHubSender(Sender[GitHub]):
             text = {"title": TEST_TITLE, "body": TEST_TEXT, "labels": [self.destination.label]}
             number = self._write("POST", f"{home}/issues", text).json()["number"]
             self._write("PATCH", f"{home}/issues/{number}", _closing(AlertState.ACCEPTED))
+
+    def keep_comment(self, number: int, mark: str, text: str) -> None:
+        """Put the text on that pull request, in place of the comment that starts with the mark."""
+        home, body = f"{self._api}/repos/{self.destination.repository}/issues", f"{mark}\n{text}"
+        comments = self._listed(f"{home}/{number}/comments?per_page=100")
+        if own := [comment for comment in comments if (comment["body"] or "").startswith(mark)]:
+            self._request("PATCH", f"{home}/comments/{own[0]['id']}", {"body": body})
+        else:
+            self._request("POST", f"{home}/{number}/comments", {"body": body})
 
     def _write(self, method: str, url: str, body: dict[str, Any]) -> Response:
         try:
@@ -127,11 +135,13 @@ class GitHubSender(Sender[GitHub]):
     def _issues(self, home: str) -> Iterator[tuple[re.Match[str], dict[str, Any]]]:
         # The oldest first, so that an issue which someone opens meanwhile shifts no page.
         url = f"{home}/issues?labels={self.destination.label}&state=all&direction=asc&per_page=100"
+        for issue in self._listed(url):
+            if "pull_request" not in issue and (mark := _MARK.match(issue["body"] or "")):
+                yield mark, issue
+
+    def _listed(self, url: str) -> Iterator[dict[str, Any]]:
         while url:
-            page = self._request("GET", url, None)
-            for issue in page.json():
-                if "pull_request" not in issue and (mark := _MARK.match(issue["body"] or "")):
-                    yield mark, issue
+            yield from (page := self._request("GET", url, None)).json()
             url = page.links.get("next", {}).get("url", "")
 
     def _request(self, method: str, url: str, body: Any) -> Response:
@@ -149,6 +159,11 @@ class GitHubSender(Sender[GitHub]):
                 return reply
             url = reply.headers["location"]  # The repository was renamed.
         raise WorkError("it redirects in a circle")
+
+
+def add_to_job_summary(text: str) -> None:
+    with Path(os.environ[JOB_SUMMARY]).open("a", encoding="utf-8") as file:
+        file.write(f"\n{text}")
 
 
 def _text(alert: AlertRow, news: News) -> dict[str, str]:

@@ -32,7 +32,7 @@ _CASE = [
     *_all(_TEXT, "case_id case_name op device direction mode testbed"),
     ("threads", pa.int32()),
     *_all(pa.float64(), "ratio ratio_low ratio_high baseline_us candidate_us"),
-    *_all(_TEXT, "reason joined_run fixed_run"),
+    *_all(_TEXT, "reason joined_run fixed_run kind"),
 ]
 _ANSWER = [
     *_all(_TEXT, "verdict first_bad last_good start end case_id change link"),

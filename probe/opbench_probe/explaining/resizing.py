@@ -17,6 +17,7 @@ def resize_inputs(benchmark: Any, which: str) -> None:
     """`which` is the "first" input alone, or "all" that are as long as it is."""
     holders = [getattr(benchmark, "inputs", {}), vars(benchmark)]
     own = [v for holder in holders for k, v in holder.items() if not str(k).startswith("_")]
+    own = [benchmark] if benchmark._closes_over_inputs else own
     tensors = [t for t in tensors_in(own) if t.layout == torch.strided and t.dim() and t.numel()]
     if not tensors:
         raise Unsupported("it has no input to resize")
@@ -33,6 +34,10 @@ def resize_inputs(benchmark: Any, which: str) -> None:
             return type(value)(map(swapped, value))
         return resized.get(id(value), value)
 
+    if benchmark._closes_over_inputs:
+        for tensor in chosen:
+            tensor.data = resized[id(tensor)].data
+        return
     for holder in holders:
         holder.update({key: swapped(value) for key, value in holder.items()})
 

@@ -48,7 +48,7 @@ def inspect(
 
 def _work_and_limits(work: Workload, totals: Any, with_limits: bool) -> dict[str, Any]:
     declared = getattr(type(work.benchmark), "get_memory_traffic_bytes", None)
-    own = declared and not work.seeds and not declared.__module__.startswith("operator_benchmark")
+    own = declared and not work.seeds and not declared.__module__.startswith("opbench_probe")
     bytes_moved = int(work.benchmark.get_memory_traffic_bytes() or 0) if own else totals.bytes_moved
     facts = {"bytes_moved": bytes_moved, "flops": totals.flops}
     if with_limits and bytes_moved and not totals.uncounted:

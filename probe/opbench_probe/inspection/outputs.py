@@ -38,16 +38,16 @@ class Outputs:
         work.reset()
         for seed in work.seeds:  # With ones, the gradient of softmax would be all zeros.
             if seed.layout == torch.strided:
-                seed.copy_(_weights(seed.numel()).view(seed.shape))
+                seed.copy_(weights_for(seed.numel()).view(seed.shape))
         held = tensors_in(work.benchmark)
-        self._inputs = [_flat(tensor, _INPUT_VALUES).tolist() for tensor in held]
+        self._inputs = [flattened(tensor, _INPUT_VALUES).tolist() for tensor in held]
         with _fresh_memory(_FILLERS[len(self._takes)]):
             result = call()
         if isinstance(result, (bool, int, float)):
             tensors = [torch.tensor(result, device="cpu")]
         else:  # One that returns nothing has its inputs to show.
             tensors = tensors_in(result) or (held if work.restore else [])
-        self._values = [_flat(tensor, _MOST_VALUES) for tensor in tensors]
+        self._values = [flattened(tensor, _MOST_VALUES) for tensor in tensors]
         known = {output["crc"]: output for take in self._takes for output in take}
         self._takes.append([_summary(*pair, known) for pair in zip(tensors, self._values)])
         return result
@@ -73,7 +73,7 @@ class Outputs:
         return base64.b64encode(_raw(self._values[number])).decode()
 
 
-def _flat(tensor: torch.Tensor, most: int) -> torch.Tensor:
+def flattened(tensor: torch.Tensor, most: int) -> torch.Tensor:
     """Its values in their logical order, on the host, in a dtype that NumPy has."""
     flat = tensor.detach()
     if flat.is_quantized:
@@ -101,7 +101,7 @@ def _summary(
     if summary["crc"] in known:
         return known[summary["crc"]] | summary
     sizes = values.double().abs().nan_to_num_(0, 0, 0)
-    checksum = float(sizes.mul_(_weights(len(values))).sum())
+    checksum = float(sizes.mul_(weights_for(len(values))).sum())
     return summary | {"nans": int(values.isnan().sum()), "checksum": checksum}
 
 
@@ -114,7 +114,7 @@ def _raw(values: torch.Tensor) -> Any:
     return (ctypes.c_char * (len(values) * values.element_size())).from_address(values.data_ptr())
 
 
-def _weights(count: int) -> torch.Tensor:
+def weights_for(count: int) -> torch.Tensor:
     """In [0.5, 1.5), in no order, and the same in every build: no generator is asked."""
     return _period().repeat(count // _PERIOD + 1)[:count]
 

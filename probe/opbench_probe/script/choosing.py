@@ -6,6 +6,7 @@ import os
 import sys
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from typing import Any, NamedTuple
 
@@ -72,9 +73,14 @@ def _named(numbers: list[int]) -> list[Chosen]:
     with ProcessPoolExecutor(1, get_context("fork"), _keep_quiet) as child:
         namings = list(child.map(_name_cases, numbers, chunksize=64))
     return [
-        Chosen(CONFIGS[number], cases["op"], grad_input, name)
-        for number, cases in zip(numbers, namings)
-        for grad_input, name in enumerate(cases["names"])
+        Chosen(
+            replace(CONFIGS[number], variant=case.get("variant", "")),
+            named["op"],
+            case.get("grad_input", 0),
+            case["case_name"],
+        )
+        for number, named in zip(numbers, namings)
+        for case in named["cases"]
     ]
 
 

@@ -17,7 +17,7 @@ from opbench_probe.protocol import digest
 # ones in place all the same.
 LINKED_FROM_BYTES = 1 << 20
 # A folder that holds one of these is an environment, a store or a cache, and no part of any code.
-_MARKERS = {"pyvenv.cfg", "opbench.json", "CACHEDIR.TAG"}
+MARKERS = {"pyvenv.cfg", "opbench.json", "CACHEDIR.TAG"}
 
 
 def walk(root: str, hidden: bool = False) -> tuple[list[str], list[str]]:
@@ -29,7 +29,7 @@ def walk(root: str, hidden: bool = False) -> tuple[list[str], list[str]]:
         folder = folders.pop()
         with contextlib.suppress(PermissionError, FileNotFoundError):
             entries, status = sorted(os.scandir(folder), key=lambda e: e.name), Path(folder).stat()
-            is_marked = folder != root and any(entry.name in _MARKERS for entry in entries)
+            is_marked = folder != root and any(entry.name in MARKERS for entry in entries)
             if is_marked or (status.st_dev, status.st_ino) in seen:  # Links may lead in a circle.
                 passed_over.append(folder)
                 continue

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from opbench_probe import registry
+from opbench_probe.declarations import source_of
 from opbench_probe.protocol import KEPT_FILES
 from opbench_probe.surveying import uses
 from opbench_probe.surveying.survey import Survey
@@ -32,7 +33,7 @@ def _imported_by_the_users(known: set[Path], torch: Path) -> set[Path]:
     files = [getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]]
     paths = [Path(file) for file in files if isinstance(file, str) and file.endswith(".py")]
     own = [path for path in paths if _lies_in(path, known) and not _lies_in(path, torchs)]
-    return set(uses.imported_by("\n".join(map(uses.source_of, own)), []))
+    return set(uses.imported_by("\n".join(map(source_of, own)), []))
 
 
 def _lies_in(path: Path, roots: Collection[Path]) -> bool:

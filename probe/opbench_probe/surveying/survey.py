@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import site
 import sys
 import sysconfig
@@ -12,15 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from opbench_probe import neighbours, registry
+from opbench_probe.declarations import DECLARES, MAY_DECLARE, source_of
 from opbench_probe.entry import FIRST_PATH
 from opbench_probe.loading import ROOT
 from opbench_probe.protocol import digest
 from opbench_probe.surveying import uses
 from opbench_probe.surveying.contents import LINKED_FROM_BYTES, digests_of, walk
 from opbench_probe.surveying.distributions import Distribution, canonical, installed_in
-
-_MAY_DECLARE = re.compile(r"generate_(pt|c2)_\w+\(")  # As where the hardware is.
-_DECLARES = re.compile(r"^[\w.]*generate_(pt|c2)_\w+\(", re.MULTILINE)
 
 
 class Survey:
@@ -38,13 +35,13 @@ class Survey:
         self, files: list[str], broken: list[str], packages: list[str], cache: str
     ) -> dict[str, Any]:
         """Describe the build. The suite's files are loaded, and no case has been made yet."""
-        gated = [file for file in files if _MAY_DECLARE.search(uses.source_of(Path(file)))]
+        gated = [file for file in files if MAY_DECLARE.search(source_of(Path(file)))]
         declaring = {*registry.DECLARING_FILES, *broken, *gated}
         self._declaring = {Path(file).resolve() for file in declaring}
         self._folders = [f for file in files for f in neighbours.folders_around(Path(file))]
         self._add(sorted(uses.loaded_packages(but=declaring)))
         for file in filter(uses.is_part_of_a_build, map(Path, {*files, *registry.DECLARING_FILES})):
-            self._add(uses.imported_by(uses.source_of(file), self._folders))
+            self._add(uses.imported_by(source_of(file), self._folders))
         installed = [one for entry in self._path for one in installed_in(Path(entry))]
         named = [one for one in installed if one.name in map(canonical, packages)]
         self._add(entry for one in named for entry in sorted(one.entries))
@@ -107,12 +104,12 @@ class Survey:
     def _add_own(self, root: Path) -> None:
         """Add code that no installer has recorded, and all that its source imports."""
         files, passed_over = walk(str(root))
-        sources = {file: uses.source_of(Path(file)) for file in files if file.endswith(".py")}
+        sources = {file: source_of(Path(file)) for file in files if file.endswith(".py")}
         declaring = {
             file
             for file, source in sources.items()
             if root.is_dir()
-            and (Path(file).resolve() in self._declaring or _DECLARES.search(source))
+            and (Path(file).resolve() in self._declaring or DECLARES.search(source))
         }
         self._roots[root] = {
             "part": root.name.partition(".")[0],

@@ -15,6 +15,7 @@ from types import ModuleType
 
 from opbench_probe.kept import places_of
 from opbench_probe.loading import ROOT
+from opbench_probe.sources import origin_of
 
 _STANDARD = Path(os.__file__).parent, Path(os.__file__).parent.resolve()
 # opbench's own packages, the finders of editable installs, and what torch writes as it starts.
@@ -32,8 +33,8 @@ def loaded_packages(but: Container[str]) -> set[Path]:
     modules = [*sys.modules.values(), *gc.get_objects()]  # Not every one is in `sys.modules`.
     found = set()
     for names in (vars(module) for module in modules if issubclass(type(module), ModuleType)):
-        file, name = names.get("__file__"), getattr(names.get("__spec__"), "name", "")
-        if isinstance(file, str) and file.startswith(os.sep) and file not in but:
+        file, name = origin_of(names), getattr(names.get("__spec__"), "name", "")
+        if file and file.startswith(os.sep) and file not in but:
             found.add(_top_level(file, name))
     return set(filter(is_part_of_a_build, found))
 
@@ -91,10 +92,3 @@ def _top_level(file: str, module: str) -> Path:
     while (path.parent / "__init__.py").exists():  # It was loaded by its path, under another name.
         path = path.parent
     return path
-
-
-def source_of(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError:  # Whoever imports it will say so.
-        return ""

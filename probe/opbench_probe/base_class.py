@@ -19,7 +19,9 @@ class TorchBenchmarkBase(torch.nn.Module):
         init: Callable[..., None]
         inputs: dict[str, Any]
     _traced = False  # Whether TorchScript is to trace `forward`, and not to compile its source.
-    _rehearsing = False  # Only the cases' names are wanted.
+    _closes_over_inputs = False  # Its `forward` takes no argument, and calls a closure.
+    _naming = False  # Only the cases' names are wanted,
+    _rehearsing = False  # and its tensors are on the meta device.
 
     def __init__(self) -> None:
         super().__init__()

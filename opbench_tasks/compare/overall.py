@@ -1,0 +1,54 @@
+"""One number for many cases: the geometric mean of their ratios. Pure."""
+
+import math
+import statistics
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+from opbench_tasks.compare.errors import errors_for
+
+Z_95 = 1.96
+_BIAS_PERCENT = 0.5
+_INTERPRETERS = 4
+
+
+class Ratio(Protocol):
+    @property
+    def ratio(self) -> float | None: ...
+    @property
+    def ratio_low(self) -> float | None: ...
+    @property
+    def ratio_high(self) -> float | None: ...
+
+
+class Overall(NamedTuple):
+    ratio: float
+    ratio_low: float | None
+    ratio_high: float | None
+    cases: int
+
+
+def error_of(row: Ratio) -> float | None:
+    """Return the standard error of the log ratio that its interval stands for."""
+    low, high = row.ratio_low, row.ratio_high
+    return math.log(high / low) / 2 / Z_95 if low and high else None
+
+
+def geometric_mean(rows: Iterable[Ratio], share_errors: bool = False) -> Overall | None:
+    """The cases' own errors average out, but not what their processes have added to all of them.
+
+    Times from different moments `share_errors` entirely: the machine has moved them together.
+    """
+    if not (timed := [row for row in rows if row.ratio]):
+        return None
+    mean = statistics.fmean(math.log(row.ratio or 1) for row in timed)
+    errors = [error for error in map(error_of, timed) if error is not None]
+    if len(errors) < len(timed):
+        return Overall(math.exp(mean), None, None, len(timed))
+    small = errors_for(0, _BIAS_PERCENT)
+    most = math.hypot(small.bias, small.interpreter * math.sqrt(2 / _INTERPRETERS))
+    shared = errors if share_errors else [min(error, most) for error in errors]
+    own = sum(error**2 - part**2 for error, part in zip(errors, shared, strict=True))
+    margin = Z_95 * math.sqrt(statistics.fmean(shared) ** 2 + own / len(timed) ** 2)
+    low, high = (math.exp(mean + sign * min(margin, 50)) for sign in (-1, 1))
+    return Overall(math.exp(mean), low, high, len(timed))

@@ -1,0 +1,166 @@
+"""What `opbench rank` and `opbench time` print."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from opbench_tasks.base.document import Line, Quoted, Section, Summary
+from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.wording import count, microseconds, size, speed_up
+from opbench_tasks.compare.overall import Ratio, geometric_mean
+from opbench_tasks.compare.ranked import Ranked
+from opbench_tasks.compare.ranking import Ranking
+from opbench_tasks.measure.outputs import OutputCheck
+from opbench_tasks.summary.render import sentence, with_commas
+
+_FAULTS = Verdict.WRONG, Verdict.FAILED
+_MOST_IN_THE_TITLE = 4
+
+
+def summarise_ranking(ranking: Ranking, are_statements: bool = False) -> Summary:
+    rows = [row for row in ranking.rows if row.verdict != Verdict.SKIPPED]
+    by_op, by_variant = defaultdict(list), defaultdict(list)
+    for row in rows:
+        by_op[row.op].append(row)
+        if row.variant != row.reference:
+            by_variant[row.op, row.variant].append(row)
+    sections = [_table(op, own, are_statements) for op, own in by_op.items()]
+    if by_variant and not are_statements:
+        sections.append(_means(by_variant))
+    faults = [row for row in rows if row.verdict in _FAULTS and not _is_only_elsewhere(row)]
+    said = [[*_where(r, are_statements), Quoted(r.reason or r.output_change)] for r in faults]
+    columns = [*([] if are_statements else ["case"]), "direction", "variant", "how"]
+    sections.append(Section("Wrong or failing", columns, said))
+    broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in ranking.broken_files]
+    sections.append(Section("Files that failed to import", ["file", "error"], broken))
+    skipped = Counter(row.reason for row in ranking.rows if row.verdict == Verdict.SKIPPED)
+    footer: list[Line] = [(f"Skipped {n}: ", Quoted(why)) for why, n in skipped.items()]
+    footer.append(
+        (
+            "Intervals are 95%. Torch ",
+            Quoted(ranking.torch_version),
+            " on ",
+            Quoted(ranking.testbed),
+        )
+    )
+    title = [*_title(ranking, by_variant, len(by_op) > 1, are_statements)]
+    return Summary(sentence(with_commas(title)), [], [s for s in sections if s], footer)
+
+
+def _title(
+    ranking: Ranking,
+    by_variant: dict[tuple[str, str], list[Ranked]],
+    has_ops: bool,
+    are_statements: bool,
+) -> Iterator[Line]:
+    if ranking.interrupted:
+        yield ("Interrupted",)
+    if ranking.broken_files:
+        yield (f"{count(len(ranking.broken_files), 'file')} failed to import",)
+    lines: list[Line] = []
+    for (op, variant), own in sorted(by_variant.items(), key=lambda pair: not _fault(pair[1])):
+        name = Quoted(f"{op}'s {variant}" if has_ops else variant)
+        if fault := _fault(own):
+            lines.append((name, " is wrong" if fault == Verdict.WRONG else " fails"))
+        elif mean := geometric_mean(own):
+            unchecked = "" if are_statements or all(map(_agrees, own)) else " (not fully checked)"
+            lines.append(
+                (
+                    name,
+                    f" is {speed_up(mean.ratio)} as fast as ",
+                    Quoted(own[0].reference),
+                    unchecked,
+                )
+            )
+    yield from lines[:_MOST_IN_THE_TITLE]
+    if lines[_MOST_IN_THE_TITLE:]:
+        yield (f"and {len(lines) - _MOST_IN_THE_TITLE} more",)
+    references = [row for row in ranking.rows if row.variant == row.reference]
+    if failed := sum(row.verdict == Verdict.FAILED for row in references):
+        yield (f"{count(failed, 'reference' if by_variant else 'case')} failed",)
+    timed = [row for row in references if row.time_us]
+    if not (by_variant and timed):
+        if are_statements and timed:
+            yield Quoted(timed[0].variant), f" takes {microseconds(timed[0].time_us or 1)}"
+        else:
+            yield (
+                f"{count(len(timed), 'case')} timed{', with no variant to rank' if timed else ''}",
+            )
+
+
+def _table(op: str, rows: list[Ranked], are_statements: bool) -> Section:
+    is_ranked = any(row.variant != row.reference for row in rows)
+    columns = ["case", "direction", "statement" if are_statements else "variant", "time"]
+    columns += ["speed-up", "interval", "verdict"] if is_ranked else ["interval"]
+    columns += ["peak memory", "output"] if is_ranked else ["peak memory"]
+    lines, last = [], None
+    for row in sorted(rows, key=lambda row: row.direction != "forward"):
+        place = row.case_name, row.direction
+        cells = (
+            [Quoted(row.case_name.removeprefix(f"{op}_")), row.direction]
+            if place != last
+            else ["", ""]
+        )
+        cells += [Quoted(row.variant), microseconds(row.time_us) if row.time_us else ""]
+        if is_ranked:
+            is_reference = row.verdict == Verdict.REFERENCE
+            cells += ["", ""] if is_reference else _speed_up(row)
+            cells.append(row.verdict)
+        else:
+            ends = [microseconds(time) for time in (row.time_low_us, row.time_high_us) if time]
+            cells.append(" to ".join(ends) if row.time_us else row.verdict)
+        cells.append("" if row.peak_bytes is None else size(row.peak_bytes))
+        lines.append([*cells, _output(row, are_statements)][: len(columns)])
+        last = place
+    if are_statements and len({row.device for row in rows}) == 1:
+        columns, lines = columns[1:], [line[1:] for line in lines]
+    return Section("Times" if are_statements else Quoted(op), columns, lines)
+
+
+def _means(by_variant: dict[tuple[str, str], list[Ranked]]) -> Section:
+    lines: list[list[str]] = []
+    for (op, variant), rows in by_variant.items():
+        for direction in dict.fromkeys(sorted((row.direction for row in rows), reverse=True)):
+            own = [row for row in rows if row.direction == direction]
+            mean, cells = geometric_mean(own), [Quoted(op), Quoted(variant), direction]
+            if (fault := _fault(rows)) or not mean:
+                lines.append([*cells, "", fault or "", ""])
+            else:
+                lines.append([*cells, str(mean.cases), *_speed_up(mean)])
+    columns = ["operator", "variant", "direction", "cases", "speed-up", "interval"]
+    return Section("Geometric means", columns, lines)
+
+
+def _speed_up(row: Ratio) -> list[str]:
+    ends = [speed_up(ratio) for ratio in (row.ratio_high, row.ratio_low) if ratio]
+    return [speed_up(row.ratio) if row.ratio else "", " to ".join(ends)]
+
+
+def _output(row: Ranked, are_statements: bool) -> str:
+    if row.variant == row.reference or not (row.output_check or row.output_change):
+        return ""
+    what = "outputs and gradients" if row.direction == "backward" else "outputs"
+    error = "" if row.largest_error is None else f", largest error {row.largest_error:.2g}"
+    if row.output_check == OutputCheck.DIFFERS:
+        return f"{'another result' if are_statements else f'{what} do not agree'}{error}"
+    if row.output_check == OutputCheck.SAME:
+        agree = f"{what} agree{error if row.largest_error else ' exactly'}"
+        return f"{agree}; {row.output_change}" if row.output_change else agree
+    how = "only shapes agree" if row.output_check == OutputCheck.FORM_ONLY else "not checked"
+    return f"{how}: {row.output_change}"
+
+
+def _where(row: Ranked, are_statements: bool) -> list[str]:
+    cells = [Quoted(row.case_name), row.direction, Quoted(row.variant)]
+    return cells[1:] if are_statements else cells
+
+
+def _fault(rows: list[Ranked]) -> Verdict | None:
+    return next((fault for fault in _FAULTS if any(row.verdict == fault for row in rows)), None)
+
+
+def _agrees(row: Ranked) -> bool:
+    return row.output_check == OutputCheck.SAME and not row.output_change
+
+
+def _is_only_elsewhere(row: Ranked) -> bool:
+    return row.verdict == Verdict.WRONG and row.output_check != OutputCheck.DIFFERS

@@ -1,0 +1,104 @@
+"""Builds a commit, or the working tree, against the torch at hand."""
+
+import json
+import logging
+import os
+import shutil
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from opbench_probe.protocol import SOURCE_FILES, SOURCE_NOTE
+from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.scratch import scratch_folder
+from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.commands import pip_beside, run_for, run_pip
+from opbench_tasks.targets.resolve import read_commits
+from opbench_tasks.targets.setuptools import renew_setuptools
+from opbench_tasks.targets.tree_files import clone
+
+_PATHS = (
+    "import json, sys, sysconfig; print(json.dumps([sysconfig.get_path('purelib'), *sys.path[1:]]))"
+)
+
+
+def commit_to_build(target: Target) -> str | None:
+    """Return None for the working tree, if that still is what the target means."""
+    if not target.cloned and read_commits(target) == target.commits:
+        return None
+    if "+" in (commit := target.commits[Path(top_of(target)).name]):
+        raise WorkError(f"the {target.name} cannot be built: it has changed since it was named")
+    return commit
+
+
+def top_of(target: Target) -> Path:
+    folder = Path(target.build_folder or "")
+    return next(top for top in map(Path, target.checkouts) if folder.is_relative_to(top))
+
+
+def build_tree(target: Target, folder: Path, downloads: Path) -> None:
+    """Fill an environment. It sees the packages at hand after its own, but no working tree."""
+    top, own = top_of(target), replace(target, python=str(folder))
+    site = Path(_paths(own)[0])
+    if not target.requirements:
+        lent = [path for path in _paths(target)[1:] if _may_be_lent(Path(path), top)]
+        (site / "~lent.pth").write_text("\n".join(lent))
+    (folder / SOURCE_NOTE).write_text(json.dumps({"working_tree": str(top)}))
+    with scratch_folder("build") as scratch:
+        clone(target, top, root := scratch / top.name, commit_to_build(target))
+        shutil.copytree(root, folder / SOURCE_FILES, True, shutil.ignore_patterns(".git"))
+        start = root / Path(target.build_folder or "").relative_to(top)
+        around = [place for place in (start, *start.parents) if place.is_relative_to(root)]
+        if project := next(filter(_is_a_package, around), None):
+            logging.getLogger("opbench").info("Building the %s", _in_words(target))
+            _install(target, own, project, downloads)
+        else:
+            places = [p for place in around for p in (place, place / "src") if p.is_dir()]
+            paths = [str(folder / SOURCE_FILES / place.relative_to(root)) for place in places]
+            (site / "source.pth").write_text("\n".join(paths))
+
+
+def _install(target: Target, own: Target, project: Path, downloads: Path) -> None:
+    """Its dependencies are not installed, or one of them might bring another torch."""
+    programs = (str(Path(one.interpreter()).parent) for one in (own, target))  # Such as ninja.
+    path = os.pathsep.join([*programs, target.own_variables().get("PATH", os.environ["PATH"])])
+    own = replace(own, env=own.env | {"PATH": path})
+    pip = [*pip_beside(own), "install", "--progress-bar=off"]
+    renew_setuptools(own, downloads)
+    named = _pyproject(project).get("build-system", {}).get("requires", [])
+    if tools := [
+        text for text in named if Requirement(text).name not in ("torch", "setuptools", "wheel")
+    ]:
+        run_pip(own, pip, "--", *tools, cache=downloads)
+    run_pip(own, pip, "--no-build-isolation", "--no-deps", "--ignore-installed", str(project))
+
+
+def _in_words(target: Target) -> str:
+    return target.name if " " in target.name else f"commit {target.name}"
+
+
+def _paths(target: Target) -> list[str]:
+    """Return its site-packages, and then its path."""
+    said = run_for(target, "python", [target.interpreter(), "-c", _PATHS])
+    return list(json.loads(said.splitlines()[-1]))
+
+
+def _may_be_lent(path: Path, top: Path) -> bool:
+    return path.name.endswith("-packages") or not path.resolve().is_relative_to(top)
+
+
+def _is_a_package(folder: Path) -> bool:
+    return (folder / "setup.py").exists() or bool(
+        _pyproject(folder).keys() & {"project", "build-system"}
+    )
+
+
+def _pyproject(folder: Path) -> dict[str, Any]:
+    file = folder / "pyproject.toml"
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.exists() else {}
+    except ValueError as error:
+        raise WorkError(f"pyproject.toml cannot be read: {error}") from None

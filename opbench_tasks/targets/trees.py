@@ -1,0 +1,81 @@
+"""Targets that are a commit of the repository at hand, or its working tree."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from opbench_tasks.base.errors import UsageError, WorkError
+from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.commands import git
+
+AS_IT_SUGGESTS = "# pip installs a package, and any other folder is put on the path"
+WORKING_TREE = "."
+_MARK = "::"  # Between a folder and a ref, in which git allows no colon.
+_ASKER = Target("git")
+
+
+def anchored_tree(name: str, folder: str) -> str | None:
+    """Return a name that means the same anywhere, if this one is a ref of the folder or `.`."""
+    with suppress(WorkError):
+        _commit(folder, "HEAD" if name == WORKING_TREE else name)
+        return f"{folder}{_MARK}{name}"
+    return None
+
+
+def is_anchored_tree(name: str) -> bool:
+    return name.startswith("/") and _MARK in name
+
+
+def tree_target(name: str) -> Target:
+    folder, _, ref = name.rpartition(_MARK)
+    try:
+        top = git(_ASKER, folder, "rev-parse", "--show-toplevel").strip()
+        commits = {} if ref == WORKING_TREE else {Path(top).name: _commit(top, ref)}
+    except WorkError as error:
+        raise UsageError(f"the target {ref} is no commit of {folder}: {error}") from None
+    return Target(
+        "working tree" if ref == WORKING_TREE else ref,
+        build=AS_IT_SUGGESTS,
+        build_folder=str(Path(folder).resolve()),
+        checkouts=(top,),
+        commits=commits,
+        cloned=bool(commits),
+    )
+
+
+def is_a_tree(target: Target) -> bool:
+    return target.build == AS_IT_SUGGESTS
+
+
+def from_merge_base(baseline: Target, candidate: Target) -> Target:
+    """Move a baseline that is a branch back to where the candidate has left it."""
+    are_related = (
+        is_a_tree(baseline) and is_a_tree(candidate) and baseline.checkouts == candidate.checkouts
+    )
+    if not (are_related and baseline.cloned and not baseline.expected and _is_a_branch(baseline)):
+        return baseline
+    [top], [(key, tip)] = baseline.checkouts, baseline.commits.items()
+    own = candidate.commits[key] if candidate.cloned else _commit(top, "HEAD")
+    try:
+        base = git(_ASKER, top, "merge-base", tip, own).strip()
+    except WorkError:
+        raise UsageError(
+            f"{baseline.name} and the {candidate.name} have no commit in common here. In a shallow "
+            f"clone, run git fetch --unshallow; or compare with {baseline.name}~0, which is its tip"
+        ) from None
+    if base == tip or (candidate.cloned and base == own):  # An ancestor would meet only itself.
+        return baseline
+    return replace(baseline, name=f"merge base with {baseline.name}", commits={key: base})
+
+
+def _is_a_branch(target: Target) -> bool:
+    with suppress(WorkError):
+        asked = "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", target.name
+        full_name = git(_ASKER, target.checkouts[0], *asked).strip()
+        return target.name != "HEAD" and full_name.startswith(("refs/heads/", "refs/remotes/"))
+    return False
+
+
+def _commit(folder: str, ref: str) -> str:
+    asked = "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}"
+    return git(_ASKER, folder, *asked).split()[-1]  # A warning may come first.

@@ -1,0 +1,49 @@
+"""The lines that give a reproducer the custom operators which it calls."""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from opbench_probe import neighbours, registry
+from opbench_probe.declarations import source_of
+from opbench_probe.sources import origin_of
+from opbench_probe.surveying.uses import is_part_of_a_build
+
+_CUSTOM = re.compile(r"torch\.ops\.(?!(?:aten|prims?|quantized)\.)\w+\.")
+_REGISTER_NOTHING = ("torch", "numpy", "triton", "operator_benchmark")
+
+
+def imports_for(lines: Mapping[str, Sequence[str]], file: Path) -> list[str]:
+    """Repeat the benchmark file's imports of libraries, and the libraries that it loads."""
+    if not any(_CUSTOM.search(line) for part in lines.values() for line in part):
+        return []
+    found, source = [], source_of(file)
+    for name in dict.fromkeys(_imported(source)):
+        origin = origin_of(getattr(sys.modules.get(name), "__dict__", {}))
+        is_needed = origin and name.partition(".")[0] not in _REGISTER_NOTHING
+        if is_needed and origin and is_part_of_a_build(Path(origin)):
+            if origin in registry.DECLARING_FILES:
+                continue
+            depth = name.count(".") + origin.endswith("__init__.py")
+            if (folder := str(Path(origin).parents[depth])) in neighbours.folders_around(file):
+                found.append(f"import sys; sys.path.append({folder!r})")
+            found.append(f"import {name}")
+    if re.search(r"\bload(_library|_inline)?\(", source):
+        found += [
+            f"torch.ops.load_library({path!r})" for path in sorted(torch.ops.loaded_libraries)
+        ]
+    return [*dict.fromkeys(found)]
+
+
+def _imported(source: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))

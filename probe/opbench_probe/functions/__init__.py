@@ -1,0 +1,1 @@
+"""Benchmarks that are plain callables: functions, statements, and what scripts time."""

@@ -1,0 +1,181 @@
+"""Declares what a script of another harness times: single calls, and Triton's reports."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+import torch
+
+from opbench_probe import registry
+from opbench_probe.build import devices_at_hand
+from opbench_probe.functions import holding
+from opbench_probe.functions.calls import CallBenchmark, subclass
+from opbench_probe.functions.captured import captured, names_in
+from opbench_probe.functions.intercepting import Listener, TimedCall, listening
+from opbench_probe.functions.sheltering import sheltered
+
+_SHAPES_IN_A_NAME = 3
+
+
+class _Foreign(CallBenchmark):
+    _shares_inputs = False
+
+    def _take(self, timed: TimedCall) -> None:
+        self.choose({self._variant: timed.call}, timed.scopes)
+        self._before = timed.before
+
+
+class ScriptCall(_Foreign):
+    _timed: TimedCall | None  # Only if the script was stopped at it.
+
+    def init(self, **_: object) -> None:
+        if self._timed:
+            self._take(self._timed)
+
+    def variant_names(self) -> list[str]:
+        return [""]
+
+
+class _Report(_Foreign):
+    """One plot of a `perf_report`. Its lines are the variants."""
+
+    _lines: dict[str, Callable[..., object]]
+    _row_names: list[str]
+    _script: Path
+
+    def init(self, **values: Any) -> None:
+        if not self._naming:
+            row = {name: values[name] for name in self._row_names}
+            key = type(self), self._variant, repr(row)
+            self._take(_timed_by(key, self._script, self._lines[self._variant], row))
+
+    def variant_names(self) -> list[str]:
+        return [*self._lines]
+
+
+class Script:
+    """One run of a script as `__main__`."""
+
+    def __init__(self, module: dict[str, Any], path: Path) -> None:
+        self._module, self._path = module, path
+        self._calls = Counter[str]()
+        self._reports: dict[Any, list[dict[str, Any]]] = {}  # The arguments of each one's runs.
+        self._wanted: tuple[str, Callable[[registry.Config], NoReturn]] | None = None
+
+    def run(
+        self,
+        execute: Callable[[], object],
+        until: tuple[str, Callable[[registry.Config], NoReturn]] | None = None,
+    ) -> None:
+        """`until` is a config's id, and the function that stops the script at it."""
+        self._wanted = until
+        is_deceived = functools.partial(bool, self._calls)
+        with listening(Listener(self._timed, self._report)), sheltered(self._path, is_deceived):
+            try:
+                execute()
+            except SystemExit as ended:
+                if ended.code:
+                    why = f"it exits with {ended.code!r} when it is run with no argument"
+                    raise RuntimeError(why) from ended
+        for mark, runs in self._reports.items():
+            plots = mark.benchmarks if isinstance(mark.benchmarks, (list, tuple)) else None
+            for more in runs or [{}]:
+                for plot in plots or [mark.benchmarks]:
+                    self._declare_plot(mark.fn, plot, more)
+
+    def _report(self, mark: Any, arguments: dict[str, Any] | None) -> None:
+        self._reports.setdefault(mark, []).extend([] if arguments is None else [arguments])
+
+    def _timed(self, timed: TimedCall) -> None:
+        tensors = captured(timed.call, [*timed.scopes, self._module])
+        op = _slug(timed.label) or _called_by(timed) or self._path.stem
+        values = {**timed.params, "inputs": _shapes(tensors), "device": _device_of(tensors)}
+        values = {name: value for name, value in values.items() if value}
+        self._calls[key := repr((op, values))] += 1
+        values |= {"call": str(self._calls[key])} if self._calls[key] > 1 else {}
+        own = subclass(op, ScriptCall, _timed=None)
+        registry.register([[{**values, "tags": "short"}]], own, "forward", module=self._module)
+        if self._wanted and (config := registry.CONFIGS[-1]).config_id == self._wanted[0]:
+            scopes = [*timed.scopes, self._module]
+            config.benchmark._timed = TimedCall(timed.call, scopes, before=timed.before)
+            self._wanted[1](config)
+
+    def _declare_plot(self, function: Any, plot: Any, more: dict[str, Any]) -> None:
+        lines = {
+            str(line): functools.partial(function, **{plot.line_arg: line}, **plot.args, **more)
+            for line in plot.line_vals
+        }
+        names, rows = list(plot.x_names), []
+        for x in plot.x_vals:
+            rows.append(dict(zip(names, x if isinstance(x, (list, tuple)) else [x] * len(names))))
+        device = "cpu"
+        if rows and lines and len(at_hand := devices_at_hand()) > 1:  # Only a call can tell.
+            device = at_hand[-1]
+            with suppress(Exception), holding.staying(None):
+                timed = _timed_by(None, self._path, next(iter(lines.values())), rows[0])
+                device = _device_of(captured(timed.call, timed.scopes))
+        fixed = {k: v for k, v in more.items() if isinstance(v, (str, int, float, torch.dtype))}
+        op = _slug(plot.plot_name or "") or function.__name__
+        own = subclass(op, _Report, _lines=lines, _row_names=names, _script=self._path)
+        configs = [[{**row, **fixed, "device": device, "tags": "short"}] for row in rows]
+        registry.register(configs, own, "forward", module=self._module)
+
+
+def _timed_by(
+    key: object, script: Path, line: Callable[..., object], row: dict[str, Any]
+) -> TimedCall:
+    def run(stop: Callable[[TimedCall], NoReturn]) -> None:
+        with listening(Listener(stop)), sheltered(script, bool):
+            line(**row)
+
+    timed: TimedCall | None = holding.reach(key, run)
+    if not timed:
+        raise RuntimeError("for this line, the function calls neither do_bench nor a Timer")
+    return timed
+
+
+def _called_by(timed: TimedCall) -> str:
+    """Name a callable by what it calls: `lambda: F.gelu(f(x))` is `gelu_softmax` for a softmax."""
+    call: Any = timed.call
+    while isinstance(call, functools.partial):
+        call = call.func
+    if (own := _name_of(call)) not in ("<lambda>", "statement"):
+        return _slug(own)
+    known, words, module = dict(call.__globals__), [], None
+    for name, cell in zip(call.__code__.co_freevars, call.__closure__ or ()):
+        with suppress(ValueError):
+            known[name] = cell.cell_contents
+    for name in (*call.__code__.co_freevars, *names_in(call.__code__)):
+        value = vars(module).get(name) if module and name not in known else known.get(name)
+        if isinstance(value, ModuleType):
+            module = value
+        elif name not in known:
+            words.append(name)
+        elif callable(value):
+            words.append(name if _name_of(value) == "<lambda>" else _name_of(value))
+    return _slug("_".join(dict.fromkeys(words)))
+
+
+def _name_of(call: object) -> str:
+    return str(getattr(call, "__name__", type(call).__name__))
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", text).strip("_")
+
+
+def _shapes(tensors: list[torch.Tensor]) -> str:
+    dense = [tensor for tensor in tensors if not tensor.is_nested][:_SHAPES_IN_A_NAME]
+    dtypes = [str(t.dtype).removeprefix("torch.") for t in dense[:1] if t.dtype != torch.float32]
+    return "_".join([*("x".join(map(str, tensor.shape)) or "1" for tensor in dense), *dtypes])
+
+
+def _device_of(tensors: list[torch.Tensor]) -> str:
+    return next((t.device.type for t in tensors if t.device.type not in ("cpu", "meta")), "cpu")

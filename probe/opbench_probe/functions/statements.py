@@ -1,0 +1,62 @@
+"""Statements as callables: those of `opbench time`, and of torch's Timer."""
+
+from __future__ import annotations
+
+import ast
+import symtable
+import sys
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from opbench_probe.functions.calls import CallBenchmark, subclass
+from opbench_probe.functions.captured import Scope
+from opbench_probe.registry import register
+from opbench_probe.workload import Call
+
+
+def scope_after(setup: str, given: Scope) -> Scope:
+    scope = {"torch": torch, **given, "__name__": "statements"}
+    exec(compile(_dedented(setup), "<setup>", "exec"), scope)
+    return scope
+
+
+def as_call(statement: str, scope: Scope) -> Call:
+    """It returns the value of its last expression, or what its last line assigns."""
+    text = _dedented(statement)
+    body = ast.parse(text, "<statement>").body or [ast.Pass()]
+    if isinstance(last := body[-1], ast.Expr):
+        body[-1] = ast.Return(last.value)
+    elif isinstance(last, ast.Assign) and isinstance(last.targets[0], ast.Name):
+        body.append(ast.Return(ast.Name(last.targets[0].id, ast.Load())))
+    names = symtable.symtable(text, "<statement>", "exec").get_identifiers()
+    if shared := [name for name in names if name in scope]:  # So that `x += 1` finds its x.
+        body.insert(0, ast.Global(shared))
+    module: Any = ast.parse("def statement(): pass")
+    module.body[0].body, made = body, dict[str, Call]()
+    exec(compile(ast.fix_missing_locations(module), "<statement>", "exec"), scope, made)
+    return made["statement"]
+
+
+class _Statements(CallBenchmark):
+    _setup: str
+    _statements: Sequence[str]
+
+    def init(self, device: str) -> None:
+        scope = scope_after(self._setup, {"device": device})
+        self.choose({text: as_call(text, scope) for text in self._statements}, [scope])
+
+
+def declare(statements: Sequence[str], setup: str, devices: Sequence[str]) -> None:
+    """The file that `opbench time` writes calls this. The setup may import from the folder."""
+    sys.path.append(str(Path.cwd()))
+    own = subclass("time", _Statements, _setup=setup, _statements=statements)
+    for direction in "forward", "backward":
+        register([[{"device": device, "tags": "short"}] for device in devices], own, direction)
+
+
+def _dedented(code: str) -> str:
+    return textwrap.dedent(code).strip()

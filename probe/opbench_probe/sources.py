@@ -1,0 +1,97 @@
+"""In an environment that was built from a commit, leads the working tree's paths to that commit.
+
+The benchmarks stay those of the working tree. But whatever they import from it, add to the path, or
+find from their own `__file__` is this build's. No torch is imported here.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Mapping
+from importlib import machinery
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from opbench_probe.protocol import SOURCE_FILES, SOURCE_NOTE
+
+
+def redirect() -> None:
+    """Do nothing, unless this interpreter is that of such an environment."""
+    if not _working_tree():
+        return
+    plain = sys.path_hooks[-1]
+
+    def hook(folder: str) -> Any:
+        if finder := finder_for(folder, plain):
+            return finder
+        raise ImportError("it lies outside the working tree")
+
+    sys.path_hooks.insert(0, hook)
+    sys.path_importer_cache.clear()
+    # Or both sides would compile an extension into one folder, each over the other's.
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(Path(sys.prefix, "extensions"))
+    if Path(here := in_this_build(Path.cwd())).is_dir():
+        os.chdir(here)
+
+
+def in_this_build(path: str | Path) -> str:
+    """Return the place in this build's source that stands for a path; or else that path."""
+    relative = _in_the_working_tree(path)
+    return str(path if relative is None else Path(sys.prefix, SOURCE_FILES, relative))
+
+
+def finder_for(folder: str, make: Callable[[str], Any]) -> Any:
+    """Make the finder of a folder of the working tree. Any other folder has none here."""
+    relative = _in_the_working_tree(folder)
+    if relative is None or any("bench" in name.lower() for name in relative.parts):
+        return None  # The helpers of the benchmarks go with them.
+    return _BuiltFirst(make(in_this_build(folder)))
+
+
+def origin_of(module: Mapping[str, Any]) -> str | None:
+    """Return the file that a module was read from, given its globals."""
+    file = module.get("__opbench_origin__") or module.get("__file__")
+    return file if isinstance(file, str) else None
+
+
+def place(module: ModuleType, origin: str) -> None:
+    """Have a file of the working tree believe that it lies in this build's source."""
+    if (there := in_this_build(origin)) != origin:
+        vars(module).update(__file__=there, __opbench_origin__=origin)
+
+
+class _BuiltFirst(machinery.FileFinder):
+    """What was installed from the source comes first, since it has its compiled parts."""
+
+    def __init__(self, of_source: Any) -> None:
+        super().__init__(of_source.path)
+        self._of_source = of_source
+
+    def find_spec(
+        self, fullname: str, target: ModuleType | None = None
+    ) -> machinery.ModuleSpec | None:
+        spec: machinery.ModuleSpec | None = self._of_source.find_spec(fullname, target)
+        if spec and "." not in fullname:
+            return machinery.PathFinder.find_spec(fullname, [sysconfig.get_path("platlib")]) or spec
+        return spec
+
+
+@functools.cache
+def _working_tree() -> Path | None:
+    note = Path(sys.prefix, SOURCE_NOTE)
+    return Path(json.loads(note.read_bytes())["working_tree"]) if note.exists() else None
+
+
+def _in_the_working_tree(path: str | Path) -> Path | None:
+    if not (tree := _working_tree()) or not (full := Path(path).resolve()).is_relative_to(tree):
+        return None
+    # Environments, the cache and the temporary folder may lie in it too.
+    homes = (Path(home).resolve() for home in (sys.prefix, sys.base_prefix, __file__ + "/../.."))
+    is_foreign = any(full.is_relative_to(home) for home in homes if home.is_relative_to(tree))
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(full.parts)
+    return None if is_foreign or is_installed else full.relative_to(tree)
