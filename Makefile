@@ -45,7 +45,7 @@ down: $(READY)
 	$(BIN)/python -m infra.stack down
 
 # What the slow tests need, beside Chromium.
-tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb .tools/postgres
+tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb .tools/postgres .tools/triton
 
 .tools/s3:
 	$(CONDA_CREATE) minio-server seaweedfs
@@ -63,6 +63,9 @@ tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 .tools/airflow:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install -q --no-compile "apache-airflow==3.3.*" || { rm -r $@; exit 1; }
+
+.tools/triton:
+	$(PYTHON) -m pip install -q --no-deps --target $@ "triton==3.9.*"
 
 .tools/old-torch:
 	$(CONDA_CREATE) python=3.9 pytorch-cpu=1.10 "protobuf<3.21" future six "numpy<1.24"

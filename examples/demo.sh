@@ -6,6 +6,7 @@ mkdir "$1"
 cp -r "$examples/rmsnorm" "$1/rmsnorm"
 cd "$1/rmsnorm"
 
+export OPBENCH_COMPARE__THRESHOLD_PERCENT=10 # A laptop takes minutes to settle 3%.
 commit() { git add . && git -c user.name=demo -c user.email=demo@example.invalid commit -qm "$1"; }
 night() { PREFECT_API_URL='' opbench run --target "$1" --suite benchmarks --store ../store; }
 

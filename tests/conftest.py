@@ -241,8 +241,8 @@ class Repository:
 
     def __init__(self, folder):
         self.folder = folder
-        folder.mkdir()
-        self.git("init", "-q")
+        folder.mkdir(exist_ok=True)
+        self.git("init", "-qb", "main")
 
     def git(self, *arguments):
         author = "-c", "user.name=t", "-c", "user.email=t@example.invalid"

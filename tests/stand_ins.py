@@ -96,6 +96,7 @@ class GitHub(Webhook):
     def __init__(self):
         super().__init__()
         self.issues, self.labels, self.name, self.pause_s = [], set(), "team/ops", 0
+        self.comments, self.may_write = [], True
         self._last_write_s = -math.inf
 
     def add(self, **fields):
@@ -112,12 +113,32 @@ class GitHub(Webhook):
         if home not in (f"repos/{self.name}", "repositories/1"):
             moved = f"{self.url}/repositories/1{rest}?{urlencode(request.query)}"
             return 301 if request.method == "GET" else 307, {}, {"Location": moved}
+        if request.method != "GET" and not self.may_write:
+            return 403, {"message": "Resource not accessible by integration"}
+        if "/comments" in rest:
+            return self._comments(request, rest)
         if request.method == "GET":
             return self._page(request.query)
         if time.monotonic() < self._last_write_s + self.pause_s:
             return 403, {"message": "You have exceeded a secondary rate limit"}, {"Retry-After": 1}
         self._last_write_s = time.monotonic()
         return self._write(request, rest)
+
+    def _comments(self, request, path):
+        number = int(re.search(r"\d+", path)[0])
+        if request.method == "GET":
+            size, page = int(request.query.get("per_page", 30)), int(request.query.get("page", 1))
+            found = [comment for comment in self.comments if comment["issue"] == number]
+            onward = f"{self.url}{request.path}?{urlencode(request.query | {'page': page + 1})}"
+            link = {"Link": f'<{onward}>; rel="next"'} if len(found) > page * size else {}
+            return 200, found[(page - 1) * size : page * size], link
+        if len(request.body["body"]) > 65_536:
+            return 422, {"message": "Validation Failed"}
+        if request.method == "PATCH":
+            self.comments[number].update(request.body)
+            return 200, self.comments[number]
+        self.comments.append({"id": len(self.comments), "issue": number, **request.body})
+        return 201, self.comments[-1]
 
     def _page(self, query):
         size, page = min(100, int(query.get("per_page", 30))), int(query.get("page", 1))

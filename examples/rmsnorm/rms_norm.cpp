@@ -14,7 +14,7 @@ void check(const at::Tensor& x, const at::Tensor& weight) {
 
 float inverse_rms(const float* row, int64_t width) {
   float squares = 0;
-#pragma omp simd reduction(+ : squares)
+#pragma omp simd simdlen(16) reduction(+ : squares)
   for (int64_t i = 0; i < width; i++) squares += row[i] * row[i];
   return 1 / std::sqrt(squares / width + kEpsilon);
 }
@@ -50,7 +50,7 @@ std::tuple<at::Tensor, at::Tensor> backward(
     float* dx = of_x.data_ptr<float>() + r * width;
     const float scale = inverse_rms(row, width);
     float along = 0;
-#pragma omp simd reduction(+ : along)
+#pragma omp simd simdlen(16) reduction(+ : along)
     for (int64_t i = 0; i < width; i++) along += g[i] * w[i] * row[i];
     along *= scale * scale / width;
 #pragma omp simd

@@ -53,6 +53,14 @@ def page_data(
     # Where a case has had several series, the last is the one that is meant.
     by_case = {(s.pool, s.case_id): row for s, row in zip(shown, rows, strict=True)}
     by_place = {(s.case_id, s.testbed, s.threads): s.series_id for s in shown}
+    for shard in report.plan.shards:
+        for number, case in ((n, case) for n, case in enumerate(shard.cases()) if case.variant):
+            row = by_case.get((shard.pool, case.case_id), {})
+            row |= {
+                "variant": case.variant,
+                "siblings": f"{shard.pool} {case.config_id} {case.mode}",
+            }
+            row["place"] = number
     for finding in report.findings:
         row = by_case.get((finding.pool, finding.case_id), {})
         row |= {name: getattr(finding, name) for name in _OF_THE_VERDICT}

@@ -18,7 +18,7 @@ from opbench_tasks.track.alert_rows import alert_rows, by_weight
 from opbench_tasks.track.snapshots import read_ledger
 
 _MOST_ROWS = 100  # Of a section. The table of cases has them all.
-_SCRIPTS = ("drawing.js", "chart.js", "views.js", "main.js")
+_SCRIPTS = ("drawing.js", "chart.js", "variants.js", "views.js", "main.js")
 
 
 def store_dashboard(report: RunReport) -> None:

@@ -75,6 +75,7 @@ def figure_of(ranking: Ranking, file: Path) -> bytes:
             _draw(of_rate, sweep, own, looks, lambda row, us: (row.bytes_moved or 0) / us / 1e3)
             _label(of_time, of_rate, f"{sweep.title}, {direction}")
         _legend(figure, ranking, looks)
+        figure.align_ylabels()
         buffer = io.BytesIO()
         figure.savefig(buffer, format=file.suffix[1:].lower())
     return buffer.getvalue()
@@ -147,7 +148,7 @@ def _label(of_time: Any, of_rate: Any, title: str) -> None:
     of_time.set_title(plain(Quoted(title)), loc="left", weight="bold")
     of_time.set_yscale("log")
     low, high = of_time.get_ylim()
-    subs = [1] if high > 300 * low else [1, 2, 5] if high > 5 * low else [1, 1.5, 2, 3, 4, 5, 6, 8]
+    subs = [1] if high > 300 * low else [1, 2, 5] if high > 12 * low else [1, 1.5, 2, 3, 4, 5, 6, 8]
     of_time.yaxis.set_major_locator(LogLocator(subs=subs))
     of_time.yaxis.set_major_formatter(FuncFormatter(lambda us, _: f"{us:,.10g}"))
     of_time.yaxis.set_minor_formatter(NullFormatter())

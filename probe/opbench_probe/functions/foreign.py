@@ -98,7 +98,8 @@ class Script:
         op = _slug(timed.label) or _called_by(timed) or self._path.stem
         values = {**timed.params, "inputs": _shapes(tensors), "device": _device_of(tensors)}
         values = {name: value for name, value in values.items() if value}
-        self._calls[key := repr((op, values))] += 1
+        key = repr((op, values))
+        self._calls[key] += 1
         values |= {"call": str(self._calls[key])} if self._calls[key] > 1 else {}
         own = subclass(op, ScriptCall, _timed=None)
         registry.register([[{**values, "tags": "short"}]], own, "forward", module=self._module)

@@ -165,3 +165,17 @@ def test_a_case_far_from_the_limit_is_listed(track, visit):
     page = visit("#view=summary")
     expect(page.locator("#summary")).to_contain_text("Farthest from the machine's limit")
     expect(page.locator("#summary table").last).to_contain_text("1.5 GB/s")
+
+
+def test_a_cases_variants_are_shown_together(opbench, tmp_path, visit):
+    (tmp_path / "b.py").write_text(
+        "import opbench, time\n@opbench.benchmark\ndef wait():\n"
+        "    return {'long': lambda: time.sleep(4e-3), 'brief': lambda: time.sleep(1e-3)}"
+    )
+    opbench("run", "--suite=b.py", "--store=.", env={"OPBENCH_TIMING__PROCESSES": "1"})
+    page = visit()
+    page.click("#cases >> text=wait_brief")
+    expect(page.locator(".variants td a")).to_have_text(["long", "brief"])
+    expect(page.locator(".variants [role=img] polyline")).to_have_count(2)
+    page.click(".variants >> text=long")
+    expect(page.locator("dialog h2")).to_have_text("wait_long")

@@ -24,6 +24,11 @@ function go(changes) {
   show();
 }
 
+const inPlace = (changes) => (event) => {
+  event.preventDefault();
+  go(changes);
+};
+
 function matching(query) {
   const words = query.toLowerCase().split(/\s+/).filter((word) => word);
   const alerted = new Map(data.alerts.map((alert) => [alert.alert_id, new Set(alert.series)]));

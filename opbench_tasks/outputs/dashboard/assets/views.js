@@ -149,6 +149,7 @@ function seriesView(series) {
       html("details", {}, html("summary", {}, count(changes.length, "build")),
         html("ul", {}, changes.map(({ night, build }) => html("li", {}, `${moment(data.runs[night])}  ${build}`)))),
     ] : []),
+    ...variantsView(series),
     ...alerts.map((alert) => alertCard(alert, true)),
   ];
 }

@@ -1,0 +1,193 @@
+"""Commits and the working tree as targets, with real git, builds and probes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from opbench_tasks.base.errors import UsageError
+from opbench_tasks.settings.sources import load_settings
+from opbench_tasks.targets.cache import Cache
+from opbench_tasks.targets.resolve import resolve
+from opbench_tasks.targets.trees import from_merge_base
+from tests.conftest import ROOT, Repository
+from tests.stand_ins import GitHub
+
+QUICK = {
+    "OPBENCH_TIMING__PROCESSES": "1",
+    "OPBENCH_COMPARE__THRESHOLD_PERCENT": "25",
+    "OPBENCH_COMPARE__INSTALLATION_BIAS_PERCENT": "5",
+}
+OPS = """
+import time
+def spin(ms):
+    end = time.perf_counter() + ms / 1e3
+    while time.perf_counter() < end:
+        pass
+def swish(): spin({})
+"""
+# It asks for the working tree in each way that benchmarks do.
+BENCHMARK = """
+import pathlib, sys, opbench
+sys.path[:0] = [".", str(pathlib.Path(__file__).parent.parent), {top!r}]
+from ops import {names}
+for op in [{names}]:
+    def make(op=op):
+        return op
+    make.__name__ = op.__name__
+    opbench.benchmark(make)
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The branch `work` has left `main`, which has since become slow itself."""
+    repository = Repository(tmp_path)
+    (tmp_path / "benchmarks").mkdir()
+    (tmp_path / "benchmarks/b.py").write_text(BENCHMARK.format(top=str(tmp_path), names="swish"))
+    repository.base = repository.commit(OPS.format(0.3))
+    repository.tip = repository.commit(OPS.format(0.9))
+    repository.git("checkout", "-qb", "work", repository.base)
+    monkeypatch.chdir(tmp_path)
+    return repository
+
+
+def named(name):
+    settings = load_settings(target=name)
+    return settings.target_named(settings.target)
+
+
+def test_a_name_that_was_a_target_still_is(project, tmp_path):
+    for branch in "current", "torch", "env", "benchmarks", "origin/main":
+        project.git("branch", branch, "main")
+    (tmp_path / "env/bin").mkdir(parents=True)
+    (tmp_path / "env/bin/python").symlink_to(sys.executable)
+    assert [bool(named(name).commits) for name in ("current", "torch", "env")] == [False] * 3
+    for ref in "benchmarks", "origin/main", "main~0", project.tip[:8]:
+        assert [*named(ref).commits.values()] == [project.tip]
+    with pytest.raises(UsageError, match="in a git repository a ref"):
+        named("mian")
+
+
+def test_only_a_branch_is_taken_from_its_merge_base(project):
+    project.git("tag", "v1", "main")
+
+    def baseline(name, candidate="."):
+        return [*from_merge_base(named(name), named(candidate)).commits.values()]
+
+    assert baseline("main") == [project.base]
+    assert baseline("v1") == baseline("main~0") == baseline("main", "main~1") == [project.tip]
+
+
+def test_a_package_is_built_once_for_each_content(project, tmp_path, tmp_path_factory):
+    (tmp_path / "setup.py").write_text("import setuptools; setuptools.setup(py_modules=['ops'])")
+    cache = Cache(str(tmp_path_factory.mktemp("cache")))
+
+    def built(name):
+        with cache.ready(resolve(named(name))) as ready:
+            return Path(ready.python)
+
+    uncommitted = built(".")
+    assert [*uncommitted.glob("lib/*/site-packages/ops.py")]
+    assert project.git("status", "--short") == "?? setup.py"
+    project.commit(OPS.format(0.3))
+    (tmp_path / "opbench-store").mkdir()
+    (tmp_path / "opbench-store/opbench.json").write_text("{}")
+    assert built("HEAD") == built(".") == uncommitted
+    (tmp_path / "setup.py").unlink()
+    assert not (built(".") / "source/setup.py").exists()
+
+
+@pytest.mark.slow
+def test_a_new_operator_hides_no_slowdown(opbench, project, tmp_path):
+    (tmp_path / "ops.py").write_text(OPS.format(0.9) + "def mish(): pass\ndef broken(): 1 / 0")
+    text = BENCHMARK.format(top=str(tmp_path), names="swish, mish, broken")
+    (tmp_path / "benchmarks/b.py").write_text(text)
+    said = opbench("compare", "main", ".", "--suite=benchmarks", status=1, env=QUICK).stdout
+    assert said.startswith("1 slower, 1 failing in the candidate only, 1 new\n")
+    assert "Baseline: merge base with main" in said
+    assert "ran its own commit's benchmarks/b.py" in said and "cannot import name 'mish'" in said
+
+
+@pytest.mark.slow
+def test_commits_are_bisected_and_explained_with_no_build_command(opbench, project):
+    project.git("checkout", "-q", "main")
+    project.commit(OPS.format(0.9) + "# A comment.")
+    flags = "--suite=benchmarks", "--case=swish", "--format=json"
+    [answer] = json.loads(opbench("bisect", "--commits=HEAD~2..HEAD", *flags, env=QUICK).stdout)
+    assert (answer["last_good"], answer["first_bad"]) == (project.base, project.tip)
+    [row] = json.loads(opbench("explain", "HEAD~2", ".", *flags, env=QUICK).stdout)
+    assert row["verdict"] == "slower"
+
+
+def test_the_action_and_the_workflow_are_valid(tool, tmp_path):
+    actionlint = tool(ROOT / ".tools/validators/bin/actionlint", "actionlint")
+    workflow = (ROOT / "examples/gate.yml").read_text()
+    assert len(workflow.splitlines()) == 10
+    (tmp_path / ".github/workflows").mkdir(parents=True)
+    (tmp_path / ".git").mkdir()
+    (tmp_path / "action.yml").write_text((ROOT / "action.yml").read_text())
+    (tmp_path / ".github/workflows/gate.yml").write_text(
+        workflow.replace("OWNER/opbench@main", "./")
+    )
+    # actionlint reads an action's inputs, and checks steps only where a workflow has them.
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    inputs = {name: {"type": "string"} for name in action["inputs"]}
+    job = {"runs-on": "ubuntu-latest", "steps": action["runs"]["steps"]}
+    steps = {"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"steps": job}}
+    (tmp_path / ".github/workflows/steps.yml").write_text(yaml.safe_dump(steps))
+    done = subprocess.run([actionlint], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.mark.slow
+def test_the_actions_steps_keep_one_comment(project, tmp_path, tmp_path_factory):
+    spy = "\nimport os; assert 'GITHUB_TOKEN' not in os.environ"
+    project.commit(OPS.format(0.9) + spy)
+    job = tmp_path_factory.mktemp("job")
+    project.git("clone", "-q", "--depth=1", "--branch=work", f"file://{tmp_path}", job / "checkout")
+    (job / "event.json").write_text('{"pull_request": {"number": 7}}')
+    action = yaml.safe_load((ROOT / "action.yml").read_text())
+    given = yaml.safe_load((ROOT / "examples/gate.yml").read_text())["jobs"]["opbench"]["steps"][-1]
+    (job / "checkout/benchmarks/b.py").write_text(BENCHMARK.format(top=".", names="swish"))
+
+    def run(github):
+        inputs = {"base": "main", "arguments": "--tag short", "token": github.TOKEN} | given["with"]
+        env = (
+            os.environ
+            | QUICK
+            | {
+                "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+                "GITHUB_API_URL": github.url,
+                "GITHUB_REPOSITORY": github.name,
+                "GITHUB_EVENT_PATH": str(job / "event.json"),
+                "GITHUB_STEP_SUMMARY": str(job / "summary.md"),
+            }
+        )
+        for step in (step for step in action["runs"]["steps"] if "run" in step):
+            own = {
+                k: str(v).strip("${ }").removeprefix("inputs.")
+                for k, v in step.get("env", {}).items()
+            }
+            own = {name: inputs.get(value, value) for name, value in own.items()}
+            command = ["bash", "-eo", "pipefail", "-c", step["run"]]
+            if status := subprocess.run(command, cwd=job / "checkout", env=env | own).returncode:
+                return status
+        return 0
+
+    with GitHub() as github:
+        github.comments += [{"id": n, "issue": 7, "body": "A remark"} for n in range(120)]
+        assert run(github) == 1
+        assert "# 1 slower" in github.comments[120]["body"]
+        github.may_write = False
+        assert run(github) == 1
+        assert "# 1 slower" in (job / "summary.md").read_text()
+        github.may_write = True
+        (job / "checkout/setup.py").write_text("raise SystemExit('it cannot be built')")
+        assert run(github) == 3
+        [comment] = github.comments[120:]
+        assert "Nothing was compared" in comment["body"] and "it cannot be built" in comment["body"]
