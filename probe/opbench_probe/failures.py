@@ -30,6 +30,6 @@ def failure_in_words(error: BaseException, file: str | None) -> str:
         for frame, line in traceback.walk_tb(error.__traceback__):
             if frame.f_code.co_filename.endswith(file):
                 where = f"{name}:{line}: "
-    if isinstance(error, ModuleNotFoundError) and error.name:
+    if type(error) is ModuleNotFoundError and error.name:
         text += _NOT_FOUND
     return f"{where}{type(error).__name__}: {text.strip()[:_MESSAGE_CHARS]}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -20,6 +21,8 @@ from opbench_probe.functions.calls import CallBenchmark, subclass
 from opbench_probe.functions.captured import captured, names_in
 from opbench_probe.functions.intercepting import Listener, TimedCall, listening
 from opbench_probe.functions.sheltering import sheltered
+from opbench_probe.registry import without_addresses
+from opbench_probe.seeding import seed_all
 
 _SHAPES_IN_A_NAME = 3
 
@@ -132,14 +135,32 @@ class Script:
 def _timed_by(
     key: object, script: Path, line: Callable[..., object], row: dict[str, Any]
 ) -> TimedCall:
-    def run(stop: Callable[[TimedCall], NoReturn]) -> None:
-        with listening(Listener(stop)), sheltered(script, bool):
-            line(**row)
+    """Return the call whose time the line reports."""
 
-    timed: TimedCall | None = holding.reach(key, run)
-    if not timed:
-        raise RuntimeError("for this line, the function calls neither do_bench nor a Timer")
+    def result_if(told: Callable[[int, TimedCall], float | None]) -> tuple[str, int]:
+        numbers = itertools.count()
+        with listening(Listener(lambda timed: told(next(numbers), timed))), sheltered(script, bool):
+            return repr(line(**row)), next(numbers)
+
+    def run(stop: Callable[[TimedCall], NoReturn]) -> None:
+        result, calls = result_if(lambda *_: None)
+        wanted = [*range(calls)]
+        if calls > 1:  # It may have timed some only to drop their times.
+            wanted = [n for n in wanted if result_if(functools.partial(_slower, n))[0] != result]
+        if len(wanted) != 1:
+            found = f"reports on {len(wanted)} timings" if calls else "calls no timer"
+            raise RuntimeError(
+                f"for this line the function {found}; one do_bench or Timer is needed"
+            )
+        seed_all(without_addresses(repr(row)))  # The same for each line, whatever came before.
+        result_if(lambda number, timed: stop(timed) if number == wanted[0] else None)
+
+    timed: TimedCall = holding.reach(key, run)
     return timed
+
+
+def _slower(wanted: int, number: int, _: TimedCall) -> float | None:
+    return 7.0 if number == wanted else None
 
 
 def _called_by(timed: TimedCall) -> str:

@@ -13,6 +13,8 @@ from importlib.machinery import PathFinder
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from opbench_probe.functions.captured import Scope
 from opbench_probe.functions.statements import as_call, scope_after
 from opbench_probe.workload import Call
@@ -32,7 +34,7 @@ class TimedCall:
 
 @dataclass(frozen=True)
 class Listener:
-    timed: Callable[[TimedCall], None]
+    timed: Callable[[TimedCall], float | None]  # It may say which time to answer with.
     report: Callable[[Any, dict[str, Any] | None], None] = lambda *_: None  # Made, or run.
 
 
@@ -109,10 +111,11 @@ def _patch_triton(testing: Any) -> None:
                 tensor.grad = None
 
         scopes = [scope, getattr(call, "__globals__", {})]
-        _listeners[-1].timed(TimedCall(call, scopes, before=drop_gradients if tensors else None))
+        timed = TimedCall(call, scopes, before=drop_gradients if tensors else None)
+        time_ms = _listeners[-1].timed(timed) or _INVENTED_MS
         if len(quantiles := given.get("quantiles") or ()) > 1:
-            return [_INVENTED_MS for _ in quantiles]
-        return [_INVENTED_MS] if given.get("return_mode") == "all" else _INVENTED_MS
+            return [time_ms for _ in quantiles]
+        return [time_ms] if given.get("return_mode") == "all" else time_ms
 
     def run(_: Scope, given: dict[str, Any]) -> None:
         _listeners[-1].report(given["self"], given.get("kwargs", {}))
@@ -134,16 +137,16 @@ def _patch_timer(timer: Any) -> None:
         task = own._task_spec
         if own._language.name != "PYTHON":
             raise ValueError("a Timer of C++ statements cannot be timed by opbench")
-        if not vars(own).get("_is_told"):  # A second measurement of it is no second case.
-            own._is_told = True
+        if "_told_ms" not in vars(own):  # A second measurement of it is no second case.
             names = scope_after(task.setup, own._globals)
             words = " ".join(filter(None, [task.sub_label, task.description, task.env]))
             params = {"label": words} if words else {}
-            params |= {"threads": "all"} if task.num_threads > 1 else {}
+            params |= {"threads": "all"} if task.num_threads > torch.get_num_threads() else {}
             call = as_call(task.stmt, names)
-            _listeners[-1].timed(TimedCall(call, [names, scope], task.label or "", params))
+            timed = TimedCall(call, [names, scope], task.label or "", params)
+            own._told_ms = _listeners[-1].timed(timed) or _INVENTED_MS
         common = importlib.import_module("torch.utils.benchmark.utils.common")
-        return common.Measurement(1, [_INVENTED_MS / 1e3] * 4, task)
+        return common.Measurement(1, [own._told_ms / 1e3] * 4, task)
 
     for name in "timeit", "blocked_autorange", "adaptive_autorange":
         _replace(timer.Timer, name, measure)

@@ -75,7 +75,10 @@ class _Check:
 
     def run(self) -> tuple[str, Errors, str | None]:
         expected = self._results(self._reference)
-        errors = self._errors(self._results(self._own), expected)
+        found = self._results(self._own)
+        if self._is_apart and bool(found.gradients) != bool(expected.gradients):
+            raise _Unchecked("only one of the two runs a backward")
+        errors = self._errors(found, expected)
         theirs, mine = _roots(self._reference.inputs), _roots(self._own.inputs)
         if errors.fault and self._is_apart:
             lacks = (
@@ -90,12 +93,12 @@ class _Check:
         if errors.largest is None:
             raise _Unchecked("the reference gives no number to compare")
         followed, stale = 0, Errors()
-        for tensor, found in self._on_changed_inputs(expected):
-            if not found.fault:
-                followed, errors = followed + 1, errors.joined(found)
+        for tensor, later in self._on_changed_inputs(expected):
+            if not later.fault:
+                followed, errors = followed + 1, errors.joined(later)
                 continue
             what = describe_inputs([tensor])
-            stale = found._replace(fault=f"once the input {what} has changed, its {found.fault}")
+            stale = later._replace(fault=f"once the input {what} has changed, its {later.fault}")
             # It may have been given one of the inputs in a prepared form, but not all.
             if self._twins(tensor, mine):
                 return "differs", stale, None
