@@ -125,7 +125,7 @@ def _patch_triton(testing: Any) -> None:
         if _listeners:
             _listeners[-1].report(mark, None)
 
-    for name in "do_bench", "do_bench_cudagraph":
+    for name in [name for name in vars(testing) if name.startswith("do_bench")]:
         _replace(testing, name, do_bench)
     _replace(testing.Mark, "run", run)
     make_mark, testing.Mark.__init__ = testing.Mark.__init__, make
