@@ -32,14 +32,15 @@ runs:
       uses: actions/cache/restore@v4
       with:
         path: ~/.cache/opbench
-        key: opbench-${{ runner.os }}-${{ github.job }}-${{ github.sha }}
-        restore-keys: opbench-${{ runner.os }}-${{ github.job }}-
+        key: opbench-${{ runner.os }}-${{ github.job }}-${{ strategy.job-index }}-${{ github.sha }}
+        restore-keys: opbench-${{ runner.os }}-${{ github.job }}-${{ strategy.job-index }}-
     - name: Compare
       shell: bash
       env:
         ARGUMENTS: ${{ inputs.arguments }}
         BASE: ${{ inputs.base }}
         GITHUB_TOKEN: ${{ inputs.token }}
+        MATRIX_INDEX: ${{ strategy.job-index }}
         OPBENCH_CACHE__LIMIT_GB: 2
         SUITE: ${{ inputs.suite }}
       run: |
@@ -50,4 +51,4 @@ runs:
       uses: actions/cache/save@v4
       with:
         path: ~/.cache/opbench
-        key: opbench-${{ runner.os }}-${{ github.job }}-${{ github.sha }}
+        key: opbench-${{ runner.os }}-${{ github.job }}-${{ strategy.job-index }}-${{ github.sha }}

@@ -70,7 +70,7 @@ def rank(
         except OSError as error:
             raise UsageError(f"--plot: {error}") from None
         _log.info("Wrote %s", plot)
-    raise typer.Exit(ranking.has_faults)
+    raise typer.Exit(int(ranking.has_faults))
 
 
 @app.command("time")
@@ -107,7 +107,7 @@ def time_statements(
         how = selection, settings.timing, settings.compare, settings.cache
         ranking = rank_variants(settings.target_named(settings.target), *how, are_statements=True)
     _print(ranking, format, are_statements=True)
-    raise typer.Exit(ranking.has_faults)
+    raise typer.Exit(int(ranking.has_faults))
 
 
 def _print(ranking: "Ranking", format: Format, are_statements: bool = False) -> None:

@@ -15,6 +15,9 @@ class CaseLabels:
     direction: str
     mode: str = "eager"
 
+    def labels(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in LABELS}
+
 
 LABELS = tuple(field.name for field in fields(CaseLabels))
 

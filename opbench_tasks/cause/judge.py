@@ -24,6 +24,7 @@ from opbench_tasks.store.files import LocalFiles
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.opening import open_target
 from opbench_tasks.targets.resolve import resolve
+from opbench_tasks.targets.trees import with_suite
 from opbench_tasks.track.alerts import SIDE_EFFECTS, AlertKind, shows
 
 _ANY_TIME_PERCENT = 1e4  # When time is not the question, it must not ask for more waves.
@@ -102,6 +103,7 @@ class BisectJudge:
             with ExitStack() as stack:
                 targets = self._runnable[other], self._runnable[good]
                 sides = [stack.enter_context(self._cache.ready(target)) for target in targets]
+                sides = [with_suite(side, self._subject.files) for side in sides]
                 settle([trial], sides, self._timing, self._rules, shown=False)
             row = trial.result
             is_bad = bool(quick and quick.leans_slower(row)) or shows(self._subject.kind, row)

@@ -1,8 +1,8 @@
 """Finds the cases of a comparison, and what its baseline is to run for each."""
 
 import filecmp
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -25,6 +25,7 @@ class Pairing:
     new: set[str] = field(default_factory=set)  # The baseline cannot run them, and never had them.
     newly_named: set[str] = field(default_factory=set)  # It never had them, but may run them.
     own_files: dict[str, str] = field(default_factory=dict)  # By file: why it runs its own.
+    edited_helpers: list[str] = field(default_factory=list)  # It runs them as the change has them.
 
 
 def pair(baseline: OpenTarget, candidate: OpenTarget, selection: Selection) -> Pairing:
@@ -49,7 +50,22 @@ def pair(baseline: OpenTarget, candidate: OpenTarget, selection: Selection) -> P
     )
     if new and is_a_tree(baseline.resolved):
         _turn_to_its_own_files(pairing, baseline, selection, old, new)
+        pairing.edited_helpers = _edited_helpers(baseline)
     return pairing
+
+
+def _edited_helpers(baseline: OpenTarget) -> list[str]:
+    top, source = top_of(baseline.resolved), Path(baseline.ready.python or "", SOURCE_FILES)
+    files = (
+        Path(file) for root in baseline.code.roots if not root.installed for file in root.files
+    )
+    own = (file.resolve() for file in files if not file.is_relative_to(source))
+    names = [file.relative_to(top) for file in own if file.is_relative_to(top)]
+    return [str(n) for n in names if (source / n).exists() and not _are_alike(source / n, top / n)]
+
+
+def _are_alike(one: Path, other: Path) -> bool:
+    return one.exists() and filecmp.cmp(one, other, shallow=False)
 
 
 def _turn_to_its_own_files(
@@ -68,26 +84,32 @@ def _turn_to_its_own_files(
         own = source / (relative := path.resolve().relative_to(top))
         cases = [case for case in new.cases if case.file == file and case.config_id in new.named]
         lacking = [case for case in cases if case.case_id not in working]
-        if not lacking and own.exists() and filecmp.cmp(own, file, shallow=False):
+        if not lacking and _are_alike(own, path):
             continue
-        earlier = _declared_in(baseline, own, selection)
+        earlier, unknown = _declared_in(baseline, own, selection)
         for case in cases:
-            if earlier is not None and case.case_id not in earlier:
-                (pairing.new if case in lacking else pairing.newly_named).add(case.case_id)
-            elif earlier and case in lacking:
+            if case.case_id in earlier and case in lacking:
                 pairing.earlier[case.case_id] = earlier[case.case_id]
                 pairing.own_files[str(relative)] = _why(baseline, old, file)
+            elif not (case.case_id in earlier or unknown(case)):
+                (pairing.new if case in lacking else pairing.newly_named).add(case.case_id)
 
 
-def _declared_in(baseline: OpenTarget, file: Path, selection: Selection) -> dict[str, Case] | None:
-    """Return None if the file cannot tell, since it fails there too."""
+def _declared_in(
+    baseline: OpenTarget, file: Path, selection: Selection
+) -> tuple[dict[str, Case], Callable[[Case], bool]]:
+    """Return its cases by id, and the test for those on which it fails there too."""
     if not file.exists():
-        return {}
-    with suppress(UsageError):
-        every = replace(selection, suite=(), tag="all", operators=(), devices=())
-        found = discover(baseline.wave, every, files=[str(file)])
-        return None if found.init_failures else {case.case_id: case for case in found.cases}
-    return None
+        return {}, lambda _: False
+    try:
+        found = discover(
+            baseline.wave, replace(selection, suite=()), partly=True, files=[str(file)]
+        )
+    except UsageError:
+        return {}, lambda _: True
+    failed = {case.config_id for case in found.cases} - found.named
+    named = {case.case_id: case for case in found.cases if case.config_id in found.named}
+    return named, lambda case: case.config_id in failed
 
 
 def _why(baseline: OpenTarget, old: Discovery | None, file: str) -> str:

@@ -129,3 +129,21 @@ def never_faster_if_wrong(rows: list[Ranked]) -> list[Ranked]:
         else row
         for row in rows
     ]
+
+
+def without_backward(rows: list[Ranked]) -> list[Ranked]:
+    """Make the rows of the variants that lack a backward which another one has."""
+    have = {(row.case_name, row.variant) for row in rows if row.direction == "backward"}
+    shared = {name for name, _ in have}
+    lacking = (r for r in rows if r.case_name in shared and (r.case_name, r.variant) not in have)
+    return [
+        Ranked(
+            **row.labels() | {"direction": "backward"},
+            variant=row.variant,
+            reference=row.reference,
+            params=row.params,
+            verdict=Verdict.SKIPPED,
+            reason=f"the result of {row.variant} needs no gradient, so it has no backward",
+        )
+        for row in lacking
+    ]

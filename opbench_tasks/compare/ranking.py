@@ -1,8 +1,7 @@
 """Times each case's variants beside its reference: the whole of `opbench rank` and `time`."""
 
-import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -10,7 +9,7 @@ from opbench_probe.choices import DEVICES
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.verdicts import Verdict
-from opbench_tasks.compare.ranked import Ranked, never_faster_if_wrong, rows_of
+from opbench_tasks.compare.ranked import Ranked, never_faster_if_wrong, rows_of, without_backward
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.variant_trial import VariantTrial
@@ -84,8 +83,7 @@ def rank_variants(
             for trial in (trial for trial in trials if trial.undecided):
                 trial.close(Verdict.INCONCLUSIVE, "interrupted")
     rows = [row for own in groups for row in rows_of(own, len(selection.modes) > 1)]
-    for warning in _without_backward(found.cases):
-        logging.getLogger("opbench").warning("%s", warning)
+    rows += without_backward(rows)
     testbed = str(describe_machine(", ".join(filter(None, models.values())))["testbed"])
     return Ranking(never_faster_if_wrong(rows), version, testbed, found.broken_files, interrupted)
 
@@ -99,13 +97,3 @@ def _by_case(cases: list[Case], only: Sequence[str]) -> list[list[Case]]:
     named = among(cases, [name for name in only if name not in shared]) if {*only} - shared else []
     wanted = shared | {case.shared_name for case in named}
     return [own for own in groups.values() if not only or own[0].shared_name in wanted]
-
-
-def _without_backward(cases: list[Case]) -> Iterator[str]:
-    backward = [case for case in cases if case.direction == "backward" and case.variant]
-    names, have = {c.shared_name for c in backward}, {c.case_name for c in backward}
-    lacking = {
-        (c.op, c.variant) for c in cases if c.shared_name in names and c.case_name not in have
-    }
-    for op, variant in sorted(lacking):
-        yield f"The result of {op}'s variant {variant} needs no gradient, so it has no backward"

@@ -43,7 +43,8 @@ class ComparisonReport:
     broken_files: list[BrokenFile]  # Those that neither side can import.
     interrupted: bool = False
     step: ModelStep | None = None  # Of the model, if the suite was traced from one.
-    own_files: dict[str, str] = field(default_factory=dict)  # As in `Pairing`.
+    own_files: dict[str, str] = field(default_factory=dict)  # As in `Pairing`, like the next.
+    edited_helpers: list[str] = field(default_factory=list)
 
     def require_a_timed_case(self) -> None:
         """A gate that has compared nothing must not pass."""
@@ -135,6 +136,7 @@ def compare_targets(
         rows=rows,
         broken_files=pairing.broken_files,
         own_files=pairing.own_files,
+        edited_helpers=pairing.edited_helpers,
         interrupted=interrupted,
         step=weigh(rows, {c.case_id: c.calls_per_step for c in cases if c.calls_per_step}),
     )

@@ -60,9 +60,9 @@ def output_columns(facts: Facts) -> dict[str, Any]:
 def change_of_values(now: NDArray[Any], was: NDArray[Any], dtype: str) -> str | None:
     if len(now) != len(was):
         return f"holds {len(now):,} values in place of {len(was):,}"  # It is sparse, or nested.
-    relative, absolute = tolerances(dtype)
     # A sum's error follows its terms, however near to zero they cancel.
     sizes = np.abs(was[np.isfinite(was) & (was != 0)])
+    relative, absolute = tolerances(dtype, float(sizes.max(initial=0)))
     room = absolute + relative * (float(np.median(sizes)) if len(sizes) else 0)
     with np.errstate(all="ignore"):
         close = np.isclose(now, was, relative, room) if room else now == was

@@ -48,6 +48,8 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     parts += [(rows, f"{len(rows)} {words}") for words, rows in effects.items()]
     parts += [(rows, f"{len(rows)} {_VERDICTS[verdict]}") for verdict, rows in having.items()]
     parts.append((broken, f"{count(len(broken), 'file')} failed to import"))
+    edited = compared.edited_helpers
+    parts.append((edited, f"{count(len(edited), 'edited helper')} not compared"))
     skipped = Counter(row.reason for row in compared.rows if row.verdict == Verdict.SKIPPED)
     parts.append((skipped, f"{skipped.total()} skipped"))
     lines: list[Line] = [(text,) for shown, text in parts if shown]
@@ -69,6 +71,13 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     for file, why in compared.own_files.items():
         said = "The baseline ran its own commit's ", Quoted(file), ", since today's fails there: "
         facts.append((*said, Quoted(why)))
+    if helpers := ", ".join(compared.edited_helpers):
+        said = (
+            "Both sides ran the working tree's ",
+            Quoted(helpers),
+            ", as part of the benchmarks: ",
+        )
+        facts.append((*said, "move what is to be compared out of their folder"))
     facts += _shifts(having[Verdict.SLOWER]) + _shifts(having[Verdict.FASTER])
     facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]
     if unlike := sum(row.output_check == OutputCheck.OTHER_INPUTS for row in compared.rows):

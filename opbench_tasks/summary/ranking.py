@@ -62,7 +62,9 @@ def _title(
         if fault := _fault(own):
             lines.append((name, " is wrong" if fault == Verdict.WRONG else " fails"))
         elif mean := geometric_mean(own):
-            unchecked = "" if are_statements or all(map(_agrees, own)) else " (not fully checked)"
+            every = (row for row in ranking.rows if (row.op, row.variant) == (op, variant))
+            every = (row for row in every if row.device in {one.device for one in own})
+            unchecked = "" if are_statements or all(map(_agrees, every)) else " (not fully checked)"
             lines.append(
                 (
                     name,

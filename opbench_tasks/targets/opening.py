@@ -17,6 +17,7 @@ from opbench_tasks.measure.wave import Wave, open_wave
 from opbench_tasks.targets.builds import Build, BuildReplaced
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.code import Code, changed_parts, survey
+from opbench_tasks.targets.trees import with_suite
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def open_target(
 
     def enter(stack: ExitStack, target: Target) -> OpenTarget:
         with ExitStack() as own:
-            ready = own.enter_context(cache.ready(target))
+            ready = with_suite(own.enter_context(cache.ready(target)), files)
             wave = own.enter_context(open_wave([ready], timing, pinned))
             opened = OpenTarget(replace(target, sources=ready.sources), ready, wave, cache, files)
             if target.expected:

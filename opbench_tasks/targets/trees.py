@@ -1,9 +1,12 @@
 """Targets that are a commit of the repository at hand, or its working tree."""
 
+import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from opbench_probe.protocol import SUITE_FOLDERS
 from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import git
@@ -45,6 +48,19 @@ def tree_target(name: str) -> Target:
 
 def is_a_tree(target: Target) -> bool:
     return target.build == AS_IT_SUGGESTS
+
+
+def with_suite(ready: Target, files: Sequence[str]) -> Target:
+    """Tell its probes the folders that are wholly the suite's. The project's own is none."""
+    if not is_a_tree(ready):
+        return ready
+    own, project = {*map(Path, files)}, Path(ready.build_folder or "")
+    folders = [
+        str(folder)
+        for folder in sorted({file.parent for file in own})
+        if {*folder.glob("[!_.]*.py")} <= own and not project.is_relative_to(folder.resolve())
+    ]
+    return replace(ready, env=ready.env | {SUITE_FOLDERS: json.dumps(folders)})
 
 
 def from_merge_base(baseline: Target, candidate: Target) -> Target:

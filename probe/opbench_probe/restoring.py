@@ -131,7 +131,7 @@ class _Snapshot:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor
         self.dense = tensor.layout == torch.strided and not getattr(tensor, "is_nested", False)
-        self.version = _version(tensor)
+        self.version = version_of(tensor)
         self.is_plain = not tensor.requires_grad and tensor._base is None
         # `.data` shares the memory but not the version counter, so autograd sees no write.
         self.view = tensor.data
@@ -147,7 +147,7 @@ class _Snapshot:
     def _undo_values(self) -> Call | None:
         tensor, view = self.tensor, self.view
         if not self.dense:  # Such tensors cannot be compared, but do count their writes.
-            written = _version(tensor) != self.version
+            written = version_of(tensor) != self.version
             return functools.partial(tensor.copy_, self.copy) if written else None
         overwritten = not _same(view, self.copy)
         if (tensor.shape, tensor.stride()) != (view.shape, view.stride()):
@@ -156,12 +156,12 @@ class _Snapshot:
             return None if resized else functools.partial(setattr, tensor, "data", view)
         expanded = any(size > 1 and step == 0 for size, step in zip(view.shape, view.stride()))
         # Batch norm's statistics change with no new version, and `abs_` the other way round.
-        if not expanded and (overwritten or _version(tensor) != self.version):
+        if not expanded and (overwritten or version_of(tensor) != self.version):
             return functools.partial(view.copy_, self.copy)
         return None
 
 
-def _version(tensor: torch.Tensor) -> int:
+def version_of(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping
@@ -17,7 +18,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from opbench_probe.protocol import SOURCE_FILES, SOURCE_NOTE
+from opbench_probe.protocol import SOURCE_FILES, SOURCE_NOTE, SUITE_FOLDERS
 
 
 def redirect() -> None:
@@ -48,9 +49,16 @@ def in_this_build(path: str | Path) -> str:
 def finder_for(folder: str, make: Callable[[str], Any]) -> Any:
     """Make the finder of a folder of the working tree. Any other folder has none here."""
     relative = _in_the_working_tree(folder)
-    if relative is None or any("bench" in name.lower() for name in relative.parts):
-        return None  # The helpers of the benchmarks go with them.
+    if relative is None or _holds_benchmarks(relative):
+        return None  # Their helpers go with them.
     return _BuiltFirst(make(in_this_build(folder)))
+
+
+def _holds_benchmarks(folder: Path) -> bool:
+    named = (_in_the_working_tree(own) for own in json.loads(os.environ.get(SUITE_FOLDERS, "[]")))
+    if any(own and folder.is_relative_to(own) for own in named):
+        return True
+    return any(re.fullmatch(r"bench(es|marks?)?", name) for name in folder.parts)
 
 
 def origin_of(module: Mapping[str, Any]) -> str | None:

@@ -16,6 +16,9 @@ _TOLERANCES = {
 }
 
 
-def tolerances(dtype: str) -> tuple[float, float]:
-    """`dtype` may go on with a shape, as in "float32[8,16]"."""
-    return next((pair for name, pair in _TOLERANCES.items() if dtype.startswith(name)), (0, 0))
+def tolerances(dtype: str, largest: float) -> tuple[float, float]:
+    """`dtype` may go on with a shape. `largest` is the size of the largest expected value."""
+    relative, absolute = next((t for n, t in _TOLERANCES.items() if dtype.startswith(n)), (0, 0))
+    if relative:  # Or zeros would pass for a wide softmax. Below float32's, all may be noise.
+        absolute = min(absolute, max(relative * largest, _TOLERANCES["float32"][1]))
+    return relative, absolute

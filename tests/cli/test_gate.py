@@ -40,6 +40,10 @@ for op in [{names}]:
         return op
     make.__name__ = op.__name__
     opbench.benchmark(make)
+
+@opbench.benchmark(tags="long")
+def elsewhere():
+    import absent
 """
 
 
@@ -111,6 +115,27 @@ def test_a_new_operator_hides_no_slowdown(opbench, project, tmp_path):
     assert said.startswith("1 slower, 1 failing in the candidate only, 1 new\n")
     assert "Baseline: merge base with main" in said
     assert "ran its own commit's benchmarks/b.py" in said and "cannot import name 'mish'" in said
+
+
+@pytest.mark.slow
+def test_only_the_suites_own_folder_is_the_candidates_on_both_sides(opbench, project, tmp_path):
+    def write(ms):
+        for folder in "perf", "workbench":
+            (tmp_path / folder).mkdir(exist_ok=True)
+            (tmp_path / f"{folder}/{folder}_helper.py").write_text(f"MS = {ms}")
+            source = (
+                f"import opbench, ops, {folder}_helper as h\n@opbench.benchmark\ndef {folder}(): "
+            )
+            (tmp_path / f"{folder}/b.py").write_text(source + "return lambda: ops.spin(h.MS)")
+
+    write(0.3)
+    project.commit(OPS.format(0.3))
+    write(0.9)
+    flags = "--suite=perf", "--suite=workbench/b.py"
+    said = opbench("compare", "HEAD", ".", *flags, status=1, env=QUICK).stdout
+    assert said.startswith("1 slower, 1 same, 1 edited helper not compared\n")
+    assert "Both sides ran the working tree's perf/perf_helper.py" in said
+    assert said.index("\nworkbench ") < said.index("\nperf ")
 
 
 @pytest.mark.slow

@@ -87,8 +87,39 @@ def test_no_wrong_variant_wins(opbench, suite):
     for key in *faults, ("gradient", "forward"):
         assert (rows[key]["verdict"], rows[key]["ratio"]) == ("wrong", None)
     assert rows["last row", "forward"]["largest_error"] > 0.01
+    assert "no backward" in rows["prepared", "backward"]["reason"]
     assert rows["raises", "forward"]["verdict"] == "failed"
     assert "IndexError" in rows["raises", "forward"]["reason"]
+
+
+TRICKS = """
+    @opbench.benchmark(trick=[*"abcdefgh"])
+    def f(trick):
+        x, total, index = torch.rand(2, 1 << 15), torch.zeros(1), torch.tensor([1, 0])
+        turned, stored = x.t().contiguous(), torch.rand(2, 1 << 15)
+        one, two = (torch.nn.BatchNorm1d(1 << 15).eval().requires_grad_(False) for _ in "ab")
+        pairs = {
+            "a": (lambda: one(x), lambda: two(x)),
+            "b": (lambda: x.sum(1), lambda: turned.sum(0)),
+            "c": (lambda: (total.add_(1), x * 2)[1], lambda: x * 2),
+            "d": (lambda: x.bfloat16().softmax(1), lambda: torch.zeros_like(x).bfloat16()),
+            "e": (lambda: torch.dropout(x, 0.1, True), lambda: stored),
+            "f": (lambda: x[index], lambda: x.flip(0) if len(index) else None),
+            "g": (lambda: (x * 2, x.sum().item()), lambda: (x * 2, 0.0)),
+            "h": (lambda: (total.add_(1), x * 2)[1], lambda: (total.add_(2), x * 2)[1]),
+        }
+        return dict(zip(["reference", trick], pairs[trick]))
+"""
+
+
+def test_the_check_sees_through_tricks_and_tells_what_it_cannot_judge(opbench, suite):
+    rows = {
+        name: row for (name, _), row in ranked(opbench, "rank", suite(TRICKS), status=1).items()
+    }
+    assert [name for name, row in rows.items() if row["verdict"] == "wrong"] == [*"defgh"]
+    assert rows["a"]["output_change"] is None
+    assert "does not read the input" in rows["b"]["output_change"]
+    assert "only the reference writes to float32[1]" in rows["c"]["output_change"]
 
 
 def test_modes_layers_and_calls_in_place_are_checked_too(opbench, suite):

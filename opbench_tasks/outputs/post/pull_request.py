@@ -14,6 +14,7 @@ from opbench_tasks.outputs.post.github import JOB_SUMMARY, GitHubSender, add_to_
 from opbench_tasks.outputs.post.secrets import Secrets
 from opbench_tasks.settings.destinations import GitHub
 
+_OF_THE_JOB = ("GITHUB_WORKFLOW", "GITHUB_JOB", "GITHUB_ACTION", "MATRIX_INDEX")
 _MOST_CHARS = 65_000  # A comment holds 65,536.
 _log = logging.getLogger("opbench")
 
@@ -40,7 +41,7 @@ class PullRequest:
     def tell(self, text: str) -> None:
         """Where no comment can be written, the job's summary gets the text."""
         # Each job has a comment of its own, or the last one would hide what the others found.
-        job = digest(*(os.environ.get(f"GITHUB_{name}") for name in ("WORKFLOW", "JOB")))
+        job = digest(*map(os.environ.get, _OF_THE_JOB))
         cut = text if len(text) <= _MOST_CHARS else text[:_MOST_CHARS].rpartition("\n")[0] + "\n\n…"
         try:
             if not (self.repository and self.number):

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
@@ -18,8 +16,9 @@ from opbench_probe import registry
 from opbench_probe.build import devices_at_hand
 from opbench_probe.functions import holding
 from opbench_probe.functions.calls import CallBenchmark, subclass
-from opbench_probe.functions.captured import captured, names_in
+from opbench_probe.functions.captured import captured
 from opbench_probe.functions.intercepting import Listener, TimedCall, listening
+from opbench_probe.functions.labels import called_by, slug
 from opbench_probe.functions.sheltering import sheltered
 from opbench_probe.registry import without_addresses
 from opbench_probe.seeding import seed_all
@@ -98,7 +97,7 @@ class Script:
 
     def _timed(self, timed: TimedCall) -> None:
         tensors = captured(timed.call, [*timed.scopes, self._module])
-        op = _slug(timed.label) or _called_by(timed) or self._path.stem
+        op = slug(timed.label) or called_by(timed.call, self._module, self._path) or self._path.stem
         values = {**timed.params, "inputs": _shapes(tensors), "device": _device_of(tensors)}
         values = {name: value for name, value in values.items() if value}
         key = repr((op, values))
@@ -126,7 +125,7 @@ class Script:
                 timed = _timed_by(None, self._path, next(iter(lines.values())), rows[0])
                 device = _device_of(captured(timed.call, timed.scopes))
         fixed = {k: v for k, v in more.items() if isinstance(v, (str, int, float, torch.dtype))}
-        op = _slug(plot.plot_name or "") or function.__name__
+        op = slug(plot.plot_name or "") or function.__name__
         own = subclass(op, _Report, _lines=lines, _row_names=names, _script=self._path)
         configs = [[{**row, **fixed, "device": device, "tags": "short"}] for row in rows]
         registry.register(configs, own, "forward", module=self._module)
@@ -161,36 +160,6 @@ def _timed_by(
 
 def _slower(wanted: int, number: int, _: TimedCall) -> float | None:
     return 7.0 if number == wanted else None
-
-
-def _called_by(timed: TimedCall) -> str:
-    """Name a callable by what it calls: `lambda: F.gelu(f(x))` is `gelu_softmax` for a softmax."""
-    call: Any = timed.call
-    while isinstance(call, functools.partial):
-        call = call.func
-    if (own := _name_of(call)) not in ("<lambda>", "statement"):
-        return _slug(own)
-    known, words, module = dict(call.__globals__), [], None
-    for name, cell in zip(call.__code__.co_freevars, call.__closure__ or ()):
-        with suppress(ValueError):
-            known[name] = cell.cell_contents
-    for name in (*call.__code__.co_freevars, *names_in(call.__code__)):
-        value = vars(module).get(name) if module and name not in known else known.get(name)
-        if isinstance(value, ModuleType):
-            module = value
-        elif name not in known:
-            words.append(name)
-        elif callable(value):
-            words.append(name if _name_of(value) == "<lambda>" else _name_of(value))
-    return _slug("_".join(dict.fromkeys(words)))
-
-
-def _name_of(call: object) -> str:
-    return str(getattr(call, "__name__", type(call).__name__))
-
-
-def _slug(text: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", text).strip("_")
 
 
 def _shapes(tensors: list[torch.Tensor]) -> str:

@@ -45,9 +45,9 @@ def errors_of(name: str, own: Value, reference: Value, only_form: bool = False) 
     if not was.is_floating_point():
         now, was = now.double(), was.double()
     # As between two builds: a sum's error follows its terms, however near to zero they cancel.
-    relative, absolute = tolerances(reference.form)
     sizes = was[:: len(was) // _SAMPLE | 1].abs()
     sizes = sizes[sizes.isfinite() & (sizes != 0)]
+    relative, absolute = tolerances(reference.form, float(sizes.max()) if len(sizes) else 0)
     room = absolute + relative * (float(sizes.median()) if len(sizes) else 0)
     errors = (now - was).abs_()
     if not float(errors.sum()) < float("inf"):  # Where the reference is NaN, anything will do.

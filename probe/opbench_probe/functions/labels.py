@@ -1,0 +1,53 @@
+"""Names a script's callable by what it calls, in the script's own words."""
+
+from __future__ import annotations
+
+import functools
+import re
+from contextlib import suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from opbench_probe.declarations import source_of
+from opbench_probe.functions.captured import Scope, names_in
+
+
+def called_by(call: Any, script: Scope, path: Path) -> str:
+    """`lambda: F.gelu(f(x))` is `gelu_softmax`, if f is softmax."""
+    while isinstance(call, functools.partial):
+        call = call.func
+    if getattr(call, "__name__", "") not in ("<lambda>", "statement"):
+        return slug(_name_of(call, script, path))
+    known, words, module = dict(call.__globals__), [], None
+    for name, cell in zip(call.__code__.co_freevars, call.__closure__ or ()):
+        with suppress(ValueError):
+            known[name] = cell.cell_contents
+    for name in (*call.__code__.co_freevars, *names_in(call.__code__)):
+        value = vars(module).get(name) if module and name not in known else known.get(name)
+        if isinstance(value, ModuleType):
+            module = value
+        elif name not in known:
+            words.append(name)
+        elif callable(value):
+            words.append(_name_of(value, script, path).replace("<lambda>", name))
+    return slug("_".join(dict.fromkeys(words)))
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", text).strip("_")
+
+
+def _name_of(call: object, script: Scope, path: Path) -> str:
+    """A library may rename its function and keep the old name for it. The case must stay."""
+    own, words = str(getattr(call, "__name__", type(call).__name__)), _words_of(path)
+    if own in words:
+        return own
+    scopes = [*(vars(v) for v in script.values() if isinstance(v, ModuleType)), script]
+    written = (word for scope in scopes for word in words if scope.get(word) is call)
+    return next(written, own)
+
+
+@functools.cache
+def _words_of(path: Path) -> dict[str, None]:
+    return dict.fromkeys(re.findall(r"\w+", source_of(path)))
