@@ -12,7 +12,7 @@ CONDA_CREATE = $(or $(CONDA),$(error $@ comes from conda-forge: install micromam
 
 unexport PYTHONDONTWRITEBYTECODE  # With it, each probe would compile its source again.
 
-.PHONY: run demo test test-slow test-all lint up down tools
+.PHONY: run demo check-gpu test-cuda test test-slow test-all lint up down tools
 
 run: $(READY)
 	$(BIN)/opbench run --prefect $(if $(findstring --operators,$(ARGS)),,--tag quick) $(ARGS)
@@ -21,6 +21,10 @@ demo: $(READY)
 	rm -rf .demo
 	PATH="$(CURDIR)/$(BIN):$$PATH" examples/demo.sh .demo
 
+# With the Python at hand, as in a stock PyTorch image. Nothing is installed.
+check-gpu:
+	PYTHONPATH=probe $(PYTHON) -m opbench check-gpu $(ARGS)
+
 # A file that ARGS names is run whole, in one process.
 test: $(READY)
 	$(PYTEST) $(if $(filter tests%,$(ARGS)),,-n 2 --dist worksteal -m "not slow") $(ARGS)
@@ -28,6 +32,10 @@ test: $(READY)
 # The tests on the stack mostly wait, so they get a third worker.
 test-slow: $(READY) tools
 	$(PYTEST) -n 3 --dist loadgroup -m slow --require-tools $(ARGS)
+
+# It needs a CUDA build of torch, which takes 6 GB, and no GPU.
+test-cuda: .tools/cuda-torch
+	PYTHONPATH=probe .tools/cuda-torch/bin/python tests/fake_cuda.py
 
 test-all: test test-slow
 	.ci/check-install
@@ -66,6 +74,10 @@ tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 
 .tools/triton:
 	$(PYTHON) -m pip install -q --no-deps --target $@ "triton==3.9.*"
+
+.tools/cuda-torch:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install -q --no-compile torch==2.14.1 numpy || { rm -r $@; exit 1; }
 
 .tools/old-torch:
 	$(CONDA_CREATE) python=3.9 pytorch-cpu=1.10 "protobuf<3.21" future six "numpy<1.24"

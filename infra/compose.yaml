@@ -97,6 +97,7 @@ services:
     <<: *worker
     command: --pool opbench-gpu --limit ${GPUS:-1}
     profiles: [gpu]
+    pid: host # Or the driver hides who else uses the GPU.
     deploy:
       resources:
         reservations:

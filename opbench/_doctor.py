@@ -1,18 +1,25 @@
 """`opbench doctor` and `opbench check-gpu`."""
 
-from collections.abc import Iterable
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from itertools import chain
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_rows
 from opbench._options import Config, Output, StoreAt, settings_from
-from opbench_probe.choices import unknown
+from opbench_probe.choices import split_names, unknown
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.tools.doctor.checks import Check, CheckStatus
+
+if TYPE_CHECKING:
+    from opbench_tasks.measure.timing import Timing
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -53,15 +60,43 @@ def check_gpu(
     ] = None,
     config: Config = None,
     format: Output = Format.TABLE,
+    device: Annotated[str | None, Option(help="By default the first accelerator at hand.")] = None,
+    imports: Annotated[str, Option(metavar="A,B", help="A back end's modules.")] = "",
+    report: Annotated[Path, Option(metavar="FILE", help="All that was measured, as JSON.")] = Path(
+        "opbench-gpu-report.json"
+    ),
 ) -> None:
-    """Check that timing can be trusted on this GPU. It needs neither Prefect nor boto3."""
+    """Check that timing can be trusted on this GPU. It needs no Prefect, boto3 or pydantic."""
     from opbench_tasks.measure.target import Target
-    from opbench_tasks.measure.timing import Timing
     from opbench_tasks.tools.doctor import gpu
 
-    own = settings_from(config).timing
-    timing = Timing(lock_folder=own.lock_folder, cores=own.cores)
-    _print_checks(gpu.check_gpu(Target(python or "current", python), timing=timing), format)
+    target = Target(python or "current", python, imports=tuple(split_names(imports)))
+    found: dict[str, Any] = {}
+    if not os.access(report if report.exists() else report.absolute().parent, os.W_OK):
+        raise UsageError(f"--report: {report} cannot be written")
+
+    def keeping(checks: Iterable[Check]) -> Iterator[Check]:
+        """The report is whole after each check, in case a later one brings the machine down."""
+        for check in checks:
+            report.write_text(json.dumps(found, indent=1, default=str))
+            yield check
+        logging.getLogger("opbench").info("Wrote %s", report)
+
+    _print_checks(keeping(gpu.check_gpu(target, device, _seating(config), found)), format)
+
+
+def _seating(config: Path | None) -> "Timing":
+    """Take the lock folder and the cores. Only a file of settings needs pydantic."""
+    from opbench_tasks.measure.timing import Timing
+
+    if config or os.environ.get("OPBENCH_CONFIG"):
+        own = settings_from(config).timing
+        return Timing(lock_folder=own.lock_folder, cores=own.cores)
+    cores = split_names(os.environ.get("OPBENCH_TIMING__CORES", ""))
+    if not all(core.isdecimal() for core in cores):
+        raise UsageError("OPBENCH_TIMING__CORES takes numbers, such as 2,3")
+    folder = os.environ.get("OPBENCH_TIMING__LOCK_FOLDER") or Timing.lock_folder
+    return Timing(lock_folder=folder, cores=tuple(map(int, cores)))
 
 
 def _print_checks(checks: Iterable[Check], format: Format) -> None:

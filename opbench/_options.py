@@ -23,7 +23,7 @@ Tag = Annotated[
     str | None, Option(help="The cases' tag: quick, short (the default), long, or all.")
 ]
 Operators = Annotated[str | None, Option(metavar="A,B", help="Only these operators.")]
-Device = Annotated[str | None, Option(help="Only these devices: cpu, cuda, xpu, mps.")]
+Device = Annotated[str | None, Option(help="Only these devices: cpu, cuda, or any of torch's.")]
 Mode = Annotated[str | None, Option(metavar="A,B", help="eager (the default), jit, compile.")]
 Suite = Annotated[
     list[str] | None,

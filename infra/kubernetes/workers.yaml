@@ -67,6 +67,7 @@ spec:
           requiredDuringSchedulingIgnoredDuringExecution:
             - labelSelector: { matchLabels: { opbench-times: "yes" } }
               topologyKey: kubernetes.io/hostname
+      hostPID: true # Or the driver hides who else uses the GPU.
       tolerations: [{ key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }]
       containers:
         - name: worker

@@ -72,6 +72,10 @@ class Selection:
     suite: tuple[str, ...] = ()
     modes: tuple[str, ...] = ("eager",)
 
+    @property
+    def may_use_cuda(self) -> bool:
+        return not self.devices or "cuda" in self.devices
+
 
 @dataclass(frozen=True)
 class BrokenFile:

@@ -16,6 +16,7 @@ from opbench_tasks.cause.profiles import Profiles, profile
 from opbench_tasks.cause.reproducer import write_script
 from opbench_tasks.cause.subject import EFFORT
 from opbench_tasks.compare.comparison import Comparison, change_in_words
+from opbench_tasks.compare.launches import what_is_slower
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.job import BASELINE
@@ -116,6 +117,10 @@ def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) ->
     case, row = inquiry.case, inquiry.row
     how: dict[str, Any] = {"kind": inquiry.kind, "call_us": row.baseline_us or 1}
     how["threads"] = wave.lane.seating(case)[0]
+    if case.device != "cpu":
+        how["timer"] = wave.measure(case, 1, False)[BASELINE].timer
+        how["is_the_launch"] = what_is_slower(row.reason) == ["launch"]
+        wave.close()  # The script must do without the benchmark's file.
     tried, _ = _time(wave, replace(case, mode="eager"), script=write_script(case, lines, **how))
     why = tried.reason or ""
     if tried.verdict in (Verdict.BOTH_FAILED, Verdict.SKIPPED) or Verdict.BASELINE_FAILED in why:

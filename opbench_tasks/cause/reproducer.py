@@ -11,6 +11,7 @@ from opbench_tasks.summary.render import plain
 from opbench_tasks.track.alerts import AlertKind
 
 _BLOCK_US, _TOTAL_US = 1e3, 1e6
+_MOST_QUEUED = 50  # Calls.
 
 
 def write_script(
@@ -21,8 +22,15 @@ def write_script(
     threads: int,
     call_us: float,
     notes: Sequence[str] = (),
+    timer: str | None = None,
+    is_the_launch: bool = False,
 ) -> str:
-    calls = 1 if lines["restore"] else max(1, round(_BLOCK_US / call_us))
+    """`timer` is the one that has timed the case."""
+    measure = "host" if case.device == "cpu" else "whole"
+    if is_the_launch or timer in ("graph", "events"):
+        measure = "launch" if is_the_launch else "kernel"
+    calls = 1 if lines["restore"] and measure != "kernel" else max(1, round(_BLOCK_US / call_us))
+    calls = calls if measure == "host" else min(calls, _MOST_QUEUED)
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         undefined=StrictUndefined,
@@ -34,7 +42,9 @@ def write_script(
         notes=[plain(Quoted(note)) for note in notes],
         kind=kind,
         threads=threads,
-        accelerator=case.device if case.device in ("cuda", "xpu", "mps") else None,
+        accelerator=case.device,
+        measure=measure,
+        graph=measure == "kernel" and timer == "graph" and kind == AlertKind.SLOWER,
         calls=calls,
         blocks=max(5, min(2000, round(_TOTAL_US / calls / call_us))),
         allocator={name: value for name, value in FIXED_ALLOCATOR.items() if "THRESHOLD" in name},

@@ -138,7 +138,7 @@ def without_backward(rows: list[Ranked]) -> list[Ranked]:
     lacking = (r for r in rows if r.case_name in shared and (r.case_name, r.variant) not in have)
     return [
         Ranked(
-            **row.labels() | {"direction": "backward"},
+            **replace(row, direction="backward").labels(),
             variant=row.variant,
             reference=row.reference,
             params=row.params,

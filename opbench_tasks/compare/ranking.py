@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from opbench_probe.choices import DEVICES
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.verdicts import Verdict
@@ -55,8 +54,9 @@ def rank_variants(
         suite_files(selection.suite),
         replace(rules, max_waves=min(rules.max_waves, _MOST_WAVES)),
     )
+    timing = replace(timing, l2_cache=timing.l2_cache or "flushed")  # As do_bench has it.
     with ExitStack() as stack:
-        stack.enter_context(take_seat(timing, [target], "cuda" in (selection.devices or DEVICES)))
+        stack.enter_context(take_seat(timing, [target], selection.may_use_cuda))
         resolved = resolve(target, cache.downloads)
         opened = stack.enter_context(open_target(resolved, cache, timing, False, files))
         opened.wave.launch()

@@ -10,6 +10,7 @@ from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.errors import SMALL_CALL_US, errors_for
 from opbench_tasks.compare.estimate import generations_of
 from opbench_tasks.compare.evidence import Evidence
+from opbench_tasks.compare.launches import joined, launch_threshold
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.compare.side_effects import SideEffects
 from opbench_tasks.compare.stopping import QuickTrial, StoppingRule, confirm, is_hopeless
@@ -37,6 +38,7 @@ class Trial:
         how = stop, self._alpha, self.sides_share_interpreters or isinstance(stop, QuickTrial)
         self._typical = Evidence(self.result, *how)
         self._mean = Evidence(replace(self.result, threshold_percent=wider), *how)
+        self._launch = Evidence(self.result, *how)
 
     @property
     def undecided(self) -> bool:
@@ -55,7 +57,10 @@ class Trial:
         found, row = self._typical.found, self._typical.row
         is_only_time = not (self._mean.found or any(self._failures.values()) or self.was_suspect)
         if found and is_only_time and self._stop is confirm:
-            return not is_hopeless(found, row, self._alpha, self._rules.max_waves)
+            parts = [one for one in (self._typical, self._launch) if one.row.verdict not in DECIDED]
+            open_parts = [(one.found, one.row) for one in parts if one.found] or [(found, row)]
+            waves = self._rules.max_waves
+            return not all(is_hopeless(*part, self._alpha, waves) for part in open_parts)
         return True
 
     @property
@@ -66,7 +71,8 @@ class Trial:
     def has_used_up(self, wave_id: str) -> bool:
         """Say whether it needs other interpreters than those from which that wave is forked."""
         waves_left = self._rules.max_waves - self.result.waves
-        needy = [one for one in (self._typical, self._mean) if one.needs_interpreters(waves_left)]
+        kinds = self._typical, self._mean, self._launch
+        needy = [one for one in kinds if one.needs_interpreters(waves_left)]
         return any(len({*generations_of([one.row.wave_ids[-1], wave_id])}) == 1 for one in needy)
 
     def next_job(self) -> Job:
@@ -133,11 +139,22 @@ class Trial:
             two_torches = (own.volume, own.torch_inode) != (other.volume, other.torch_inode)
             call_us = self._typical.row.baseline_us or statistics.median(times_us[half:])
             bias_percent = self._rules.installation_bias_percent
-            errors = errors_for(call_us, bias_percent, two_torches, own.volume != other.volume)
+            installations = two_torches, own.volume != other.volume
+            errors = errors_for(call_us, bias_percent, *installations)
             self._typical.add(wave_id, waves, times_us[:half], times_us[half:], errors)
             if own.means_us and other.means_us:
                 self._mean.add(wave_id, waves, own.means_us, other.means_us, errors)
+            if own.launches_us and other.launches_us and own.timer != "launch":
+                launches_us = process_times(own.launches_us + other.launches_us)
+                if not self._launch.row.wave_ids:
+                    launch_us, row = statistics.median(launches_us[half:]), self._launch.row
+                    wider = launch_threshold(row.threshold_percent, call_us, launch_us)
+                    self._launch.row = replace(row, threshold_percent=wider)
+                errors = errors_for(launches_us[-1], bias_percent, *installations)
+                self._launch.add(wave_id, waves, launches_us[:half], launches_us[half:], errors)
         row = _what_users_feel(self._typical.row, self._mean.row)
+        if self._launch.row.ratio or (row.ratio and own.timer == "launch"):
+            row = joined(row, self._launch.row) if self._launch.row.ratio else joined(None, row)
         if is_shared and row.verdict not in DECIDED:
             row = replace(row, reason="other work shared its cores")
         reasons = filter(None, [row.reason, self.side_effects.first_call()])

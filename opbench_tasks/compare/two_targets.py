@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
-from opbench_probe.choices import DEVICES
 from opbench_tasks.base.cases import BrokenFile, Selection
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.compare.launches import parts_of
 from opbench_tasks.compare.pairing import pair
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
@@ -57,16 +57,18 @@ class ComparisonReport:
 
     def as_rows(self) -> list[dict[str, object]]:
         builds = {"baseline": str(self.baseline), "candidate": str(self.candidate)}
-        if not self.step:
-            return [vars(row) | builds for row in self.rows]
-        shares = {c.row.case_id: (100 * c.share, 100 * c.change()) for c in self.step.cases}
-        names = ("step_share_percent", "step_change_percent")
-        return [
-            vars(row)
-            | builds
-            | dict(zip(names, shares.get(row.case_id, (None, None)), strict=True))
-            for row in self.rows
-        ]
+        rows = [vars(row) | builds for row in self.rows]
+        if any(row.device != "cpu" for row in self.rows):
+            for own, row in zip(rows, self.rows, strict=True):
+                for name in "kernel", "launch":
+                    verdict, ratio = parts_of(row.reason).get(name, (None, None))
+                    own |= {f"{name}_verdict": verdict, f"{name}_ratio": ratio}
+        if self.step:
+            shares = {c.row.case_id: (100 * c.share, 100 * c.change()) for c in self.step.cases}
+            for own, row in zip(rows, self.rows, strict=True):
+                share, change = shares.get(row.case_id, (None, None))
+                own |= {"step_share_percent": share, "step_change_percent": change}
+        return rows
 
 
 def compare_targets(
@@ -83,8 +85,7 @@ def compare_targets(
         target.interpreter()  # A slip in one is told before the other is installed.
     files, baseline = suite_files(selection.suite), from_merge_base(baseline, candidate)
     with ExitStack() as stack:
-        cuda = "cuda" in (selection.devices or DEVICES)
-        stack.enter_context(take_seat(timing, (candidate, baseline), cuda))
+        stack.enter_context(take_seat(timing, (candidate, baseline), selection.may_use_cuda))
         own, other = (
             stack.enter_context(
                 open_target(resolve(target, cache.downloads), cache, timing, False, files)
@@ -97,8 +98,8 @@ def compare_targets(
         with ThreadPoolExecutor() as threads:
             old, new = threads.map(lambda side: side.build, (other, own))
         pairing = pair(other, own, selection)
-        earlier_models = other.device_models(DEVICES)
-        models = own.device_models(earlier_models)
+        devices = dict.fromkeys(case.device for case in pairing.cases)
+        earlier_models, models = (side.device_models(devices) for side in (other, own))
         for side in own, other:
             side.wave.close()
         cases = among(pairing.cases, only)
@@ -108,7 +109,7 @@ def compare_targets(
         ]
         for trial in trials:
             trial.baseline_case = pairing.earlier.get(trial.case.case_id)
-            if trial.case.device in DEVICES and trial.case.device not in models:
+            if trial.case.device not in models:
                 is_lost = trial.case.device in earlier_models
                 verdict = Verdict.CANDIDATE_FAILED if is_lost else Verdict.SKIPPED
                 trial.close(verdict, f"no {trial.case.device} device")

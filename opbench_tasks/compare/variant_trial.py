@@ -45,9 +45,9 @@ class VariantTrial(Trial):
         assert baseline
         if not self.checked and candidate.status == baseline.status == Status.OK:
             self.checked = candidate, baseline
-        # Variants are meant to differ in these, and no further wave need confirm it.
+        # Variants are meant to differ in these. A ranking is of their kernels' times.
         own, other = (
-            replace(one, output_check=None, peak_bytes=None, first_call_us=None)
+            replace(one, output_check=None, peak_bytes=None, first_call_us=None, launches_us=None)
             for one in (candidate, baseline)
         )
         super().add(wave_id, own, other)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opbench_probe.choices import DEVICES, unknown
+from opbench_probe.choices import unknown
 from opbench_probe.declarations import LOOKED_FOR, MAY_DECLARE, source_of
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
@@ -46,7 +46,7 @@ def discover(
     try:
         _require_declarations([file for file in empty if file in selection.suite])
         cases, init_failures, named = name_cases(
-            wave, _selected(configs, selection), selection.modes, earlier
+            wave, _selected(wave, configs, selection), selection.modes, earlier
         )
         failures += init_failures
         _require_operators(selection, cases, broken, earlier)
@@ -127,7 +127,7 @@ def _require_declarations(empty: list[str]) -> None:
         raise UsageError(f"{', '.join(silent)} declares no benchmark: {LOOKED_FOR}")
 
 
-def _selected(configs: list[Config], selection: Selection) -> list[Config]:
+def _selected(wave: Wave, configs: list[Config], selection: Selection) -> list[Config]:
     """The configs of the tag and devices, each once: files may import one another."""
     if not configs:
         raise UsageError(f"the suite declares no benchmark: {LOOKED_FOR}")
@@ -138,7 +138,11 @@ def _selected(configs: list[Config], selection: Selection) -> list[Config]:
             f"no case has the default tag, {selection.tag}: give --tag one of {choices}"
         )
     _require("tag", [selection.tag], tags)
-    _require("device", selection.devices, {*DEVICES, *(config["device"] for config in configs)})
+    declared = {"cpu", "cuda", *(config["device"] for config in configs)}
+    for device in (device for device in selection.devices if device not in declared):
+        if not wave.probe().ask("is_known_device", device=device):
+            advice = "If it is a back end's, name that module under the target's imports"
+            raise UsageError(f"{unknown('device', device, declared)}. {advice}")
     if not (selected := _matching(configs, selection)):
         raise UsageError(f"no case has the {_scope(selection)}")
     return selected

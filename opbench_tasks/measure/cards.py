@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,12 +10,13 @@ from typing import Any
 
 import pynvml
 
-_THROTTLES = {
-    pynvml.nvmlClocksThrottleReasonHwSlowdown: "a hardware slowdown",
-    pynvml.nvmlClocksThrottleReasonSwThermalSlowdown: "heat",
-    pynvml.nvmlClocksThrottleReasonHwThermalSlowdown: "heat",
-    pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown: "the power brake",
-}
+# NVML's bits, whose names in its Python module are changing.
+_THROTTLES = {0x08: "a hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "the power brake"}
+_POWER_CAP = 0x04
+# Drivers before 535 have only the second, which later ones are to lose.
+_REASONS = "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"
+_LONGEST_SAMPLE_S, _BUSY_PERCENT = 1.1, 5  # The load is that of the last sixth of a second or more.
+EXCLUSIVE = "the GPU's compute mode admits only one process: nvidia-smi --compute-mode=DEFAULT"
 # Any large product meets the power cap, so that counts only once it takes a quarter of the clock.
 _LOWEST_CLOCK = 0.75
 _MASK_WORDS, _WORD_BITS = 16, 64
@@ -29,14 +31,11 @@ class CardState:
     throttles: int
     processes: int
 
-    def disturbance(self, own_processes: int) -> str | None:
-        # They are counted, since in a container NVML knows processes by other ids than we do.
-        if self.processes > own_processes:
-            return "another process uses the GPU"
+    def disturbance(self) -> str | None:
         for bit, cause in _THROTTLES.items():
             if self.throttles & bit:
                 return f"the GPU is throttled by {cause}"
-        capped = self.throttles & pynvml.nvmlClocksThrottleReasonSwPowerCap
+        capped = self.throttles & _POWER_CAP
         if capped and self.mhz < _LOWEST_CLOCK * self.most_mhz:
             return f"the GPU's power cap holds it at {self.mhz} MHz"
         return None
@@ -50,12 +49,23 @@ class Card:
 
     def state(self) -> CardState:
         ask, clock = functools.partial(_ask, self.index), pynvml.NVML_CLOCK_SM
+        reasons = (ask(getattr(pynvml, name)) for name in _REASONS if hasattr(pynvml, name))
+        running = ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()
         return CardState(
             mhz=ask(pynvml.nvmlDeviceGetClockInfo, clock) or 0,
             most_mhz=ask(pynvml.nvmlDeviceGetMaxClockInfo, clock) or 0,
-            throttles=ask(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0,
-            processes=len(ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()),
+            throttles=next((bits for bits in reasons if bits is not None), 0),
+            processes=len({process.pid for process in running}),
         )
+
+    def is_busy(self) -> bool:
+        """Say whether it works while we give it nothing. A container shows nothing else."""
+        time.sleep(_LONGEST_SAMPLE_S)
+        load = _ask(self.index, pynvml.nvmlDeviceGetUtilizationRates)
+        return bool(load and load.gpu > _BUSY_PERCENT)
+
+    def is_exclusive(self) -> bool:
+        return bool(_ask(self.index, pynvml.nvmlDeviceGetComputeMode))  # The default mode is 0.
 
 
 @functools.cache
@@ -78,6 +88,12 @@ def visible_cards() -> list[Card]:
         for card in all_cards()
         if name == str(card.index) or (name and card.uuid.startswith(name))
     ]
+
+
+def is_refused_a_context(error: str) -> bool:
+    return "busy or unavailable" in error and any(
+        card.is_exclusive() for card in visible_cards()[:1]
+    )
 
 
 def _cores_near(index: int) -> frozenset[int]:

@@ -1,13 +1,17 @@
 """Drops the rounds in which a GPU was throttled, or used by another process."""
 
+import math
 import statistics
 import time
 from dataclasses import replace
 
-from opbench_tasks.measure.cards import visible_cards
+from opbench_tasks.measure.cards import Card, visible_cards
 from opbench_tasks.measure.measurement import Measurement
 
 _COOL_DOWN_S = 0.1
+# Looking for others' work takes a second, so an answer holds for a while.
+_IDLE_HOLDS_S, _DOUBT_HOLDS_S = 60, 15
+_looks: dict[str, tuple[float, int, bool]] = {}  # By card: when, its outsiders, and if it was busy.
 
 
 class GpuWatch:
@@ -22,7 +26,8 @@ class GpuWatch:
         if self._card is None:
             return True
         state = self._card.state()
-        if why := state.disturbance(self._probes):
+        is_shared = _is_shared(self._card, max(0, state.processes - self._probes))
+        if why := "another process uses the GPU" if is_shared else state.disturbance():
             self.disturbances.append(why)
             time.sleep(_COOL_DOWN_S)
         else:
@@ -34,3 +39,13 @@ class GpuWatch:
             return measurement
         mhz = statistics.median(self._clocks_mhz or [0]) or None
         return replace(measurement, gpu_mhz=mhz, dropped_rounds=len(self.disturbances))
+
+
+def _is_shared(card: Card, outsiders: int) -> bool:
+    """An idle context or an MPS server disturbs nothing, and a container may hide a busy one."""
+    at_s, seen, is_busy = _looks.get(card.uuid, (-math.inf, 0, False))
+    holds_s = _DOUBT_HOLDS_S if outsiders or is_busy else _IDLE_HOLDS_S
+    if outsiders > seen or time.monotonic() > at_s + holds_s:
+        is_busy = card.is_busy()
+        _looks[card.uuid] = time.monotonic(), outsiders, is_busy
+    return is_busy

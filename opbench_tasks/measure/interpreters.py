@@ -18,6 +18,7 @@ import psutil
 
 from opbench_probe.protocol import PRELOADED, digest
 from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.cores import running_on
 from opbench_tasks.measure.page_cache import forget_libraries
 from opbench_tasks.measure.probe import Probe, ProbeFailure
@@ -157,6 +158,8 @@ class Interpreters:
             told = probe.ask("start")
         except ProbeFailure as failure:
             probe.close()
+            if self.target.imports and failure.status == Status.ERROR:
+                raise WorkError(f"target {self.target.name!r}: imports: {failure}") from None
             raise WorkError(
                 f"no probe starts in target {self.target.name!r} ({self.target.interpreter()}), "
                 f"which needs Python 3.9 and torch 1.10 or later: {failure}"

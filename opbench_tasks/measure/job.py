@@ -19,8 +19,14 @@ class Job:
     uneven: bool = False  # It is known to pause now and then, so every probe takes its mean.
     unused_heap: bool = False  # It is known to need probes that no other case has used.
     instead: dict[str, str] = field(default_factory=dict)  # A `resize` or a `script`.
+    timer: str | None = None  # The one that it is known to need.
     baseline: Case | None = None  # What that side times, if it is not the same case.
     of_variants: bool = False  # That case is the reference, which an inspection holds this one to.
+
+    @property
+    def home(self) -> str:
+        """Inspecting a CPU's case leaves hooks in its probe, which would slow a GPU's launches."""
+        return home_of(self.case.file) + ("" if self.case.device == "cpu" else " on a device")
 
     def case_of(self, side: int) -> Case:
         return self.baseline if side == BASELINE and self.baseline else self.case

@@ -9,10 +9,11 @@ from typing import Any
 
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Status
+from opbench_tasks.measure.cards import EXCLUSIVE, is_refused_a_context
 from opbench_tasks.measure.cores import cpu_quota, running_on
 from opbench_tasks.measure.inspecting import with_agreement, with_facts
 from opbench_tasks.measure.interpreters import Interpreters
-from opbench_tasks.measure.job import CANDIDATE, Job, home_of
+from opbench_tasks.measure.job import CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.probe import Probe, ProbeFailure
@@ -30,6 +31,7 @@ class Common:
     sides: Sequence[Interpreters]
     timing: Timing
     stopped: threading.Event = field(default_factory=threading.Event)
+    timers: dict[str, str] = field(default_factory=dict)  # By case: what earlier waves have used.
     # It is shown one of the candidate's probes before each set of them ends.
     last_look: Callable[[Probe], None] = lambda _: None
 
@@ -95,14 +97,17 @@ class Lane:
     def measure(self, job: Job) -> list[Measurement] | None:
         """Measure the case on each side. Return None if it may need the other lanes' memory.
 
-        If one side needs fewer probes or cannot use a CUDA graph, so it is for both.
+        If one side needs fewer probes or another timer, so it is for both.
         """
-        timing, count = self._common.timing, self._memory.most_probes
+        common = self._common
+        timing, count = common.timing, self._memory.most_probes
+        timers = {} if job.instead else common.timers
+        job = replace(job, timer=timers.get(job.case.case_id))
         while True:
             if job.unused_heap and self._is_used:
                 self.close()
             started_s = time.monotonic()
-            self.sides(count, home_of(job.case.file))
+            self.sides(count, job.home)
             forking_s = min(time.monotonic() - started_s, _MOST_FORKING_S)
             try:
                 was_used, found = self._is_used, self._attempt(job, timing, count, forking_s)
@@ -110,7 +115,9 @@ class Lane:
                 self.close()
                 continue
             errors = [measurement.error or "" for measurement in found]
-            if any(measurement.status == Status.UNCAPTURABLE for measurement in found):
+            # Recording a graph may also abort.
+            spoilt = {m.status for m in found} & {Status.UNCAPTURABLE, Status.CRASHED}
+            if spoilt and timing.cuda_graphs and job.case.device == "cuda":
                 timing = replace(timing, cuda_graphs=False)
             elif was_used and job.case.device == "cpu" and any(one.maps_blocks for one in found):
                 job = replace(job, unused_heap=True)
@@ -119,10 +126,16 @@ class Lane:
                 return None
             elif count > 1 and any(map(self._memory.fewer_may_fit, errors)):
                 count //= 2
+            elif any(map(is_refused_a_context, errors)):
+                if count == 1 or len(found) > 1:
+                    return [replace(m, status=Status.SKIPPED, error=EXCLUSIVE) for m in found]
+                count = 1
             elif all(map(self._memory.is_too_small, errors)):
                 why = "too large for this machine's memory"
                 return [replace(m, status=Status.SKIPPED, error=f"{why}: {m.error}") for m in found]
             else:
+                if found[CANDIDATE].timer and all(m.status == Status.OK for m in found):
+                    timers[job.case.case_id] = found[CANDIDATE].timer or ""
                 return found
 
     @contextlib.contextmanager
@@ -130,7 +143,7 @@ class Lane:
         self, case: Case, count: int
     ) -> Iterator[tuple[list[list[Probe]], dict[str, Any]]]:
         """Give each side's probes, and the case's seat for their `prepare`; release them after."""
-        sides, (threads, cores) = self.sides(count, home_of(case.file)), self.seating(case)
+        sides, (threads, cores) = self.sides(count, Job(case).home), self.seating(case)
         self._is_used = True
         # This thread only waits while a probe works. On the same cores, no block must wake one.
         with running_on(cores):

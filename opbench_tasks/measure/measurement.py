@@ -41,6 +41,7 @@ class Measurement:
     means_us: list[float] | None = None  # By process. Only a case that pauses has them.
     shared_cores: bool | None = None  # Other work kept its threads waiting.
     # These are no columns.
+    launches_us: list[list[float]] | None = None  # Like `samples_us`.
     volume: int | None = None  # The file system that torch is installed on.
     torch_inode: int | None = None
     footprint_bytes: int = 0

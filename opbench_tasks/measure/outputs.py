@@ -30,13 +30,14 @@ def check_outputs(
     if not _same_inputs(own["inputs"], other["inputs"]):  # Builds may draw other random numbers.
         return OutputCheck.OTHER_INPUTS, None
     new, old = own["outputs"], other["outputs"]
+    tf32 = any(facts.get("uses_tf32") for facts in (own, other))
     if len(new) != len(old):
         return OutputCheck.DIFFERS, f"returns {len(new)} tensors in place of {len(old)}"
     for number, (now, was) in enumerate(zip(new, old, strict=True)):
         change = _change_of_form(now, was)
         if not (change or now["varies"] or was["varies"] or now["crc"] == was["crc"]):
             values = _decoded(fetch_own(number), now), _decoded(fetch_other(number), was)
-            change = change_of_values(*values, dtype=now["form"])
+            change = change_of_values(*values, dtype=now["form"], tf32=tf32)
         if change:
             which = f"output {number + 1}" if len(new) > 1 else "output"
             return OutputCheck.DIFFERS, f"{which} {change}"
@@ -57,12 +58,14 @@ def output_columns(facts: Facts) -> dict[str, Any]:
     }
 
 
-def change_of_values(now: NDArray[Any], was: NDArray[Any], dtype: str) -> str | None:
+def change_of_values(
+    now: NDArray[Any], was: NDArray[Any], dtype: str, tf32: bool = False
+) -> str | None:
     if len(now) != len(was):
         return f"holds {len(now):,} values in place of {len(was):,}"  # It is sparse, or nested.
     # A sum's error follows its terms, however near to zero they cancel.
     sizes = np.abs(was[np.isfinite(was) & (was != 0)])
-    relative, absolute = tolerances(dtype, float(sizes.max(initial=0)))
+    relative, absolute = tolerances(dtype, float(sizes.max(initial=0)), tf32)
     room = absolute + relative * (float(np.median(sizes)) if len(sizes) else 0)
     with np.errstate(all="ignore"):
         close = np.isclose(now, was, relative, room) if room else now == was

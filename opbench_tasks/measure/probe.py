@@ -119,8 +119,10 @@ class Probe:
         return bytes(received.partition(MARK)[2])
 
     def _resident_bytes(self) -> int:
+        """Less the pages of files, which all probes share. A CUDA build maps hundreds of MB."""
         try:
-            return int(self._watched.memory_info().rss)
+            held = self._watched.memory_info()
+            return int(held.rss - getattr(held, "shared", 0))
         except psutil.Error:
             return 0
 

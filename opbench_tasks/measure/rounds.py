@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from opbench_probe.protocol import DEVICE_TIMERS
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure import stretches
@@ -106,6 +107,9 @@ class _Side:
             Status.OK,
             samples_us=[[block[0] / calls / 1e3 for block in own] for own in blocks],
             launch_us=statistics.median(launches_ns) / calls / 1e3 if launches_ns[0] else None,
+            launches_us=[[block[1] / calls / 1e3 for block in own] for own in blocks]
+            if launches_ns[0]
+            else None,
             control_us=statistics.median(filter(None, controls_ns)) / 1e3,
             # The first probe compiles, and the others find its work in the cache.
             compile_s=max(reply["compile_s"] or 0 for reply in self.warm) or None,
@@ -150,16 +154,18 @@ def time_case(
     for side, probe in sorted(shuffled(turns), key=lambda turn: turn[1] is not turn[0].probes[0]):
         stateless = bool(side.warm and not side.failure and not side.warm[0]["restored"])
         how = preparation(job.case_of(sides.index(side)), timing) | common
-        side.warm.append(side.ask(probe, "prepare", **how, stateless=stateless))
+        timer = side.warm[0]["timer"] if side.warm and not side.failure else job.timer
+        side.warm.append(side.ask(probe, "prepare", **how, stateless=stateless, timer=timer))
         if len(side.warm) == 1 and not side.failure:
             tell_imports(sides.index(side), side.warm[0]["imports"])
+    _agree_on_a_timer([side for side in sides if not side.failure], timing)
     # Builds take the same size, so that their blocks differ in nothing but the process. Variants
     # may be a thousand times apart, and each takes its own.
     typical = [side.typical() for side in sides if not side.failure]
     for side in sides:
         side.size_like([side.typical()] if job.of_variants and not side.failure else typical)
     setup_s = time.monotonic() - started_s + forking_s
-    watch = GpuWatch(any(reply["timer"] in ("events", "graph") for reply in typical), len(turns))
+    watch = GpuWatch(any(reply["tf32"] for reply in typical), len(turns))  # Only CUDA tells that.
     room = partial(room_for, max((reply["footprint_bytes"] for reply in typical), default=0))
     with room():
         rounds = _take_turns(sides, timing, effort, setup_s, watch)
@@ -175,6 +181,19 @@ def time_case(
         else:
             measurements.append(watch.annotate(side.measurement(rounds)))
     return measurements
+
+
+def _agree_on_a_timer(sides: list[_Side], timing: Timing) -> None:
+    """If the sides need different ones, both take the one that serves either."""
+    if len(timers := {side.warm[0]["timer"] for side in sides}) > 1:
+        is_ordered = timers <= {*DEVICE_TIMERS}
+        timer = max(timers, key=DEVICE_TIMERS.index) if is_ordered else DEVICE_TIMERS[-1]
+        for side in sides:
+            for probe, told in zip(side.probes, side.warm, strict=True):
+                if told["timer"] != timer:
+                    told.update(
+                        side.ask(probe, "use_timer", timer=timer, block_ms=timing.block_ms) or {}
+                    )
 
 
 def _take_turns(

@@ -1,5 +1,6 @@
 """A target's interpreter, and what a probe in it is shown."""
 
+import json
 import os
 import random
 import shutil
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import opbench_probe
+from opbench_probe.protocol import IMPORTS
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.base.secrets import is_withheld, revealed
@@ -59,6 +61,7 @@ class Target:
     pre: bool = False
     build: str | None = None
     build_folder: str | None = None
+    imports: tuple[str, ...] = ()  # Modules that come before all else, such as a back end.
     # What resolving the requirements found: a constraints file's lines, the checkouts' commits.
     pins: tuple[str, ...] = ()
     commits: dict[str, str] = field(default_factory=dict)
@@ -99,7 +102,8 @@ class Target:
 
     def own_variables(self) -> dict[str, str]:
         """Return its `env`, with the secrets that it names. Only a child may get them."""
-        return {name: revealed(value) for name, value in self.env.items()}
+        imports = {IMPORTS: json.dumps(self.imports)} if self.imports else {}
+        return {name: revealed(value) for name, value in self.env.items()} | imports
 
 
 @contextmanager

@@ -22,7 +22,7 @@ class Timing:
     compile_timeout_s: float = 600.0  # In its place, for an init with a compilation.
     memory_limit_mb: int | None = None  # For each probe.
     cuda_graphs: bool = True
-    l2_cache: Literal["warm", "flushed"] = "warm"
+    l2_cache: Literal["warm", "flushed"] | None = None  # Warm, but for a ranking.
     lock_folder: str = "/tmp/opbench-locks"  # Not TMPDIR, which differs between users.
     withheld: tuple[str, ...] = ()  # Variables that probes do not get.
 

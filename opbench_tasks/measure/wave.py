@@ -118,8 +118,8 @@ class Wave:
             threads.shutdown(wait=False)
 
     def _alone(self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool]) -> Iterator[Timed]:
-        files = {file: n for n, file in enumerate(dict.fromkeys(job.case.file for job in jobs))}
-        for job in filter(is_wanted, sorted(jobs, key=lambda job: files[job.case.file])):
+        homes = {home: n for n, home in enumerate(dict.fromkeys(job.home for job in jobs))}
+        for job in filter(is_wanted, sorted(jobs, key=lambda job: homes[job.home])):
             yield from filter(None, [timed_on(self.lane, job)])
 
     def _lanes(self, jobs: int) -> list[Lane]:

@@ -72,7 +72,9 @@ def planning(
             lineups = {pool: _targets_of_pool(settings, pool, targets) for pool in own}
             cases = found.cases + cases_of_broken_files(settings, store, found.broken_files)
             shards = make_shards(cases, settings.pools, recent_durations_s(store), workers)
-        shards, scouts = with_scouts(shards, asked) if on_pools and files else (shards, [])
+        shards, scouts = (
+            with_scouts(shards, asked, bool(files), settings.pools) if on_pools else (shards, [])
+        )
         filled = {"broken_files": found.broken_files, "shards": shards, "lineups": lineups}
         scouting = {"files": files, "declared": declared, "scouts": scouts, "unmet": found.unmet}
         size = sum(len(batch.cases) for shard in shards for batch in shard.batches)
@@ -86,8 +88,8 @@ def _discover(
     files, declared, asked = list(opened.files), "", list[str]()
     if not on_pools:
         _ = opened.code  # Before any case is made. This probe also ends the shards with no device.
-    elif files:
-        declared, devices = declarations(opened.wave, files)
+    else:
+        declared, devices = declarations(opened.wave, files) if files else ("", set())
         asked = pools_to_ask(files, devices, settings.pools, settings.selection)
     found = discover(opened.wave, settings.selection, lambda: recent_cases(store), bool(asked))
     return found, declared, asked

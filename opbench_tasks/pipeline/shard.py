@@ -64,7 +64,7 @@ class ShardWork:
         is_scout = self._number in self._whole.scouts and not self._record.build
         devices = {batch.device for batch in self._shard.batches}
         pool = settings.pools.get(self._shard.pool) if is_scout else None
-        cuda = "cuda" in devices or bool(pool and "cuda" in pool.devices)
+        cuda = "cuda" in devices or bool(pool and pool.takes("cuda"))
         require_trusted(settings, [self._plan.target], self._whole.suite_files())
         stack.enter_context(take_seat(timing, self._plan.targets(), cuda))
         ledger = read_ledger(self._store, self._plan.track, before=run_id)
@@ -222,7 +222,7 @@ class ShardWork:
             **self._machines[case.device],
             **asdict(case),
             **asdict(found[0]),
-            "l2_cache": self._settings.timing.l2_cache if case.device == "cuda" else None,
+            "l2_cache": None if case.device == "cpu" else self._settings.timing.l2_cache or "warm",
             "duration_s": duration_s,
         }
         if found[0].samples_us:

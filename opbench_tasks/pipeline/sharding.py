@@ -35,6 +35,7 @@ def make_shards(
     numbers = itertools.count()
     for (op, device, _), group in sorted(groups.items()):
         takers = [name for name, pool in pools.items() if device in pool.devices]
+        takers = takers or [name for name, pool in pools.items() if pool.takes(device)]
         if not takers:
             raise UsageError(
                 f"no pool takes the device {device!r} of {group[0].case_name}: "

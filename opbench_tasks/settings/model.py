@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
-from opbench_probe.choices import DEVICES, unknown
+from opbench_probe.choices import unknown
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.compare.rules import Rules
@@ -27,6 +27,7 @@ from opbench_tasks.settings.schedules import (
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.entries import Name, TargetEntry, Texts, named_target
 
+ANY_ACCELERATOR = "*"
 Slug = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]  # All that Prefect takes in one.
 Address = Annotated[
     str, Field(pattern=r"^https?://[\w.:/%~+=-]+$"), AfterValidator(lambda url: url.rstrip("/"))
@@ -37,6 +38,9 @@ class Pool(SettingsTable):
     devices: Names
     shards: int | None = Field(None, ge=1, le=1000)
     targets: dict[str, TargetEntry] = {}  # What these names stand for on its workers.
+
+    def takes(self, device: str) -> bool:
+        return device in self.devices or (device != "cpu" and ANY_ACCELERATOR in self.devices)
 
 
 class Report(SettingsTable):
@@ -82,7 +86,7 @@ class Settings(SettingsTable):
     parent_pool: Name = "opbench"
     pools: dict[str, Pool] = {
         "opbench-cpu": Pool(devices=("cpu",)),
-        "opbench-gpu": Pool(devices=DEVICES[1:]),
+        "opbench-gpu": Pool(devices=("cuda", ANY_ACCELERATOR)),
     }
     query: Query = Query()
 

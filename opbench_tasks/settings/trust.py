@@ -106,6 +106,7 @@ def _recipe(target: Target) -> str:
         "build": target.build,
         "build_folder": target.build_folder,
         "checkouts": [*target.checkouts],
+        "imports": [*target.imports],
     }
     given = ", ".join(f"{name} = {value!a}" for name, value in fields.items() if value)
     return f"a target with {given or 'no settings'}"

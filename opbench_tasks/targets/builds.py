@@ -55,7 +55,7 @@ class Build:
 
         def way(build: Build) -> object:
             target = build.target
-            return build.build_id, target.threads, target.env | {"PYTHONPATH": ""}
+            return build.build_id, target.threads, target.imports, target.env | {"PYTHONPATH": ""}
 
         return bool(self.parts) and way(self) == way(other)
 

@@ -102,7 +102,7 @@ class Cache:
 
     def has_installed(self, target: Target) -> bool:
         """Say whether this very target is installed here, and would do nothing that it has not."""
-        runs_as_built = target.build or not target.env
+        runs_as_built = target.build or not (target.env or target.imports)
         return bool(runs_as_built and not target.checkouts and self._holds(_key(target)))
 
     def discard(self, key: str) -> None:

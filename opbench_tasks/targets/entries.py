@@ -39,6 +39,7 @@ class TargetEntry(BaseModel):
     pre: bool = False
     build: Name | None = None
     build_folder: Name | None = None
+    imports: Texts = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from opbench_tasks.base.wording import case_title, count, percent
+from opbench_tasks.compare.launches import what_is_slower
 from opbench_tasks.store.records import BisectAnswer, run_time
 from opbench_tasks.targets.code import changed_parts
 from opbench_tasks.track.alerts import Alert, AlertKind, Member
@@ -115,7 +116,8 @@ def _title(alert: Alert) -> str:
         return _title_of(replace(alert, kind=AlertKind.MEMORY), alert.members)
     more = len({member.case_id for member in alert.members if member.kind})
     grown = ", with more memory" + (f" in {more}" if len(alert.members) > 2 else "")
-    return _title_of(alert, own) + (grown if more else "")
+    parts = " and ".join(sorted({part for m in own for part in what_is_slower(m.reason)}))
+    return _title_of(alert, own) + (f" in {parts} time" if parts else "") + (grown if more else "")
 
 
 def _title_of(alert: Alert, members: list[Member]) -> str:

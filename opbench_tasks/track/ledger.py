@@ -74,6 +74,8 @@ class Ledger:
         by_inputs = self._by_key.get(result.series_key, {})
         if result.status == Status.OK:
             return by_inputs.get(result.inputs) or by_inputs.get(None)
+        if result.case.device != "cpu" and result.place in self.latest_series:
+            return self.latest_series[result.place]  # Without a timer, its key is not its series'.
         return max(by_inputs.values(), key=lambda series: series.run_id, default=None)
 
     def standing(self) -> dict[str, Standing]:

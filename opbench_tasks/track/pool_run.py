@@ -28,7 +28,7 @@ _COLUMNS = [
     *FACETS,
     *EFFICIENCY_COLUMNS,
     *("case_id", "status", "error", "inputs", "median_us", "control_us", "samples_us"),
-    *("build_id", "torch_version", "torch_commit", "versions", "duration_s", "pool"),
+    *("build_id", "torch_version", "torch_commit", "versions", "duration_s", "pool", "timer"),
 ]
 
 
@@ -66,10 +66,12 @@ class Result:
     @classmethod
     def of(cls, case: Case, build: Build, row: Mapping[str, Any], file: str | None) -> "Result":
         name = (case.former_name or case.case_name).replace(case.op, case.former_op or case.op, 1)
+        # A device's timers differ by more than any threshold. A row that failed has none.
+        timer = [row["timer"]] if case.device != "cpu" and row.get("timer") else []
         copied = ("pool", "testbed", "threads", "error", "inputs", "control_us", "duration_s")
         return cls(
             case=case,
-            series_key=digest(case.case_id, name, *(row[facet] for facet in FACETS)),
+            series_key=digest(case.case_id, name, *(row[facet] for facet in FACETS), *timer),
             build=build,
             benchmark_version=row["benchmark_version"],
             file_digest=file,

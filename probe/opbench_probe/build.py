@@ -13,23 +13,7 @@ from pathlib import Path
 
 import torch
 
-from opbench_probe.choices import DEVICES
-
 _TORCH = Path(torch.__file__).parent
-
-
-def device_model(device: str) -> str | None:
-    """The model of an accelerator, "" for the CPU, or None if the device cannot be used."""
-    if device in ("cpu", "meta"):
-        return ""
-    backend = getattr(torch.backends if device == "mps" else torch, device, None)
-    if backend is None or not getattr(backend, "is_available", bool)():
-        return None
-    return str(backend.get_device_name(0)) if hasattr(backend, "get_device_name") else device
-
-
-def devices_at_hand() -> list[str]:
-    return [device for device in DEVICES if device_model(device) is not None]
 
 
 def describe_build() -> dict[str, str | None]:

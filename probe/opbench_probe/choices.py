@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
-DEVICES = ("cpu", "cuda", "xpu", "mps")  # ROCm goes by the name cuda.
 # Each with the way in which operator_benchmark writes it.
 MODES = {"eager": "Eager", "jit": "JIT", "compile": "Compile"}
 FRAMEWORKS = {"pytorch": "PyTorch", "caffe2": "Caffe2"}

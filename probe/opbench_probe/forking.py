@@ -10,15 +10,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import torch
-
 from opbench_probe import lifeline
+from opbench_probe.devices import started_back_ends
 from opbench_probe.protocol import FORK_FILES
 
 
 def is_safe() -> bool:
     """A fork has none of its parent's other threads, such as OpenMP's or a GPU driver's."""
-    if sys.platform != "linux" or torch.cuda.is_initialized():
+    if sys.platform != "linux" or started_back_ends():
         return False
     if _thread_count() > 1:  # OpenBLAS ends its own threads before any fork.
         reap(os.fork() or os._exit(0))

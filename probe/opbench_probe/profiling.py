@@ -2,31 +2,60 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
 
+from opbench_probe.devices import backend_of
 from opbench_probe.workload import Call
 
 
 class Profile(NamedTuple):
     operators: list[str]  # ATen's, such as "add_": each call, and those that it makes in turn.
-    peak_bytes: int  # What torch's allocator held on the device, beyond what it held before.
+    peak_bytes: int | None  # What the device's allocator held, beyond what it held before.
     allocations: list[int]  # The bytes of each.
 
 
-def profiled(call: Call, device: str = "cpu") -> Profile:
+def profiled(call: Call, device: str = "cpu", reset: Call = bool) -> Profile:
+    """`reset` undoes a call."""
+    if backend := backend_of(device):
+        return _watched(call, backend, reset)
     profiler: Any = torch.autograd.profiler.profile(profile_memory=True)
     with profiler:
         call()
-    events, kind = profiler.kineto_results.events(), device.partition(":")[0].upper()
+    events = profiler.kineto_results.events()
     names = [event.name() for event in events]
     changes = [
         event.nbytes()
         for event, name in zip(events, names)
-        if name == "[memory]" and event.device_type().name == kind
+        if name == "[memory]" and event.device_type().name == "CPU"
     ]
     operators = [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
     allocations = [change for change in changes if change > 0]
     return Profile(operators, max(accumulate(changes, initial=0)), allocations)
+
+
+def _watched(call: Call, backend: Any, reset: Call) -> Profile:
+    """On an accelerator the profiler would stay attached, and slow every later launch."""
+    peak_bytes, operators = None, []
+    if hasattr(backend, "reset_peak_memory_stats"):
+        backend.reset_peak_memory_stats()
+        before_bytes = backend.memory_allocated()
+        call()
+        peak_bytes = backend.max_memory_allocated() - before_bytes
+        reset()
+    with suppress(ImportError):  # Torch 1 has no dispatch modes.
+        from torch.utils._python_dispatch import TorchDispatchMode
+
+        class Names(TorchDispatchMode):
+            _should_skip_dynamo = classmethod(lambda _: False)
+
+            def __torch_dispatch__(self, f: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+                operators.append(f.overloadpacket.__name__)
+                return f(*args, **(kwargs or {}))
+
+        with suppress(RuntimeError), Names():  # type: ignore[no-untyped-call]
+            call()
+    return Profile(operators, peak_bytes, [])

@@ -15,6 +15,10 @@ MARK = b"\x1eopbench "
 # The files through which a forked probe speaks, and how it opens each. The last is a plain file.
 FORK_FILES = {"requests": "rb", "lifeline": "rb", "replies": "wb", "errors": "ab"}
 
+# A device's timers. Each serves any case that those before it do.
+# Another, "launch", is for a case with no kernel.
+DEVICE_TIMERS = ("graph", "events", "synchronize")
+
 # The status of a case that failed in a CUDA graph, and is to be tried without.
 UNCAPTURABLE = "uncapturable"
 
@@ -30,6 +34,8 @@ KEPT_FILES = "opbench-kept"
 # In one that was built from a commit: that commit's files, and a note of where they came from.
 SOURCE_FILES, SOURCE_NOTE = "source", "opbench-source.json"
 SUITE_FOLDERS = "PROBE_SUITE_FOLDERS"  # The variable that lists the folders of benchmarks there.
+IMPORTS = "PROBE_IMPORTS"  # The variable that lists a target's `imports`.
+
 # How the names of those modules start that an interpreter may import for its forks.
 PRELOADED = ("torch.", "triton.")
 

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from opbench_probe.devices import backend_of
+
 # Of each generator: how to seed it, to read its state, and to set that.
 _GENERATORS: list[tuple[Callable[[int], Any], Callable[[], Any], Callable[[Any], Any]]] = [
     (random.seed, random.getstate, random.setstate),
@@ -34,8 +36,8 @@ def seed_all(identity: str, accelerators: bool = True) -> None:
 def generator_states(device: str) -> list[object]:
     """They change with any draw, on the host or on that device."""
     states = [torch.get_rng_state()]
-    if device.startswith("cuda"):
-        states.append(torch.cuda.get_rng_state(device))
+    if hasattr(backend := backend_of(device), "get_rng_state"):
+        states.append(backend.get_rng_state(device))
     return [random.getstate(), *(ctypes.string_at(s.data_ptr(), s.numel()) for s in states)]
 
 

@@ -15,7 +15,18 @@ from typing import Any, BinaryIO, NoReturn
 
 import torch
 
-from opbench_probe import build, cases, forking, kept, loading, naming, registry, sampling, sources
+from opbench_probe import (
+    build,
+    cases,
+    devices,
+    forking,
+    kept,
+    loading,
+    naming,
+    registry,
+    sampling,
+    sources,
+)
 from opbench_probe.control import control_ns
 from opbench_probe.explaining.calls import profile_calls, python_calls
 from opbench_probe.explaining.configuration import configuration
@@ -33,7 +44,7 @@ from opbench_probe.registry import Config
 from opbench_probe.surveying.strays import strays
 from opbench_probe.surveying.survey import Survey
 from opbench_probe.switches import Switches
-from opbench_probe.timers import leave_default_stream, timer_for
+from opbench_probe.timer_choice import best_timer, leave_default_stream, timer_named
 from opbench_probe.workload import Workload
 
 _PROMPT_NS = 2e8
@@ -59,6 +70,8 @@ class Session:
         self._run: sampling.Run | None = None
         self._survey = Survey()
         self._config: Config | None = None
+        self._flush = False
+        self._was_profiled = False  # On a GPU that leaves hooks behind, which slow each launch.
         self._request: dict[str, Any] = {}  # The one that is being answered.
 
     def start(self) -> dict[str, object]:
@@ -66,6 +79,7 @@ class Session:
         importlib.import_module("operator_benchmark")
         kept.redirect()
         sources.redirect()
+        devices.import_back_ends()
         return {"libraries": str(self._libraries), "pid": os.getpid(), "forks": self.preload([])}
 
     def preload(self, modules: list[str]) -> bool:
@@ -103,7 +117,13 @@ class Session:
         self._use(threads, cores)
 
     def device_model(self, device: str) -> str | None:
-        return build.device_model(device)
+        return devices.device_model(device)
+
+    def devices_at_hand(self) -> list[str]:
+        return devices.devices_at_hand()
+
+    def is_known_device(self, device: str) -> bool:
+        return devices.is_known(device)
 
     def describe_build(self, packages: list[str]) -> dict[str, object]:
         return {**build.describe_build(), "versions": build.versions(packages)}
@@ -160,13 +180,18 @@ class Session:
         script: str = "",
         stateless: bool = False,
         clocked: bool = False,
+        timer: str | None = None,
     ) -> object:
-        """`threads` and `cores` hold for this case alone. A `script` is timed in its place."""
+        """`threads` and `cores` hold for this case alone. A `script` is timed in its place.
+
+        With no `timer` named, the case is tried to find its best.
+        """
         self.file, threads = file, threads or self._threads
         config = self._config = None if script else loading.find(file, config_id, variant)
         is_first, self._switches = not self._switches, self._switches or Switches()
         self._use(threads, cores or self._cores)
         graphs = bool(graphs and config and config.device == "cuda" and leave_default_stream())
+        timer = "events" if timer == "graph" and not graphs else timer
         work = (
             cases.build(config, grad_input, mode, resize, stateless, clocked)
             if config
@@ -174,24 +199,18 @@ class Session:
         )
         if torch.get_num_threads() != threads:  # More would not fit the pinned cores.
             torch.set_num_threads(threads)
-        timer = timer_for(work.device, graphs and not (flush or work.restore), flush)
-        self._work, self._run = work, functools.partial(timer, work)
+        self._work, self._flush = work, flush
 
         def eager() -> Workload:
             return cases.build(config, grad_input) if config and mode != "eager" else work
 
         self._inspect = functools.partial(inspect, work, eager)
         gc.disable()  # Until the release: a collection would land in some block's time.
-        warm = sampling.warm_up(self._run, block_ms * 1e6)
         # What the first call imports is its cost, and must not be taken from it.
         is_prompt = (work.first_call_ns or 0) < _PROMPT_NS
         return {
-            "warmup_calls": warm.warmup_calls,
-            "call_ns": warm.call_ns,
+            **self.use_timer(timer or best_timer(work, graphs), block_ms),
             "imports": self.torch_modules() if is_first and mode == "eager" and is_prompt else [],
-            "calls": sampling.calls_per_block(warm.call_ns, block_ms * 1e6),
-            "lead_calls": sampling.lead_calls(warm.call_ns, threads),
-            "timer": timer.name,
             "inputs": work.inputs,
             "compile_s": work.compile_s,
             "volume": self._installed.st_dev,
@@ -201,6 +220,20 @@ class Session:
             "footprint_bytes": work.footprint_bytes,
             "restored": work.restore is not None,
             "tf32": build.tf32_settings() if work.device.startswith("cuda") else None,
+        }
+
+    def use_timer(self, timer: str, block_ms: float) -> dict[str, object]:
+        """Warm the case up under that timer, and size its blocks."""
+        assert self._work is not None and self._shared
+        own = timer_named(timer, self._work.device, self._flush)
+        self._run = functools.partial(own, self._work)
+        warm = sampling.warm_up(self._run, block_ms * 1e6)
+        return {
+            "timer": own.name,
+            "warmup_calls": warm.warmup_calls,
+            "call_ns": warm.call_ns,
+            "calls": sampling.calls_per_block(warm.call_ns, block_ms * 1e6),
+            "lead_calls": sampling.lead_calls(warm.call_ns, self._shared[0]),
         }
 
     def block(self, lead_calls: int, calls: int, control: bool) -> object:
@@ -228,10 +261,10 @@ class Session:
         facts, self._outputs = self._inspect(with_limits)
         return facts
 
-    def peak_bytes(self) -> int:
+    def peak_bytes(self) -> int | None:
         assert self._work is not None
         self._work.reset()
-        return profiled(self._work.call, self._work.device).peak_bytes
+        return profiled(self._work.call, self._work.device, self._work.reset).peak_bytes
 
     def agreement(self, reference: str) -> object:
         assert self._work is not None and self._config is not None
@@ -249,12 +282,13 @@ class Session:
 
     def profile(self, calls: int, trace: str | None = None) -> object:
         assert self._work is not None
+        self._was_profiled |= self._work.device != "cpu"
         return profile_calls(self._work, calls, trace)
 
     def describe_call(self) -> object:
         assert self._work is not None
         self._work.reset()
-        allocations = profiled(self._work.call, self._work.device).allocations
+        allocations = profiled(self._work.call, self._work.device, self._work.reset).allocations
         python = python_calls(self._work)
         return {"allocations": allocations, "python": python, "configuration": configuration()}
 
@@ -268,14 +302,16 @@ class Session:
 
     def release(self) -> bool:
         """End the case. Return whether it is fit for another: a script cannot run twice."""
-        is_spent = self._config and issubclass(self._config.benchmark, ScriptCall)
+        is_script = self._config and issubclass(self._config.benchmark, ScriptCall)
+        is_spent = is_script or self._was_profiled
+        used = self._work.device if self._work else "cpu"
         self._work = self._run = self._inspect = self._outputs = self._config = None
         gc.enable()
         gc.collect()
         gc.freeze()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()  # Raises after a device-side assert, which ends this probe.
-            torch.cuda.empty_cache()
+        for backend in {*devices.started_back_ends(), devices.backend_of(used)} - {None}:
+            backend.synchronize()  # Raises after a fault of the device, which ends this probe.
+            getattr(backend, "empty_cache", bool)()
         return not is_spent and (not self._switches or self._switches.are_unchanged())
 
     def _use(self, threads: int, cores: list[int]) -> None:

@@ -16,8 +16,10 @@ _TOLERANCES = {
 }
 
 
-def tolerances(dtype: str, largest: float) -> tuple[float, float]:
+def tolerances(dtype: str, largest: float, tf32: bool = False) -> tuple[float, float]:
     """`dtype` may go on with a shape. `largest` is the size of the largest expected value."""
+    if tf32 and dtype.startswith("float32"):
+        dtype = "float16"
     relative, absolute = next((t for n, t in _TOLERANCES.items() if dtype.startswith(n)), (0, 0))
     if relative:  # Or zeros would pass for a wide softmax. Below float32's, all may be noise.
         absolute = min(absolute, max(relative * largest, _TOLERANCES["float32"][1]))

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 import operator_benchmark as op_bench
-from opbench_probe.build import device_model
+from opbench_probe.devices import devices_to_plan
 
-# CUDA cases are planned on every machine; those of other accelerators, where there is one.
-DEVICES = ["cpu", "cuda", *(device for device in ("xpu", "mps") if device_model(device))]
+DEVICES = devices_to_plan()
+ACCELERATORS = DEVICES[1:]
+_NO_KERNEL = re.compile(
+    r"not implemented for|Could not run|(not|n't|only) (currently )?support|Unsupported input type"
+    r"|one of the following scalar types|Tried to use AMP"
+)
 
 
 class Benchmark(op_bench.TorchBenchmarkBase):
@@ -28,3 +34,12 @@ class Benchmark(op_bench.TorchBenchmarkBase):
         """The input of an operator that may be in place, which autograd refuses on a leaf."""
         in_place = self.module_name().endswith("_")
         return tensor.clone() if in_place and tensor.requires_grad else tensor
+
+    @classmethod
+    def _is_unsupported(cls, values: Mapping[str, Any], error: Exception) -> bool:
+        """A back end may lack an operator, or a dtype of it."""
+        return cls._may_lack_a_kernel(values) and bool(_NO_KERNEL.search(str(error)))
+
+    @staticmethod
+    def _may_lack_a_kernel(values: Mapping[str, Any]) -> bool:
+        return bool(values.get("device", "cpu") != "cpu")

@@ -1,4 +1,4 @@
-"""The cases of `opbench check-gpu`. Run as a module, it times them with Triton's do_bench."""
+"""The cases of `opbench check-gpu`. Run as a module, it times its kernels with Triton's timers."""
 
 from __future__ import annotations
 
@@ -6,16 +6,17 @@ import functools
 import json
 import os
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-import operator_benchmark as op_bench
+import opbench_probe.functions.decorator as opbench
+from opbench_probe.workload import Call
+from opbench_suite._base import ACCELERATORS
 
-Kernel = Callable[[torch.Tensor], object]
-
-KERNELS: dict[str, Kernel] = {
+KERNELS: dict[str, Callable[[torch.Tensor], object]] = {
     "add": lambda x: x + x,
     "exp": torch.exp,
     "sum": lambda x: x.sum(1),
@@ -23,35 +24,51 @@ KERNELS: dict[str, Kernel] = {
     "copy": lambda x: x.t().contiguous(),
     "mm": lambda x: x[:, :256] @ x[:256],
 }
-# On a GPU, each takes tens of microseconds or more, and none fits its data into the L2 cache.
-_SIZES = {"cuda": 6144, "cpu": 256}
-_MANY = 33  # One call more is 3%.
+_SIDE = 6144  # Each kernel then takes tens of microseconds or more, and none fits the L2 cache.
+_LAUNCH_NS = 400e3
+_PLANTED = 1.03 if "PLANTED" in os.environ else 1
 
 
-class Kernels(op_bench.TorchBenchmarkBase):
-    def init(self, op_func: Kernel, device: str, calls: int) -> None:
-        self.kernel, self.inputs = op_func, {"x": _matrix(device)}
-        self.calls = range(calls + (calls == _MANY and "PLANTED" in os.environ))
-
-    def forward(self, x: torch.Tensor) -> None:
-        for _ in self.calls:
-            self.kernel(x)
+@opbench.benchmark(name=[*KERNELS], device=ACCELERATORS)
+def kernel(name: str, device: str) -> Call:
+    return functools.partial(KERNELS[name], torch.rand(_SIDE, _SIDE, device=device))
 
 
-def _matrix(device: str) -> torch.Tensor:
-    return torch.rand(_SIZES[device], _SIZES[device], device=device)
+@opbench.benchmark(device=ACCELERATORS)
+def planted_kernel(device: str) -> Call:
+    return torch.rand(round(2 * _SIDE * _PLANTED), _SIDE, device=device).neg
 
 
-for _calls, _names in (1, list(KERNELS)), (_MANY, ["add", "softmax"]):
-    op_bench.generate_pt_tests_from_op_list(
-        [{"op_name": name, "op_func": KERNELS[name]} for name in _names],
-        op_bench.cross_product_configs(device=list(_SIZES), calls=[_calls], tags=["short"]),
-        Kernels,
-    )
+@opbench.benchmark(device=ACCELERATORS)
+def planted_launch(device: str) -> Call:
+    x = torch.rand(8, device=device)
+
+    def call() -> object:
+        end_ns, result = time.perf_counter_ns() + _LAUNCH_NS * _PLANTED, x.neg()
+        while time.perf_counter_ns() < end_ns:
+            pass
+        return result
+
+    return call
+
+
+@opbench.benchmark(device=ACCELERATORS)
+def device_assert(device: str) -> Call:
+    x, beyond = torch.rand(8, device=device), torch.tensor([8]).to(device)
+    return lambda: x.index_select(0, beyond)
+
+
+@opbench.benchmark(device=ACCELERATORS)
+def out_of_memory(device: str) -> Call:
+    return lambda: torch.empty(1 << 44, dtype=torch.uint8, device=device)
+
 
 if __name__ == "__main__":
-    from triton.testing import do_bench
+    from triton import testing
 
-    _calls_of = {name: functools.partial(f, _matrix("cuda")) for name, f in KERNELS.items()}
-    _times_us = {name: 1e3 * do_bench(f, return_mode="median") for name, f in _calls_of.items()}
-    Path(sys.argv[1]).write_text(json.dumps(_times_us))
+    _timer, _x = getattr(testing, sys.argv[1]), torch.rand(_SIDE, _SIDE, device="cuda")
+    _times_us = {
+        name: 1e3 * _timer(functools.partial(function, _x), return_mode="median")
+        for name, function in KERNELS.items()
+    }
+    Path(sys.argv[2]).write_text(json.dumps(_times_us))

@@ -11,11 +11,12 @@ import torch
 T = TypeVar("T")
 
 SIZES = ("small", "medium", "large")
+HUGE = "huge"  # For accelerators: beyond any L2 cache. A model's shapes go by names of their own.
 
 
 @dataclass
 class Inputs:
-    """Makes one case's tensors. Values are drawn on the CPU, so every device gets the same."""
+    """Makes one case's tensors. Up to `large` they are drawn on the CPU, for any device."""
 
     size: str
     sides: tuple[int, int, int]
@@ -29,7 +30,9 @@ class Inputs:
     @property
     def n(self) -> int:
         """The side of a matrix. The other kinds hold about as many elements as that does."""
-        return self.pick(*self.sides)
+        if self.size in SIZES:
+            return self.pick(*self.sides)
+        return 8192 if self.sides[-1] >= 1024 else 4096
 
     @property
     def channels(self) -> int:
@@ -41,7 +44,7 @@ class Inputs:
         return {"dtype": self.dtype, "device": self.device}
 
     def pick(self, small: T, medium: T, large: T) -> T:
-        return (small, medium, large)[SIZES.index(self.size)]
+        return (small, medium, large)[SIZES.index(self.size) if self.size in SIZES else -1]
 
     def tensor(self, *shape: int, low: float = -1, high: float = 1) -> torch.Tensor:
         """Uniform. Integers have one digit, and are positive unless `low` is negative."""
@@ -51,7 +54,8 @@ class Inputs:
         if self.dtype == torch.bool:
             return self.place(torch.rand(shape) < 0.5)
         if self.dtype.is_floating_point:
-            return self.place(torch.empty(shape).uniform_(low, high))
+            where = {} if self.size in SIZES else self.options  # The CPU would take seconds.
+            return self.place(torch.empty(shape, **where).uniform_(low, high))
         return self.place(torch.randint(-9 if low < 0 else 1, 10, shape))
 
     def vector(self, low: float = -1, high: float = 1) -> torch.Tensor:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,8 +11,8 @@ import torch
 
 import operator_benchmark as op_bench
 from opbench_probe.failures import Unsupported
-from opbench_suite._base import DEVICES, Benchmark
-from opbench_suite._inputs import SIZES, Inputs
+from opbench_suite._base import ACCELERATORS, DEVICES, Benchmark
+from opbench_suite._inputs import HUGE, SIZES, Inputs
 
 # The first dtype is the operator's usual one.
 WIDE = (torch.float32, torch.float64)
@@ -45,10 +44,6 @@ _PREFIXES = {
     "sparse": "_sparse_",
     **{n: f"{n}_" for n in ("fft", "linalg", "quantized", "special")},
 }
-_NO_KERNEL = re.compile(
-    r"not implemented for|Could not run|(not|n't|only) (currently )?support|Unsupported input type"
-    r"|one of the following scalar types"
-)
 
 Arguments = Callable[[Inputs], Sequence[Any]]
 
@@ -114,9 +109,8 @@ class Table(Benchmark):
         return "_".join([self.module_name(), *words]).replace("torch.", "")
 
     @staticmethod
-    def _is_unsupported(values: Mapping[str, Any], error: Exception) -> bool:
-        unusual = "dtype" in values or "under" in values or values["device"] != "cpu"
-        return unusual and bool(_NO_KERNEL.search(str(error)))
+    def _may_lack_a_kernel(values: Mapping[str, Any]) -> bool:
+        return "dtype" in values or "under" in values or values["device"] != "cpu"
 
 
 def family(key: str, **defaults: Any) -> Callable[..., None]:
@@ -130,6 +124,18 @@ def family(key: str, **defaults: Any) -> Callable[..., None]:
             _declare(name or _PREFIXES.get(namespace, "") + function, replace(row, path=path))
 
     return table
+
+
+def in_models(path: str, shape: str, arguments: Arguments) -> None:
+    """Declare an operator at one of a model's shapes, on accelerators and in 16 bits."""
+    row = Row(arguments, "", HALVES, path=path)
+    ops = [{"op_name": path.rpartition(".")[2], "op_func": row}]
+    axes = {"size": [shape], "dtype": HALVES, "device": ACCELERATORS, "tags": ["short"]}
+    for generate in (
+        op_bench.generate_pt_tests_from_op_list,
+        op_bench.generate_pt_gradient_tests_from_op_list,
+    ):
+        generate(ops, op_bench.cross_product_configs(**axes), Table)
 
 
 def resolve(path: str) -> Callable[..., Any]:
@@ -184,5 +190,8 @@ def _grid(name: str, row: Row) -> Iterator[dict[str, Any]]:
         points["short"] = [*sizes, *({**medium, "under": context} for context in contexts)]
     for tag, own in points.items():
         yield from ({**p, "device": device, "tags": tag} for p in own for device in row.devices)
+    for device in row.devices if name == row.key else ():
+        if device != "cpu":
+            yield {"size": HUGE, "device": device, "tags": "short"}
     for tag in ("short", "long") if name == row.key else ("long",):
         yield {"size": "large", "threads": "all", "device": "cpu", "tags": tag}

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import torch
 
-from opbench_suite._inputs import Inputs
+from opbench_suite._inputs import HUGE, Inputs
 from opbench_suite._table import PRODUCT, family
 
 table = family("scaled_dot_product_attention", sides=PRODUCT, autocast=True)
 
 
 def _heads(x: Inputs) -> list[torch.Tensor]:
+    if x.size == HUGE:
+        return [x.tensor(4, 16, 2048, 128) for _ in "qkv"]
     return [x.tensor(1, 4, x.n, x.pick(8, 32, 64)) for _ in "qkv"]
 
 

@@ -26,7 +26,8 @@ table("bilinear", lambda x: (*two(x), x.weight(4, x.n, x.n), x.tensor(4)), sides
 table("tensordot", lambda x: (*two(x), 1))
 table(
     "_int_mm",
-    lambda x: (x.tensor(4 * x.n, x.n), x.matrix()),
+    # cuBLAS takes the second operand only by columns.
+    lambda x: (x.tensor(4 * x.n, x.n), x.matrix().t() if x.device == "cuda" else x.matrix()),
     dtypes=[torch.int8],
     layouts=["transposed"],
 )

@@ -6,9 +6,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from opbench_probe import sampling, timers
+from opbench_probe import device_timers, sampling, timer_choice, timers
+from opbench_probe.device_timers import EventTimer, SynchronizingTimer
 from opbench_probe.failures import Uncapturable
-from opbench_probe.timers import Block, EventTimer, HostTimer, timer_for
+from opbench_probe.timer_choice import timer_for
+from opbench_probe.timers import Block, HostTimer
 from opbench_probe.waiting import Threads
 from opbench_probe.workload import Workload
 
@@ -18,10 +20,14 @@ class Machine:
 
     def __init__(self):
         self.host_ns = self.stream_ns = 0
+        self.queue, self.most_queued = [], 10**6
 
     def launch(self, host_ns=5000, kernel_ns=2000):
+        if len(self.queue) >= self.most_queued:  # Then the launch waits for a kernel to end.
+            self.host_ns = max(self.host_ns, self.queue.pop(0))
         self.host_ns += host_ns
         self.stream_ns = max(self.stream_ns, self.host_ns) + kernel_ns
+        self.queue.append(self.stream_ns)
 
     def restore(self):
         self.launch(100_000, 100_000)
@@ -35,6 +41,7 @@ class Machine:
     def Event(self, enable_timing):
         event = SimpleNamespace(elapsed_time=lambda end: (end.at_ns - event.at_ns) / 1e6)
         event.record = lambda: setattr(event, "at_ns", max(self.stream_ns, self.host_ns))
+        event.query = lambda: event.at_ns <= self.host_ns
         return event
 
     def current_stream(self):
@@ -55,7 +62,8 @@ class Machine:
 @pytest.fixture
 def machine(monkeypatch):
     machine = Machine()
-    monkeypatch.setattr(timers, "perf_counter_ns", lambda: machine.host_ns)
+    for module in timers, device_timers:
+        monkeypatch.setattr(module, "perf_counter_ns", lambda: machine.host_ns)
     monkeypatch.setattr(timers, "own_wait_ns", lambda: 0)
     return machine
 
@@ -63,11 +71,14 @@ def machine(monkeypatch):
 @pytest.mark.parametrize("restores", [False, True])
 def test_events_tell_kernel_time_from_launch_cost(machine, restores):
     work = Workload(machine.launch, machine.restore if restores else None, "cuda", "")
-    assert EventTimer(machine)(work, 100)[:2] == pytest.approx((200_000, 500_000))
+    assert EventTimer(machine, "cuda")(work, 100)[:2] == pytest.approx((200_000, 500_000))
 
 
 def test_a_graph_gives_the_kernels_time_and_eager_calls_the_launch_cost(machine):
-    timer, work = EventTimer(machine, graphs=True), Workload(machine.launch, None, "cuda", "")
+    timer, work = (
+        EventTimer(machine, "cuda", graphs=True),
+        Workload(machine.launch, None, "cuda", ""),
+    )
     for calls in 100, 10, 100:
         assert timer(work, calls)[:2] == pytest.approx((2000 * calls, 5000 * calls))
 
@@ -78,7 +89,7 @@ def test_a_case_that_fails_only_in_a_graph_says_so(machine):
             raise RuntimeError("operation not permitted when stream is capturing")
 
     with pytest.raises(Uncapturable, match="not permitted"):
-        EventTimer(machine, graphs=True)(Workload(reads_back, None, "cuda", ""), 1)
+        EventTimer(machine, "cuda", graphs=True)(Workload(reads_back, None, "cuda", ""), 1)
 
 
 def test_the_cache_is_flushed_before_each_call_and_untimed(machine):
@@ -87,15 +98,27 @@ def test_the_cache_is_flushed_before_each_call_and_untimed(machine):
         lambda n=n, f=f: (order.append(n), f())
         for n, f in enumerate([machine.restore, machine.launch])
     )
-    block = EventTimer(machine, flush=flush)(Workload(call, None, "cuda", ""), 3)
-    assert (block[:2], order) == (pytest.approx((6000, 15_000)), [0, 1] * 6)
+    block = EventTimer(machine, "cuda", flush=flush)(Workload(call, None, "cuda", ""), 3)
+    assert block[:2] == pytest.approx((6000, 15_000))
+    assert "".join(map(str, order)).startswith("111" + "01" * 3)
+
+
+def test_a_restored_call_is_timed_in_a_graph_like_any_other(machine):
+    work = Workload(machine.launch, machine.restore, "cuda", "")
+    block = EventTimer(machine, "cuda", graphs=True)(work, 10)
+    assert (block.time_ns, block.whole_ns) == pytest.approx((20_000, 1_020_000))
+
+
+def test_a_block_that_overfills_the_queue_is_timed_in_parts(machine):
+    machine.most_queued, work = 64, Workload(machine.launch, None, "cuda", "")
+    assert EventTimer(machine, "cuda")(work, 500).time_ns == pytest.approx(1_000_000)
 
 
 @pytest.mark.parametrize(("restores", "expected_ns"), [(False, 501_000), (True, 510_000)])
 def test_synchronising_waits_for_kernels_but_not_for_restores(machine, restores, expected_ns):
     restore = machine.restore if restores else None
     work = Workload(lambda: machine.launch(1000, 50_000), restore, "mps", "")
-    assert HostTimer(machine.synchronize)(work, 10).time_ns == expected_ns
+    assert SynchronizingTimer(machine)(work, 10).time_ns == expected_ns
 
 
 def test_neither_restoring_nor_reading_the_clock_is_timed(machine, monkeypatch):
@@ -107,21 +130,11 @@ def test_neither_restoring_nor_reading_the_clock_is_timed(machine, monkeypatch):
     assert HostTimer()(Workload(machine.launch, machine.restore, "cpu", ""), 10).time_ns == 50_000
 
 
-@pytest.mark.parametrize(
-    ("device", "hip", "name"),
-    [
-        ("cpu", None, "host"),
-        ("cuda:1", None, "events"),
-        ("cuda", "6.2", "synchronize"),
-        ("xpu", None, "synchronize"),
-        ("mps", None, "synchronize"),
-    ],
-)
-def test_each_device_gets_its_timer(monkeypatch, device, hip, name):
-    monkeypatch.setattr(torch.version, "hip", hip)
-    for backend in (torch.cuda, torch.xpu):
-        monkeypatch.setattr(backend, "set_device", lambda index: None)
-    assert timer_for(device).name == name
+def test_a_back_end_whose_events_do_not_work_is_synchronised(monkeypatch):
+    monkeypatch.setattr(torch.xpu, "set_device", lambda index: None)
+    monkeypatch.setattr(torch.xpu, "Event", lambda **_: SimpleNamespace())
+    timer_choice._has_events.cache_clear()
+    assert [timer_for(device).name for device in ("cpu", "xpu:1")] == ["host", "synchronize"]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

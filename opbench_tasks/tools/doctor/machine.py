@@ -18,6 +18,7 @@ from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.tools.doctor.checks import Check, CheckStatus, warn_unless
+from opbench_tasks.tools.doctor.gpu_checks import check_card
 
 _BUSY_CORES = 0.25
 _QUIET_PERCENT = 1.5  # Beyond it, most unchanged cases need several waves.
@@ -32,9 +33,7 @@ def check_machine(settings: Settings) -> Iterator[Check]:
             remedy = "stop the other work, or keep it off timing.cores"
             yield warn_unless(busy < _BUSY_CORES, "load", f"{busy:.1f} cores are busy", remedy)
             for card in visible_cards():
-                why = card.state().disturbance(own_processes=0)
-                remedy = "see nvidia-smi: stop what runs there, and check its cooling and power"
-                yield warn_unless(not why, f"GPU {card.index}", why or "idle", remedy)
+                yield check_card(card)
             yield _check_noise(settings.timing)
     except OpbenchError as error:
         yield Check(

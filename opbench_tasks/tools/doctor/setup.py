@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator
 
-from opbench_probe.choices import DEVICES
 from opbench_tasks.base.document import Quoted
 from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.base.wording import count
@@ -102,12 +101,12 @@ def check_targets(settings: Settings, pool: str | None) -> Iterator[Check]:
                 take_seat(settings.timing),
                 open_target(target, settings.cache, settings.timing) as opened,
             ):
-                build, devices = opened.build, sorted(opened.device_models(DEVICES))
+                build, devices = opened.build, opened.ask("devices_at_hand")
         except OpbenchError as error:
             yield Check(
                 f"target {name}", CheckStatus.FAILED, str(error), "mend its entry under [targets]"
             )
             continue
-        usable = not pool or set(devices) & set(settings.pools[pool].devices)
+        usable = not pool or any(map(settings.pools[pool].takes, devices))
         remedy = f"it has no device of the pool {pool}: check the driver, and the build of torch"
         yield fail_unless(usable, f"target {name}", f"{build}, on {', '.join(devices)}", remedy)

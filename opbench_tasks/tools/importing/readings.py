@@ -5,12 +5,11 @@ import re
 from dataclasses import dataclass, field
 from datetime import date
 
-from opbench_probe.choices import DEVICES
 from opbench_probe.registry import without_addresses
 
 MICROSECONDS = {"ns": 1e-3, "us": 1, "ms": 1e3, "s": 1e6}
 # A name holds its device bare, among the values of other axes. Early ones had `device` before it.
-_KNOWN = "|".join([*DEVICES, "[a-z]pu", "xla", "mtia", "mlu", "musa"])
+_KNOWN = "|".join(["cuda", "mps", "[a-z]pu", "xla", "mtia", "mlu", "musa"])
 _DEVICE = re.compile(rf"_device([a-z]+)(?:[_:]|$)|_({_KNOWN})(?:[_:]|$)")
 _BARE_WORD = re.compile(r"_[a-z]{2,7}(:\d+)?(_bwd\w+)?$")
 

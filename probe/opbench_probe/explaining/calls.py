@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
+from opbench_probe.devices import backend_of
 from opbench_probe.protocol import OUTSIDE, PATH_MARK
 from opbench_probe.workload import Workload
 
@@ -29,8 +29,8 @@ def profile_calls(work: Workload, calls: int, trace: str | None) -> dict[str, Ta
                 pass
             with record_function(_CALL):
                 work.call()
-        if cuda:
-            torch.cuda.synchronize()
+        if backend := backend_of(work.device):
+            backend.synchronize()
     if trace:
         profiler.export_chrome_trace(trace)
     return tally(profiler.events())

@@ -12,6 +12,8 @@ import torch
 
 from opbench_probe import neighbours, registry
 from opbench_probe.declarations import source_of
+from opbench_probe.devices import targets_imports
+from opbench_probe.protocol import KEPT_FILES
 from opbench_probe.sources import origin_of
 from opbench_probe.surveying.uses import is_part_of_a_build
 
@@ -21,9 +23,9 @@ _REGISTER_NOTHING = ("torch", "numpy", "triton", "operator_benchmark")
 
 def imports_for(lines: Mapping[str, Sequence[str]], file: Path) -> list[str]:
     """Repeat the benchmark file's imports of libraries, and the libraries that it loads."""
+    found, source = [f"import {name}" for name in targets_imports()], source_of(file)
     if not any(_CUSTOM.search(line) for part in lines.values() for line in part):
-        return []
-    found, source = [], source_of(file)
+        return found
     for name in dict.fromkeys(_imported(source)):
         origin = origin_of(getattr(sys.modules.get(name), "__dict__", {}))
         is_needed = origin and name.partition(".")[0] not in _REGISTER_NOTHING
@@ -31,7 +33,8 @@ def imports_for(lines: Mapping[str, Sequence[str]], file: Path) -> list[str]:
             if origin in registry.DECLARING_FILES:
                 continue
             depth = name.count(".") + origin.endswith("__init__.py")
-            if (folder := str(Path(origin).parents[depth])) in neighbours.folders_around(file):
+            in_its_place = Path(origin.rpartition(KEPT_FILES)[2])
+            if (folder := str(in_its_place.parents[depth])) in neighbours.folders_around(file):
                 found.append(f"import sys; sys.path.append({folder!r})")
             found.append(f"import {name}")
     if re.search(r"\bload(_library|_inline)?\(", source):

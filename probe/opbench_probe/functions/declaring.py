@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from opbench_probe.build import devices_at_hand
 from opbench_probe.choices import unknown
+from opbench_probe.devices import devices_at_hand
 from opbench_probe.functions.calls import CallBenchmark, subclass
 from opbench_probe.registry import register
 from opbench_probe.workload import Call

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import torch
 
 from opbench_probe import registry
-from opbench_probe.build import devices_at_hand
+from opbench_probe.devices import devices_at_hand
 from opbench_probe.functions import holding
 from opbench_probe.functions.calls import CallBenchmark, subclass
 from opbench_probe.functions.captured import captured

@@ -32,7 +32,7 @@ class Errors(NamedTuple):
         return Errors(max(sizes, default=None), self.fault or other.fault)
 
 
-def errors_of(name: str, own: Value, reference: Value, only_form: bool = False) -> Errors:
+def errors_of(name: str, own: Value, reference: Value, only_form: bool, tf32: bool) -> Errors:
     now, was = own.numbers, reference.numbers
     if own.form != reference.form:
         return Errors(None, f"{name} is {own.form} in place of {reference.form}")
@@ -47,7 +47,7 @@ def errors_of(name: str, own: Value, reference: Value, only_form: bool = False) 
     # As between two builds: a sum's error follows its terms, however near to zero they cancel.
     sizes = was[:: len(was) // _SAMPLE | 1].abs()
     sizes = sizes[sizes.isfinite() & (sizes != 0)]
-    relative, absolute = tolerances(reference.form, float(sizes.max()) if len(sizes) else 0)
+    relative, absolute = tolerances(reference.form, float(sizes.max()) if len(sizes) else 0, tf32)
     room = absolute + relative * (float(sizes.median()) if len(sizes) else 0)
     errors = (now - was).abs_()
     if not float(errors.sum()) < float("inf"):  # Where the reference is NaN, anything will do.

@@ -10,6 +10,7 @@ import torch
 
 from opbench_probe.inspection import limits
 from opbench_probe.inspection.outputs import Outputs
+from opbench_probe.inspection.tf32 import uses_tf32
 from opbench_probe.profiling import profiled
 from opbench_probe.workload import Workload
 
@@ -25,7 +26,8 @@ def inspect(
     outputs = Outputs(work)
     with suppress(Exception):
         work.reset()
-        profile = profiled(work.call, work.device)
+        profile = profiled(work.call, work.device, work.reset)
+        facts["uses_tf32"] = uses_tf32(work.device, profile.operators)
         facts["peak_bytes"] = profile.peak_bytes
         facts["largest_block_bytes"] = max(profile.allocations, default=0)
         if with_limits:
@@ -40,13 +42,15 @@ def inspect(
         else:
             plain.reset()
             result = counter.watching(plain.call)()
-        facts |= _work_and_limits(work, counter.totals(result), with_limits)
+        facts |= _work_and_limits(work, counter.totals(result), with_limits, facts.get("uses_tf32"))
     with suppress(Exception):
         facts |= outputs.describe()
     return facts, outputs
 
 
-def _work_and_limits(work: Workload, totals: Any, with_limits: bool) -> dict[str, Any]:
+def _work_and_limits(
+    work: Workload, totals: Any, with_limits: bool, tf32: object
+) -> dict[str, Any]:
     declared = getattr(type(work.benchmark), "get_memory_traffic_bytes", None)
     own = declared and not work.seeds and not declared.__module__.startswith("opbench_probe")
     bytes_moved = int(work.benchmark.get_memory_traffic_bytes() or 0) if own else totals.bytes_moved
@@ -55,5 +59,7 @@ def _work_and_limits(work: Workload, totals: Any, with_limits: bool) -> dict[str
         threads = torch.get_num_threads()
         facts["limit_gb_per_s"] = limits.gb_per_s(work.device, threads, bytes_moved)
         if totals.flops:
-            facts["limit_gflop_per_s"] = limits.gflop_per_s(work.device, threads, totals.dtype)
+            facts["limit_gflop_per_s"] = limits.gflop_per_s(
+                work.device, threads, totals.dtype, bool(tf32)
+            )
     return facts

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+from contextlib import nullcontext
 
 import torch
 
-from opbench_probe.timers import timer_for
+from opbench_probe.inspection.tf32 import products_in_tf32
+from opbench_probe.timer_choice import timer_for
 from opbench_probe.workload import Call, Workload
 
 # Below the first a copy is mostly its call; beyond the second no cache helps.
@@ -30,13 +32,14 @@ def _gb_per_s(device: str, threads: int, size: int) -> float:
 
 
 @functools.cache
-def gflop_per_s(device: str, threads: int, dtype: torch.dtype) -> float:
+def gflop_per_s(device: str, threads: int, dtype: torch.dtype, tf32: bool = False) -> float:
     """That of a large matrix product."""
     if not dtype.is_floating_point or dtype.itemsize == 1:
         dtype = torch.float64 if dtype == torch.complex128 else torch.float32
     size = 128 * round(4 * threads ** (1 / 3)) if device == "cpu" else 4096
     matrix = torch.ones(size, size, dtype=dtype, device=device)
-    return 2 * size**3 / _best_ns(functools.partial(torch.mm, matrix, matrix), device)
+    with products_in_tf32() if tf32 else nullcontext():
+        return 2 * size**3 / _best_ns(functools.partial(torch.mm, matrix, matrix), device)
 
 
 def overhead_us(operators: int, backward: bool) -> float:

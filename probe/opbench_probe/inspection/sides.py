@@ -12,6 +12,8 @@ import torch
 from opbench_probe.backward import find_backward
 from opbench_probe.inspection.errors import Errors, Value, errors_of
 from opbench_probe.inspection.outputs import weights_for
+from opbench_probe.inspection.tf32 import uses_tf32
+from opbench_probe.profiling import profiled
 from opbench_probe.restoring import version_of
 from opbench_probe.seeding import generator_states, seed_all
 from opbench_probe.tensors import describe_inputs, tensors_in
@@ -51,7 +53,10 @@ class Sides:
         self._originals = {id(t): (t, t.detach().clone()) for t in own.roots + reference.roots}
         self._written: dict[Call, list[torch.Tensor]] = {}
         self._filled: list[torch.Tensor] = []  # The inputs in which the reference has its result.
-        self.is_random = False
+        self.is_random = self._tf32 = False
+        if work.device.startswith("cuda"):
+            names = [profiled(s.call, work.device, work.reset).operators for s in (own, reference)]
+            self._tf32 = uses_tf32(work.device, names[0] + names[1])
 
     @property
     def only_form(self) -> bool:
@@ -107,7 +112,7 @@ class Sides:
         errors = Errors()
         for number, pair in enumerate(zip(own.outputs, expected.outputs), 1):
             name = f"output {number}" if count > 1 else "output"
-            errors = errors.joined(errors_of(name, *pair, self.only_form))
+            errors = errors.joined(errors_of(name, *pair, self.only_form, self._tf32))
         of_gradients = self._of_inputs("gradient for", own.gradients, expected.gradients)
         if expected.gradients and of_gradients is None:
             raise Unchecked("its gradients are those of other tensors than the reference's")
@@ -121,7 +126,7 @@ class Sides:
             name = f"{what} {describe_inputs([tensor])}"
             if twins := self.twins(tensor, [one for one, _ in left]):
                 place = next(n for n, (one, _) in enumerate(left) if one is twins[0])
-                found.append(errors_of(name, left.pop(place)[1], value, self.only_form))
+                found.append(errors_of(name, left.pop(place)[1], value, self.only_form, self._tf32))
             elif self.twins(tensor, self.own.inputs) and bool(value.numbers.any()):
                 found.append(Errors(None, f"{name} is missing"))
         return functools.reduce(Errors.joined, found) if found else None

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import torch
 
 from opbench_probe import naming
-from opbench_probe.choices import DEVICES, unknown
+from opbench_probe.choices import unknown
+from opbench_probe.devices import accelerators, is_known
 from opbench_probe.registry import CONFIGS, Config
 
 
@@ -32,8 +33,8 @@ def choose(args: Namespace, tag: str | None) -> list[Chosen]:
     tags = {"all", "short", "long", *(config.tag for config in CONFIGS)}
     if tag and tag not in tags:
         raise ValueError(unknown("tag", tag, tags))
-    devices = {*DEVICES, *(config.device for config in CONFIGS)}
-    if args.device and args.device not in devices:
+    devices = {"cpu", *accelerators(), *(config.device for config in CONFIGS)}
+    if args.device and args.device not in devices and not is_known(args.device):
         raise ValueError(unknown("device", args.device, devices))
     everything = list(range(len(CONFIGS)))
     cases = _named(

@@ -14,13 +14,13 @@ from typing import Any
 import torch
 
 from opbench_probe import cases, sampling
-from opbench_probe.build import device_model
+from opbench_probe.devices import device_model
 from opbench_probe.failures import Unsupported, failure_in_words
 from opbench_probe.registry import CONFIGS
 from opbench_probe.script import flags, outputs
 from opbench_probe.script.choosing import Chosen, choose
 from opbench_probe.streams import forgiving_streams
-from opbench_probe.timers import timer_for
+from opbench_probe.timer_choice import best_timer, timer_named
 
 _BLOCK_NS = 1e6
 _MOST_BLOCKS, _FEWEST_BLOCKS = 25, 3
@@ -91,7 +91,7 @@ def _time(case: Chosen, args: Namespace) -> outputs.Timed:
     work = cases.build(config, case.grad_input, mode, clocked=True)
     if work.compile_s:
         _tell(f"{case.name} took {work.compile_s:.3f} s to compile")
-    run = functools.partial(timer_for(work.device), work)
+    run = functools.partial(timer_named(best_timer(work), work.device), work)
     if (args.warmup_iterations or 0) > 1:  # Building the case has made the first call.
         run(args.warmup_iterations - 1)
     calls = args.iterations

@@ -28,7 +28,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--operators", "--operator", type=_names, help="names, separated by commas")
     add("--operator-range", type=_initials, help="first letters, such as a-c,x")
     add("--test-name", type=_text, help="one case's name, under any tag")
-    add("--device", type=_text, help="cpu, cuda, xpu or mps. Cases that name none stay")
+    add("--device", type=_text, help="Such as cpu or cuda. Cases that name none stay")
     add("--framework", type=_frameworks, help="PyTorch, Caffe2, or both with a comma")
     switch("--forward-only", "leave out backward")
     add("--list-ops", action="store_true", help="list the operators, and time nothing")

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from opbench_probe import neighbours
+from opbench_probe.devices import import_back_ends
 from opbench_probe.failures import failure_in_words
 from opbench_probe.script import driver
 
@@ -15,6 +16,7 @@ def main() -> None:
     del sys.argv[0]
     path = Path(sys.argv[0]).absolute()
     try:
+        import_back_ends()
         sys.path += neighbours.folders_around(path)
         neighbours.provide_caffe2(path)
         runpy.run_path(str(path), run_name="__main__")

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opbench_probe.build import device_model
 from opbench_probe.choices import FRAMEWORKS, MODES
+from opbench_probe.devices import device_model
 from opbench_probe.script.choosing import Chosen
 from opbench_probe.spreadsheets import without_formulas
 

@@ -12,6 +12,7 @@ import sys
 
 import torch
 
+from opbench_probe.devices import backend_of, import_back_ends
 from opbench_probe.failures import failure_in_words
 from opbench_probe.protocol import MARK
 from opbench_probe.tracing.literals import device_of
@@ -43,18 +44,19 @@ def failures(calls: list[TracedCall]) -> list[str | None]:
 
 def serve() -> None:
     calls = [TracedCall(*ast.literal_eval(line.decode())) for line in sys.stdin.buffer]
+    import_back_ends()
     _reply("ready")
     torch.manual_seed(0)
     for call in calls:
-        on_cuda = device_of(call.positional, call.keywords) == "cuda"
+        backend = backend_of(device_of(call.positional, call.keywords))
         try:
             positional, keywords = make_inputs(call)
             find_operator(call)(*positional.values(), **keywords)
-            if on_cuda:
-                torch.cuda.synchronize()
+            if backend:
+                backend.synchronize()
         except Exception as error:
             _reply(f"its replay failed: {failure_in_words(error, None).splitlines()[0]}")
-            if on_cuda:  # After a device-side assert, every later call would fail.
+            if backend:  # After a device-side assert, every later call would fail.
                 return
         else:
             _reply(None)

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from opbench_probe.devices import import_back_ends
 from opbench_probe.failures import failure_in_words
 from opbench_probe.tracing.session import tracing
 from opbench_probe.tracing.trace_file import TraceError
@@ -17,6 +18,7 @@ def main() -> None:
     path = Path(script).absolute()
     sys.argv[:] = [script, *arguments]
     sys.path.insert(0, str(path.resolve().parent))
+    import_back_ends()
     try:
         with tracing(output, bool(with_setup)):
             _run(path)

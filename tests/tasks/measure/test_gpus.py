@@ -4,13 +4,16 @@ import itertools
 import os
 from types import SimpleNamespace
 
+import numpy as np
 import pynvml
 import pytest
 
+from opbench_probe.inspection.tf32 import uses_tf32
 from opbench_tasks.base.cases import Case
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure import cards, gpu_watch, memory, seats, wave
+from opbench_tasks.measure.outputs import change_of_values
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
@@ -23,7 +26,7 @@ CAP = pynvml.nvmlClocksThrottleReasonSwPowerCap
 @pytest.fixture
 def nvml(monkeypatch):
     """Four cards: two beside the cores 0 to 3, and two beside 64 to 67."""
-    card = SimpleNamespace(mhz=1900, throttles=itertools.repeat(0), processes=0)
+    card = SimpleNamespace(mhz=1900, throttles=itertools.repeat(0), pids=[], load=0, mode=0)
     answers = {
         "Init": lambda: None,
         "DeviceGetCount": lambda: 4,
@@ -32,13 +35,17 @@ def nvml(monkeypatch):
         "DeviceGetCpuAffinity": lambda n, _: [15, 0] if n < 2 else [0, 15],
         "DeviceGetClockInfo": lambda *_: card.mhz,
         "DeviceGetMaxClockInfo": lambda *_: 2000,
-        "DeviceGetCurrentClocksThrottleReasons": lambda _: next(card.throttles),
-        "DeviceGetComputeRunningProcesses": lambda _: [None] * card.processes,
+        "DeviceGetCurrentClocksEventReasons": lambda _: next(card.throttles),
+        "DeviceGetComputeRunningProcesses": lambda _: [SimpleNamespace(pid=n) for n in card.pids],
+        "DeviceGetUtilizationRates": lambda _: SimpleNamespace(gpu=card.load),
+        "DeviceGetComputeMode": lambda _: card.mode,
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", answer)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(gpu_watch, "_COOL_DOWN_S", 0)
+    monkeypatch.setattr(gpu_watch, "_looks", {})
+    monkeypatch.setattr(cards, "_LONGEST_SAMPLE_S", 0)
     cards.all_cards.cache_clear()
     yield card
     cards.all_cards.cache_clear()
@@ -81,6 +88,8 @@ def test_a_shard_takes_a_gpu_that_is_free_and_shows_probes_no_other(nvml, host, 
 class Probe:
     """Each block takes a microsecond more than the last. A target's env makes it fail."""
 
+    timer = None
+
     def __init__(self, target):
         self.env, self.usable, self.blocks = target.env, True, itertools.count(1)
 
@@ -90,14 +99,22 @@ class Probe:
     def ask(self, do, **asked):
         if do == "settle_on":
             return None
-        if do == "prepare" and asked["graphs"] and "SYNCS" in self.env:
-            raise ProbeFailure("uncapturable", "not while capturing")
+        if do == "prepare":
+            self.timer = asked["timer"] or self.env.get("TIMER") or "graph"
+            self.timer = "events" if self.timer == "graph" and not asked["graphs"] else self.timer
+            if self.timer == "graph" and "IN_A_GRAPH" in self.env:
+                self.env["tries"] = self.env.get("tries", 0) + 1
+                raise ProbeFailure(self.env["IN_A_GRAPH"], "not while capturing")
+            if "REFUSED" in self.env:
+                raise ProbeFailure("error", "CUDA-capable device(s) is/are busy or unavailable")
+        if do == "use_timer":
+            return {"timer": asked["timer"]}
         if do != "prepare" and self.env.pop("ASSERTS", False):
             self.poisoned = True
         if hasattr(self, "poisoned"):
             raise ProbeFailure("error", "CUDA error: device-side assert triggered")
         told = dict.fromkeys(["warmup_calls", "inputs", "restored", "tf32", "volume", "compile_s"])
-        timer = "graph" if asked.get("graphs") else "events"
+        told, timer = told | {"tf32": "off"}, self.timer
         ready = told | {"calls": 1, "lead_calls": 0, "timer": timer, "call_ns": 1e3, "imports": []}
         ready |= {"first_call_ns": None, "torch_inode": 1, "footprint_bytes": 0}
         ready |= {"largest_block_bytes": 1 << 30}
@@ -124,7 +141,8 @@ def test_a_round_on_a_throttled_gpu_is_dropped_for_both_sides(nvml, open_wave):
 @pytest.mark.parametrize(
     ("state", "why"),
     [
-        ({"processes": 5}, "another process uses the GPU"),
+        ({"pids": range(5), "load": 60}, "another process uses the GPU"),
+        ({"load": 60}, "another process uses the GPU"),  # A container hides it.
         ({"mhz": 1200, "throttles": itertools.repeat(CAP)}, "power cap holds it at 1200 MHz"),
     ],
 )
@@ -136,8 +154,38 @@ def test_a_gpu_that_stays_disturbed_gives_no_time_and_no_verdict(nvml, open_wave
     assert trial.undecided and why in trial.result.reason
 
 
-def test_if_one_side_cannot_use_a_graph_neither_does(open_wave):
-    assert [m.timer for m in open_wave(SYNCS="1").measure(CASE)] == ["events", "events"]
+def test_an_idle_context_disturbs_nothing_and_a_process_counts_once(nvml, open_wave):
+    nvml.pids = [1, 1, 2, 3, 4, 5]
+    assert cards.visible_cards()[0].state().processes == 5
+    assert [m.status for m in open_wave().measure(CASE)] == ["ok", "ok"]
+
+
+def test_a_card_that_admits_one_process_says_so(nvml, open_wave):
+    nvml.mode = pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+    for measured in open_wave(REFUSED="1").measure(CASE):
+        assert measured.status == "skipped" and "compute mode" in measured.error
+
+
+@pytest.mark.parametrize("status", ["uncapturable", "crashed"])
+def test_if_one_side_cannot_use_a_graph_neither_does_and_none_tries_again(open_wave, status):
+    probes = open_wave(IN_A_GRAPH=status)
+    for _ in range(2):
+        assert [m.timer for m in probes.measure(CASE)] == ["events", "events"]
+    assert probes.target.env["tries"] == 1
+
+
+@pytest.mark.parametrize("own", ["synchronize", "launch"])
+def test_sides_that_need_different_timers_get_one_that_serves_both(open_wave, own):
+    assert [m.timer for m in open_wave(TIMER=own).measure(CASE)] == ["synchronize"] * 2
+
+
+def test_float32_gets_more_room_only_where_tf32_applies():
+    exact = np.linspace(1, 2, 64, dtype="float32")
+    rounded = exact.astype("float16").astype("float32")
+    assert change_of_values(rounded, exact, "float32[64]")
+    assert not change_of_values(rounded, exact, "float32[64]", tf32=True)
+    assert uses_tf32("cuda:0", ["convolution"]) and uses_tf32("cuda", ["_cudnn_rnn"])
+    assert not (uses_tf32("cpu", ["convolution"]) or uses_tf32("cuda", ["mm", "add"]))
 
 
 def test_a_device_side_assert_costs_one_case(open_wave):

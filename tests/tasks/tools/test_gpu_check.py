@@ -1,59 +1,77 @@
+import json
 import os
 import subprocess
 import sys
-from pathlib import Path
+import time
 from types import SimpleNamespace
 
 import pytest
 
-from opbench_tasks.compare.rules import Rules
-from opbench_tasks.measure.target import Target
-from opbench_tasks.measure.timing import Timing
-from opbench_tasks.tools.doctor import gpu
+from opbench_tasks.tools.doctor import gpu, gpu_checks
+from tests.conftest import ROOT
+
+# It runs as from a clone, in a Python that lacks these.
+PROGRAM = """
+import sys
+sys.modules.update(dict.fromkeys("prefect boto3 pydantic cronsim jinja2 httpx duckdb bs4".split()))
+from opbench_tasks.tools.doctor import gpu_checks
+gpu_checks._SAMPLED = 4
+from opbench._cli import main
+main()
+"""
 
 
-def test_agreement_with_do_bench_counts_kernels_over_20_us():
+def check_gpu(folder, *flags, **env):
+    command = [sys.executable, "-c", PROGRAM, "check-gpu", *flags]
+    return subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
+
+
+def test_agreement_with_triton_counts_kernels_over_20_us():
+    def status(own_us, theirs_us):
+        return gpu_checks.check_agreement("do_bench", own_us, theirs_us).status
+
     theirs = {"small": 5, "large": 100}
-    statuses = [gpu.check_agreement({"small": 9, "large": us}, theirs).status for us in (96, 106)]
-    assert statuses == ["ok", "failed"]
-    assert gpu.check_agreement({"small": 5}, {"small": 5}).status == "failed"
+    assert [status({"small": 9, "large": us}, theirs) for us in (96, 106)] == ["ok", "failed"]
+    assert status({"small": 5}, {"small": 5}) == "failed"
 
 
 @pytest.mark.parametrize(
-    ("unchanged", "planted", "statuses"),
+    ("unchanged", "launch", "statuses"),
     [
-        ("same inconclusive", "slower", ["ok", "ok"]),
-        ("same faster", "slower inconclusive", ["failed", "failed"]),
-        ("inconclusive", "slower", ["failed", "ok"]),
+        ("same inconclusive", "same", ["ok", "ok"]),
+        ("same faster", "slower", ["failed", "failed"]),
+        ("inconclusive", "same", ["failed", "ok"]),
     ],
 )
-def test_the_check_wants_no_false_alarm_and_every_planted_slowdown(unchanged, planted, statuses):
-    rows = [[SimpleNamespace(verdict=v) for v in words.split()] for words in (unchanged, planted)]
-    assert [check.status for check in gpu.check_verdicts(dict(enumerate(rows)))] == statuses
+def test_the_check_wants_no_false_alarm_and_the_planted_part_alone(unchanged, launch, statuses):
+    rows = [SimpleNamespace(op="kernel", verdict=verdict) for verdict in unchanged.split()]
+    reason = f"kernel time is slower (+3.0%), launch time is {launch} (+3.0%)"
+    rows.append(SimpleNamespace(op="planted_kernel", reason=reason))
+    assert [check.status for check in gpu_checks.check_verdicts(rows)] == statuses
 
 
-def test_the_whole_check_runs_with_the_cpu_for_a_gpu(monkeypatch, quick, tmp_path):
-    """A busy CPU cannot show 3%, so the suite's planted call is made a thousand times."""
-    source, planted = Path(gpu._suite()).read_text(), '(calls == _MANY and "PLANTED" in os.environ)'
-    assert planted in source
-    (tmp_path / "check.py").write_text(source.replace(planted, f"1000 * {planted}"))
-    monkeypatch.setattr(gpu, "_suite", lambda: str(tmp_path / "check.py"))
-    monkeypatch.setattr(gpu, "_RULES", Rules(threshold_percent=300, installation_bias_percent=40))
-    timing = Timing(**quick | {"processes": 1}, inspect=False, lock_folder=str(tmp_path))
-    checks = gpu.check_gpu(Target(), "cpu", timing, lambda _: {"mm": 1e9})
-    assert [(check.check, check.status, check.found) for check in checks] == [
-        ("card", "ok", "cpu"),
-        ("do_bench, flushed", "failed", "mm -100.0%"),
-        ("do_bench, warm", "failed", "mm -100.0%"),
-        ("against itself", "ok", "0 false alarms and 6 same, of 6 cases"),
-        ("3% slowdown", "ok", "found in 2 of 2 cases"),
-    ]
+def test_a_step_that_fails_or_hangs_costs_only_itself():
+    notes, checks = [], SimpleNamespace()
+    [failed] = gpu._attempt("one", lambda: 1 / 0, checks, 60, notes)
+    [late] = gpu._attempt("two", lambda: time.sleep(60), checks, 0.1, notes)
+    assert (failed.status, late.status) == ("failed", "failed") and "took over" in late.found
+    assert "ZeroDivisionError" in notes[0]["traceback"]
 
 
-def test_the_check_needs_no_prefect_and_says_if_there_is_no_gpu():
-    program = "import sys; sys.modules.update(prefect=None, boto3=None)\n"
-    program += "from opbench._cli import main; main()"
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    command = [sys.executable, "-c", program, "check-gpu"]
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
+@pytest.mark.slow
+def test_the_whole_check_runs_on_the_tests_own_device(tmp_path):
+    env = {"PYTHONPATH": str(ROOT / "tests/npu"), "NPU_HAS": "events,sleep"}
+    done = check_gpu(tmp_path, "--imports=late_npu", "--format=json", **env)
+    statuses = {row["check"]: row["status"] for row in json.loads(done.stdout)}
+    # This device's launches are Python's, whose times a busy machine may leave undecided.
+    sure = ["card", "3% in the kernel", "device_assert", "out_of_memory", "the suite"]
+    assert [statuses[name] for name in sure] == ["ok"] * 5, done.stdout
+    assert statuses.keys() - sure == {"against itself", "3% in the launch"}
+    report = json.loads((tmp_path / "opbench-gpu-report.json").read_text())
+    assert report["machine"]["accelerator"] == "Late NPU"
+    assert len(report["checks"][-1]["details"]) == 4
+
+
+def test_the_check_says_if_there_is_no_gpu(tmp_path):
+    done = check_gpu(tmp_path, CUDA_VISIBLE_DEVICES="")
     assert (done.returncode, done.stderr) == (2, "opbench: target 'current' has no cuda device\n")
