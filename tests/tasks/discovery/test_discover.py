@@ -76,7 +76,9 @@ def test_files_that_fail_to_import_are_named_and_the_rest_planned(
     write_benchmark(suite / "z_segfaults.py", "\nimport ctypes; ctypes.string_at(0)")
     found = find_cases(suite)
     raises, syntax, exits, segfaults = (file.error for file in found.broken_files)
-    assert raises == "a_raises.py:5: ModuleNotFoundError: No module named 'no_such_module'"
+    assert raises.startswith(
+        "a_raises.py:5: ModuleNotFoundError: No module named 'no_such_module'. Install it in the"
+    )
     assert syntax.startswith("b_syntax.py:6: SyntaxError")
     assert exits == "c_exits.py:5: SystemExit: 4"
     assert "Segmentation fault" in segfaults and 'z_segfaults.py", line 5' in segfaults

@@ -10,10 +10,15 @@ import pytest
 from opbench_tasks.tools.doctor import gpu, gpu_checks
 from tests.conftest import ROOT
 
-# It runs as from a clone, in a Python that lacks these.
+# It runs as from a clone, in a Python that lacks these. A Typer that needs pydantic brings it.
 PROGRAM = """
-import sys
-sys.modules.update(dict.fromkeys("prefect boto3 pydantic cronsim jinja2 httpx duckdb bs4".split()))
+import builtins, sys
+sys.modules.update(dict.fromkeys("prefect boto3 cronsim jinja2 httpx duckdb bs4".split()))
+def refusing(name, names=None, *more, real=builtins.__import__, **named):
+    if name.startswith("pydantic") and (names or {}).get("__name__", "").startswith("opbench"):
+        raise ModuleNotFoundError(name)
+    return real(name, names, *more, **named)
+builtins.__import__ = refusing
 from opbench_tasks.tools.doctor import gpu_checks
 gpu_checks._SAMPLED = 4
 from opbench._cli import main
