@@ -1,6 +1,6 @@
 """A nightly benchmark pipeline for PyTorch operators, and its history as DataFrames."""
 
-from opbench._api import alerts, comparisons, query, results, runs
+from opbench._api import alerts, comparisons, levels, query, results, runs
 from opbench._trace import trace
 from opbench_probe.functions.decorator import benchmark
 from opbench_tasks.base.errors import OpbenchError
@@ -10,6 +10,7 @@ __all__ = [
     "alerts",
     "benchmark",
     "comparisons",
+    "levels",
     "query",
     "results",
     "runs",

@@ -1,5 +1,6 @@
 """`opbench alerts` and its subcommands."""
 
+import logging
 from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ from typer import Argument, Option
 from opbench._consent import with_consent
 from opbench._formats import Format, emit, print_compared, print_rows
 from opbench._options import HARMS, Config, Day, Output, StoreAt, findings_named, settings_from
+from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.base.verdicts import Verdict
 
 if TYPE_CHECKING:
@@ -153,10 +155,15 @@ def annotate(
 def _decide(
     settings: "Settings", kind: "DecisionKind", subject: str, note: str, until: date | None = None
 ) -> None:
+    from opbench_tasks.outputs.dashboard.page import renew_dashboard
     from opbench_tasks.store.store import Store
     from opbench_tasks.track.deciding import decide
 
-    decide(Store(settings.store), kind, subject, note, until)
+    for track in decide(Store(settings.store), kind, subject, note, until):
+        try:
+            renew_dashboard(settings, track)
+        except OpbenchError as error:  # The decision stands all the same.
+            logging.getLogger("opbench").warning("The dashboard was not written again: %s", error)
 
 
 def _settings(context: typer.Context, config: Path | None, store: str | None) -> "Settings":

@@ -65,6 +65,37 @@ def comparisons(
     return _frame(read_rows(_open(store), "comparisons", columns, since, until, wanted))
 
 
+def levels(
+    store: Place = None,
+    *,
+    op: Wanted = None,
+    case_name: Wanted = None,
+    device: Wanted = None,
+    direction: Wanted = None,
+    mode: Wanted = None,
+    track: Wanted = None,
+    since: Day = None,
+    until: Day = None,
+) -> "DataFrame":
+    """A row per timed case, pool and run, the oldest first. Filters are as for `results`.
+
+    `level` is its build's time over that of the series' first build, whatever `since` says.
+    """
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from opbench_tasks.tools.analysis.rows import run_range
+    from opbench_tasks.trends.levels import LEVELS, read_levels
+    from opbench_tasks.trends.pairs import counted_runs
+
+    opened, (first, end) = _open(store), run_range(since, until)
+    case = {"op": op, "case_name": case_name, "device": device, "direction": direction}
+    parts = read_levels(opened, case | {"mode": mode}, counted_runs(opened, track))
+    days = (pc.field("run_id") >= first) & (pc.field("run_id") < end)
+    found = pa.concat_tables([LEVELS.empty_table(), *(part.filter(days) for part in parts)])
+    return _frame(found.sort_by([("run_id", "ascending"), ("case_name", "ascending")]))
+
+
 def runs(
     store: Place = None, *, track: str | None = None, since: Day = None, until: Day = None
 ) -> "DataFrame":
@@ -87,7 +118,7 @@ def alerts(
 
 
 def query(sql: str, store: Place = None) -> "DataFrame":
-    """Answer read-only DuckDB SQL over `results`, `comparisons`, `calls`, `runs`, `alerts`."""
+    """Answer read-only DuckDB SQL over results, comparisons, calls, levels, runs and alerts."""
     from opbench._options import settings_from
     from opbench_tasks.tools.analysis.query import open_query
 

@@ -71,8 +71,10 @@ def watch(config: Config = None, store: StoreAt = None) -> None:
 def compact(config: Config = None, store: StoreAt = None, format: Output = Format.TABLE) -> None:
     """Renew the index that makes look-ups fast. It is safe to kill, and beside a run."""
     from opbench_tasks.store import compaction
+    from opbench_tasks.trends.pairs import compact_pairs
 
-    rows = [asdict(folder) for folder in compaction.compact(store_from(config, store))]
+    folders = compaction.compact(store_from(config, store), compact_pairs)
+    rows = [asdict(folder) for folder in folders]
     rows = [row for row in rows if row["files_removed"] or row["files_written"] or row["skipped"]]
     if not rows and format in (Format.TABLE, Format.MARKDOWN):
         emit("Nothing to do.\n")

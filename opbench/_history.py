@@ -10,14 +10,14 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from opbench._formats import Format, emit, print_rows, stream_rows
+from opbench._formats import MARKDOWN_ROWS, Format, emit, print_rows, print_summary, stream_rows
 from opbench._options import Config, Day, Output, StoreAt, settings_from, store_from
 from opbench_tasks.base.errors import UsageError
 
 app = typer.Typer(rich_markup_mode=None)
-_LAST_ROWS = 5
+_A_SIDE = "A run's id, a day, a build (its id, version or commit), a mode, a pool or a testbed."
 _MOST_CELLS = 1_000_000  # A table is laid out in memory.
-_BRIEF = ["run_id", "status", "median_us", "process_sd_us", "build"]
+_BRIEF = ["run_id", "status", "median_us", "process_sd_us", "build", "level"]
 
 
 class _NoPandas:
@@ -44,45 +44,67 @@ def _starting_quickly() -> Iterator[None]:
 @app.command()
 @_starting_quickly()
 def history(
-    case: Annotated[str, Argument(help="A case's name or id.")],
+    case: Annotated[str, Argument(help="A case's name or id, or an operator's name.")],
     direction: Annotated[str | None, Option(help="Only forward, or only backward.")] = None,
     mode: Annotated[str | None, Option(help="Only eager, jit or compile.")] = None,
     track: Annotated[str | None, Option(help="Only this track.")] = None,
     since: Day = None,
     until: Day = None,
     png: Annotated[Path | None, Option(metavar="FILE", help="Write the plot here.")] = None,
+    times: Annotated[bool, Option("--times", help="Plot the raw times, not the levels.")] = False,
     config: Config = None,
     store: StoreAt = None,
     format: Output = Format.TABLE,
 ) -> None:
-    """Plot each series of a case and list its last runs. Other formats list every run."""
-    from opbench_tasks.base.document import Quoted
-    from opbench_tasks.summary.render import plain
+    """Plot each series' levels and list its last runs. Other formats list every run."""
     from opbench_tasks.tools.analysis import plots
     from opbench_tasks.tools.analysis.history import read_histories
+    from opbench_tasks.tools.analysis.history_text import in_text
 
     wanted = {"direction": direction, "mode": mode, "track": track}
     histories = read_histories(store_from(config, store), case, since, until, wanted)
     if png:
         try:
-            png.write_bytes(plots.png(histories))
-        except OSError as error:
+            png.write_bytes(plots.png(histories, times))
+        except (OSError, ValueError) as error:
             raise UsageError(f"--png: {error}") from None
     if format is not Format.TABLE:
         rows = [row for series in histories for row in series.rows]
         print_rows(rows, format, ["case_name", "direction", "mode", "track", "testbed", *_BRIEF])
         return
-    for number, series in enumerate(histories):
-        emit(("\n" if number else "") + f"{plain(Quoted(series.title))}\n\n")
-        emit("" if png else f"{plots.terminal_plot(series)}\n")
-        print_rows(series.rows[-_LAST_ROWS:], format, _BRIEF)
-    emit("\nTimes drift with the machine. `opbench alerts --all` has the confirmed changes.\n")
+    emit(in_text(histories, times, plotted=not png))
+
+
+@app.command()
+def diff(
+    before: Annotated[str, Argument(metavar="FROM", help=_A_SIDE)],
+    after: Annotated[str, Argument(metavar="TO", help="The same, for the other side.")],
+    run: Annotated[
+        str | None, Option(help="The run for two modes or testbeds. By default the latest.")
+    ] = None,
+    track: Annotated[str | None, Option(help="The track for a date or a build.")] = None,
+    config: Config = None,
+    store: StoreAt = None,
+    format: Output = Format.TABLE,
+) -> None:
+    """Compare two stored runs, builds or dates; or two modes or testbeds of one run."""
+    from opbench_tasks.tools.analysis.diff import diff
+    from opbench_tasks.tools.analysis.diff_sides import find_sides
+    from opbench_tasks.tools.analysis.diff_summary import summarise_diff
+
+    settings, opened = settings_from(config, store=store), store_from(config, store)
+    found = diff(settings, opened, *find_sides(opened, (before, after), run, track, settings.track))
+    if format in (Format.JSON, Format.CSV):
+        print_rows(found.as_rows(), format, brief=[])
+    else:
+        most_rows = MARKDOWN_ROWS if format is Format.MARKDOWN else None
+        print_summary(summarise_diff(found, most_rows), format)
 
 
 @app.command()
 def query(
     sql: Annotated[
-        str, Argument(help="Over the tables results, comparisons, calls, runs, alerts.")
+        str, Argument(help="Over the tables results, comparisons, calls, levels, runs, alerts.")
     ],
     config: Config = None,
     store: StoreAt = None,

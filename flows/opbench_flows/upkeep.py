@@ -13,6 +13,7 @@ from opbench_tasks.pipeline.publish import catch_up
 from opbench_tasks.pipeline.unattended import report_dead_runs
 from opbench_tasks.store import compaction
 from opbench_tasks.store.store import Store
+from opbench_tasks.trends.pairs import compact_pairs
 
 
 @flow(name="opbench-watch")
@@ -29,6 +30,6 @@ def watch() -> None:
 @flow(name="opbench-compact")
 def compact() -> None:
     """Renew the store's index, and fail if one of its files is damaged or foreign."""
-    folders = list(compaction.compact(Store(current_stages().settings.store)))
+    folders = list(compaction.compact(Store(current_stages().settings.store), compact_pairs))
     if skipped := [key for folder in folders for key in folder.skipped]:
         raise WorkError(f"these files are damaged, or not opbench's: {', '.join(skipped)}")

@@ -27,7 +27,7 @@ def case_cells(case: CaseLabels) -> list[str]:
 
 def percent(ratio: float) -> str:
     """A ratio as a change: 1.05 is +5.0%."""
-    return f"{ratio - 1:+.{0 if abs(ratio - 1) >= 0.2 else 1}%}"
+    return f"{ratio - 1:+z.{0 if abs(ratio - 1) >= 0.2 else 1}%}"
 
 
 def interval(low: float | None, high: float | None) -> str:

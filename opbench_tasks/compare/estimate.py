@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
 
 Values = NDArray[np.float64]
 Processes = Sequence[Sequence[float]]  # By wave: a time for each process of one side.
@@ -36,6 +35,8 @@ class Estimate:
     of_interpreters: float = 0
 
     def interval(self, level: float) -> tuple[float, float]:
+        from scipy.special import stdtrit  # Those who only read alerts are spared its import.
+
         margin = stdtrit(self.freedom, (1 + level) / 2) * self.error
         # With one degree of freedom the margin can be too wide for a float.
         low, high = (math.exp(self.log_ratio + sign * min(margin, 50)) for sign in (-1, 1))
@@ -43,6 +44,8 @@ class Estimate:
 
     @property
     def p_value(self) -> float:
+        from scipy.special import stdtr
+
         return float(2 * stdtr(self.freedom, -abs(self.log_ratio) / self.error))
 
 

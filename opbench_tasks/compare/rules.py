@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from opbench_tasks.base.cases import Case
+from opbench_tasks.base.cases import Case, CaseLabels
 
 WAVES_TO_CONFIRM = 3  # The screening, and two more.
 _FALSE_ALARMS = 0.05  # The chance of any, in a night whose builds do not differ.
@@ -31,7 +31,7 @@ class Rules:
         if self.max_waves < WAVES_TO_CONFIRM:
             raise ValueError(f"max_waves must be {WAVES_TO_CONFIRM} or more, to confirm anything")
 
-    def threshold_for(self, case: Case) -> float:
+    def threshold_for(self, case: Case | CaseLabels) -> float:
         """Return the case's threshold in percent. An exact name wins, then the first pattern."""
         names = (case.case_name, case.op)
         matches = [name for name in names if name in self.thresholds]

@@ -24,6 +24,8 @@ from opbench_tasks.track.deciding import record_bisections
 from opbench_tasks.track.pool_run import PoolRun, read_pool_runs
 from opbench_tasks.track.snapshots import carry_forward, write_announcements, write_ledger
 from opbench_tasks.track.suspects import write_suspects
+from opbench_tasks.trends.pairs import counted_runs, store_pairs
+from opbench_tasks.trends.recent import recent_runs
 
 _PATIENCE = timedelta(minutes=10)  # A late report is better than none.
 
@@ -50,6 +52,8 @@ def finish_run(
         pool_runs = read_pool_runs(store, plan)
         if len(finished) < len(plan.shards):  # One that still lives may have added rows since.
             gather(store, plan)
+        earlier = [run for run in counted_runs(store, plan.track) if run < run_id]
+        store_pairs(store, recent_runs([*earlier, run_id]), anew=run_id)
         report, ledger, announcements = assemble(settings, store, plan, pool_runs, problems)
         report = replace(report, restarts=tuple(restarts))
         write_suspects(store, run_id, [s for s in ledger.suspects.values() if s.seen_run == run_id])

@@ -1,11 +1,13 @@
 """Puts a run's report together: a finding for each case that it should have, and its alerts."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.errors import DamagedFile, UsageError
 from opbench_tasks.base.verdicts import Status, Verdict
+from opbench_tasks.compare.overall import Ratio
 from opbench_tasks.report.expected import expected_cases
 from opbench_tasks.report.findings import Finding, RunReport
 from opbench_tasks.report.lacks import lacks_of
@@ -17,11 +19,12 @@ from opbench_tasks.store.store import Store
 from opbench_tasks.track.alert_rows import AlertRow, alert_row
 from opbench_tasks.track.alerts import AlertKind
 from opbench_tasks.track.announcements import Announcement, announce
-from opbench_tasks.track.ledger import Ledger
-from opbench_tasks.track.pool_run import PoolRun, read_pool_runs
+from opbench_tasks.track.ledger import Ledger, Standing
+from opbench_tasks.track.pool_run import Comparisons, PoolRun, Result, read_pool_runs
 from opbench_tasks.track.series import is_expired
 from opbench_tasks.track.snapshots import read_ledger, recall_announcements
 from opbench_tasks.track.suspects import Suspect
+from opbench_tasks.trends.recent import read_recent
 
 
 def read_report(
@@ -38,7 +41,8 @@ def read_report(
         finished = store.finished_shards(run_id)
         every = plan.problem_for_every_shard("it did not finish")
         problems = {number: why for number, why in every.items() if number not in finished}
-    report, *_ = assemble(settings, store, plan, read_pool_runs(store, plan), problems)
+    pool_runs, has_ended = read_pool_runs(store, plan), bool(outcome and not outcome.failure)
+    report, *_ = assemble(settings, store, plan, pool_runs, problems, has_ended)
     return replace(report, ended=outcome is not None, restarts=outcome.restarts if outcome else ())
 
 
@@ -59,6 +63,7 @@ def assemble(
     plan: Plan,
     pool_runs: list[PoolRun],
     problems: Mapping[int, str],
+    has_ended: bool = True,
 ) -> tuple[RunReport, Ledger, list[Announcement]]:
     """Return the run's report, the track's ledger after it, and what it is the first to tell."""
     run_id, ledger = plan.run_id, read_ledger(store, plan.track, before=plan.run_id)
@@ -91,6 +96,7 @@ def assemble(
         builds=sorted({str(r.build) for pool_run in pool_runs for r in pool_run.results.values()}),
         unchanged=unchanged,
         void=(void.note or "no reason given") if void else None,
+        recent=read_recent(store, ledger, settings.compare, None if has_ended else run_id),
     )
     return report, ledger, announcements
 
@@ -128,8 +134,31 @@ def _with_what_stands(
                 here = [alert for alert, member in alerts if member.place == result.place]
                 finding = replace(finding, alert_id=(here or [alerts[-1][0]])[-1].alert_id)
             finding = replace(finding, suspect=result.place in suspected)
+            own = standing.get(finding.case_id, [])
+            if result.status == Status.OK:
+                finding = _with_alerted_ratio(finding, result, comparisons, own, ledger)
         marked.append(finding)
     return marked
+
+
+def _with_alerted_ratio(
+    finding: Finding, result: Result, comparisons: Comparisons, alerts: Standing, ledger: Ledger
+) -> Finding:
+    """Where tonight could not be timed beside that build, the alerts' own ratios stand."""
+    members = [
+        member
+        for alert, member in alerts
+        if member.place == result.place and member.ratio and ledger.is_watched(alert)
+    ]
+    if not members:
+        return finding
+    direct = comparisons.get(min(members, key=lambda member: member.joined_run).good)
+    rows: Sequence[Ratio] = [direct.row] if direct and direct.row.ratio else members
+    ratio, low, high = (
+        math.prod(getattr(row, name) or 0 for row in rows) or None
+        for name in ("ratio", "ratio_low", "ratio_high")
+    )
+    return replace(finding, alerted_ratio=ratio, alerted_ratio_low=low, alerted_ratio_high=high)
 
 
 def _findings(

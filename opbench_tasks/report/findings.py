@@ -14,6 +14,8 @@ from opbench_tasks.store.records import Lack, Plan, site_page
 from opbench_tasks.track.alert_rows import AlertRow
 from opbench_tasks.track.decisions import AlertState
 from opbench_tasks.track.suspects import Suspect
+from opbench_tasks.trends.creep import Creep
+from opbench_tasks.trends.recent import Recent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +47,10 @@ class Finding(CaseLabels):
     suspect: bool = False
     checked: bool = False  # It was timed beside its last good build, or this is that build.
     edited_from_us: float | None = None  # Its time before an edit to its file moved it.
+    # Under an open alert for its time: its ratio to the build before that, and the interval.
+    alerted_ratio: float | None = None
+    alerted_ratio_low: float | None = None
+    alerted_ratio_high: float | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ class RunReport:
     restarts: Sequence[str] = ()  # Why shards were run again.
     ended: bool = True
     operators: Sequence[str] = ()  # The patterns that it was narrowed to.
+    recent: Recent = field(default_factory=Recent, compare=False, repr=False)
 
     def having(self, *verdicts: Verdict) -> list[Finding]:
         return [finding for finding in self.findings if finding.verdict in verdicts]
@@ -117,6 +124,10 @@ class RunReport:
         """The cases with a history that were timed, but not beside their last good build."""
         timed = (f for f in self.findings if f.status == Status.OK and f.verdict != Verdict.NEW)
         return [finding for finding in timed if not finding.checked]
+
+    @property
+    def creeps(self) -> list[Creep]:
+        return [creep for creep in self.recent.creeps if self._owns(creep.op)]
 
     @property
     def edited(self) -> list[Finding]:

@@ -14,7 +14,9 @@ from opbench_tasks.track.series import Series
 _CONFIDENCE = 0.99
 
 
-def screen(pairs: Sequence[tuple[Result, Series | None]], threshold: float) -> list[Judgement]:
+def screen(
+    pairs: Sequence[tuple[Result, Series | Result | None]], threshold: float
+) -> list[Judgement]:
     """Judge each result. `slower` and `faster` are suspects: nothing was timed side by side.
 
     Either needs the whole interval past the threshold, a fraction such as 0.1. The interval
@@ -24,7 +26,9 @@ def screen(pairs: Sequence[tuple[Result, Series | None]], threshold: float) -> l
     return [_judge(*pair, margins.get(number), threshold) for number, pair in enumerate(pairs)]
 
 
-def _judge(now: Result, before: Series | None, margin: float | None, threshold: float) -> Judgement:
+def _judge(
+    now: Result, before: Series | Result | None, margin: float | None, threshold: float
+) -> Judgement:
     has_failed = before and before.status != Status.OK
     if now.status == Status.SKIPPED:
         return Judgement(Verdict.SKIPPED)

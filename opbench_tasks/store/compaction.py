@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -31,7 +31,9 @@ class CompactedFolder:
     skipped: list[str] = field(default_factory=list)
 
 
-def compact(store: Store) -> Iterator[CompactedFolder]:
+def compact(
+    store: Store, *further: Callable[[Store], Iterable[CompactedFolder]]
+) -> Iterator[CompactedFolder]:
     """Yield what was done in each folder, with the files there that are damaged or foreign."""
     store.open_for_writing()
     done = [*_clear_incoming(store)]
@@ -41,6 +43,7 @@ def compact(store: Store) -> Iterator[CompactedFolder]:
             done.append(store.read_tables(partial(_drop_doubles, store, folder)))
             if table == "results":
                 done.append(store.read_tables(partial(_renew_index, store, folder)))
+    done += [folder for step in further for folder in step(store)]
     store.name_foreign_files()
     by_folder = {one.folder: one for one in done}
     for key in sorted(store.skipped):

@@ -8,6 +8,7 @@ from opbench_tasks.store.schema import TABLES
 RUN_ID_PATTERN = r"\d{8}-\d{6}-[0-9a-f]{7}"
 INCOMING = "incoming"  # All that a worker writes lies below it.
 INDEX = "index"  # All below it is derived, and may be deleted.
+PAIRS = f"{INDEX}/pairs"
 BISECTIONS = f"{INCOMING}/bisections"
 WRITABLE = f"{INCOMING}/writable"
 
@@ -17,6 +18,7 @@ _MONTH = r"month=\d{4}-\d\d"
 RUN_FILE = re.compile(rf"{_TABLE}/{_MONTH}/{_RUN}(?:\.(\d+))?\.parquet")
 INCOMING_FILE = re.compile(rf"{INCOMING}/{_RUN}/{_TABLE}-(\d+)\.parquet")
 INDEX_FILE = re.compile(rf"{INDEX}/({_MONTH})/\d+-[0-9a-f]+\.parquet")
+PAIRS_FILE = re.compile(rf"{PAIRS}/({_MONTH})/[0-9a-f]+\.parquet")
 # Format 1 had a file for each batch or shard, and merged those in place.
 PART_FILE = re.compile(rf"{_TABLE}/{_MONTH}/{_RUN}-(\d+)\.parquet")
 MERGED_FILE = re.compile(rf"{_TABLE}/{_MONTH}/merged-{_RUN}-{_RUN}-[0-9a-f]+\.parquet")
@@ -39,6 +41,7 @@ def is_ours(key: str) -> bool:
         RUN_FILE,
         INCOMING_FILE,
         INDEX_FILE,
+        PAIRS_FILE,
         PART_FILE,
         MERGED_FILE,
         *_OTHERS,

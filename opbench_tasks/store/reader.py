@@ -31,6 +31,7 @@ _PARQUET = ds.ParquetFileFormat(
 _SIZES = TypeAdapter(dict[str, int])
 _THREADS = 8
 _WHOLE_BYTES = 1 << 17  # A smaller file takes one request.
+Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 
@@ -124,9 +125,9 @@ class TableReader:
             stored = pa.concat_tables([stored, tables.beyond(stored, incoming).select(read)])
         return stored.select(names)
 
-    def keys(self, folder: str) -> list[str]:
+    def keys(self, folder: str, prefix: str = "") -> list[str]:
         """List a table's files, or a month's of it."""
-        sizes = self._files.sizes(folder)
+        sizes = self._files.sizes(folder, prefix)
         self._sizes |= sizes
         self._skipped.add_foreign(sizes)
         return sorted(key for key in sizes if key not in self._skipped)
@@ -186,17 +187,30 @@ class TableReader:
 
     def indexes(self, months: Collection[str]) -> dict[str, tuple[Any, dict[str, int]]]:
         """Open each month's newest index, by its key: its rows, and the files that it covers."""
+        found = filter(None, map(layout.INDEX_FILE.fullmatch, self.keys(layout.INDEX, "month=")))
+        newest = {m[1]: m[0] for m in found if m[1] in months}
+        return self.derived(newest.values(), INDEXED_KEY, INDEXED)
+
+    def derived(
+        self, keys: Iterable[str], note: str, columns: Collection[str]
+    ) -> dict[str, tuple[Any, dict[str, int]]]:
+        """Open the listed files that have those columns, each with the sizes in its footer."""
 
         def opened(key: str) -> tuple[Any, dict[str, int]] | None:
             with self._checking(key):
                 fragment = self._fragment(key)
-                covered = (fragment.metadata.metadata or {}).get(INDEXED_KEY.encode(), b"{}")
-                has_all = {*INDEXED} <= {*fragment.physical_schema.names}
+                covered = (fragment.metadata.metadata or {}).get(note.encode(), b"{}")
+                has_all = {*columns} <= {*fragment.physical_schema.names}
                 return (fragment, _SIZES.validate_json(covered)) if has_all else None
             return None
 
-        found = filter(None, map(layout.INDEX_FILE.fullmatch, self.keys(layout.INDEX)))
-        return self._each(opened, {m[1]: m[0] for m in found if m[1] in months}.values())
+        found = self._each(opened, keys)
+        self._in_use |= {key: fragment for key, (fragment, _) in found.items()}
+        return found
+
+    def in_parallel(self, read: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+        with ThreadPoolExecutor(_THREADS) as threads:
+            return list(threads.map(read, items))
 
     def _indexed(self, keys: list[str]) -> ds.Dataset:
         """Give the index's columns of these results, from the index as far as it goes."""
@@ -243,9 +257,8 @@ class TableReader:
 
     def _each(self, read: Callable[[str], Value | None], keys: Iterable[str]) -> dict[str, Value]:
         keys = [key for key in keys if key not in self._skipped]
-        with ThreadPoolExecutor(_THREADS) as threads:
-            found = zip(keys, threads.map(read, keys), strict=True)
-            return {key: value for key, value in found if value is not None}
+        found = zip(keys, self.in_parallel(read, keys), strict=True)
+        return {key: value for key, value in found if value is not None}
 
     def _fragment(self, key: str) -> Any:
         if self._sizes[key] < _WHOLE_BYTES:
@@ -255,9 +268,7 @@ class TableReader:
     def _fetch(self, key: str) -> Any:
         if (data := self._files.read(key)) is None:
             raise FileNotFoundError(key)
-        stream = pa.BufferOutputStream()  # Arrow's own memory, which its threads may free.
-        stream.write(data)
-        return _PARQUET.make_fragment(stream.getvalue())  # type: ignore[arg-type]
+        return in_memory(data)
 
     @contextmanager
     def _checking(self, key: str) -> Iterator[None]:
@@ -270,6 +281,12 @@ class TableReader:
             self._skipped.add(key, str(error).partition(key)[2])
         except (pa.ArrowException, OSError, ValueError) as error:
             self._skipped.add(key, f"is damaged: {error}")
+
+
+def in_memory(data: bytes) -> Any:
+    stream = pa.BufferOutputStream()  # Arrow's own memory, which its threads may free.
+    stream.write(data)
+    return _PARQUET.make_fragment(stream.getvalue())  # type: ignore[arg-type]
 
 
 def _span(key: str) -> tuple[str, str]:

@@ -177,3 +177,19 @@ SERIES = pa.schema(
         _optional("worked_us", pa.float64()),
     ]
 )
+
+# What levels are estimated from: a row for each result that has a time. `trends/` keeps it.
+PAIRS = pa.schema(
+    [
+        *map(_optional, ["line", "run_id", "track", "pool", "case_id", "case_name", "op"]),
+        *map(_optional, ["device", "direction", "mode", "testbed", "inputs", "host", "method"]),
+        *map(_optional, ["benchmark_version", "build_id", "build_key", "build"]),
+        _optional("threads", pa.int32()),
+        _optional("median_us", pa.float32()),
+        _optional("peak_bytes", pa.int64()),
+        # An entry for each of its comparisons.
+        _optional("baseline_keys", pa.list_(_TEXT)),
+        _optional("log_ratios", pa.list_(pa.float32())),
+        _optional("errors", pa.list_(pa.float32())),
+    ]
+)

@@ -2,7 +2,7 @@
 
 import functools
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,11 @@ def as_parquet(table: pa.Table) -> bytes:
     return buffer.getvalue()
 
 
-def as_sorted_parquet(rows: pa.Table, groups: int, note: Mapping[str, str] | None = None) -> bytes:
-    """Sort by case name. A look-up reads one group of rows, and a footer that grows with them."""
-    order: Any = [(name, "ascending") for name in _ORDER]
+def as_sorted_parquet(
+    rows: pa.Table, groups: int, note: Mapping[str, str] | None = None, by: Sequence[str] = _ORDER
+) -> bytes:
+    """A look-up by the first of `by` reads one group of rows, and a footer that grows with them."""
+    order: Any = [(name, "ascending") for name in by]
     # Times never repeat, and a dictionary of them would only add to their size.
     texts: Any = [column.name for column in rows.schema if column.type == pa.string()]
     buffer = io.BytesIO()

@@ -10,6 +10,7 @@ from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.two_targets import ComparisonReport
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.summary.model_step import step_lines, step_section
+from opbench_tasks.summary.overall import overall_lines
 from opbench_tasks.summary.render import sentence, with_commas
 from opbench_tasks.summary.suspect_lines import suspects_in_brief, suspects_section
 from opbench_tasks.track.suspects import FAILURE_RATIO
@@ -65,6 +66,7 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         ("Baseline: ", Quoted(compared.baseline)),
         ("Candidate: ", Quoted(compared.candidate)),
         ("Timed side by side on ", Quoted(compared.testbed)),
+        *overall_lines(row for row in compared.rows if not row.output_change),
     ]
     if compared.candidate.runs_as(compared.baseline):
         facts.append(("The build is unchanged: both sides run the same code",))

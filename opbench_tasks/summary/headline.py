@@ -73,7 +73,9 @@ def _concerns(report: RunReport) -> list[_Concern]:
     is_paired = all(f.baseline for f in report.findings if f.status == Status.OK)
     quiet = "no new alert" if any(f.baseline for f in report.findings) else "no suspect slower"
     is_quiet = compared and not (new or slower or report.suspects or accepted or report.void)
-    is_empty = report.ended and len(report.findings) == skipped
+    is_empty = report.ended and not report.void and len(report.findings) == skipped
+    creeping = len({(creep.case_id, creep.testbed) for creep in report.creeps})
+    is_fresh = any(creep.is_fresh for creep in report.creeps)
     changes: list[_Concern] = [
         (new, act, count(new, "new alert")),
         (report.suspects, look, suspects_in_brief(report.suspects)),
@@ -86,6 +88,7 @@ def _concerns(report: RunReport) -> list[_Concern]:
         (slower, look, f"{slower} slower in new series"),
         (joined, look, f"{count(joined, 'case')} joined an alert"),
         (edited, look, f"{edited} moved with a changed benchmark file"),
+        (creeping, look if is_fresh else known, f"{creeping} creeping up"),
         (failing, act, f"{failing} newly failing"),
         (broken, act, f"{count(broken, 'file')} failed to import"),
         (is_empty, act, "nothing was timed"),

@@ -6,13 +6,17 @@ from dataclasses import replace
 
 from opbench_tasks.base.document import MOST_ROWS, Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import COMPARED, Status, Verdict
-from opbench_tasks.base.wording import case_cells, count, microseconds, percent
+from opbench_tasks.base.wording import case_cells, count, interval, microseconds, percent
 from opbench_tasks.report.findings import Finding, RunReport
+from opbench_tasks.store.records import run_time
 from opbench_tasks.summary.alert_lines import alert_lines, answer_lines
+from opbench_tasks.summary.first_run import by_operator, next_steps
 from opbench_tasks.summary.headline import headline_of, suspects_come_first
+from opbench_tasks.summary.overall import overall_lines
 from opbench_tasks.summary.suspect_lines import suspects_section
 from opbench_tasks.track.alert_rows import AlertRow, by_weight
 from opbench_tasks.track.decisions import AlertState
+from opbench_tasks.trends.creep import Creep
 
 _ROWS_PER_ALERT = 2  # What an alert takes of a section's room.
 _NEAR_THE_LIMIT_PERCENT = 50
@@ -30,11 +34,13 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     # An author with a handful of cases wants to see their times.
     rest = {"Inconclusive": report.doubtful, "Same": report.having(Verdict.SAME)}
     rest = rest if sum(map(len, rest.values())) <= most_rows else {}
+    fresh = [finding for finding in report.having(Verdict.NEW) if not finding.edited_from_us]
     sections = [
         _changes(
             "Slower in a new series, which raises no alert yet", report.moved(Verdict.SLOWER, True)
         ),
         _edited(report.edited),
+        _creeping(report.creeps),
         Section("Fixed alerts", ["alert", "was"], [[a.alert_id, Quoted(a.title)] for a in closed]),
         _times("No longer failing", report.having(Verdict.FIXED)),
         _changes("Faster", report.moved(Verdict.FASTER, True)),
@@ -43,9 +49,7 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
         Section("Not checked", ["what", "why"], [[a.what, Quoted(a.why)] for a in report.lacks]),
         _changes("Faster: suspects, not confirmed", report.moved(Verdict.FASTER, False)),
         _failures("Still failing", report.having(Verdict.STILL_FAILING)),
-        _times(
-            "New", [finding for finding in report.having(Verdict.NEW) if not finding.edited_from_us]
-        ),
+        _times("New", fresh) if len(fresh) <= most_rows else Section("New"),
         *(_changes(title, findings) for title, findings in rest.items()),
     ]
     still_open = by_weight(report.earlier_alerts(AlertState.OPEN))
@@ -59,8 +63,9 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
         0 if suspects_come_first(report) else 1, suspects_section(report.suspects).cut(most_rows)
     )
     sections = [*alerts, *(section.cut(most_rows) for section in sections)]
+    sections += [by_operator(report, fresh, 3 * most_rows)] if len(fresh) > most_rows else []
     sections.append(_farthest(report, most_rows // 2))
-    footer = [*background(report, most_rows), *_places(report, sections)]
+    footer = [*background(report, most_rows), *_places(report, sections), *next_steps(report)]
     return Summary(headline_of(report).text, _facts(report), [s for s in sections if s], footer)
 
 
@@ -78,7 +83,11 @@ def _facts(report: RunReport) -> list[Line]:
         f": {count(timed, 'case')} timed",
         *((" on ", Quoted("; ".join(report.builds))) if report.builds else ()),
     )
-    return [run, ("Void: ", Quoted(report.void))] if report.void else [run]
+    if report.void:
+        return [run, ("Void: ", Quoted(report.void))]
+    working = [f for f in report.findings if not f.output_change]
+    paired = [finding for finding in working if finding.baseline and finding.ratio]
+    return [run, *overall_lines(paired, [] if paired else working)]
 
 
 def background(report: RunReport, most: int) -> list[Line]:
@@ -145,6 +154,21 @@ def _changes(title: str, findings: list[Finding]) -> Section:
         times = map(microseconds, (before_us, before_us * ratio))
         rows.append([*case_cells(finding), *times, percent(ratio)])
     return Section(title, ["case", "direction", "before", "now", "change"], rows)
+
+
+def _creeping(creeps: list[Creep]) -> Section:
+    rows = [
+        [
+            *case_cells(creep),
+            "peak memory" if creep.of_memory else "time",
+            f"{run_time(creep.since_run):%Y-%m-%d}",
+            percent(creep.ratio),
+            interval(creep.ratio_low, creep.ratio_high),
+        ]
+        for creep in creeps
+    ]
+    columns = ["case", "direction", "in", "since", "change", "interval"]
+    return Section("Creeping up, in steps too small for an alert", columns, rows)
 
 
 def _edited(findings: list[Finding]) -> Section:

@@ -17,7 +17,8 @@ from opbench_tasks.track.snapshots import read_ledger, write_announcements
 
 def decide(
     store: Store, kind: DecisionKind, subject: str, note: str = "", until: date | None = None
-) -> None:
+) -> list[str]:
+    """Return the tracks that it bears on."""
     now, track = datetime.now(UTC), None
     if kind in ("accept", "annotate") and not note.strip():
         raise UsageError("the note is empty: say why, for whoever reads it next")
@@ -40,6 +41,7 @@ def decide(
     store.write_decision(
         Decision(kind=kind, subject=subject, note=note, until=until, made_at=now, after_run=last)
     )
+    return [track] if track else store.tracks()
 
 
 def _track_with_suspects(store: Store, run_id: str) -> str:

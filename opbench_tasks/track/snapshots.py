@@ -68,6 +68,15 @@ def read_ledger(store: Store, track: str, before: str | None = None) -> Ledger:
     return ledger
 
 
+def read_alerts_alone(store: Store, track: str, runs: list[str]) -> list[Alert]:
+    """Return the alerts after the runs that count, without reading the series if that may be."""
+    with suppress(OpbenchError):
+        header = _header_of(store.read_series(track, runs[-1], []))
+        if header and header.runs == runs and not header.unread:
+            return header.alerts
+    return read_ledger(store, track).alerts
+
+
 def write_ledger(store: Store, ledger: Ledger) -> None:
     builds = ledger.needed_builds(), ledger.last_builds
     suspects = [*ledger.suspects.values()]

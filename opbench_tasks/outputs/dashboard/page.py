@@ -4,21 +4,25 @@ import base64
 import gzip
 import hashlib
 import json
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
 from opbench_tasks.outputs.dashboard.data import page_data
+from opbench_tasks.report.assembly import read_report
 from opbench_tasks.report.findings import RunReport
+from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.files import LocalFiles
 from opbench_tasks.store.store import Store
-from opbench_tasks.summary.headline import headline_of
+from opbench_tasks.summary.headline import Headline, headline_of
 from opbench_tasks.summary.html import TEMPLATES
 from opbench_tasks.summary.run import background, summarise
 from opbench_tasks.track.alert_rows import alert_rows, by_weight
 from opbench_tasks.track.snapshots import read_ledger
+from opbench_tasks.trends.recent import read_recent
 
 _MOST_ROWS = 100  # Of a section. The table of cases has them all.
-_SCRIPTS = ("drawing.js", "chart.js", "variants.js", "views.js", "main.js")
+_SCRIPTS = ("theme", "drawing", "chart", "variants", "overview", "cases", "map", "panel", "main")
 
 
 def store_dashboard(report: RunReport) -> None:
@@ -28,6 +32,16 @@ def store_dashboard(report: RunReport) -> None:
         store.write_site(plan.track, _page(report, store))
 
 
+def renew_dashboard(settings: Settings, track: str) -> None:
+    """Store the page of the track's last run again, with what has been decided since."""
+    store = Store(settings.store)
+    last = max(store.finished_runs(track), default="")
+    for run_id in reversed([run_id for run_id in store.run_ids() if run_id >= last]):
+        if (outcome := store.read_outcome(run_id)) and outcome.track == track:
+            return store_dashboard(read_report(settings, run_id, outcome.failure))
+    return None
+
+
 def write_dashboard(report: RunReport, folder: Path) -> Path:
     page = _page(report, Store(report.settings.store))
     LocalFiles(folder, "folder", drafts=".").write("index.html", page.encode())
@@ -35,20 +49,34 @@ def write_dashboard(report: RunReport, folder: Path) -> Path:
 
 
 def _page(report: RunReport, store: Store) -> str:
-    ledger = read_ledger(store, report.plan.track, before=f"{report.plan.run_id}+")
-    data = page_data(report, store, ledger, by_weight(alert_rows(ledger)))
+    """A summary tells of alerts as they stood. All of the page tells of them as they stand."""
+    plan = report.plan
+    ledger = read_ledger(store, plan.track, before=f"{plan.run_id}+")
+    is_taken_in = plan.run_id in ledger.runs or report.void or plan.failure
+    alerts = alert_rows(ledger) if is_taken_in else report.alerts
+    report = replace(report, alerts=[a for a in alerts if a.closed_run in (None, plan.run_id)])
+    if plan.failure:
+        report = replace(report, recent=read_recent(store, ledger, report.settings.compare, None))
+    data = page_data(report, ledger, by_weight(alerts))
     packed = gzip.compress(json.dumps(data, separators=(",", ":")).encode(), compresslevel=5)
-    summary, script = summarise(report, _MOST_ROWS), "\n".join(map(_asset, _SCRIPTS))
+    summary, script = summarise(report, _MOST_ROWS), "\n".join(_asset(f"{n}.js") for n in _SCRIPTS)
     return TEMPLATES.get_template("outputs/dashboard/assets/page.html").render(
         track=report.plan.track,
         summary=summary,
-        headline=None if report.plan.imported else headline_of(report),
+        headline=_headline(report),
         background=background(report, _MOST_ROWS),
         style=_asset("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=base64.b64encode(packed).decode(),
     )
+
+
+def _headline(report: RunReport) -> Headline | None:
+    """What a void run has found counts for nothing."""
+    if report.void:
+        return headline_of(replace(report, findings=[], lacks=[], shard_problems={}, restarts=()))
+    return None if report.plan.imported else headline_of(report)
 
 
 def _asset(name: str) -> str:

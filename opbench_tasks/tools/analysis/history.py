@@ -1,8 +1,9 @@
-"""The series of one case."""
+"""The series of one case, or of one operator."""
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +14,25 @@ from opbench_tasks.store.schema import FACETS
 from opbench_tasks.store.store import Store
 from opbench_tasks.tools.analysis.rows import Day, Wanted, read_rows
 from opbench_tasks.track.decisions import Decisions
+from opbench_tasks.track.snapshots import read_alerts_alone
+from opbench_tasks.trends.levels import read_levels
+from opbench_tasks.trends.pairs import Filters, counted_runs
 
-_IDENTITY = ["case_id", "case_name", "direction", "mode", "track", *FACETS]
+_IDENTITY = [
+    "case_id",
+    "case_name",
+    "direction",
+    "mode",
+    "track",
+    "testbed",
+    "threads",
+    "benchmark_version",
+]
 _COLUMNS = [
     *("run_id", "started_at", "status", "median_us", "process_sd_us", "torch_version", "build_id"),
-    *("target", "versions", "inputs", *_IDENTITY),
+    *("target", "versions", "inputs", "pool", *dict.fromkeys([*_IDENTITY, *FACETS])),
 ]
+_OF_A_LEVEL = ("level", "level_low", "level_high", "seam")
 Row = dict[str, Any]
 
 
@@ -31,21 +45,31 @@ class History:
     def timed(self) -> list[Row]:
         return [row for row in self.rows if row["median_us"]]
 
+    @property
+    def has_levels(self) -> bool:
+        """Whether any two of its builds are linked. If not, its times are all there is to show."""
+        return any(row["level_low"] != row["level_high"] for row in self.rows)
+
 
 def read_histories(
     store: Store, case: str, since: Day, until: Day, wanted: Mapping[str, Wanted]
 ) -> list[History]:
-    """Read each series of the case with that name or id. Void runs are left out."""
+    """Read each series of the case with that name or id, or of that operator, less void runs."""
     void = Decisions(*store.read_decisions()).void
     name = _name_of(store, case) if re.fullmatch("[0-9a-f]{16}", case) else None
-    own: dict[str, Wanted] = {"case_name": name, "case_id": case} if name else {"case_name": case}
-    rows = read_rows(store, "results", _COLUMNS, since, until, {**wanted, **own}).to_pylist()
-    if not (rows := [row for row in rows if row["run_id"] not in void]):
-        names = read_rows(store, "results", ["case_name"], None, None, {})["case_name"].unique()
-        if case in names.to_pylist() or name:
+    ways: list[dict[str, Wanted]] = [{"case_name": case}, {"op": case}]
+    for way in [{"case_name": name, "case_id": case}] if name else ways:
+        rows = read_rows(store, "results", _COLUMNS, since, until, {**wanted, **way}).to_pylist()
+        if rows := [row for row in rows if row["run_id"] not in void]:
+            break
+    else:
+        known = read_rows(store, "results", ["case_name", "op"], None, None, {})
+        names = [str(one) for column in known.columns for one in column.unique().to_pylist()]
+        if case in names or name:
             raise UsageError(f"{case} has no result that passes the filters")
-        raise UsageError(unknown("case", case, map(str, names.to_pylist())))
+        raise UsageError(unknown("case or operator", case, names))
 
+    _add_levels_and_alerts(store, rows)
     series, inputs = defaultdict(list), dict[object, str | None]()
     for row in rows:
         versions = dict(row.pop("versions"))
@@ -56,6 +80,28 @@ def read_histories(
         series[identity, inputs[identity]].append(row)
     groups = sorted(series.values(), key=lambda rows: rows[0]["direction"], reverse=True)
     return [History(_title(group, groups), group) for group in groups]
+
+
+def _add_levels_and_alerts(store: Store, rows: list[Row]) -> None:
+    by_track = {track: counted_runs(store, track) for track in {row["track"] for row in rows}}
+    wanted: Filters = {"case_id": sorted({row["case_id"] for row in rows})}
+    with ThreadPoolExecutor() as threads:
+        runs = [run_id for own in by_track.values() for run_id in own]
+        parts = threads.submit(list, read_levels(store, wanted, runs, ["pool", "case_id"]))
+        alerts = [
+            alert
+            for track, own in by_track.items()
+            for alert in (read_alerts_alone(store, track, own) if own else ())
+        ]
+    found = [row for part in parts.result() for row in part.to_pylist()]
+    levels = {(row["run_id"], row["pool"], row["case_id"]): row for row in found}
+    opened = {(m.joined_run, m.place): alert.alert_id for alert in alerts for m in alert.members}
+    for row in rows:
+        level = levels.get((row["run_id"], row["pool"], row["case_id"]), {})
+        row |= {name: level.get(name) for name in _OF_A_LEVEL}
+        row["alert_id"] = opened.get(
+            (row["run_id"], (row["case_id"], row["testbed"], row["threads"]))
+        )
 
 
 def _name_of(store: Store, case_id: str) -> list[str]:

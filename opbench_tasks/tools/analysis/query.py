@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.scratch import scratch_folder
@@ -14,10 +16,13 @@ from opbench_tasks.store.reader import TableReader, Wanted
 from opbench_tasks.store.schema import INDEX, INDEXED, TABLES
 from opbench_tasks.store.store import Store
 from opbench_tasks.tools.analysis.records import read_alerts, read_runs
+from opbench_tasks.trends.levels import LEVELS, read_levels
+from opbench_tasks.trends.pairs import counted_runs
 
 _RECORDS: dict[str, Callable[[Store], pa.Table]] = {"runs": read_runs, "alerts": read_alerts}
-_NAMES = [*TABLES, *_RECORDS]
+_NAMES = [*TABLES, *_RECORDS, "levels"]
 _ONLY_READS = "a query must be one statement that only reads, such as SELECT"
+_LEVELS_IN_A_GROUP = 50_000
 _ANSWER, _BATCH_ROWS = "opbench_answer", 2048
 # Of the limit. The rest is for the program itself, and for what the allocators keep.
 _DUCKDBS_SHARE, _ARROWS_SHARE = 0.4, 0.05
@@ -40,7 +45,7 @@ def open_query(store: Store, sql: str, limit_mb: int) -> Iterator[tuple[int, pa.
             database.execute("set TimeZone = 'UTC'")
             database.execute("set enable_external_access = false; set lock_configuration = true")
             try:
-                _work_out(database, store, sql, limit_mb)
+                _work_out(database, store, sql, limit_mb, spill)
                 [(rows,)] = database.sql(f"select count(*) from {_ANSWER}").fetchall()
                 yield rows, database.table(_ANSWER).to_arrow_reader(_BATCH_ROWS)
             except duckdb.OutOfMemoryException:
@@ -57,13 +62,18 @@ def open_query(store: Store, sql: str, limit_mb: int) -> Iterator[tuple[int, pa.
                 raise UsageError(str(error)) from None
 
 
-def _work_out(database: duckdb.DuckDBPyConnection, store: Store, sql: str, limit_mb: int) -> None:
+def _work_out(
+    database: duckdb.DuckDBPyConnection, store: Store, sql: str, limit_mb: int, spill: Path
+) -> None:
     if not _only_reads(database, sql):
         raise UsageError(_ONLY_READS)
     # Opening a table costs requests, so one that the query does not name stays shut.
     named = [n for n in _NAMES if re.search(rf"\b({n}|tables|information_schema)\b", sql, re.I)]
     for name in _RECORDS.keys() & named:
         database.register(name, _RECORDS[name](store))
+    if "levels" in named:
+        is_read = re.search(r"\blevels\b", sql, re.I)
+        database.register("levels", _levels(store, spill) if is_read else LEVELS.empty_table())
     is_narrow = "results" in named and _needs_only_the_index(database, sql)
 
     def attempt(scan: TableReader) -> None:
@@ -80,6 +90,14 @@ def _work_out(database: duckdb.DuckDBPyConnection, store: Store, sql: str, limit
             raise
 
     store.read_tables(attempt)
+
+
+def _levels(store: Store, spill: Path) -> ds.Dataset:
+    """Work the table out part by part, and keep it on disk."""
+    with pq.ParquetWriter(file := spill / "levels.parquet", LEVELS) as writer:
+        for part in read_levels(store, {}, counted_runs(store)):
+            writer.write_table(part, _LEVELS_IN_A_GROUP)
+    return ds.dataset(file)
 
 
 def _needs_only_the_index(database: duckdb.DuckDBPyConnection, sql: str) -> bool:

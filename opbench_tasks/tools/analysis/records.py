@@ -64,7 +64,7 @@ def read_runs(store: Store, between: tuple[str, str] = ("", "~")) -> pa.Table:
 def read_alerts(
     store: Store, track: str | None = None, between: tuple[str, str] = ("", "~")
 ) -> pa.Table:
-    # It brings SciPy, which no other query needs.
+    # It brings modules that no other query needs.
     from opbench_tasks.track.listing import list_alerts
 
     rows = list_alerts(store, track, between) if store.tracks() else []

@@ -38,21 +38,23 @@ class Run:
 class World:
     """Every build lies in one place, as in an environment that is upgraded, and is kept."""
 
+    cases, hours_apart = CASES, 12
+
     def __init__(self, folder):
         self.settings = _SETTINGS.model_copy(update={"store": str(folder)})
         self.store, self.runs = Store(str(folder)), {}
-        self.builds = [dict.fromkeys(CASES, 100.0)]  # Each case's true time, or None if it crashes.
+        self.builds = [dict.fromkeys(self.cases, 100.0)]  # True times, or None for a crash.
         self.method = 1  # Another starts new series.
         self.evicted = {}  # By build: why it cannot be run.
         self._noise = 0
 
     def plan(self, pools=POOLS[:1], anchor=None, baseline=None):
-        due = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=12 * len(self.runs))
+        due = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=self.hours_apart * len(self.runs))
         shards = [
             Shard(
                 number=n,
                 pool=pool,
-                batches=[Batch(number=n, op="a", device="cpu", cases=[*CASES.values()])],
+                batches=[Batch(number=n, op="a", device="cpu", cases=[*self.cases.values()])],
             )
             for n, pool in enumerate(pools)
         ]
@@ -79,7 +81,7 @@ class World:
         plan, store = run.plan.part([shard]), self.store
         build, self._noise = self._build(run.build), 0.3 if weather == "noisy" else 0.003
         store.write_shard_record(plan.run_id, shard.number, ShardRecord(build=build))
-        rows = [self._row(run, plan, shard.pool, case, build) for case in CASES.values()]
+        rows = [self._row(run, plan, shard.pool, case, build) for case in self.cases.values()]
         store.write_results(plan.run_id, shard.number, rows)
         rules = replace(self.settings.compare, budget_s=1e-9 if weather == "starved" else 1e9)
         settings = self.settings.model_copy(update={"compare": rules})

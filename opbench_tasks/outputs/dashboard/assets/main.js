@@ -11,6 +11,7 @@ async function unpack(base64) {
 
 const data = await unpack(part("data").textContent);
 const seriesById = new Map(data.series.map((series) => [series.id, series]));
+const hasPools = data.series.some((series) => series.pool !== data.series[0].pool);
 const state = () => new URLSearchParams(location.hash.slice(1));
 
 function withState(changes) {
@@ -20,7 +21,7 @@ function withState(changes) {
 }
 
 function go(changes) {
-  history.replaceState(null, "", withState(changes));
+  history.replaceState(history.state, "", withState(changes));
   show();
 }
 
@@ -29,18 +30,20 @@ const inPlace = (changes) => (event) => {
   go(changes);
 };
 
-function matching(query) {
-  const words = query.toLowerCase().split(/\s+/).filter((word) => word);
-  const alerted = new Map(data.alerts.map((alert) => [alert.alert_id, new Set(alert.series)]));
-  return words.length === 0 ? data.series : data.series.filter((s) => {
-    s.text ??= [s.case_name, s.op, s.direction, s.pool, s.testbed, verdict(s)].join(" ").toLowerCase();
-    return words.every((word) => s.text.includes(word) || alerted.get(word)?.has(s.id));
-  });
+function showPanel() {
+  const { series, line } = Object.fromEntries(state());
+  const panel = part("series");
+  if (!series) return panel.close();
+  const wasOpen = panel.open;
+  if (!wasOpen) panel.showModal();
+  const width = panel.clientWidth - 2 * parseFloat(getComputedStyle(panel).paddingLeft);
+  panel.replaceChildren(...seriesView(seriesById.get(series), line, width));
+  if (!panel.contains(document.activeElement) || !wasOpen) panel.querySelector("button").focus();
 }
 
 let drawn;
 function show() {
-  const { view: asked, q = "", sort = "-verdict", series } = Object.fromEntries(state());
+  const { view: asked, q = "", sort = "-verdict" } = Object.fromEntries(state());
   const view = ["map", "summary"].includes(asked) ? asked : "cases";
   if (drawn !== (drawn = [view, q, sort].join("\n"))) { // A panel leaves the list behind it as it is.
     for (const name of ["cases", "map", "summary"]) {
@@ -52,17 +55,22 @@ function show() {
     if (view === "cases") part(view).replaceChildren(...casesView(matching(q), sort));
     if (view === "map") part(view).replaceChildren(...mapView(matching(q)));
   }
-  if (series) part("series").replaceChildren(...seriesView(seriesById.get(series)));
-  if (Boolean(series) !== part("series").open) series ? part("series").showModal() : part("series").close();
+  showPanel();
 }
 
 part("alerts").append(...alertsView());
+part("families").append(...familiesView());
 part("search").oninput = (event) => go({ q: event.target.value });
-part("series").oncancel = () => go({ series: null });
-part("theme").onclick = () => {
-  const { style } = document.documentElement;
-  const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = dark ? "light" : "dark";
+// Opening a series has added a step to the browser's history, and closing it takes that step back.
+part("series").onclose = () => {
+  if (!state().has("series") || part("series").open) return;
+  history.state?.isAStep ? history.back() : go({ series: null, line: null });
 };
-onhashchange = show;
+onhashchange = () => {
+  if (state().has("series") && !part("series").open) history.replaceState({ isAStep: true }, "");
+  show();
+};
+let lastWidth = innerWidth;
+onresize = () => lastWidth !== (lastWidth = innerWidth) && showPanel();
 show();
+if (["view", "q", "sort"].some((name) => state().has(name))) document.querySelector("nav").scrollIntoView();

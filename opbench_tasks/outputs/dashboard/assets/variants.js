@@ -6,7 +6,7 @@ function variantsView(series) {
   const all = data.series.filter((s) => s.siblings && s.siblings === series.siblings).toSorted((a, b) => a.place - b.place);
   if (all.length < 2) return [];
   const [width, height] = [600, 130];
-  const lines = all.map((s) => pointsOf(s).map((p) => ({ night: p.night, step: p.step + 1000 * Math.log(s.least_us) })));
+  const lines = all.map((s) => pointsOf(s, "times").map((p) => ({ night: p.night, step: p.step + 1000 * Math.log(s.least_us) })));
   const { y } = heights(lines.flat().map((p) => p.step), 6, height - 6);
   const x = (night) => ((night + 0.5) * width) / data.runs.length;
   const look = (n) => ({ class: `line variant-${n % 4}`, "stroke-dasharray": DASHES[n % 4] });

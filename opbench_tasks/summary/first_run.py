@@ -1,0 +1,62 @@
+"""What a summary shows of many new cases, and what it suggests after a first run."""
+
+import shlex
+from collections import defaultdict
+
+from opbench_tasks.base.document import Line, Quoted, Section
+from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.wording import direction_and_mode, microseconds
+from opbench_tasks.report.findings import Finding, RunReport
+
+_SIZES = ("small", "medium", "large", "huge")  # The built-in suite's.
+_MOST_SHOWN = 3
+
+
+def by_operator(report: RunReport, findings: list[Finding], most_operators: int) -> Section:
+    """Give each operator a row for each direction, with its times from small to large."""
+    params = {case.case_id: case.params for case in report.plan.cases()}
+    groups: dict[str, dict[str, list[Finding]]] = defaultdict(lambda: defaultdict(list))
+    several_pools = len({finding.pool for finding in findings}) > 1
+    for one in sorted(findings, key=lambda f: (f.direction != "forward", f.median_us or 0)):
+        way = direction_and_mode(one.direction, one.mode)
+        groups[one.op][f"{way}, {one.pool}" if several_pools else way].append(one)
+    rows = []
+    for op in sorted(groups):
+        for way, own in groups[op].items():
+            cells = [
+                Quoted(f"{microseconds(one.median_us or 1)} {_shape(one)}".rstrip())
+                for one in _spread(own, {one.case_id: params[one.case_id] for one in own})
+            ]
+            rows.append([Quoted(op), Quoted(way) if several_pools else way, str(len(own)), *cells])
+    shown = {*sorted(groups)[:most_operators]}
+    kept = [[*row, *[""] * (3 + _MOST_SHOWN - len(row))] for row in rows if row[0] in shown]
+    columns = ["operator", "direction", "cases", "from", "", "to"]
+    return Section("New: times across sizes", columns, kept, left_out=len(rows) - len(kept))
+
+
+def next_steps(report: RunReport) -> list[Line]:
+    fresh = report.having(Verdict.NEW)
+    if not fresh or report.void or report.recent.runs != [report.plan.run_id]:
+        return []
+    store = ["--store", report.settings.store]
+    history = shlex.join(["opbench", "history", fresh[0].op, *store])
+    return [
+        ("Next: change your code or your torch, and run again. That run is timed beside this one",),
+        ("An operator's times: ", Quoted(history)),
+        ("Two builds at once: ", Quoted("opbench compare BASELINE CANDIDATE")),
+    ]
+
+
+def _spread(findings: list[Finding], params: dict[str, dict[str, str]]) -> list[Finding]:
+    """Choose each named size's plainest case, or else the quickest, a middle and the slowest."""
+    sized = [[f for f in findings if params[f.case_id].get("size") == size] for size in _SIZES]
+    plainest = [min(own, key=lambda f: len(f.case_name)) for own in sized if own]
+    chosen = plainest if len(plainest) > 1 else findings
+    if len(chosen) <= _MOST_SHOWN:
+        return chosen
+    return [chosen[0], chosen[len(chosen) // 2], chosen[-1]]
+
+
+def _shape(finding: Finding) -> str:
+    name = finding.case_name.removeprefix(finding.op).replace(f"_{finding.device}", "", 1)
+    return name.lstrip("_")

@@ -1,0 +1,160 @@
+"""Compares two sides of the history, case by case, by the best evidence that there is."""
+
+import bisect
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from opbench_tasks.base.errors import UsageError
+from opbench_tasks.base.verdicts import Status, Verdict
+from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.report.screening import screen
+from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.store import Store
+from opbench_tasks.tools.analysis.diff_sides import Side, Timed
+from opbench_tasks.trends.lines import NEEDED, Z_95
+from opbench_tasks.trends.pairs import counted_runs, read_lines
+
+_NEARBY_RUNS = 40  # Those before and after the two sides may link them too.
+_Row = tuple[str, str, str]  # A run, a pool and a case.
+
+
+@dataclass(frozen=True)
+class Diff:
+    before: Side
+    after: Side
+    paired: list[Comparison]
+    only_times: list[Comparison]
+    others: list[Comparison]  # Those that failed, or that one side lacks.
+
+    def as_rows(self) -> list[dict[str, object]]:
+        sides = {"baseline": self.before.title, "candidate": self.after.title}
+        kinds = (self.paired, True), (self.only_times, False), (self.others, False)
+        return [vars(row) | sides | {"paired": flag} for rows, flag in kinds for row in rows]
+
+
+def diff(settings: Settings, store: Store, before: Side, after: Side) -> Diff:
+    matches = list(_matched(before, after))
+    if not any(old and new for old, new in matches):
+        raise UsageError(f"{before.title} and {after.title} have no case in common")
+    links = {} if after.within_a_run else _links(store, before, after)
+    found, unpaired = Diff(before, after, [], [], []), []
+    for old, new in matches:
+        case = (new or old).result.case  # type: ignore[union-attr]
+        old_us, new_us = (one.result.median_us if one else None for one in (old, new))
+        threshold = settings.compare.threshold_for(case)
+        row = Comparison(
+            **case.labels(), threshold_percent=threshold, baseline_us=old_us, candidate_us=new_us
+        )
+        if not (old and new and old_us and new_us):
+            found.others.append(_without_a_ratio(row, old, new))
+        elif (direct := new.comparisons.get(old.result.build.key)) and direct.row.ratio:
+            found.paired.append(direct.row)
+        elif link := links.get((old.run_id, _row_of(new))):
+            found.paired.append(_linked(row, *link, settings.compare.alpha(len(matches))))
+        else:
+            unpaired.append((row, old, new))
+    found.only_times.extend(_by_times(unpaired, settings.report.threshold_percent))
+    return found
+
+
+def _row_of(one: Timed) -> _Row:
+    return one.run_id, one.result.pool, one.result.case.case_id
+
+
+def _matched(before: Side, after: Side) -> Iterator[tuple[Timed | None, Timed | None]]:
+    def identity(one: Timed) -> Hashable:
+        case = one.result.case
+        if not after.within_a_run:
+            return case.case_id
+        params = tuple(pair for pair in case.params.items() if pair[0] != "device")
+        other = case.mode if after.within_a_run == "testbed" else (one.result.pool, case.device)
+        name = case.case_name.replace(f"_{case.device}", "")
+        return name, case.file, case.direction, params, other
+
+    groups: dict[Hashable, tuple[list[Timed], list[Timed]]] = defaultdict(lambda: ([], []))
+    for number, side in enumerate([before, after]):
+        for one in side.timed:
+            groups[identity(one)][number].append(one)
+    for olds, news in groups.values():
+        for new in sorted(news, key=lambda n: all(o.result.pool != n.result.pool for o in olds)):
+            old = min(olds, key=lambda old: old.result.pool != new.result.pool, default=None)
+            olds[:] = [other for other in olds if other is not old]
+            yield old, new
+        yield from ((old, None) for old in olds)
+
+
+def _links(store: Store, before: Side, after: Side) -> dict[tuple[str, _Row], tuple[float, float]]:
+    """By the earlier side's run and the later side's row: a log ratio, and its standard error."""
+    both = [*before.timed, *after.timed]
+    runs = counted_runs(store, sorted({one.track for one in both}))
+    first, last = (bisect.bisect(runs, end(one.run_id for one in both)) for end in (min, max))
+    runs, links = runs[max(0, first - _NEARBY_RUNS) : last + _NEARBY_RUNS], {}
+    for lines in read_lines(store, runs, [*NEEDED, "pool", "case_id"]):
+
+        def rows_of(side: Side, rows: pa.Table = lines.rows) -> dict[int, _Row]:
+            own = {*map(_row_of, side.timed)}
+            is_near: Any = pc.is_in(rows["run_id"], pa.array({run_id for run_id, _, _ in own}))
+            numbers = np.flatnonzero(is_near)
+            named = rows.take(numbers).select(["run_id", "pool", "case_id"]).to_pylist()
+            keys = ((row["run_id"], row["pool"], row["case_id"]) for row in named)
+            return {n: key for n, key in zip(numbers.tolist(), keys, strict=True) if key in own}
+
+        olds, references = rows_of(before), lines.first.copy()
+        references[lines.line[list(olds)]] = list(olds)
+        found = lines.relative_to(references)
+        for number, key in rows_of(after).items():
+            # The same build on both sides has no error, and nothing was measured between them.
+            if (old := olds.get(references[lines.line[number]])) and found.error[number] > 0:
+                links[old[0], key] = float(found.log_ratio[number]), float(found.error[number])
+    return links
+
+
+def _linked(row: Comparison, log_ratio: float, error: float, alpha: float) -> Comparison:
+    low, ratio, high = (math.exp(log_ratio + n * Z_95 * error) for n in (-1, 0, 1))
+    p_value, bound = 2 * NormalDist().cdf(-abs(log_ratio) / error), 1 + row.threshold_percent / 100
+    verdict = Verdict.SAME if 1 / bound <= low and high <= bound else Verdict.INCONCLUSIVE
+    if p_value < alpha and not 1 / bound <= ratio <= bound:
+        verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
+    figures: dict[str, Any] = {"ratio": ratio, "ratio_low": low, "ratio_high": high}
+    return replace(row, verdict=verdict, p_value=p_value, reason="from levels", **figures)
+
+
+def _by_times(
+    unpaired: list[tuple[Comparison, Timed, Timed]], threshold_percent: float
+) -> Iterator[Comparison]:
+    pairs = [
+        # Between two testbeds, the machine's speed is what is asked about.
+        (new.result, old.result)
+        if old.result.testbed == new.result.testbed
+        else (replace(new.result, control_us=None), replace(old.result, control_us=None))
+        for _, old, new in unpaired
+    ]
+    for (row, old, new), found in zip(
+        unpaired, screen(pairs, threshold_percent / 100), strict=True
+    ):
+        row = replace(row, **vars(found), threshold_percent=threshold_percent, reason="only times")
+        if old.result.place == new.result.place and old.result.series_key != new.result.series_key:
+            why = "only times, of another method or benchmark version"
+            row = replace(row, verdict=Verdict.INCONCLUSIVE, reason=why)
+        elif old.result.place == new.result.place and old.result.inputs != new.result.inputs:
+            row = replace(row, verdict=Verdict.INCONCLUSIVE, reason="only times, of other inputs")
+        yield row
+
+
+def _without_a_ratio(row: Comparison, old: Timed | None, new: Timed | None) -> Comparison:
+    failed = [one.result for one in (new, old) if one and one.result.status != Status.OK]
+    why = failed[0].error if failed else None
+    if not new:
+        return replace(row, verdict=Verdict.MISSING, reason=why)
+    if new.result.status != Status.OK:
+        verdict = Verdict.BOTH_FAILED if len(failed) == 2 else Verdict.CANDIDATE_FAILED
+        return replace(row, verdict=verdict, reason=why)
+    return replace(row, verdict=Verdict.BASELINE_FAILED if old else Verdict.NEW, reason=why)

@@ -1,0 +1,52 @@
+"""What the summary of `opbench diff` says."""
+
+from collections import Counter
+
+from opbench_tasks.base.document import Line, Quoted, Section, Summary
+from opbench_tasks.base.verdicts import COMPARED, Verdict
+from opbench_tasks.base.wording import case_cells, interval, microseconds, percent
+from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.summary.overall import overall_lines
+from opbench_tasks.tools.analysis.diff import Diff
+
+
+def summarise_diff(found: Diff, most_rows: int | None) -> Summary:
+    def tally(rows: list[Comparison]) -> str:
+        counts = Counter(row.verdict for row in rows)
+        return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+
+    kinds = {"Paired": found.paired, "Only times": found.only_times, "No ratio": found.others}
+    headline = ". ".join(f"{kind}: {tally(rows)}" for kind, rows in kinds.items() if rows)
+    facts: list[Line] = [
+        ("From: ", Quoted(found.before.title)),
+        ("To: ", Quoted(found.after.title)),
+    ]
+    facts += overall_lines((r for r in found.paired if not r.output_change), found.only_times)
+    sections = [
+        _ratios(f"{kind}: {verdict}", [row for row in kinds[kind] if row.verdict == verdict])
+        for kind in ("Paired", "Only times")
+        for verdict in COMPARED
+    ]
+    others = [[*case_cells(row), row.verdict, Quoted(row.reason or "")] for row in found.others]
+    sections.append(Section("No ratio", ["case", "direction", "verdict", "message"], others))
+    footer: list[Line] = []
+    if found.paired:
+        said = "Paired: the builds were timed side by side, or (from levels) each beside others"
+        footer.append((f"{said} that link them. The machine's speed is no part of these ratios",))
+    if found.only_times:
+        footer.append(("Only times: taken at different moments, so they confirm nothing",))
+    return Summary(headline, facts, [own.cut(most_rows) for own in sections if own], footer)
+
+
+def _ratios(title: str, rows: list[Comparison]) -> Section:
+    cells = [
+        [
+            *case_cells(row),
+            *(microseconds(time_us or 1) for time_us in (row.baseline_us, row.candidate_us)),
+            percent(row.ratio or 1),
+            interval(row.ratio_low, row.ratio_high),
+            Quoted("; ".join(filter(None, [row.output_change, row.memory_change, row.reason]))),
+        ]
+        for row in sorted(rows, key=lambda row: -abs((row.ratio or 1) - 1))
+    ]
+    return Section(title, ["case", "direction", "from", "to", "change", "interval", ""], cells)

@@ -1,0 +1,134 @@
+"""Finds the series whose time or peak memory has crept up in steps too small for an alert. Pure."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from opbench_tasks.base.cases import LABELS, CaseLabels
+from opbench_tasks.compare.overall import error_of
+from opbench_tasks.compare.rules import Rules
+from opbench_tasks.track.alerts import AlertKind, Member
+from opbench_tasks.track.ledger import Ledger, Standing
+from opbench_tasks.trends.least_squares import Numbers
+from opbench_tasks.trends.lines import Z_95, Lines, Relative
+
+FOR_CREEP = (*LABELS, "testbed", "threads", "peak_bytes")
+_FALSE_ALARMS = 0.05  # The chance of any in a report, for one start of a creep.
+_FEWEST_SDS = 3
+_SETTLED_WITHIN_DAYS = 35  # An origin is checked every 30.
+_FEWEST_RISES, _FEWEST_BYTES = 2, 1 << 14
+_MOST_FALLEN = 0.25  # Of what it has risen by. A peak that wavers does not creep.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Creep(CaseLabels):
+    testbed: str
+    of_memory: bool
+    since_run: str
+    ratio: float
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    is_fresh: bool  # The last run has added to the evidence.
+
+
+def find_creeps(
+    lines: Lines, days_ago: Numbers, ledger: Ledger, rules: Rules, series: int
+) -> Iterator[Creep]:
+    """`days_ago` is by row. `series` is how many the track has, each with its chance to mislead."""
+    is_current = np.asarray(lines.rows["run_id"].take(lines.last)) == ledger.runs[-1]
+    standing = ledger.standing()
+
+    def described(line: int) -> tuple[dict[str, Any], CaseLabels, Standing]:
+        [row] = lines.rows.select(list(FOR_CREEP)).slice(lines.last[line], 1).to_pylist()
+        place = row["case_id"], row["testbed"], row["threads"]
+        own = [pair for pair in standing.get(row["case_id"], ()) if pair[1].place == place]
+        return row, CaseLabels(**{name: row[name] for name in LABELS}), own
+
+    def run_of(row: int) -> str:
+        return str(lines.rows["run_id"][row].as_py())
+
+    # A build that has met its origin is known far better than those after it.
+    is_settled = (lines.comparisons > 1) & (days_ago <= _SETTLED_WITHIN_DAYS)
+    settled = np.maximum.reduceat(np.where(is_settled, np.arange(len(days_ago)), -1), lines.first)
+    ends = np.where(settled < 0, lines.last, settled)
+    found = lines.relative_to(ends)
+    sds = max(_FEWEST_SDS, -statistics.NormalDist().inv_cdf(_FALSE_ALARMS / series))
+    is_lower = (-found.log_ratio > sds * found.error) & (
+        np.arange(len(days_ago)) < ends[lines.line]
+    )
+    for line in np.flatnonzero(is_current & np.logical_or.reduceat(is_lower, lines.first)).tolist():
+        row, case, alerts = described(line)
+        rows = np.arange(lines.first[line], ends[line])
+        steps = [m for alert, m in alerts if alert.kind_for(m) == AlertKind.SLOWER]
+        start, rise, error = _clearest_rise(found, rows[is_lower[rows]], steps, run_of)
+        bound, last = math.log1p(rules.threshold_for(case) / 100), lines.last[line]
+        at_most_now = rise + found.log_ratio[last] + Z_95 * found.error[last]
+        is_suspect = (case.case_id, row["testbed"], row["threads"]) in ledger.suspects
+        if rise > max(bound, sds * error) and at_most_now > bound and not is_suspect:
+            low, ratio, high = (math.exp(rise + n * Z_95 * error) for n in (-1, 0, 1))
+            yield Creep(
+                **case.labels(),
+                testbed=row["testbed"],
+                of_memory=False,
+                since_run=run_of(start),
+                ratio=ratio,
+                ratio_low=low,
+                ratio_high=high,
+                is_fresh=bool(ends[line] == last),
+            )
+
+    for line, (ratio, first_rise, is_fresh) in _memory_growth(lines, rules).items():
+        row, case, alerts = described(line)
+        since_run = run_of(first_rise - 1)
+        told = (m.joined_run for alert, m in alerts if alert.kind_for(m) == AlertKind.MEMORY)
+        is_new = is_current[line] and max(told, default="") <= since_run
+        if is_new and row["peak_bytes"] and row["peak_bytes"] * (1 - 1 / ratio) > _FEWEST_BYTES:
+            yield Creep(
+                **case.labels(),
+                testbed=row["testbed"],
+                of_memory=True,
+                since_run=since_run,
+                ratio=ratio,
+                is_fresh=is_fresh,
+            )
+
+
+def _clearest_rise(
+    found: Relative, starts: Numbers, steps: list[Member], run_of: Callable[[int], str]
+) -> tuple[int, float, float]:
+    """Return the start with the largest sure rise, less what alerts have told, and its error."""
+    rises, variances = -found.log_ratio[starts], found.error[starts] ** 2
+    for step in steps:
+        is_before = np.array([run_of(start) < step.joined_run for start in starts])
+        rises -= is_before * math.log(step.ratio or 1)
+        variances += is_before * (error_of(step) or 0) ** 2
+    errors = np.sqrt(variances)
+    best = np.argmax(np.divide(rises, errors, out=np.zeros(len(rises)), where=errors > 0))
+    return int(starts[best]), float(rises[best]), float(errors[best])
+
+
+def _memory_growth(lines: Lines, rules: Rules) -> Mapping[int, tuple[float, int, bool]]:
+    """By line that has grown: by how much, the first row that rose, and whether the last did."""
+    steps = np.nan_to_num(np.diff(np.log(np.maximum(lines.values("peak_bytes"), 1)), prepend=0))
+    steps[lines.first] = 0
+    # A large step is an alert's, and one at a seam may be the method's.
+    steps[(abs(steps) > math.log1p(rules.memory_threshold_percent / 100)) | (lines.seams > 0)] = 0
+    risen, fallen, rises = (
+        np.add.reduceat(own, lines.first)
+        for own in (np.maximum(steps, 0), np.maximum(-steps, 0), (steps > 0).astype(int))
+    )
+    has_grown = risen - fallen > math.log1p(rules.threshold_percent / 100)
+    growth = {}
+    for line in np.flatnonzero(
+        has_grown & (rises >= _FEWEST_RISES) & (fallen < _MOST_FALLEN * risen)
+    ):
+        own = steps[lines.first[line] : lines.last[line] + 1]
+        bound = math.log1p(rules.threshold_percent / 100)
+        has_crossed = own[:-1].sum() // bound < own.sum() // bound
+        first_rise = int(lines.first[line] + np.argmax(own > 0))
+        growth[int(line)] = math.exp(own.sum()), first_rise, bool(has_crossed)
+    return growth

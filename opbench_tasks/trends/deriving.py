@@ -1,0 +1,69 @@
+"""Makes a run's rows of the table of pairs from its results and its comparisons."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+from pydantic import TypeAdapter
+
+from opbench_probe.protocol import digest
+from opbench_tasks.base.cases import LABELS
+from opbench_tasks.base.verdicts import COMPARED, Status
+from opbench_tasks.compare.launches import parts_of
+from opbench_tasks.store.schema import PAIRS
+from opbench_tasks.store.store import Store
+from opbench_tasks.targets.builds import Build
+from opbench_tasks.trends.lines import Z_95
+
+_LINE = ("track", "case_id", "testbed", "threads", "benchmark_version", "inputs")
+_METHOD = ("method_version", "allocator", "l2_cache")
+_BUILD = ("build_id", "torch_version", "torch_commit", "versions")
+_OF_A_RESULT = {*_LINE, *_METHOD, *_BUILD, *LABELS, "run_id", "pool", "host", "timer"}
+_OF_A_COMPARISON = ["pool", "case_id", "verdict", "reason", "ratio", "ratio_low", "ratio_high"]
+_LEAST_ERROR = 1e-4  # No weight is infinite.
+
+
+def pairs_of(store: Store, run_id: str) -> pa.Table:
+    """Builds are told apart by their keys: two targets may share a build id."""
+    plan, builds = store.read_plan(run_id), dict[tuple[str, str], Build]()
+    targets = {part.shards[0].pool: part.target for part in plan.by_pool()}
+    for shard in plan.shards:
+        if build := store.read_shard_record(run_id, shard.number).build:
+            builds[shard.pool, build.build_id] = build
+    parse = functools.cache(TypeAdapter(Build).validate_json)
+    compared = defaultdict(list)
+    for row in store.read_comparisons(run_id, [*_OF_A_COMPARISON, "baseline_build"]):
+        if row["verdict"] in COMPARED and row["ratio_low"] and row["baseline_build"]:
+            baseline = parse(row["baseline_build"]).key
+            compared[row["pool"], row["case_id"]].append((baseline, *_measured(row)))
+
+    rows = store.read_results(run_id, [*_OF_A_RESULT, "status", "median_us", "peak_bytes"])
+    store.require_whole(run_id)
+    rows = [row for row in rows if row["status"] == Status.OK and row["pool"] in targets]
+    for row in rows:
+        if (own := (row["pool"], row["build_id"])) not in builds:
+            builds[own] = Build.of(targets[row["pool"]], row)
+        pairs = [p for p in compared[row["pool"], row["case_id"]] if p[0] != builds[own].key]
+        timer = row["timer"] if row["device"] != "cpu" else None
+        row |= {
+            "line": digest(*(row[name] for name in _LINE)),
+            "method": " ".join(filter(None, [*(row[name] for name in _METHOD), timer])),
+            "build_key": builds[own].key,
+            "build": str(builds[own]),
+            "baseline_keys": [key for key, _, _ in pairs],
+            "log_ratios": [log_ratio for _, log_ratio, _ in pairs],
+            "errors": [error for _, _, error in pairs],
+        }
+    return pa.Table.from_pylist(rows, PAIRS)
+
+
+def _measured(row: Mapping[str, Any]) -> tuple[float, float]:
+    """Return the log ratio and its standard error. A row may have the ratio of its launches."""
+    parts, ratio = parts_of(row["reason"]), row["ratio"]
+    if len(parts) == 2 and abs(parts["launch"].ratio - ratio) < abs(parts["kernel"].ratio - ratio):
+        ratio = max(parts["kernel"].ratio, 0.005)  # Its words are rounded to a percent.
+    error = math.log(row["ratio_high"] / row["ratio_low"]) / 2 / Z_95
+    return math.log(ratio), max(error, _LEAST_ERROR)

@@ -1,0 +1,135 @@
+"""The levels of some series, from their rows of the table of pairs. Pure.
+
+A line is a series across its methods: one case and its inputs, on one track and testbed.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from opbench_tasks.trends.least_squares import Differences, Numbers, Values, fit
+
+Z_95 = 1.96
+SEAMS = (None, "another machine", "another method", "no comparison")
+_MACHINE, _METHOD, _GAP = 1, 2, 3
+_GAP_MARGIN = 0.03  # Beyond what the times themselves have moved by.
+_FEW_RUNS = 3
+NEEDED = ("line", "run_id", "build_key", "baseline_keys", "log_ratios", "errors")
+FOR_LEVELS = (*NEEDED, "median_us", "host", "method")
+
+
+@dataclass(frozen=True)
+class Relative:
+    """By row, the log of its time over that of a reference, and the standard error of that."""
+
+    log_ratio: Values
+    error: Values
+
+    def interval(self) -> tuple[Values, Values, Values]:
+        low, ratio, high = (np.exp(self.log_ratio + n * Z_95 * self.error) for n in (-1, 0, 1))
+        return ratio, low, high
+
+
+class Lines:
+    def __init__(self, rows: pa.Table) -> None:
+        """The rows are put in order, by line and then by run. All arrays follow that order."""
+        line, run = _ranks(rows["line"]), _ranks(rows["run_id"])
+        order = np.lexsort([run, line])
+        self.rows, self.line = rows.take(order).combine_chunks(), line[order]
+        self.first = np.flatnonzero(np.diff(self.line, prepend=-1))  # By line, as is the next.
+        self.last = np.append(self.first[1:], len(order)) - 1
+
+        lists: Any = self.rows["baseline_keys"].chunk(0)
+        self._row_of_pair = np.asarray(pc.list_parent_indices(lists), np.int64)
+        named: Any = [self.rows["build_key"].chunk(0), lists.flatten()]
+        keys = _ranks(pa.chunked_array(named))
+        owners = np.concatenate([self.line, self.line[self._row_of_pair]])
+        builds, build = np.unique(owners * len(keys) + keys, return_inverse=True)
+        self._line_of_build = builds // len(keys)
+        self._build, self._baseline = np.split(build, [len(order)])
+        self._met = np.full(len(builds), np.inf)  # A baseline comes just before its candidate.
+        np.minimum.at(self._met, build, np.append(np.arange(len(order)), self._row_of_pair - 0.5))
+        self.comparisons = np.bincount(self._row_of_pair, minlength=len(order))
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def values(self, column: str) -> Values:
+        return np.asarray(self.rows[column].to_numpy(), np.float64)
+
+    def relative_to(self, reference: Numbers) -> Relative:
+        """`reference` has a row for each line. A row that nothing links to it gets NaN."""
+        found, root = self._fitted(reference)
+        is_linked = root == root[reference][self.line]
+        return Relative(*(np.where(is_linked, own, np.nan) for own in vars(found).values()))
+
+    @property
+    def levels(self) -> Relative:
+        """Relative to each line's first build. A build that met no other has none."""
+        return self._carried[0]
+
+    @cached_property
+    def seams(self) -> Numbers:
+        """By row, the position in `SEAMS` of what parts it from the row before."""
+        host, method = _ranks(self.rows["host"]), _ranks(self.rows["method"])
+        _, firsts, own = np.unique(
+            self.line * len(host) + host, return_index=True, return_inverse=True
+        )
+        rows = np.arange(len(host))
+        lasts = np.zeros_like(firsts)
+        np.maximum.at(lasts, own, rows)
+        # Workers that take turns replace nothing, and nor do pods that are new each night.
+        is_replaced = (firsts[own] == rows) & np.roll(lasts[own] == rows, 1)
+        hosts, runs = np.bincount(self.line[firsts]), self.last - self.first + 1
+        is_replaced &= ((hosts < runs) | (runs <= _FEW_RUNS))[self.line]
+        kinds = [self._carried[1], method != np.roll(method, 1), is_replaced]
+        seams = np.select(kinds, [_GAP, _METHOD, _MACHINE])
+        seams[self.first] = 0
+        return seams
+
+    @cached_property
+    def _carried(self) -> tuple[Relative, NDArray[np.bool_]]:
+        """Carry a level on where no comparison leads across, and say in which rows that is."""
+        found, root = self._fitted(self.first)
+        level, variance = found.log_ratio, found.error**2
+        is_apart, is_gap = root != root[self.first][self.line], np.zeros(len(root), bool)
+        is_compared = np.isin(root, root[self._row_of_pair])
+        level[is_apart & ~is_compared] = np.nan
+        later = np.flatnonzero(is_apart & is_compared)
+        times_us = self.values("median_us")
+        for start in np.sort(later[np.unique(root[later], return_index=True)[1]]):
+            first, end = self.first[self.line[start]], self.last[self.line[start]] + 1
+            before = first + np.flatnonzero(~np.isnan(level[first:start]))[-1]
+            own = start + np.flatnonzero(root[start:end] == root[start])
+            unknown = (abs(np.log(times_us[start] / times_us[before])) + _GAP_MARGIN) / Z_95
+            level[own] += level[before] - level[start]
+            variance[own] += variance[before] + variance[start] + unknown**2
+            is_gap[start] = True
+        return Relative(level, np.sqrt(variance)), is_gap
+
+    def _fitted(self, reference: Numbers) -> tuple[Relative, Numbers]:
+        met = self._met.copy()
+        met[self._build[reference]] = -1
+        node = np.empty(len(met), np.int64)
+        node[np.lexsort([met, self._line_of_build])] = np.arange(len(met))
+        rank = np.arange(len(met)) - np.searchsorted(self._line_of_build, self._line_of_build)
+        amount, error = (
+            np.asarray(pc.list_flatten(self.rows[name]).to_numpy(), np.float64)
+            for name in ("log_ratios", "errors")
+        )
+        own = node[self._build]
+        measured = Differences(own[self._row_of_pair], node[self._baseline], amount, error**-2)
+        found = fit(rank, measured)
+        return Relative(found.height[own], np.sqrt(found.variance[own])), found.root[own]
+
+
+def _ranks(texts: "pa.ChunkedArray[Any]") -> Numbers:
+    """Number the texts from 0, in their own order."""
+    coded: Any = pc.dictionary_encode(texts.combine_chunks(), null_encoding="encode")
+    order = np.asarray(pc.sort_indices(coded.dictionary), np.int64)
+    return np.argsort(order)[np.asarray(coded.indices, np.int64)]
