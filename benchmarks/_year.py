@@ -30,9 +30,10 @@ from opbench_tasks.track.pool_run import (
     write_comparisons,
 )
 from opbench_tasks.track.snapshots import read_ledger, write_ledger
+from opbench_tasks.trends import deriving, pairs
 
 NIGHTS, PER_OPERATOR, STEP_AGE, STEP_EVERY = 365, 40, 6, 100
-_PROCESSES, _ROUNDS, _WAVES = 4, 10, 3
+_PROCESSES, _ROUNDS, _WAVES, _ORIGIN_NIGHTS = 4, 10, 3, 30
 
 
 class Year:
@@ -63,7 +64,31 @@ class Year:
         for night, run_id in enumerate(self.runs[:-2]):
             self.store.files.write(f"runs/{run_id}/finished/0", b"finished\n")
             self.store.write_series("nightly", run_id, _replaced(table, self._tonight(night)))
-        list(compaction.compact(self.store))
+        self._write_pairs(plan.run_id)
+        list(compaction.compact(self.store, pairs.compact_pairs))
+
+    def _write_pairs(self, last_run: str) -> None:
+        """Each build has met the one before, and a tenth of the series their origin too."""
+        table, count = deriving.pairs_of(self.store, last_run), len(self.cases)
+        numbers = {case.case_id: number for number, case in enumerate(self.cases)}
+        table = table.take(np.argsort([numbers[str(one)] for one in table["case_id"]]))
+        keys = [*map(digest, range(NIGHTS - 2)), str(table["build_key"][0])]
+        for night, run_id in enumerate(self.runs[:-1]):
+            origin = night - 2 - (night - 2) % _ORIGIN_NIGHTS
+            is_due = (self._draw.random(count) < 0.07) | ((night - 1) % _ORIGIN_NIGHTS == 0)
+            lengths = (night > 0) * (1 + (is_due & (origin >= 0)))
+            offsets: Any = np.append(0, np.cumsum(lengths))
+            is_second = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+            entries: dict[str, Any] = {
+                "baseline_keys": np.array([keys[night - 1], keys[origin]])[is_second],
+                "log_ratios": self._draw.normal(0, 0.006, offsets[-1]).astype(np.float32),
+                "errors": self._draw.uniform(0.006, 0.012, offsets[-1]).astype(np.float32),
+            }
+            own = {name: pa.ListArray.from_arrays(offsets, entries[name]) for name in entries}
+            rows = _replaced(
+                table, self._tonight(night) | own | {"build_key": [keys[night]] * count}
+            )
+            pairs.write_pairs(self.store, run_id, rows)
 
     def write_night(self, night: int) -> Plan:
         """Through the calls that a shard makes."""

@@ -121,6 +121,13 @@ def measure(series: int) -> dict[str, float]:
     figures |= open_dashboard(store, series) | look_up(year, "one series, before compaction")
     done = opbench("compact")
     figures |= {"compaction: s": done.wall_s, "compaction: GB": done.peak_gb}
+    for label, words in {
+        "one series, as a plot": ["history", year.cases[0].case_name],
+        "diff of two nights": ["diff", year.runs[-2], year.runs[-1], "--format=csv"],
+        "all levels, in a query": ["query", "select max(level) from levels"],
+    }.items():
+        own = opbench(*words)
+        figures |= {f"{label}: s": own.wall_s, f"{label}: GB": own.peak_gb}
     figures |= {"requests: compaction": requests(done.served)} | look_up(year, "one series")
     for folder, nights in ("results", NIGHTS), ("tracks", NIGHTS), ("comparisons", 1), ("runs", 2):
         stored = sum(store.files.sizes(folder).values())

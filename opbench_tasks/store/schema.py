@@ -173,7 +173,7 @@ SERIES = pa.schema(
             ["case_name", "op", "device", "direction", "mode", "pool", "testbed", "build"],
         ),
         RESULTS.field("threads"),
-        *map(_optional, ["paired_run", "benchmark_version", "file_digest"]),
+        *map(_optional, ["paired_run", "origin_kept_run", "benchmark_version", "file_digest"]),
         _optional("worked_us", pa.float64()),
     ]
 )

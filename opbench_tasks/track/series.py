@@ -20,6 +20,9 @@ from opbench_tasks.track.pool_run import REPLACED, Comparisons, Result
 # After this long an origin is checked and renewed, and a series that has stopped lets go of its
 # builds. That bounds the number of builds that a worker must keep.
 _REMEMBERED_FOR = timedelta(days=30)
+# Until a check rules out a rise of this share of the threshold, an origin is kept and checked each
+# week, so that a slow creep has the time to show.
+_RULED_OUT, _CHECKED_EVERY, _KEPT_AT_MOST = 0.6, timedelta(days=6.5), timedelta(days=90)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +51,7 @@ class Series(CaseLabels):
     worked_us: float | None = None  # Its time when it last worked,
     file_digest: str | None = None  # and the digest of its benchmark file then.
     paired_run: str | None = None  # The last that timed it beside its last good build.
+    origin_kept_run: str | None = None  # The last that found it due for renewal, and kept it.
 
 
 def begin_series(result: Result, baseline: str | None, run_id: str) -> Series:
@@ -97,7 +101,13 @@ def origin_is_due(series: Series, comparisons: Comparisons, run_id: str) -> bool
     if not (step and step.ratio) or step.verdict in CHANGED:
         return False
     crept = abs(series.drift + math.log(step.ratio)) > math.log1p(step.threshold_percent / 100)
-    return crept or is_expired(series.origin_run, run_id)
+    return crept or _origin_has_expired(series, run_id)
+
+
+def _origin_has_expired(series: Series, run_id: str) -> bool:
+    kept_run = series.origin_kept_run
+    is_resting = kept_run and run_time(run_id) - run_time(kept_run) < _CHECKED_EVERY
+    return is_expired(series.origin_run, run_id) and not is_resting
 
 
 def restart_series(series: Series, tonight: Build, run_id: str) -> Series:
@@ -137,8 +147,12 @@ def advance_series(
         return restarted
     if whole is None or not whole.ratio:
         return replace(moved_on, drift=series.drift + math.log(step.ratio or 1))
-    if whole.verdict == Verdict.SAME and is_expired(series.origin_run, run_id):
-        return restarted
+    if whole.verdict == Verdict.SAME and _origin_has_expired(series, run_id):
+        is_young = run_time(run_id) - run_time(series.origin_run) < _KEPT_AT_MOST
+        may_creep = (whole.ratio_high or 1) > 1 + _RULED_OUT * whole.threshold_percent / 100
+        if not (is_young and may_creep):
+            return restarted
+        moved_on = replace(moved_on, origin_kept_run=run_id)
     return replace(moved_on, drift=math.log(whole.ratio), origin_run=series.origin_run or run_id)
 
 

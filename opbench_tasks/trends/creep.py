@@ -2,23 +2,24 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opbench_tasks.base.cases import LABELS, CaseLabels
 from opbench_tasks.compare.overall import error_of
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.track.alerts import AlertKind, Member
 from opbench_tasks.track.ledger import Ledger, Standing
-from opbench_tasks.trends.least_squares import Numbers
-from opbench_tasks.trends.lines import Z_95, Lines, Relative
+from opbench_tasks.trends.least_squares import Numbers, Values
+from opbench_tasks.trends.lines import Z_95, Lines
 
 FOR_CREEP = (*LABELS, "testbed", "threads", "peak_bytes")
-_FALSE_ALARMS = 0.05  # The chance of any in a report, for one start of a creep.
-_FEWEST_SDS = 3
+_FALSE_ALARMS = 0.005  # The chance of any in a report, for each build that it may start from.
+_FEWEST_SDS = 3.5
 _SETTLED_WITHIN_DAYS = 35  # An origin is checked every 30.
 _FEWEST_RISES, _FEWEST_BYTES = 2, 1 << 14
 _MOST_FALLEN = 0.25  # Of what it has risen by. A peak that wavers does not creep.
@@ -62,9 +63,10 @@ def find_creeps(
     )
     for line in np.flatnonzero(is_current & np.logical_or.reduceat(is_lower, lines.first)).tolist():
         row, case, alerts = described(line)
-        rows = np.arange(lines.first[line], ends[line])
+        rows = np.arange(lines.first[line], ends[line] + 1)
         steps = [m for alert, m in alerts if alert.kind_for(m) == AlertKind.SLOWER]
-        start, rise, error = _clearest_rise(found, rows[is_lower[rows]], steps, run_of)
+        runs = np.asarray(lines.rows["run_id"].take(rows), str)
+        start, rise, error = _clearest_rise(found.log_ratio[rows], found.error[rows], runs, steps)
         bound, last = math.log1p(rules.threshold_for(case) / 100), lines.last[line]
         at_most_now = rise + found.log_ratio[last] + Z_95 * found.error[last]
         is_suspect = (case.case_id, row["testbed"], row["threads"]) in ledger.suspects
@@ -74,7 +76,7 @@ def find_creeps(
                 **case.labels(),
                 testbed=row["testbed"],
                 of_memory=False,
-                since_run=run_of(start),
+                since_run=str(runs[start]),
                 ratio=ratio,
                 ratio_low=low,
                 ratio_high=high,
@@ -98,17 +100,21 @@ def find_creeps(
 
 
 def _clearest_rise(
-    found: Relative, starts: Numbers, steps: list[Member], run_of: Callable[[int], str]
+    levels: Values, errors: Values, runs: NDArray[np.str_], steps: list[Member]
 ) -> tuple[int, float, float]:
-    """Return the start with the largest sure rise, less what alerts have told, and its error."""
-    rises, variances = -found.log_ratio[starts], found.error[starts] ** 2
+    """Return the start with the surest rise to the last level, that rise, and its error.
+
+    The steps that alerts have told are taken out: as the alert has them, or as the levels do.
+    """
+    rises, variances = -levels, errors**2
     for step in steps:
-        is_before = np.array([run_of(start) < step.joined_run for start in starts])
-        rises -= is_before * math.log(step.ratio or 1)
-        variances += is_before * (error_of(step) or 0) ** 2
+        if 0 < (first_bad := int(np.searchsorted(runs, step.joined_run))) < len(runs):
+            in_levels = levels[first_bad] - levels[first_bad - 1]
+            rises[:first_bad] -= np.fmax(in_levels, math.log(step.ratio or 1))
+            variances[:first_bad] += (error_of(step) or 0) ** 2
     errors = np.sqrt(variances)
-    best = np.argmax(np.divide(rises, errors, out=np.zeros(len(rises)), where=errors > 0))
-    return int(starts[best]), float(rises[best]), float(errors[best])
+    best = int(np.argmax(np.divide(rises, errors, out=np.zeros(len(rises)), where=errors > 0)))
+    return best, float(rises[best]), float(errors[best])
 
 
 def _memory_growth(lines: Lines, rules: Rules) -> Mapping[int, tuple[float, int, bool]]:

@@ -71,7 +71,8 @@ def read_pairs(
         if len({*lacking} - derived.keys()) > _MANY_RUNS:
             logging.getLogger("opbench").info("Reading each run: `opbench compact` saves that time")
         for run_id in (run_id for run_id in lacking if run_id not in derived):
-            derived[run_id] = _derived(store, run_id)[0]
+            rows = _derived(store, run_id)
+            derived[run_id] = None if rows is None else _as_file(rows, {})
         return files + [(in_memory(data), [run]) for run in lacking if (data := derived[run])]
 
     def read(part: pc.Expression, reader: TableReader) -> pa.Table:
@@ -92,13 +93,18 @@ def store_pairs(store: Store, runs: Collection[str], anew: str | None = None) ->
     """Write the runs that no file has, and the one named `anew`. Return how many were written."""
     files = store.read_tables(lambda reader: _open(reader, runs))
     known = {run for _, sizes in files.values() for run in sizes} - {anew}
-    written = 0
-    for run_id in sorted({*runs} - known):
-        data, sizes = _derived(store, run_id)
-        if data and _key(sizes) not in files:
-            _write(store, sizes, data)
-            written += 1
-    return written
+    tables_of_runs = ((run_id, _derived(store, run_id)) for run_id in sorted({*runs} - known))
+    return sum(
+        write_pairs(store, run, rows, files) for run, rows in tables_of_runs if rows is not None
+    )
+
+
+def write_pairs(store: Store, run_id: str, rows: pa.Table, sound: Collection[str] = ()) -> bool:
+    """Write a run's rows, unless the very same file is among the `sound` ones."""
+    sizes = {run_id: len(rows) + len(pc.list_flatten(rows["errors"]))}
+    if is_new := _key(sizes) not in sound:
+        _write(store, sizes, _as_file(rows, sizes))
+    return is_new
 
 
 def compact_pairs(store: Store) -> Iterator[CompactedFolder]:
@@ -164,16 +170,14 @@ def _bounds(files: list[tuple[ds.ParquetFileFragment, list[str]]]) -> list[str]:
     return [f"{0x10000 * number // parts:04x}" for number in range(1, parts)]
 
 
-def _derived(store: Store, run_id: str) -> tuple[bytes | None, dict[str, int]]:
+def _derived(store: Store, run_id: str) -> pa.Table | None:
     try:
-        rows = pairs_of(store, run_id)
+        return pairs_of(store, run_id)
     except StoreDown:
         raise
     except OpbenchError as error:
         logging.getLogger("opbench").warning("Run %s has no levels: %s", run_id, error)
-        return None, {}
-    sizes = {run_id: len(rows) + len(pc.list_flatten(rows["errors"]))}
-    return _as_file(rows, sizes), sizes
+        return None
 
 
 def _as_file(rows: pa.Table, sizes: Mapping[str, int]) -> bytes:

@@ -44,6 +44,7 @@ run beside it`), 1 newly failing, 2 missing, 1 still failing, 4 not timed beside
 build, 1 skipped, 1 suspect faster, 1 no longer failing, 1 new case
 
 - Run {run_id}, tag `short`, track `nightly`: 5 cases timed on `torch 2.13.0`
+- Overall, from times alone: +0.3% (-1.8% to +2.5%), the geometric mean of 3 cases
 
 ## Suspects, not confirmed
 
@@ -218,3 +219,22 @@ def test_a_followed_index_with_no_new_torch_for_three_nights_needs_action(night)
     assert [needs_action(torch) for torch in "1222223"] == [False] * 4 + [True] * 2 + [False]
     assert not any(needs_action("3", follows=[]) for _ in range(4))
     assert not needs_action("3", unattended=False) and needs_action("3")
+
+
+def test_a_first_run_shows_each_operator_across_sizes_and_what_to_do_next(track):
+    times_us = {f"{op}:{n}": 10**n for op in ("mm", "add", "sum") for n in (3, 1, 0, 2, 4)}
+    text = as_text(summarise(track.night(times_us)))
+    assert (
+        """New: times across sizes
+
+operator  direction  cases  from                   to
+add       forward    5      1.00 µs :0  100 µs :2  10,000 µs :4
+mm        forward    5      1.00 µs :0  100 µs :2  10,000 µs :4
+sum       forward    5      1.00 µs :0  100 µs :2  10,000 µs :4
+
+"""
+        in text
+    )
+    assert "\nNext: change your code" in text and "opbench history mm --store" in text
+    second = as_text(summarise(track.night(times_us | {"mm:3": 2000})))
+    assert "Next:" not in second and "the geometric mean of 15 cases" in second

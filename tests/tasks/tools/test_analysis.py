@@ -22,6 +22,8 @@ from opbench_tasks.store.files import LocalFiles
 from opbench_tasks.store.gathering import gather
 from opbench_tasks.store.schema import RESULTS, TABLES
 from opbench_tasks.tools.analysis.records import ALERTS, RUNS
+from opbench_tasks.trends.levels import LEVELS
+from opbench_tasks.trends.pairs import compact_pairs
 
 ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/analysts.md").read_text()
@@ -41,7 +43,7 @@ def history(track):
         backward = {"case_id": "back", "direction": "backward", "median_us": 3 * add_us}
         track.store.write_results(run_id, 0, [add, add | gpu | {"median_us": 5}, add | backward])
         finish_run(track.settings, run_id, {})
-    list(compact(track.store))
+    list(compact(track.store, compact_pairs))
     return track.store.location
 
 
@@ -55,7 +57,7 @@ def history(track):
         "Backward over forward": {"case_name": ADD, "backward_over_forward": 3},
         "CPU against GPU": {"name": "add_M64_N64_K64", "gpu_speed_up": 3},
         "One operator across releases": {"case_name": ADD, "3": 10, "4": 15},
-        "One case over time, free of the machine's noise": {"time_over_first": 1},
+        "One case over time, free of the machine's noise": {"level": 1},
         "The noisiest cases": {"spread_percent": 20},
         "The cases that fail most": {"case_name": "=bad()", "runs": 5},
         "Where a night's time goes": {"op": "add", "seconds": 3},
@@ -68,7 +70,17 @@ def test_the_recipes(history, title, first):
         assert row[name] == (value if isinstance(value, str) else pytest.approx(value, rel=0.03))
 
 
-@pytest.mark.parametrize(("name", "schema"), (TABLES | {"runs": RUNS, "alerts": ALERTS}).items())
+@pytest.mark.parametrize("title", RECIPES)
+def test_a_void_run_changes_no_recipes_answer(history, track, title):
+    expected = api.query(RECIPES[title], history).to_csv()
+    report = track.night({ADD: 900, "mm:1": "error", "other": 1}, op="add", process_sd_us=800)
+    track.decide("void", report.plan.run_id)
+    assert api.query(RECIPES[title], history).to_csv() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "schema"), (TABLES | {"levels": LEVELS, "runs": RUNS, "alerts": ALERTS}).items()
+)
 def test_the_docs_describe_every_column(name, schema):
     part = (ROOT / "docs/columns.md").read_text().partition(f"## {name}\n")[2].partition("\n## ")[0]
     first_cells = re.findall(r"^\|(.*?)\|", part, re.MULTILINE)
@@ -167,7 +179,7 @@ def test_runs_and_alerts(track):
         ("set enable_external_access = true", "only reads"),
         ("from read_text('opbench.json')", "disabled"),
         ("from 'http://127.0.0.1:{port}/x.parquet'", "httpfs|disabled"),
-        ("from result", "The tables are results, comparisons, calls, runs, alerts"),
+        ("from result", "The tables are results, comparisons, calls, runs, alerts, levels"),
         ("select median from results", "median_us"),
         ("selct", "syntax error"),
     ],
@@ -201,7 +213,7 @@ def test_csv_is_safe_in_a_spreadsheet(history, opbench):
 
 
 def test_history_plots_each_series(history, opbench, tmp_path):
-    text = opbench("history", ADD, "--store=.", "--direction=forward").stdout
+    text = opbench("history", ADD, "--store=.", "--direction=forward", "--times").stdout
     assert text.startswith(f"{ADD} forward, track nightly, x\n\n15.0 µs ┤            •   •\n")
     assert "10.0 µs ┤•   •   •\n" in text and "2026-01-30  2026-02-03" in text
     rows = json.loads(opbench("history", ADD, "--store=.", "--png=a.png", "--format=json").stdout)

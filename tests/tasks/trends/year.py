@@ -12,7 +12,6 @@ import opbench
 from opbench_tasks.base.cases import Case
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.measure.measurement import Measurement
-from opbench_tasks.track.alerts import AlertKind
 from tests.tasks.track.world import World
 
 CREEP_A_NIGHT = 1.02 ** (1 / 30)
@@ -29,7 +28,8 @@ class Year(World):
         super().__init__(folder)
         self.settings = self.settings.model_copy(update={"compare": Rules()})
         self.named = {}  # By case: the night on which a summary first named it as creeping,
-        self.alerted = {}  # and as an alert's.
+        self.alerted = {}  # and in an alert that no step explains.
+        self._stepped_up = {}  # By case: a text between the ids of the runs around its last rise.
         self._draw, self._weather, self._pending = np.random.default_rng(0), 1, {}
         self._installed = defaultdict(lambda: self._draw.normal(0, _INSTALLATION_SD))
 
@@ -41,8 +41,8 @@ class Year(World):
             report = self.night()
             for creep in report.creeps:
                 self.named.setdefault(creep.case_id, night)
-            for alert in report.new_alerts:
-                for case in alert.cases if alert.kind != AlertKind.FAILING else ():
+            for case in (case for alert in report.alerts for case in alert.cases):
+                if case.good_run >= self._stepped_up.get(case.case_id, ""):
                     self.alerted.setdefault(case.case_id, night)
         return report
 
@@ -53,6 +53,12 @@ class Year(World):
         return levels.assign(covers=(levels.level_low <= truth) & (truth <= levels.level_high))
 
     def _next(self, name):
+        time_us = self._after_a_night(name)
+        if time_us > 1.01 * self.builds[-1][name]:
+            self._stepped_up[name] = f"{max(self.runs)}+"
+        return time_us
+
+    def _after_a_night(self, name):
         time_us = self.builds[-1][name] * (CREEP_A_NIGHT if "creeping" in name else 1)
         if name in self._pending and self._draw.random() < _REVERTS_A_NIGHT:
             return time_us / self._pending.pop(name)

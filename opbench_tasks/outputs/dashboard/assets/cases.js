@@ -43,8 +43,8 @@ const COLUMNS = {
   "of the limit": {
     key: (s) => (nearLimit(s) ? s.limit_percent : null), cell: (s) => nearLimit(s) || s.bound, number: true, wide: true, shown: (s) => s.bound,
     means: "Its bytes or FLOPs a second, as a share of what this machine reaches in a plain copy or a matrix product. " +
-      "Over 100% means that it does better than those, as with data that stays in a nearer cache. " +
-      "“dispatch” means that the call is so small that its time is torch's overhead.",
+      "It can pass 100%, since the machine's speed drifts and a kernel may beat a copy. " +
+      "“dispatch” and “autograd” mean that the call is so small that its time is mostly torch's overhead.",
   },
   "last 30 runs": {
     cell: (s) => sparkline(s, 130, 22), wide: true, shown: () => data.runs.length > 1,
