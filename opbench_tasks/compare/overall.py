@@ -5,11 +5,8 @@ import statistics
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from opbench_tasks.compare.errors import errors_for
-
 Z_95 = 1.96
-_BIAS_PERCENT = 0.5
-_INTERPRETERS = 4
+_SHARED_ERROR = 0.005  # What the bias of an installation may add to every case alike.
 
 
 class Ratio(Protocol):
@@ -35,7 +32,7 @@ def error_of(row: Ratio) -> float | None:
 
 
 def geometric_mean(rows: Iterable[Ratio], share_errors: bool = False) -> Overall | None:
-    """The cases' own errors average out, but not what their processes have added to all of them.
+    """The cases' own errors average out, but not what an installation adds to all of them.
 
     Times from different moments `share_errors` entirely: the machine has moved them together.
     """
@@ -45,9 +42,7 @@ def geometric_mean(rows: Iterable[Ratio], share_errors: bool = False) -> Overall
     errors = [error for error in map(error_of, timed) if error is not None]
     if len(errors) < len(timed):
         return Overall(math.exp(mean), None, None, len(timed))
-    small = errors_for(0, _BIAS_PERCENT)
-    most = math.hypot(small.bias, small.interpreter * math.sqrt(2 / _INTERPRETERS))
-    shared = errors if share_errors else [min(error, most) for error in errors]
+    shared = errors if share_errors else [min(error, _SHARED_ERROR) for error in errors]
     own = sum(error**2 - part**2 for error, part in zip(errors, shared, strict=True))
     margin = Z_95 * math.sqrt(statistics.fmean(shared) ** 2 + own / len(timed) ** 2)
     low, high = (math.exp(mean + sign * min(margin, 50)) for sign in (-1, 1))

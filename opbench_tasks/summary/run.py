@@ -32,7 +32,12 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     new = [alert_lines(alert, report.settings) for alert in by_weight(report.new_alerts)]
     closed = by_weight(report.earlier_alerts(AlertState.CLOSED))
     # An author with a handful of cases wants to see their times.
-    rest = {"Inconclusive": report.doubtful, "Same": report.having(Verdict.SAME)}
+    same = report.having(Verdict.SAME)
+    rest = {
+        "Still slower than the last good build": [_as_alerted(f) for f in same if f.alerted_ratio],
+        "Inconclusive": report.doubtful,
+        "Same": [finding for finding in same if not finding.alerted_ratio],
+    }
     rest = rest if sum(map(len, rest.values())) <= most_rows else {}
     fresh = [finding for finding in report.having(Verdict.NEW) if not finding.edited_from_us]
     sections = [
@@ -67,6 +72,11 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     sections.append(_farthest(report, most_rows // 2))
     footer = [*background(report, most_rows), *_places(report, sections), *next_steps(report)]
     return Summary(headline_of(report).text, _facts(report), [s for s in sections if s], footer)
+
+
+def _as_alerted(finding: Finding) -> Finding:
+    ratio = finding.alerted_ratio or 1
+    return replace(finding, ratio=ratio, baseline_us=(finding.median_us or 1) / ratio)
 
 
 def _answered(alert: AlertRow) -> list[Line]:

@@ -54,6 +54,15 @@ def test_its_runs_are_reported_and_drawn(stored, opbench, tmp_path):
     assert [row["status"] for row in rows] == ["ok", "error", "error"]
 
 
+def test_it_has_levels_and_a_diff(stored, opbench):
+    slower = api.comparisons(stored, verdict="slower").iloc[0]
+    levels = api.levels(stored, case_name=slower.case_name)
+    assert list(levels.level) == pytest.approx([1, slower.ratio, slower.ratio], rel=0.1)
+    assert opbench("diff", *RUNS[:2]).stdout.startswith("Paired: 1 slower")
+    opbench("compact")
+    assert api.levels(stored, case_name=slower.case_name).equals(levels)
+
+
 def states(stored):
     return dict(api.alerts(stored)[["alert_id", "state"]].to_numpy().tolist())
 

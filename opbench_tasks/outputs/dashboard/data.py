@@ -90,10 +90,14 @@ def page_data(report: RunReport, ledger: Ledger, alerts: Sequence[AlertRow]) -> 
             pool: {night: [key, plain(Quoted(title))] for night, (key, title) in own.items()}
             for pool, own in report.recent.builds.items()
         },
-        "series": rows,
+        "series": sorted(rows, key=_order),
         "families": _families(report, by_case),
         "alerts": [alert_data(alert) for alert in alerts],
     }
+
+
+def _order(row: Row) -> tuple[str, bool, float]:
+    return row["op"], "backward" in row["direction"], row.get("least_us", 0)
 
 
 def _place(line: RecentLine) -> Place:

@@ -124,6 +124,7 @@ def _linked(row: Comparison, log_ratio: float, error: float, alpha: float) -> Co
     if p_value < alpha and not 1 / bound <= ratio <= bound:
         verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
     figures: dict[str, Any] = {"ratio": ratio, "ratio_low": low, "ratio_high": high}
+    figures["baseline_us"] = (row.candidate_us or 1) / ratio  # At the machine's later speed.
     return replace(row, verdict=verdict, p_value=p_value, reason="from levels", **figures)
 
 

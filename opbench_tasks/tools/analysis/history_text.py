@@ -9,13 +9,14 @@ from opbench_tasks.tools.analysis import plots
 from opbench_tasks.tools.analysis.history import History, Row
 
 _LAST_ROWS = 5
-_MOST_PLOTS = 6  # More series of an operator are a table.
+_MOST_PLOTTED = 2  # More cases of an operator are a table.
 _COLUMNS = ["time", "level", "interval"]
 
 
 def in_text(histories: Sequence[History], times: bool, plotted: bool) -> str:
     names = {series.rows[-1]["case_name"] for series in histories}
-    if len(histories) > _MOST_PLOTS and len(names) > 1:
+    plotted &= any(len(series.timed) > 1 for series in histories)
+    if len(names) > _MOST_PLOTTED:
         blocks = [_overview(histories, times)]
     else:
         blocks = [block for series in histories for block in _in_full(series, times, plotted)]

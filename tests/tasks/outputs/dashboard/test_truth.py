@@ -108,7 +108,7 @@ def test_a_run_whose_planning_failed_keeps_the_history(nights, track, opbench, v
 
 
 def test_a_bisected_alert_names_its_build(nights, track, visit):
-    unknown = dict.fromkeys(BisectAnswer.model_fields) | {"untested": [], "commit_ranges": {}}
+    unknown = dict.fromkeys(BisectAnswer.model_fields) | {"untested": {}, "commit_ranges": {}}
     found = {"verdict": "found", "start": "abc", "end": "def"} | nights.findings[0].labels()
     answer = BisectAnswer(**unknown | found)
     add_to_alert(track.store, nights.alerts[0].alert_id, [answer])
