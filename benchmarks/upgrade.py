@@ -58,6 +58,9 @@ class Hook(BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
 
+    def log_message(self, *_: object) -> None:
+        pass
+
 
 def main() -> int:
     release, faults = Path(sys.argv[1]).absolute(), 0

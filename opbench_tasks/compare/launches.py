@@ -1,6 +1,7 @@
 """On an accelerator, joins the verdicts on a case's kernels and on their launches. Pure."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from opbench_tasks.base.wording import percent
 from opbench_tasks.compare.comparison import Comparison
 
 _WIDEST_PERCENT = 25
+_LEAST_MARGIN = 1.02
 _ORDER = Verdict.SLOWER, Verdict.INCONCLUSIVE, Verdict.FASTER, Verdict.SAME
 _TOLD = re.compile(rf"(kernel|launch) time is ({'|'.join(COMPARED)}) \(([-+][\d.]+)%\)")
 
@@ -46,3 +48,27 @@ def parts_of(reason: str | None) -> dict[str, Part]:
 
 def what_is_slower(reason: str | None) -> list[str]:
     return [name for name, part in parts_of(reason).items() if part.verdict == Verdict.SLOWER]
+
+
+def of_the_kernel(
+    reason: str | None, ratio: float, low: float, high: float
+) -> tuple[float, float, float]:
+    """Return a row's ratio and interval; or, if those are its launch's, its kernel's.
+
+    Only the reason has that ratio then. It gets the launch's margin, and no narrow one.
+    """
+    parts = parts_of(reason)
+    if len(parts) < 2 or abs(parts["launch"].ratio - ratio) >= abs(parts["kernel"].ratio - ratio):
+        return ratio, low, high
+    own, margin = max(parts["kernel"].ratio, 0.005), max((high / low) ** 0.5, _LEAST_MARGIN)
+    return own, own / margin, own * margin
+
+
+def for_a_mean(rows: Iterable[Comparison]) -> Iterator[Comparison]:
+    """Yield the rows whose ratios belong in one mean: of a call's time, with the same output."""
+    for row in (row for row in rows if not row.output_change):
+        if row.ratio and row.ratio_low and row.ratio_high and row.device != "cpu":
+            ratio, low, high = of_the_kernel(row.reason, row.ratio, row.ratio_low, row.ratio_high)
+            yield replace(row, ratio=ratio, ratio_low=low, ratio_high=high)
+        else:
+            yield row

@@ -108,6 +108,7 @@ def _write_outcome(store: Store, report: RunReport, pool_runs: Sequence[PoolRun]
         lost_case_ids=sorted({case_id for _, case_id in planned - statuses.keys()}),
         shard_problems=dict(report.shard_problems),
         restarts=tuple(report.restarts),
+        creeping=[creep.name for creep in report.creeps],
         durations_s={key: statistics.fmean(own) for key, own in durations_s.items()},
     )
     store.write_outcome(outcome, as_markdown(summary))

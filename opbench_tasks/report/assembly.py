@@ -1,13 +1,12 @@
 """Puts a run's report together: a finding for each case that it should have, and its alerts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.errors import DamagedFile, UsageError
 from opbench_tasks.base.verdicts import Status, Verdict
-from opbench_tasks.compare.overall import Ratio
 from opbench_tasks.report.expected import expected_cases
 from opbench_tasks.report.findings import Finding, RunReport
 from opbench_tasks.report.lacks import lacks_of
@@ -20,8 +19,8 @@ from opbench_tasks.track.alert_rows import AlertRow, alert_row
 from opbench_tasks.track.alerts import AlertKind
 from opbench_tasks.track.announcements import Announcement, announce
 from opbench_tasks.track.ledger import Ledger, Standing
-from opbench_tasks.track.pool_run import Comparisons, PoolRun, Result, read_pool_runs
-from opbench_tasks.track.series import is_expired
+from opbench_tasks.track.pool_run import Comparisons, PoolRun, Result, Role, read_pool_runs
+from opbench_tasks.track.series import is_expired, level_of
 from opbench_tasks.track.snapshots import read_ledger, recall_announcements
 from opbench_tasks.track.suspects import Suspect
 from opbench_tasks.trends.recent import read_recent
@@ -96,6 +95,13 @@ def assemble(
         builds=sorted({str(r.build) for pool_run in pool_runs for r in pool_run.results.values()}),
         unchanged=unchanged,
         void=(void.note or "no reason given") if void else None,
+        beside_baseline={
+            (pool_run.pool, case_id): one.row
+            for pool_run in pool_runs
+            for case_id in pool_run.comparisons
+            for one in pool_run.sound_comparisons(case_id).values()
+            if one.role == Role.BASELINE and one.row.ratio
+        },
         recent=read_recent(store, ledger, settings.compare, None if has_ended else run_id),
     )
     return report, ledger, announcements
@@ -144,7 +150,7 @@ def _with_what_stands(
 def _with_alerted_ratio(
     finding: Finding, result: Result, comparisons: Comparisons, alerts: Standing, ledger: Ledger
 ) -> Finding:
-    """Where tonight could not be timed beside that build, the alerts' own ratios stand."""
+    """Where tonight was not timed beside that build, the series' own comparisons since tell it."""
     members = [
         member
         for alert, member in alerts
@@ -152,12 +158,12 @@ def _with_alerted_ratio(
     ]
     if not members:
         return finding
-    direct = comparisons.get(min(members, key=lambda member: member.joined_run).good)
-    rows: Sequence[Ratio] = [direct.row] if direct and direct.row.ratio else members
-    ratio, low, high = (
-        math.prod(getattr(row, name) or 0 for row in rows) or None
-        for name in ("ratio", "ratio_low", "ratio_high")
-    )
+    first, series = min(members, key=lambda member: member.joined_run), ledger.series_of(result)
+    if (direct := comparisons.get(first.good)) and direct.row.ratio:
+        ratio, low, high = direct.row.ratio, direct.row.ratio_low, direct.row.ratio_high
+    else:
+        level = (level_of(series, comparisons) or math.exp(series.drift)) if series else 1
+        ratio, low, high = (first.excess or first.ratio or 1) * level, None, None
     return replace(finding, alerted_ratio=ratio, alerted_ratio_low=low, alerted_ratio_high=high)
 
 

@@ -9,6 +9,8 @@ from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import CaseLabels
 from opbench_tasks.base.document import Link, Quoted
 from opbench_tasks.base.verdicts import Status, Verdict
+from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.compare.launches import for_a_mean
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Lack, Plan, site_page
 from opbench_tasks.track.alert_rows import AlertRow
@@ -71,6 +73,8 @@ class RunReport:
     restarts: Sequence[str] = ()  # Why shards were run again.
     ended: bool = True
     operators: Sequence[str] = ()  # The patterns that it was narrowed to.
+    # By pool and case. A verdict may rest on another comparison, which would skew their mean.
+    beside_baseline: Mapping[tuple[str, str], Comparison] = field(default_factory=dict, repr=False)
     recent: Recent = field(default_factory=Recent, compare=False, repr=False)
 
     def having(self, *verdicts: Verdict) -> list[Finding]:
@@ -124,6 +128,10 @@ class RunReport:
         """The cases with a history that were timed, but not beside their last good build."""
         timed = (f for f in self.findings if f.status == Status.OK and f.verdict != Verdict.NEW)
         return [finding for finding in timed if not finding.checked]
+
+    def baseline_rows(self, findings: Sequence[Finding]) -> list[Comparison]:
+        rows = (self.beside_baseline.get((finding.pool, finding.case_id)) for finding in findings)
+        return list(for_a_mean(filter(None, rows)))
 
     @property
     def creeps(self) -> list[Creep]:

@@ -150,6 +150,7 @@ class Outcome(BaseModel):
     shard_problems: dict[int, str]  # By shard: why it did not finish.
     restarts: tuple[str, ...] = ()  # Why shards were run again.
     durations_s: dict[str, float] = {}  # The mean of a case, by `duration_key`.
+    creeping: list[str] = []  # What its summary has named so.
     post_to: list[str] = []  # The destinations that are owed its summary.
 
 

@@ -7,6 +7,7 @@ from opbench_tasks.base.verdicts import COMPARED, Verdict
 from opbench_tasks.base.wording import case_cells, count, interval, microseconds, percent
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.groups import across_processes, moved_together
+from opbench_tasks.compare.launches import for_a_mean
 from opbench_tasks.compare.two_targets import ComparisonReport
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.summary.model_step import step_lines, step_section
@@ -66,7 +67,7 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         ("Baseline: ", Quoted(compared.baseline)),
         ("Candidate: ", Quoted(compared.candidate)),
         ("Timed side by side on ", Quoted(compared.testbed)),
-        *overall_lines(row for row in compared.rows if not row.output_change),
+        *overall_lines(for_a_mean(compared.rows)),
     ]
     if compared.candidate.runs_as(compared.baseline):
         facts.append(("The build is unchanged: both sides run the same code",))

@@ -27,9 +27,10 @@ def by_operator(report: RunReport, findings: list[Finding], most_operators: int)
                 Quoted(f"{microseconds(one.median_us or 1)} {_shape(one)}".rstrip())
                 for one in _spread(own, {one.case_id: params[one.case_id] for one in own})
             ]
+            cells[1:1] = [Quoted("")] * (_MOST_SHOWN - len(cells))
             rows.append([Quoted(op), Quoted(way) if several_pools else way, str(len(own)), *cells])
     shown = {*sorted(groups)[:most_operators]}
-    kept = [[*row, *[""] * (3 + _MOST_SHOWN - len(row))] for row in rows if row[0] in shown]
+    kept = [row for row in rows if row[0] in shown]
     columns = ["operator", "direction", "cases", "from", "", "to"]
     return Section("New: times across sizes", columns, kept, left_out=len(rows) - len(kept))
 

@@ -34,7 +34,9 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     # An author with a handful of cases wants to see their times.
     same = report.having(Verdict.SAME)
     rest = {
-        "Still slower than the last good build": [_as_alerted(f) for f in same if f.alerted_ratio],
+        "Under an alert, against the last good build": [
+            _as_alerted(f) for f in same if f.alerted_ratio
+        ],
         "Inconclusive": report.doubtful,
         "Same": [finding for finding in same if not finding.alerted_ratio],
     }
@@ -95,9 +97,9 @@ def _facts(report: RunReport) -> list[Line]:
     )
     if report.void:
         return [run, ("Void: ", Quoted(report.void))]
-    working = [f for f in report.findings if not f.output_change]
-    paired = [finding for finding in working if finding.baseline and finding.ratio]
-    return [run, *overall_lines(paired, [] if paired else working)]
+    paired = report.baseline_rows(report.findings)
+    unpaired = [f for f in report.findings if not (paired or f.baseline or f.output_change)]
+    return [run, *overall_lines(paired, unpaired)]
 
 
 def background(report: RunReport, most: int) -> list[Line]:

@@ -3,7 +3,7 @@
 import functools
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
@@ -116,6 +116,15 @@ class PoolRun:
     @property
     def pool(self) -> str:
         return self.plan.shards[0].pool
+
+    def sound_comparisons(self, case_id: str) -> Comparisons:
+        own = self.comparisons.get(case_id, {})
+        return {key: one for key, one in own.items() if is_sound(one.row.verdict, self.lacks)}
+
+
+def is_sound(verdict: str, lacks: Iterable[Lack]) -> bool:
+    """A baseline that may have run today's code can confirm a slowdown, but not rule one out."""
+    return verdict == Verdict.SLOWER or all(lack.what != DOUBTED for lack in lacks)
 
 
 def version_after_edit(declared: str, file_digest: str) -> str:

@@ -14,8 +14,8 @@ from opbench_tasks.compare.overall import error_of
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.track.alerts import AlertKind, Member
 from opbench_tasks.track.ledger import Ledger, Standing
-from opbench_tasks.trends.least_squares import Numbers, Values
-from opbench_tasks.trends.lines import Z_95, Lines
+from opbench_tasks.trends.least_squares import Numbers
+from opbench_tasks.trends.lines import Z_95, Lines, Relative
 
 FOR_CREEP = (*LABELS, "testbed", "threads", "peak_bytes")
 _FALSE_ALARMS = 0.005  # The chance of any in a report, for each build that it may start from.
@@ -33,7 +33,11 @@ class Creep(CaseLabels):
     ratio: float
     ratio_low: float | None = None
     ratio_high: float | None = None
-    is_fresh: bool  # The last run has added to the evidence.
+    is_fresh: bool = True  # No recent summary has named it.
+
+    @property
+    def name(self) -> str:
+        return f"{self.case_id}, {self.testbed}, {'memory' if self.of_memory else 'time'}"
 
 
 def find_creeps(
@@ -66,8 +70,9 @@ def find_creeps(
         rows = np.arange(lines.first[line], ends[line] + 1)
         steps = [m for alert, m in alerts if alert.kind_for(m) == AlertKind.SLOWER]
         runs = np.asarray(lines.rows["run_id"].take(rows), str)
-        start, rise, error = _clearest_rise(found.log_ratio[rows], found.error[rows], runs, steps)
         bound, last = math.log1p(rules.threshold_for(case) / 100), lines.last[line]
+        own = Relative(found.log_ratio[rows], found.error[rows])
+        start, rise, error = _clearest_rise(own, runs, steps, bound)
         at_most_now = rise + found.log_ratio[last] + Z_95 * found.error[last]
         is_suspect = (case.case_id, row["testbed"], row["threads"]) in ledger.suspects
         if rise > max(bound, sds * error) and at_most_now > bound and not is_suspect:
@@ -80,10 +85,9 @@ def find_creeps(
                 ratio=ratio,
                 ratio_low=low,
                 ratio_high=high,
-                is_fresh=bool(ends[line] == last),
             )
 
-    for line, (ratio, first_rise, is_fresh) in _memory_growth(lines, rules).items():
+    for line, (ratio, first_rise) in _memory_growth(lines, rules).items():
         row, case, alerts = described(line)
         since_run = run_of(first_rise - 1)
         told = (m.joined_run for alert, m in alerts if alert.kind_for(m) == AlertKind.MEMORY)
@@ -95,46 +99,43 @@ def find_creeps(
                 of_memory=True,
                 since_run=since_run,
                 ratio=ratio,
-                is_fresh=is_fresh,
             )
 
 
 def _clearest_rise(
-    levels: Values, errors: Values, runs: NDArray[np.str_], steps: list[Member]
+    found: Relative, runs: NDArray[np.str_], alerted: list[Member], bound: float
 ) -> tuple[int, float, float]:
     """Return the start with the surest rise to the last level, that rise, and its error.
 
-    The steps that alerts have told are taken out: as the alert has them, or as the levels do.
+    A step past the bound is no part of a creep, and nor is what an alert has told.
     """
-    rises, variances = -levels, errors**2
-    for step in steps:
-        if 0 < (first_bad := int(np.searchsorted(runs, step.joined_run))) < len(runs):
-            in_levels = levels[first_bad] - levels[first_bad - 1]
-            rises[:first_bad] -= np.fmax(in_levels, math.log(step.ratio or 1))
-            variances[:first_bad] += (error_of(step) or 0) ** 2
-    errors = np.sqrt(variances)
+    steps = np.nan_to_num(np.diff(found.log_ratio))
+    steps, variances = np.where(steps > bound, steps, 0), found.error**2
+    for member in alerted:
+        if 0 < (first_bad := int(np.searchsorted(runs, member.joined_run))) < len(runs):
+            steps[first_bad - 1] = max(steps[first_bad - 1], math.log(member.ratio or 1))
+            variances[:first_bad] += (error_of(member) or 0) ** 2
+    rises, errors = (
+        -found.log_ratio - np.append(np.cumsum(steps[::-1])[::-1], 0),
+        np.sqrt(variances),
+    )
     best = int(np.argmax(np.divide(rises, errors, out=np.zeros(len(rises)), where=errors > 0)))
     return best, float(rises[best]), float(errors[best])
 
 
-def _memory_growth(lines: Lines, rules: Rules) -> Mapping[int, tuple[float, int, bool]]:
-    """By line that has grown: by how much, the first row that rose, and whether the last did."""
+def _memory_growth(lines: Lines, rules: Rules) -> Mapping[int, tuple[float, int]]:
+    """By line that has grown: by how much, and the first row that rose."""
     steps = np.nan_to_num(np.diff(np.log(np.maximum(lines.values("peak_bytes"), 1)), prepend=0))
     steps[lines.first] = 0
-    # A large step is an alert's, and one at a seam may be the method's.
-    steps[(abs(steps) > math.log1p(rules.memory_threshold_percent / 100)) | (lines.seams > 0)] = 0
-    risen, fallen, rises = (
-        np.add.reduceat(own, lines.first)
-        for own in (np.maximum(steps, 0), np.maximum(-steps, 0), (steps > 0).astype(int))
-    )
-    has_grown = risen - fallen > math.log1p(rules.threshold_percent / 100)
-    growth = {}
-    for line in np.flatnonzero(
-        has_grown & (rises >= _FEWEST_RISES) & (fallen < _MOST_FALLEN * risen)
-    ):
+    # A large rise is an alert's, and one at a seam may be the method's.
+    steps[(steps > math.log1p(rules.memory_threshold_percent / 100)) | (lines.seams > 0)] = 0
+    bound, growth = math.log1p(rules.threshold_percent / 100), {}
+    for line in np.flatnonzero(np.add.reduceat(np.maximum(steps, 0), lines.first) > bound).tolist():
         own = steps[lines.first[line] : lines.last[line] + 1]
-        bound = math.log1p(rules.threshold_percent / 100)
-        has_crossed = own[:-1].sum() // bound < own.sum() // bound
-        first_rise = int(lines.first[line] + np.argmax(own > 0))
-        growth[int(line)] = math.exp(own.sum()), first_rise, bool(has_crossed)
+        heights = np.cumsum(own)
+        start = len(own) - int(np.argmin(heights[::-1].round(9)))  # After its last lowest point.
+        rises, falls = own[start:][own[start:] > 0], -own[start:][own[start:] < 0]
+        is_steady = len(rises) >= _FEWEST_RISES and falls.sum() < _MOST_FALLEN * rises.sum()
+        if is_steady and own[start:].sum() > bound:
+            growth[line] = math.exp(own[start:].sum()), int(lines.first[line] + start)
     return growth

@@ -12,10 +12,12 @@ from pydantic import TypeAdapter
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import LABELS
 from opbench_tasks.base.verdicts import COMPARED, Status
-from opbench_tasks.compare.launches import parts_of
+from opbench_tasks.compare.launches import of_the_kernel
+from opbench_tasks.store.records import Lack
 from opbench_tasks.store.schema import PAIRS
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
+from opbench_tasks.track.pool_run import is_sound
 from opbench_tasks.trends.lines import Z_95
 
 _LINE = ("track", "case_id", "testbed", "threads", "benchmark_version", "inputs")
@@ -30,13 +32,17 @@ def pairs_of(store: Store, run_id: str) -> pa.Table:
     """Builds are told apart by their keys: two targets may share a build id."""
     plan, builds = store.read_plan(run_id), dict[tuple[str, str], Build]()
     targets = {part.shards[0].pool: part.target for part in plan.by_pool()}
+    lacks = defaultdict[str, list[Lack]](list)
     for shard in plan.shards:
-        if build := store.read_shard_record(run_id, shard.number).build:
-            builds[shard.pool, build.build_id] = build
+        record = store.read_shard_record(run_id, shard.number)
+        lacks[shard.pool] += record.lacks
+        if record.build:
+            builds[shard.pool, record.build.build_id] = record.build
     parse = functools.cache(TypeAdapter(Build).validate_json)
     compared = defaultdict(list)
     for row in store.read_comparisons(run_id, [*_OF_A_COMPARISON, "baseline_build"]):
-        if row["verdict"] in COMPARED and row["ratio_low"] and row["baseline_build"]:
+        is_timed = row["verdict"] in COMPARED and row["ratio_low"] and row["baseline_build"]
+        if is_timed and is_sound(row["verdict"], lacks[row["pool"]]):
             baseline = parse(row["baseline_build"]).key
             compared[row["pool"], row["case_id"]].append((baseline, *_measured(row)))
 
@@ -61,9 +67,8 @@ def pairs_of(store: Store, run_id: str) -> pa.Table:
 
 
 def _measured(row: Mapping[str, Any]) -> tuple[float, float]:
-    """Return the log ratio and its standard error. A row may have the ratio of its launches."""
-    parts, ratio = parts_of(row["reason"]), row["ratio"]
-    if len(parts) == 2 and abs(parts["launch"].ratio - ratio) < abs(parts["kernel"].ratio - ratio):
-        ratio = max(parts["kernel"].ratio, 0.005)  # Its words are rounded to a percent.
-    error = math.log(row["ratio_high"] / row["ratio_low"]) / 2 / Z_95
-    return math.log(ratio), max(error, _LEAST_ERROR)
+    """Return the log ratio and its standard error."""
+    ratio, low, high = of_the_kernel(
+        row["reason"], row["ratio"], row["ratio_low"], row["ratio_high"]
+    )
+    return math.log(ratio), max(math.log(high / low) / 2 / Z_95, _LEAST_ERROR)

@@ -1,6 +1,6 @@
 """A track's last months, as a report needs them: each line's times and levels, and what creeps."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from opbench_tasks.trends.lines import FOR_LEVELS, SEAMS, Lines
 from opbench_tasks.trends.pairs import read_lines
 
 _FEWEST_RUNS, _MOST_RUNS, _DAYS = 120, 400, 120
+_RUNS_REMEMBERED = 30  # A creep that one of these has named is no news.
 _DESCRIBED = [
     *LABELS,
     "line",
@@ -38,7 +39,8 @@ class RecentLine:
     times_us: NDArray[np.float32]
     levels: NDArray[np.float32]
     errors: NDArray[np.float32]
-    seams: dict[int, str]  # By the run's number.
+    seams: dict[int, str] = field(default_factory=dict)  # By the run's number.
+    pools: set[str] = field(default_factory=set)  # Those that timed it in its last run.
 
 
 @dataclass
@@ -69,7 +71,10 @@ def read_recent(store: Store, ledger: Ledger, rules: Rules, under_way: str | Non
         )
         for row in timed.group_by(timed.column_names).aggregate([]).to_pylist():
             recent.builds.setdefault(row["pool"], {})[row["night"]] = row["build_key"], row["build"]
-    recent.creeps.sort(key=lambda creep: -creep.ratio)
+    outcomes = map(store.read_outcome, runs[-_RUNS_REMEMBERED - 1 : -1] if recent.creeps else ())
+    told = {name for outcome in outcomes if outcome for name in outcome.creeping}
+    creeps = (replace(creep, is_fresh=creep.name not in told) for creep in recent.creeps)
+    recent.creeps = sorted(creeps, key=lambda creep: -creep.ratio)
     return recent
 
 
@@ -78,7 +83,10 @@ def _by_run(lines: Lines, night: NDArray[np.int64], nights: int) -> list[RecentL
     columns = lines.values("median_us"), lines.levels.log_ratio, lines.levels.error
     grid[lines.line, :, night] = np.transpose(columns)
     labels = lines.rows.select(_DESCRIBED).take(lines.last).to_pylist()
-    found = [RecentLine(own, *values, seams={}) for own, values in zip(labels, grid, strict=True)]  # type: ignore[misc]
+    found = [RecentLine(own, *values) for own, values in zip(labels, grid, strict=True)]
     for row in np.flatnonzero(lines.seams):
         found[lines.line[row]].seams[int(night[row])] = str(SEAMS[lines.seams[row]])
+    in_last = np.flatnonzero(night == night[lines.last][lines.line])
+    for line, pool in zip(lines.line[in_last], lines.rows["pool"].take(in_last), strict=True):
+        found[line].pools.add(str(pool))
     return found

@@ -52,6 +52,10 @@ def page_data(report: RunReport, ledger: Ledger, alerts: Sequence[AlertRow]) -> 
     # Where a case has had several series, the last is the one that is meant.
     by_case = {(o.labels["pool"], o.labels["case_id"]): r for o, r in zip(lines, rows, strict=True)}
     by_place = {_place(line): row for line, row in zip(lines, rows, strict=True)}
+    for line, row in list(zip(lines, rows, strict=True)):
+        for pool in sorted(line.pools - {row["pool"]}):  # Pools of one testbed share their lines.
+            rows.append(row | {"pool": pool, "id": f"{row['id']}-{pool}"})
+            by_case[pool, line.labels["case_id"]] = rows[-1]
     for finding in report.findings:
         if (key := (finding.pool, finding.case_id)) not in by_case:
             rows.append(_untimed_row(finding))
@@ -167,14 +171,12 @@ def _family(file: str) -> str:
 
 
 def _families(report: RunReport, rows: dict[tuple[str, str], Row]) -> list[Row]:
-    """Return the geometric mean of each family's paired ratios, on each pool."""
+    """Return the geometric mean of each family's ratios to the baseline, on each pool."""
     groups = defaultdict(list)
     for finding in () if report.void else report.findings:
-        if finding.baseline and finding.ratio_low and not finding.output_change:
-            family = rows[finding.pool, finding.case_id].get("family", "")
-            groups[family, finding.pool].append(finding)
+        groups[rows[finding.pool, finding.case_id].get("family", ""), finding.pool].append(finding)
     return [
         {"family": family, "pool": pool, **found._asdict()}
         for (family, pool), findings in sorted(groups.items())
-        if (found := geometric_mean(findings))
+        if (found := geometric_mean(row for row in report.baseline_rows(findings) if row.ratio_low))
     ]

@@ -55,14 +55,20 @@ def diff(settings: Settings, store: Store, before: Side, after: Side) -> Diff:
         )
         if not (old and new and old_us and new_us):
             found.others.append(_without_a_ratio(row, old, new))
-        elif (direct := new.comparisons.get(old.result.build.key)) and direct.row.ratio:
-            found.paired.append(direct.row)
+        elif not after.within_a_run and (direct := _side_by_side(old, new)):
+            found.paired.append(direct)
         elif link := links.get((old.run_id, _row_of(new))):
             found.paired.append(_linked(row, *link, settings.compare.alpha(len(matches))))
         else:
             unpaired.append((row, old, new))
     found.only_times.extend(_by_times(unpaired, settings.report.threshold_percent))
     return found
+
+
+def _side_by_side(old: Timed, new: Timed) -> Comparison | None:
+    direct = new.comparisons.get(old.result.build.key)
+    is_another = old.result.build.key != new.result.build.key
+    return direct.row if direct and direct.row.ratio and is_another else None
 
 
 def _row_of(one: Timed) -> _Row:

@@ -96,7 +96,7 @@ class _Finder:
     def timed_in(self, run_id: str) -> list[Timed]:
         plan = self._store.read_plan(run_id)
         return [
-            Timed(run_id, plan.track, result, pool_run.comparisons.get(case_id, {}))
+            Timed(run_id, plan.track, result, pool_run.sound_comparisons(case_id))
             for pool_run in read_pool_runs(self._store, plan)
             for case_id, result in pool_run.results.items()
             if result.status != Status.SKIPPED

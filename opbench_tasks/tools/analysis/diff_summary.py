@@ -6,6 +6,7 @@ from opbench_tasks.base.document import Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import COMPARED, Verdict
 from opbench_tasks.base.wording import case_cells, interval, microseconds, percent
 from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.compare.launches import for_a_mean
 from opbench_tasks.summary.overall import overall_lines
 from opbench_tasks.tools.analysis.diff import Diff
 
@@ -21,7 +22,7 @@ def summarise_diff(found: Diff, most_rows: int | None) -> Summary:
         ("From: ", Quoted(found.before.title)),
         ("To: ", Quoted(found.after.title)),
     ]
-    facts += overall_lines((r for r in found.paired if not r.output_change), found.only_times)
+    facts += overall_lines(for_a_mean(found.paired), found.only_times)
     sections = [
         _ratios(f"{kind}: {verdict}", [row for row in kinds[kind] if row.verdict == verdict])
         for kind in ("Paired", "Only times")

@@ -47,8 +47,9 @@ class History:
 
     @property
     def has_levels(self) -> bool:
-        """Whether any two of its builds are linked. If not, its times are all there is to show."""
-        return any(row["level_low"] != row["level_high"] for row in self.rows)
+        """Whether levels tell its story: two builds are linked, and its last time has a level."""
+        is_linked = any(row["level_low"] != row["level_high"] for row in self.rows)
+        return is_linked and bool(self.timed[-1]["level"])
 
 
 def read_histories(

@@ -26,7 +26,7 @@ def in_text(histories: Sequence[History], times: bool, plotted: bool) -> str:
         blocks.append(said if times else f"{said} --times plots the raw times.")
     else:
         blocks.append(
-            "No two builds were timed side by side, so these times drift with the machine."
+            "The last build was not timed beside another, so these are raw times, which drift."
         )
     return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -74,7 +74,7 @@ def terminal_plot(history: History, times: bool) -> str:
     for value, row, column in zip(curve.values, rows, columns, strict=True):
         grid[line_of(value)][column] = "•"
         marks[column] = "▲" if row["alert_id"] else marks[column]
-        for cells in grid if row["seam"] else ():
+        for cells in grid if row["seam"] and column else ():
             cells[column - 1] = "•" if cells[column - 1] == "•" else "┆"
     labels = [curve.label(high - (high - low) * n / (_HEIGHT - 1)) for n in range(_HEIGHT)]
     margin = max(map(len, labels))

@@ -5,6 +5,7 @@ import pytest
 
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.store.records import Batch, Shard
+from tests.tasks.track.world import POOLS, World
 
 
 @pytest.fixture
@@ -102,3 +103,8 @@ def test_two_modes_or_testbeds_of_one_run(track, diff, other, words):
 )
 def test_a_side_that_is_not_there_is_explained(runs, opbench, words, why):
     assert why in opbench("diff", *words.split(), "--store=.", status=2).stderr
+
+
+def test_a_comparison_with_the_runs_own_build_is_none_of_two_testbeds(tmp_path, diff):
+    World(tmp_path).night(pools=POOLS, anchor=0)
+    assert {row["paired"] for row in diff(*POOLS).values()} == {False}

@@ -7,10 +7,14 @@ import opbench as api
 from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.report.assembly import read_report
 from opbench_tasks.store.compaction import compact
+from opbench_tasks.store.records import Lack, ShardRecord
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
+from opbench_tasks.track.deciding import decide
+from opbench_tasks.track.pool_run import DOUBTED
 from opbench_tasks.trends import pairs
 from opbench_tasks.trends.pairs import compact_pairs
+from tests.tasks.track.world import POOLS, World
 from tests.tasks.trends.year import Year
 
 
@@ -166,12 +170,49 @@ def test_a_creep_of_peak_memory_is_named_though_no_step_is_an_alert(track):
 
 
 @pytest.mark.parametrize(
-    "peaks", [(100, 108, 108), (100, 104, 100, 104, 100, 104), (100, 101, 200)]
+    "peaks",
+    [
+        (100, 108, 108),
+        (100, 104, 100, 104, 100, 104),
+        (100, 101, 200),
+        (100, 104, 108, 112, 116, 100),
+    ],
 )
 def test_one_step_or_a_wavering_peak_is_no_creep(track, peaks):
     for peak in peaks:
         report = track.night({"a": 100}, peak_bytes=peak * 10_000)
     assert report.creeps == []
+
+
+def test_a_baseline_in_doubt_rules_no_change_out(track, opbench):
+    track.night({"a": 100})
+    run_id = track.night({"a": 100}, median_us=200, finish=False)
+    track.store.write_shard_record(run_id, 0, ShardRecord(lacks=[Lack(what=DOUBTED, why="edited")]))
+    finish_run(track.settings, run_id, {})
+    assert list(levels(track).level) == close_to(1, float("nan"))
+    assert opbench("diff", "1", "2", "--store=.").stdout.startswith("Only times")
+
+
+def test_a_step_that_was_accepted_on_another_testbed_is_no_creep(tmp_path):
+    world = World(tmp_path)
+    world.night(pools=POOLS)
+    world.change(a1=150)
+    decide(world.store, "accept", world.night().alerts[0].alert_id, "fine")
+    assert world.night(pools=POOLS).creeps == []
+
+
+def test_the_overall_number_is_against_the_baseline_whatever_an_anchor_shows(track):
+    track.builds["release"] = {"a": 50, "b": 100}
+    for _ in range(3):
+        report = track.night({"a": 100, "b": 100}, plan={"anchor": "release"}, noise=0)
+    assert "Overall: +0.0% (" in as_text(summarise(report))
+
+
+def test_history_shows_times_if_the_last_build_has_no_level(track, opbench):
+    for time_us in 100, 100, 200:
+        track.gone |= {"1", "2"} if time_us == 200 else set()
+        track.night({"a": time_us})
+    assert "200 µs ┤        •" in opbench("history", "a", "--store=.").stdout
 
 
 def test_history_shows_levels_and_marks_with_times_a_flag_away(track, opbench):
@@ -191,7 +232,7 @@ def test_history_shows_levels_and_marks_with_times_a_flag_away(track, opbench):
 def test_history_of_an_operator_is_a_line_for_each_series(track, opbench):
     times_us = {f"add:{n}": 10 + n for n in range(8)} | {"addmm:1": 5}
     track.night(times_us)
-    assert "No two builds were timed" in opbench("history", "add", "--store=.").stdout
+    assert "these are raw times" in opbench("history", "add", "--store=.").stdout
     track.night(times_us | {"add:7": 34})
     lines = opbench("history", "add", "--store=.").stdout.splitlines()
     assert [line.split()[0] for line in lines[1:-2]] == [f"add:{n}" for n in range(8)]

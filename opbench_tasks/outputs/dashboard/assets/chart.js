@@ -4,7 +4,9 @@
 const pointsOf = (series, line) =>
   series[line].map((step, night) => ({ night, step, margin: line === "levels" ? series.margins[night] : 0 }))
     .filter((point) => point.step !== data.no_value);
-const usualLine = (series) => (series.levels ? "levels" : "times");
+// Levels would hide a last run that was timed beside no other build.
+const lastNight = (series) => series.times.findLastIndex((step) => step !== data.no_value);
+const usualLine = (series) => (series.levels && series.levels[lastNight(series)] !== data.no_value ? "levels" : "times");
 const factor = (step) => Math.exp(step / 1000);
 const polyline = (pairs) => pairs.map((pair) => pair.map((n) => n.toFixed(1))).join(" ");
 const buildOf = (series, night) => data.builds[series.pool]?.[night] ?? [];

@@ -35,13 +35,14 @@ const SIGNS = { slower: "▲ ", faster: "▼ " };
 const ratioOf = (series) => series.alerted_ratio ?? series.ratio;
 const marksOf = (series) => Object.keys(series.marks ?? {});
 const isWrong = (series) => marksOf(series).includes("another output");
-const tone = (series) => (series.alerted_ratio ? "slower" : series.verdict in SIGNS && !isWrong(series) ? series.verdict : "");
+const isStillSlower = (series) => (series.alerted_ratio_low ?? series.alerted_ratio) > 1;
+const tone = (s) => (s.alerted_ratio ? (isStillSlower(s) ? "slower" : "") : s.verdict in SIGNS && !isWrong(s) ? s.verdict : "");
 const change = (series) => (ratioOf(series) ? (SIGNS[tone(series)] ?? "") + percent(ratioOf(series)) : "");
 const interval = (s) => (s.alerted_ratio ? between(s.alerted_ratio_low, s.alerted_ratio_high) : between(s.ratio_low, s.ratio_high));
 
 function verdictOnTime(series) {
   if (!series.verdict) return `not in this run; last timed ${day(series.run_id)}`;
-  if (series.alerted_ratio && series.verdict !== "slower") return "still slower";
+  if (series.alerted_ratio && series.verdict !== "slower") return isStillSlower(series) ? "still slower" : "inconclusive, under an alert";
   if (series.suspect) return "suspect";
   return series.verdict in SIGNS && !series.confirmed ? `suspect ${series.verdict}` : series.verdict;
 }

@@ -14,7 +14,7 @@ function elements(series) {
 
 function mapCell(s) {
   const shape = s.case_name.replace(`${s.op}_`, "").replace(`_${s.device}`, "");
-  const isSure = Boolean(s.alerted_ratio) || s.verdict !== "inconclusive";
+  const isSure = s.alerted_ratio ? isStillSlower(s) : s.verdict !== "inconclusive";
   const style = shade(isWrong(s) ? 1 : ratioOf(s) ?? 1, isSure);
   const figure = ratioOf(s) ? change(s) + (isSure ? "" : " ?") : s.median_us && duration(s.median_us);
   const marks = [...(s.median_us ? [] : [s.verdict]), ...marksOf(s)].join(", ");

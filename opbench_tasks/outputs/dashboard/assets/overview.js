@@ -42,6 +42,6 @@ function familiesView() {
       html("b", { class: moved }, (SIGNS[moved] ?? "") + percent(own.ratio)),
       html("small", {}, between(own.ratio_low, own.ratio_high)));
   });
-  const title = "By family: the geometric mean of this run's paired ratios";
+  const title = "By family: the geometric mean against this run's baseline";
   return tiles.length ? [html("details", { open: innerWidth > 700 || tiles.length < 5 ? "" : null }, html("summary", {}, title), html("div", { class: "tiles" }, tiles))] : [];
 }

@@ -22,18 +22,18 @@ function standing(series) {
 function trend(series, alerts, asked, width) {
   const changes = buildChanges(series).toReversed();
   if (!changes.length) return [];
-  const line = asked === "times" ? asked : usualLine(series);
+  const line = series.levels && ["levels", "times"].includes(asked) ? asked : usualLine(series);
   const output = html("output");
   const choice = (name, words) => html("button", {
     "aria-pressed": line === name,
     onclick: () => {
-      go({ line: name === "times" ? name : null });
+      go({ line: name });
       part("series").querySelector("[aria-pressed=true]").focus();
     },
   }, words);
   const about = line === "levels"
     ? `A level is the time over that of the build of ${day(data.runs[changes.at(-1).night])}, from comparisons side by side. The band is its 95% interval.`
-    : `Times drift with the machine.${series.levels ? "" : " No two of its builds were timed side by side, so it has no levels."}`;
+    : `Times drift with the machine.${usualLine(series) === "levels" ? "" : " Its last build was not timed beside another, and has no level."}`;
   return [
     series.levels ? html("p", { class: "choices" }, choice("levels", "Levels"), choice("times", "Raw times")) : "",
     chart(series, line, alerts, width, (text) => (output.textContent = text)),

@@ -27,10 +27,16 @@ def test_a_case_under_an_earlier_alert_shows_how_far_it_is_from_its_last_good_bu
     expect(page.locator("dialog")).to_contain_text("against its last good buildThis run: ")
 
 
-def test_without_that_build_the_alerts_own_ratio_stands(nights, track, visit):
+def test_without_that_build_the_comparisons_since_tell_it(nights, track, visit):
     track.gone.add("5")
-    publish(track.night(track.builds["8"]), read_block)
-    expect(row(visit(), "add:1")).to_contain_text(re.compile(r"▲ \+(49|50|51)%"))
+    for _ in range(2):
+        publish(track.night(track.builds["8"] | {"add:1": 13}), read_block)
+        expect(row(visit(), "add:1")).to_contain_text(re.compile(r"▲ \+(29|30|31)%"))
+
+
+def test_a_noisy_night_under_an_alert_is_not_called_slower(nights, track, visit):
+    publish(track.night(track.builds["8"] | {"add:1": 10}, noise=0.5), read_block)
+    expect(row(visit(), "add:1")).to_contain_text("inconclusive, under an alert")
 
 
 @pytest.mark.parametrize(
