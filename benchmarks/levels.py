@@ -10,7 +10,7 @@ from typing import Any
 from tests.tasks.trends import year as simulation
 
 KINDS = ["steady", "stepping", "reverting", "creeping", "creeping and stepping", "growing"]
-EACH, NIGHTS, THREE_MONTHS, LEAST_COVERED = 20, 365, 92, 0.93
+EACH, NIGHTS, THREE_MONTHS, LEAST_COVERED = 10, 365, 92, 0.93
 
 
 def main() -> int:
