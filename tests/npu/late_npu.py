@@ -179,9 +179,10 @@ def _computed(func, args, kwargs, is_large):
 
 
 def _work(x, kernel_us, launch_us):
-    end_ns, result = now() + launch_us * 1e3, torch.full_like(x.held, torch.nan)
-    own = NpuTensor(result)
-    _wait_until(end_ns)
+    end_ns = time.thread_time_ns() + launch_us * 1e3  # Like a real launch, it needs a core.
+    own = NpuTensor(result := torch.full_like(x.held, torch.nan))
+    while time.thread_time_ns() < end_ns:
+        pass
     npu.current.launch(kernel_us * 1e3, lambda: result.copy_(x.held))
     return own
 
