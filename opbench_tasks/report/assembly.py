@@ -154,7 +154,8 @@ def _with_alerted_ratio(
     members = [
         member
         for alert, member in alerts
-        if member.place == result.place and member.ratio and ledger.is_watched(alert)
+        if member.place == result.place and member.ratio
+        if not ledger.decisions.was_accepted(alert.alert_id, ledger.runs[-1])
     ]
     if not members:
         return finding

@@ -19,6 +19,7 @@ SEAMS = (None, "another machine", "another method", "no comparison")
 _MACHINE, _METHOD, _GAP = 1, 2, 3
 _GAP_MARGIN = 0.03  # Beyond what the times themselves have moved by.
 _FEW_RUNS = 3
+_INSTALLATION_ERROR = 0.005  # It stays, however often the same two builds are compared.
 NEEDED = ("line", "run_id", "build_key", "baseline_keys", "log_ratios", "errors")
 FOR_LEVELS = (*NEEDED, "median_us", "host", "method")
 
@@ -125,7 +126,8 @@ class Lines:
         own = node[self._build]
         measured = Differences(own[self._row_of_pair], node[self._baseline], amount, error**-2)
         found = fit(rank, measured)
-        return Relative(found.height[own], np.sqrt(found.variance[own])), found.root[own]
+        variance = found.variance[own] + (found.variance[own] > 0) * _INSTALLATION_ERROR**2
+        return Relative(found.height[own], np.sqrt(variance)), found.root[own]
 
 
 def _ranks(texts: "pa.ChunkedArray[Any]") -> Numbers:

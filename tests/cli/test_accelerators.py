@@ -26,16 +26,16 @@ def case(name, call):
 
 def aside(x, side):
     with torch.npu.stream(side):
-        return torch.ops.npu.work(x, 3000, 0)
+        return torch.ops.npu.work(x, 2e4, 0)
 
 work = torch.ops.npu.work
 case("long", lambda x, _: work(x, 3000, 200))
 case("hidden", lambda x, _: work(x, 50, 400))
 case("restored", lambda x, _: x.copy_(x + 1))
 case("view", lambda x, _: x.view(2, 4))
-case("waits", lambda x, _: work(x, 3000, 0).sum().item())
+case("waits", lambda x, _: work(x, 2e4, 0).sum().item())
 case("aside", aside)
-case("unseen", lambda x, side: side.launch(3e6))
+case("unseen", lambda x, side: side.launch(2e7))
 case("fault", lambda x, _: x.index_select(0, torch.tensor([9]).to("npu")))
 case("kernel", lambda x, _: work(x, 500 * library.SLOWER, 300))
 case("launch", lambda x, _: work(x, 500, 400 * library.SLOWER))
@@ -74,7 +74,7 @@ def test_kernels_and_launches_are_read_apart_and_a_fault_costs_one_case(opbench,
         )
     assert 400 < rows["hidden"].launch_us < 800
     for op in "waits", "aside", "unseen":
-        assert rows[op].timer == "synchronize" and 3000 < rows[op].median_us < 4500
+        assert rows[op].timer == "synchronize" and 20_000 < rows[op].median_us < 30_000
     assert rows["view"].timer == "launch"
     assert "Late NPU" in rows["long"].testbed and rows["long"].outputs == "float32[8]"
 
@@ -82,9 +82,11 @@ def test_kernels_and_launches_are_read_apart_and_a_fault_costs_one_case(opbench,
 @pytest.mark.parametrize(("has", "timer"), [("events", "events"), ("", "synchronize")])
 def test_a_plainer_device_is_timed_too(opbench, tmp_path, config, has, timer):
     flag = config(has)
-    (tmp_path / "suite.py").write_text(SUITE.replace("3000, 200", "2e4, 0"))
+    (tmp_path / "suite.py").write_text(
+        SUITE.replace("3000, 200", "1e5, 0")
+    )  # Waking takes a moment.
     [row] = timed(opbench, tmp_path, flag, "long").values()
-    assert (row.timer, row.median_us) == (timer, pytest.approx(20_000, rel=0.05))
+    assert (row.timer, row.median_us) == (timer, pytest.approx(100_000, rel=0.05))
 
 
 @pytest.mark.slow

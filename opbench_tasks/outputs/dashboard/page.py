@@ -4,6 +4,7 @@ import base64
 import gzip
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -17,7 +18,8 @@ from opbench_tasks.store.store import Store
 from opbench_tasks.summary.headline import Headline, headline_of
 from opbench_tasks.summary.html import TEMPLATES
 from opbench_tasks.summary.run import background, summarise
-from opbench_tasks.track.alert_rows import alert_rows, by_weight
+from opbench_tasks.track.alert_rows import AlertRow, alert_rows, by_weight
+from opbench_tasks.track.decisions import AlertState
 from opbench_tasks.track.snapshots import read_ledger
 from opbench_tasks.trends.recent import read_recent
 
@@ -54,7 +56,7 @@ def _page(report: RunReport, store: Store) -> str:
     ledger = read_ledger(store, plan.track, before=f"{plan.run_id}+")
     is_taken_in = plan.run_id in ledger.runs or report.void or plan.failure
     alerts = alert_rows(ledger) if is_taken_in else report.alerts
-    report = replace(report, alerts=[a for a in alerts if a.closed_run in (None, plan.run_id)])
+    report = _as_it_stands(report, alerts)
     if plan.failure:
         report = replace(report, recent=read_recent(store, ledger, report.settings.compare, None))
     data = page_data(report, ledger, by_weight(alerts))
@@ -69,6 +71,19 @@ def _page(report: RunReport, store: Store) -> str:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=base64.b64encode(packed).decode(),
+    )
+
+
+def _as_it_stands(report: RunReport, alerts: Sequence[AlertRow]) -> RunReport:
+    watched = (alert for alert in alerts if alert.state in (AlertState.OPEN, AlertState.MUTED))
+    case_ids = {case.case_id for alert in watched for case in alert.cases}
+    return replace(
+        report,
+        alerts=[alert for alert in alerts if alert.closed_run in (None, report.plan.run_id)],
+        findings=[
+            replace(f, alerted_ratio=None) if f.alerted_ratio and f.case_id not in case_ids else f
+            for f in report.findings
+        ],
     )
 
 

@@ -36,7 +36,7 @@ def test_a_revert_is_known_from_the_last_good_build_and_not_from_the_chain(track
     assert list(found.iloc[0][["level", "level_low", "level_high"]]) == [1, 1, 1]
     assert found.level.iloc[-1] == pytest.approx(1, abs=0.005)
     last = found.iloc[-1]
-    assert last.level_high / last.level_low < direct.ratio_high / direct.ratio_low
+    assert last.level_low < direct.ratio < last.level_high < last.level * 1.015
     assert list(found.level[1:5]) == pytest.approx([1.5] * 4, rel=0.03)
 
 

@@ -12,6 +12,7 @@ import opbench
 from opbench_tasks.base.cases import Case
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.measure.measurement import Measurement
+from opbench_tasks.trends.pairs import compact_pairs
 from tests.tasks.track.world import World
 
 CREEP_A_NIGHT = 1.02 ** (1 / 30)
@@ -39,6 +40,8 @@ class Year(World):
                 self.change(**{name: self._next(name) for name in self.cases})
             self._weather = np.exp(self._draw.normal(0, _MACHINE_SD))
             report = self.night()
+            if night % 5 == 0:
+                list(compact_pairs(self.store))
             for creep in report.creeps:
                 self.named.setdefault(creep.case_id, night)
             for case in (case for alert in report.alerts for case in alert.cases):

@@ -87,6 +87,7 @@ def test_a_decision_writes_the_page_again(track, opbench, visit, words, headline
     expect(page.locator("h1")).to_contain_text(headline.partition(": ")[2] or headline)
     expect(page.locator("h1")).not_to_contain_text("still open")
     expect(page.locator("#alerts .tag")).to_have_text(cards)
+    expect(page.locator("#cases td.verdict")).to_have_text("still slower" if cards else "same")
 
 
 def test_a_void_run_shows_no_time_and_only_the_alerts_that_stand(track, opbench, visit):
