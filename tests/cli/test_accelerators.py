@@ -38,7 +38,7 @@ case("aside", aside)
 case("unseen", lambda x, side: side.launch(2e7))
 case("fault", lambda x, _: x.index_select(0, torch.tensor([9]).to("npu")))
 case("kernel", lambda x, _: work(x, 500 * library.SLOWER, 300))
-case("launch", lambda x, _: work(x, 500, 400 * library.SLOWER))
+case("launch", lambda x, _: work(x, 500, 2000 * library.SLOWER))
 case("steady", lambda x, _: work(x, 500, 300))
 """
 

@@ -40,10 +40,14 @@ def test_a_range_of_commits_is_checked(repository):
         ("HEAD..HEAD~2", "make", "comes first"),
         ("nowhere..HEAD", "make", "no range of commits"),
         ("--all..HEAD", "make", "no range of commits"),
-        ("HEAD~1..HEAD", None, "needs --build"),
     ]:
         with pytest.raises(UsageError, match=words):
             ranges.of_commits(Target(), repository.folder, span, build)
+    assert (
+        names(ranges.of_commits(Target(), repository.folder, "HEAD~1..HEAD", None)) == commits[2:]
+    )
+    with pytest.raises(UsageError, match="needs --build"):  # Its step is for other code.
+        ranges.of_commits(Target(build="make"), repository.folder, "HEAD~1..HEAD", None)
 
 
 @pytest.mark.parametrize("absolute", [False, True])
