@@ -111,7 +111,8 @@ def test_a_planted_5_percent_is_confirmed_and_its_alert_says_what_moved(opbench,
 def test_the_built_in_suite_runs_on_it_here_and_on_a_pool(opbench, tmp_path, config):
     flag = config(more="operators = 'abs,mm'\ndevice = 'npu'")
     rows = json.loads(opbench("run", flag, "--format=json").stdout)
-    assert {row["status"] for row in rows} == {"ok"}
+    untimed = {row["case_name"]: row["status"] for row in rows if row["status"] != "ok"}
+    assert untimed == {"mm_medium_autocast_npu": "skipped"}  # This back end has no autocast.
     assert {"mm_huge_npu", "mm_square_bfloat16_npu"} <= {row["case_name"] for row in rows}
     assert "imports" in opbench("list", "--device=npu", status=2).stderr
 

@@ -111,7 +111,6 @@ vars(npu).update(
     current_device=lambda: 0,
     device_count=lambda: 1,
     get_device_name=lambda _: "Late NPU",
-    get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
     manual_seed_all=lambda _: None,
     _is_in_bad_fork=lambda: False,
 )
