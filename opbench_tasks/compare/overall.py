@@ -28,7 +28,17 @@ class Overall(NamedTuple):
 def error_of(row: Ratio) -> float | None:
     """Return the standard error of the log ratio that its interval stands for."""
     low, high = row.ratio_low, row.ratio_high
-    return math.log(high / low) / 2 / Z_95 if low and high else None
+    return error_between(low, high) if low and high else None
+
+
+def error_between(low: float, high: float) -> float:
+    return math.log(high / low) / 2 / Z_95
+
+
+def with_interval(log_ratio: float, error: float) -> tuple[float, float, float]:
+    """Return the ratio, and the ends of its 95% interval."""
+    ratio, low, high = (math.exp(log_ratio + n * Z_95 * error) for n in (0, -1, 1))
+    return ratio, low, high
 
 
 def geometric_mean(rows: Iterable[Ratio], share_errors: bool = False) -> Overall | None:

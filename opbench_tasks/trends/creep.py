@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opbench_tasks.base.cases import LABELS, CaseLabels
-from opbench_tasks.compare.overall import error_of
+from opbench_tasks.compare.overall import Z_95, error_of, with_interval
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.track.alerts import AlertKind, Member
 from opbench_tasks.track.ledger import Ledger, Standing
 from opbench_tasks.trends.least_squares import Numbers
-from opbench_tasks.trends.lines import Z_95, Lines, Relative
+from opbench_tasks.trends.lines import Lines, Relative
 
 FOR_CREEP = (*LABELS, "testbed", "threads", "peak_bytes")
 _FALSE_ALARMS = 0.005  # The chance of any in a report, for each build that it may start from.
@@ -76,7 +76,7 @@ def find_creeps(
         at_most_now = rise + found.log_ratio[last] + Z_95 * found.error[last]
         is_suspect = (case.case_id, row["testbed"], row["threads"]) in ledger.suspects
         if rise > max(bound, sds * error) and at_most_now > bound and not is_suspect:
-            low, ratio, high = (math.exp(rise + n * Z_95 * error) for n in (-1, 0, 1))
+            ratio, low, high = with_interval(rise, error)
             yield Creep(
                 **case.labels(),
                 testbed=row["testbed"],

@@ -13,12 +13,12 @@ from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import LABELS
 from opbench_tasks.base.verdicts import COMPARED, Status
 from opbench_tasks.compare.launches import of_the_kernel
+from opbench_tasks.compare.overall import error_between
 from opbench_tasks.store.records import Lack
 from opbench_tasks.store.schema import PAIRS
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.pool_run import is_sound
-from opbench_tasks.trends.lines import Z_95
 
 _LINE = ("track", "case_id", "testbed", "threads", "benchmark_version", "inputs")
 _METHOD = ("method_version", "allocator", "l2_cache")
@@ -71,4 +71,4 @@ def _measured(row: Mapping[str, Any]) -> tuple[float, float]:
     ratio, low, high = of_the_kernel(
         row["reason"], row["ratio"], row["ratio_low"], row["ratio_high"]
     )
-    return math.log(ratio), max(math.log(high / low) / 2 / Z_95, _LEAST_ERROR)
+    return math.log(ratio), max(error_between(low, high), _LEAST_ERROR)

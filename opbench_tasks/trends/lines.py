@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from opbench_tasks.compare.overall import Z_95
 from opbench_tasks.trends.least_squares import Differences, Numbers, Values, fit
 
-Z_95 = 1.96
 SEAMS = (None, "another machine", "another method", "no comparison")
 _MACHINE, _METHOD, _GAP = 1, 2, 3
 _GAP_MARGIN = 0.03  # Beyond what the times themselves have moved by.

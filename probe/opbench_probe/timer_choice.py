@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from contextlib import suppress
 from time import perf_counter_ns
 from types import FrameType
@@ -15,7 +14,7 @@ from opbench_probe.device_timers import EventTimer, HeldStream, LaunchTimer, Syn
 from opbench_probe.devices import backend_of
 from opbench_probe.restoring import in_turn
 from opbench_probe.timers import HostTimer, Timer
-from opbench_probe.workload import Call, Workload
+from opbench_probe.workload import Call, Workload, call_watched
 
 _TRIES = 3
 _SURELY_A_KERNEL_NS = 20e3
@@ -107,12 +106,7 @@ def _uses_another_stream(backend: Any, work: Workload) -> bool:
         backend.synchronize()
         return perf_counter_ns() - start
 
-    work.reset()
-    sys.setprofile(note)
-    try:
-        work.call()
-    finally:
-        sys.setprofile(None)
+    call_watched(work, note)
     return bool(switched) or all(left_over_ns() > _LEFT_OVER_NS for _ in range(_TRIES))
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 Call = Callable[[], object]
@@ -31,3 +33,13 @@ class Workload:
     def reset(self) -> None:
         if self.restore:
             self.restore()
+
+
+def call_watched(work: Workload, note: Callable[[FrameType, str, Any], None]) -> None:
+    """Make one call, and tell `note` of each function that it enters and leaves."""
+    work.reset()
+    sys.setprofile(note)
+    try:
+        work.call()
+    finally:
+        sys.setprofile(None)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from opbench_tasks.base.document import Quoted
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.base.wording import direction_and_mode
-from opbench_tasks.compare.overall import geometric_mean
+from opbench_tasks.compare.overall import Z_95, geometric_mean
 from opbench_tasks.report.findings import Finding, RunReport
 from opbench_tasks.summary.alert_lines import alert_lines
 from opbench_tasks.summary.html import html_item
@@ -22,7 +22,6 @@ from opbench_tasks.track.decisions import AlertState
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import EFFICIENCY_COLUMNS
 from opbench_tasks.track.suspects import Place
-from opbench_tasks.trends.lines import Z_95
 from opbench_tasks.trends.recent import RecentLine
 
 Row = dict[str, Any]

@@ -1,7 +1,6 @@
 """Compares two sides of the history, case by case, by the best evidence that there is."""
 
 import bisect
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
@@ -15,11 +14,12 @@ import pyarrow.compute as pc
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.compare.overall import with_interval
 from opbench_tasks.report.screening import screen
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.tools.analysis.diff_sides import Side, Timed
-from opbench_tasks.trends.lines import NEEDED, Z_95
+from opbench_tasks.trends.lines import NEEDED
 from opbench_tasks.trends.pairs import counted_runs, read_lines
 
 _NEARBY_RUNS = 40  # Those before and after the two sides may link them too.
@@ -124,7 +124,7 @@ def _links(store: Store, before: Side, after: Side) -> dict[tuple[str, _Row], tu
 
 
 def _linked(row: Comparison, log_ratio: float, error: float, alpha: float) -> Comparison:
-    low, ratio, high = (math.exp(log_ratio + n * Z_95 * error) for n in (-1, 0, 1))
+    ratio, low, high = with_interval(log_ratio, error)
     p_value, bound = 2 * NormalDist().cdf(-abs(log_ratio) / error), 1 + row.threshold_percent / 100
     verdict = Verdict.SAME if 1 / bound <= low and high <= bound else Verdict.INCONCLUSIVE
     if p_value < alpha and not 1 / bound <= ratio <= bound:

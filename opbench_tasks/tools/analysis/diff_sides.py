@@ -11,6 +11,7 @@ from opbench_tasks.base.verdicts import Status
 from opbench_tasks.store.layout import RUN_ID_PATTERN
 from opbench_tasks.store.store import Store
 from opbench_tasks.tools.analysis.rows import parse_day
+from opbench_tasks.track.decisions import Decisions
 from opbench_tasks.track.pool_run import Comparisons, Result, read_pool_runs
 from opbench_tasks.trends.pairs import counted_runs, read_pairs
 
@@ -106,9 +107,7 @@ class _Finder:
         if not (timed := self.timed_in(run_id)):
             raise UsageError(f"run {run_id} has timed nothing")
         builds = "; ".join(sorted({str(one.result.build) for one in timed}))
-        is_void = any(
-            d.subject == run_id and d.kind == "void" for d in self._store.read_decisions()[0]
-        )
+        is_void = run_id in Decisions(*self._store.read_decisions()).void
         return Side(f"{'the void ' if is_void else ''}run {run_id}, {builds}", timed)
 
     def _build(self, word: str) -> Side:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from types import FrameType
@@ -13,7 +12,7 @@ from torch.profiler import ProfilerActivity, profile, record_function
 
 from opbench_probe.devices import backend_of
 from opbench_probe.protocol import OUTSIDE, PATH_MARK
-from opbench_probe.workload import Workload
+from opbench_probe.workload import Workload, call_watched
 
 _CALL, _NOTHING = "the call", "the profiler's own cost"
 Tally = dict[str, list[float]]  # By name: a count and a time in µs, for one call.
@@ -59,12 +58,7 @@ def python_calls(work: Workload) -> dict[str, int]:
         if event == "call":
             counts[f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"] += 1
 
-    work.reset()
-    sys.setprofile(note)
-    try:
-        work.call()
-    finally:
-        sys.setprofile(None)
+    call_watched(work, note)
     return counts
 
 
