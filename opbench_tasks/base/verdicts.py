@@ -41,6 +41,42 @@ class Verdict(StrEnum):
     MISSING = "missing"
 
 
+class Reason(StrEnum):
+    """Why a case has its verdict. Code goes by these, and the sentence beside one is for people."""
+
+    # It was timed, and is undecided.
+    ONE_PROCESS = "one_process"
+    NOT_CONFIRMED = "not_confirmed"
+    NEAR_THRESHOLD = "near_threshold"
+    TOO_NOISY = "too_noisy"
+    SHARED_CORES = "shared_cores"
+    GPU_DISTURBED = "gpu_disturbed"
+    BUDGET_SPENT = "budget_spent"
+    INTERRUPTED = "interrupted"
+    # It failed.
+    CANDIDATE_FAILS = "candidate_fails"  # In every wave, or often enough to be confirmed.
+    CANDIDATE_FAILS_SOMETIMES = "candidate_fails_sometimes"
+    BASELINE_FAILS = "baseline_fails"
+    BOTH_FAIL = "both_fail"
+    # It was not timed.
+    NO_DEVICE = "no_device"
+    UNSUPPORTED = "unsupported"
+    UNSUPPORTED_IN_BASELINE = "unsupported_in_baseline"
+    TOO_LARGE = "too_large"
+    GPU_EXCLUSIVE = "gpu_exclusive"
+    BUILD_REPLACED = "build_replaced"
+    BUILD_UNAVAILABLE = "build_unavailable"
+    # It was timed, but not on the code of the two commits.
+    INSTALLED_COPY = "installed_copy"
+    IGNORED_FILE = "ignored_file"
+    EMPTY_SUBMODULE = "empty_submodule"
+    MOVED_REQUIREMENT = "moved_requirement"
+    OTHER_INPUTS = "other_inputs"
+    # Its ratio comes from the history, and not from timing the two sides together.
+    FROM_LEVELS = "from_levels"
+    ONLY_TIMES = "only_times"
+
+
 class Urgency(IntEnum):
     """What a report asks of its reader, the most first. Good news alone is all clear."""
 
@@ -50,3 +86,9 @@ class Urgency(IntEnum):
 CHANGED = (Verdict.SLOWER, Verdict.FASTER)
 DECIDED = (*CHANGED, Verdict.SAME)
 COMPARED = (*DECIDED, Verdict.INCONCLUSIVE)
+FAILURES = (
+    Reason.CANDIDATE_FAILS,
+    Reason.CANDIDATE_FAILS_SOMETIMES,
+    Reason.BASELINE_FAILS,
+    Reason.BOTH_FAIL,
+)

@@ -8,6 +8,7 @@ from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.cause.explain import explain
 from opbench_tasks.cause.subject import ends_of, of_alert
 from opbench_tasks.settings.model import Settings
+from opbench_tasks.store.comparisons import read_comparison_rows
 from opbench_tasks.store.store import Store
 from opbench_tasks.summary.alert_lines import alert_facts
 from opbench_tasks.summary.render import as_markdown
@@ -20,7 +21,7 @@ def script_of(settings: Settings, alert_id: str) -> str:
     """Return the script that the night stored for the alert, or else make one here."""
     store = Store(settings.store)
     alert, _ = find_alert(store, alert_id)
-    rows = store.read_comparisons(alert.opened_run, ["case_id", "testbed", "script"])
+    rows = read_comparison_rows(store, alert.opened_run, ["testbed", "script"])
     stored = {(row["case_id"], row["testbed"]): row["script"] for row in rows if row["script"]}
     for member in alert.first_members():
         if script := stored.get(member.place[:2]):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opbench_tasks.base.cases import Case
-from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.verdicts import Reason, Verdict
 from opbench_tasks.base.wording import case_title
 from opbench_tasks.cause.differences import differences
 from opbench_tasks.cause.growth import UNKNOWN, AddedTime, growth
@@ -16,7 +16,7 @@ from opbench_tasks.cause.profiles import Profiles, profile
 from opbench_tasks.cause.reproducer import write_script
 from opbench_tasks.cause.subject import EFFORT
 from opbench_tasks.compare.comparison import Comparison, change_in_words
-from opbench_tasks.compare.launches import what_is_slower
+from opbench_tasks.compare.metrics import Metric, slower_on_the_device
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.job import BASELINE
@@ -119,14 +119,14 @@ def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) ->
     how["threads"] = wave.lane.seating(case)[0]
     if case.device != "cpu":
         how["timer"] = wave.measure(case, 1, False)[BASELINE].timer
-        how["is_the_launch"] = what_is_slower(row.reason) == ["launch"]
+        how["is_the_launch"] = slower_on_the_device(row.metrics) == [Metric.LAUNCH]
         wave.close()  # The script must do without the benchmark's file.
     tried, _ = _time(wave, replace(case, mode="eager"), script=write_script(case, lines, **how))
-    why = tried.reason or ""
-    if tried.verdict in (Verdict.BOTH_FAILED, Verdict.SKIPPED) or Verdict.BASELINE_FAILED in why:
+    fails_in_the_baseline = tried.reason_code in (Reason.BASELINE_FAILS, Reason.BOTH_FAIL)
+    if fails_in_the_baseline or tried.verdict == Verdict.SKIPPED:
         note = f"This script needs more than torch, such as an import: {tried.reason}"
     elif inquiry.kind == AlertKind.FAILING:
-        fails = Verdict.CANDIDATE_FAILED in why
+        fails = tried.reason_code == Reason.CANDIDATE_FAILS
         note = f"This script {'fails too' if fails else 'does not fail'} in the new build"
     elif row.verdict == Verdict.SLOWER and tried.ratio:
         shown = tried.ratio > (row.ratio or 1) ** 0.5 and (tried.ratio_low or tried.ratio) > 1

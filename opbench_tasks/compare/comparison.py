@@ -1,14 +1,16 @@
 """The result of timing one case in two builds."""
 
-import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from typing import Self
 
 from opbench_tasks.base.cases import CaseLabels
-from opbench_tasks.base.verdicts import DECIDED, Verdict
+from opbench_tasks.base.verdicts import DECIDED, Reason, Verdict
 from opbench_tasks.base.wording import interval, microseconds, percent
+from opbench_tasks.compare.metrics import Metric, MetricResult, of_the_work, result_for
 from opbench_tasks.measure.outputs import OutputCheck
 
-FIRST_CALL = "its first call took"  # Starts that part of a reason.
+_OF_A_METRIC = [own.name for own in fields(MetricResult)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +18,7 @@ class Comparison(CaseLabels):
     """One row of `opbench compare`, and of `<store>/comparisons/`."""
 
     verdict: Verdict = Verdict.INCONCLUSIVE
-    reason: str | None = None
+    reason: str | None = None  # For people. Code reads `reason_code` and `metrics`.
     ratio: float | None = None
     ratio_low: float | None = None
     ratio_high: float | None = None
@@ -35,19 +37,43 @@ class Comparison(CaseLabels):
     wave_ids: list[str] = field(default_factory=list)
     baseline_processes_us: list[list[float]] = field(default_factory=list)
     candidate_processes_us: list[list[float]] = field(default_factory=list)
+    reason_code: Reason | None = None
+    metric: Metric | None = None  # The one that decides, and whose figures these are.
+    metrics: tuple[MetricResult, ...] = ()
 
     @property
-    def first_call_change(self) -> str | None:
-        found = re.search(rf"(?:^|; )({FIRST_CALL} [^;]+)", self.reason or "")
-        return found[1] if found and self.ratio else None
+    def slower_first_call(self) -> MetricResult | None:
+        found = result_for(Metric.FIRST_CALL, self.metrics)
+        return found if found and found.verdict == Verdict.SLOWER else None
 
     @property
     def is_suspect(self) -> bool:
         """Whether it is inconclusive, yet surely past the threshold or failing in every wave."""
         if self.verdict != Verdict.INCONCLUSIVE:
             return False
-        always_failed = re.match(r"the candidate failed in (\d+) of \1 waves", self.reason or "")
-        return bool(always_failed) or (self.ratio_low or 0) > 1 + self.threshold_percent / 100
+        always_failed = self.reason_code == Reason.CANDIDATE_FAILS
+        return always_failed or (self.ratio_low or 0) > 1 + self.threshold_percent / 100
+
+    def as_row(self) -> dict[str, object]:
+        return vars(self) | {"metrics": [vars(result) for result in self.metrics]}
+
+    def as_metric_result(self) -> MetricResult:
+        return MetricResult(**{name: getattr(self, name) for name in _OF_A_METRIC})
+
+    def of_its_work(self) -> Self:
+        """Return the row with the kernel's verdict and figures, if it has those of the launch."""
+        work = of_the_work(self.metric, self.metrics)
+        return replace(self, **vars(work)) if work and work.metric != self.metric else self
+
+
+def for_a_mean(rows: Iterable[Comparison]) -> Iterator[Comparison]:
+    """Yield the rows whose ratios belong in one mean: of a call's work, with the same output."""
+    return (row.of_its_work() for row in rows if not row.output_change)
+
+
+def first_call_in_words(result: MetricResult) -> str:
+    was, now = (microseconds(time_us or 1) for time_us in (result.baseline_us, result.candidate_us))
+    return f"its first call took {was} before, {now} after"
 
 
 def change_in_words(row: Comparison) -> str:

@@ -1,4 +1,4 @@
-"""One kind of time of a case, the typical call's or the mean, and what its waves add up to."""
+"""One metric of a case, such as its typical call or its launch, and what its waves add up to."""
 
 import math
 import statistics
@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opbench_tasks.base.verdicts import CHANGED, Verdict
+from opbench_tasks.base.verdicts import CHANGED, Reason, Verdict
 from opbench_tasks.base.wording import count
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.estimate import Errors, Estimate, estimate, generations_of
@@ -19,9 +19,15 @@ _GENERATIONS = 2
 # The page cache can move a small call by 4%, for as long as its interpreters live.
 _GENERATIONS_OF_TWO_TORCHES, _SMALL_CHANGE = 3, 1.15
 _MOST_WAVES_ASKED = 4
+_IN_WORDS = {
+    Reason.ONE_PROCESS: "one process a side",
+    Reason.NOT_CONFIRMED: "a suspect, but not confirmed after {waves}",
+    Reason.NEAR_THRESHOLD: "too near the threshold after {waves}",
+    Reason.TOO_NOISY: "too noisy after {waves}",
+}
 
 
-class Evidence:
+class MetricEstimate:
     def __init__(
         self, empty: Comparison, stop: StoppingRule, alpha: float, one_generation: bool
     ) -> None:
@@ -63,8 +69,9 @@ class Evidence:
         )
         is_small = errors.generation and max(ratio, 1 / ratio) < _SMALL_CHANGE
         self._generations_needed = _GENERATIONS_OF_TWO_TORCHES if is_small else _GENERATIONS
-        verdict, reason = self._judge()
-        self.row = replace(self.row, verdict=verdict, reason=reason)
+        verdict, code = self._judge()
+        reason = _IN_WORDS[code].format(waves=count(waves, "wave")) if code else None
+        self.row = replace(self.row, verdict=verdict, reason_code=code, reason=reason)
 
     @property
     def is_past_the_threshold(self) -> bool:
@@ -88,11 +95,10 @@ class Evidence:
     def _lacks_generations(self) -> bool:
         return len({*generations_of(self.row.wave_ids)}) < self._generations_needed
 
-    def _judge(self) -> tuple[Verdict, str | None]:
+    def _judge(self) -> tuple[Verdict, Reason | None]:
         if not self.found:
-            return Verdict.INCONCLUSIVE, "one process a side"
-        verdict, reason = self._stop(self.found, self.row, self._alpha)
+            return Verdict.INCONCLUSIVE, Reason.ONE_PROCESS
+        verdict, code = self._stop(self.found, self.row, self._alpha)
         if verdict in CHANGED and self._lacks_generations and not self._one_generation:
-            waves = count(self.row.waves, "wave")
-            return Verdict.INCONCLUSIVE, f"a suspect, but not confirmed after {waves}"
-        return verdict, reason
+            return Verdict.INCONCLUSIVE, Reason.NOT_CONFIRMED
+        return verdict, code

@@ -117,4 +117,4 @@ def _why(baseline: OpenTarget, old: Discovery | None, file: str) -> str:
         baseline.wave.probe(file).ask("load", file=file)
     except ProbeFailure as failure:
         return str(failure)
-    return old.init_failures[0] if old and old.init_failures else "it lacks some cases there"
+    return str(old.init_failures[0]) if old and old.init_failures else "it lacks some cases there"

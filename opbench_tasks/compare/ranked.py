@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from scipy.special import stdtrit
 
 from opbench_tasks.base.cases import Case, CaseLabels
-from opbench_tasks.base.verdicts import COMPARED, Verdict
+from opbench_tasks.base.verdicts import COMPARED, Reason, Verdict
 from opbench_tasks.compare.estimate import Processes
 from opbench_tasks.compare.variant_trial import VariantTrial
 from opbench_tasks.measure.outputs import OutputCheck
@@ -78,8 +78,10 @@ def rows_of(trials: list[VariantTrial], has_modes: bool) -> Iterator[Ranked]:
         verdict, reason = _as_a_variants(result.verdict), result.reason
         if result.verdict == Verdict.BASELINE_FAILED:
             reason = "the reference fails"
-        elif (reason or "").startswith("the candidate failed"):  # Now and then is too often.
-            verdict, reason = Verdict.FAILED, (reason or "").replace("the candidate", "it", 1)
+        elif verdict == Verdict.INCONCLUSIVE and (failure := trial.first_failure("candidate")):
+            verdict, reason = Verdict.FAILED, f"it fails now and then: {failure}"
+        elif result.reason_code == Reason.BOTH_FAIL:
+            verdict = Verdict.FAILED
         yield row(trial.case, verdict=verdict, reason=reason, **found)
 
 
@@ -94,7 +96,7 @@ def _as_a_variants(verdict: Verdict) -> Verdict:
 
 
 def _without_a_time(trials: list[VariantTrial], is_alone: bool) -> dict[str, object]:
-    if failures := [trial.baseline_failure for trial in trials if trial.baseline_failure]:
+    if failures := [*filter(None, (trial.first_failure("baseline") for trial in trials))]:
         return {"verdict": Verdict.FAILED, "reason": failures[0]}
     result = trials[0].result
     if is_alone or result.verdict != Verdict.CANDIDATE_FAILED:

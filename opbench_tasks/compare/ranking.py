@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
-from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.verdicts import Reason, Verdict
 from opbench_tasks.compare.ranked import Ranked, never_faster_if_wrong, rows_of, without_backward
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
@@ -62,7 +62,7 @@ def rank_variants(
         opened.wave.launch()
         found = discover(opened.wave, selection)
         if are_statements and found.init_failures:
-            raise UsageError(f"--setup fails: {found.init_failures[0].partition(' failed: ')[2]}")
+            raise UsageError(f"--setup fails: {found.init_failures[0].error}")
         if not opened.ask("has_set_variables") and len(files) == 1:
             opened.wave.allow_preloading()
         models = opened.device_models({case.device for case in found.cases})
@@ -74,14 +74,14 @@ def rank_variants(
         ]
         trials, interrupted = [trial for own in groups for trial in own], False
         for trial in (trial for trial in trials if trial.case.device not in models):
-            trial.close(Verdict.SKIPPED, f"no {trial.case.device} device")
+            trial.close(Verdict.SKIPPED, Reason.NO_DEVICE, f"no {trial.case.device} device")
         try:
             sides = [opened.ready] * 2
             settle(trials, sides, timing, rules, shown=not are_statements, of_variants=True)
         except KeyboardInterrupt:
             interrupted = True
             for trial in (trial for trial in trials if trial.undecided):
-                trial.close(Verdict.INCONCLUSIVE, "interrupted")
+                trial.close(Verdict.INCONCLUSIVE, Reason.INTERRUPTED, "interrupted")
     rows = [row for own in groups for row in rows_of(own, len(selection.modes) > 1)]
     rows += without_backward(rows)
     testbed = str(describe_machine(", ".join(filter(None, models.values())))["testbed"])

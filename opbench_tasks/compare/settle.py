@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from opbench_tasks.base.progress import CaseProgress
-from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.verdicts import FAILURES, Reason, Verdict
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.target import Target
@@ -42,7 +42,9 @@ def settle(
     for trial in trials:
         if trial.can_go_on:
             why = trial.result.reason or "its output or its memory may have changed"
-            trial.close(Verdict.INCONCLUSIVE, f"{why}; compare.budget_s is spent")
+            is_failing = trial.result.reason_code in FAILURES
+            code = trial.result.reason_code if is_failing else Reason.BUDGET_SPENT
+            trial.close(Verdict.INCONCLUSIVE, code, f"{why}; compare.budget_s is spent")
 
 
 def _needs_interpreters(due: list[Trial], going: list[Trial], budget: "_Budget") -> bool:

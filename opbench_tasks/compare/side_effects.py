@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from opbench_probe.protocol import CHECKSUM_TOLERANCE
-from opbench_tasks.base.wording import microseconds, percent, size
-from opbench_tasks.compare.comparison import FIRST_CALL
+from opbench_tasks.base.verdicts import Reason, Verdict
+from opbench_tasks.base.wording import percent, size
+from opbench_tasks.compare.metrics import Metric, MetricResult
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.outputs import OutputCheck
@@ -33,14 +34,30 @@ class SideEffects:
         is_seen = self._differs() or self._grew() or self._starts_slowly()
         return len(self._waves) < WAVES_TO_CONFIRM and is_seen
 
-    def first_call(self) -> str | None:
-        """Put it in words, once it is confirmed that the first call has become much slower."""
-        if self.open or not self._starts_slowly():
-            return None
-        now, was = (
+    def first_call(self) -> MetricResult | None:
+        """Compare the first calls. They are too few for an interval, and none is called faster."""
+        now_us, was_us = (
             min(one.first_call_us or 0 for one in side) for side in zip(*self._waves, strict=True)
         )
-        return f"{FIRST_CALL} {microseconds(was)} before, {microseconds(now)} after"
+        if not (now_us and was_us):
+            return None
+        shorter_us, longer_us = sorted([now_us, was_us])
+        verdict, code = Verdict.INCONCLUSIVE, None
+        if self._starts_slowly() and not self.open:
+            verdict = Verdict.SLOWER
+        elif _is_much_longer(longer_us, shorter_us):
+            code = Reason.NOT_CONFIRMED
+        else:
+            verdict = Verdict.SAME
+        return MetricResult(
+            metric=Metric.FIRST_CALL,
+            verdict=verdict,
+            reason_code=code,
+            ratio=now_us / was_us,
+            threshold_percent=100 * (_FIRST_CALL_FACTOR - 1),
+            baseline_us=was_us,
+            candidate_us=now_us,
+        )
 
     def columns(self) -> dict[str, Any]:
         own, other = self._waves[-1]
@@ -82,7 +99,11 @@ def _starts_more_slowly(own: Measurement, other: Measurement) -> bool:
         return False
     # Where every call is slower, the first may be so too.
     was_us = other.first_call_us * max(1, median_us(own.samples_us) / median_us(other.samples_us))
-    return own.first_call_us > max(_FIRST_CALL_FACTOR * was_us, was_us + _FIRST_CALL_US)
+    return _is_much_longer(own.first_call_us, was_us)
+
+
+def _is_much_longer(first_call_us: float, other_us: float) -> bool:
+    return first_call_us > max(_FIRST_CALL_FACTOR * other_us, other_us + _FIRST_CALL_US)
 
 
 def _is_steady(side: Sequence[Measurement]) -> bool:

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from scipy.special import ndtri
 
-from opbench_tasks.base.verdicts import Verdict
-from opbench_tasks.base.wording import count
+from opbench_tasks.base.verdicts import Reason, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.estimate import Estimate, Processes
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM
@@ -20,10 +19,10 @@ _FEWEST_TO_GIVE_UP = 5
 _LUCK = 2  # By this factor, the later waves might scatter less than the earlier ones have.
 
 # It is given the estimate after a wave, the comparison so far, and the level for a false alarm.
-StoppingRule = Callable[[Estimate, Comparison, float], tuple[Verdict, str | None]]
+StoppingRule = Callable[[Estimate, Comparison, float], tuple[Verdict, Reason | None]]
 
 
-def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict, str | None]:
+def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict, Reason | None]:
     """Hold a case to the standard of an alert. docs/verdicts.md derives it."""
     bound = 1 + so_far.threshold_percent / 100
     low, high = found.interval(0.9)
@@ -44,10 +43,8 @@ def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict,
     if past and found.p_value < alpha and agreeing >= WAVES_TO_CONFIRM:
         return Verdict.SLOWER if found.log_ratio > 0 else Verdict.FASTER, None
     if past and found.p_value < 0.05:
-        why = "a suspect, but not confirmed"
-    else:
-        why = "too near the threshold" if high / low < bound else "too noisy"
-    return Verdict.INCONCLUSIVE, f"{why} after {count(so_far.waves, 'wave')}"
+        return Verdict.INCONCLUSIVE, Reason.NOT_CONFIRMED
+    return Verdict.INCONCLUSIVE, Reason.NEAR_THRESHOLD if high / low < bound else Reason.TOO_NOISY
 
 
 def is_hopeless(found: Estimate, so_far: Comparison, alpha: float, most_waves: int) -> bool:
@@ -80,11 +77,13 @@ class QuickTrial:
     above: float
     below: float
 
-    def __call__(self, found: Estimate, so_far: Comparison, _: float) -> tuple[Verdict, str | None]:
+    def __call__(
+        self, found: Estimate, so_far: Comparison, _: float
+    ) -> tuple[Verdict, Reason | None]:
         low, high = found.interval(0.95)
         if low > self.above or high < self.below:
             return Verdict.SLOWER if self.leans_slower(so_far) else Verdict.SAME, None
-        return Verdict.INCONCLUSIVE, f"too noisy after {count(so_far.waves, 'wave')}"
+        return Verdict.INCONCLUSIVE, Reason.TOO_NOISY
 
     def leans_slower(self, row: Comparison) -> bool:
         return (row.ratio or 1) > math.sqrt(self.above * self.below)

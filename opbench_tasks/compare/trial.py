@@ -3,14 +3,15 @@
 import statistics
 from dataclasses import replace
 
+from opbench_probe.protocol import DEVICE_TIMERS
 from opbench_tasks.base.cases import Case
-from opbench_tasks.base.verdicts import CHANGED, DECIDED, Status, Verdict
-from opbench_tasks.base.wording import microseconds
-from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.base.verdicts import DECIDED, Reason, Status, Verdict
+from opbench_tasks.compare.comparison import Comparison, first_call_in_words
+from opbench_tasks.compare.deciding import deciding_row, with_note
 from opbench_tasks.compare.errors import SMALL_CALL_US, errors_for
 from opbench_tasks.compare.estimate import generations_of
-from opbench_tasks.compare.evidence import Evidence
-from opbench_tasks.compare.launches import joined, launch_threshold
+from opbench_tasks.compare.evidence import MetricEstimate
+from opbench_tasks.compare.metrics import Metric
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.compare.side_effects import SideEffects
 from opbench_tasks.compare.stopping import QuickTrial, StoppingRule, confirm, is_hopeless
@@ -20,6 +21,7 @@ from opbench_tasks.measure.spread import process_times
 
 _HARD_AFTER_WAVES = 5  # With few waves left, rounds are worth more than their time.
 _MEAN_THRESHOLD_PERCENT = 10  # At least. A mean takes in every disturbance.
+_WIDEST_LAUNCH_PERCENT = 25
 
 
 class Trial:
@@ -29,6 +31,8 @@ class Trial:
         """`cases` is how many the whole run has, each with its chance of a false alarm."""
         self.case, self._rules, self._alpha, self._stop = case, rules, rules.alpha(cases), stop
         self._failures: dict[str, list[Measurement]] = {"candidate": [], "baseline": []}
+        self._candidate_has_worked = False
+        self._lost_waves = 0  # The latest waves in a row that neither side could be timed in.
         self.was_suspect = False  # In an earlier run.
         self.baseline_case: Case | None = None  # What that side times, if not the same case.
         self._maps_blocks = False
@@ -36,9 +40,10 @@ class Trial:
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
         wider = max(self.result.threshold_percent, _MEAN_THRESHOLD_PERCENT)
         how = stop, self._alpha, self.sides_share_interpreters or isinstance(stop, QuickTrial)
-        self._typical = Evidence(self.result, *how)
-        self._mean = Evidence(replace(self.result, threshold_percent=wider), *how)
-        self._launch = Evidence(self.result, *how)
+        self._typical = MetricEstimate(self.result, *how)
+        mean = replace(self.result, metric=Metric.MEAN, threshold_percent=wider)
+        self._mean = MetricEstimate(mean, *how)
+        self._launch = MetricEstimate(replace(self.result, metric=Metric.LAUNCH), *how)
 
     @property
     def undecided(self) -> bool:
@@ -95,82 +100,114 @@ class Trial:
             baseline=self.baseline_case,
         )
 
-    def close(self, verdict: Verdict, reason: str | None) -> None:
-        self.result = replace(self.result, verdict=verdict, reason=reason)
+    def close(self, verdict: Verdict, code: Reason | None = None, why: str | None = None) -> None:
+        self.result = replace(self.result, verdict=verdict, reason_code=code, reason=why)
 
     def add(
         self, wave_id: str, candidate: Measurement, baseline: Measurement | None = None
     ) -> None:
         """Take in a wave. With no baseline, it shows only whether the candidate keeps failing."""
         self.result = replace(self.result, waves=self.result.waves + 1)
-        sides = {"candidate": candidate, "baseline": baseline}
+        sides = {"candidate": candidate} | ({"baseline": baseline} if baseline else {})
         self._maps_blocks |= self.case.device == "cpu" and any(
-            m and m.maps_blocks for m in sides.values()
+            one.maps_blocks for one in sides.values()
         )
-        failed = {side: m for side, m in sides.items() if m and m.status != Status.OK}
-        for side, measurement in failed.items():
-            # A candidate that lacks what the baseline has, fails.
-            is_lacking = baseline and "baseline" not in failed and not measurement.dropped_rounds
-            if measurement.status == Status.SKIPPED and not is_lacking:
-                # A disturbed GPU may be quiet next time.
-                verdict = Verdict.INCONCLUSIVE if measurement.dropped_rounds else Verdict.SKIPPED
-                return self.close(verdict, measurement.error)
-            self._failures[side].append(measurement)
+        failed = {side: one for side, one in sides.items() if one.status != Status.OK}
+        self._candidate_has_worked |= "candidate" not in failed
+        if candidate.status == Status.SKIPPED and len(failed) == len(sides):
+            return self._skip(candidate, candidate.skip_reason or Reason.UNSUPPORTED)
+        if baseline and baseline.status == Status.SKIPPED and "candidate" not in failed:
+            return self._skip(baseline, baseline.skip_reason or Reason.UNSUPPORTED_IN_BASELINE)
         if len(failed) == 2:
-            return self.close(Verdict.BOTH_FAILED, _words(candidate))
+            return self._lose_wave(Verdict.BOTH_FAILED, Reason.BOTH_FAIL, _words(candidate))
+        self._lost_waves = 0
+        for side, measurement in failed.items():  # Also a candidate that alone must skip it.
+            self._failures[side].append(measurement)
         if baseline and candidate.samples_us and baseline.samples_us:
             self.side_effects.add(candidate, baseline)
             self._weigh(wave_id, candidate, baseline)
-        for side, failures in self._failures.items():
+        return self._judge_failures()
+
+    def _skip(self, measurement: Measurement, code: Reason) -> None:
+        if self.result.ratio or code == Reason.GPU_DISTURBED:  # It may be timed in the next wave.
+            self._lose_wave(Verdict.INCONCLUSIVE, code, measurement.error)
+        else:
+            self.close(Verdict.SKIPPED, code, measurement.error)
+
+    def _lose_wave(self, verdict: Verdict, code: Reason, why: str | None) -> None:
+        """Keep what other waves have measured. Only several such waves in a row end the trial."""
+        self._lost_waves += 1
+        is_last = self.result.waves >= self._rules.max_waves and not self.result.ratio
+        if (self._lost_waves >= WAVES_TO_CONFIRM or is_last) and not self._shows_harm:
+            self.close(verdict, code, why)
+        elif not (self.result.ratio or any(self._failures.values())):
+            self.close(Verdict.INCONCLUSIVE, code, why)
+
+    @property
+    def _shows_harm(self) -> bool:
+        return self.result.is_suspect or self.result.verdict == Verdict.SLOWER
+
+    def _judge_failures(self) -> None:
+        for side in "baseline", "candidate":  # The candidate's has the last word.
+            failures, waves = self._failures[side], self.result.waves
+            code = Reason.CANDIDATE_FAILS if side == "candidate" else Reason.BASELINE_FAILS
             if len(failures) >= WAVES_TO_CONFIRM:
-                return self.close(Verdict(f"{side} failed"), _words(failures[-1]))
+                self.close(Verdict(f"{side} failed"), code, _words(failures[-1]))
             # A slowdown stands, but `same` would cover up a crash that comes and goes.
-            if failures and self.result.verdict != Verdict.SLOWER:
-                how_often = f"the {side} failed in {len(failures)} of {self.result.waves} waves"
-                self.close(Verdict.INCONCLUSIVE, f"{how_often}: {_words(failures[-1])}")
-        return None
+            elif failures and self.result.verdict not in (Verdict.SLOWER, Verdict.BASELINE_FAILED):
+                if side == "candidate" and self._candidate_has_worked:
+                    code = Reason.CANDIDATE_FAILS_SOMETIMES
+                how_often = f"the {side} failed in {len(failures)} of {waves} waves"
+                self.close(Verdict.INCONCLUSIVE, code, f"{how_often}: {_words(failures[-1])}")
 
     def _weigh(self, wave_id: str, own: Measurement, other: Measurement) -> None:
-        assert own.samples_us and other.samples_us
-        waves, samples_us = self.result.waves, own.samples_us + other.samples_us
         is_shared = own.shared_cores or other.shared_cores
         if not is_shared:
-            times_us, half = process_times(samples_us), len(own.samples_us)
-            two_torches = (own.volume, own.torch_inode) != (other.volume, other.torch_inode)
-            call_us = self._typical.row.baseline_us or statistics.median(times_us[half:])
-            bias_percent = self._rules.installation_bias_percent
-            installations = two_torches, own.volume != other.volume
-            errors = errors_for(call_us, bias_percent, *installations)
-            self._typical.add(wave_id, waves, times_us[:half], times_us[half:], errors)
-            if own.means_us and other.means_us:
-                self._mean.add(wave_id, waves, own.means_us, other.means_us, errors)
-            if own.launches_us and other.launches_us and own.timer != "launch":
-                launches_us = process_times(own.launches_us + other.launches_us)
-                if not self._launch.row.wave_ids:
-                    launch_us, row = statistics.median(launches_us[half:]), self._launch.row
-                    wider = launch_threshold(row.threshold_percent, call_us, launch_us)
-                    self._launch.row = replace(row, threshold_percent=wider)
-                errors = errors_for(launches_us[-1], bias_percent, *installations)
-                self._launch.add(wave_id, waves, launches_us[:half], launches_us[half:], errors)
-        row = _what_users_feel(self._typical.row, self._mean.row)
-        if self._launch.row.ratio or (row.ratio and own.timer == "launch"):
-            row = joined(row, self._launch.row) if self._launch.row.ratio else joined(None, row)
+            self._estimate(wave_id, own, other)
+        estimates = self._typical, self._mean, self._launch
+        timed = {one.row.metric: one.row for one in estimates if one.row.metric and one.row.ratio}
+        row = deciding_row(timed) if timed else self._typical.row
         if is_shared and row.verdict not in DECIDED:
-            row = replace(row, reason="other work shared its cores")
-        reasons = filter(None, [row.reason, self.side_effects.first_call()])
-        reason = "; ".join(reasons) or None
-        self.result = replace(row, waves=waves, reason=reason, **self.side_effects.columns())
+            row = replace(
+                row, reason_code=Reason.SHARED_CORES, reason="other work shared its cores"
+            )
+        first_call = self.side_effects.first_call()
+        results = (*(one.as_metric_result() for one in timed.values()), *filter(None, [first_call]))
+        if first_call and first_call.verdict == Verdict.SLOWER:
+            row = with_note(row, first_call_in_words(first_call))
+        effects = self.side_effects.columns()
+        self.result = replace(row, waves=self.result.waves, metrics=results, **effects)
+
+    def _estimate(self, wave_id: str, own: Measurement, other: Measurement) -> None:
+        assert own.samples_us and other.samples_us
+        waves, half = self.result.waves, len(own.samples_us)
+        times_us = process_times(own.samples_us + other.samples_us)
+        two_torches = (own.volume, own.torch_inode) != (other.volume, other.torch_inode)
+        call_us = self._typical.row.baseline_us or statistics.median(times_us[half:])
+        bias_percent = self._rules.installation_bias_percent
+        installations = two_torches, own.volume != other.volume
+        errors = errors_for(call_us, bias_percent, *installations)
+        if not self._typical.row.metric:
+            self._typical.row = replace(self._typical.row, metric=_what_blocks_time(own))
+        self._typical.add(wave_id, waves, times_us[:half], times_us[half:], errors)
+        if own.means_us and other.means_us:
+            self._mean.add(wave_id, waves, own.means_us, other.means_us, errors)
+        if own.launches_us and other.launches_us and own.timer != "launch":
+            launches_us = process_times(own.launches_us + other.launches_us)
+            if not self._launch.row.wave_ids:
+                # A launch that hides behind a long kernel must move by more, to matter as much.
+                usual = self._launch.row.threshold_percent
+                wider = usual * call_us / statistics.median(launches_us[half:])
+                threshold = max(usual, min(wider, _WIDEST_LAUNCH_PERCENT))
+                self._launch.row = replace(self._launch.row, threshold_percent=threshold)
+            errors = errors_for(launches_us[-1], bias_percent, *installations)
+            self._launch.add(wave_id, waves, launches_us[:half], launches_us[half:], errors)
 
 
-def _what_users_feel(typical: Comparison, mean: Comparison) -> Comparison:
-    """Choose the mean where it tells more than the typical call does."""
-    if not mean.ratio or mean.verdict in (typical.verdict, Verdict.SAME):
-        return typical
-    if mean.verdict not in CHANGED and typical.verdict == Verdict.SLOWER:
-        return typical
-    times = (microseconds(time_us or 0) for time_us in (typical.baseline_us, typical.candidate_us))
-    note = "the ratio is the mean's, since some calls pause; a typical one took {} before, {} after"
-    return replace(mean, reason="; ".join(filter(None, [mean.reason, note.format(*times)])))
+def _what_blocks_time(measurement: Measurement) -> Metric:
+    if measurement.timer == "launch":  # The call gives the device nothing to do.
+        return Metric.LAUNCH
+    return Metric.KERNEL if measurement.timer in DEVICE_TIMERS else Metric.TYPICAL
 
 
 def _words(failure: Measurement) -> str:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 
 from opbench_tasks.base.cases import BrokenFile, Selection
 from opbench_tasks.base.errors import WorkError
-from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.verdicts import Reason, Verdict
 from opbench_tasks.compare.comparison import Comparison
-from opbench_tasks.compare.launches import parts_of
+from opbench_tasks.compare.metrics import ON_ACCELERATORS, result_for
 from opbench_tasks.compare.pairing import pair
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
@@ -57,12 +57,13 @@ class ComparisonReport:
 
     def as_rows(self) -> list[dict[str, object]]:
         builds = {"baseline": str(self.baseline), "candidate": str(self.candidate)}
-        rows = [vars(row) | builds for row in self.rows]
+        rows = [row.as_row() | builds for row in self.rows]
         if any(row.device != "cpu" for row in self.rows):
             for own, row in zip(rows, self.rows, strict=True):
-                for name in "kernel", "launch":
-                    verdict, ratio = parts_of(row.reason).get(name, (None, None))
-                    own |= {f"{name}_verdict": verdict, f"{name}_ratio": ratio}
+                for metric in ON_ACCELERATORS:
+                    found = result_for(metric, row.metrics)
+                    own[f"{metric}_verdict"] = found.verdict if found else None
+                    own[f"{metric}_ratio"] = found.ratio if found else None
         if self.step:
             shares = {c.row.case_id: (100 * c.share, 100 * c.change()) for c in self.step.cases}
             for own, row in zip(rows, self.rows, strict=True):
@@ -112,7 +113,7 @@ def compare_targets(
             if trial.case.device not in models:
                 is_lost = trial.case.device in earlier_models
                 verdict = Verdict.CANDIDATE_FAILED if is_lost else Verdict.SKIPPED
-                trial.close(verdict, f"no {trial.case.device} device")
+                trial.close(verdict, Reason.NO_DEVICE, f"no {trial.case.device} device")
         try:
             paired = [trial for trial in trials if not isinstance(trial, _NewCaseTrial)]
             settle(paired, [own.ready, other.ready], timing, rules)
@@ -128,7 +129,7 @@ def compare_targets(
         except KeyboardInterrupt:
             interrupted = True
             for trial in (trial for trial in trials if trial.undecided):
-                trial.close(Verdict.INCONCLUSIVE, "interrupted")
+                trial.close(Verdict.INCONCLUSIVE, Reason.INTERRUPTED, "interrupted")
     rows = [trial.result for trial in trials]
     return ComparisonReport(
         old,
@@ -152,4 +153,4 @@ class _NewCaseTrial(Trial):
         super().add(wave_id, candidate)
         if candidate.samples_us and self.result.waves == 1:
             self.result = replace(self.result, candidate_us=median_us(candidate.samples_us))
-            self.close(Verdict.NEW, None)
+            self.close(Verdict.NEW)

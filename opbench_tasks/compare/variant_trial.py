@@ -29,9 +29,8 @@ class VariantTrial(Trial):
         differs = self.checked and self.checked[0].output_check == OutputCheck.DIFFERS
         return bool(differs and self._must_agree)
 
-    @property
-    def baseline_failure(self) -> str | None:
-        return next((f"{one.status}: {one.error}" for one in self._failures["baseline"]), None)
+    def first_failure(self, side: str) -> str | None:
+        return next((f"{one.status}: {one.error}" for one in self._failures[side]), None)
 
     def has_used_up(self, wave_id: str) -> bool:
         return False
@@ -52,4 +51,4 @@ class VariantTrial(Trial):
         )
         super().add(wave_id, own, other)
         if self.is_wrong:
-            self.close(Verdict.WRONG, None)
+            self.close(Verdict.WRONG)

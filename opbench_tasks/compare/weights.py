@@ -43,7 +43,7 @@ class ModelStep:
 
 def weigh(rows: Sequence[Comparison], calls: Mapping[str, int]) -> ModelStep | None:
     """Weigh the rows by each case's `calls`. A step runs in one mode: the first that was timed."""
-    traced = [row for row in rows if row.case_id in calls]
+    traced = [row.of_its_work() for row in rows if row.case_id in calls]
     traced = [row for row in traced if row.mode == traced[0].mode]
     times_us = [(row, calls[row.case_id] * row.baseline_us) for row in traced if row.baseline_us]
     total_us = sum(time_us for _, time_us in times_us)

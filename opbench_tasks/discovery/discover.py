@@ -10,7 +10,7 @@ from opbench_probe.declarations import LOOKED_FOR, MAY_DECLARE, source_of
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
-from opbench_tasks.discovery.naming import Config, Earlier, modes_of, name_cases
+from opbench_tasks.discovery.naming import Config, Earlier, InitFailure, modes_of, name_cases
 from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.wave import Wave
@@ -20,7 +20,7 @@ from opbench_tasks.measure.wave import Wave
 class Discovery:
     cases: list[Case]
     broken_files: list[BrokenFile]
-    init_failures: list[str]
+    init_failures: list[InitFailure]
     unmet: str | None = None  # What is lacking, if the selection may be met partly.
     named: set[str] = field(default_factory=set)  # The configs whose `init` has worked, by id.
 
@@ -42,13 +42,13 @@ def discover(
         raise UsageError(
             "\n".join([f"the suite does not import in the target {wave.target.name!r}", *failures])
         )
-    cases, init_failures, named, unmet = list[Case](), list[str](), set[str](), None
+    cases, init_failures, named, unmet = list[Case](), list[InitFailure](), set[str](), None
     try:
         _require_declarations([file for file in empty if file in selection.suite])
         cases, init_failures, named = name_cases(
             wave, _selected(wave, configs, selection), selection.modes, earlier
         )
-        failures += init_failures
+        failures += map(str, init_failures)
         _require_operators(selection, cases, broken, earlier)
     except UsageError as error:
         unmet = "\n".join([str(error), *failures])

@@ -4,7 +4,7 @@ import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import Case
@@ -18,6 +18,15 @@ _NAMED = ("case_name", "grad_input", "variant", "former_name")
 _COPIED = ("framework", "device", "direction", "tag", "params", "file", "benchmark_version")
 
 
+class InitFailure(NamedTuple):
+    file: str
+    benchmark: str
+    error: str
+
+    def __str__(self) -> str:
+        return f"the init of {self.benchmark} failed: {self.error}"
+
+
 def modes_of(config: Config, modes: Iterable[str]) -> list[str]:
     """Return those of the modes that the config can run in. Caffe2 has no compiler."""
     return [mode for mode in modes if mode == "eager" or config["framework"] == "pytorch"]
@@ -25,7 +34,7 @@ def modes_of(config: Config, modes: Iterable[str]) -> list[str]:
 
 def name_cases(
     wave: Wave, configs: list[Config], modes: Sequence[str], earlier: Earlier
-) -> tuple[list[Case], list[str], set[str]]:
+) -> tuple[list[Case], list[InitFailure], set[str]]:
     """The cases, the failures of `init`, and the ids of the configs in which it has worked.
 
     Whoever times a case whose `init` fails will record that failure.
@@ -36,7 +45,9 @@ def name_cases(
         try:
             namings[number] = _ask(wave, config)
         except ProbeFailure as failure:
-            failures[_owner(config)] = f"the init of {config['benchmark']} failed: {failure}"
+            failures[_owner(config)] = InitFailure(
+                config["file"], config["benchmark"], str(failure)
+            )
     ops = {_owner(configs[number]): naming["op"] for number, naming in namings.items()}
     remembered = _remembered(earlier() if failures else ())
     files = defaultdict(list)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opbench_tasks.base.cases import Case
-from opbench_tasks.base.verdicts import Status
+from opbench_tasks.base.verdicts import Reason, Status
 from opbench_tasks.measure.cards import EXCLUSIVE, is_refused_a_context
 from opbench_tasks.measure.cores import cpu_quota, running_on
 from opbench_tasks.measure.inspecting import with_agreement, with_facts
@@ -114,25 +114,25 @@ class Lane:
             except _ForkAgain:
                 self.close()
                 continue
-            errors = [measurement.error or "" for measurement in found]
+            shortages = [measurement.shortage for measurement in found]
             # Recording a graph may also abort.
             spoilt = {m.status for m in found} & {Status.UNCAPTURABLE, Status.CRASHED}
             if spoilt and timing.cuda_graphs and job.case.device == "cuda":
                 timing = replace(timing, cuda_graphs=False)
             elif was_used and job.case.device == "cpu" and any(one.maps_blocks for one in found):
                 job = replace(job, unused_heap=True)
-            elif self._room and any(map(self._memory.is_short, errors)):
+            elif self._room and any(map(self._memory.is_short, shortages)):
                 self.close()
                 return None
-            elif count > 1 and any(map(self._memory.fewer_may_fit, errors)):
+            elif count > 1 and any(map(self._memory.fewer_may_fit, shortages)):
                 count //= 2
-            elif any(map(is_refused_a_context, errors)):
+            elif any(is_refused_a_context(one.error or "") for one in found):
                 if count == 1 or len(found) > 1:
-                    return [replace(m, status=Status.SKIPPED, error=EXCLUSIVE) for m in found]
+                    return [_skipped(one, Reason.GPU_EXCLUSIVE, EXCLUSIVE) for one in found]
                 count = 1
-            elif all(map(self._memory.is_too_small, errors)):
+            elif all(map(self._memory.is_too_small, shortages)):
                 why = "too large for this machine's memory"
-                return [replace(m, status=Status.SKIPPED, error=f"{why}: {m.error}") for m in found]
+                return [_skipped(one, Reason.TOO_LARGE, f"{why}: {one.error}") for one in found]
             else:
                 if found[CANDIDATE].timer and all(m.status == Status.OK for m in found):
                     timers[job.case.case_id] = found[CANDIDATE].timer or ""
@@ -184,6 +184,10 @@ class Lane:
                 with room_for(found[CANDIDATE].footprint_bytes if job.limits else 0):
                     found = with_facts(found, [probes[0] for probes in sides], job.limits)
         return [replace(one, threads=threads, pinned_cores=cores) for one in found]
+
+
+def _skipped(measurement: Measurement, code: Reason, why: str) -> Measurement:
+    return replace(measurement, status=Status.SKIPPED, skip_reason=code, error=why)
 
 
 def _no_room(_: int) -> contextlib.AbstractContextManager[None]:

@@ -3,8 +3,9 @@
 import sys
 from dataclasses import dataclass
 
-from opbench_tasks.base.verdicts import Status
+from opbench_tasks.base.verdicts import Reason, Status
 from opbench_tasks.measure.outputs import OutputCheck
+from opbench_tasks.measure.shortages import Shortage
 
 _MAPPED_BYTES = 32 << 20
 
@@ -41,6 +42,8 @@ class Measurement:
     means_us: list[float] | None = None  # By process. Only a case that pauses has them.
     shared_cores: bool | None = None  # Other work kept its threads waiting.
     # These are no columns.
+    skip_reason: Reason | None = None  # If the machine is why it is skipped, and not the build.
+    shortage: Shortage | None = None
     launches_us: list[list[float]] | None = None  # Like `samples_us`.
     volume: int | None = None  # The file system that torch is installed on.
     torch_inode: int | None = None

@@ -1,6 +1,5 @@
 """How many probes fit into memory, and how much each may take."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +7,11 @@ from pathlib import Path
 import psutil
 
 from opbench_tasks.measure.cards import all_cards, visible_cards
+from opbench_tasks.measure.shortages import Shortage
 from opbench_tasks.measure.timing import Timing
 
 _LEAST_BYTES = 1 << 30  # For a probe with a CUDA build of torch, and small inputs.
 _FORK_BYTES = 1 << 29  # It shares torch with its interpreter.
-_OUT_OF_MEMORY = re.compile(r"out of memory|ALLOC_FAILED")  # The host's, CUDA's and cuBLAS's.
 
 
 @dataclass(frozen=True)
@@ -42,18 +41,17 @@ class MemoryBudget:
             return self.timing.memory_limit_mb << 20
         return max(_LEAST_BYTES, self.side_bytes // probes // self.lanes)
 
-    def fewer_may_fit(self, error: str) -> bool:
-        own_limit = self.timing.memory_limit_mb and "memory_limit_mb" in error
-        return bool(_OUT_OF_MEMORY.search(error)) and not own_limit
+    def fewer_may_fit(self, shortage: Shortage | None) -> bool:
+        if shortage == Shortage.PAST_ITS_LIMIT:  # A limit that the user has set stays as it is.
+            return not self.timing.memory_limit_mb
+        return shortage in (Shortage.DEVICE_REFUSED, Shortage.KILLED)
 
-    def is_short(self, error: str) -> bool:
-        return bool(re.search(r"can't allocate memory|MemoryError", error)) or self.fewer_may_fit(
-            error
-        )
+    def is_short(self, shortage: Shortage | None) -> bool:
+        return shortage == Shortage.HOST_REFUSED or self.fewer_may_fit(shortage)
 
-    def is_too_small(self, error: str) -> bool:
-        """Say whether a single probe's error shows a lack of memory. A signal stays a crash."""
-        return self.is_short(error) and "by signal" not in error
+    def is_too_small(self, shortage: Shortage | None) -> bool:
+        """Say whether a single probe's failure shows a lack of memory. A signal stays a crash."""
+        return self.is_short(shortage) and shortage != Shortage.KILLED
 
 
 def free_bytes(group: Path = Path("/sys/fs/cgroup")) -> int:

@@ -16,6 +16,7 @@ from opbench_probe.protocol import MARK
 from opbench_tasks.base.secrets import masked, masked_within
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.processes import Process
+from opbench_tasks.measure.shortages import Shortage, shortage_in
 from opbench_tasks.measure.timing import Timing
 
 _WATCH_S = 0.05
@@ -33,9 +34,9 @@ _NOISE = re.compile(
 class ProbeFailure(Exception):
     """A request that got no value."""
 
-    def __init__(self, status: Status, message: str) -> None:
+    def __init__(self, status: Status, message: str, shortage: Shortage | None = None) -> None:
         super().__init__(message.encode(errors="replace").decode())
-        self.status = status
+        self.status, self.shortage = status, shortage
 
 
 class Stopped(BaseException):
@@ -51,12 +52,12 @@ class Probe:
         self._replies = select.poll()
         self._replies.register(process.replies, select.POLLIN)
         self._closed = self._paused = False
-        self._death = "the probe has been ended"
+        self._death = ProbeFailure(Status.CRASHED, "the probe has been ended")
 
     def ask(self, do: str, **arguments: object) -> Any:
         """Call a method of `opbench_probe.server.Session`. A failure may close the probe."""
         if self._closed:
-            raise ProbeFailure(Status.CRASHED, self._death)
+            raise self._death
         if do not in ("block", "start"):  # Blocks are many, and one case's may share their output.
             self.process.errors.truncate(0)
         # A survey reads gigabytes.
@@ -74,7 +75,8 @@ class Probe:
             self.close()
             raise
         if "status" in reply:
-            raise ProbeFailure(Status(reply["status"]), masked(reply["message"]))
+            message = reply["message"]
+            raise ProbeFailure(Status(reply["status"]), masked(message), shortage_in(message))
         return reply["value"] if do in _WITHOUT_TEXT else masked_within(reply["value"])
 
     def pause(self) -> None:
@@ -109,10 +111,11 @@ class Probe:
                 time.sleep(_WATCH_S)  # The pipe closes a moment before the process ends.
             if self.process.has_ended():
                 self.close()
-                raise ProbeFailure(Status.CRASHED, self._death)
+                raise self._death
             if self._resident_bytes() > self.limit_bytes:
                 limit = f"{int(self.limit_bytes) >> 20} MB (timing.memory_limit_mb)"
-                raise ProbeFailure(Status.CRASHED, f"out of memory: the probe went past {limit}")
+                why = f"out of memory: the probe went past {limit}"
+                raise ProbeFailure(Status.CRASHED, why, Shortage.PAST_ITS_LIMIT)
             if time.monotonic() > deadline:
                 why = f"no answer in {timeout_s:g} s (timing.{setting})"
                 raise ProbeFailure(Status.TIMEOUT, why)
@@ -126,7 +129,7 @@ class Probe:
         except psutil.Error:
             return 0
 
-    def _cause_of_death(self, code: int) -> str:
+    def _cause_of_death(self, code: int) -> ProbeFailure:
         cause = f"exited with status {code}"
         if code < 0:
             cause = f"was ended by signal {-code} ({signal.strsignal(-code)})"
@@ -137,4 +140,8 @@ class Probe:
         lines = masked(self.process.errors.read().decode(errors="replace")).splitlines()
         words = "\n".join(line for line in lines if line.strip() and not _NOISE.search(line))
         words = re.sub(r'File "[^"]*/', 'File "', words)  # Each build has folders of its own.
-        return f"the probe {cause}\n{words[-_LAST_WORDS_BYTES:]}".strip()
+        shortage = shortage_in(words[-_LAST_WORDS_BYTES:])
+        if code == -signal.SIGKILL or (shortage and code < 0):
+            shortage = Shortage.KILLED
+        message = f"the probe {cause}\n{words[-_LAST_WORDS_BYTES:]}".strip()
+        return ProbeFailure(Status.CRASHED, message, shortage)

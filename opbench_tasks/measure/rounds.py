@@ -12,7 +12,7 @@ from typing import Any
 
 from opbench_probe.protocol import DEVICE_TIMERS
 from opbench_tasks.base.cases import Case
-from opbench_tasks.base.verdicts import Status
+from opbench_tasks.base.verdicts import Reason, Status
 from opbench_tasks.measure import stretches
 from opbench_tasks.measure.gpu_watch import GpuWatch
 from opbench_tasks.measure.job import Job
@@ -175,9 +175,11 @@ def time_case(
     measurements = []
     for side in sides:
         if side.failure:
-            measurements.append(Measurement(side.failure.status, str(side.failure)))
+            status, shortage = side.failure.status, side.failure.shortage
+            measurements.append(Measurement(status, str(side.failure), shortage=shortage))
         elif len(rounds) < min(timing.rounds, _FEWEST_ROUNDS):
-            measurements.append(watch.annotate(Measurement(Status.SKIPPED, watch.disturbances[-1])))
+            why, code = watch.disturbances[-1], Reason.GPU_DISTURBED
+            measurements.append(watch.annotate(Measurement(Status.SKIPPED, why, skip_reason=code)))
         else:
             measurements.append(watch.annotate(side.measurement(rounds)))
     return measurements

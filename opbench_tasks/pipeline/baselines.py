@@ -21,8 +21,6 @@ from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.alerts import AlertKind
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import (
-    DOUBTED,
-    REPLACED,
     BaselineComparison,
     Result,
     Role,
@@ -156,15 +154,16 @@ class Baselines:
         for result, trial in zip(left, trials, strict=True):
             trial.was_suspect = result.place in self._ledger.suspects
         if baseline.doubt and role == Role.ORIGIN:  # Its `same` would wipe out a real creep.
-            baseline = OpenBaseline(baseline.build, None, f"{REPLACED}: {baseline.doubt}")
+            baseline = OpenBaseline.replaced(baseline.build, baseline.doubt)
         if not baseline.ready:
             for trial in trials:
-                trial.close(Verdict.NO_BASELINE, baseline.problem)
+                trial.close(Verdict.NO_BASELINE, baseline.problem_code, baseline.problem)
             return self._save()
         series = (self._ledger.latest_series.get(result.place) for result in results)
         vouches = any(own and own.good == key for own in series)
         if baseline.doubt and vouches:
-            self.lacks.append(Lack(what=DOUBTED, why=baseline.doubt))
+            what = "a baseline may have run new code"
+            self.lacks.append(Lack(what=what, why=baseline.doubt, doubts_baseline=True))
         if any(trial.undecided for trial in trials):
             logging.getLogger("opbench").info("Against the %s, %s", role, baseline.build)
         sides = [candidate(), baseline.ready]

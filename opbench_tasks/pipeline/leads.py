@@ -27,7 +27,8 @@ def add_leads(
         alerted = [m for alert, m in standing.get(row.case_id, ()) if alert.kind_for(m) == kind]
         if kind and not any((m.place, m.good) == (result.place, baseline_key) for m in alerted):
             largest.setdefault((row.op, row.device, kind), Inquiry(result.case, row))
-    due = [i for i in largest.values() if not made[i.case.case_id][baseline_key].script]
+    stored = ((inquiry, made[inquiry.case.case_id][baseline_key]) for inquiry in largest.values())
+    due = [inquiry for inquiry, one in stored if not (one.script or one.explanation)]
     budget_s = 60 * settings.explain.budget_minutes
     if pool_run.plan.stop_at:  # The other baselines must still get their turn.
         left_s = (pool_run.plan.stop_at - datetime.now(UTC)).total_seconds()

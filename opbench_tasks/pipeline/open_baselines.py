@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from opbench_tasks.base.errors import OpbenchError
+from opbench_tasks.base.verdicts import Reason
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.settings.trust import require_trusted_baseline
@@ -12,7 +13,6 @@ from opbench_tasks.targets.builds import Build, BuildReplaced
 from opbench_tasks.targets.keeping import beside_the_copies, keep_copy, with_copy
 from opbench_tasks.targets.nightlies import with_main_commit
 from opbench_tasks.targets.opening import OpenTarget, open_target
-from opbench_tasks.track.pool_run import REPLACED
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,12 @@ class OpenBaseline:
     ready: Target | None
     problem: str | None = None  # Why it is not ready.
     doubt: str | None = None  # Why it may not be the earlier build in every part.
+    problem_code: Reason = Reason.BUILD_UNAVAILABLE
+
+    @classmethod
+    def replaced(cls, build: Build, why: object) -> "OpenBaseline":
+        problem = f"an earlier build has been replaced where it was installed: {why}"
+        return cls(build, None, problem, problem_code=Reason.BUILD_REPLACED)
 
 
 def open_baseline(
@@ -39,7 +45,7 @@ def open_baseline(
         return OpenBaseline(build, beside_the_copies(opened, build, settings.timing, stack))
     except BuildReplaced as error:
         if build.copied_to in (None, settings.cache.name):
-            return OpenBaseline(build, None, f"{REPLACED}: {error}")
+            return OpenBaseline.replaced(build, error)
         return OpenBaseline(build, None, f"only another worker has the earlier build: {error}")
     except OpbenchError as error:
         return OpenBaseline(build, None, str(error))

@@ -9,8 +9,7 @@ from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import CaseLabels
 from opbench_tasks.base.document import Link, Quoted
 from opbench_tasks.base.verdicts import Status, Verdict
-from opbench_tasks.compare.comparison import Comparison
-from opbench_tasks.compare.launches import for_a_mean
+from opbench_tasks.compare.comparison import Comparison, for_a_mean
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Lack, Plan, site_page
 from opbench_tasks.track.alert_rows import AlertRow

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.base.verdicts import Urgency, Verdict
 from opbench_tasks.base.wording import count
+from opbench_tasks.compare.comparison import first_call_in_words
 from opbench_tasks.store.layout import is_ours
 from opbench_tasks.store.records import Lack, Plan, run_time
 from opbench_tasks.store.store import Store
@@ -65,10 +66,12 @@ def _failing_baselines(pool_runs: list[PoolRun]) -> Iterator[Lack]:
 def _slower_first_calls(pool_runs: list[PoolRun]) -> Iterator[Lack]:
     every = (one for run in pool_runs for own in run.comparisons.values() for one in own.values())
     rows = {
-        o.row.case_id: o.row for o in every if o.row.first_call_change and o.role != Role.ANCHOR
+        one.row.case_id: (one.row.case_name, first_call)
+        for one in every
+        if (first_call := one.row.slower_first_call) and one.role != Role.ANCHOR
     }
     if rows:
-        named = [f"{row.case_name}: {row.first_call_change}" for row in rows.values()]
+        named = [f"{name}: {first_call_in_words(result)}" for name, result in rows.values()]
         what = f"{count(len(rows), 'case')} with a much slower first call"
         yield Lack(what=what, why=". ".join(named[:_MOST_NAMED]))
 

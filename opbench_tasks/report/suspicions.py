@@ -86,6 +86,7 @@ def _seen(
             good=one.key,
             good_run=evidence.own_builds.get(one.key, ""),
             good_can_run=True,
+            is_of_the_launch=one.row.of_its_work().metric != one.row.metric,
             before_us=one.row.baseline_us,
             before_control_us=result.control_us,
             **{name: getattr(one.row, name) for name in ("ratio", "ratio_low", "ratio_high")},

@@ -16,7 +16,6 @@ from opbench_tasks.track.alerts import SIDE_EFFECTS, AlertKind
 from opbench_tasks.track.evidence import Evidence
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import (
-    DOUBTED,
     PoolRun,
     Result,
     Role,
@@ -38,7 +37,7 @@ def judge_pool_run(
     run_id, threshold = pool_run.plan.run_id, settings.report.threshold_percent / 100
     standing, latest = ledger.standing(), ledger.latest_series
     pairs = [(result, ledger.series_of(result)) for result in pool_run.results.values()]
-    is_doubted = any(lack.what == DOUBTED for lack in pool_run.lacks)
+    is_doubted = any(lack.doubts_baseline for lack in pool_run.lacks)
     findings, unpaired, evidence = {}, {}, {}
     for (result, series), judgement in zip(pairs, screen(pairs, threshold), strict=True):
         case_id = result.case.case_id

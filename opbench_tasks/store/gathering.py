@@ -12,7 +12,7 @@ from opbench_tasks.base.errors import StoreDown, WorkError
 from opbench_tasks.store import layout, tables
 from opbench_tasks.store.reader import TableReader
 from opbench_tasks.store.records import Plan, ShardRecord
-from opbench_tasks.store.schema import TABLES
+from opbench_tasks.store.schema import BY_BATCH, TABLES
 from opbench_tasks.store.store import Store
 
 ROW_GROUPS = 8
@@ -47,7 +47,7 @@ def gather(store: Store, plan: Plan, is_over: bool = False) -> tuple[int, int]:
         key
         for key in sorted(unchanged.keys() - store.skipped.keys())
         if (name := _NUMBERED.fullmatch(key))
-        and (is_over or int(name[2]) in (batches if name[1] in ("results", "calls") else finished))
+        and (is_over or int(name[2]) in (batches if name[1] in BY_BATCH else finished))
     ]
     try:
         store.files.delete(done)

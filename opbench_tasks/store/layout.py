@@ -59,7 +59,7 @@ def run_key(table: str, run_id: str, number: int) -> str:
 
 
 def incoming_key(table: str, run_id: str, number: int) -> str:
-    """Name the file of a batch's results, or of a shard's comparisons."""
+    """Name the file of a batch's rows, or of a shard's."""
     return f"{INCOMING}/{run_id}/{table}-{number:05}.parquet"
 
 

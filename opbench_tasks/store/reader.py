@@ -19,7 +19,7 @@ from opbench_tasks.base.errors import DamagedFile, WorkError
 from opbench_tasks.store import layout, parts, tables
 from opbench_tasks.store.files import Files
 from opbench_tasks.store.pieces import Pieces
-from opbench_tasks.store.schema import FORMAT_KEY, INDEX, INDEXED, TABLE_FORMAT, TABLES
+from opbench_tasks.store.schema import BY_BATCH, FORMAT_KEY, INDEX, INDEXED, TABLE_FORMAT, TABLES
 
 INDEXED_KEY = "opbench.indexed"  # In the footer of an index: the files whose rows it has.
 _PARQUET = ds.ParquetFileFormat(
@@ -245,7 +245,7 @@ class TableReader:
     def _likely(self, table: str, run_id: str, case_names: Collection[str] | None) -> list[str]:
         """List a run's files in incoming/, less the batches that are known to lack those cases."""
         keys = self.incoming_keys(table, run_id)
-        if keys and case_names and table != "comparisons":
+        if keys and case_names and table in BY_BATCH:
             with suppress(ValueError, TypeError, AttributeError):  # It only saves time.
                 for number, names in json.loads(self._read(layout.batches_key(run_id))).items():
                     if {*case_names}.isdisjoint(names):

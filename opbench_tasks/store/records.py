@@ -9,12 +9,13 @@ from functools import cache
 from typing import Literal
 from urllib.parse import quote
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.verdicts import Status, Urgency
 from opbench_tasks.measure.target import Target
+from opbench_tasks.store.sentences import doubts_its_baseline
 from opbench_tasks.targets.builds import Build
 
 
@@ -61,6 +62,8 @@ class Lack(BaseModel, frozen=True):
     what: str  # For the first line, in our own words alone.
     why: str
     urgency: Urgency = Urgency.LOOK
+    # A baseline may have run today's code, and so can confirm a slowdown but not rule one out.
+    doubts_baseline: bool = Field(default_factory=lambda own: doubts_its_baseline(own["what"]))
 
 
 class ShardRecord(BaseModel):

@@ -157,7 +157,35 @@ CALLS = pa.schema(
     metadata=_FORMAT,
 )
 
-TABLES = {"results": RESULTS, "comparisons": COMPARISONS, "calls": CALLS}
+_OF_A_COMPARISON = [
+    *map(RESULTS.field, ["run_id", "pool", "case_id", "case_name", "direction"]),
+    *map(COMPARISONS.field, ["role", "baseline_build_id"]),
+    _optional("baseline_key"),
+]
+METRICS = pa.schema(
+    [
+        *_OF_A_COMPARISON,
+        _required("metric"),
+        _required("decides", pa.bool_()),
+        _required("verdict"),
+        *map(_optional, ["reason_code", "case_reason_code"]),
+        *map(COMPARISONS.field, ["ratio", "ratio_low", "ratio_high", "p_value"]),
+        _optional("threshold_percent", pa.float64()),
+        *map(COMPARISONS.field, ["baseline_us", "candidate_us"]),
+    ],
+    metadata=_FORMAT,
+)
+LEADS = pa.schema(
+    [*_OF_A_COMPARISON, *map(COMPARISONS.field, ["explanation", "script"])], metadata=_FORMAT
+)
+TABLES = {
+    "results": RESULTS,
+    "comparisons": COMPARISONS,
+    "calls": CALLS,
+    "metrics": METRICS,
+    "leads": LEADS,
+}
+BY_BATCH = ("results", "calls")  # A worker hands in the other tables' rows by shard.
 
 # The fields of `opbench_tasks.track.series.Series`, whose `series_key` is `lineage` here.
 SERIES = pa.schema(

@@ -188,13 +188,18 @@ class Store:
     def read_calls(self, run_id: str, batches: set[int] | None = None) -> list[dict[str, Any]]:
         return self._rows_of_run("calls", run_id, None, batches)
 
-    def write_comparisons(self, run_id: str, shard: int, rows: Rows) -> None:
-        self._hand_in("comparisons", run_id, shard, rows)
+    def write_shard_rows(self, table: str, run_id: str, shard: int, rows: Rows) -> None:
+        """Hand in all that a shard has so far of comparisons, metrics or leads."""
+        self._hand_in(table, run_id, shard, rows)
 
-    def read_comparisons(
-        self, run_id: str, columns: list[str] | None = None, shards: set[int] | None = None
+    def read_shard_rows(
+        self,
+        table: str,
+        run_id: str,
+        columns: list[str] | None = None,
+        shards: set[int] | None = None,
     ) -> list[dict[str, Any]]:
-        return self._rows_of_run("comparisons", run_id, columns, shards)
+        return self._rows_of_run(table, run_id, columns, shards)
 
     def read_tables(self, use: Callable[[TableReader], Value]) -> Value:
         """Call `use` with a reader. It may be called again, as when a file proves damaged."""

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from opbench_tasks.targets.builds import Build
 
-_IDENTITY = ("run_id", "pool", "case_id", "role", "baseline_build")
+_IDENTITY = ("run_id", "pool", "case_id", "role", "baseline_build", "baseline_key", "metric")
 _ORDER = ["case_name", "direction", "case_id", "pool", "run_id"]
 _LOOKED_UP = [*_ORDER, "op", "device", "track", "started_at", "status"]
 _FEWEST_IN_A_GROUP = 5000

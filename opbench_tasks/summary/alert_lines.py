@@ -11,7 +11,7 @@ from opbench_tasks.base.wording import (
     microseconds,
     percent,
 )
-from opbench_tasks.compare.launches import parts_of
+from opbench_tasks.compare.metrics import Metric, result_for
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import BisectAnswer, BisectVerdict
 from opbench_tasks.track.alert_rows import AlertRow
@@ -48,7 +48,7 @@ def alert_facts(alert: AlertRow, settings: Settings) -> list[Line]:
         before, after, change, within = case_figures(worst)
         figures = f"{before} before, {after} after, {change} ({within})"
         lines.append((*named, figures) if len({c.place for c in alert.cases}) > 1 else (figures,))
-    if parts_of(worst.reason):
+    if result_for(Metric.LAUNCH, worst.metrics):
         lines.append(("What moved: ", Quoted(worst.reason)))
     if grown := [case for case in alert.cases if case.kind]:
         case = next((case for case in grown if case.case_id == worst.case_id), grown[0])

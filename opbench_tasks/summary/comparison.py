@@ -5,9 +5,9 @@ from collections import Counter
 from opbench_tasks.base.document import Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import COMPARED, Verdict
 from opbench_tasks.base.wording import case_cells, count, interval, microseconds, percent
-from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.compare.comparison import Comparison, first_call_in_words, for_a_mean
 from opbench_tasks.compare.groups import across_processes, moved_together
-from opbench_tasks.compare.launches import for_a_mean
+from opbench_tasks.compare.metrics import Metric
 from opbench_tasks.compare.two_targets import ComparisonReport
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.summary.model_step import step_lines, step_section
@@ -42,7 +42,7 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         "with another output": [(r, r.output_change) for r in compared.rows if r.output_change],
         "with more memory": [(r, r.memory_change) for r in compared.rows if r.memory_change],
         "with a much slower first call": [
-            (r, r.first_call_change) for r in compared.rows if r.first_call_change
+            (r, first_call_in_words(first)) for r in compared.rows if (first := r.slower_first_call)
         ],
     }
     broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in compared.broken_files]
@@ -134,9 +134,7 @@ def _cases(verdict: Verdict, rows: list[Comparison], most_rows: int | None) -> S
         failed: list[list[str]] = [[*case_cells(r), Quoted(r.reason)] for r in rows]
         return Section(title, ["case", "direction", "message"], failed).cut(most_rows)
     columns = ["case", "direction", "baseline", "candidate", "change", "interval"]
-    columns += (
-        ["why"] if any(row.reason not in (None, row.first_call_change) for row in rows) else []
-    )
+    columns += ["why"] if any(r.reason_code or r.metric != Metric.TYPICAL for r in rows) else []
     cells = [
         [
             *case_cells(row),

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from opbench_tasks.base.wording import case_title, count, percent
-from opbench_tasks.compare.launches import what_is_slower
+from opbench_tasks.compare.metrics import slower_on_the_device
 from opbench_tasks.store.records import BisectAnswer, run_time
 from opbench_tasks.targets.code import changed_parts
 from opbench_tasks.track.alerts import Alert, AlertKind, Member
@@ -116,7 +116,7 @@ def _title(alert: Alert) -> str:
         return _title_of(replace(alert, kind=AlertKind.MEMORY), alert.members)
     more = len({member.case_id for member in alert.members if member.kind})
     grown = ", with more memory" + (f" in {more}" if len(alert.members) > 2 else "")
-    parts = " and ".join(sorted({part for m in own for part in what_is_slower(m.reason)}))
+    parts = " and ".join(sorted({part for m in own for part in slower_on_the_device(m.metrics)}))
     return _title_of(alert, own) + (f" in {parts} time" if parts else "") + (grown if more else "")
 
 

@@ -9,6 +9,7 @@ from opbench_probe.protocol import digest
 from opbench_tasks.base.verdicts import COMPARED, DECIDED, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.groups import Shift, moved_together
+from opbench_tasks.compare.metrics import Metric, MetricResult
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.pool_run import Comparisons, Result
@@ -55,6 +56,8 @@ class Member:
     announced_run: str = ""  # The one whose report has told it, if any has.
     excess: float | None = None  # The time of its series' origin, over that of its good build.
     kind: AlertKind | None = None  # If not the alert's: a slowdown has its growth of memory too.
+    metric: Metric | None = None  # As in `Comparison`, and so is the next.
+    metrics: tuple[MetricResult, ...] = ()
 
     @property
     def place(self) -> tuple[str, str, int]:
@@ -157,7 +160,8 @@ def as_alerted(kind: AlertKind, row: Comparison) -> Comparison:
     if kind not in SIDE_EFFECTS:
         return row
     words = getattr(row, SIDE_EFFECTS[kind])
-    return replace(row, reason=words, ratio=None, ratio_low=None, ratio_high=None)
+    untimed = replace(row, ratio=None, ratio_low=None, ratio_high=None, metric=None, metrics=())
+    return replace(untimed, reason=words)
 
 
 def has_worsened(members: list[Member], row: Comparison) -> bool:
@@ -223,7 +227,15 @@ def _belongs(change: Change, alert: Alert) -> bool:
 
 
 def new_member(change: Change, run_id: str, of_kind: AlertKind, announced_run: str = "") -> Member:
-    found = ("ratio", "ratio_low", "ratio_high", "baseline_us", "candidate_us", "reason")
+    found: tuple[str, ...] = (
+        "ratio",
+        "ratio_low",
+        "ratio_high",
+        "baseline_us",
+        "candidate_us",
+        "reason",
+    )
+    found += "metric", "metrics"
     return Member(
         testbed=change.result.testbed,
         threads=change.result.threads,

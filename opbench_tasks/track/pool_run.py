@@ -1,6 +1,5 @@
 """A stored run, in the form in which a track takes it in: one pool's part at a time."""
 
-import functools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -8,21 +7,17 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import LABELS, Case
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.measure.outputs import OutputCheck
+from opbench_tasks.store.comparisons import TYPED, read_comparison_rows, write_comparison_rows
 from opbench_tasks.store.records import Lack, Plan
 from opbench_tasks.store.schema import FACETS
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 
-_BUILD = TypeAdapter(Build)
-REPLACED = "an earlier build has been replaced where it was installed"
-DOUBTED = "a baseline may have run new code"
 EFFICIENCY_COLUMNS = ("gb_per_s", "gflop_per_s", "limit_percent", "bound", "peak_bytes")
 _COLUMNS = [
     *FACETS,
@@ -124,7 +119,7 @@ class PoolRun:
 
 def is_sound(verdict: str, lacks: Iterable[Lack]) -> bool:
     """A baseline that may have run today's code can confirm a slowdown, but not rule one out."""
-    return verdict == Verdict.SLOWER or all(lack.what != DOUBTED for lack in lacks)
+    return verdict == Verdict.SLOWER or not any(lack.doubts_baseline for lack in lacks)
 
 
 def version_after_edit(declared: str, file_digest: str) -> str:
@@ -163,17 +158,14 @@ def read_pool_run(store: Store, plan: Plan) -> PoolRun:
         results[case.case_id] = Result.of(case, builds[row["build_id"]], row, files[case.case_id])
 
     comparisons: dict[str, dict[str, BaselineComparison]] = defaultdict(dict)
-    parse = functools.cache(_BUILD.validate_json)
     names = [own.name for own in fields(Comparison) if own.name not in LABELS]
-    columns = [*names, "case_id", "pool", "role", "baseline_build", "explanation", "script"]
-    for row in filter(own, store.read_comparisons(run_id, columns, shards)):
-        baseline = parse(row["baseline_build"]) if row["baseline_build"] else None
-        row["verdict"] = Verdict(row["verdict"])
+    columns = [*(name for name in names if name not in TYPED), "role", "explanation", "script"]
+    for row in filter(own, read_comparison_rows(store, run_id, columns, shards)):
         row["output_check"] = row["output_check"] and OutputCheck(row["output_check"])
         found = Comparison(**cases[row["case_id"]].labels(), **{n: row[n] for n in names})
         if found.case_id in results:  # Or its result still waits on a worker's disk.
             leads = row["explanation"], row["script"]
-            comparison = BaselineComparison(Role(row["role"]), baseline, found, *leads)
+            comparison = BaselineComparison(Role(row["role"]), row["baseline"], found, *leads)
             comparisons[found.case_id][comparison.key] = comparison
     lacks = [lack for _, record in records for lack in record.lacks]
     return PoolRun(plan, results, comparisons, lacks)
@@ -181,10 +173,10 @@ def read_pool_run(store: Store, plan: Plan) -> PoolRun:
 
 def write_comparisons(store: Store, pool_run: PoolRun) -> None:
     """Replace a shard's comparisons with those of its part of the run."""
-    plan, rows, texts = pool_run.plan, [], {}
+    plan, rows = pool_run.plan, []
     for case_id, own in pool_run.comparisons.items():
         result = pool_run.results[case_id]
-        for key, comparison in own.items():
+        for comparison in own.values():
             row = vars(comparison.row) | {
                 "run_id": plan.run_id,
                 "started_at": plan.started_at,
@@ -195,13 +187,9 @@ def write_comparisons(store: Store, pool_run: PoolRun) -> None:
                 "build_id": result.build.build_id,
                 "torch_version": result.build.torch_version,
                 "role": comparison.role,
+                "baseline": comparison.baseline,
                 "explanation": comparison.explanation,
                 "script": comparison.script,
             }
-            if baseline := comparison.baseline:
-                if key not in texts:
-                    texts[key] = _BUILD.dump_json(baseline).decode()
-                row["baseline_build_id"], row["baseline_build"] = baseline.build_id, texts[key]
-                row["baseline_torch_version"] = baseline.torch_version
             rows.append(row)
-    store.write_comparisons(plan.run_id, plan.shards[0].number, rows)
+    write_comparison_rows(store, plan.run_id, plan.shards[0].number, rows)

@@ -11,11 +11,11 @@ from typing import Any
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import CaseLabels
-from opbench_tasks.base.verdicts import CHANGED, DECIDED, Status, Verdict
+from opbench_tasks.base.verdicts import CHANGED, DECIDED, Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.store.records import run_time
 from opbench_tasks.targets.builds import Build
-from opbench_tasks.track.pool_run import REPLACED, Comparisons, Result
+from opbench_tasks.track.pool_run import Comparisons, Result
 
 # After this long an origin is checked and renewed, and a series that has stopped lets go of its
 # builds. That bounds the number of builds that a worker must keep.
@@ -159,7 +159,7 @@ def advance_series(
 def is_lost(row: Comparison, timed_in: str, run_id: str) -> bool:
     """Whether that baseline is of no more use. An install that failed may work tomorrow."""
     if row.verdict == Verdict.NO_BASELINE:
-        return (row.reason or "").startswith(REPLACED) or is_expired(timed_in, run_id)
+        return row.reason_code == Reason.BUILD_REPLACED or is_expired(timed_in, run_id)
     return row.verdict in (Verdict.BASELINE_FAILED, Verdict.SKIPPED)
 
 

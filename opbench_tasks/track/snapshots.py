@@ -16,8 +16,9 @@ import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
 from opbench_tasks.base.errors import OpbenchError
-from opbench_tasks.base.verdicts import Status
+from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.store.schema import SERIES
+from opbench_tasks.store.sentences import metrics_in
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.alerts import Alert, AlertKind
@@ -182,6 +183,9 @@ def _header_of(table: pa.Table) -> _Header | None:
         return None
     if not header.has_announcements:
         _complete(header.alerts)
+    for member in (member for alert in header.alerts for member in alert.members):
+        if not member.metrics:
+            member.metric, member.metrics = metrics_in(vars(member) | {"verdict": Verdict.SLOWER})
     return header
 
 

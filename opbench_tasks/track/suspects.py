@@ -29,6 +29,7 @@ class Suspect(CaseLabels):
     ratio: float | None = None
     ratio_low: float | None = None
     ratio_high: float | None = None
+    is_of_the_launch: bool = False  # These figures are not those of its kernel.
 
     @property
     def place(self) -> Place:

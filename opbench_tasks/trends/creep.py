@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from opbench_tasks.base.cases import LABELS, CaseLabels
+from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.compare.metrics import MetricResult, of_the_work
 from opbench_tasks.compare.overall import Z_95, error_of, with_interval
 from opbench_tasks.compare.rules import Rules
-from opbench_tasks.track.alerts import AlertKind, Member
+from opbench_tasks.track.alerts import AlertKind
 from opbench_tasks.track.ledger import Ledger, Standing
 from opbench_tasks.trends.least_squares import Numbers
 from opbench_tasks.trends.lines import Lines, Relative
@@ -68,13 +70,14 @@ def find_creeps(
     for line in np.flatnonzero(is_current & np.logical_or.reduceat(is_lower, lines.first)).tolist():
         row, case, alerts = described(line)
         rows = np.arange(lines.first[line], ends[line] + 1)
-        steps = [m for alert, m in alerts if alert.kind_for(m) == AlertKind.SLOWER]
+        steps = [*_alerted_steps(alerts)]
         runs = np.asarray(lines.rows["run_id"].take(rows), str)
         bound, last = math.log1p(rules.threshold_for(case) / 100), lines.last[line]
         own = Relative(found.log_ratio[rows], found.error[rows])
         start, rise, error = _clearest_rise(own, runs, steps, bound)
         at_most_now = rise + found.log_ratio[last] + Z_95 * found.error[last]
-        is_suspect = (case.case_id, row["testbed"], row["threads"]) in ledger.suspects
+        suspect = ledger.suspects.get((case.case_id, row["testbed"], row["threads"]))
+        is_suspect = suspect and not suspect.is_of_the_launch
         if rise > max(bound, sds * error) and at_most_now > bound and not is_suspect:
             ratio, low, high = with_interval(rise, error)
             yield Creep(
@@ -102,8 +105,19 @@ def find_creeps(
             )
 
 
+def _alerted_steps(alerts: Standing) -> Iterator[tuple[str, MetricResult]]:
+    """Yield the run and the size of each step in the levels that an alert has told.
+
+    Levels follow the kernel, so an alert for the launch alone has told none.
+    """
+    for alert, member in alerts:
+        work = of_the_work(member.metric, member.metrics)
+        if alert.kind_for(member) == AlertKind.SLOWER and work and work.verdict == Verdict.SLOWER:
+            yield member.joined_run, work
+
+
 def _clearest_rise(
-    found: Relative, runs: NDArray[np.str_], alerted: list[Member], bound: float
+    found: Relative, runs: NDArray[np.str_], alerted: list[tuple[str, MetricResult]], bound: float
 ) -> tuple[int, float, float]:
     """Return the start with the surest rise to the last level, that rise, and its error.
 
@@ -111,10 +125,10 @@ def _clearest_rise(
     """
     steps = np.nan_to_num(np.diff(found.log_ratio))
     steps, variances = np.where(steps > bound, steps, 0), found.error**2
-    for member in alerted:
-        if 0 < (first_bad := int(np.searchsorted(runs, member.joined_run))) < len(runs):
-            steps[first_bad - 1] = max(steps[first_bad - 1], math.log(member.ratio or 1))
-            variances[:first_bad] += (error_of(member) or 0) ** 2
+    for run_id, step in alerted:
+        if 0 < (first_bad := int(np.searchsorted(runs, run_id))) < len(runs):
+            steps[first_bad - 1] = max(steps[first_bad - 1], math.log(step.ratio or 1))
+            variances[:first_bad] += (error_of(step) or 0) ** 2
     rises, errors = (
         -found.log_ratio - np.append(np.cumsum(steps[::-1])[::-1], 0),
         np.sqrt(variances),

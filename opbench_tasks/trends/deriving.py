@@ -1,19 +1,16 @@
 """Makes a run's rows of the table of pairs from its results and its comparisons."""
 
-import functools
 import math
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
 
 import pyarrow as pa
-from pydantic import TypeAdapter
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import LABELS
 from opbench_tasks.base.verdicts import COMPARED, Status
-from opbench_tasks.compare.launches import of_the_kernel
-from opbench_tasks.compare.overall import error_between
+from opbench_tasks.compare.metrics import of_the_work
+from opbench_tasks.compare.overall import error_of
+from opbench_tasks.store.comparisons import read_comparison_rows
 from opbench_tasks.store.records import Lack
 from opbench_tasks.store.schema import PAIRS
 from opbench_tasks.store.store import Store
@@ -24,7 +21,6 @@ _LINE = ("track", "case_id", "testbed", "threads", "benchmark_version", "inputs"
 _METHOD = ("method_version", "allocator", "l2_cache")
 _BUILD = ("build_id", "torch_version", "torch_commit", "versions")
 _OF_A_RESULT = {*_LINE, *_METHOD, *_BUILD, *LABELS, "run_id", "pool", "host", "timer"}
-_OF_A_COMPARISON = ["pool", "case_id", "verdict", "reason", "ratio", "ratio_low", "ratio_high"]
 _LEAST_ERROR = 1e-4  # No weight is infinite.
 
 
@@ -38,14 +34,13 @@ def pairs_of(store: Store, run_id: str) -> pa.Table:
         lacks[shard.pool] += record.lacks
         if record.build:
             builds[shard.pool, record.build.build_id] = record.build
-    parse = functools.cache(TypeAdapter(Build).validate_json)
     compared = defaultdict(list)
-    for row in store.read_comparisons(run_id, [*_OF_A_COMPARISON, "baseline_build"]):
-        is_timed = row["verdict"] in COMPARED and row["ratio_low"] and row["baseline_build"]
-        if is_timed and is_sound(row["verdict"], lacks[row["pool"]]):
-            baseline = parse(row["baseline_build"]).key
-            compared[row["pool"], row["case_id"]].append((baseline, *_measured(row)))
-
+    for row in read_comparison_rows(store, run_id):
+        work = of_the_work(row["metric"], row["metrics"])
+        is_usable = row["verdict"] in COMPARED and is_sound(row["verdict"], lacks[row["pool"]])
+        if is_usable and row["baseline"] and work and work.ratio and (error := error_of(work)):
+            measured = math.log(work.ratio), max(error, _LEAST_ERROR)
+            compared[row["pool"], row["case_id"]].append((row["baseline"].key, *measured))
     rows = store.read_results(run_id, [*_OF_A_RESULT, "status", "median_us", "peak_bytes"])
     store.require_whole(run_id)
     rows = [row for row in rows if row["status"] == Status.OK and row["pool"] in targets]
@@ -64,11 +59,3 @@ def pairs_of(store: Store, run_id: str) -> pa.Table:
             "errors": [error for _, _, error in pairs],
         }
     return pa.Table.from_pylist(rows, PAIRS)
-
-
-def _measured(row: Mapping[str, Any]) -> tuple[float, float]:
-    """Return the log ratio and its standard error."""
-    ratio, low, high = of_the_kernel(
-        row["reason"], row["ratio"], row["ratio_low"], row["ratio_high"]
-    )
-    return math.log(ratio), max(error_between(low, high), _LEAST_ERROR)

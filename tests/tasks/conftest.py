@@ -45,7 +45,11 @@ class Track:
         named = {role: self.target(build) for role, build in (plan or {}).items()}
         named["target"] = self.target(name)
         run_id = self._add_run(self.store, outcomes, plan=named, **self.describe(name), **columns)
+        return self.resume(run_id, finish)
+
+    def resume(self, run_id, finish=True):
         stored = self.store.read_plan(run_id)
+        name = stored.target.name
         with contextlib.ExitStack() as stack:
             ledger = read_ledger(self.store, stored.track, before=run_id)
             tonight = Build.of(stored.target, self.describe(name))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from opbench_tasks.base.errors import UsageError
-from opbench_tasks.base.verdicts import Status, Verdict
+from opbench_tasks.base.verdicts import Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.overall import with_interval
 from opbench_tasks.report.screening import screen
@@ -37,7 +37,7 @@ class Diff:
     def as_rows(self) -> list[dict[str, object]]:
         sides = {"baseline": self.before.title, "candidate": self.after.title}
         kinds = (self.paired, True), (self.only_times, False), (self.others, False)
-        return [vars(row) | sides | {"paired": flag} for rows, flag in kinds for row in rows]
+        return [row.as_row() | sides | {"paired": flag} for rows, flag in kinds for row in rows]
 
 
 def diff(settings: Settings, store: Store, before: Side, after: Side) -> Diff:
@@ -131,7 +131,8 @@ def _linked(row: Comparison, log_ratio: float, error: float, alpha: float) -> Co
         verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
     figures: dict[str, Any] = {"ratio": ratio, "ratio_low": low, "ratio_high": high}
     figures["baseline_us"] = (row.candidate_us or 1) / ratio  # At the machine's later speed.
-    return replace(row, verdict=verdict, p_value=p_value, reason="from levels", **figures)
+    figures |= {"reason": "from levels", "reason_code": Reason.FROM_LEVELS}
+    return replace(row, verdict=verdict, p_value=p_value, **figures)
 
 
 def _by_times(
@@ -147,7 +148,8 @@ def _by_times(
     for (row, old, new), found in zip(
         unpaired, screen(pairs, threshold_percent / 100), strict=True
     ):
-        row = replace(row, **vars(found), threshold_percent=threshold_percent, reason="only times")
+        row = replace(row, **vars(found), threshold_percent=threshold_percent)
+        row = replace(row, reason="only times", reason_code=Reason.ONLY_TIMES)
         if old.result.place == new.result.place and old.result.series_key != new.result.series_key:
             why = "only times, of another method or benchmark version"
             row = replace(row, verdict=Verdict.INCONCLUSIVE, reason=why)

@@ -5,8 +5,7 @@ from collections import Counter
 from opbench_tasks.base.document import Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import COMPARED, Verdict
 from opbench_tasks.base.wording import case_cells, interval, microseconds, percent
-from opbench_tasks.compare.comparison import Comparison
-from opbench_tasks.compare.launches import for_a_mean
+from opbench_tasks.compare.comparison import Comparison, for_a_mean
 from opbench_tasks.summary.overall import overall_lines
 from opbench_tasks.tools.analysis.diff import Diff
 

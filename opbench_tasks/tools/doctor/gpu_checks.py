@@ -18,7 +18,7 @@ from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.base.verdicts import CHANGED, Status, Verdict
 from opbench_tasks.base.wording import case_title, count
 from opbench_tasks.compare.comparison import Comparison
-from opbench_tasks.compare.launches import what_is_slower
+from opbench_tasks.compare.metrics import slower_on_the_device
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Trial
@@ -165,7 +165,7 @@ def check_verdicts(rows: Sequence[Comparison]) -> list[Check]:
     checks = [fail_unless(same and not alarms, "against itself", found, _REMEDY)]
     for row in (row for row in rows if row.op != "kernel"):
         part = row.op.removeprefix("planted_")
-        is_found = what_is_slower(row.reason) == [part]
+        is_found = slower_on_the_device(row.metrics) == [part]
         checks.append(
             fail_unless(is_found, f"3% in the {part}", row.reason or row.verdict, _REMEDY)
         )

@@ -81,7 +81,7 @@ def check_cases(settings: Settings, pool: str | None) -> Iterator[Check]:
             target = resolve(own.target_named(own.target, pool), settings.cache.downloads)
             with take_seat(own.timing), open_target(target, own.cache, own.timing, False) as opened:
                 found = discover(opened.wave, own.selection)
-            problems = [*map(str, found.broken_files), *found.init_failures]
+            problems = [*map(str, (*found.broken_files, *found.init_failures))]
             said = "; ".join([count(len(found.cases), "case"), *problems[:3]])
             yield warn_unless(not problems, check, said, "opbench list names them all")
         except OpbenchError as error:

@@ -150,9 +150,12 @@ def test_the_ratio_is_the_means_where_that_tells_more(typical, mean, verdict, ra
 def test_a_first_call_is_reported_only_beyond_what_every_call_has_gained():
     row = with_means(1, 1, first_call_us=200_000)
     assert (row.verdict, row.waves) == ("same", 3)
-    assert row.first_call_change == "its first call took 50.0 µs before, 200,000 µs after"
-    assert with_means(1, 1, first_call_us=5000).first_call_change is None
-    assert with_means(4000, 4000, first_call_us=200_000).first_call_change is None
+    assert (
+        row.slower_first_call
+        and row.reason == "its first call took 50.0 µs before, 200,000 µs after"
+    )
+    assert with_means(1, 1, first_call_us=5000).slower_first_call is None
+    assert with_means(4000, 4000, first_call_us=200_000).slower_first_call is None
 
 
 def test_threads_that_shared_their_cores_give_no_verdict_and_no_ratio():
@@ -209,7 +212,8 @@ OK = Measurement("ok", samples_us=[[1.0]] * 4)
         ([(CRASH, OK), (OK, OK)] * 3, "candidate failed"),
         ([(CRASH, OK), (OK, OK), (OK, OK)], "inconclusive"),
         ([(OK, CRASH)] * 3, "baseline failed"),
-        ([(CRASH, CRASH)], "both failed"),
+        ([(CRASH, CRASH)] * 2, "inconclusive"),
+        ([(CRASH, CRASH)] * 3, "both failed"),
         ([(OK, Measurement("skipped", "no such operator"))], "skipped"),
     ],
 )
@@ -220,6 +224,32 @@ def test_a_failure_needs_three_waves_too(waves, verdict):
             trial.add("w", *wave)
     assert trial.result.verdict == verdict
     assert trial.result.reason.endswith(("Segmentation fault", "no such operator"))
+
+
+TWICE = Measurement("ok", samples_us=[[2.0]] * 4)
+TOO_LARGE = Measurement("skipped", "too large", skip_reason="too_large")
+
+
+@pytest.mark.parametrize("trouble", [CRASH, TOO_LARGE])
+@pytest.mark.parametrize("lost", [{0}, {1}, {2}, {1, 2, 3, 4}])
+def test_a_wave_that_neither_side_is_timed_in_costs_only_that_wave(trouble, lost):
+    trial = Trial(case(), RULES, 1000)
+    while trial.can_go_on:
+        wave = trial.result.waves
+        trial.add(str(wave), *([trouble] * 2 if wave in lost else [TWICE, OK]))
+    if trouble is TOO_LARGE and 0 in lost:
+        assert (trial.result.verdict, trial.result.reason_code) == ("skipped", "too_large")
+    else:
+        assert (trial.result.verdict, trial.result.ratio) == ("slower", pytest.approx(2))
+        assert trial.result.waves == 3 + len(lost)
+
+
+def test_a_slowdown_stays_a_suspect_if_every_later_wave_fails():
+    trial = Trial(case(), RULES, 1000)
+    trial.add("0", TWICE, OK)
+    while trial.can_go_on:
+        trial.add(str(trial.result.waves), CRASH, CRASH)
+    assert trial.result.is_suspect and trial.result.ratio == pytest.approx(2)
 
 
 def test_thresholds_by_operator_and_pattern():

@@ -25,6 +25,19 @@ def test_a_night_explains_each_operators_largest_change_once(track):
     assert track.night(slow | {"add:a": 300}).new_alerts[0].explanation == []
 
 
+def test_leads_that_a_resumed_run_finds_reach_its_alert(track):
+    track.night({"mm:a": 100})
+    explaining = track.settings
+    track.settings = explaining.overridden(explain={"budget_minutes": 0})
+    report = track.night({"mm:a": 200})  # Its comparisons are gathered, and have no leads.
+    track.settings = explaining
+    [alert] = track.resume(report.plan.run_id).new_alerts
+    assert alert.explanation == ["mm:a differs from 1"]
+    assert script_of(track.settings, alert.alert_id) == "# ``` mm:a\n"
+    assert read_alerts(track.store)["explanation"].to_pylist() == [alert.explanation]
+    assert len(track.store.read_shard_rows("comparisons", report.plan.run_id)) == 1
+
+
 def test_a_bisections_answer_is_told_once_and_stays_with_the_alert(track):
     track.night({"mm:a": 100})
     report = track.night({"mm:a": 200})

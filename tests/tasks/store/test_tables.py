@@ -413,12 +413,12 @@ def test_other_tools_read_in_a_loop_beside_nights_compactions_and_kills(store, a
 
 def test_a_comparison_is_the_same_however_its_baseline_is_written(track):
     track.night({"a": 10})
-    [row] = track.store.read_comparisons(run_id := track.night({"a": 10}).plan.run_id)
+    [row] = track.store.read_shard_rows("comparisons", run_id := track.night({"a": 10}).plan.run_id)
     again = row["baseline_build"].replace('"copied_to":null', '"copied_to":"elsewhere"')
     assert again != row["baseline_build"]
-    track.store.write_comparisons(run_id, 0, [row | {"baseline_build": again}])
+    track.store.write_shard_rows("comparisons", run_id, 0, [row | {"baseline_build": again}])
     finish_run(track.settings, run_id, {})
-    assert track.store.read_comparisons(run_id) == [row]
+    assert track.store.read_shard_rows("comparisons", run_id) == [row]
 
 
 def test_no_row_is_added_beside_a_file_of_its_run_that_cannot_be_read(tmp_path, add_run):

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from opbench_tasks.compare.metrics import MetricResult
 from opbench_tasks.tools.doctor import gpu, gpu_checks
 from tests.conftest import ROOT
 
@@ -50,8 +51,9 @@ def test_agreement_with_triton_counts_kernels_over_20_us():
 )
 def test_the_check_wants_no_false_alarm_and_the_planted_part_alone(unchanged, launch, statuses):
     rows = [SimpleNamespace(op="kernel", verdict=verdict) for verdict in unchanged.split()]
-    reason = f"kernel time is slower (+3.0%), launch time is {launch} (+3.0%)"
-    rows.append(SimpleNamespace(op="planted_kernel", reason=reason))
+    verdicts = {"kernel": "slower", "launch": launch}
+    metrics = [MetricResult(metric=name, verdict=verdict) for name, verdict in verdicts.items()]
+    rows.append(SimpleNamespace(op="planted_kernel", reason="in words", metrics=metrics))
     assert [check.status for check in gpu_checks.check_verdicts(rows)] == statuses
 
 

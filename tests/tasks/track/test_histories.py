@@ -254,13 +254,10 @@ def rows_in_memory(monkeypatch):
     def write(store, table, run_id, number, rows):
         PARTS[store.location][table, run_id][number] = [dict(row) for row in rows]
 
-    def reading(table):
-        def read(store, run_id, columns, numbers=None):
-            own = PARTS[store.location][table, run_id].items()
-            rows = (row for n, rows in own if numbers is None or n in numbers for row in rows)
-            return [{column: row.get(column) for column in columns} for row in rows]
-
-        return read
+    def read(store, table, run_id, columns, numbers):
+        own = PARTS[store.location][table, run_id].items()
+        rows = (row for n, rows in own if numbers is None or n in numbers for row in rows)
+        return [{column: row.get(column) for column in columns} for row in rows]
 
     def remembering(function):
         known = {}
@@ -273,8 +270,7 @@ def rows_in_memory(monkeypatch):
     silent = SimpleNamespace(advance=int, close=int)
     monkeypatch.setattr(settle, "CaseProgress", lambda *_: silent)
     monkeypatch.setattr(Store, "_hand_in", write)
-    monkeypatch.setattr(Store, "read_results", reading("results"))
-    monkeypatch.setattr(Store, "read_comparisons", reading("comparisons"))
+    monkeypatch.setattr(Store, "_rows_of_run", read)
 
 
 def test_random_histories(request, rows_in_memory):

@@ -18,7 +18,6 @@ from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.store.records import Batch, Plan, Shard, ShardRecord, new_run_id
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
-from opbench_tasks.track.pool_run import REPLACED
 from opbench_tasks.track.snapshots import read_ledger
 from tests.invented_wave import InventedWave
 
@@ -45,7 +44,7 @@ class World:
         self.store, self.runs = Store(str(folder)), {}
         self.builds = [dict.fromkeys(self.cases, 100.0)]  # True times, or None for a crash.
         self.method = 1  # Another starts new series.
-        self.evicted = {}  # By build: why it cannot be run.
+        self.evicted = {}  # By build: whether it is gone for good.
         self._noise = 0
 
     def plan(self, pools=POOLS[:1], anchor=None, baseline=None):
@@ -107,7 +106,7 @@ class World:
         self.builds.append(self.builds[-1] | times)
 
     def evict(self, build, for_good=True):
-        self.evicted[build] = REPLACED if for_good else "only another worker has it"
+        self.evicted[build] = for_good
 
     def _build(self, number, target=None):
         return Build(target or Target(), str(number), "2", None, {}, {"ops": str(number)})
@@ -123,8 +122,10 @@ class World:
 
     def _open_baseline(self, settings, plan, wanted, stack):
         build = wanted if isinstance(wanted, Build) else self._build(wanted.name, wanted)
-        if why := isinstance(wanted, Build) and self.evicted.get(int(build.build_id)):
-            return OpenBaseline(build, None, why)
+        if isinstance(wanted, Build) and (number := int(build.build_id)) in self.evicted:
+            if self.evicted[number]:
+                return OpenBaseline.replaced(build, "it was evicted")
+            return OpenBaseline(build, None, "only another worker has it")
         return OpenBaseline(build, Target(build.build_id))
 
     @contextlib.contextmanager

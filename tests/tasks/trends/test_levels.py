@@ -11,7 +11,6 @@ from opbench_tasks.store.records import Lack, ShardRecord
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
 from opbench_tasks.track.deciding import decide
-from opbench_tasks.track.pool_run import DOUBTED
 from opbench_tasks.trends import pairs
 from opbench_tasks.trends.pairs import compact_pairs
 from tests.tasks.track.world import POOLS, World
@@ -106,16 +105,6 @@ def test_other_inputs_start_again_from_one(track):
     assert list(levels(track).level) == close_to(1, 1.5, 1, 0.5)
 
 
-def test_a_level_on_an_accelerator_is_the_kernels(track):
-    track.night({"a": 100})
-    run_id = track.night({"a": 200}, finish=False)
-    [row] = track.store.read_comparisons(run_id)
-    reason = "kernel time is same (+1.0%), launch time is slower (+100%)"
-    track.store.write_comparisons(run_id, 0, [row | {"reason": reason}])
-    finish_run(track.settings, run_id, {})
-    assert list(levels(track).level) == close_to(1, 1.01)
-
-
 def test_the_filters_and_the_query_give_the_same_levels(track, monkeypatch):
     for time_us in 100, 120, 120:
         track.night({"0a:1": time_us, "9b:1": 10, "fc:1": 5, "sick": "error"})
@@ -187,7 +176,8 @@ def test_one_step_or_a_wavering_peak_is_no_creep(track, peaks):
 def test_a_baseline_in_doubt_rules_no_change_out(track, opbench):
     track.night({"a": 100})
     run_id = track.night({"a": 100}, median_us=200, finish=False)
-    track.store.write_shard_record(run_id, 0, ShardRecord(lacks=[Lack(what=DOUBTED, why="edited")]))
+    doubt = Lack(what="a doubt", why="edited", doubts_baseline=True)
+    track.store.write_shard_record(run_id, 0, ShardRecord(lacks=[doubt]))
     finish_run(track.settings, run_id, {})
     assert list(levels(track).level) == close_to(1, float("nan"))
     assert opbench("diff", "1", "2", "--store=.").stdout.startswith("Only times")

@@ -134,10 +134,9 @@ def test_each_pool_has_its_own_row_and_family(track, visit):
         track.store.write_results(run_id, 1, [result | gpu | {"median_us": gpu_us}])
         why = "kernel time is slower (+20%), launch time is same (+0.1%)"
         slower = {"verdict": "slower", "ratio": 1.2, "ratio_low": 1.19, "ratio_high": 1.21}
-        rows = [
-            own | gpu | slower | {"reason": why} for own in track.store.read_comparisons(run_id)
-        ]
-        track.store.write_comparisons(run_id, 1, rows)
+        stored = track.store.read_shard_rows("comparisons", run_id)
+        rows = [own | gpu | slower | {"reason": why} for own in stored]
+        track.store.write_shard_rows("comparisons", run_id, 1, rows)
         report = finish_run(track.settings, run_id, {})
     publish(report, read_block)
     page = visit()
