@@ -53,7 +53,7 @@ down: $(READY)
 	$(BIN)/python -m infra.stack down
 
 # What the slow tests need, beside Chromium.
-tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb .tools/postgres .tools/triton
+tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb .tools/postgres .tools/triton .tools/git-lfs
 
 .tools/s3:
 	$(CONDA_CREATE) minio-server seaweedfs
@@ -64,6 +64,9 @@ tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 
 .tools/postgres:
 	$(CONDA_CREATE) postgresql=17
+
+.tools/git-lfs:
+	$(CONDA_CREATE) git-lfs
 
 .tools/duckdb:
 	$(CONDA_CREATE) duckdb-cli duckdb-extension-httpfs

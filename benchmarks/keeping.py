@@ -18,7 +18,7 @@ from opbench_probe.surveying.contents import digests_of
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.verdicts import CHANGED
 from opbench_tasks.compare.rules import Rules
-from opbench_tasks.compare.two_targets import compare_targets
+from opbench_tasks.gate.two_targets import compare_targets
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.targets.cache import Cache

@@ -71,7 +71,8 @@ def reproduce(
     settings = _settings(context, config, store)
     compared = with_consent(settings, lambda: reproduce.reproduce(settings, alert))
     compared = replace(compared, broken_files=[])  # The alert's own cases are all that counts.
-    shown = print_compared(compared, format) & {*findings_named(HARMS), Verdict.BOTH_FAILED}
+    harms = findings_named(HARMS) - {Verdict.UNCHECKED} | {Verdict.BOTH_FAILED}
+    shown = print_compared(compared, format) & harms
     if not shown:
         compared.require_a_timed_case()
     raise typer.Exit(bool(shown))

@@ -19,6 +19,7 @@ from opbench._options import (
     Cases,
     Config,
     Device,
+    Exclude,
     FailOn,
     Mode,
     Operators,
@@ -32,6 +33,7 @@ from opbench._options import (
     findings_named,
     settings_from,
 )
+from opbench_tasks.base.cases import TO_EXCLUDE
 from opbench_tasks.base.document import Line, Quoted, Summary
 from opbench_tasks.base.errors import in_words
 
@@ -46,6 +48,7 @@ def run(
     device: Device = None,
     mode: Mode = None,
     suite: Suite = None,
+    exclude: Exclude = None,
     config: Config = None,
     store: StoreAt = None,
     target: Target = None,
@@ -65,7 +68,10 @@ def run(
 
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
     places = {"store": store, "target": target, "baseline": baseline, "track": track}
-    settings, wanted = settings_from(config, **choice, **places), findings_named(fail_on)
+    settings, wanted = (
+        settings_from(config, exclude=exclude, **choice, **places),
+        findings_named(fail_on),
+    )
     show = partial(_report.print_report, format=format)
     found = run_locally(settings, resume, prefect, track is not None, show)
     raise typer.Exit(bool(_report.findings_of(found) & wanted))
@@ -80,6 +86,7 @@ def compare(
     device: Device = None,
     mode: Mode = None,
     suite: Suite = None,
+    exclude: Exclude = None,
     case: Cases = None,
     config: Config = None,
     threshold: Threshold = None,
@@ -90,7 +97,7 @@ def compare(
     ] = False,
 ) -> None:
     """Time two targets side by side on this machine, and give each case a verdict."""
-    from opbench_tasks.compare.two_targets import compare_targets
+    from opbench_tasks.gate.two_targets import compare_targets
     from opbench_tasks.summary.comparison import summarise_comparison
 
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
@@ -99,7 +106,13 @@ def compare(
     post = {"pull-request": {"kind": "github"}} if comment else None
     with _commenting(comment) as tell:
         settings = settings_from(
-            config, **choice, baseline=baseline, target=candidate, compare=rules, post=post
+            config,
+            exclude=exclude,
+            **choice,
+            baseline=baseline,
+            target=candidate,
+            compare=rules,
+            post=post,
         )
         compared = compare_targets(
             settings.target_named(settings.baseline),
@@ -143,6 +156,7 @@ def list_cases(
     device: Device = None,
     mode: Mode = None,
     suite: Suite = None,
+    exclude: Exclude = None,
     config: Config = None,
     target: Target = None,
     coverage: Annotated[
@@ -158,7 +172,7 @@ def list_cases(
     from opbench_tasks.targets.resolve import resolve
 
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
-    settings = settings_from(config, **choice, target=target)
+    settings = settings_from(config, exclude=exclude, **choice, target=target)
     resolved = resolve(settings.target_named(settings.target), settings.cache.downloads)
     with (
         take_seat(settings.timing) if coverage else nullcontext(),
@@ -178,3 +192,5 @@ def list_cases(
         print_rows(rows, format, [*brief, "calls_per_step"] if traced else brief)
     for failure in (*found.broken_files, *found.init_failures):
         _log.warning("%s", failure)
+    if found.broken_files:
+        _log.warning("%s", TO_EXCLUDE)

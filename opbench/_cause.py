@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from opbench._consent import with_consent
 from opbench._formats import Format, print_rows, print_summary
-from opbench._options import Config, Mode, Output, StoreAt, Suite, Tag, settings_from
+from opbench._options import Config, Exclude, Mode, Output, StoreAt, Suite, Tag, settings_from
 from opbench_probe.choices import split_names
 from opbench_tasks.base.errors import OpbenchError, UsageError
 
@@ -59,6 +59,7 @@ def bisect(
     tag: Tag = None,
     mode: Mode = None,
     suite: Suite = None,
+    exclude: Exclude = None,
     config: Config = None,
     store: StoreAt = None,
     format: Output = Format.TABLE,
@@ -75,7 +76,9 @@ def bisect(
     if given > 1 or not (alert or (case and given)):
         raise UsageError("give an alert, or --case and one of --targets, --versions and --commits")
     choice = {"tag": tag, "mode": mode, "suite": suite, "store": store, "target": target}
-    settings = settings_from(config, **choice, compare={"threshold_percent": threshold})
+    settings = settings_from(
+        config, exclude=exclude, **choice, compare={"threshold_percent": threshold}
+    )
     found = find_alert(Store(settings.store), alert)[0] if alert else None
     if found and build and not given:
         commits = "..".join(
@@ -127,6 +130,7 @@ def explain(
     tag: Tag = None,
     mode: Mode = None,
     suite: Suite = None,
+    exclude: Exclude = None,
     config: Config = None,
     store: StoreAt = None,
     format: Output = Format.TABLE,
@@ -141,7 +145,7 @@ def explain(
 
     if len(what) > 2 or (len(what) == 2 and not case):
         raise UsageError("give an alert, or a baseline, a candidate and --case")
-    settings = settings_from(config, tag=tag, mode=mode, suite=suite, store=store)
+    settings = settings_from(config, tag=tag, mode=mode, suite=suite, exclude=exclude, store=store)
     if len(what) == 1:
         alert, _ = find_alert(Store(settings.store), what[0])
         ends = with_consent(settings, lambda: subject.ends_of(settings, alert))

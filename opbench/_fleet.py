@@ -9,6 +9,7 @@ from opbench._formats import Format, emit, print_rows, print_summary
 from opbench._options import (
     Baseline,
     Config,
+    Exclude,
     Output,
     StoreAt,
     Suite,
@@ -25,6 +26,7 @@ app = typer.Typer(rich_markup_mode=None)
 @app.command()
 def deploy(
     suite: Suite = None,
+    exclude: Exclude = None,
     config: Config = None,
     store: StoreAt = None,
     target: Target = None,
@@ -33,7 +35,7 @@ def deploy(
 ) -> None:
     """Create or update the work pools, deployments and schedules on the Prefect server."""
     places = {"store": store, "target": target, "baseline": baseline, "track": track}
-    settings = settings_from(config, suite=suite, **places)
+    settings = settings_from(config, suite=suite, exclude=exclude, **places)
 
     from opbench_flows import deployments
 

@@ -16,7 +16,7 @@ from opbench_probe.streams import is_unread
 
 if TYPE_CHECKING:
     from opbench_tasks.base.document import Summary
-    from opbench_tasks.compare.two_targets import ComparisonReport
+    from opbench_tasks.gate.two_targets import ComparisonReport
 
 MARKDOWN_ROWS = 30  # Of each verdict: a comment on a pull request holds 65,536 characters.
 
@@ -40,6 +40,8 @@ def print_summary(summary: "Summary", format: Format) -> None:
 
 def print_compared(compared: "ComparisonReport", format: Format) -> set[str]:
     """Print a comparison, and return those of its findings that --fail-on can name."""
+    from opbench_tasks.base.cases import TO_EXCLUDE
+    from opbench_tasks.gate.outcomes import Outcome
     from opbench_tasks.summary.comparison import summarise_comparison
 
     if format in (Format.TABLE, Format.MARKDOWN):
@@ -48,13 +50,14 @@ def print_compared(compared: "ComparisonReport", format: Format) -> set[str]:
     else:
         print_rows(compared.as_rows(), format, brief=[])
         for broken in compared.broken_files:
-            logging.getLogger("opbench").warning("%s", broken)
+            logging.getLogger("opbench").warning("%s. %s", broken, TO_EXCLUDE)
     if compared.interrupted:
         raise KeyboardInterrupt
     found = {row.verdict.replace("candidate ", "") for row in compared.rows}
     found |= {"wrong" for row in compared.rows if row.output_change}
     found |= {"suspect" for row in compared.rows if row.is_suspect}
-    found |= {"failed" for _ in compared.broken_files}
+    found |= {"failed", "unchecked"} if compared.broken_files else set()
+    found |= {"unchecked"} if compared.having(Outcome.UNCHECKED) else set()
     return found | {"memory" for row in compared.rows if row.memory_change}
 
 

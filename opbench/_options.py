@@ -31,6 +31,10 @@ Suite = Annotated[
         metavar="PATH", help="A benchmark file or folder, or built-in (the default). Repeatable."
     ),
 ]
+Exclude = Annotated[
+    list[str] | None,
+    Option(metavar="PATTERN", help="Leave out the suite's files that match. Repeatable."),
+]
 Cases = Annotated[
     list[str] | None, Option(metavar="NAME", help="Only this case's name or id. Repeatable.")
 ]
@@ -48,7 +52,7 @@ Baseline = Annotated[
 Track = Annotated[str | None, Option(help="The line of builds to compare within (nightly).")]
 Day = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="In UTC. That day counts.")]
 Output = Annotated[Format, Option()]
-HARMS = "slower,failed,wrong,memory,suspect"
+HARMS = "slower,failed,wrong,memory,suspect,unchecked"
 _FINDINGS = (*split_names(HARMS), "faster", "inconclusive", "none")
 FailOn = Annotated[str, Option(metavar="A,B", help=f"Exit with 1 on: {', '.join(_FINDINGS)}.")]
 

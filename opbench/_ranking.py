@@ -15,6 +15,7 @@ from opbench._options import (
     Cases,
     Config,
     Device,
+    Exclude,
     Mode,
     Operators,
     Output,
@@ -36,6 +37,7 @@ _log = logging.getLogger("opbench")
 @app.command()
 def rank(
     suite: Suite = None,
+    exclude: Exclude = None,
     tag: Tag = None,
     operators: Operators = None,
     device: Device = None,
@@ -54,7 +56,7 @@ def rank(
 
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
     rules = {"threshold_percent": threshold}
-    settings = settings_from(config, **choice, target=target, compare=rules)
+    settings = settings_from(config, exclude=exclude, **choice, target=target, compare=rules)
     if not settings.suite and len(settings.mode) < 2:
         raise UsageError("name your benchmarks with --suite, or rank modes: --mode eager,compile")
     if plot:

@@ -81,6 +81,7 @@ def findings_of(found: "RunReport") -> set[str]:
     paired = {finding.verdict for finding in found.findings if finding.baseline}
     alerts |= {"failed"} if found.plan.broken_files or found.plan.failure else set()
     alerts |= {"suspect"} if found.suspects else set()
+    alerts |= {"unchecked"} if found.unchecked else set()
     return alerts | (paired & {Verdict.FASTER, Verdict.INCONCLUSIVE})
 
 

@@ -6,6 +6,7 @@ import secrets
 import shutil
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 from collections import defaultdict
@@ -249,11 +250,40 @@ class Repository:
         command = ["git", "-C", self.folder, *author, *arguments]
         return subprocess.check_output(command, text=True).strip()
 
-    def commit(self, source):
-        (self.folder / "ops.py").write_text(source)
+    def write(self, files):
+        """Write the files, by their paths. None deletes one."""
+        for name, text in files.items():
+            (path := self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.unlink() if text is None else path.write_text(textwrap.dedent(text))
+
+    def commit(self, source=None, **files):
+        self.write(files if source is None else {"ops.py": source})
         self.git("add", ".")
         self.git("commit", "-q", "--allow-empty", "-m", "change")
         return self.git("rev-parse", "HEAD")
+
+
+class Environment:
+    """A virtual environment that sees the tests' packages, and has a few of its own."""
+
+    def __init__(self, folder):
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+        self.python, [self.site] = folder / "bin/python", folder.glob("lib/*/site-packages")
+        start = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
+        (self.site / "tests.pth").write_text(start)
+
+    def install(self, name, files, version="1"):
+        """Record the files as an installer would."""
+        (record := self.site / f"{name}-{version}.dist-info").mkdir()
+        (record / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}")
+        (record / "RECORD").write_text("".join(f"{path},,\n" for path in files))
+        for path, text in files.items():
+            (self.site / path).parent.mkdir(exist_ok=True)
+            (self.site / path).write_text(text)
+
+    def install_editable(self, folder):
+        flags = "-q", "--no-build-isolation", "--no-deps", "--no-index", "-e", folder
+        subprocess.run([self.python, "-m", "pip", "install", *flags], check=True)
 
 
 @pytest.fixture

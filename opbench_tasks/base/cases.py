@@ -71,10 +71,14 @@ class Selection:
     devices: tuple[str, ...] = ()
     suite: tuple[str, ...] = ()
     modes: tuple[str, ...] = ("eager",)
+    exclude: tuple[str, ...] = ()  # Patterns of the suite's files that are left out.
 
     @property
     def may_use_cuda(self) -> bool:
         return not self.devices or "cuda" in self.devices
+
+
+TO_EXCLUDE = "To leave a file out, pass --exclude with its name"
 
 
 @dataclass(frozen=True)

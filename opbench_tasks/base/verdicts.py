@@ -30,6 +30,8 @@ class Verdict(StrEnum):
     BOTH_FAILED = "both failed"
     NO_BASELINE = "no baseline"
     NEW = "new"  # Also in the report of a run.
+    REMOVED = "removed"
+    UNCHECKED = "unchecked"  # It was timed, but its time says nothing of the change.
     # Only of variants.
     REFERENCE = "reference"
     WRONG = "wrong"

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from opbench_tasks.cause.subject import ends_of
-from opbench_tasks.compare.two_targets import ComparisonReport, compare_targets
 from opbench_tasks.discovery.suite import suite_files
+from opbench_tasks.gate.two_targets import ComparisonReport, compare_targets
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.settings.trust import require_trusted
 from opbench_tasks.store.store import Store
@@ -22,7 +22,7 @@ def reproduce(settings: Settings, alert_id: str) -> ComparisonReport:
         devices=tuple(sorted({member.device for member in members})),
     )
     good, bad = ends_of(settings, alert)
-    require_trusted(settings, files=suite_files(selection.suite))
+    require_trusted(settings, files=suite_files(selection))
     return compare_targets(
         good.as_target(),
         bad.as_target(),

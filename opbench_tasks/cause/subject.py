@@ -73,7 +73,7 @@ def by_name(
     settings: Settings, targets: Sequence[Target], name: str, direction: str | None
 ) -> Subject:
     """Find the case. Builds may be broken, so ask the last, then the first, then one between."""
-    files = tuple(suite_files(settings.suite))  # A slip is told before anything is installed.
+    files = tuple(suite_files(settings.selection))  # A slip is told before anything is installed.
     errors = []
     for number in dict.fromkeys([len(targets) - 1, 0, len(targets) // 2]):
         try:

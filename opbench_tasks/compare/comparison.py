@@ -68,7 +68,8 @@ class Comparison(CaseLabels):
 
 def for_a_mean(rows: Iterable[Comparison]) -> Iterator[Comparison]:
     """Yield the rows whose ratios belong in one mean: of a call's work, with the same output."""
-    return (row.of_its_work() for row in rows if not row.output_change)
+    sound = (row for row in rows if not row.output_change and row.verdict != Verdict.UNCHECKED)
+    return (row.of_its_work() for row in sound)
 
 
 def first_call_in_words(result: MetricResult) -> str:

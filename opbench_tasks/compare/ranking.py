@@ -51,7 +51,7 @@ def rank_variants(
 ) -> Ranking:
     """Statements need not agree with each other, and their setup must work."""
     files, rules = (
-        suite_files(selection.suite),
+        suite_files(selection),
         replace(rules, max_waves=min(rules.max_waves, _MOST_WAVES)),
     )
     timing = replace(timing, l2_cache=timing.l2_cache or "flushed")  # As do_bench has it.

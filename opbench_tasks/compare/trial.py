@@ -16,7 +16,7 @@ from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.compare.side_effects import SideEffects
 from opbench_tasks.compare.stopping import QuickTrial, StoppingRule, confirm, is_hopeless
 from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
-from opbench_tasks.measure.measurement import Measurement
+from opbench_tasks.measure.measurement import LoadedCode, Measurement
 from opbench_tasks.measure.spread import process_times
 
 _HARD_AFTER_WAVES = 5  # With few waves left, rounds are worth more than their time.
@@ -35,6 +35,7 @@ class Trial:
         self._lost_waves = 0  # The latest waves in a row that neither side could be timed in.
         self.was_suspect = False  # In an earlier run.
         self.baseline_case: Case | None = None  # What that side times, if not the same case.
+        self.loaded: tuple[LoadedCode, ...] = ()  # By side, if a job has asked for it.
         self._maps_blocks = False
         self.side_effects = SideEffects(rules)
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
@@ -114,7 +115,7 @@ class Trial:
         )
         failed = {side: one for side, one in sides.items() if one.status != Status.OK}
         self._candidate_has_worked |= "candidate" not in failed
-        if candidate.status == Status.SKIPPED and len(failed) == len(sides):
+        if all(one.status == Status.SKIPPED for one in sides.values()):
             return self._skip(candidate, candidate.skip_reason or Reason.UNSUPPORTED)
         if baseline and baseline.status == Status.SKIPPED and "candidate" not in failed:
             return self._skip(baseline, baseline.skip_reason or Reason.UNSUPPORTED_IN_BASELINE)

@@ -34,14 +34,13 @@ def discover(
 ) -> Discovery:
     """With `partly`, what the suite lacks of the selection is no error: a pool may add it."""
     empty: list[str] = []
-    configs, broken = _load(wave, files or suite_files(selection.suite), empty)
+    configs, broken = _load(wave, files or suite_files(selection), empty)
     for warning in dict.fromkeys(text for config in configs for text in config["warnings"]):
         logging.getLogger("opbench").warning("%s", warning)
     failures = [str(file) for file in broken]  # What was asked for may be among these.
     if broken and not configs:
-        raise UsageError(
-            "\n".join([f"the suite does not import in the target {wave.target.name!r}", *failures])
-        )
+        what = f"the suite does not import in the target {wave.target.name!r}"
+        raise UsageError("\n".join([what, *failures]))
     cases, init_failures, named, unmet = list[Case](), list[InitFailure](), set[str](), None
     try:
         _require_declarations([file for file in empty if file in selection.suite])

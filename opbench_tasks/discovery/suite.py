@@ -1,8 +1,10 @@
 """The files of a suite."""
 
-from collections.abc import Sequence
+import functools
+import logging
 from pathlib import Path
 
+from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.measure.target import PROBE_HOME
 
@@ -10,9 +12,42 @@ BUILT_IN = "built-in"  # Stands for that suite among the paths.
 _NO_BENCHMARKS = ("setup.py", "conftest.py")
 
 
-def suite_files(suite: Sequence[str]) -> list[str]:
-    """The files that the paths name or hold, each once; with no path, the built-in ones."""
-    return list(dict.fromkeys(file for name in suite or [BUILT_IN] for file in _files_of(name)))
+def suite_files(selection: Selection) -> list[str]:
+    """The files that the suite's paths name or hold, each once; with no path, the built-in ones."""
+    names, patterns = selection.suite or [BUILT_IN], selection.exclude
+    every = [(name, file) for name in names for file in _files_of(name)]
+    for pattern in patterns:
+        if not any(_matches(pattern, name, file) for name, file in every):
+            _warn_of(pattern)
+    kept = [file for name, file in every if not any(_matches(p, name, file) for p in patterns)]
+    if not kept:
+        raise UsageError(f"--exclude leaves no file of the suite: {', '.join(patterns)}")
+    return list(dict.fromkeys(kept))
+
+
+def files_in_a_copy(selection: Selection, top: Path, copy: Path) -> list[Path]:
+    """List the files that the suite would have, if the folder `top` held what its copy does."""
+    found = []
+    for name in selection.suite:
+        if name != BUILT_IN and (path := Path(name).resolve()).is_relative_to(top):
+            there = copy / path.relative_to(top)
+            for file in _files_in(there) if there.is_dir() else filter(Path.is_file, [there]):
+                here = str(Path(name, file.relative_to(there)))
+                if not any(_matches(pattern, name, here) for pattern in selection.exclude):
+                    found.append(file)
+    return found
+
+
+def _matches(pattern: str, suite_path: str, file: str) -> bool:
+    """A pattern fits the end of a file's path, or of one of its folders within the suite."""
+    start = Path(suite_path).absolute()
+    folders = (f for f in Path(file).parents if suite_path == BUILT_IN or f.is_relative_to(start))
+    return any(path.match(pattern) for path in (Path(file), *folders))
+
+
+@functools.cache
+def _warn_of(pattern: str) -> None:
+    logging.getLogger("opbench").warning("--exclude %s matches no file of the suite", pattern)
 
 
 def _files_of(name: str) -> list[str]:

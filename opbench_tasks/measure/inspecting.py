@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
-from opbench_tasks.measure.measurement import Measurement
+from opbench_tasks.measure.measurement import LoadedCode, Measurement
 from opbench_tasks.measure.outputs import Facts, OutputCheck, check_outputs, output_columns
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 
@@ -46,6 +46,15 @@ def with_facts(
             )
             found[0] = replace(found[0], output_check=check, output_change=change)
     return found
+
+
+def with_loaded_code(measurement: Measurement, probe: Probe) -> Measurement:
+    if measurement.status != Status.OK:
+        return measurement
+    try:
+        return replace(measurement, loaded=LoadedCode(**probe.ask("loaded_code")))
+    except ProbeFailure as failure:  # A time of unknown code must not count.
+        return Measurement(failure.status, str(failure))
 
 
 def with_agreement(

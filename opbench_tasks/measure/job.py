@@ -15,6 +15,7 @@ class Job:
     effort: int = 1  # It multiplies the rounds, and the time for them.
     inspect: bool = True  # Take its output and its peak memory.
     limits: bool = False  # And the machine's limits for the candidate.
+    trace_code: bool = False  # Ask each side what code it has loaded.
     screened: tuple[int, ...] = ()  # The sides to look at for pauses and drift.
     uneven: bool = False  # It is known to pause now and then, so every probe takes its mean.
     unused_heap: bool = False  # It is known to need probes that no other case has used.

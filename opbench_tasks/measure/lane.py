@@ -11,7 +11,7 @@ from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Reason, Status
 from opbench_tasks.measure.cards import EXCLUSIVE, is_refused_a_context
 from opbench_tasks.measure.cores import cpu_quota, running_on
-from opbench_tasks.measure.inspecting import with_agreement, with_facts
+from opbench_tasks.measure.inspecting import with_agreement, with_facts, with_loaded_code
 from opbench_tasks.measure.interpreters import Interpreters
 from opbench_tasks.measure.job import CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement
@@ -176,6 +176,8 @@ class Lane:
             found = time_case(
                 job, sides, timing, pause, forking_s, room_for, self._learn_imports, **seating
             )
+            if job.trace_code:
+                found = [*map(with_loaded_code, found, (probes[0] for probes in sides))]
             if job.inspect and job.of_variants:
                 with room_for(found[CANDIDATE].footprint_bytes):
                     found = with_agreement(found, [probes[0] for probes in sides], job)

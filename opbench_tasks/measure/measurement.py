@@ -11,6 +11,17 @@ _MAPPED_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
+class LoadedCode:
+    """What a probe has loaded for a case. Relative paths start at the top of the repository."""
+
+    roots: list[str]  # The top-level packages and modules.
+    versions: dict[str, str]  # Of their distributions.
+    missed: dict[str, list[str]]  # By module that was not found: the folders that were searched.
+    shared: list[str]  # The files that came from the working tree, and not from its own commit.
+    entered: list[tuple[str, int]]  # Their functions that the timed call runs: a file and a line.
+
+
+@dataclass(frozen=True)
 class Measurement:
     """The fields are columns of the store."""
 
@@ -44,6 +55,7 @@ class Measurement:
     # These are no columns.
     skip_reason: Reason | None = None  # If the machine is why it is skipped, and not the build.
     shortage: Shortage | None = None
+    loaded: LoadedCode | None = None
     launches_us: list[list[float]] | None = None  # Like `samples_us`.
     volume: int | None = None  # The file system that torch is installed on.
     torch_inode: int | None = None

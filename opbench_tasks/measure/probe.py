@@ -22,7 +22,8 @@ from opbench_tasks.measure.timing import Timing
 _WATCH_S = 0.05
 _START_TIMEOUT_S = 300  # Importing a CUDA build from a cold network disk takes minutes.
 _OF_INTERPRETERS = ("start", "preload", "fork", "reap")
-_WITHOUT_TEXT = ("block", "survey")  # Times between which nothing may dawdle; paths and digests.
+# Times between which nothing may dawdle; paths and digests.
+_WITHOUT_TEXT = ("block", "survey", "loaded_code")
 _LAST_WORDS_BYTES = 1500
 # Python's fault handler repeats the signal, and adds our own frames and every extension module.
 _NOISE = re.compile(

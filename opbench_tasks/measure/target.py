@@ -1,12 +1,14 @@
 """A target's interpreter, and what a probe in it is shown."""
 
+import functools
 import json
 import os
 import random
 import shutil
+import subprocess
 import sys
 from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -94,16 +96,29 @@ class Target:
         """Return the environment variables for whatever runs in the target."""
         own = self.interpreter() == sys.executable and not self.is_installed_by_us
         withheld = _WITHHELD if own else _WITHHELD + _WORKERS_OWN
+        of_a_hook = _repository_variables() if any(k.startswith("GIT_") for k in os.environ) else ()
         return {
             k: v
             for k, v in os.environ.items()
-            if not (k.startswith(withheld) or k in without or is_withheld(k))
+            if not (k.startswith(withheld) or k in without or k in of_a_hook or is_withheld(k))
         }
 
     def own_variables(self) -> dict[str, str]:
         """Return its `env`, with the secrets that it names. Only a child may get them."""
         imports = {IMPORTS: json.dumps(self.imports)} if self.imports else {}
         return {name: revealed(value) for name, value in self.env.items()} | imports
+
+
+@functools.cache
+def _repository_variables() -> set[str]:
+    """Name those by which git ties a hook to its repository. They would outrank `git -C`.
+
+    Settings stay, as they do when git itself enters a submodule: they may hold credentials.
+    """
+    with suppress(OSError, subprocess.CalledProcessError):
+        names = subprocess.check_output(["git", "rev-parse", "--local-env-vars"], text=True)
+        return set(names.split()) - {"GIT_CONFIG_COUNT", "GIT_CONFIG_PARAMETERS"}
+    return set()
 
 
 @contextmanager

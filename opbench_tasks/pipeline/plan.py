@@ -54,7 +54,7 @@ def planning(
         with until(empty.stop_at):
             store = Store(settings.store, patient=on_pools)
             store.open_for_writing()
-            files = [file for file in suite_files(settings.suite) if Path(file).is_absolute()]
+            files = [file for file in suite_files(settings.selection) if Path(file).is_absolute()]
             follows, target = (
                 followed(named["target"]),
                 resolve(named.pop("target"), settings.cache.downloads),

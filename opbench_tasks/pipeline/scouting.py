@@ -66,7 +66,9 @@ def scout(
         cases, broken = declared_beyond(wave, plan.files, plan.selection, plan.declared, known)
     at_hand = wave.probe().ask("devices_at_hand") if _has_built_in(plan.selection) else []
     if added := tuple(d for d in at_hand if d not in ("cpu", "cuda") and pool.takes(d)):
-        found, _ = declared_beyond(wave, suite_files([]), plan.selection, "", known)
+        found, _ = declared_beyond(
+            wave, suite_files(Selection(exclude=plan.selection.exclude)), plan.selection, "", known
+        )
         cases += [case for case in found if case.device in added]
     cases = [case for case in cases if pool.takes(case.device)]
     batches = [batch for shard in make_shards(cases, {"": pool}, {}) for batch in shard.batches]

@@ -69,6 +69,7 @@ class Settings(SettingsTable):
     device: Names = ()
     mode: Modes = ("eager",)
     suite: Texts = ()
+    exclude: Texts = ()
     target: Name | None = None
     baseline: Name | None = None
     anchor: Name | None = None
@@ -102,7 +103,7 @@ class Settings(SettingsTable):
     @property
     def selection(self) -> Selection:
         operators, devices = (tuple(sorted(set(names))) for names in (self.operators, self.device))
-        return Selection(self.tag, operators, devices, self.suite, self.mode)
+        return Selection(self.tag, operators, devices, self.suite, self.mode, self.exclude)
 
     @property
     def outbox(self) -> Path:

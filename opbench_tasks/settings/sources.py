@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -75,6 +76,7 @@ def _anchored(settings: Settings, folder: Path) -> Settings:
     return settings.overridden(
         store=None if "://" in settings.store else absolute(settings.store),
         suite=[path if path == BUILT_IN else absolute(path) for path in settings.suite],
+        exclude=[absolute(p) if re.match(r"(\.\.?|~)(/|$)", p) else p for p in settings.exclude],
         cache={"folder": settings.cache.folder and absolute(settings.cache.folder)},
         timing={"lock_folder": absolute(settings.timing.lock_folder), "withheld": sorted(withheld)},
         targets=entries(settings.targets),

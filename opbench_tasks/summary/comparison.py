@@ -1,14 +1,23 @@
 """What the summary of `opbench compare` says."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
+from opbench_tasks.base.cases import TO_EXCLUDE
 from opbench_tasks.base.document import Line, Quoted, Section, Summary
-from opbench_tasks.base.verdicts import COMPARED, Verdict
-from opbench_tasks.base.wording import case_cells, count, interval, microseconds, percent
+from opbench_tasks.base.verdicts import COMPARED, Reason, Verdict
+from opbench_tasks.base.wording import (
+    case_cells,
+    case_title,
+    count,
+    interval,
+    microseconds,
+    percent,
+)
 from opbench_tasks.compare.comparison import Comparison, first_call_in_words, for_a_mean
 from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.metrics import Metric
-from opbench_tasks.compare.two_targets import ComparisonReport
+from opbench_tasks.gate.outcomes import Outcome, outcome_of, remedy_for
+from opbench_tasks.gate.two_targets import ComparisonReport
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.summary.model_step import step_lines, step_section
 from opbench_tasks.summary.overall import overall_lines
@@ -17,20 +26,25 @@ from opbench_tasks.summary.suspect_lines import suspects_in_brief, suspects_sect
 from opbench_tasks.track.suspects import FAILURE_RATIO
 
 _HARMS = Verdict.SLOWER, Verdict.CANDIDATE_FAILED
+_MOST_NAMED = 3
+_FAILS: dict[Reason | None, str] = {
+    Reason.BASELINE_FAILS: "it fails on the baseline: ",
+    Reason.BOTH_FAIL: "it fails on both sides: ",
+}
 _VERDICTS = {
     Verdict.SLOWER: "slower",
     Verdict.CANDIDATE_FAILED: "failing in the candidate only",
+    Verdict.UNCHECKED: "unchecked",
     Verdict.FASTER: "faster",
     Verdict.INCONCLUSIVE: "inconclusive",
-    Verdict.BASELINE_FAILED: "failing in the baseline only",
-    Verdict.BOTH_FAILED: "failing in both",
     Verdict.NEW: "new",
+    Verdict.REMOVED: "removed",
     Verdict.SAME: "same",
 }
 
 
 def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> Summary:
-    having = {v: [row for row in compared.rows if row.verdict == v] for v in _VERDICTS}
+    having = {v: [row for row in compared.rows if _shown_as(row) == v] for v in _VERDICTS}
     for verdict in Verdict.FASTER, Verdict.SAME:  # With another answer, neither is good news.
         having[verdict] = [row for row in having[verdict] if not row.output_change]
     suspects = [row for row in compared.rows if row.is_suspect]
@@ -50,15 +64,13 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     parts += [(rows, f"{len(rows)} {words}") for words, rows in effects.items()]
     parts += [(rows, f"{len(rows)} {_VERDICTS[verdict]}") for verdict, rows in having.items()]
     parts.append((broken, f"{count(len(broken), 'file')} failed to import"))
-    edited = compared.edited_helpers
-    parts.append((edited, f"{count(len(edited), 'edited helper')} not compared"))
-    skipped = Counter(row.reason for row in compared.rows if row.verdict == Verdict.SKIPPED)
+    skipped = Counter(row.reason for row in compared.having(Outcome.SKIPPED))
     parts.append((skipped, f"{skipped.total()} skipped"))
     lines: list[Line] = [(text,) for shown, text in parts if shown]
     before = sum(map(bool, [*effects.values(), *(having[v] for v in _HARMS if not come_first)]))
     if suspects:
         lines.insert(before + compared.interrupted, suspects_in_brief(suspects))
-    if not any(row.ratio for row in compared.rows):
+    if not compared.has_timed_a_case:
         lines.insert(compared.interrupted, ("Nothing was compared",))
     title = sentence(with_commas(lines))
 
@@ -72,15 +84,7 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     if compared.candidate.runs_as(compared.baseline):
         facts.append(("The build is unchanged: both sides run the same code",))
     for file, why in compared.own_files.items():
-        said = "The baseline ran its own commit's ", Quoted(file), ", since today's fails there: "
-        facts.append((*said, Quoted(why)))
-    if helpers := ", ".join(compared.edited_helpers):
-        said = (
-            "Both sides ran the working tree's ",
-            Quoted(helpers),
-            ", as part of the benchmarks: ",
-        )
-        facts.append((*said, "move what is to be compared out of their folder"))
+        facts.append(("The baseline ran its own commit's ", Quoted(file), ", since ", Quoted(why)))
     facts += _shifts(having[Verdict.SLOWER]) + _shifts(having[Verdict.FASTER])
     facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]
     if unlike := sum(row.output_check == OutputCheck.OTHER_INPUTS for row in compared.rows):
@@ -94,6 +98,7 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         sections.insert(sum(map(bool, effects.values())), step_section(compared.step))
     if broken:
         sections.append(Section("Files that failed to import", ["file", "error"], broken))
+        facts.append((TO_EXCLUDE,))
     thresholds = " or ".join(
         f"{t:g}%" for t in sorted({r.threshold_percent for r in compared.rows})
     )
@@ -106,6 +111,24 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     ]
     footer += facts[:1] if compared.step else []
     return Summary(title, facts, sections, footer)
+
+
+def _shown_as(row: Comparison) -> Verdict:
+    by_outcome = {Outcome.UNCHECKED: Verdict.UNCHECKED, Outcome.NEW: Verdict.NEW}
+    return by_outcome.get(outcome_of(row), row.verdict)
+
+
+def _unchecked(rows: list[Comparison]) -> Section:
+    """Cases with one reason are one item, since a cause often reaches them all."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[_FAILS.get(row.reason_code, ""), row.reason, remedy_for(row)].append(row)
+    items: list[list[Line]] = []
+    for (lead, why, remedy), own in groups.items():
+        named = ", ".join(case_title(vars(row)) for row in own[:_MOST_NAMED])
+        more = f", and {len(own) - _MOST_NAMED} more" if own[_MOST_NAMED:] else ""
+        items.append([(Quoted(named), more), (f"Why: {lead}", Quoted(why)), (f"Remedy: {remedy}",)])
+    return Section("Unchecked", items=items)
 
 
 def _shifts(rows: list[Comparison]) -> list[Line]:
@@ -128,8 +151,15 @@ def _effects(words: str, rows: list[tuple[Comparison, str]]) -> Section:
 def _cases(verdict: Verdict, rows: list[Comparison], most_rows: int | None) -> Section:
     title = _VERDICTS[verdict].capitalize()
     if verdict == Verdict.NEW:
-        times = [[*case_cells(row), microseconds(row.candidate_us or 1)] for row in rows]
+        times = [
+            [*case_cells(r), microseconds(r.candidate_us) if r.candidate_us else Quoted(r.reason)]
+            for r in rows
+        ]
         return Section(title, ["case", "direction", "time"], times).cut(most_rows)
+    if verdict == Verdict.REMOVED:
+        return Section(title, ["case", "direction"], [*map(case_cells, rows)]).cut(most_rows)
+    if verdict == Verdict.UNCHECKED:
+        return _unchecked(rows).cut(most_rows)
     if verdict not in COMPARED:
         failed: list[list[str]] = [[*case_cells(r), Quoted(r.reason)] for r in rows]
         return Section(title, ["case", "direction", "message"], failed).cut(most_rows)

@@ -11,28 +11,35 @@ from opbench_probe.protocol import digest
 from opbench_probe.surveying.contents import digests_of, stamp, walk
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import Target
-from opbench_tasks.targets.commands import git, run_for
-from opbench_tasks.targets.tree_build import commit_to_build, top_of
-from opbench_tasks.targets.tree_files import tree_digest
+from opbench_tasks.targets.commands import git
+from opbench_tasks.targets.lending import Loan, loan_from
+from opbench_tasks.targets.tree_build import commit_to_build, loan_to_a_tree, top_of
+from opbench_tasks.targets.tree_files import tree_digest, tree_files
 from opbench_tasks.targets.trees import is_a_tree
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 _WORD = re.compile(r"""[^\s'";&|<>()=\[\]]+""")
 _QUOTED = re.compile(r"""(?<=['"])[^'"\[]+""")  # A path with spaces.
-_TORCH = "import importlib.util as u; s = u.find_spec('torch'); print(s.origin if s else '-')"
 
 
 def sources_digest(target: Target, digests: Path) -> str:
     """Digest the sources as they are now, less the files that a build step has written."""
     if is_a_tree(target):
-        files = tree_digest(target, top_of(target), commit_to_build(target))
-        return digest(files, _borrowed_torch(target))
+        files = tree_files(target, top_of(target), commit_to_build(target))
+        lent = None if target.requirements else loan_to_a_tree(target, files).identity
+        return digest(tree_digest(target, top_of(target), files), lent)
     contents = []
     for place in _places(target):
         written = _written(place, digests)
         own = [file for file in _files(target, place) if written.get(file) != _stamp(file)]
         contents.append(sorted(digests_of(str(place), own, str(digests)).items()))
-    return digest([own for own in contents if own], _borrowed_torch(target))
+    lent = None if target.requirements else loan_to_a_build_step(target).identity
+    return digest([own for own in contents if own], lent)
+
+
+def loan_to_a_build_step(target: Target) -> Loan:
+    places = _places(target)
+    return loan_from(target, lambda folder: any(map(folder.is_relative_to, places)))
 
 
 @contextmanager
@@ -79,15 +86,6 @@ def _files(target: Target, place: Path) -> list[str]:
             ignored = {place / name for name in git(target, place, *listing).split("\0") if name}
             return [file for file in files if ignored.isdisjoint([Path(file), *Path(file).parents])]
     return files
-
-
-def _borrowed_torch(target: Target) -> str | None:
-    """What was compiled against one torch may not run with the next."""
-    if target.requirements:
-        return None
-    origin = run_for(target, "python", [target.interpreter(), "-c", _TORCH]).splitlines()[-1]
-    version = Path(origin).parent / "version.py"
-    return version.read_text(errors="replace") if origin != "-" and version.exists() else None
 
 
 def _stamp(file: str) -> str:

@@ -19,12 +19,16 @@ from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.scratch import remove_abandoned
 from opbench_tasks.base.wording import size as size_in_words
 from opbench_tasks.measure.target import Target
-from opbench_tasks.targets.build_sources import noting_what_it_writes, sources_digest
+from opbench_tasks.targets.build_sources import (
+    loan_to_a_build_step,
+    noting_what_it_writes,
+    sources_digest,
+)
 from opbench_tasks.targets.builds import BuildReplaced
 from opbench_tasks.targets.code import Code
 from opbench_tasks.targets.copies import make_copy, new_bytes
 from opbench_tasks.targets.install import install
-from opbench_tasks.targets.resolve import read_commits
+from opbench_tasks.targets.resolve import is_built_in_place, read_commits
 from opbench_tasks.targets.trees import is_a_tree
 
 # A copy is mostly links, which the limit hardly feels. So one that no track needs goes by its age.
@@ -157,14 +161,18 @@ class Cache:
 
     def _with_sources(self, target: Target) -> Target:
         """Return the target with the digest of what its build step would read now."""
-        is_cloned = target.cloned or read_commits(target) != target.commits
-        if not target.build or (is_cloned and not is_a_tree(target)):
-            return replace(target, sources="")  # It is built in clones, which the commits name.
+        if not target.build:
+            return replace(target, sources="")
+        if not (is_a_tree(target) or is_built_in_place(target)):  # Its commits name its sources.
+            lent = "" if target.requirements else loan_to_a_build_step(target).identity
+            return replace(target, sources=lent)
         self._create()
         return replace(target, sources=sources_digest(target, self.digests))
 
     def _holds(self, key: str) -> bool:
-        return (self._root / key).with_suffix(".size").exists() and (self._root / key).exists()
+        """An environment links to its interpreter, which may have been removed since."""
+        folder = self._root / key
+        return folder.with_suffix(".size").exists() and (folder / "bin" / "python").exists()
 
     @contextmanager
     def _entry(self, key: str, make: Callable[[Path], int]) -> Iterator[Path]:
@@ -184,7 +192,7 @@ class Cache:
             yield folder
 
     def _install(self, target: Target, folder: Path) -> int:
-        if target.sources and not is_a_tree(target):
+        if target.build and not is_a_tree(target) and is_built_in_place(target):
             with noting_what_it_writes(target, self.digests):
                 install(target, folder, self.downloads)
         else:

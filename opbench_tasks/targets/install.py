@@ -10,6 +10,7 @@ from typing import Any
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.measure.target import Target
+from opbench_tasks.targets.build_sources import loan_to_a_build_step
 from opbench_tasks.targets.commands import pip_beside, run_for, run_pip
 from opbench_tasks.targets.resolve import hashes_in
 from opbench_tasks.targets.setuptools import renew_setuptools
@@ -17,7 +18,6 @@ from opbench_tasks.targets.sources import at_its_commits
 from opbench_tasks.targets.tree_build import build_tree
 from opbench_tasks.targets.trees import is_a_tree
 
-_SITE = "import sysconfig; print(sysconfig.get_path('purelib'))"
 _log = logging.getLogger("opbench")
 
 
@@ -48,13 +48,10 @@ def _install_requirements(target: Target, folder: Path, downloads: Path) -> None
 
 
 def _lend(target: Target, folder: Path) -> None:
-    """Let it see the packages of the environment that it was made from, after its own."""
-    lent = run_for(target, "python", [target.interpreter(), "-c", _SITE])
-    own = run_for(target, "python", [str(folder / "bin" / "python"), "-c", _SITE])
-    if Path(lent.splitlines()[-1], "setuptools").exists():  # venv's old one would hide it.
-        pip = [str(folder / "bin" / "python"), "-m", "pip"]
-        run_for(target, "pip", [*pip, "uninstall", "--yes", "setuptools"])
-    Path(own.splitlines()[-1], "~lent.pth").write_text(lent.splitlines()[-1])
+    loan, own = loan_to_a_build_step(target), replace(target, python=str(folder))
+    if any((path / "setuptools").exists() for path in loan.paths):  # venv's old one would hide it.
+        run_for(target, "pip", [own.interpreter(), "-m", "pip", "uninstall", "--yes", "setuptools"])
+    loan.give_to(own)
 
 
 def _run_the_build_step(target: Target, folder: Path, downloads: Path) -> None:

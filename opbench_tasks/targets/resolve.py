@@ -71,6 +71,11 @@ def read_commits(target: Target) -> dict[str, str]:
     return commits
 
 
+def is_built_in_place(target: Target) -> bool:
+    """Say whether its checkouts, as they are now, are what it means. If not, they are cloned."""
+    return not target.cloned and read_commits(target) == target.commits
+
+
 def _exact(item: dict[str, Any]) -> str:
     name, source = item["metadata"]["name"], item["download_info"]
     if extras := item.get("requested_extras"):

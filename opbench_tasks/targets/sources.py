@@ -8,14 +8,14 @@ from pathlib import Path
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.measure.target import Target
-from opbench_tasks.targets.resolve import read_commits
+from opbench_tasks.targets.resolve import is_built_in_place
 from opbench_tasks.targets.tree_files import clone
 
 
 @contextmanager
 def at_its_commits(target: Target) -> Iterator[tuple[str | None, str | None]]:
     """The build command, and the folder to run it in."""
-    if not target.build or (not target.cloned and read_commits(target) == target.commits):
+    if not target.build or is_built_in_place(target):
         yield target.build, target.build_folder
         return
     if any("+" in commit for commit in target.commits.values()):

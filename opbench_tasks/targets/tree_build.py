@@ -15,19 +15,16 @@ from opbench_probe.protocol import SOURCE_FILES, SOURCE_NOTE
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.measure.target import Target
-from opbench_tasks.targets.commands import pip_beside, run_for, run_pip
-from opbench_tasks.targets.resolve import read_commits
+from opbench_tasks.targets.commands import pip_beside, run_pip
+from opbench_tasks.targets.lending import Loan, loan_from, site_of
+from opbench_tasks.targets.resolve import is_built_in_place
 from opbench_tasks.targets.setuptools import renew_setuptools
-from opbench_tasks.targets.tree_files import clone
-
-_PATHS = (
-    "import json, sys, sysconfig; print(json.dumps([sysconfig.get_path('purelib'), *sys.path[1:]]))"
-)
+from opbench_tasks.targets.tree_files import TreeFiles, clone, tree_files
 
 
 def commit_to_build(target: Target) -> str | None:
     """Return None for the working tree, if that still is what the target means."""
-    if not target.cloned and read_commits(target) == target.commits:
+    if is_built_in_place(target):
         return None
     if "+" in (commit := target.commits[Path(top_of(target)).name]):
         raise WorkError(f"the {target.name} cannot be built: it has changed since it was named")
@@ -39,26 +36,43 @@ def top_of(target: Target) -> Path:
     return next(top for top in map(Path, target.checkouts) if folder.is_relative_to(top))
 
 
+def loan_to_a_tree(target: Target, files: TreeFiles) -> Loan:
+    top = top_of(target)
+
+    def is_own(folder: Path) -> bool:
+        """An environment, or another project's checkout that git ignores, may lie in the tree."""
+        place = folder.resolve()
+        return place.is_relative_to(top) and files.has(place.relative_to(top))
+
+    return loan_from(target, is_own)
+
+
 def build_tree(target: Target, folder: Path, downloads: Path) -> None:
     """Fill an environment. It sees the packages at hand after its own, but no working tree."""
-    top, own = top_of(target), replace(target, python=str(folder))
-    site = Path(_paths(own)[0])
-    if not target.requirements:
-        lent = [path for path in _paths(target)[1:] if _may_be_lent(Path(path), top)]
-        (site / "~lent.pth").write_text("\n".join(lent))
-    (folder / SOURCE_NOTE).write_text(json.dumps({"working_tree": str(top)}))
+    top, own, commit = top_of(target), replace(target, python=str(folder)), commit_to_build(target)
+    files = tree_files(target, top, commit)
+    loan = None if target.requirements else loan_to_a_tree(target, files)
+    if loan:
+        loan.give_to(own)
+    lent = [str(place.resolve()) for place in loan.editables] if loan else []
+    (folder / SOURCE_NOTE).write_text(json.dumps({"working_tree": str(top), "lent": lent}))
     with scratch_folder("build") as scratch:
-        clone(target, top, root := scratch / top.name, commit_to_build(target))
+        clone(target, top, root := scratch / top.name, commit)
         shutil.copytree(root, folder / SOURCE_FILES, True, shutil.ignore_patterns(".git"))
         start = root / Path(target.build_folder or "").relative_to(top)
         around = [place for place in (start, *start.parents) if place.is_relative_to(root)]
-        if project := next(filter(_is_a_package, around), None):
-            logging.getLogger("opbench").info("Building the %s", _in_words(target))
-            _install(target, own, project, downloads)
-        else:
+        nearest = [*filter(is_a_project, around)][:1]
+        if not nearest:
             places = [p for place in around for p in (place, place / "src") if p.is_dir()]
             paths = [str(folder / SOURCE_FILES / place.relative_to(root)) for place in places]
-            (site / "source.pth").write_text("\n".join(paths))
+            (site_of(own) / "source.pth").write_text("\n".join(paths))
+        # What the user runs from the working tree, by an editable install, is each side's own too.
+        editables = (
+            [root / p.resolve().relative_to(top) for p in loan.own_editables] if loan else []
+        )
+        for project in dict.fromkeys([*nearest, *filter(is_a_project, editables)]):
+            logging.getLogger("opbench").info("Building the %s", _in_words(target))
+            _install(target, own, project, downloads)
 
 
 def _install(target: Target, own: Target, project: Path, downloads: Path) -> None:
@@ -69,9 +83,7 @@ def _install(target: Target, own: Target, project: Path, downloads: Path) -> Non
     pip = [*pip_beside(own), "install", "--progress-bar=off"]
     renew_setuptools(own, downloads)
     named = _pyproject(project).get("build-system", {}).get("requires", [])
-    if tools := [
-        text for text in named if Requirement(text).name not in ("torch", "setuptools", "wheel")
-    ]:
+    if tools := [text for text in named if text != "wheel" and Requirement(text).name != "torch"]:
         run_pip(own, pip, "--", *tools, cache=downloads)
     run_pip(own, pip, "--no-build-isolation", "--no-deps", "--ignore-installed", str(project))
 
@@ -80,17 +92,7 @@ def _in_words(target: Target) -> str:
     return target.name if " " in target.name else f"commit {target.name}"
 
 
-def _paths(target: Target) -> list[str]:
-    """Return its site-packages, and then its path."""
-    said = run_for(target, "python", [target.interpreter(), "-c", _PATHS])
-    return list(json.loads(said.splitlines()[-1]))
-
-
-def _may_be_lent(path: Path, top: Path) -> bool:
-    return path.name.endswith("-packages") or not path.resolve().is_relative_to(top)
-
-
-def _is_a_package(folder: Path) -> bool:
+def is_a_project(folder: Path) -> bool:
     return (folder / "setup.py").exists() or bool(
         _pyproject(folder).keys() & {"project", "build-system"}
     )

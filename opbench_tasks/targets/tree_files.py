@@ -3,7 +3,11 @@
 import hashlib
 import os
 import shutil
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePath
 
 from opbench_probe.protocol import digest
 from opbench_probe.surveying.contents import MARKERS
@@ -12,35 +16,75 @@ from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import git
 
 _SUBMODULE = "commit"
+# The user's hooks are for their own checkouts. A large file that was never fetched stays a pointer.
+_FOR_A_CHECKOUT = "-c", f"core.hooksPath={os.devnull}", "-c", "lfs.skipDownloadErrors=true"
 
 
-def tree_digest(target: Target, top: Path, commit: str | None) -> str:
-    """With no commit, digest the working tree. Equal files give one digest, committed or not."""
-    files = {name: own for name, (_, own) in _listing(target, top, commit or "HEAD").items()}
+@dataclass(frozen=True)
+class TreeFiles:
+    """What a clone of a commit, or of the working tree, would hold."""
+
+    ids: dict[str, str]  # By path: git's id of each file, those in submodules too.
+    empty_submodules: dict[str, str]  # By path: the commit of each one that is not checked out.
+
+    def has(self, path: PurePath) -> bool:
+        """Say whether that file, or a file in that folder, is among them."""
+        return path.as_posix() in self.ids or path.as_posix() in self._folders
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        folders = {PurePath(name.rpartition("/")[0]) for name in self.ids}
+        return {one.as_posix() for folder in folders for one in (folder, *folder.parents)}
+
+
+def tree_files(target: Target, top: Path, commit: str | None) -> TreeFiles:
+    """With no commit, list the working tree. Equal files have one id, committed or not."""
+    found, listing = TreeFiles({}, {}), _listing(target, top, commit or "HEAD")
+    inner: dict[str, str | None] = {}
+    for name, (kind, own) in listing.items():
+        if kind != _SUBMODULE:
+            found.ids[name] = own
+        elif (top / name / ".git").exists():
+            inner[name] = commit and own
+        else:
+            found.empty_submodules[name] = own
     for name in () if commit else _changed(target, top):
-        files.pop(name, None)
+        found.ids.pop(name, None)
         if (path := top / name).is_symlink():
-            files[name] = _as_git_names_it(os.fsencode(path.readlink()))
+            found.ids[name] = _as_git_names_it(os.fsencode(path.readlink()))
         elif path.is_file():
-            files[name] = _as_git_names_it(path.read_bytes())
+            found.ids[name] = _as_git_names_it(path.read_bytes())
         elif (path / ".git").exists():
-            files[name] = tree_digest(target, path, None)
-    return digest(sorted(files.items()))
+            inner[name] = None
+    for name, own_commit in inner.items():
+        with _naming_the_submodule(name, own_commit):
+            files = tree_files(target, top / name, own_commit)
+        found.ids.update((f"{name}/{path}", own) for path, own in files.ids.items())
+        found.empty_submodules.update((f"{name}/{p}", c) for p, c in files.empty_submodules.items())
+    return found
+
+
+def tree_digest(target: Target, top: Path, files: TreeFiles) -> str:
+    """A large file of git-lfs is in a clone only once it has been fetched, so those count too."""
+    large = Path(top, git(target, top, "rev-parse", "--git-common-dir").strip(), "lfs", "objects")
+    fetched = sorted(file.name for file in large.glob("*/*/*"))
+    return digest(sorted(files.ids.items()), sorted(files.empty_submodules.items()), fetched)
 
 
 def clone(target: Target, top: Path, place: Path, commit: str | None) -> None:
     """Put the commit there with its submodules; or with none, the working tree as it is."""
-    git(target, top, "clone", "--quiet", "--shared", "--no-checkout", ".", str(place))
     revision = commit or git(target, top, "rev-parse", "HEAD").strip()
+    _fetch_missing_files(target, top, revision)
+    git(target, top, "clone", "--quiet", "--shared", "--no-checkout", ".", str(place))
     if (top / git(target, top, "rev-parse", "--git-path", "shallow").strip()).exists():
         git(target, place, "fetch", "--quiet", "--update-shallow", "origin", revision)
-    git(target, place, "checkout", "--quiet", revision)
+    git(target, place, *_FOR_A_CHECKOUT, "checkout", "--quiet", revision)
+    if lacking := _names(target, place, "ls-files", "-z", "--deleted"):  # Git may not say so.
+        raise WorkError(f"git cannot check out {lacking[0]} of the commit {revision[:12]} in {top}")
     for name, (kind, own) in _listing(target, top, revision).items():
         if kind == _SUBMODULE and (top / name / ".git").exists():
-            try:
+            with _naming_the_submodule(name, own):
                 clone(target, top / name, place / name, commit and own)
-            except WorkError as error:
-                raise WorkError(f"fetch the commit {own[:12]} in {name}: {error}") from None
     for name in () if commit else _changed(target, top):
         source, copy = top / name, place / name
         if (source / ".git").exists():
@@ -54,6 +98,27 @@ def clone(target: Target, top: Path, place: Path, commit: str | None) -> None:
         if source.is_symlink() or source.is_file():
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(source, copy, follow_symlinks=False)
+
+
+def _fetch_missing_files(target: Target, top: Path, revision: str) -> None:
+    """A partial clone fetches a file when it first reads it, and a clone of that clone cannot."""
+    listing = "rev-list", "--objects", "--missing=print", "--no-object-names", "--no-walk", revision
+    if any(line.startswith("?") for line in git(target, top, *listing).splitlines()):
+        nothing = git(target, top, "hash-object", "-t", "tree", os.devnull).strip()
+        try:  # This reads every file, and fetches the missing ones in one request.
+            git(target, top, "diff", "--shortstat", "--no-ext-diff", nothing, revision)
+        except WorkError as error:
+            why = f"this partial clone cannot fetch the files of the commit {revision[:12]}"
+            raise WorkError(f"{why}: {error}") from None
+
+
+@contextmanager
+def _naming_the_submodule(name: str, commit: str | None) -> Iterator[None]:
+    try:
+        yield
+    except WorkError as error:
+        what = f"fetch the commit {commit[:12]} in" if commit else "in the submodule"
+        raise WorkError(f"{what} {name}: {error}") from None
 
 
 def _listing(target: Target, top: Path, commit: str) -> dict[str, tuple[str, str]]:

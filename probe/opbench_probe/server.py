@@ -41,6 +41,7 @@ from opbench_probe.inspection.outputs import Outputs
 from opbench_probe.profiling import profiled
 from opbench_probe.protocol import MARK, PRELOADED, UNCAPTURABLE
 from opbench_probe.registry import Config
+from opbench_probe.surveying.loaded import loaded_code, note_missed_imports
 from opbench_probe.surveying.strays import strays
 from opbench_probe.surveying.survey import Survey
 from opbench_probe.switches import Switches
@@ -79,6 +80,7 @@ class Session:
         importlib.import_module("operator_benchmark")
         kept.redirect()
         sources.redirect()
+        note_missed_imports()
         devices.import_back_ends()
         return {"libraries": str(self._libraries), "pid": os.getpid(), "forks": self.preload([])}
 
@@ -260,6 +262,10 @@ class Session:
         assert self._inspect is not None
         facts, self._outputs = self._inspect(with_limits)
         return facts
+
+    def loaded_code(self) -> object:
+        assert self._work is not None
+        return loaded_code(self._work)
 
     def peak_bytes(self) -> int | None:
         assert self._work is not None

@@ -14,16 +14,17 @@ import sys
 import sysconfig
 from collections.abc import Callable, Mapping
 from importlib import machinery
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any
 
 from opbench_probe.protocol import SOURCE_FILES, SOURCE_NOTE, SUITE_FOLDERS
+from opbench_probe.surveying.distributions import is_in_a_site
 
 
 def redirect() -> None:
     """Do nothing, unless this interpreter is that of such an environment."""
-    if not _working_tree():
+    if not working_tree():
         return
     plain = sys.path_hooks[-1]
 
@@ -42,22 +43,26 @@ def redirect() -> None:
 
 def in_this_build(path: str | Path) -> str:
     """Return the place in this build's source that stands for a path; or else that path."""
-    relative = _in_the_working_tree(path)
+    relative = in_the_working_tree(path)
     return str(path if relative is None else Path(sys.prefix, SOURCE_FILES, relative))
 
 
 def finder_for(folder: str, make: Callable[[str], Any]) -> Any:
     """Make the finder of a folder of the working tree. Any other folder has none here."""
-    relative = _in_the_working_tree(folder)
+    relative = in_the_working_tree(folder)
     if relative is None or _holds_benchmarks(relative):
         return None  # Their helpers go with them.
     return _BuiltFirst(make(in_this_build(folder)))
 
 
 def _holds_benchmarks(folder: Path) -> bool:
-    named = (_in_the_working_tree(own) for own in json.loads(os.environ.get(SUITE_FOLDERS, "[]")))
+    named = (in_the_working_tree(own) for own in json.loads(os.environ.get(SUITE_FOLDERS, "[]")))
     if any(own and folder.is_relative_to(own) for own in named):
         return True
+    return is_named_for_benchmarks(folder)
+
+
+def is_named_for_benchmarks(folder: PurePath) -> bool:
     return any(re.fullmatch(r"bench(es|marks?)?", name) for name in folder.parts)
 
 
@@ -90,16 +95,22 @@ class _BuiltFirst(machinery.FileFinder):
 
 
 @functools.cache
-def _working_tree() -> Path | None:
+def _note() -> dict[str, Any]:
     note = Path(sys.prefix, SOURCE_NOTE)
-    return Path(json.loads(note.read_bytes())["working_tree"]) if note.exists() else None
+    return dict(json.loads(note.read_bytes())) if note.exists() else {}
 
 
-def _in_the_working_tree(path: str | Path) -> Path | None:
-    if not (tree := _working_tree()) or not (full := Path(path).resolve()).is_relative_to(tree):
+def working_tree() -> Path | None:
+    """Return the top of the repository, if this environment was built from one of its commits."""
+    return Path(_note()["working_tree"]) if _note() else None
+
+
+def in_the_working_tree(path: str | Path) -> Path | None:
+    """Return the path from the top of the repository, if it is a place of the repository's own."""
+    if not (tree := working_tree()) or not (full := Path(path).resolve()).is_relative_to(tree):
         return None
-    # Environments, the cache and the temporary folder may lie in it too.
-    homes = (Path(home).resolve() for home in (sys.prefix, sys.base_prefix, __file__ + "/../.."))
+    # Environments, the cache, the temporary folder and other projects may lie in it too.
+    others = sys.prefix, sys.base_prefix, __file__ + "/../..", *_note().get("lent", ())
+    homes = (Path(home).resolve() for home in others)
     is_foreign = any(full.is_relative_to(home) for home in homes if home.is_relative_to(tree))
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(full.parts)
-    return None if is_foreign or is_installed else full.relative_to(tree)
+    return None if is_foreign or is_in_a_site(full) else full.relative_to(tree)

@@ -118,7 +118,7 @@ def test_a_new_operator_hides_no_slowdown(opbench, project, tmp_path):
 
 
 @pytest.mark.slow
-def test_only_the_suites_own_folder_is_the_candidates_on_both_sides(opbench, project, tmp_path):
+def test_an_edited_helper_is_compared_wherever_it_lies(opbench, project, tmp_path):
     def write(ms):
         for folder in "perf", "workbench":
             (tmp_path / folder).mkdir(exist_ok=True)
@@ -133,9 +133,9 @@ def test_only_the_suites_own_folder_is_the_candidates_on_both_sides(opbench, pro
     write(0.9)
     flags = "--suite=perf", "--suite=workbench/b.py"
     said = opbench("compare", "HEAD", ".", *flags, status=1, env=QUICK).stdout
-    assert said.startswith("1 slower, 1 same, 1 edited helper not compared\n")
-    assert "Both sides ran the working tree's perf/perf_helper.py" in said
-    assert said.index("\nworkbench ") < said.index("\nperf ")
+    assert said.startswith("2 slower\n")
+    assert "its own commit's perf/b.py, since the change edits perf/perf_helper.py" in said
+    assert "workbench/b.py" not in said
 
 
 @pytest.mark.slow

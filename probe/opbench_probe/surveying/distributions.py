@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,10 @@ class Distribution:
     version: str
     record: Path  # Its dist-info folder.
     entries: frozenset[Path]  # Its top-level packages, modules and libraries.
+    editable_folder: Path | None = None  # If it is editable, its code lies there instead.
+
+    def recorded_entries(self) -> frozenset[Path]:
+        return _entries(self.record) if (self.record / "RECORD").exists() else frozenset()
 
     def requirements(self) -> list[str]:
         """Name all that it may need on some platform, but for its extras."""
@@ -28,21 +34,36 @@ def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-@functools.cache
 def installed_in(folder: Path) -> list[Distribution]:
     """List the folder's distributions. The code of an editable one lies elsewhere."""
+    try:
+        return _installed_in(folder, folder.stat().st_mtime_ns)
+    except OSError:
+        return []
+
+
+@functools.cache
+def _installed_in(folder: Path, _changed_ns: int) -> list[Distribution]:
     found = []
     for record in sorted(folder.glob("*.dist-info")):
         with contextlib.suppress(OSError):
             name, _, version = record.name.removesuffix(".dist-info").partition("-")
-            entries = frozenset() if _is_editable(record) else _entries(record)
-            found.append(Distribution(canonical(name), version, record, entries))
+            editable = _editable_folder(record)
+            entries = frozenset() if editable else _entries(record)
+            found.append(Distribution(canonical(name), version, record, entries, editable))
     return found
 
 
-def _is_editable(record: Path) -> bool:
-    origin = record / "direct_url.json"
-    return origin.exists() and bool(re.search(rb'"editable": *true', origin.read_bytes()))
+def is_in_a_site(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+
+
+def _editable_folder(record: Path) -> Path | None:
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+        origin = json.loads((record / "direct_url.json").read_bytes())
+        if origin["dir_info"]["editable"]:
+            return Path(unquote(urlsplit(origin["url"]).path))
+    return None
 
 
 def _entries(record: Path) -> frozenset[Path]:

@@ -10,6 +10,7 @@ from opbench_probe import registry
 from opbench_probe.declarations import source_of
 from opbench_probe.protocol import KEPT_FILES
 from opbench_probe.surveying import uses
+from opbench_probe.surveying.distributions import is_in_a_site
 from opbench_probe.surveying.survey import Survey
 
 
@@ -22,7 +23,7 @@ def strays(roots: Iterable[str], torch_file: str, operator_libraries: Iterable[s
     loaded = [*uses.loaded_packages(registry.DECLARING_FILES), *libraries]
     loaded += map(Path, operator_libraries)
     found = {path for path in loaded if path.exists() and not _lies_in(path, known)}
-    if installed := set(filter(uses.is_in_a_site, found)):
+    if installed := set(filter(is_in_a_site, found)):
         found -= installed - _imported_by_the_users(known, Path(torch_file).parent)
     return sorted({path.name for path in found})
 

@@ -16,6 +16,7 @@ from types import ModuleType
 from opbench_probe.kept import places_of
 from opbench_probe.loading import ROOT
 from opbench_probe.sources import origin_of
+from opbench_probe.surveying.distributions import is_in_a_site
 
 _STANDARD = Path(os.__file__).parent, Path(os.__file__).parent.resolve()
 # opbench's own packages, the finders of editable installs, and what torch writes as it starts.
@@ -28,14 +29,19 @@ _IMPORT = re.compile(
 _DRIVER = re.compile(r"libcuda\.|libnvidia-")  # It belongs to the machine, wherever it is mounted.
 
 
+def loaded_files() -> dict[str, str]:
+    """Return the file of each loaded module, with the module's name."""
+    modules = [*sys.modules.values(), *gc.get_objects()]  # Not every one is in `sys.modules`.
+    found = {}
+    for names in (vars(module) for module in modules if issubclass(type(module), ModuleType)):
+        if (file := origin_of(names)) and file.startswith(os.sep):
+            found[file] = getattr(names.get("__spec__"), "name", "")
+    return found
+
+
 def loaded_packages(but: Container[str]) -> set[Path]:
     """Return the top-level package of each loaded module, less the modules in those files."""
-    modules = [*sys.modules.values(), *gc.get_objects()]  # Not every one is in `sys.modules`.
-    found = set()
-    for names in (vars(module) for module in modules if issubclass(type(module), ModuleType)):
-        file, name = origin_of(names), getattr(names.get("__spec__"), "name", "")
-        if file and file.startswith(os.sep) and file not in but:
-            found.add(_top_level(file, name))
+    found = {_top_level(file, name) for file, name in loaded_files().items() if file not in but}
     return set(filter(is_part_of_a_build, found))
 
 
@@ -78,10 +84,6 @@ def is_part_of_a_build(path: Path) -> bool:
 
 def is_standard(path: Path) -> bool:
     return any(map(path.is_relative_to, _STANDARD)) and not is_in_a_site(path)
-
-
-def is_in_a_site(path: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 def _top_level(file: str, module: str) -> Path:

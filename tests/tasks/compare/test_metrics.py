@@ -30,7 +30,7 @@ def compared(name, before, after, **facts_after):
         Measurement("ok", samples_us=[[kernel_us]] * 4, **launching(launch_us) | facts)
         for (kernel_us, launch_us), facts in [
             (after, facts_after),
-            (before, {"first_call_us": 9e3}),
+            (before, facts_before),
         ]
     ]
     while trial.can_go_on:

@@ -5,29 +5,30 @@ from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from opbench_tasks.base.cases import BrokenFile, Selection
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.verdicts import Reason, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.metrics import ON_ACCELERATORS, result_for
-from opbench_tasks.compare.pairing import pair
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.compare.weights import ModelStep, weigh
 from opbench_tasks.discovery.discover import among
 from opbench_tasks.discovery.suite import suite_files
-from opbench_tasks.measure.measurement import Measurement
+from opbench_tasks.gate.attempts import Attempts, NewCaseTrial
+from opbench_tasks.gate.change import Change
+from opbench_tasks.gate.outcomes import Outcome, outcome_of, remedy_for
+from opbench_tasks.gate.pairing import pair
 from opbench_tasks.measure.seats import take_seat
-from opbench_tasks.measure.spread import median_us
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.cache import Cache
-from opbench_tasks.targets.opening import open_target
+from opbench_tasks.targets.opening import OpenTarget, open_target
 from opbench_tasks.targets.resolve import resolve
 from opbench_tasks.targets.trees import from_merge_base
 
@@ -43,12 +44,19 @@ class ComparisonReport:
     broken_files: list[BrokenFile]  # Those that neither side can import.
     interrupted: bool = False
     step: ModelStep | None = None  # Of the model, if the suite was traced from one.
-    own_files: dict[str, str] = field(default_factory=dict)  # As in `Pairing`, like the next.
-    edited_helpers: list[str] = field(default_factory=list)
+    own_files: dict[str, str] = field(default_factory=dict)  # As in `Attempts`.
+
+    def having(self, outcome: Outcome) -> list[Comparison]:
+        return [row for row in self.rows if outcome_of(row) == outcome]
+
+    @property
+    def has_timed_a_case(self) -> bool:
+        """That is on both sides, or on the candidate if the baseline never had the case."""
+        return any(row.ratio or row.verdict == Verdict.NEW for row in self.rows)
 
     def require_a_timed_case(self) -> None:
         """A gate that has compared nothing must not pass."""
-        if any(row.ratio for row in self.rows):
+        if self.has_timed_a_case:
             return
         verdicts = Counter(row.verdict for row in self.rows)
         tally = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
@@ -57,7 +65,10 @@ class ComparisonReport:
 
     def as_rows(self) -> list[dict[str, object]]:
         builds = {"baseline": str(self.baseline), "candidate": str(self.candidate)}
-        rows = [row.as_row() | builds for row in self.rows]
+        rows = [
+            row.as_row() | builds | {"outcome": outcome_of(row), "remedy": remedy_for(row)}
+            for row in self.rows
+        ]
         if any(row.device != "cpu" for row in self.rows):
             for own, row in zip(rows, self.rows, strict=True):
                 for metric in ON_ACCELERATORS:
@@ -84,7 +95,7 @@ def compare_targets(
     """Give each selected case a verdict, or `only` the cases with those ids or names."""
     for target in (target for target in (candidate, baseline) if not target.expected):
         target.interpreter()  # A slip in one is told before the other is installed.
-    files, baseline = suite_files(selection.suite), from_merge_base(baseline, candidate)
+    files, baseline = suite_files(selection), from_merge_base(baseline, candidate)
     with ExitStack() as stack:
         stack.enter_context(take_seat(timing, (candidate, baseline), selection.may_use_cuda))
         own, other = (
@@ -101,56 +112,60 @@ def compare_targets(
         pairing = pair(other, own, selection)
         devices = dict.fromkeys(case.device for case in pairing.cases)
         earlier_models, models = (side.device_models(devices) for side in (other, own))
-        for side in own, other:
-            side.wave.close()
-        cases = among(pairing.cases, only)
-        trials = [
-            (_NewCaseTrial if case.case_id in pairing.new else Trial)(case, rules, len(cases))
-            for case in cases
-        ]
-        for trial in trials:
-            trial.baseline_case = pairing.earlier.get(trial.case.case_id)
-            if trial.case.device not in models:
-                is_lost = trial.case.device in earlier_models
-                verdict = Verdict.CANDIDATE_FAILED if is_lost else Verdict.SKIPPED
-                trial.close(verdict, Reason.NO_DEVICE, f"no {trial.case.device} device")
-        try:
-            paired = [trial for trial in trials if not isinstance(trial, _NewCaseTrial)]
-            settle(paired, [own.ready, other.ready], timing, rules)
-            for number, trial in enumerate(trials):
-                is_new = trial.case.case_id in pairing.newly_named
-                if is_new and trial.result.verdict in (
-                    Verdict.BASELINE_FAILED,
-                    Verdict.BOTH_FAILED,
-                ):
-                    trials[number] = _NewCaseTrial(trial.case, rules, len(cases))
-            settle([t for t in trials if isinstance(t, _NewCaseTrial)], [own.ready], timing, rules)
-            interrupted = False
-        except KeyboardInterrupt:
-            interrupted = True
-            for trial in (trial for trial in trials if trial.undecided):
-                trial.close(Verdict.INCONCLUSIVE, Reason.INTERRUPTED, "interrupted")
-    rows = [trial.result for trial in trials]
+        cases, change = among(pairing.cases, only), Change.between(other, own, pairing.cases)
+        attempts = Attempts(change, pairing, selection, rules, len(cases)) if change else None
+        trials = [attempts.first(c) if attempts else Trial(c, rules, len(cases)) for c in cases]
+        removed = attempts.removed() if attempts and not only else []
+        for trial in (trial for trial in trials if trial.case.device not in models):
+            is_lost = trial.case.device in earlier_models
+            verdict = Verdict.CANDIDATE_FAILED if is_lost else Verdict.SKIPPED
+            trial.close(verdict, Reason.NO_DEVICE, f"no {trial.case.device} device")
+        rows, interrupted = _time(trials, attempts, [own, other], timing, rules)
+    for case in removed:
+        threshold = rules.threshold_for(case)
+        rows.append(
+            Comparison(**case.labels(), verdict=Verdict.REMOVED, threshold_percent=threshold)
+        )
+    calls_per_step = {case.case_id: case.calls_per_step for case in cases if case.calls_per_step}
     return ComparisonReport(
         old,
         new,
         testbed=str(describe_machine(", ".join(filter(None, models.values())))["testbed"]),
         rows=rows,
         broken_files=pairing.broken_files,
-        own_files=pairing.own_files,
-        edited_helpers=pairing.edited_helpers,
+        own_files=attempts.own_files if attempts else {},
         interrupted=interrupted,
-        step=weigh(rows, {c.case_id: c.calls_per_step for c in cases if c.calls_per_step}),
+        step=weigh(rows, calls_per_step),
     )
 
 
-class _NewCaseTrial(Trial):
-    """A case that only the candidate has. It is run all the same, since it may fail."""
+def _time(
+    trials: list[Trial],
+    attempts: Attempts | None,
+    sides: list[OpenTarget],
+    timing: Timing,
+    rules: Rules,
+) -> tuple[list[Comparison], bool]:
+    """Return a row for each trial, and whether the user has interrupted them."""
 
-    def add(
-        self, wave_id: str, candidate: Measurement, baseline: Measurement | None = None
-    ) -> None:
-        super().add(wave_id, candidate)
-        if candidate.samples_us and self.result.waves == 1:
-            self.result = replace(self.result, candidate_us=median_us(candidate.samples_us))
-            self.close(Verdict.NEW)
+    def settle_on(timed: list[OpenTarget], due: list[Trial]) -> None:
+        for side in sides:
+            side.wave.close()
+        settle(due, [side.ready for side in timed], timing, rules)
+
+    seconds: dict[Trial, Trial] = {}
+    try:
+        settle_on(sides, trials)
+        if attempts:
+            seconds = {first: own for first in trials if (own := attempts.second(first))}
+        new = [trial for trial in seconds.values() if isinstance(trial, NewCaseTrial)]
+        settle_on(sides, [trial for trial in seconds.values() if trial not in new])
+        settle_on(sides[:1], [*new])
+        interrupted = False
+    except KeyboardInterrupt:
+        interrupted = True
+        for trial in (trial for trial in (*trials, *seconds.values()) if trial.undecided):
+            trial.close(Verdict.INCONCLUSIVE, Reason.INTERRUPTED, "interrupted")
+    if attempts:
+        return [attempts.row(first, seconds.get(first)) for first in trials], interrupted
+    return [trial.result for trial in trials], interrupted

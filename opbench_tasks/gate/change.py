@@ -1,0 +1,110 @@
+"""What differs between the two commits of a comparison."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePath
+
+from opbench_probe.protocol import SOURCE_FILES
+from opbench_probe.sources import is_named_for_benchmarks
+from opbench_tasks.base.cases import Case
+from opbench_tasks.targets.opening import OpenTarget
+from opbench_tasks.targets.tree_build import commit_to_build, top_of
+from opbench_tasks.targets.tree_files import TreeFiles, tree_files
+from opbench_tasks.targets.trees import is_a_tree
+
+_DOCS_FOLDERS = ("doc", "docs", ".github")
+_DOCS_SUFFIXES = (".md", ".rst", ".ipynb", ".png", ".jpg", ".svg", ".gif")
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A side that was built from a commit, or from the working tree."""
+
+    opened: OpenTarget
+    files: TreeFiles
+
+    @property
+    def environment(self) -> Path:
+        return Path(self.opened.ready.python or "")
+
+    @property
+    def source(self) -> Path:
+        return self.environment / SOURCE_FILES
+
+
+@dataclass(frozen=True)
+class Change:
+    """A side that is no tree is None. Such a candidate is taken to run the working tree."""
+
+    top: Path
+    start: Path  # The folder in which opbench was run.
+    baseline: Tree | None
+    candidate: Tree | None
+    working: TreeFiles
+    case_files: Collection[Path]  # Those that declare today's cases.
+
+    @classmethod
+    def between(
+        cls, baseline: OpenTarget, candidate: OpenTarget, cases: Iterable[Case]
+    ) -> "Change | None":
+        """Return None unless a side is built from the repository."""
+        sides = [side for side in (baseline, candidate) if _is_built_from_a_tree(side)]
+        if not sides:
+            return None
+        target, case_files = (
+            sides[-1].resolved,
+            {Path(f).resolve() for f in {c.file for c in cases}},
+        )
+        top = top_of(target)
+        working = tree_files(target, top, None)
+
+        def tree(side: OpenTarget) -> Tree | None:
+            if not _is_built_from_a_tree(side) or top_of(side.resolved) != top:
+                return None
+            commit = commit_to_build(side.resolved)
+            return Tree(side, tree_files(side.resolved, top, commit) if commit else working)
+
+        start = Path(target.build_folder or top)
+        return cls(top, start, tree(baseline), tree(candidate), working, case_files)
+
+    @property
+    def after(self) -> Path:
+        return self.candidate.source if self.candidate else self.top
+
+    @cached_property
+    def files(self) -> set[PurePath]:
+        """The paths that differ. Beside a baseline that is no tree, any may."""
+        old, new = (
+            {*files.ids.items(), *files.empty_submodules.items()}
+            for files in (
+                self.baseline.files if self.baseline else TreeFiles({}, {}),
+                self.candidate.files if self.candidate else self.working,
+            )
+        )
+        return {PurePath(name) for name, _ in old ^ new}
+
+    @cached_property
+    def code_files(self) -> set[PurePath]:
+        """Those that may bear on the library: all but docs and benchmarks."""
+        others = (path for path in self.files if self.top / path not in self.case_files)
+        return {path for path in others if not (_is_documentation(path) or _is_a_helper(path))}
+
+    def within(self, file: str) -> PurePath | None:
+        """Return a file's path from the top of the repository, if it lies there."""
+        path = Path(file).resolve()
+        is_inside = Path(file).is_absolute() and path.is_relative_to(self.top)
+        return path.relative_to(self.top) if is_inside else None
+
+
+def _is_built_from_a_tree(side: OpenTarget) -> bool:
+    """An earlier night's build stands for itself, whatever the repository holds now."""
+    return is_a_tree(side.resolved) and not side.resolved.expected
+
+
+def _is_documentation(path: PurePath) -> bool:
+    return path.parts[0] in _DOCS_FOLDERS or path.suffix in _DOCS_SUFFIXES
+
+
+def _is_a_helper(path: PurePath) -> bool:
+    return path.suffix == ".py" and is_named_for_benchmarks(path.parent)

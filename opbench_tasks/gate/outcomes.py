@@ -1,0 +1,51 @@
+"""How each case of a comparison ends, and what to do about one that could not be checked. Pure."""
+
+from enum import StrEnum
+
+from opbench_tasks.base.verdicts import Reason, Verdict
+from opbench_tasks.compare.comparison import Comparison
+
+_REMEDIES = {
+    Reason.BASELINE_FAILS: "mend it on the baseline first, or leave its file out with --exclude",
+    Reason.BOTH_FAIL: "mend the benchmark, or leave its file out with --exclude",
+    Reason.INSTALLED_COPY: "run opbench in that project's folder, or install it as editable",
+    Reason.IGNORED_FILE: "have the package's build write that file, or commit it",
+    Reason.EMPTY_SUBMODULE: "run git submodule update --init --recursive",
+    Reason.MOVED_REQUIREMENT: "compare two targets that install their own requirements",
+    Reason.OTHER_INPUTS: "change the benchmark's inputs in a commit of its own",
+    Reason.BUDGET_SPENT: "raise compare.budget_s",
+    Reason.GPU_EXCLUSIVE: "let the GPU admit several processes",
+}
+_RIGHTLY_SKIPPED = Reason.NO_DEVICE, Reason.UNSUPPORTED, Reason.TOO_LARGE
+
+
+class Outcome(StrEnum):
+    CHECKED = "checked"
+    FINDING = "finding"
+    NEW = "new"
+    REMOVED = "removed"
+    SKIPPED = "skipped"
+    UNCHECKED = "unchecked"
+
+
+def outcome_of(row: Comparison) -> Outcome:
+    """A case counts as checked only if it has a ratio that nothing has put in doubt."""
+    if row.verdict == Verdict.UNCHECKED:
+        return Outcome.UNCHECKED
+    is_harmed = row.verdict in (Verdict.SLOWER, Verdict.CANDIDATE_FAILED) or row.is_suspect
+    if is_harmed or row.output_change or row.memory_change:
+        return Outcome.FINDING
+    if row.verdict == Verdict.NEW or row.reason_code == Reason.UNSUPPORTED_IN_BASELINE:
+        return Outcome.NEW
+    if row.verdict == Verdict.REMOVED:
+        return Outcome.REMOVED
+    if row.verdict == Verdict.SKIPPED and row.reason_code in _RIGHTLY_SKIPPED:
+        return Outcome.SKIPPED
+    has_failed = row.verdict in (Verdict.BASELINE_FAILED, Verdict.BOTH_FAILED)
+    return Outcome.CHECKED if row.ratio and not has_failed else Outcome.UNCHECKED
+
+
+def remedy_for(row: Comparison) -> str | None:
+    if outcome_of(row) != Outcome.UNCHECKED:
+        return None
+    return _REMEDIES.get(row.reason_code or Reason.TOO_NOISY, "compare again on a quieter machine")

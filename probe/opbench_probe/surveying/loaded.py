@@ -1,0 +1,66 @@
+"""What a probe has loaded for a case, and what it has looked for in vain. The gate asks for it."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from opbench_probe import sources
+from opbench_probe.surveying import uses
+from opbench_probe.surveying.distributions import installed_in, is_in_a_site
+from opbench_probe.workload import Workload, call_watched
+
+_missed: dict[str, list[str]] = {}  # By module: the folders that were searched for it.
+
+
+def note_missed_imports() -> None:
+    """A library that catches an ImportError may quietly run other code."""
+    if sources.working_tree():
+        last: Any = _LastFinder
+        sys.meta_path.append(last)
+
+
+def loaded_code(work: Workload) -> dict[str, object]:
+    entered: set[tuple[str, int]] = set()
+
+    def note(frame: FrameType, event: str, _: object) -> None:
+        if event == "call":
+            entered.add((frame.f_code.co_filename, frame.f_code.co_firstlineno))
+
+    # A compiled forward would be compiled again for the profile function.
+    if work.compile_s is None:
+        call_watched(work, note)
+    places = {file: sources.in_the_working_tree(file) for file, _ in entered}
+    return {
+        **_modules(len(sys.modules)),
+        "missed": {name: folders for name, folders in _missed.items() if name not in sys.modules},
+        "entered": [(str(places[file]), line) for file, line in sorted(entered) if places[file]],
+    }
+
+
+@functools.lru_cache(maxsize=1)
+def _modules(_count: int) -> dict[str, object]:
+    roots = sorted(uses.loaded_packages(but=()))
+    installed = [one for entry in reversed(sys.path) for one in installed_in(Path(entry))]
+    used = (
+        one
+        for one in installed
+        if not one.entries.isdisjoint(roots)
+        or (one.editable_folder and any(r.is_relative_to(one.editable_folder) for r in roots))
+    )
+    near = (file for file in uses.loaded_files() if not is_in_a_site(Path(file)))
+    return {
+        "roots": [*map(str, roots)],
+        "versions": {one.name: one.version for one in used},
+        "shared": sorted({str(own) for own in map(sources.in_the_working_tree, near) if own}),
+    }
+
+
+class _LastFinder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> None:
+        _missed[name] = [str(folder) for folder in (sys.path if path is None else path)]
