@@ -6,12 +6,12 @@ inputs:
     default: benchmarks
   base:
     description: The branch to compare with.
-    default: ${{ github.base_ref || github.event.repository.default_branch }}
+    default: ${{ github.event.pull_request.base.ref || github.event.repository.default_branch }}
   arguments:
     description: Further flags of `opbench compare`, split at spaces.
     default: ""
   token:
-    description: For the comment. Without the right to write, the job's summary gets it.
+    description: For fetching the base, and for the comment. Without the right to write, the job's summary gets the text.
     default: ${{ github.token }}
 runs:
   using: composite
@@ -20,11 +20,8 @@ runs:
       shell: bash
       env:
         BASE: ${{ inputs.base }}
-      run: |
-        deepen=()
-        if [ "$(git rev-parse --is-shallow-repository)" = true ]; then deepen=(--unshallow); fi
-        git fetch --quiet --no-tags "${deepen[@]}" origin \
-          "+refs/heads/$BASE:refs/remotes/origin/$BASE" "$(git rev-parse HEAD)"
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: python3 -I "$GITHUB_ACTION_PATH/infra/github_action.py" fetch
     - name: Install opbench beside the job's torch
       shell: bash
       run: command -v opbench || python -m pip install --quiet "$GITHUB_ACTION_PATH"
@@ -34,7 +31,7 @@ runs:
         path: ~/.cache/opbench
         key: opbench-${{ runner.os }}-${{ github.job }}-${{ strategy.job-index }}-${{ github.sha }}
         restore-keys: opbench-${{ runner.os }}-${{ github.job }}-${{ strategy.job-index }}-
-    - name: Compare
+    - name: Compare, or only build on a push to the base
       shell: bash
       env:
         ARGUMENTS: ${{ inputs.arguments }}
@@ -43,11 +40,10 @@ runs:
         MATRIX_INDEX: ${{ strategy.job-index }}
         OPBENCH_CACHE__LIMIT_GB: 2
         SUITE: ${{ inputs.suite }}
-      run: |
-        read -ra arguments <<< "$ARGUMENTS"
-        opbench compare "origin/$BASE" . --suite "$SUITE" --comment "${arguments[@]}"
+      run: python3 -I "$GITHUB_ACTION_PATH/infra/github_action.py" run
     - name: Keep the builds, whatever the verdict
-      if: ${{ !cancelled() }}
+      # Other events, such as pull_request_target, would save a fork's files as the base's cache.
+      if: ${{ !cancelled() && (github.event_name == 'push' || github.event_name == 'pull_request') }}
       uses: actions/cache/save@v4
       with:
         path: ~/.cache/opbench

@@ -101,6 +101,10 @@ def compare(
         settings = settings_from(
             config, **choice, baseline=baseline, target=candidate, compare=rules, post=post
         )
+        if comment:
+            from opbench_tasks.outputs.post.pull_request import PullRequest
+
+            PullRequest.of_this_job().require_in(settings.target_named(settings.target))
         compared = compare_targets(
             settings.target_named(settings.baseline),
             settings.target_named(settings.target),

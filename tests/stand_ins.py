@@ -2,7 +2,9 @@
 
 import json
 import math
+import os
 import re
+import subprocess
 import threading
 import time
 from dataclasses import dataclass
@@ -49,7 +51,10 @@ class Webhook:
             def log_message(self, *_):
                 pass
 
-        self._server = HTTPServer(("127.0.0.1", 0), Handler)
+        self._listen(Handler)
+
+    def _listen(self, handler):
+        self._server = HTTPServer(("127.0.0.1", 0), handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
     def __enter__(self):
@@ -67,6 +72,39 @@ class Webhook:
     @property
     def bodies(self):
         return [request.body for request in self.taken]
+
+
+class GitServer(Webhook):
+    """Serves the repositories of a folder through git's own back end, to one login only."""
+
+    def __init__(self, folder, login):
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                body = self.rfile.read(int(self.headers["content-length"] or 0))
+                logins = [text.split()[-1] for text in self.headers.get_all("authorization", [])]
+                if logins != [login]:
+                    return self.send_error(400 if len(logins) > 1 else 401)
+                env = {
+                    "CONTENT_TYPE": self.headers["content-type"] or "",
+                    "GIT_HTTP_EXPORT_ALL": "1",
+                    "GIT_PROJECT_ROOT": str(folder),
+                    "GIT_PROTOCOL": self.headers["git-protocol"] or "",
+                    "HTTP_CONTENT_ENCODING": self.headers["content-encoding"] or "",
+                    "PATH": os.environ["PATH"],
+                    "PATH_INFO": urlsplit(self.path).path,
+                    "QUERY_STRING": urlsplit(self.path).query,
+                    "REQUEST_METHOD": self.command,
+                }
+                command = ["git", "-c", "uploadpack.allowFilter=true", "http-backend"]
+                reply = subprocess.check_output(command, input=body, env=env)
+                return self.wfile.write(b"HTTP/1.0 200 OK\r\n" + reply)
+
+            do_POST = do_GET
+
+            def log_message(self, *_):
+                pass
+
+        self._listen(Handler)
 
 
 class Slack(Webhook):
@@ -96,7 +134,7 @@ class GitHub(Webhook):
     def __init__(self):
         super().__init__()
         self.issues, self.labels, self.name, self.pause_s = [], set(), "team/ops", 0
-        self.comments, self.may_write = [], True
+        self.comments, self.may_write, self.heads = [], True, {}
         self._last_write_s = -math.inf
 
     def add(self, **fields):
@@ -115,6 +153,9 @@ class GitHub(Webhook):
             return 301 if request.method == "GET" else 307, {}, {"Location": moved}
         if request.method != "GET" and not self.may_write:
             return 403, {"message": "Resource not accessible by integration"}
+        if rest.startswith("/pulls/"):
+            head = self.heads.get(int(rest.removeprefix("/pulls/")))
+            return (200, {"head": {"sha": head}}) if head else (404, {"message": "Not Found"})
         if "/comments" in rest:
             return self._comments(request, rest)
         if request.method == "GET":

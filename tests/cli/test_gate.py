@@ -1,21 +1,17 @@
 """Commits and the working tree as targets, with real git, builds and probes."""
 
 import json
-import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.resolve import resolve
 from opbench_tasks.targets.trees import from_merge_base
-from tests.conftest import ROOT, Repository
-from tests.stand_ins import GitHub
+from tests.conftest import Repository
 
 QUICK = {
     "OPBENCH_TIMING__PROCESSES": "1",
@@ -147,72 +143,3 @@ def test_commits_are_bisected_and_explained_with_no_build_command(opbench, proje
     assert (answer["last_good"], answer["first_bad"]) == (project.base, project.tip)
     [row] = json.loads(opbench("explain", "HEAD~2", ".", *flags, env=QUICK).stdout)
     assert row["verdict"] == "slower"
-
-
-def test_the_action_and_the_workflow_are_valid(tool, tmp_path):
-    actionlint = tool(ROOT / ".tools/validators/bin/actionlint", "actionlint")
-    workflow = (ROOT / "examples/gate.yml").read_text()
-    assert len(workflow.splitlines()) == 10
-    (tmp_path / ".github/workflows").mkdir(parents=True)
-    (tmp_path / ".git").mkdir()
-    (tmp_path / "action.yml").write_text((ROOT / "action.yml").read_text())
-    (tmp_path / ".github/workflows/gate.yml").write_text(
-        workflow.replace("OWNER/opbench@main", "./")
-    )
-    # actionlint reads an action's inputs, and checks steps only where a workflow has them.
-    action = yaml.safe_load((ROOT / "action.yml").read_text())
-    inputs = {name: {"type": "string"} for name in action["inputs"]}
-    job = {"runs-on": "ubuntu-latest", "steps": action["runs"]["steps"]}
-    steps = {"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"steps": job}}
-    (tmp_path / ".github/workflows/steps.yml").write_text(yaml.safe_dump(steps))
-    done = subprocess.run([actionlint], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "")
-
-
-@pytest.mark.slow
-def test_the_actions_steps_keep_one_comment(project, tmp_path, tmp_path_factory):
-    spy = "\nimport os; assert 'GITHUB_TOKEN' not in os.environ"
-    project.commit(OPS.format(0.9) + spy)
-    job = tmp_path_factory.mktemp("job")
-    project.git("clone", "-q", "--depth=1", "--branch=work", f"file://{tmp_path}", job / "checkout")
-    (job / "event.json").write_text('{"pull_request": {"number": 7}}')
-    action = yaml.safe_load((ROOT / "action.yml").read_text())
-    given = yaml.safe_load((ROOT / "examples/gate.yml").read_text())["jobs"]["opbench"]["steps"][-1]
-    (job / "checkout/benchmarks/b.py").write_text(BENCHMARK.format(top=".", names="swish"))
-
-    def run(github):
-        inputs = {"base": "main", "arguments": "--tag short", "token": github.TOKEN} | given["with"]
-        env = (
-            os.environ
-            | QUICK
-            | {
-                "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-                "GITHUB_API_URL": github.url,
-                "GITHUB_REPOSITORY": github.name,
-                "GITHUB_EVENT_PATH": str(job / "event.json"),
-                "GITHUB_STEP_SUMMARY": str(job / "summary.md"),
-            }
-        )
-        for step in (step for step in action["runs"]["steps"] if "run" in step):
-            own = {
-                k: str(v).strip("${ }").removeprefix("inputs.")
-                for k, v in step.get("env", {}).items()
-            }
-            own = {name: inputs.get(value, value) for name, value in own.items()}
-            command = ["bash", "-eo", "pipefail", "-c", step["run"]]
-            if status := subprocess.run(command, cwd=job / "checkout", env=env | own).returncode:
-                return status
-        return 0
-
-    with GitHub() as github:
-        github.comments += [{"id": n, "issue": 7, "body": "A remark"} for n in range(120)]
-        assert run(github) == 1
-        assert "# 1 slower" in github.comments[120]["body"]
-        github.may_write = False
-        assert run(github) == 1
-        assert "# 1 slower" in (job / "summary.md").read_text()
-        github.may_write = True
-        (job / "checkout/setup.py").write_text("raise SystemExit('it cannot be built')")
-        assert run(github) == 3
-        [comment] = github.comments[120:]
-        assert "Nothing was compared" in comment["body"] and "it cannot be built" in comment["body"]

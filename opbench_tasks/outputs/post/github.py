@@ -78,6 +78,11 @@ class GitHubSender(Sender[GitHub]):
         else:
             self._request("POST", f"{home}/{number}/comments", {"body": body})
 
+    def head_of(self, number: int) -> str:
+        """Return the latest commit of that pull request."""
+        url = f"{self._api}/repos/{self.destination.repository}/pulls/{number}"
+        return str(self._request("GET", url, None).json()["head"]["sha"])
+
     def _write(self, method: str, url: str, body: dict[str, Any]) -> Response:
         try:
             return self._request(method, url, body)
