@@ -1,6 +1,8 @@
 """Files under an S3 prefix. The endpoint and credentials come from the usual AWS settings."""
 
+import base64
 import functools
+import hashlib
 import mimetypes
 import os
 import time
@@ -10,6 +12,7 @@ from typing import Any
 
 import botocore.session
 from botocore import exceptions
+from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 
 from opbench_tasks.base.errors import StoreDown, WorkError
@@ -131,8 +134,17 @@ def _client_for(_settings: object) -> Any:
     for pause_s in _CREDENTIAL_PAUSES_S:
         time.sleep(pause_s)
         if session.get_credentials():
-            return session.create_client("s3", config=_CONFIG)
+            client = session.create_client("s3", config=_CONFIG)
+            client.meta.events.register("before-sign.s3.DeleteObjects", _add_md5)
+            return client
     raise exceptions.NoCredentialsError
+
+
+def _add_md5(request: AWSRequest, **_: object) -> None:
+    """botocore sends only a CRC32 of the list of keys. Older stores insist on its MD5."""
+    md5 = hashlib.md5(request.data or b"", usedforsecurity=False).digest()
+    del request.headers["Content-MD5"]  # Setting a header adds one more.
+    request.headers["Content-MD5"] = base64.b64encode(md5).decode()
 
 
 def _status(error: exceptions.ClientError) -> int:

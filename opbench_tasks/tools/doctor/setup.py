@@ -12,6 +12,7 @@ from opbench_tasks.outputs.post.posting import post_test
 from opbench_tasks.outputs.post.secrets import ReadBlock, Secrets
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.settings.parameters import with_parameters
+from opbench_tasks.store import layout
 from opbench_tasks.store.store import Store
 from opbench_tasks.summary.render import plain
 from opbench_tasks.targets.opening import open_target
@@ -30,6 +31,8 @@ def check_store(settings: Settings) -> Iterator[Check]:
         except WorkError:
             store.prove_a_worker_can_write()
             rights = "can be written as a worker, and not as the parent"
+        else:
+            yield from _check_deleting(store)
         if store.outbox:
             store.outbox.send()
         runs = count(len(store.run_ids()), "run")
@@ -41,6 +44,16 @@ def check_store(settings: Settings) -> Iterator[Check]:
             )
     except OpbenchError as error:
         remedy = "set `store`; for S3, create the bucket and grant a worker's permissions"
+        yield Check("store", CheckStatus.FAILED, str(error), remedy)
+
+
+def _check_deleting(store: Store) -> Iterator[Check]:
+    """The parent clears incoming/ after each run, and compaction replaces the index."""
+    store.prove_a_worker_can_write()
+    try:
+        store.files.delete([layout.WRITABLE, f"{layout.INDEX}/none"])
+    except WorkError as error:
+        remedy = "let the parent delete under incoming/ and index/, as infra/s3/parent.json does"
         yield Check("store", CheckStatus.FAILED, str(error), remedy)
 
 

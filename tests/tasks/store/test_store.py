@@ -1,6 +1,9 @@
+import base64
+import hashlib
 import os
 
 import pytest
+from botocore.httpsession import URLLib3Session
 
 from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.base.scratch import in_use
@@ -69,6 +72,19 @@ def test_s3_faults_are_explained(s3_location, monkeypatch, free_port):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
     with pytest.raises(WorkError, match="Could not connect"):
         Store(s3_location)
+
+
+@pytest.mark.parametrize("s3_server", ["minio", "seaweedfs"], indirect=True)
+def test_a_delete_carries_the_md5_that_older_stores_insist_on(s3_location, monkeypatch):
+    files, sent, send = Store(s3_location).files, [], URLLib3Session.send
+    for key in "index/a", "index/ü", "index/kept":
+        files.write(key, b"x")
+    with monkeypatch.context() as patch:
+        patch.setattr(URLLib3Session, "send", lambda *both: sent.append(both[1]) or send(*both))
+        files.delete(["index/a", "index/ü"])
+    [request] = sent
+    assert base64.b64decode(request.headers["Content-MD5"]) == hashlib.md5(request.body).digest()
+    assert files.names("index") == ["kept"]
 
 
 def test_a_plan_of_another_run_is_refused(store, add_run):
