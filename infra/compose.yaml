@@ -1,4 +1,4 @@
-# The whole fleet on one machine. docs/deploying.md says how to set the three passwords.
+# The whole fleet on one machine. docs/deploying.md says how to set the four passwords.
 name: opbench
 
 x-opbench: &opbench
@@ -9,18 +9,22 @@ x-opbench: &opbench
 
 x-client: &client
   <<: *opbench
-  environment:
+  environment: &settings
     PREFECT_API_URL: http://prefect:4200/api
     PREFECT_API_AUTH_STRING: opbench:${PREFECT_PASSWORD:?set it in infra/.env}
     AWS_ENDPOINT_URL: http://s3:9000
-    AWS_ACCESS_KEY_ID: opbench
-    AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:?set it in infra/.env}
+    AWS_ACCESS_KEY_ID: opbench-worker # It has the permissions of s3/worker.json.
+    AWS_SECRET_ACCESS_KEY: ${S3_WORKER_PASSWORD:?set it in infra/.env}
     AWS_DEFAULT_REGION: us-east-1
     OPBENCH_CONFIG: /etc/opbench.toml
   volumes:
     - ${CONFIG:-../configs/nightly.toml}:/etc/opbench.toml:ro
     - cache:/home/opbench/.cache # Installed builds, and results that wait for S3.
     - locks:/tmp/opbench-locks # So that the workers take turns on the cores.
+
+x-parents-key: &parents-key
+  AWS_ACCESS_KEY_ID: opbench
+  AWS_SECRET_ACCESS_KEY: ${S3_PASSWORD:?set it in infra/.env}
 
 x-worker: &worker
   <<: *client
@@ -74,11 +78,15 @@ services:
   deploy:
     <<: *client
     restart: "no"
+    environment:
+      <<: [*parents-key, *settings]
+      S3_WORKER_PASSWORD: ${S3_WORKER_PASSWORD}
     command:
       - sh
       - -ec
       - |
         python -c 'import boto3; b = boto3.resource("s3").Bucket("opbench"); b.creation_date or b.create()'
+        python /opt/opbench/infra/s3/worker_key.py
         opbench deploy
     depends_on:
       prefect: { condition: service_healthy }
@@ -87,6 +95,8 @@ services:
   parent-worker:
     <<: *worker
     command: --pool opbench --limit 3
+    environment:
+      <<: [*parents-key, *settings]
     env_file: [{ path: posting.env, required: false }] # The secrets of the destinations.
 
   cpu-worker:

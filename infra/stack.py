@@ -17,6 +17,7 @@ from pathlib import Path
 
 import httpx
 
+from infra.s3.worker_key import WORKER, grant_workers
 from infra.s3_server import BUCKET, PROGRAMS, start_s3
 from infra.services import Services
 from opbench_flows.server import NO_TELEMETRY
@@ -48,13 +49,22 @@ def up(services: Services, s3_program: str, prefect_port: int, s3_port: int) -> 
         sys.exit("opbench deploy failed")
     limits = {settings.parent_pool: 3} | dict.fromkeys(settings.pools, 1)
     quick = {"PREFECT_WORKER_QUERY_SECONDS": "2", "PREFECT_WORKER_HEARTBEAT_SECONDS": "10"}
+    workers_key = _workers_key(s3_program, env)
     for pool, limit in limits.items():
+        own = env | quick | ({} if pool == settings.parent_pool else workers_key)
         flags = [f"--pool={pool}", "--type=process", f"--limit={limit}", "--install-policy=never"]
-        services.start(pool, [*prefect, "worker", "start", *flags], env | quick)
+        services.start(pool, [*prefect, "worker", "start", *flags], own)
     for pool in limits:
         ask = partial(httpx.get, f"{api}/work_pools/{pool}", auth=login_of(env))
         services.wait_for(pool, lambda: ask().json()["status"] == "READY")  # noqa: B023
     return env
+
+
+def _workers_key(s3_program: str, env: dict[str, str]) -> dict[str, str]:
+    if not s3_program.endswith("minio"):  # SeaweedFS serves only the project's own trials.
+        return {}
+    grant_workers(env, [env["OPBENCH_STORE"]], password := secrets.token_hex(20))
+    return {"AWS_ACCESS_KEY_ID": WORKER, "AWS_SECRET_ACCESS_KEY": password}
 
 
 def login_of(env: dict[str, str]) -> tuple[str, str]:

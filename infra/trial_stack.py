@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 from botocore.exceptions import ClientError
 
 from infra import s3_server
+from infra.s3.worker_key import grant_workers
 from infra.services import Services
 from infra.stack import login_of
 
@@ -31,6 +32,8 @@ Run = dict[str, Any]  # A flow run, as Prefect's API has it.
 
 
 class TrialStack(Services):
+    _stores = frozenset({"store"})  # Those that the workers' key is good for.
+
     @property
     def env(self) -> dict[str, str]:
         return dict(re.findall(r"export (\w+)=(.*)", (self.folder / "env").read_text()))
@@ -49,7 +52,13 @@ class TrialStack(Services):
             )
         return done.stdout
 
+    def let_workers_into(self, store: str) -> None:
+        if store not in self._stores:
+            self._stores |= {store}
+            grant_workers(self.env, [f"s3://opbench/{name}" for name in self._stores], None)
+
     def deploy(self, config: str, store: str = "store") -> str:
+        self.let_workers_into(store)
         (self.folder / "trial.toml").write_text(config)
         return self.shell(f"opbench deploy --config trial.toml --store s3://opbench/{store}")
 

@@ -30,6 +30,7 @@ def on_stack(stack, opbench):
 @pytest.fixture
 def deploy(stack, on_stack):
     def run(config, store):
+        stack.let_workers_into(store)
         (stack.folder / "trial.toml").write_text(f"compact_cron = 'none'\n{config}")
         return on_stack("deploy", f"--config={stack.folder}/trial.toml", store=store)
 

@@ -8,7 +8,9 @@ from zoneinfo import ZoneInfo
 import httpx
 import pandas
 import pytest
+from botocore.exceptions import ClientError
 
+from infra.s3_server import client
 from tests.counted_run import counted_run
 from tests.stand_ins import Webhook
 
@@ -157,3 +159,13 @@ def test_the_stack_listens_on_loopback_and_logs_no_secret(stack):
     assert stack.env["PREFECT_API_AUTH_STRING"].partition(":")[2] not in logs + deployments
     assert httpx.post(f"{stack.env['PREFECT_API_URL']}/deployments/filter").status_code == 401
     assert {(stack.folder / f).stat().st_mode & 0o077 for f in ("env", "services.json")} == {0}
+
+
+def test_only_the_parents_worker_can_write_a_plan(stack):
+    processes = stack.running()
+    for pool in "opbench-cpu", "opbench-gpu":
+        env = processes[pool].environ()
+        assert stack.env["AWS_SECRET_ACCESS_KEY"] not in env.values()
+        with pytest.raises(ClientError, match="AccessDenied"):
+            client(env).put_object(Bucket="opbench", Key="store/runs/a/plan.json", Body=b"")
+    assert processes["opbench"].environ()["AWS_ACCESS_KEY_ID"] == stack.env["AWS_ACCESS_KEY_ID"]

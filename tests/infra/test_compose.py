@@ -39,9 +39,8 @@ class Compose(Services):
             paths,
             dict(zip(("4200", "9000", "5432"), free_ports(3), strict=True)),
         )
-        self.passwords = {
-            f"{n}_PASSWORD": secrets.token_hex(8) for n in ("PREFECT", "S3", "POSTGRES")
-        }
+        names = "PREFECT", "S3", "S3_WORKER", "POSTGRES"
+        self.passwords = {f"{name}_PASSWORD": secrets.token_hex(8) for name in names}
         shutil.copy(ROOT / "infra/compose.yaml", folder)
         (folder / "posting.env").write_text(f"SLACK_WEBHOOK_URL={slack_url}\n")
         (folder / "opbench.toml").write_text(CONFIG)
@@ -60,6 +59,7 @@ class Compose(Services):
             text,
         )
         text = re.sub(r"^/home/\w+", str(self.folder / name), text)
+        text = text.replace("/opt/opbench/", f"{ROOT}/")
         return text.replace("/etc/opbench.toml", str(self.folder / "opbench.toml"))
 
     def command(self, name, words=None):

@@ -5,13 +5,16 @@ import os
 import re
 import secrets
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import boto3
 import pytest
+from botocore.exceptions import ClientError
 
 import opbench as api
-from infra.s3_server import free_ports
+from infra.s3.worker_key import WORKER, grant_workers
+from infra.s3_server import client, free_ports
 from infra.services import Services
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.pipeline.bisection import add_to_alert
@@ -37,10 +40,13 @@ def test_the_dockerfile(validator):
 def test_compose_needs_passwords_and_publishes_on_loopback_alone(validator):
     command = [validator("docker-compose"), "-f", INFRA / "compose.yaml", "--env-file", os.devnull]
     command += ["--profile=gpu", "config", "--format=json"]
-    passwords = {f"{name}_PASSWORD": "typed" for name in ("PREFECT", "S3", "POSTGRES")}
+    passwords = {f"{name}_PASSWORD": "typed" for name in ("PREFECT", "S3", "S3_WORKER", "POSTGRES")}
     for name in passwords:
         assert name in run(*command, status=1, env=passwords | {name: ""}).stderr
-    services = json.loads(run(*command, env=passwords).stdout)["services"]
+    services = json.loads(run(*command, env=passwords | {"S3_PASSWORD": "root's"}).stdout)
+    services = services["services"]
+    holders = [name for name, service in services.items() if "root's" in str(service)]
+    assert holders == ["deploy", "parent-worker", "s3"]
     assert {port["host_ip"] for s in services.values() for port in s.get("ports", ())} == {
         "127.0.0.1"
     }
@@ -105,11 +111,12 @@ def test_the_systemd_unit(validator, tmp_path):
 def test_the_s3_permissions_suffice_and_allow_no_more(s3_servers, opbench, monkeypatch):
     _, aws = s3_servers("minio")
 
-    def become(role):
+    def become(role, without=None):
         monkeypatch.delenv("AWS_SESSION_TOKEN", raising=False)
         for name, value in aws.items():
             monkeypatch.setenv(name, value)
         policy = (INFRA / f"s3/{role}.json").read_text()
+        policy = policy.replace(without, "elsewhere/") if without else policy
         ids = {"RoleArn": "arn:aws:iam::0:role/unused", "RoleSessionName": role}
         keys = boto3.Session().client("sts").assume_role(**ids, Policy=policy)["Credentials"]
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", keys["AccessKeyId"])
@@ -135,8 +142,40 @@ def test_the_s3_permissions_suffice_and_allow_no_more(s3_servers, opbench, monke
     assert [*store.files.sizes("incoming")] == ["incoming/writable"]
     with pytest.raises(WorkError, match="AccessDenied"):
         store.files.delete(["opbench.json"])
+    assert [check.status for check in check_store(load_settings())] == ["ok"]
+    for folder in "incoming/", "index/":
+        become("parent", without=folder)
+        check = next(check_store(load_settings()))
+        assert check.status == "failed" and f"s3:DeleteObject on store/{folder}" in check.found
     store = become("analyst")
     assert opbench("report").stdout.startswith("Nothing new to act on: 2 new cases")
     assert len(api.results(location)) == 2
     with pytest.raises(WorkError, match="AccessDenied"):
         store.open_for_writing()
+
+
+def test_the_workers_key_has_their_permissions_on_the_stores_that_it_is_given(s3_servers):
+    _, aws = s3_servers("minio")
+    keys = "a/incoming/x", "b/c/incoming/x", "a/runs/x", "a/site/incoming/x", "store/incoming/x"
+
+    def worker(password):
+        return client(aws | {"AWS_ACCESS_KEY_ID": WORKER, "AWS_SECRET_ACCESS_KEY": password})
+
+    def writable(password):
+        written, s3 = [], worker(password)
+        for key in keys:
+            with suppress(ClientError):
+                s3.put_object(Bucket="opbench", Key=key, Body=b"")
+                written.append(key)
+        return written
+
+    grant_workers(aws, ["s3://opbench/a"], "first password")
+    assert writable("first password") == ["a/incoming/x"]
+    grant_workers(aws, ["s3://opbench/a", "s3://opbench/b/c/"], None)
+    assert writable("first password") == ["a/incoming/x", "b/c/incoming/x"]
+    grant_workers(aws, ["s3://opbench/b/c"], "second password")
+    assert (writable("first password"), writable("second password")) == ([], ["b/c/incoming/x"])
+    with pytest.raises(ClientError, match="AccessDenied"):
+        worker("second password").delete_object(Bucket="opbench", Key="b/c/incoming/x")
+    with pytest.raises(SystemExit, match="needs 8 characters"):
+        grant_workers(aws, ["s3://opbench/a"], "short")
