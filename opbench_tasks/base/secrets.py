@@ -5,16 +5,16 @@ import json
 import netrc
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+from opbench_probe.aliases import MASK
 from opbench_tasks.base.errors import WorkError
 
 REFERENCE = re.compile(r"env:([A-Za-z_]\w*)")
-_MASK = "****"
 _SHORTEST = 6  # A shorter value would be found in any text.
 _SHORTEST_CUT = 8  # Of a secret's start, at the end of a text that was cut.
 _SURE_NAME = re.compile(
@@ -33,6 +33,7 @@ _IN_ADDRESSES = re.compile(
 _RANDOM_FOLDER = re.compile(
     r"(?<=/)(?=\w*[a-z])(?=\w*[A-Z])(?=\w*\d)[A-Za-z0-9]{16,}(?=/)|(?<=/t/)[\w-]{16,}(?=/)"
 )
+_DTYPE = re.compile(r"(b?float|q?u?int|complex)\d+")
 _named: set[str] = set()
 _withheld: set[str] = set()
 
@@ -81,6 +82,23 @@ def masked(text: str) -> str:
     return _masked(text, _values())
 
 
+def secret_finder() -> Callable[[str], set[str]]:
+    """Return a function that lists the parts of a text that `masked` would hide."""
+    values = _values()
+
+    @functools.cache  # The configs of a file repeat most of their texts.
+    def secrets_in(text: str) -> set[str]:
+        found = (value if value in text else _start_at_the_end(text, value) for value in values)
+        return {*filter(None, found), *_IN_ADDRESSES.findall(text)}
+
+    return secrets_in
+
+
+def is_a_word(secret: str) -> bool:
+    """Say whether a secret may also turn up by chance, as `forward` and `float32` do."""
+    return len(secret) < 12 and (secret.isalpha() or bool(_DTYPE.fullmatch(secret)))
+
+
 def masked_within(value: Any) -> Any:
     """Mask each text of a probe's answer. It is used again, so paths and plain words must stay."""
     values = _uncommon(_values())
@@ -107,22 +125,35 @@ def pieces_of(value: str) -> set[str]:
     elif re.fullmatch(r"[\w.-]+:\S+", value):
         pieces.add(value.partition(":")[2])
     pieces |= set(_in_addresses(value))
-    forms = (quote, lambda text: quote(text, safe=""), lambda text: json.dumps(text)[1:-1], str)
     encodable = (piece.encode(errors="replace").decode() for piece in pieces - {"/simple"})
-    return {form(piece) for piece in encodable if len(piece) >= _SHORTEST for form in forms}
+    forms = (form for piece in encodable if len(piece) >= _SHORTEST for form in _forms_of(piece))
+    return {form for form in forms if len(form) >= _SHORTEST}
+
+
+def _forms_of(text: str) -> list[str]:
+    escaped = [quote(text), quote(text, safe=""), json.dumps(text)[1:-1], repr(text)[1:-1]]
+    # A case's name has no spaces, and an operator that a script labels has no punctuation.
+    in_names = [text.replace(" ", ""), re.sub(r"[^\w.-]+", "_", text).strip("_")]
+    return [text, *escaped, *in_names]
 
 
 def _masked(text: str, values: Iterable[str]) -> str:
     for value in values:
-        text = text.replace(value, _MASK)
-        start = text.rfind(value[:_SHORTEST_CUT], -len(value))
-        if start >= 0 and "://" not in value and value.startswith(text[start:]):
-            text = text[:start] + _MASK
-    return _IN_ADDRESSES.sub(_MASK, text)
+        text = text.replace(value, MASK)
+        if start := _start_at_the_end(text, value):
+            text = text.removesuffix(start) + MASK
+    return _IN_ADDRESSES.sub(MASK, text)
+
+
+def _start_at_the_end(text: str, value: str) -> str:
+    """Return the start of the value with which a text that was cut ends, or an empty string."""
+    start = text.rfind(value[:_SHORTEST_CUT], -len(value))
+    is_cut = start >= 0 and "://" not in value and value.startswith(text[start:])
+    return text[start:] if is_cut else ""
 
 
 def _uncommon(values: Iterable[str]) -> list[str]:
-    return [value for value in values if len(value) >= 12 or not value.isalpha()]
+    return [value for value in values if not is_a_word(value)]
 
 
 def _values() -> list[str]:

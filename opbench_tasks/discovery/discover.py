@@ -46,7 +46,7 @@ def discover(
     try:
         _require_declarations([file for file in empty if file in selection.suite])
         cases, init_failures, named = name_cases(
-            wave, _selected(wave, configs, selection), selection.modes, earlier
+            wave, _selected(wave, configs, selection), selection, earlier
         )
         failures += init_failures
         _require_operators(selection, cases, broken, earlier)
@@ -87,7 +87,7 @@ def declared_beyond(
     if _digest(configs) == declared:
         return [], broken
     new = [config for config in _matching(configs, selection) if config["config_id"] not in known]
-    cases, *_ = name_cases(wave, new, selection.modes, tuple)
+    cases, *_ = name_cases(wave, new, selection, tuple)
     wave.close()  # Naming may have left stand-in tensors in a benchmark's caches.
     wanted = selection.operators
     return [case for case in cases if not wanted or case.op in wanted], broken

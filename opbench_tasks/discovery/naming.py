@@ -3,16 +3,15 @@
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
 
 from opbench_probe.protocol import digest
-from opbench_tasks.base.cases import Case
+from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.measure.probe import ProbeFailure
+from opbench_tasks.measure.secret_names import Config as Config
+from opbench_tasks.measure.secret_names import Naming
 from opbench_tasks.measure.wave import Wave
 
-Config = dict[str, Any]  # As `Session.load` describes one.
-Naming = dict[str, Any]  # As `Session.name_cases` gives one.
 Earlier = Callable[[], Iterable[Case]]  # The cases of past runs, the oldest first.
 _NAMED = ("case_name", "grad_input", "variant", "former_name")
 _COPIED = ("framework", "device", "direction", "tag", "params", "file", "benchmark_version")
@@ -24,7 +23,7 @@ def modes_of(config: Config, modes: Iterable[str]) -> list[str]:
 
 
 def name_cases(
-    wave: Wave, configs: list[Config], modes: Sequence[str], earlier: Earlier
+    wave: Wave, configs: list[Config], selection: Selection, earlier: Earlier
 ) -> tuple[list[Case], list[str], set[str]]:
     """The cases, the failures of `init`, and the ids of the configs in which it has worked.
 
@@ -34,7 +33,7 @@ def name_cases(
     failures = {}
     for number, config in enumerate(configs):
         try:
-            namings[number] = _ask(wave, config)
+            namings[number] = wave.probe(config["file"]).name_cases(config, selection.operators)
         except ProbeFailure as failure:
             failures[_owner(config)] = f"the init of {config['benchmark']} failed: {failure}"
     ops = {_owner(configs[number]): naming["op"] for number, naming in namings.items()}
@@ -50,7 +49,8 @@ def name_cases(
         naming = naming or _guess(wave, config, ops.get(_owner(config)))
         # Empty, unless files of one name in several folders declare the very same config.
         path = config["file"].removeprefix(os.path.commonpath(files[config_id]))
-        for mode, named in itertools.product(modes_of(config, modes), naming["cases"]):
+        modes = modes_of(config, selection.modes)
+        for mode, named in itertools.product(modes, naming["cases"]):
             variant = named.get("variant")
             place = config["renamed"].get(variant, variant) or named.get("grad_input", 0)
             copied = {key: config[key] for key in _COPIED}
@@ -70,11 +70,6 @@ def name_cases(
     return cases, list(failures.values()), {configs[number]["config_id"] for number in namings}
 
 
-def _ask(wave: Wave, config: Config, **arguments: object) -> Naming:
-    where = {"file": config["file"], "config_id": config["config_id"]}
-    return dict(wave.probe(config["file"]).ask("name_cases", **where, **arguments))
-
-
 def _remembered(cases: Iterable[Case]) -> dict[str, Naming]:
     namings: dict[str, Naming] = {}
     for case in cases:
@@ -90,7 +85,7 @@ def _remembered(cases: Iterable[Case]) -> dict[str, Naming]:
 def _guess(wave: Wave, config: Config, siblings_op: str | None) -> Naming:
     op = siblings_op or config["listed_op"] or config["benchmark"]
     try:
-        return _ask(wave, config, without_init_as=op)
+        return wave.probe(config["file"]).name_cases(config, [op], without_init_as=op)
     except ProbeFailure:  # Its `test_name` needs what `init` makes.
         return {"op": op, "cases": [{"case_name": "_".join([op, *config["params"].values()])}]}
 

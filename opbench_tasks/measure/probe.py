@@ -8,6 +8,7 @@ import select
 import signal
 import threading
 import time
+from collections.abc import Collection
 from typing import Any
 
 import psutil
@@ -16,6 +17,7 @@ from opbench_probe.protocol import MARK
 from opbench_tasks.base.secrets import masked, masked_within
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.processes import Process
+from opbench_tasks.measure.secret_names import Config, Naming, masked_configs, masked_naming
 from opbench_tasks.measure.timing import Timing
 
 _WATCH_S = 0.05
@@ -55,6 +57,17 @@ class Probe:
 
     def ask(self, do: str, **arguments: object) -> Any:
         """Call a method of `opbench_probe.server.Session`. A failure may close the probe."""
+        value = self._ask(do, **arguments)
+        if do == "load":
+            return masked_configs(value)
+        return value if do in _WITHOUT_TEXT else masked_within(value)
+
+    def name_cases(self, config: Config, operators: Collection[str], **arguments: object) -> Naming:
+        """Ask for the names of a config's cases. Only the config tells how to mask them."""
+        where = {"file": config["file"], "config_id": config["config_id"]}
+        return masked_naming(self._ask("name_cases", **where, **arguments), config, operators)
+
+    def _ask(self, do: str, **arguments: object) -> Any:
         if self._closed:
             raise ProbeFailure(Status.CRASHED, self._death)
         if do not in ("block", "start"):  # Blocks are many, and one case's may share their output.
@@ -75,7 +88,7 @@ class Probe:
             raise
         if "status" in reply:
             raise ProbeFailure(Status(reply["status"]), masked(reply["message"]))
-        return reply["value"] if do in _WITHOUT_TEXT else masked_within(reply["value"])
+        return reply["value"]
 
     def pause(self) -> None:
         """Stop all its threads until it is next asked."""

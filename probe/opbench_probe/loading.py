@@ -22,7 +22,7 @@ from opbench_probe.declarations import is_script
 from opbench_probe.functions import holding
 from opbench_probe.functions.foreign import Script, ScriptCall
 from opbench_probe.protocol import digest
-from opbench_probe.registry import CONFIGS, Config
+from opbench_probe.registry import CONFIGS, Config, real_id
 from opbench_probe.seeding import seeded
 
 # Built-in files are named relative to this, since it differs between planner and worker.
@@ -58,12 +58,12 @@ def find(file: str, config_id: str, variant: str = "", to_run: bool = True) -> C
             return config
     surroundings, configs = _load(file)
     _enter(surroundings)
-    if key not in configs:
+    if (key := (key[0], real_id(*key))) not in configs:
         raise LookupError(
             f"{file} does not declare this case here: the file has changed since planning, "
             "or a config's value reads differently in each process"
         )
-    return replace(configs[key], variant=variant)
+    return replace(configs[key], config_id=config_id, variant=variant)  # The id seeds its inputs.
 
 
 @functools.cache
@@ -73,7 +73,7 @@ def portable(file: str) -> str:
 
 
 def _is_ready(file: str, key: tuple[str, str]) -> bool:
-    config = _loaded[file][1].get(key) if file in _loaded else None
+    config = _loaded[file][1].get((key[0], real_id(*key))) if file in _loaded else None
     return config is not None and not issubclass(config.benchmark, ScriptCall)
 
 

@@ -17,6 +17,7 @@ from opbench_probe.registry import Config, former_names, without_addresses
 def name_cases(config: Config, without_init_as: str | None = None) -> dict[str, Any]:
     """The config's `op` and its `cases`: their names, `grad_input` and `variant`.
 
+    A function also gives all its `variants`, including those with no case in this direction.
     Raises what `init` raises. `without_init_as` then gives the names under that operator.
     """
     if without_init_as is not None:
@@ -77,7 +78,9 @@ def _rehearse(config: Config, stand_in: str) -> dict[str, Any]:
     as_it_is = contextlib.nullcontext(config.values)
     with as_it_is if config.device == "cpu" else _redirected(config, stand_in) as values:
         initialise(benchmark, config, values)
-        return _names(benchmark, config, benchmark.variant_names())
+        variants = benchmark.variant_names()
+        every = [*benchmark.variants()] if config.direction == "backward" else variants
+        return _names(benchmark, config, variants) | {"variants": every}
 
 
 @contextlib.contextmanager

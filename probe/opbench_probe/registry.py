@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from opbench_probe.aliases import config_aliases, hidden_texts
 from opbench_probe.protocol import digest
 from opbench_probe.sources import origin_of
 
@@ -30,6 +31,7 @@ class Config:
     op_name: str | None
     op_func: Any
     variant: str = ""  # The one that is asked for, if its benchmark has several.
+    identity: tuple[str, ...] = ()  # The texts that its id is made from, for an alias.
 
     @property
     def device(self) -> str:
@@ -82,9 +84,25 @@ def register(
         identity = digest(*names, params, direction, tag)
         repeats[identity] += 1
         config_id = digest(identity, repeats[identity])
-        CONFIGS.append(
-            Config(config_id, str(file), benchmark, values, tag, direction, op_name, op_func)
-        )
+        # The first text holds what cannot be a secret, or is stored in any case.
+        texts = [digest(names[0], direction, [name for name, _ in params]), tag]
+        texts += [*(name or "" for name in names[1:]), *(value for _, value in params)]
+        fields = config_id, str(file), benchmark, values, tag, direction, op_name, op_func
+        CONFIGS.append(Config(*fields, identity=tuple(texts)))
+
+
+def real_id(file: str, asked: str, is_running: bool = False) -> str:
+    """Return the id that an alias stands for. Any other id is returned as it is.
+
+    A script that `is_running` has yet to declare the rest of its configs.
+    """
+    if not (hidden := hidden_texts(asked)):
+        return asked
+    identities = {config.config_id: config.identity for config in CONFIGS if config.file == file}
+    for config_id, alias in config_aliases(identities, hidden).items():
+        if alias == asked or (is_running and alias.split("of")[0] == asked.split("of")[0]):
+            return config_id
+    return asked
 
 
 def warn(text: str) -> None:

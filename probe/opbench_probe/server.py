@@ -144,6 +144,7 @@ class Session:
         return [
             {
                 "config_id": config.config_id,
+                "identity": config.identity,
                 "file": loading.portable(config.file),
                 "benchmark": config.benchmark.__name__,
                 "listed_op": config.op_name,

@@ -97,3 +97,89 @@ def test_a_terminal_without_unicode_and_a_closed_pipe_fail_nothing(write_benchma
     done = subprocess.run(command, cwd=tmp_path, env=env, stdout=closed, stderr=subprocess.PIPE)
     os.close(closed)
     assert done.returncode == 0 and b"Error" not in done.stderr
+
+
+FUNCTIONS = """
+import os, opbench, torch
+WORD, TOKEN = os.environ["WORD_PASSWORD"], os.environ["HF_TOKEN"]
+
+@opbench.benchmark(password=[WORD, "plain", TOKEN])
+def axis(password):
+    x = torch.rand({WORD: 1, "plain": 2, TOKEN: 3}[password])
+    return x.sin
+
+@opbench.benchmark
+def variants():
+    x, y = torch.rand(4, requires_grad=True), torch.rand(5)
+    return {WORD: lambda: y.sin(), f"by {TOKEN}": lambda: x.sin(), TOKEN: lambda: x.sin()}
+
+def operator():
+    return torch.rand(6).sin
+operator.__name__ = WORD
+opbench.benchmark(operator)
+"""
+SCRIPT = """
+import os, torch
+from torch.utils.benchmark import Timer
+for size, label in enumerate([os.environ["WORD_PASSWORD"], os.environ["HF_TOKEN"]], 7):
+    Timer("x.sin()", globals={"x": torch.rand(size)}, label=label).timeit(1)
+"""
+ORDINARY = """
+import opbench, torch
+from words import NAME
+
+@opbench.benchmark(dtype=[torch.float], layout=["forward"])
+def op(dtype, layout):
+    x = torch.rand(2)
+    return {"pytorch": x.sin}
+
+def other():
+    return torch.rand(2).sin
+other.__name__ = NAME
+opbench.benchmark(other)
+"""
+
+
+@pytest.mark.slow
+def test_cases_with_secrets_in_their_names_are_timed_and_keep_none(opbench, tmp_path):
+    (tmp_path / "functions.py").write_text(FUNCTIONS)
+    (tmp_path / "script.py").write_text(SCRIPT)
+    suite = "--suite=functions.py", "--suite=script.py"
+    env = {"WORD_PASSWORD": "sunflower", "HF_TOKEN": "SEKRET_hf", "OPBENCH_TIMING__PROCESSES": "1"}
+    done = opbench("run", *suite, "--store=store", env=env)
+    rows = api.results(tmp_path / "store")
+    assert set(rows.status) == {"ok"}
+    assert sorted(zip(rows.inputs, rows.case_name, rows.direction, strict=True)) == [
+        ("float32[1]", "axis_password****_1of3", "forward"),
+        ("float32[2]", "axis_passwordplain", "forward"),
+        ("float32[3]", "axis_password****_3of3", "forward"),
+        ("float32[4]", "variants_****_3of3", "backward"),
+        ("float32[4]", "variants_****_3of3", "forward"),
+        ("float32[4]", "variants_by ****", "backward"),
+        ("float32[4]", "variants_by ****", "forward"),
+        ("float32[5]", "variants_****_1of3", "forward"),
+        ("float32[6]", "****_2of2", "forward"),
+        ("float32[7]", "****_7_cpu", "forward"),
+        ("float32[8]", "****_8_cpu", "forward"),
+    ]
+    seen = stored_text(tmp_path / "store") + done.stdout + done.stderr
+    assert "sunflower" not in seen and "SEKRET" not in seen
+
+    # No id depends on a secret, so none can confirm a guess.
+    env |= {"WORD_PASSWORD": "password", "HF_TOKEN": "ANOTHER_hf"}
+    listed = json.loads(opbench("list", *suite, "--format=json", env=env).stdout)
+    ids = {row["case_id"] for row in listed if row["op"] in ("axis", "****")}
+    assert ids <= set(rows.case_id) and len(ids) == 5
+
+
+def test_passwords_that_are_ordinary_words_change_no_case(opbench, tmp_path):
+    (tmp_path / "b.py").write_text(ORDINARY)
+    (tmp_path / "words.py").write_text("NAME = 'softmax'")
+    flags = "--suite=b.py", "--operators=op,softmax", "--format=json"
+    [case, _] = json.loads(opbench("list", *flags).stdout)
+    words = "forward", "float32", "pytorch", "layout", "softmax"
+    env = {f"{word}_PASSWORD": word for word in words} | {"OPBENCH_TIMING__PROCESSES": "1"}
+    opbench("run", *flags, "--store=store", env=env)
+    rows = api.results(tmp_path / "store").set_index("op")
+    assert list(rows.status) == ["ok", "ok"] and set(rows.inputs) == {"float32[2]"}
+    assert (rows.case_id["op"], rows.case_name["op"]) == (case["case_id"], case["case_name"])

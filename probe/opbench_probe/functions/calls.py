@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from opbench_probe.aliases import real_variant
 from opbench_probe.base_class import TorchBenchmarkBase
 from opbench_probe.functions.captured import Scope, captured
 from opbench_probe.tensors import tensors_in
@@ -28,9 +29,10 @@ class CallBenchmark(TorchBenchmarkBase):
         # In a closure, so that another variant's module does not count among this one's inputs.
         self.variants: Callable[[], Mapping[str, Call]] = lambda: variants
         self._scopes: Callable[[], Sequence[Scope]] = lambda: scopes
-        if self._variant not in variants and not self._naming:
+        name = real_variant(self._variant, variants)
+        if name not in variants and not self._naming:
             raise LookupError(f"it has no variant {self._variant!r} here, but {[*variants]}")
-        self._call = variants.get(self._variant)
+        self._call = variants.get(name)
         self._captured = self.inputs_of(self._call)
 
     def inputs_of(self, call: Call | None) -> list[torch.Tensor]:

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import torch
 
 from opbench_probe import registry
+from opbench_probe.aliases import real_variant
 from opbench_probe.devices import devices_at_hand
 from opbench_probe.functions import holding
 from opbench_probe.functions.calls import CallBenchmark, subclass
@@ -20,7 +21,7 @@ from opbench_probe.functions.captured import captured
 from opbench_probe.functions.intercepting import Listener, TimedCall, listening
 from opbench_probe.functions.labels import called_by, slug
 from opbench_probe.functions.sheltering import sheltered
-from opbench_probe.registry import without_addresses
+from opbench_probe.registry import real_id, without_addresses
 from opbench_probe.seeding import seed_all
 
 _SHAPES_IN_A_NAME = 3
@@ -56,7 +57,8 @@ class _Report(_Foreign):
         if not self._naming:
             row = {name: values[name] for name in self._row_names}
             key = type(self), self._variant, repr(row)
-            self._take(_timed_by(key, self._script, self._lines[self._variant], row))
+            line = self._lines[real_variant(self._variant, self._lines)]
+            self._take(_timed_by(key, self._script, line, row))
 
     def variant_names(self) -> list[str]:
         return [*self._lines]
@@ -105,7 +107,8 @@ class Script:
         values |= {"call": str(self._calls[key])} if self._calls[key] > 1 else {}
         own = subclass(op, ScriptCall, _timed=None)
         registry.register([[{**values, "tags": "short"}]], own, "forward", module=self._module)
-        if self._wanted and (config := registry.CONFIGS[-1]).config_id == self._wanted[0]:
+        config = registry.CONFIGS[-1]
+        if self._wanted and config.config_id == real_id(config.file, self._wanted[0], True):
             scopes = [*timed.scopes, self._module]
             config.benchmark._timed = TimedCall(timed.call, scopes, before=timed.before)
             self._wanted[1](config)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from opbench_probe.aliases import real_variant
 from opbench_probe.functions.calls import CallBenchmark
 from opbench_probe.inspection.errors import Errors, Value
 from opbench_probe.inspection.sides import Results, Side, Sides, Unchecked
@@ -32,7 +33,7 @@ def agreement(work: Workload, config: Config, reference: str) -> dict[str, Any]:
         built: CallBenchmark = ready(replace(config, variant=reference))
         other = Side(built.forward, tensors_in(built))
     else:
-        call = benchmark.variants()[reference]
+        call = benchmark.variants()[real_variant(reference, benchmark.variants())]
         other = Side(call, benchmark.inputs_of(call))
     try:
         check, errors, note = _check(Sides(work, own, other), is_apart)

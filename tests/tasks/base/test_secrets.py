@@ -8,6 +8,8 @@ from opbench_tasks.base.secrets import holds_a_secret, masked, masked_within
     [
         ("HF_TOKEN", "hf_hunter2", "401 for hf_hunter2!"),
         ("PGPASSWORD", "hunter2/ +", "escaped as hunter2%2F%20%2B"),
+        ("PGPASSWORD", "my hunter2!", "in a name as op_myhunter2!_cpu, or a label as my_hunter2"),
+        ("PGPASSWORD", "hunter2'\"", "in a list as " + str(["hunter2'\""])),
         ("MY_KEY", "hunter2hunter2", "cut at hunter2hun"),
         ("PREFECT_API_AUTH_STRING", "admin:hunter2", "password hunter2"),
         ("SLACK_WEBHOOK_URL", "https://host/services/T0/hunter2", "POST /services/T0/hunter2"),
