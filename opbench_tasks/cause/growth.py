@@ -1,11 +1,22 @@
 """Says whether a slowdown is paid per call or grows with size, from two sizes. Pure."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 from opbench_tasks.base.wording import microseconds
 from opbench_tasks.compare.comparison import Comparison
 
-UNKNOWN = "Whether the cost grows with size is unknown"
+_LEAST_FACTOR = 8  # Between the two sizes. With less, work on each element may look constant.
+_DEAREST_ELEMENT_US = 0.05  # About what sorting or a special function takes for one element.
+
+
+class Cost(Enum):
+    GROWS = "The cost grows with size"
+    PER_CALL = "The cost is per call"
+    PER_CALL_OR_OTHER_INPUTS = "The cost is per call, or lies in the inputs that kept their size"
+    UNKNOWN = "Whether the cost grows with size is unknown"
 
 
 class AddedTime(NamedTuple):
@@ -16,26 +27,54 @@ class AddedTime(NamedTuple):
     low_us: float
     high_us: float
     inputs: str
+    elements: Sequence[int]  # Of each input.
 
     @classmethod
-    def of(cls, row: Comparison, baseline_us: float, inputs: str) -> "AddedTime":
+    def of(
+        cls, row: Comparison, baseline_us: float, inputs: str, elements: Sequence[int]
+    ) -> "AddedTime":
         ratios = (r or row.ratio or 1 for r in (row.ratio, row.ratio_low, row.ratio_high))
         us, low_us, high_us = ((ratio - 1) * baseline_us for ratio in ratios)
-        return cls(baseline_us + us, us, low_us, high_us, inputs)
+        return cls(baseline_us + us, us, low_us, high_us, inputs, elements)
 
     def __str__(self) -> str:
         return f"{'-' if self.us < 0 else '+'}{microseconds(abs(self.us) or 1e-3)} on {self.inputs}"
 
 
-def growth(*sizes: AddedTime) -> str:
-    """The sizes differ eightfold or more, so a cost that has not doubled does not follow them."""
-    small, large = sorted(sizes)
+@dataclass(frozen=True)
+class Growth:
+    cost: Cost = Cost.UNKNOWN
+    sizes: tuple[AddedTime, ...] = ()  # The smaller first. There are none if only one would run.
+
+    def __str__(self) -> str:
+        evidence = ", ".join(map(str, self.sizes))
+        evidence = evidence or "the case does not run on inputs of another length"
+        return f"{self.cost.value}: {evidence}"
+
+
+def growth(*sizes: AddedTime) -> Growth:
+    small, large = sorted(sizes, key=lambda size: sum(size.elements))
+    return Growth(_cost(small, large), (small, large))
+
+
+def _cost(small: AddedTime, large: AddedTime) -> Cost:
     if large.low_us > 0 and large.low_us > 2 * small.high_us:
-        verdict = "The cost grows with size"
-    elif small.low_us > 0 and (
-        large.us < 2 * small.us or large.high_us < small.us * large.total_us / small.total_us / 2
-    ):
-        verdict = "The cost is per call"
-    else:
-        verdict = UNKNOWN
-    return f"{verdict}: {small}, {large}"
+        return Cost.GROWS
+    if len(small.elements) != len(large.elements):
+        return Cost.UNKNOWN
+    pairs = list(zip(small.elements, large.elements, strict=True))
+    factor = min((many / few for few, many in pairs if few and many != few), default=1)
+    if factor < _LEAST_FACTOR or not _is_constant(small, large, factor):
+        return Cost.UNKNOWN
+    kept_elements = sum(few for few, many in pairs if few == many)
+    may_lie_in_kept = kept_elements * _DEAREST_ELEMENT_US > small.us / 2
+    return Cost.PER_CALL_OR_OTHER_INPUTS if may_lie_in_kept else Cost.PER_CALL
+
+
+def _is_constant(small: AddedTime, large: AddedTime, factor: float) -> bool:
+    """The cost must be there at both sizes, and far below what work on each element would give."""
+    is_at_both = small.low_us > 0 and large.high_us > small.low_us / 2
+    if not is_at_both or large.high_us >= small.us * factor / 2:
+        return False
+    # The noise of a long call may hide a doubling. The cost's share must then have halved.
+    return large.us < 2 * small.us or large.high_us < small.us * large.total_us / small.total_us / 2

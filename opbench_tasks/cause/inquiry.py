@@ -11,7 +11,7 @@ from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.base.wording import case_title
 from opbench_tasks.cause.differences import differences
-from opbench_tasks.cause.growth import UNKNOWN, AddedTime, growth
+from opbench_tasks.cause.growth import AddedTime, Cost, Growth, growth
 from opbench_tasks.cause.profiles import Profiles, profile
 from opbench_tasks.cause.reproducer import write_script
 from opbench_tasks.cause.subject import EFFORT
@@ -20,6 +20,7 @@ from opbench_tasks.compare.launches import what_is_slower
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.job import BASELINE
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
@@ -35,7 +36,7 @@ class Inquiry:
     row: Comparison
     profiles: Profiles | None = None
     differences: list[str] = field(default_factory=list)
-    growth: str | None = None
+    growth: Growth | None = None
     script: str | None = None
     script_note: str | None = None  # Whether it shows the change, or why there is none.
 
@@ -44,7 +45,7 @@ class Inquiry:
         return kind_of(self.row) or AlertKind.SLOWER
 
     def leads(self) -> list[str]:
-        known = [self.growth] if self.growth and not self.growth.startswith(UNKNOWN) else []
+        known = [str(self.growth)] if self.growth and self.growth.cost != Cost.UNKNOWN else []
         return self.differences[: _MOST_LEADS - len(known)] + known
 
 
@@ -101,16 +102,19 @@ def _profile(
     inquiry.differences = differences(found, (row.candidate_us or 0) - (row.baseline_us or 0))
 
 
-def _growth(inquiry: Inquiry, wave: Wave) -> str:
+def _growth(inquiry: Inquiry, wave: Wave) -> Growth:
+    def added(row: Comparison, baseline_us: float, timed: Measurement) -> AddedTime:
+        return AddedTime.of(row, baseline_us, timed.inputs or "", timed.input_elements or [])
+
     for which in "all", "first":
-        row, inputs = _time(wave, inquiry.case, resize=which)
+        row, resized = _time(wave, inquiry.case, resize=which)
         if row.baseline_us:
             # The ratio is known, but the machine's speed may have changed since.
-            now, own_inputs = _time(wave, inquiry.case)
-            if inputs != own_inputs and now.baseline_us:
-                here = AddedTime.of(inquiry.row, now.baseline_us, own_inputs)
-                return growth(here, AddedTime.of(row, row.baseline_us, inputs))
-    return f"{UNKNOWN}: the case does not run on inputs of another length"
+            now, own = _time(wave, inquiry.case)
+            if resized.input_elements != own.input_elements and now.baseline_us:
+                here = added(inquiry.row, now.baseline_us, own)
+                return growth(here, added(row, row.baseline_us, resized))
+    return Growth()
 
 
 def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) -> None:
@@ -138,8 +142,8 @@ def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) ->
     inquiry.script, inquiry.script_note = write_script(case, lines, **how, notes=notes), note
 
 
-def _time(wave: Wave, case: Case, **instead: str) -> tuple[Comparison, str]:
-    """Time the case on one wave, and return the comparison and the case's inputs."""
+def _time(wave: Wave, case: Case, **instead: str) -> tuple[Comparison, Measurement]:
+    """Time the case on one wave, and return the comparison and the candidate's measurement."""
     trial, found = Trial(case, Rules(), 1), wave.measure(case, EFFORT, False, **instead)
     trial.add(wave.id, *found)
-    return trial.result, found[0].inputs or ""
+    return trial.result, found[0]

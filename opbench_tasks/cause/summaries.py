@@ -33,7 +33,7 @@ def summarise_bisection(answers: Sequence[BisectAnswer]) -> Summary:
 
 def summarise_explanation(explained: Explanation) -> Summary:
     inquiry, profiles = explained.inquiry, explained.inquiry.profiles
-    said = [*inquiry.differences, *filter(None, [inquiry.growth])]
+    said = [*inquiry.differences, *([str(inquiry.growth)] if inquiry.growth else [])]
     sections = [Section("What differs", items=[[(Quoted(line),)] for line in said])]
     if profiles:
         sections += [
@@ -50,6 +50,7 @@ def explanation_row(explained: Explanation) -> dict[str, Any]:
     inquiry = explained.inquiry
     builds = {"baseline": str(explained.baseline), "candidate": str(explained.candidate)}
     found = {name: getattr(inquiry, name) for name in ("differences", "growth", "script_note")}
+    found["growth"] = str(inquiry.growth) if inquiry.growth else None
     return (
         vars(inquiry.row) | builds | found | (asdict(inquiry.profiles) if inquiry.profiles else {})
     )

@@ -45,6 +45,7 @@ class Measurement:
     volume: int | None = None  # The file system that torch is installed on.
     torch_inode: int | None = None
     footprint_bytes: int = 0
+    input_elements: list[int] | None = None
     largest_block_bytes: int | None = None
     overhead_us: float | None = None
     output_check: OutputCheck | None = None  # The candidate's, against the baseline's.

@@ -101,7 +101,7 @@ class _Side:
             "volume",
             "torch_inode",
         )
-        copied += ("footprint_bytes", "largest_block_bytes")
+        copied += ("footprint_bytes", "input_elements", "largest_block_bytes")
         firsts_ns = [reply["first_call_ns"] for reply in self.warm if reply["first_call_ns"]]
         return Measurement(
             Status.OK,

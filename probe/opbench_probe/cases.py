@@ -69,7 +69,7 @@ def _build(
     call: Call = functools.partial(benchmark.forward, *arguments.values())
 
     tensors = tensors_in(benchmark)
-    inputs = describe_inputs(tensors)
+    inputs, input_elements = describe_inputs(tensors), [tensor.numel() for tensor in tensors]
     # A benchmark with no `device` in its config may still put its tensors on a GPU.
     devices = [*(str(t.device) for t in tensors), str(config.values.get("device") or "cpu")]
     device = next((device for device in devices if device not in ("cpu", "meta")), "cpu")
@@ -114,6 +114,7 @@ def _build(
         first_call_ns=first.time_ns,
         footprint_bytes=bytes_of(tensors) + (gradients or first.result_bytes),
         result_bytes=gradients or first.result_bytes,
+        input_elements=input_elements,
     )
 
 

@@ -213,6 +213,7 @@ class Session:
             **self.use_timer(timer or best_timer(work, graphs), block_ms),
             "imports": self.torch_modules() if is_first and mode == "eager" and is_prompt else [],
             "inputs": work.inputs,
+            "input_elements": work.input_elements,
             "compile_s": work.compile_s,
             "volume": self._installed.st_dev,
             "torch_inode": self._installed.st_ino,

@@ -29,6 +29,7 @@ class Workload:
     first_call_ns: int | None = None
     footprint_bytes: int = 0  # Of its inputs and its result.
     result_bytes: int = 0
+    input_elements: Sequence[int] = ()  # Of each tensor that `inputs` describes.
 
     def reset(self) -> None:
         if self.restore:

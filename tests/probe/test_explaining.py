@@ -120,3 +120,18 @@ def test_build_flags_are_whole_and_spelled_one_way(monkeypatch):
         ("USE_A", "ON"),
         ("USE_B", "OFF"),
     ]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 7, 8, 9, 17])
+@pytest.mark.parametrize("columns", [3, 1 << 16])
+def test_resizing_changes_any_shape_eightfold_or_more(declare, rows, columns):
+    class Negated(op_bench.TorchBenchmarkBase):
+        def init(self):
+            self.inputs = {"x": torch.ones(rows, columns)}
+
+        def forward(self, x):
+            return x.neg()
+
+    [elements] = cases.build(declare(Negated), resize="all").input_elements
+    few, many = sorted([elements, rows * columns])
+    assert many >= 8 * few

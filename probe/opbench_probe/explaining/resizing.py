@@ -22,7 +22,7 @@ def resize_inputs(benchmark: Any, which: str) -> None:
     if not tensors:
         raise Unsupported("it has no input to resize")
     rows, elements = len(tensors[0]), tensors[0].numel()
-    if elements >= _LARGE and rows > 1:
+    if elements >= _LARGE and rows >= _FACTOR:  # With fewer rows, it cannot shrink enough.
         new_rows = max(1, min(rows // _FACTOR, rows * _LARGE // _FACTOR // elements))
     else:
         new_rows = rows * max(_FACTOR, _LARGE // elements)

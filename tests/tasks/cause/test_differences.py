@@ -6,7 +6,7 @@ import pytest
 
 from opbench_probe.protocol import OUTSIDE
 from opbench_tasks.cause.differences import NOTHING, differences
-from opbench_tasks.cause.growth import AddedTime, growth
+from opbench_tasks.cause.growth import AddedTime, Cost, growth
 from opbench_tasks.cause.profiles import Node, Profiles
 
 ADD = Node("aten::add", (1, 1), (100, 101), True)
@@ -44,13 +44,31 @@ def test_the_most_telling_line(change, line):
 
 
 @pytest.mark.parametrize(
-    ("large", "words"),
+    ("added_us", "elements", "cost"),
     [
-        ((5, 3, 7), "The cost is per call"),
-        ((12, -5, 20), "The cost is per call"),
-        ((80, 60, 100), "The cost grows with size"),
-        ((40, -20, 100), "Whether the cost grows with size is unknown"),
+        ((5, 3, 7), [1600], Cost.PER_CALL),
+        ((12, -5, 20), [1600], Cost.PER_CALL),
+        ((80, 60, 100), [1600], Cost.GROWS),
+        ((40, -20, 100), [1600], Cost.UNKNOWN),
+        ((3, -200, 200), [1600], Cost.UNKNOWN),  # The noise would hide work on each element.
+        ((9, 8, 10), [200], Cost.UNKNOWN),  # The sizes are too close.
+        ((0, -1, 1), [1600], Cost.UNKNOWN),  # Only the small size has the cost.
+        ((5, 3, 7), [1600, 1600], Cost.UNKNOWN),  # The inputs cannot be matched.
     ],
 )
-def test_growth(large, words):
-    assert growth(AddedTime(800, *large, "big"), AddedTime(50, 5, 4, 6, "small")).startswith(words)
+def test_growth(added_us, elements, cost):
+    large = AddedTime(800, *added_us, "big", elements)
+    assert growth(large, AddedTime(50, 5, 4, 6, "small", [100])).cost == cost
+
+
+@pytest.mark.parametrize(
+    ("weights", "words"),
+    [
+        (1, "The cost is per call"),
+        (4096, "The cost is per call, or lies in the inputs that kept their size"),
+    ],
+)
+def test_a_cost_may_lie_in_an_input_that_was_not_resized(weights, words):
+    large = AddedTime(40, 5, 4, 6, "big", [800, weights])  # It need not take longer.
+    small = AddedTime(50, 5, 4, 6, "small", [100, weights])
+    assert str(growth(large, small)) == f"{words}: +5.00 µs on small, +5.00 µs on big"

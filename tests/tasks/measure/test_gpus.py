@@ -117,6 +117,7 @@ class Probe:
         told, timer = told | {"tf32": "off"}, self.timer
         ready = told | {"calls": 1, "lead_calls": 0, "timer": timer, "call_ns": 1e3, "imports": []}
         ready |= {"first_call_ns": None, "torch_inode": 1, "footprint_bytes": 0}
+        ready |= {"input_elements": []}
         ready |= {"largest_block_bytes": 1 << 30}
         return [next(self.blocks) * 1e3, 1, 1, 0] if do == "block" else ready
 
