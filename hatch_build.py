@@ -1,7 +1,8 @@
-"""Keeps pip from installing NumPy 2 beside a torch that cannot use it.
+"""Keeps pip from replacing NumPy 1 with NumPy 2 in the environment that opbench is installed in.
 
-torch 2.1 and 2.2 need NumPy 1, but do not say so. pip would install the newest pandas, and with it
-NumPy 2. No marker can make a requirement depend on torch's version, so the build adds it.
+pip would take the newest pandas, and with it NumPy 2. That breaks whatever was compiled for NumPy 1
+and does not say so, such as torch 2.1 and 2.2. No marker can make a requirement depend on an
+installed package, so the build adds the bounds.
 """
 
 import subprocess
@@ -10,13 +11,18 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-_TORCH_VERSION = "import importlib.metadata as metadata; print(metadata.version('torch'))"
+# pyarrow 26 does not import beside NumPy 1, and does not declare that either.
+_FOR_NUMPY_1 = ["numpy<2", "pyarrow<26"]
 
 
 class KeepNumpy(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        # pip hides the environment's packages from a build by variables, which -E ignores.
-        command = [sys.executable, "-E", "-c", _TORCH_VERSION]
-        torch_version = subprocess.run(command, capture_output=True, text=True).stdout
-        if torch_version.startswith(("2.1.", "2.2.")):
-            build_data["dependencies"].append("numpy<2")
+        if _installed("numpy").startswith("1.") or _installed("torch").startswith(("2.1.", "2.2.")):
+            build_data["dependencies"] += _FOR_NUMPY_1
+
+
+def _installed(package: str) -> str:
+    """Return its version, or an empty string."""
+    code = f"import importlib.metadata as metadata; print(metadata.version({package!r}))"
+    # pip hides the environment's packages from a build by variables, which -E ignores.
+    return subprocess.run([sys.executable, "-E", "-c", code], capture_output=True, text=True).stdout

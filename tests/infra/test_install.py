@@ -1,4 +1,4 @@
-"""What `pip install .` asks for, beside each torch."""
+"""What `pip install .` asks for, beside the packages that are there."""
 
 import json
 import subprocess
@@ -11,13 +11,21 @@ from tests.conftest import ROOT
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("torch", "is_held"), [("2.2.2+cpu", True), ("2.10.0", False)])
-def test_numpy_1_stays_beside_a_torch_that_needs_it(tmp_path, torch, is_held):
+@pytest.mark.parametrize(
+    ("versions", "is_held"),
+    [
+        ({"torch": "2.2.2+cpu"}, True),
+        ({"torch": "2.10.0", "numpy": "1.26.4"}, True),
+        ({"torch": "2.10.0", "numpy": "2.1.0"}, False),
+    ],
+)
+def test_numpy_1_stays_where_it_is_installed_or_needed(tmp_path, versions, is_held):
     venv.create(tmp_path, symlinks=True)
     [site] = tmp_path.glob("lib/*/site-packages")
-    (about := site / f"torch-{torch}.dist-info").mkdir()
-    (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: torch\nVersion: {torch}\n")
+    for name, version in versions.items():
+        (about := site / f"{name}-{version}.dist-info").mkdir()
+        (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}")
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "bin/python", "install", "--quiet"]
     report = subprocess.check_output([*pip, "--dry-run", "--no-deps", "--report=-", ROOT])
     [installed] = json.loads(report)["install"]
-    assert ("numpy<2" in installed["metadata"]["requires_dist"]) == is_held
+    assert ({"numpy<2", "pyarrow<26"} <= {*installed["metadata"]["requires_dist"]}) == is_held
