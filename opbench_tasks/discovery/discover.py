@@ -45,7 +45,7 @@ def discover(
     try:
         _require_declarations([file for file in empty if file in selection.suite])
         cases, init_failures, named = name_cases(
-            wave, _selected(wave, configs, selection), selection.modes, earlier
+            wave, _selected(wave, configs, selection), selection, earlier
         )
         failures += map(str, init_failures)
         _require_operators(selection, cases, broken, earlier)
@@ -86,7 +86,7 @@ def declared_beyond(
     if _digest(configs) == declared:
         return [], broken
     new = [config for config in _matching(configs, selection) if config["config_id"] not in known]
-    cases, *_ = name_cases(wave, new, selection.modes, tuple)
+    cases, *_ = name_cases(wave, new, selection, tuple)
     wave.close()  # Naming may have left stand-in tensors in a benchmark's caches.
     wanted = selection.operators
     return [case for case in cases if not wanted or case.op in wanted], broken

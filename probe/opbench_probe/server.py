@@ -146,6 +146,7 @@ class Session:
         return [
             {
                 "config_id": config.config_id,
+                "identity": config.identity,
                 "file": loading.portable(config.file),
                 "benchmark": config.benchmark.__name__,
                 "listed_op": config.op_name,
@@ -214,6 +215,7 @@ class Session:
             **self.use_timer(timer or best_timer(work, graphs), block_ms),
             "imports": self.torch_modules() if is_first and mode == "eager" and is_prompt else [],
             "inputs": work.inputs,
+            "input_elements": work.input_elements,
             "compile_s": work.compile_s,
             "volume": self._installed.st_dev,
             "torch_inode": self._installed.st_ino,
