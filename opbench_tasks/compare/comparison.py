@@ -10,7 +10,7 @@ from opbench_tasks.base.wording import interval, microseconds, percent
 from opbench_tasks.compare.metrics import Metric, MetricResult, of_the_work, result_for
 from opbench_tasks.measure.outputs import OutputCheck
 
-_OF_A_METRIC = [own.name for own in fields(MetricResult)]
+_OF_A_METRIC = [own.name for own in fields(MetricResult) if own.name != "baseline_fastest_us"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,12 +58,16 @@ class Comparison(CaseLabels):
         return vars(self) | {"metrics": [vars(result) for result in self.metrics]}
 
     def as_metric_result(self) -> MetricResult:
-        return MetricResult(**{name: getattr(self, name) for name in _OF_A_METRIC})
+        fastest_us = min(map(min, self.baseline_processes_us), default=None)
+        shared = {name: getattr(self, name) for name in _OF_A_METRIC}
+        return MetricResult(**shared, baseline_fastest_us=fastest_us)
 
     def of_its_work(self) -> Self:
         """Return the row with the kernel's verdict and figures, if it has those of the launch."""
         work = of_the_work(self.metric, self.metrics)
-        return replace(self, **vars(work)) if work and work.metric != self.metric else self
+        if not work or work.metric == self.metric:
+            return self
+        return replace(self, **{name: getattr(work, name) for name in _OF_A_METRIC})
 
 
 def for_a_mean(rows: Iterable[Comparison]) -> Iterator[Comparison]:

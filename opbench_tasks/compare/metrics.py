@@ -34,6 +34,7 @@ class MetricResult:
     threshold_percent: float | None = None
     baseline_us: float | None = None
     candidate_us: float | None = None
+    baseline_fastest_us: float | None = None  # Of its processes, in any wave.
 
 
 def result_for(metric: Metric | None, results: Sequence[MetricResult]) -> MetricResult | None:

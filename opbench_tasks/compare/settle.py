@@ -41,7 +41,7 @@ def settle(
                         between_cases()
     for trial in trials:
         if trial.can_go_on:
-            why = trial.result.reason or "its output or its memory may have changed"
+            why = trial.result.reason or "more than its time may have changed"
             is_failing = trial.result.reason_code in FAILURES
             code = trial.result.reason_code if is_failing else Reason.BUDGET_SPENT
             trial.close(Verdict.INCONCLUSIVE, code, f"{why}; compare.budget_s is spent")

@@ -8,6 +8,7 @@ from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import DECIDED, Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison, first_call_in_words
 from opbench_tasks.compare.deciding import deciding_row, with_note
+from opbench_tasks.compare.displacement import WAVES_TO_OUTLAST_A_SPELL, StoredTimes
 from opbench_tasks.compare.errors import SMALL_CALL_US, errors_for
 from opbench_tasks.compare.estimate import generations_of
 from opbench_tasks.compare.evidence import MetricEstimate
@@ -34,6 +35,7 @@ class Trial:
         self._candidate_has_worked = False
         self._lost_waves = 0  # The latest waves in a row that neither side could be timed in.
         self.was_suspect = False  # In an earlier run.
+        self.stored: StoredTimes | None = None  # The baseline's, if an earlier run has timed it.
         self.baseline_case: Case | None = None  # What that side times, if not the same case.
         self.loaded: tuple[LoadedCode, ...] = ()  # By side, if a job has asked for it.
         self._maps_blocks = False
@@ -49,7 +51,15 @@ class Trial:
     @property
     def undecided(self) -> bool:
         timed = self.result.verdict in DECIDED
-        return self.result.verdict == Verdict.INCONCLUSIVE or (timed and self.side_effects.open)
+        is_open = timed and (self.side_effects.open or self._may_be_in_a_slow_spell)
+        return self.result.verdict == Verdict.INCONCLUSIVE or is_open
+
+    @property
+    def _may_be_in_a_slow_spell(self) -> bool:
+        """Whether the baseline is far slower than it was, and more waves may show its old time."""
+        if self.result.waves >= min(WAVES_TO_OUTLAST_A_SPELL, self._rules.max_waves):
+            return False
+        return bool(self.stored and self.stored.displaced(self.result.metrics))
 
     @property
     def is_suspect(self) -> bool:
@@ -62,7 +72,7 @@ class Trial:
             return False
         found, row = self._typical.found, self._typical.row
         is_only_time = not (self._mean.found or any(self._failures.values()) or self.was_suspect)
-        if found and is_only_time and self._stop is confirm:
+        if found and is_only_time and self._stop is confirm and not self._may_be_in_a_slow_spell:
             parts = [one for one in (self._typical, self._launch) if one.row.verdict not in DECIDED]
             open_parts = [(one.found, one.row) for one in parts if one.found] or [(found, row)]
             waves = self._rules.max_waves

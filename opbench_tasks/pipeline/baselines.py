@@ -29,6 +29,7 @@ from opbench_tasks.track.pool_run import (
     write_comparisons,
 )
 from opbench_tasks.track.series import origin_is_due
+from opbench_tasks.track.stored_times import EarlierTimes
 
 _SAVE_EVERY_S = 30  # All of a shard's comparisons are one file.
 
@@ -56,6 +57,11 @@ class Baselines:
         self._opened: OpenBaseline | None = None
         # By case and the baseline's key: the comparison that is under way, with its role.
         self._trials: dict[tuple[str, str], tuple[Role, Build | None, Trial]] = {}
+        self._earlier_times = EarlierTimes(store)
+        # Now, since the store may be down by a case's turn.
+        case_ids = {case.case_id for case in plan.cases()}
+        own = (one for one in ledger.latest_series.values() if one.case_id in case_ids)
+        self._earlier_times.read_ahead(own if self._baseline or plan.paired else ())
         self._saved_at = time.monotonic()
         stack.callback(self._save)
 
@@ -197,4 +203,7 @@ class Baselines:
         """Return the case's trial that screening has begun, or a new one."""
         key = case.case_id, baseline.key if baseline else Role.RETRY
         trial = Trial(case, self._settings.compare, self._plan.size)
+        series = self._ledger.series_of(result := self.pool_run.results[case.case_id])
+        if baseline and series and series.good == baseline.key:
+            trial.stored = self._earlier_times.of(series, result)
         return self._trials.setdefault(key, (role, baseline, trial))[2]

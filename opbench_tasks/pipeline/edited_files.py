@@ -53,8 +53,9 @@ def benchmark_version(
     if declared not in (last.benchmark_version, last.benchmark_version.rpartition("+")[0]):
         return declared
     is_edited = last.file_digest not in (None, result.file_digest)
-    if is_edited and result.file_digest and result.median_us and last.worked_us:
-        # Had only the candidate moved, the build would be the cause.
+    # Had only the candidate moved, the build would be the cause. With no baseline it may be.
+    can_tell = any(one.samples_us for one in baselines) or result.build.is_known_to_be(last.good)
+    if is_edited and can_tell and result.file_digest and result.median_us and last.worked_us:
         times_us = [
             result.median_us,
             *(median_us(one.samples_us) for one in baselines if one.samples_us),

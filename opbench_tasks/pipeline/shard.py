@@ -28,6 +28,7 @@ from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.pipeline.baselines import Baselines
 from opbench_tasks.pipeline.edited_files import benchmark_version, digest_files
 from opbench_tasks.pipeline.scouting import scout
+from opbench_tasks.pipeline.surroundings import surroundings_of
 from opbench_tasks.pipeline.tonights_build import TonightsBuild
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.settings.trust import NotTrusted, require_trusted, trust_what_was_planned
@@ -89,7 +90,11 @@ class ShardWork:
         if models:
             self._tonight.keep(ledger, self._store.location)
         files_now = digest_files({case.file for case in self._shard.cases()}, opened.files)
-        self._write_record(build=self._tonight.build, files=files_now | self._record.files)
+        self._write_record(
+            build=self._tonight.build,
+            files=files_now | self._record.files,
+            surroundings=self._record.surroundings or surroundings_of(opened, timing),
+        )
 
         plan = self._plan.model_copy(update={"files": list(opened.files)})
         self._baselines = Baselines(settings, self._store, plan, ledger, self._tonight.build, stack)

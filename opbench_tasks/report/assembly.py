@@ -94,6 +94,7 @@ def assemble(
         ],
         builds=sorted({str(r.build) for pool_run in pool_runs for r in pool_run.results.values()}),
         unchanged=unchanged,
+        overdue=len(ledger.overdue()),
         void=(void.note or "no reason given") if void else None,
         beside_baseline={
             (pool_run.pool, case_id): one.row

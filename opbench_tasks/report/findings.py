@@ -63,6 +63,7 @@ class RunReport:
     unreadable: Sequence[str] = ()  # Why earlier runs or builds were left out of the comparison.
     lacks: Sequence[Lack] = ()
     suspects: Sequence[Suspect] = ()  # All that stand on the track, the largest first.
+    overdue: int = 0  # The series whose last good build has not been run for a month.
     unchanged: Sequence[str] = ()  # Those of the builds that the last run had too.
     alerts: Sequence[AlertRow] = ()  # As `opbench alerts` lists them, less those long closed.
     notes: Sequence[str] = ()  # The owner's, on the days since the last run.

@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 
 from opbench_tasks.base.verdicts import Verdict
-
-# A case may feel none of a change in the machine's speed, or more of it than the control does:
-# where a shared machine slowed the control 1.8 times, it slowed small operators up to 2.4 times.
-_MACHINE_EXPONENT = 1.5
+from opbench_tasks.compare.displacement import MACHINE_EXPONENT
 
 
 @dataclass(frozen=True)
@@ -19,7 +16,7 @@ class Judgement:
 
 def unconfirmed(ratio: float, margin: float, control_ratio: float, threshold: float) -> Judgement:
     """The verdict on a ratio across time, once the machine has had all the blame it may deserve."""
-    machine = control_ratio**_MACHINE_EXPONENT
+    machine = control_ratio**MACHINE_EXPONENT
     low, high = ratio / margin / max(1, machine), ratio * margin / min(1, machine)
     bound = 1 + threshold
     if low > bound:

@@ -20,10 +20,13 @@ def suspect_after(
     began_run: str,
     earlier: Suspect | None,
     threshold: float,
+    displaced: Suspect | None,
 ) -> Suspect | None:
     """Return the case's suspect, if it has one. `threshold` is that for times taken apart."""
     if earlier and _is_settled(earlier, result, evidence, threshold):
         earlier = None
+    if displaced:
+        return _joined(displaced, earlier)
     seen = _seen(run_id, result, evidence, by_history)
     seen = seen and replace(seen, began_run=began_run)
     if not earlier:
@@ -34,13 +37,14 @@ def suspect_after(
         return seen
     if seen and seen.ratio and not earlier.good_can_run:  # No accept covers a further step.
         earlier = replace(earlier, began_run=max(earlier.began_run, seen.began_run))
-    earlier = replace(earlier, seen_run=run_id)
-    if earlier.series_key != result.series_key and earlier.ratio and result.median_us:
+    earlier = replace(earlier, seen_run=run_id, is_abandoned=False)
+    time_us = _time_of(earlier, result)
+    if earlier.series_key != result.series_key and earlier.ratio and time_us:
         # A new series starts with the slowdown in it, and must come back by as much.
         earlier = replace(
             earlier,
             series_key=result.series_key,
-            before_us=result.median_us / earlier.ratio,
+            before_us=time_us / earlier.ratio,
             before_control_us=result.control_us,
         )
     if one := evidence.comparisons.get(earlier.good):
@@ -51,30 +55,40 @@ def suspect_after(
 
 def is_accepted(suspect: Suspect, ledger: Ledger, run_id: str) -> bool:
     """Say whether the owner has accepted the suspects of a run of this track that had it."""
-    if suspect.good_can_run or not suspect.ratio:
+    if not suspect.may_be_accepted:
         return False
     runs = (run for run in ledger.decisions.accepted if run == run_id or run in ledger.runs)
     had_it = (run for run in runs if suspect.began_run <= run)
     return any(run == run_id or ledger.decisions.was_accepted(run, run_id) for run in had_it)
 
 
+def _joined(displaced: Suspect, earlier: Suspect | None) -> Suspect:
+    """A place has one suspect. An earlier one that a build can settle will be found again."""
+    if not (earlier and earlier.ratio and earlier.before_us) or earlier.good_can_run:
+        return displaced
+    if earlier.is_displaced and earlier.good_run == displaced.good_run:
+        return replace(displaced, since_run=earlier.since_run, began_run=earlier.began_run)
+    if earlier.is_of_the_launch != displaced.is_of_the_launch:
+        return replace(earlier, began_run=displaced.began_run, seen_run=displaced.seen_run)
+    return replace(
+        displaced,
+        since_run=earlier.since_run,
+        before_us=earlier.before_us,
+        before_control_us=earlier.before_control_us,
+        ratio=earlier.ratio * (displaced.ratio or 1),
+    )
+
+
+def _time_of(suspect: Suspect, result: Result) -> float | None:
+    return result.launch_us if suspect.is_of_the_launch else result.median_us
+
+
 def _seen(
     run_id: str, result: Result, evidence: Evidence, by_history: Finding | None
 ) -> Suspect | None:
     series, comparisons = evidence.series, evidence.comparisons
-    suspect = Suspect(
-        **result.case.labels(),
-        testbed=result.testbed,
-        threads=result.threads,
-        series_key=result.series_key,
-        why="",
-        since_run=run_id,
-        began_run=run_id,
-        seen_run=run_id,
-        good=series.good if series else "",
-        good_run=series.good_run if series else "",
-        good_can_run=False,
-    )
+    suspect = Suspect.first_seen(result, run_id)
+    suspect = replace(suspect, good=series.good, good_run=series.good_run) if series else suspect
     if result.status != Status.OK:
         rows = [one.row for one in comparisons.values() if one.row.is_suspect]
         is_open = rows and not confirmed_failure(comparisons)
@@ -130,5 +144,5 @@ def _is_settled(suspect: Suspect, result: Result, evidence: Evidence, threshold:
     machine = min(
         1, (result.control_us or 1) / (suspect.before_control_us or result.control_us or 1)
     )
-    ratio = (result.median_us or math.inf) / suspect.before_us / machine
+    ratio = (_time_of(suspect, result) or math.inf) / suspect.before_us / machine
     return ratio < min(math.sqrt(suspect.ratio), 1 + threshold)

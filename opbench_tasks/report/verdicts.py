@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from opbench_tasks.base.verdicts import CHANGED, DECIDED, Status, Verdict
+from opbench_tasks.report.displaced import DisplacedBaselines
 from opbench_tasks.report.findings import Finding
 from opbench_tasks.report.judgement import Judgement
 from opbench_tasks.report.screening import screen
@@ -51,7 +52,7 @@ def judge_pool_run(
             unpaired[case_id] = result, series
     began = _against_history(settings, store, ledger, [*unpaired.values()], findings)
 
-    suspects = []
+    suspects, baselines = [], DisplacedBaselines(store, run_id, ledger.runs)
     for case_id, result in pool_run.results.items():
         finding, own = findings[case_id], evidence[case_id]
         if result.status == Status.SKIPPED:
@@ -60,8 +61,12 @@ def judge_pool_run(
             finding if case_id in unpaired else None,
             ledger.suspects.get(result.place),
         )
+        began_run, displaced = began.get(case_id, run_id), baselines.suspect(result, own)
+        is_further = earlier and displaced and earlier.good_run != displaced.good_run
+        if earlier and is_further and is_accepted(earlier, ledger, run_id):
+            earlier = None
         suspect = suspect_after(
-            run_id, result, own, by_history, began.get(case_id, run_id), earlier, threshold
+            run_id, result, own, by_history, began_run, earlier, threshold, displaced
         )
         if suspect and not is_accepted(suspect, ledger, run_id):
             suspects.append(suspect)

@@ -172,6 +172,7 @@ METRICS = pa.schema(
         *map(COMPARISONS.field, ["ratio", "ratio_low", "ratio_high", "p_value"]),
         _optional("threshold_percent", pa.float64()),
         *map(COMPARISONS.field, ["baseline_us", "candidate_us"]),
+        _optional("baseline_fastest_us", pa.float64()),
     ],
     metadata=_FORMAT,
 )

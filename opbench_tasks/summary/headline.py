@@ -67,6 +67,7 @@ def _concerns(report: RunReport) -> list[_Concern]:
     slower = 0 if report.void else len(report.moved(Verdict.SLOWER, True))
     faster, maybe_faster = (len(report.moved(Verdict.FASTER, sure)) for sure in (True, False))
     closed, still = (len(report.earlier_alerts(s)) for s in (AlertState.CLOSED, AlertState.OPEN))
+    lapsed = sum(alert.has_lapsed for alert in report.earlier_alerts(AlertState.CLOSED))
     muted = sum(alert.state == AlertState.MUTED for alert in report.alerts)
     accepted = len(report.announced(AlertState.ACCEPTED))
     joined, cut_short = sum(report.joined.values()), len(report.cut_short)
@@ -106,7 +107,8 @@ def _concerns(report: RunReport) -> list[_Concern]:
         (still, known, f"{count(still, 'alert')} still open"),
         (muted, known, f"{count(muted, 'alert')} muted"),
         (accepted, known, f"{count(accepted, 'alert')} accepted"),
-        (closed, clear, f"{count(closed, 'alert')} fixed"),
+        (lapsed, known, f"{count(lapsed, 'alert')} closed for cases that are no longer timed"),
+        (closed - lapsed, clear, f"{count(closed - lapsed, 'alert')} fixed"),
         (faster, clear, f"{faster} faster"),
         (maybe_faster, clear, f"{count(maybe_faster, 'suspect')} faster"),
         (fixed, clear, f"{fixed} no longer failing"),

@@ -30,7 +30,7 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
         series = "A case's series: ", Quoted("opbench history CASE")
         return Summary("Imported results, which are not judged", _facts(report), [times], [series])
     new = [alert_lines(alert, report.settings) for alert in by_weight(report.new_alerts)]
-    closed = by_weight(report.earlier_alerts(AlertState.CLOSED))
+    closed = by_weight(a for a in report.earlier_alerts(AlertState.CLOSED) if not a.has_lapsed)
     # An author with a handful of cases wants to see their times.
     same = report.having(Verdict.SAME)
     rest = {
@@ -115,17 +115,13 @@ def background(report: RunReport, most: int) -> list[Line]:
     lines += [
         ("Unchanged since the last run: ", Quoted(build)) for build in report.unchanged[:most]
     ]
-    if any(suspect.ratio and not suspect.good_can_run for suspect in report.suspects):
-        words = [
-            "opbench",
-            "alerts",
-            "accept",
-            report.plan.run_id,
-            "--store",
-            report.settings.store,
-        ]
-        hint = "To accept the suspects that no earlier build can settle: "
-        lines.append((hint, Quoted(shlex.join([*words, "--note", "WHY"]))))
+    words = "opbench", "alerts", "accept", report.plan.run_id, "--store", report.settings.store
+    accept = Quoted(shlex.join([*words, "--note", "WHY"]))
+    if any(suspect.may_be_accepted for suspect in report.suspects):
+        lines.append(("To accept the suspects that no earlier build can settle: ", accept))
+    if report.overdue and report.plan.paired:
+        cases = count(report.overdue, "case")
+        lines.append((f"To stop waiting for the last good build of {cases}: ", accept))
     if report.having(Verdict.NEW) and not (paired or unpaired):
         lines.append(("No earlier result to compare with",))
     for alert_id, joined in list(report.joined.items())[:most]:

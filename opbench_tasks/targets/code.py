@@ -36,6 +36,7 @@ class Code:
     site: str  # Where an environment of this Python has its packages.
     cache_tag: str  # In the names of its bytecode files.
     redirected: list[str]  # The roots that the finder of an editable install leads to.
+    data: dict[str, str]  # The digest of each other file that loading the suite has read, by path.
 
     @cached_property
     def parts(self) -> dict[str, str]:
@@ -65,6 +66,7 @@ def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: P
     first = None
     wave.close()
     while first is not (first := wave.probe()):  # A file may bring the probe down.
+        first.ask("watch_reading")
         for file in (file for file in files if file not in broken):
             try:
                 first.ask("load", file=file)

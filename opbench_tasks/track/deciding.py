@@ -46,8 +46,8 @@ def decide(
 
 def _track_with_suspects(store: Store, run_id: str) -> str:
     track = store.read_plan(run_id).track
-    suspects = read_ledger(store, track, before=f"{run_id}+").suspects.values()
-    if all(suspect.good_can_run or not suspect.ratio for suspect in suspects):
+    ledger = read_ledger(store, track, before=f"{run_id}+")
+    if not (ledger.overdue() or any(one.may_be_accepted for one in ledger.suspects.values())):
         raise UsageError(
             f"run {run_id} has no suspect to accept: only one that no later run can settle may be"
         )

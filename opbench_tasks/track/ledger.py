@@ -37,6 +37,7 @@ from opbench_tasks.track.series import (
     begin_series,
     is_expired,
     level_of,
+    may_run_later,
     restart_series,
     with_result,
 )
@@ -58,6 +59,7 @@ class Ledger:
         self.alerts: list[Alert] = []
         self.suspects: dict[Place, Suspect] = {}
         self.latest_series: dict[Place, Series] = {}  # The one with each place's last result.
+        self._accepted_run = ""  # It releases whatever had waited for a month by then.
         self._by_key: dict[str, dict[str | None, Series]] = defaultdict(dict)
 
     def all_series(self) -> Iterator[Series]:
@@ -85,6 +87,19 @@ class Ledger:
             for member in (member for member in alert.members if not member.fixed_run):
                 members[member.case_id].append((alert, member))
         return members
+
+    def _last_accepted_before(self, run_id: str) -> str:
+        """Return the latest run whose suspects the owner had accepted by then, or the first run."""
+        accepted = (run for run in self.runs if self.decisions.was_accepted(run, run_id))
+        return max(accepted, default=min(self.runs, default=run_id))
+
+    def overdue(self) -> list[Series]:
+        """List the last run's series that have waited a month to meet their last good build."""
+        last = self.runs[-1] if self.runs else ""
+        timed = (one for one in self.all_series() if one.run_id == last != one.paired_run)
+        return [
+            one for one in timed if one.status == Status.OK and is_expired(one.waits_since, last)
+        ]
 
     def is_watched(self, alert: Alert) -> bool:
         return not alert.closed_run and alert.alert_id not in self.decisions.accepted
@@ -124,6 +139,7 @@ class Ledger:
         `suspects` are those that stand among the run's results.
         """
         known, suspected = {s.case_id for s in self.all_series()}, {s.place for s in suspects}
+        self._accepted_run = self._last_accepted_before(run_id)
         for pool_run in pool_runs:
             self._take_in_pool(pool_run, known, suspected)
         standing = self.standing()
@@ -133,10 +149,12 @@ class Ledger:
         self.announced.mark(self.alerts)
         self.suspects = {
             suspect.place: replace(
-                suspect, good_can_run=suspect.good_can_run and suspect.good in self.builds
+                suspect,
+                good_can_run=suspect.good_can_run and suspect.good in self.builds,
+                is_abandoned=is_expired(suspect.seen_run, run_id),
             )
             for suspect in (*self.suspects.values(), *suspects)
-            if not is_expired(suspect.seen_run, run_id)
+            if not (suspect.is_abandoned and is_expired(suspect.seen_run, self._accepted_run))
             # One that no later run can find again stands, even if the run before it is voided.
             and not (suspect.good_can_run and suspect.good_run in self.decisions.void)
             and not any(_covers(*pair, suspect) for pair in standing.get(suspect.case_id, ()))
@@ -241,7 +259,8 @@ class Ledger:
             ran = [one for one in comparisons.values() if one.row.verdict != Verdict.NO_BASELINE]
             start = {one.role: one.key for one in ran}.get(Role.BASELINE)
             # The series before it may have been waiting for a verdict against an older build.
-            if last and last.worked and last.good in (one.key for one in ran if one.row.ratio):
+            tried = comparisons.get(last.good) if last and last.worked else None
+            if last and tried and (tried.row.ratio or may_run_later(tried.row)):
                 start = last.good
             series = begin_series(result, start, run_id)
             series = replace(series, worked=series.worked or bool(failed))  # In the baseline.
@@ -266,7 +285,10 @@ class Ledger:
                 series = restart_series(series, result.build, run_id)
             else:
                 builds = self.builds[series.good], result.build
-                series = advance_series(series, *builds, comparisons, run_id, is_suspect)
+                is_released = is_expired(series.waits_since, self._accepted_run)
+                series = advance_series(
+                    series, *builds, comparisons, run_id, is_suspect, is_released
+                )
         elif failed and series.worked:
             series = replace(series, worked=False)
             if not any(member.place == result.place for member in alerted[AlertKind.FAILING]):
@@ -299,7 +321,11 @@ def _is_same_work(last: Series | None, result: Result) -> bool:
 
 def _covers(alert: Alert, member: Member, suspect: Suspect) -> bool:
     """Say whether the alert has confirmed what the suspect was suspected of."""
-    if member.place != suspect.place or member.joined_run <= suspect.good_run:
+    if (
+        suspect.is_displaced
+        or member.place != suspect.place
+        or member.joined_run <= suspect.good_run
+    ):
         return False
     if suspect.ratio is None or alert.kind_for(member) != AlertKind.SLOWER:
         return suspect.ratio is None and alert.kind == AlertKind.FAILING

@@ -22,7 +22,7 @@ EFFICIENCY_COLUMNS = ("gb_per_s", "gflop_per_s", "limit_percent", "bound", "peak
 _COLUMNS = [
     *FACETS,
     *EFFICIENCY_COLUMNS,
-    *("case_id", "status", "error", "inputs", "median_us", "control_us", "samples_us"),
+    *("case_id", "status", "error", "inputs", "median_us", "launch_us", "control_us", "samples_us"),
     *("build_id", "torch_version", "torch_commit", "versions", "duration_s", "pool", "timer"),
 ]
 
@@ -51,6 +51,7 @@ class Result:
     error: str | None
     inputs: str | None
     median_us: float | None
+    launch_us: float | None
     control_us: float | None
     processes_us: list[float]
     duration_s: float
@@ -73,6 +74,7 @@ class Result:
             status=Status(row["status"]),
             processes_us=[statistics.median(process) for process in row["samples_us"] or ()],
             median_us=row.get("median_us"),
+            launch_us=row.get("launch_us"),
             efficiency_columns={column: row.get(column) for column in EFFICIENCY_COLUMNS},
             **{column: row[column] for column in copied},
         )

@@ -53,6 +53,11 @@ class Series(CaseLabels):
     paired_run: str | None = None  # The last that timed it beside its last good build.
     origin_kept_run: str | None = None  # The last that found it due for renewal, and kept it.
 
+    @property
+    def waits_since(self) -> str:
+        """The run after which no build has become its last good one."""
+        return self.good_run or self.origin_run
+
 
 def begin_series(result: Result, baseline: str | None, run_id: str) -> Series:
     """Start a series at the baseline, so that tonight's slowdown is not taken for its normal."""
@@ -122,27 +127,31 @@ def advance_series(
     comparisons: Comparisons,
     run_id: str,
     is_suspect: bool,
+    is_released: bool,
 ) -> Series:
-    """The series after a night on which its case worked, and raised no alert."""
+    """The series after a night on which its case worked, and raised no alert.
+
+    It `is_released` if the owner has given up waiting for its last good build.
+    """
     moved_on = replace(series, good=tonight.key, good_run=run_id)
     restarted = restart_series(series, tonight, run_id)
-    # A series that nothing decides lets go of its build in the end, unless a suspect needs it.
     waiting = replace(series, origin_run=series.origin_run or run_id)
-    if is_expired(series.good_run or series.origin_run, run_id) and not is_suspect:
-        waiting = restarted
     if series.good == tonight.key:
         return moved_on
     step, whole = (
         comparisons[k].row if k in comparisons else None for k in (series.good, series.origin)
     )
-    if step is None:
-        return waiting if good.runs_beside(tonight.target) else restarted
+    if step is None or may_run_later(step):
+        return waiting if good.runs_beside(tonight.target) and not is_released else restarted
     if any(row and row.verdict in CHANGED for row in (step, whole)):
         return restarted
     if is_lost(step, series.good_run, run_id):
         return restarted
     if step.verdict != Verdict.SAME:
-        return waiting
+        # Noise may never decide it. It moves on in the end, unless it looks slower.
+        looks_slower = is_suspect or (step.ratio or math.inf) > 1 + step.threshold_percent / 100
+        is_over = is_expired(series.waits_since, run_id) and not looks_slower
+        return restarted if is_over or (is_released and not step.ratio) else waiting
     if whole and is_lost(whole, series.origin_run, run_id):
         return restarted
     if whole is None or not whole.ratio:
@@ -154,6 +163,11 @@ def advance_series(
             return restarted
         moved_on = replace(moved_on, origin_kept_run=run_id)
     return replace(moved_on, drift=math.log(whole.ratio), origin_run=series.origin_run or run_id)
+
+
+def may_run_later(row: Comparison) -> bool:
+    """Whether that baseline could not be had tonight, and yet is not known to be gone."""
+    return row.reason_code == Reason.BUILD_UNAVAILABLE
 
 
 def is_lost(row: Comparison, timed_in: str, run_id: str) -> bool:

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from opbench_tasks.base.cases import CaseLabels
 from opbench_tasks.store.store import Store
+from opbench_tasks.track.pool_run import Result
 
 Place = tuple[str, str, int]  # A case, a testbed and a thread count.
 FAILURE_RATIO = 2  # A case that fails weighs as much as one that takes twice the time.
@@ -30,6 +31,30 @@ class Suspect(CaseLabels):
     ratio_low: float | None = None
     ratio_high: float | None = None
     is_of_the_launch: bool = False  # These figures are not those of its kernel.
+    is_displaced: bool = False  # Its baseline has become slower too, so no alert can cover it.
+    is_abandoned: bool = False  # Its case has not been timed for long.
+
+    @classmethod
+    def first_seen(cls, result: Result, run_id: str) -> "Suspect":
+        """Return one that has no figures yet, and no build that could settle it."""
+        return cls(
+            **result.case.labels(),
+            testbed=result.testbed,
+            threads=result.threads,
+            series_key=result.series_key,
+            why="",
+            since_run=run_id,
+            began_run=run_id,
+            seen_run=run_id,
+            good="",
+            good_run="",
+            good_can_run=False,
+        )
+
+    @property
+    def may_be_accepted(self) -> bool:
+        """Only one that no measurement is going to settle may be."""
+        return self.is_abandoned or bool(self.ratio and not self.good_can_run)
 
     @property
     def place(self) -> Place:

@@ -133,6 +133,9 @@ class Session:
     def torch_id(self) -> str:
         return build.torch_id()
 
+    def watch_reading(self) -> None:
+        self._survey.watch_reading()
+
     def survey(
         self, files: list[str], broken: list[str], packages: list[str], cache: str
     ) -> object:

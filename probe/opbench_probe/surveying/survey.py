@@ -19,6 +19,9 @@ from opbench_probe.surveying import uses
 from opbench_probe.surveying.contents import LINKED_FROM_BYTES, digests_of, walk
 from opbench_probe.surveying.distributions import Distribution, canonical, installed_in
 
+_OF_THE_SYSTEM = ("proc",), ("sys",), ("dev",)
+_OF_CODE = ".py", ".pyc"
+
 
 class Survey:
     """Made as the probe starts, before a benchmark file can change the process."""
@@ -30,11 +33,23 @@ class Survey:
         self._roots: dict[Path, dict[str, Any]] = {}
         self._distributions: set[Distribution] = set()
         self._declaring: set[Path] = set()
+        self._read: set[str] = set()
+
+    def watch_reading(self) -> None:
+        """Note each file that Python opens to read. The hook stays, so this probe must not time."""
+
+        def note(event: str, arguments: tuple[Any, ...]) -> None:
+            is_a_path = event == "open" and not isinstance(arguments[0], int)
+            if is_a_path and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+                self._read.add(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
+
+        sys.addaudithook(note)
 
     def take(
         self, files: list[str], broken: list[str], packages: list[str], cache: str
     ) -> dict[str, Any]:
         """Describe the build. The suite's files are loaded, and no case has been made yet."""
+        read = [*map(Path, sorted(self._read))]  # Before the survey reads files itself.
         gated = [file for file in files if MAY_DECLARE.search(source_of(Path(file)))]
         declaring = {*registry.DECLARING_FILES, *broken, *gated}
         self._declaring = {Path(file).resolve() for file in declaring}
@@ -48,6 +63,7 @@ class Survey:
         self._add(self._outside(uses.mapped_libraries() - self._torchs_libraries))
         return {
             "roots": [self._describe(root, cache) for root in sorted(self._roots)],
+            "data": digests_of(f"read by {files}", map(str, self._data_among(read)), cache),
             "records": sorted(str(one.record) for one in self._distributions),
             "executable": sys.executable,
             "path": self._path,
@@ -62,6 +78,10 @@ class Survey:
         """Return the package and all that comes with it, without digesting any."""
         self._add([package])
         return set(self._roots)
+
+    def _data_among(self, read: list[Path]) -> list[Path]:
+        own = (p for p in read if p.parts[1:2] not in _OF_THE_SYSTEM and p.suffix not in _OF_CODE)
+        return [*filter(Path.is_file, self._outside(filter(uses.is_part_of_a_build, own)))]
 
     def _needs_its_finder(self, root: Path) -> bool:
         """Say whether it is an editable install that no folder of the path leads to."""

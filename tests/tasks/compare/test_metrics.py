@@ -48,7 +48,7 @@ def test_each_metric_has_its_own_verdict_and_exact_figures():
     }
     assert (row.verdict, row.metric, row.ratio) == ("slower", "launch", pytest.approx(2))
     [in_a_mean] = for_a_mean([row])
-    assert in_a_mean.as_metric_result() == row.metrics[0]
+    assert (in_a_mean.verdict, in_a_mean.ratio) == found["kernel"][:2]
     assert in_a_mean.ratio_high < 1.01
 
 

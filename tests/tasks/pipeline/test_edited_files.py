@@ -15,7 +15,8 @@ def times(time_us):
 @pytest.mark.parametrize(
     ("last_version", "declared", "file", "candidate_us", "baseline_us", "version"),
     [
-        ("1", "1", "edited", 20, None, "1+edited"),
+        ("1", "1", "edited", 20, "the same build", "1+edited"),
+        ("1", "1", "edited", 20, None, "1"),  # Nothing tells the edit from the build.
         ("1", "1", "edited", 5, 5, "1+edited"),
         ("1", "1", "edited", 20, 10, "1"),  # The build has moved it.
         ("1", "1", "edited", 10, None, "1"),
@@ -26,9 +27,12 @@ def times(time_us):
 )
 def test_the_version(last_version, declared, file, candidate_us, baseline_us, version):
     last = SimpleNamespace(
-        **times(10), benchmark_version=last_version, file_digest="same", worked_us=10
+        **times(10), benchmark_version=last_version, file_digest="same", worked_us=10, good="key"
     )
     own = times(candidate_us) | {"benchmark_version": declared, "file_digest": file}
+    is_unchanged = baseline_us == "the same build"
+    own["build"] = SimpleNamespace(is_known_to_be=lambda _: is_unchanged)
+    baseline_us = None if is_unchanged else baseline_us
     result = Result(**dict.fromkeys(Result.__annotations__) | own)
     samples = [
         [[time_us] for time_us in times(one)["processes_us"]] for one in [baseline_us] if one

@@ -29,7 +29,7 @@ PARTS = defaultdict(lambda: defaultdict(dict))  # By store, by table and run, an
 
 cases = st.sampled_from(sorted(CASES))
 edits = st.tuples(cases, st.sampled_from(["nothing", 1.3, 2, 0.7, "creep", "undo", "crash"]))
-weathers = st.sampled_from(["calm"] * 5 + ["noisy", "starved", "lost"])
+weathers = st.sampled_from(["calm"] * 5 + ["noisy", "starved", "lost", "spell"])
 picks = st.integers(0, 99)
 
 
@@ -52,7 +52,7 @@ class Histories(RuleBasedStateMachine):
         self.world = World(self.folder.name)
         self.earlier_times = {case: [] for case in CASES}
         self.reports, self.counted, self.told = {}, {}, []
-        self.accepted, self.void = {}, set()
+        self.accepted, self.accepted_runs, self.void = {}, set(), set()
 
     @initialize(pools=st.sampled_from([POOLS[:1], POOLS]), anchor=st.sampled_from([None, None, 0]))
     def begin(self, pools, anchor):
@@ -90,6 +90,19 @@ class Histories(RuleBasedStateMachine):
             self.world.evict(len(self.world.builds) - 1)
         self.night([(case, factor)], [trouble.replace("evicted", "calm")] * 2, True)
         self.calm_night(case, "nothing")
+
+    @rule(case=cases, weather=weathers, has_new_build=st.booleans())
+    def change_what_is_no_part_of_a_build(self, case, weather, has_new_build):
+        self.world.surroundings[case] = 3 / self.world.surroundings[case]
+        self.night([(case, "nothing")] * has_new_build, [weather] * 2, True)
+        self.calm_night(case, "nothing")
+
+    @rule()
+    def accept_the_suspects(self):
+        last = max(self.counted)
+        if any(one.may_be_accepted for one in read_report(self.world.settings, last).suspects):
+            decide(self.world.store, "accept", last, "known")
+            self.accepted_runs.add(last)
 
     @rule(case=cases)
     def creep(self, case):
@@ -165,29 +178,35 @@ class Histories(RuleBasedStateMachine):
         if headline_of(report).lead == "All clear":
             assert len(run.timed) == len(run.plan.shards)
             for pool, case in ((pool, case) for pool in run.timed for case in CASES):
-                time_us, normal_us = (
-                    self.world.builds[run.build][case],
-                    self._normal(run_id, pool, case),
-                )
+                time_us, normal_us = self._felt_time(run_id, case), self._normal(run_id, pool, case)
                 assert time_us and time_us < normal_us * STANDS_FROM, f"{case} is slower on {pool}"
+        for suspect in (suspect for suspect in report.suspects if suspect.is_displaced):
+            factors = {one.surroundings[suspect.case_id] for one in self.world.runs.values()}
+            assert len(factors) > 1, "a slow spell has made a suspect"
         for alert in report.new_alerts:
             for member in alert.cases:
                 self._note_told(run_id, alert, member)
 
     def _normal(self, last_run, pool, case):
         """Return the longest that the case may take, by all that the owner has seen and said."""
-        normal_us, before, method = None, None, None
+        normal_us, before, method, factor = None, None, None, 1
         accepted = [m for a in self.accepted.values() for m in a.cases if m.case_id == case]
         for run_id in sorted(run_id for run_id in self.counted if run_id <= last_run):
-            report, time_us = (
-                self.reports[run_id],
-                self.world.builds[self.world.runs[run_id].build][case],
-            )
+            report, time_us = self.reports[run_id], self._felt_time(run_id, case)
             if normal_us:
                 normal_us *= max([m.ratio or 1 for m in accepted if m.joined_run == run_id] or [1])
             if run_id in self.void or not (weather := self.counted[run_id].get(pool)):
                 continue
-            if time_us and run_id < last_run and headline_of(report).lead == "All clear":
+            now = self.world.runs[run_id]
+            if normal_us and now.surroundings[case] > factor:
+                # A new method has no stored time to go by, and noise may hide any.
+                is_blind = method != now.method or "noisy" in (weather, before)
+                is_accepted = any(run >= run_id for run in self.accepted_runs)
+                normal_us *= 3 if is_blind or is_accepted else 1
+            factor = now.surroundings[case]
+            if time_us and run_id in self.accepted_runs:
+                normal_us = max(normal_us or 0, time_us)
+            elif time_us and run_id < last_run and headline_of(report).lead == "All clear":
                 normal_us = min(time_us, normal_us or time_us)
             elif time_us and normal_us and (report.unreadable or report.unchecked):
                 # The report has said that it lacked a build, and history sees only so much.
@@ -213,6 +232,10 @@ class Histories(RuleBasedStateMachine):
                 came_back = any(self._true_time(run, member.case_id) != time_us for run in between)
                 assert came_back or self.void, "one slowdown has two alerts"
         self.told.append(new)
+
+    def _felt_time(self, run_id, case):
+        time_us = self._true_time(run_id, case)
+        return time_us and time_us * self.world.runs[run_id].surroundings[case]
 
     def _true_time(self, run_id, case):
         return self.world.builds[self.world.runs[run_id].build][case]

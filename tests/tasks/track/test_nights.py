@@ -342,3 +342,13 @@ def test_an_alert_whose_good_build_was_replaced_cannot_be_run_again(track):
     alert.last_good = alert.first_bad
     with pytest.raises(UsageError, match="has been replaced where it was installed"):
         ends_of(settings, alert)
+
+
+def test_an_alert_whose_case_is_no_longer_timed_is_not_called_fixed(world):
+    world.hours_apart = 20 * 24
+    world.change(a1=200)
+    world.night()
+    world.cases = {"b1": world.cases["b1"]}
+    world.night()
+    said = headline(world.night())
+    assert "1 alert closed for cases that are no longer timed" in said and "fixed" not in said

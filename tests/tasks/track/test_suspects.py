@@ -161,3 +161,90 @@ def test_a_suspect_that_cannot_be_found_again_outlasts_a_void_of_the_run_before(
     decide(world.store, "void", before)
     world.change()
     assert [suspect.case_id for suspect in world.night().suspects] == ["a1"]
+
+
+@pytest.mark.parametrize("ending", ["it comes back", "it is accepted"])
+def test_a_baseline_far_slower_than_it_was_makes_a_suspect(world, ending):
+    world.change()
+    world.night()
+    world.surroundings["a1"] = 3
+    for _ in range(2):
+        world.change()
+        report = world.night()
+        assert headline(report) == (
+            "Worth a look: 1 suspect slower (a1 forward +200%: the baseline runs as slowly, and "
+            "what has changed is the file a1.json, the variable JOB)"
+        )
+    if ending == "it comes back":
+        world.surroundings["a1"] = 1
+    else:
+        decide(world.store, "accept", report.plan.run_id, "new tuning")
+    world.change()
+    assert headline(world.night()).startswith("All clear")
+    world.surroundings["a1"] *= 3
+    world.change()
+    assert [suspect.ratio for suspect in world.night().suspects] == [pytest.approx(3, rel=0.01)]
+
+
+def test_an_alert_on_the_same_night_does_not_cover_it(world):
+    world.surroundings["a1"] = 3
+    world.change(a1=400)
+    report = world.night()
+    assert len(report.new_alerts) == 1
+    assert [suspect.ratio for suspect in report.suspects] == [pytest.approx(3, rel=0.01)]
+    world.surroundings["a1"] = 1
+    world.change()
+    assert not world.night().suspects
+
+
+@pytest.mark.parametrize("weather", ["slow", "spell"])
+def test_a_slow_machine_makes_no_suspect_of_its_baseline(world, weather):
+    world.change()
+    assert headline(world.night(weather)).startswith("All clear")
+
+
+def test_launches_that_are_slower_on_both_sides_make_a_suspect(track):
+    for launch_us in 10, 30:
+        facts = {"timer": "graph", "launches_us": [[launch_us]] * 4}
+        track.facts = dict.fromkeys(track.facts, facts)
+        report = track.night({"a": 100}, facts=facts, launch_us=launch_us)
+    assert "(a forward +200%: the baseline launches as slowly" in headline(report)
+    assert track.night({"a": 100}, facts=facts, launch_us=30).suspects
+
+
+def test_a_last_good_build_that_cannot_be_run_is_given_up_by_the_owner_alone(world):
+    world.hours_apart = 20 * 24
+    world.evict(0, for_good=False)
+    world.change(a1=110, b1=110)
+    for _ in range(3):
+        report = world.night()
+        world.change()
+    assert "3 not timed beside the earlier build" in headline(report)
+    assert "To stop waiting for the last good build of 3 cases" in as_text(summarise(report))
+    decide(world.store, "accept", report.plan.run_id, "that worker is gone")
+    world.night()
+    world.change()
+    assert headline(world.night()).startswith("All clear")
+
+
+def test_a_slowdown_is_confirmed_when_its_last_good_build_returns_after_months(world):
+    world.hours_apart = 20 * 24
+    world.evict(0, for_good=False)
+    world.change(a1=110)
+    for _ in range(3):
+        world.night()
+        world.change()
+    world.evicted.clear()
+    assert [alert.title for alert in world.night().new_alerts] == ["a1 forward: +10.0%"]
+
+
+def test_a_suspect_whose_case_is_no_longer_timed_stands_until_it_is_accepted(world):
+    world.hours_apart = 20 * 24
+    world.change(a1=200)
+    world.night("starved")
+    world.cases = {"b1": world.cases["b1"]}
+    for _ in range(3):
+        report = world.night()
+    assert [suspect.case_id for suspect in report.suspects] == ["a1"]
+    decide(world.store, "accept", report.plan.run_id, "the case is deleted")
+    assert [world.night().suspects for _ in range(3)] == [[]] * 3

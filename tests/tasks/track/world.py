@@ -1,6 +1,7 @@
 """A track whose builds and timings are invented. Its baselines, ledger and reports are real."""
 
 import contextlib
+from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from unittest import mock
@@ -31,6 +32,7 @@ class Run:
     plan: Plan
     build: int
     method: int
+    surroundings: dict  # By case: a factor that every build's time has on that night.
     timed: dict = field(default_factory=dict)  # By pool: the weather that its shard had.
 
 
@@ -45,7 +47,8 @@ class World:
         self.builds = [dict.fromkeys(self.cases, 100.0)]  # True times, or None for a crash.
         self.method = 1  # Another starts new series.
         self.evicted = {}  # By build: whether it is gone for good.
-        self._noise = 0
+        self.surroundings = dict.fromkeys(self.cases, 1)
+        self._noise, self._tonight, self._weather, self._waves = 0, None, None, Counter()
 
     def plan(self, pools=POOLS[:1], anchor=None, baseline=None):
         due = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=self.hours_apart * len(self.runs))
@@ -72,14 +75,22 @@ class World:
             },
         )
         self.store.write_plan(plan)
-        self.runs[plan.run_id] = Run(plan, len(self.builds) - 1, self.method)
+        self.runs[plan.run_id] = Run(plan, len(self.builds) - 1, self.method, {**self.surroundings})
         return self.runs[plan.run_id]
 
     def time(self, run, shard, weather="calm"):
-        """A `noisy` shard decides little, and a `starved` one has next to no budget."""
+        """A `noisy` shard decides little, and a `starved` one has next to no budget.
+
+        A `slow` machine is so all night, which the control shows. A `spell` hides from the control,
+        and lasts for each case's first two waves.
+        """
+        self._tonight, self._weather = run, weather
+        self._waves.clear()
         plan, store = run.plan.part([shard]), self.store
         build, self._noise = self._build(run.build), 0.3 if weather == "noisy" else 0.003
-        store.write_shard_record(plan.run_id, shard.number, ShardRecord(build=build))
+        marks = {f"the file {case}.json": str(n) for case, n in run.surroundings.items()}
+        record = ShardRecord(build=build, surroundings=marks | {"the variable JOB": plan.run_id})
+        store.write_shard_record(plan.run_id, shard.number, record)
         rows = [self._row(run, plan, shard.pool, case, build) for case in self.cases.values()]
         store.write_results(plan.run_id, shard.number, rows)
         rules = replace(self.settings.compare, budget_s=1e-9 if weather == "starved" else 1e9)
@@ -130,12 +141,20 @@ class World:
 
     @contextlib.contextmanager
     def _open_wave(self, sides, *_):
-        yield InventedWave(lambda case: [self._measure(int(side.name), case) for side in sides])
+        def measure(case):
+            self._waves[case.case_id] += 1
+            in_a_spell = self._weather == "spell" and self._waves[case.case_id] <= 2
+            return [self._measure(int(side.name), case, 2.5**in_a_spell) for side in sides]
 
-    def _measure(self, build, case):
+        yield InventedWave(measure)
+
+    def _measure(self, build, case, spell=1):
         if not (time_us := self.builds[build][case.case_id]):
             return Measurement("crashed", "it crashed")
         # Every wave scatters alike, or chance would give a false verdict now and then.
         scatter = self._noise * np.array([[-1.5], [-0.5], [0.5], [1.5]])
-        samples_us = time_us * np.exp(scatter)
-        return Measurement("ok", samples_us=samples_us.tolist())
+        machine = 2 if self._weather == "slow" else 1
+        time_us *= self._tonight.surroundings[case.case_id] * machine * spell
+        return Measurement(
+            "ok", samples_us=(time_us * np.exp(scatter)).tolist(), control_us=machine
+        )

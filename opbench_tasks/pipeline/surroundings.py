@@ -1,0 +1,22 @@
+"""Notes what a shard's probes depend on beside their build, so that a report can name a change."""
+
+from opbench_probe.protocol import digest
+from opbench_tasks.base.secrets import is_secret, masked
+from opbench_tasks.measure.testbed import describe_machine
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.targets.opening import OpenTarget
+
+_MARK_CHARS = 4  # Enough to show a change, and too few to confirm a guess of the value.
+_OF_THE_MACHINE = {
+    "driver": "the GPU's driver",
+    "kernel": "the system's kernel",
+    "host": "the host",
+}
+
+
+def surroundings_of(opened: OpenTarget, timing: Timing) -> dict[str, str]:
+    machine, variables = describe_machine(""), opened.ready.environment(timing.withheld)
+    values = {f"the file {masked(path)}": content for path, content in opened.code.data.items()}
+    values |= {words: str(machine[column]) for column, words in _OF_THE_MACHINE.items()}
+    values |= {f"the variable {k}": v for k, v in variables.items() if not is_secret(k, v)}
+    return {name: digest(value)[:_MARK_CHARS] for name, value in values.items()}
