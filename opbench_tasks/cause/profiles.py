@@ -54,7 +54,7 @@ def profile(wave: Wave, case: Case, timing: Timing, traces: Sequence[Path] = ())
                 rounds[probe].append(probe.ask("profile", calls=calls))
                 probe.pause()
         for side, trace in zip(sides, traces, strict=False):
-            side[0].ask("profile", calls=calls, trace=str(trace))
+            trace.write_text(side[0].ask("profile", calls=calls, trace=True)["trace"], "utf-8")
         new, old = (side[0].ask("describe_call") for side in sides)
     own, other = ([rounds[probe] for probe in side] for side in sides)
     pairs = {name: (old[name], new[name]) for name in new}

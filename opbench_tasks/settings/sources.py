@@ -76,7 +76,11 @@ def _anchored(settings: Settings, folder: Path) -> Settings:
         store=None if "://" in settings.store else absolute(settings.store),
         suite=[path if path == BUILT_IN else absolute(path) for path in settings.suite],
         cache={"folder": settings.cache.folder and absolute(settings.cache.folder)},
-        timing={"lock_folder": absolute(settings.timing.lock_folder), "withheld": sorted(withheld)},
+        timing={
+            "lock_folder": absolute(settings.timing.lock_folder),
+            "withheld": sorted(withheld),
+            "writable": [*map(absolute, settings.timing.writable)],
+        },
         targets=entries(settings.targets),
         pools={name: {"targets": entries(pool.targets)} for name, pool in settings.pools.items()},
         **{role: n and anchored_name(n, settings.targets, absolute) for role, n in names.items()},

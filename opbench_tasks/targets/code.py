@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from opbench_probe.declarations import is_script
 from opbench_probe.protocol import digest
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.wave import Wave
@@ -63,9 +64,12 @@ def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: P
     """Load the suite's files in one probe, and have it find what they use."""
     broken: list[str] = []
     first = None
+    # A script moves the probe into a scratch copy for good, which other files must not notice.
+    scripts_last = sorted(files, key=lambda file: is_script(Path(file)))
     wave.close()
     while first is not (first := wave.probe()):  # A file may bring the probe down.
-        for file in (file for file in files if file not in broken):
+        first.ask("keep_writable", folder=str(digests))
+        for file in (file for file in scripts_last if file not in broken):
             try:
                 first.ask("load", file=file)
             except ProbeFailure:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import traceback
 from pathlib import Path
 
+from opbench_probe.sheltering import shelter
+
 _MESSAGE_CHARS = 1000  # A dispatcher error goes on to list every back end.
 _NOT_FOUND = (
     ". Install it in the target, or put its folder on the target's PYTHONPATH. If it is this "
@@ -32,4 +34,7 @@ def failure_in_words(error: BaseException, file: str | None) -> str:
                 where = f"{name}:{line}: "
     if type(error) is ModuleNotFoundError and error.name:
         text += _NOT_FOUND
+    if refusal := shelter.refusal_behind(error):
+        return where + refusal
+    text = shelter.without_scratch(text)
     return f"{where}{type(error).__name__}: {text.strip()[:_MESSAGE_CHARS]}"

@@ -2,28 +2,30 @@
 
 A probe that times or lists cases loads one of the user's files, but one that surveys a build loads
 them all. Every file of a suite, helpers too, runs once and from a seed of its own, and each has its
-own neighbours.
+own neighbours. A script runs in a scratch copy, and the process stays there, so scripts come last.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib import machinery
 from pathlib import Path
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from opbench_probe import kept, neighbours, sources
-from opbench_probe.declarations import is_script
+from opbench_probe.declarations import is_script, source_of
 from opbench_probe.functions import holding
 from opbench_probe.functions.foreign import Script, ScriptCall
 from opbench_probe.protocol import digest
 from opbench_probe.registry import CONFIGS, Config
 from opbench_probe.seeding import seeded
+from opbench_probe.sheltering import native_code, shelter
 
 # Built-in files are named relative to this, since it differs between planner and worker.
 ROOT = Path(__file__).absolute().parent.parent
@@ -93,6 +95,7 @@ def _execute(file: str, until: tuple[str, Callable[[Config], NoReturn]] | None =
     assert spec is not None
     declared = len(CONFIGS)
     if name == "__main__":
+        _enter_scratch_copy(path)
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         Script(vars(module), path).run(lambda: loader.run(module), until)
@@ -118,10 +121,42 @@ def _enter(surroundings: _Surroundings) -> None:
 def _folders_around(path: Path) -> list[str]:
     folders = [folder for folder in neighbours.folders_around(path) if folder not in sys.path]
     for folder in folders:
-        sys.path_importer_cache[folder] = sources.finder_for(folder, _finder) or kept.finder_for(
-            folder, _finder
-        )
+        sys.path_importer_cache[folder] = _finder_in_this_build(folder)
     return folders
+
+
+def _enter_scratch_copy(script: Path) -> None:
+    shelter.enter(sources.in_this_build(script), source_of(script))
+    native_code.redirect()
+    if _OriginalsFirst not in sys.path_hooks:
+        sys.path_hooks.insert(0, _OriginalsFirst)
+    for folder in [folder for folder in sys.path_importer_cache if not Path(folder).is_absolute()]:
+        del sys.path_importer_cache[folder]
+
+
+class _OriginalsFirst(machinery.FileFinder):
+    """For a folder of the scratch copy. Code is imported from where it lies in the build."""
+
+    def __init__(self, folder: str) -> None:
+        if (original := shelter.original_of(folder)) == folder or not Path(original).is_dir():
+            raise ImportError("it is no scratch copy of a folder")
+        super().__init__(folder)
+        self._of_original = _finder_in_this_build(original)
+        self._of_copy = _finder(os.path.abspath(folder))  # noqa: PTH100 - It must drop each "..".
+
+    def find_spec(
+        self, fullname: str, target: ModuleType | None = None
+    ) -> machinery.ModuleSpec | None:
+        spec = self._of_copy.find_spec(fullname, target)
+        is_generated = spec and spec.origin and shelter.original_of(spec.origin) == spec.origin
+        return spec if is_generated else self._of_original.find_spec(fullname, target) or spec
+
+    def invalidate_caches(self) -> None:
+        self._of_copy.invalidate_caches()
+
+
+def _finder_in_this_build(folder: str) -> Any:
+    return sources.finder_for(folder, _finder) or kept.finder_for(folder, _finder)
 
 
 def _finder(folder: str) -> machinery.FileFinder:
@@ -144,5 +179,14 @@ class _Loader(machinery.SourceFileLoader):
     def run(self, module: ModuleType) -> None:
         neighbours.provide_caffe2(Path(self.path))
         sources.place(module, self.path)
+        if shelter.is_entered() and not self.is_package(self.name):
+            self._place_in_scratch_copy(module)
         with seeded(Path(self.path).stem):
             super().exec_module(module)
+
+    def _place_in_scratch_copy(self, module: ModuleType) -> None:
+        """Scripts and their helpers save results beside their `__file__`."""
+        copy = shelter.copy_of_code(str(module.__file__), source_of(Path(self.path)))
+        vars(module).update(
+            __file__=copy, __opbench_origin__=self.path, __opbench_helper__="." not in self.name
+        )

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from opbench_probe.protocol import digest
+from opbench_probe.sheltering.shelter import without_scratch
 from opbench_probe.sources import origin_of
 
 _ADDRESS = re.compile(r" ?at ?0x[0-9a-fA-F]+")
@@ -110,8 +111,11 @@ def _without_added_axes(benchmark: type[Any], params: dict[str, str]) -> dict[st
 
 
 def without_addresses(text: str) -> str:
-    """`<function f at 0x7f…>` differs in every process; `<function f>` does not."""
-    return _ADDRESS.sub("", text)
+    """`<function f at 0x7f…>` differs in every process; `<function f>` does not.
+
+    Nor does a path, once it is rid of the scratch copy in which a script runs.
+    """
+    return _ADDRESS.sub("", without_scratch(text))
 
 
 def _as_text(values: Mapping[str, Any]) -> dict[str, str]:

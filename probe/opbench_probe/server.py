@@ -41,6 +41,7 @@ from opbench_probe.inspection.outputs import Outputs
 from opbench_probe.profiling import profiled
 from opbench_probe.protocol import MARK, PRELOADED, UNCAPTURABLE
 from opbench_probe.registry import Config
+from opbench_probe.sheltering import shelter
 from opbench_probe.surveying.strays import strays
 from opbench_probe.surveying.survey import Survey
 from opbench_probe.switches import Switches
@@ -98,7 +99,7 @@ class Session:
 
     def has_set_variables(self) -> bool:
         """Whether its files have. Torch's compiler sets the folders of its caches itself."""
-        changed = os.environ.items() - self._environment.items()
+        changed = os.environ.items() - self._environment.items() - shelter.variables.items()
         return any(not name.endswith("_CACHE_DIR") for name, _ in changed)
 
     def fork(self, folder: str) -> int:
@@ -138,6 +139,12 @@ class Session:
 
     def strays(self, roots: list[str]) -> list[str]:
         return strays(roots, torch.__file__, torch.ops.loaded_libraries)
+
+    def keep_writable(self, folder: str) -> None:
+        """Let this probe write there even after it has loaded a script."""
+        with contextlib.suppress(OSError):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        shelter.also_writable.append(folder)
 
     def load(self, file: str) -> list[dict[str, Any]]:
         self.file = file
@@ -280,7 +287,7 @@ class Session:
         work.reset()
         return sorted(set(profiled(work.call).operators))
 
-    def profile(self, calls: int, trace: str | None = None) -> object:
+    def profile(self, calls: int, trace: bool = False) -> object:
         assert self._work is not None
         self._was_profiled |= self._work.device != "cpu"
         return profile_calls(self._work, calls, trace)

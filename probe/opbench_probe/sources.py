@@ -19,6 +19,7 @@ from types import ModuleType
 from typing import Any
 
 from opbench_probe.protocol import SOURCE_FILES, SOURCE_NOTE, SUITE_FOLDERS
+from opbench_probe.sheltering.shelter import original_of
 
 
 def redirect() -> None:
@@ -58,13 +59,17 @@ def _holds_benchmarks(folder: Path) -> bool:
     named = (_in_the_working_tree(own) for own in json.loads(os.environ.get(SUITE_FOLDERS, "[]")))
     if any(own and folder.is_relative_to(own) for own in named):
         return True
-    return any(re.fullmatch(r"bench(es|marks?)?", name) for name in folder.parts)
+    return any(map(is_named_for_benchmarks, folder.parts))
+
+
+def is_named_for_benchmarks(folder: str) -> bool:
+    return bool(re.fullmatch(r"bench(es|marks?)?", folder))
 
 
 def origin_of(module: Mapping[str, Any]) -> str | None:
     """Return the file that a module was read from, given its globals."""
     file = module.get("__opbench_origin__") or module.get("__file__")
-    return file if isinstance(file, str) else None
+    return original_of(file) if isinstance(file, str) else None
 
 
 def place(module: ModuleType, origin: str) -> None:

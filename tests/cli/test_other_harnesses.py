@@ -70,9 +70,10 @@ if __name__ == "__main__":
 
 
 @pytest.fixture(autouse=True)
-def triton(tool, monkeypatch):
+def triton(tool, monkeypatch, tmp_path_factory):
     """It lies apart, since torch's compiler would import it in every other test."""
     monkeypatch.setenv("PYTHONPATH", tool(ROOT / ".tools/triton", "Triton"))
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
 
 
 def test_the_lines_of_a_report_are_variants(opbench, tmp_path):

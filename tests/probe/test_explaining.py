@@ -65,7 +65,7 @@ def test_a_reproducer_restores_what_its_call_changes(declare):
 
 
 def test_a_profile_leaves_out_the_restoring(declare):
-    tree = calls.profile_calls(cases.build(declare(Scaled, rows=4)), 3, None)["tree"]
+    tree = calls.profile_calls(cases.build(declare(Scaled, rows=4)), 3, False)["tree"]
     counts = {name: count for name, (count, _) in tree.items() if "empty" not in name}
     clone = "aten::contiguous > aten::clone"
     assert counts == dict.fromkeys(

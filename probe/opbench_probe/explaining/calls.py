@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import statistics
+import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -18,10 +20,11 @@ _CALL, _NOTHING = "the call", "the profiler's own cost"
 Tally = dict[str, list[float]]  # By name: a count and a time in µs, for one call.
 
 
-def profile_calls(work: Workload, calls: int, trace: str | None) -> dict[str, Tally]:
+def profile_calls(work: Workload, calls: int, trace: bool) -> dict[str, Any]:
+    """A trace is returned as text, since the probe of a script may not write the user's files."""
     cuda = work.device.startswith("cuda")
     activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if cuda else [ProfilerActivity.CPU]
-    with profile(activities=activities, record_shapes=bool(trace)) as profiler:
+    with profile(activities=activities, record_shapes=trace) as profiler:
         for _ in range(calls + 1):
             work.reset()
             with record_function(_NOTHING):
@@ -30,9 +33,11 @@ def profile_calls(work: Workload, calls: int, trace: str | None) -> dict[str, Ta
                 work.call()
         if backend := backend_of(work.device):
             backend.synchronize()
-    if trace:
-        profiler.export_chrome_trace(trace)
-    return tally(profiler.events())
+    if not trace:
+        return tally(profiler.events())
+    with tempfile.TemporaryDirectory() as folder:
+        profiler.export_chrome_trace(str(file := Path(folder, "trace.json")))
+        return {"trace": file.read_text(encoding="utf-8", errors="replace")}
 
 
 def tally(events: Sequence[Any]) -> dict[str, Tally]:

@@ -14,14 +14,16 @@ import torch
 
 from opbench_probe import registry
 from opbench_probe.devices import devices_at_hand
+from opbench_probe.failures import failure_in_words
 from opbench_probe.functions import holding
+from opbench_probe.functions.callers import IsOwn, own_code
 from opbench_probe.functions.calls import CallBenchmark, subclass
 from opbench_probe.functions.captured import captured
 from opbench_probe.functions.intercepting import Listener, TimedCall, listening
 from opbench_probe.functions.labels import called_by, slug
-from opbench_probe.functions.sheltering import sheltered
 from opbench_probe.registry import without_addresses
 from opbench_probe.seeding import seed_all
+from opbench_probe.sheltering import shelter
 
 _SHAPES_IN_A_NAME = 3
 
@@ -50,13 +52,13 @@ class _Report(_Foreign):
 
     _lines: dict[str, Callable[..., object]]
     _row_names: list[str]
-    _script: Path
+    _is_own: IsOwn
 
     def init(self, **values: Any) -> None:
         if not self._naming:
             row = {name: values[name] for name in self._row_names}
             key = type(self), self._variant, repr(row)
-            self._take(_timed_by(key, self._script, self._lines[self._variant], row))
+            self._take(_timed_by(key, type(self)._is_own, self._lines[self._variant], row))
 
     def variant_names(self) -> list[str]:
         return [*self._lines]
@@ -78,14 +80,19 @@ class Script:
     ) -> None:
         """`until` is a config's id, and the function that stops the script at it."""
         self._wanted = until
-        is_deceived = functools.partial(bool, self._calls)
-        with listening(Listener(self._timed, self._report)), sheltered(self._path, is_deceived):
+        with listening(Listener(own_code(self._path, self._module), self._timed, self._report)):
             try:
                 execute()
             except SystemExit as ended:
                 if ended.code:
                     why = f"it exits with {ended.code!r} when it is run with no argument"
                     raise RuntimeError(why) from ended
+            except Exception as error:
+                # Most scripts save their results last, and have given all their cases by then.
+                if until or not ((self._calls or self._reports) and shelter.refusal_behind(error)):
+                    raise
+                why = failure_in_words(error, str(self._path))
+                registry.WARNINGS.append(f"{why}. Any later timer call is missing from its cases")
         for mark, runs in self._reports.items():
             plots = mark.benchmarks if isinstance(mark.benchmarks, (list, tuple)) else None
             for more in runs or [{}]:
@@ -97,7 +104,8 @@ class Script:
 
     def _timed(self, timed: TimedCall) -> None:
         tensors = captured(timed.call, [*timed.scopes, self._module])
-        op = slug(timed.label) or called_by(timed.call, self._module, self._path) or self._path.stem
+        op = slug(shelter.without_scratch(timed.label))
+        op = op or called_by(timed.call, self._module, self._path) or self._path.stem
         values = {**timed.params, "inputs": _shapes(tensors), "device": _device_of(tensors)}
         values = {name: value for name, value in values.items() if value}
         key = repr((op, values))
@@ -118,27 +126,28 @@ class Script:
         names, rows = list(plot.x_names), []
         for x in plot.x_vals:
             rows.append(dict(zip(names, x if isinstance(x, (list, tuple)) else [x] * len(names))))
+        is_own = own_code(self._path, self._module, getattr(function, "__globals__", {}))
         device = "cpu"
         if rows and lines and len(at_hand := devices_at_hand()) > 1:  # Only a call can tell.
             device = at_hand[-1]
             with suppress(Exception), holding.staying(None):
-                timed = _timed_by(None, self._path, next(iter(lines.values())), rows[0])
+                timed = _timed_by(None, is_own, next(iter(lines.values())), rows[0])
                 device = _device_of(captured(timed.call, timed.scopes))
         fixed = {k: v for k, v in more.items() if isinstance(v, (str, int, float, torch.dtype))}
-        op = slug(plot.plot_name or "") or function.__name__
-        own = subclass(op, _Report, _lines=lines, _row_names=names, _script=self._path)
+        op = slug(shelter.without_scratch(plot.plot_name or "")) or function.__name__
+        own = subclass(op, _Report, _lines=lines, _row_names=names, _is_own=is_own)
         configs = [[{**row, **fixed, "device": device, "tags": "short"}] for row in rows]
         registry.register(configs, own, "forward", module=self._module)
 
 
 def _timed_by(
-    key: object, script: Path, line: Callable[..., object], row: dict[str, Any]
+    key: object, is_own: IsOwn, line: Callable[..., object], row: dict[str, Any]
 ) -> TimedCall:
     """Return the call whose time the line reports."""
 
     def result_if(told: Callable[[int, TimedCall], float | None]) -> tuple[str, int]:
         numbers = itertools.count()
-        with listening(Listener(lambda timed: told(next(numbers), timed))), sheltered(script, bool):
+        with listening(Listener(is_own, lambda timed: told(next(numbers), timed))):
             return repr(line(**row)), next(numbers)
 
     def run(stop: Callable[[TimedCall], NoReturn]) -> None:

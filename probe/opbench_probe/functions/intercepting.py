@@ -9,18 +9,18 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib.machinery import PathFinder
-from types import ModuleType
+from types import FrameType
 from typing import Any
 
 import torch
 
+from opbench_probe.functions.callers import IsOwn, is_for_the_script
 from opbench_probe.functions.captured import Scope
 from opbench_probe.functions.statements import as_call, scope_after
+from opbench_probe.patching import after_import
 from opbench_probe.workload import Call
 
 _INVENTED_MS = 1.0
-_TUNERS = ("triton.runtime", "torch._inductor")  # They time for themselves, and need the truth.
 
 
 @dataclass(frozen=True)
@@ -34,22 +34,18 @@ class TimedCall:
 
 @dataclass(frozen=True)
 class Listener:
+    is_own: IsOwn
     timed: Callable[[TimedCall], float | None]  # It may say which time to answer with.
     report: Callable[[Any, dict[str, Any] | None], None] = lambda *_: None  # Made, or run.
 
 
 _listeners: list[Listener] = []
-_patched: set[str] = set()
 
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """Within the block no timer times: each tells the listener, and answers with a fixed time."""
-    if _Patcher not in sys.meta_path:
-        finder: Any = _Patcher
-        sys.meta_path.insert(0, finder)
-        for name in _PATCHES.keys() & sys.modules.keys():
-            _patch(sys.modules[name])
+    """Within the block, the script's timers tell the listener and answer with a fixed time."""
+    _patch_timers()
     _listeners.append(listener)
     try:
         yield
@@ -57,49 +53,40 @@ def listening(listener: Listener) -> Iterator[None]:
         _listeners.pop()
 
 
-class _Patcher:
-    """Patches a module once it is imported. A script may set Triton's variables before that."""
-
-    @staticmethod
-    def find_spec(name: str, path: Any = None, target: object = None) -> Any:
-        spec: Any = PathFinder.find_spec(name, path) if name in _PATCHES else None
-        if spec:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: ModuleType) -> None:
-                execute(module)
-                _patch(module)
-
-            spec.loader.exec_module = execute_and_patch
-        return spec
+@functools.cache
+def _patch_timers() -> None:
+    after_import("triton.testing", _patch_triton)
+    after_import("torch.utils.benchmark.utils.timer", _patch_timer)
 
 
-def _patch(module: ModuleType) -> None:
-    if module.__name__ not in _patched:
-        _patched.add(module.__name__)
-        _PATCHES[module.__name__](module)
+def _tell(timed: TimedCall) -> float:
+    """Return the time to answer with. The listener may run the call, whose own timers are real."""
+    listeners, _listeners[:] = [*_listeners], []
+    try:
+        return listeners[-1].timed(timed) or _INVENTED_MS
+    finally:
+        _listeners[:] = listeners
 
 
-def _replace(owner: Any, name: str, stand_in: Callable[..., Any]) -> None:
-    """The stand-in gets the caller's globals, and the arguments by name."""
+def _replace(
+    owner: Any,
+    name: str,
+    stand_in: Callable[[Scope, dict[str, Any]], Any],
+    applies: Callable[[FrameType, dict[str, Any]], bool],
+) -> None:
+    """The stand-in gets the caller's globals, and `applies` its frame; both get the arguments."""
     if not (real := getattr(owner, name, None)):
         return
 
     @functools.wraps(real)
     def either(*args: Any, **kwargs: Any) -> Any:
-        if not _listeners or _is_tuning():
-            return real(*args, **kwargs)
-        given = inspect.signature(real).bind(*args, **kwargs).arguments
-        return stand_in(sys._getframe(1).f_globals, given)
+        if _listeners:
+            given = inspect.signature(real).bind(*args, **kwargs).arguments
+            if applies(sys._getframe(1), given):
+                return stand_in(sys._getframe(1).f_globals, given)
+        return real(*args, **kwargs)
 
     setattr(owner, name, either)
-
-
-def _is_tuning() -> bool:
-    frame: Any = sys._getframe()
-    while frame and not str(frame.f_globals.get("__name__")).startswith(_TUNERS):
-        frame = frame.f_back
-    return bool(frame)
 
 
 def _patch_triton(testing: Any) -> None:
@@ -112,10 +99,13 @@ def _patch_triton(testing: Any) -> None:
 
         scopes = [scope, getattr(call, "__globals__", {})]
         timed = TimedCall(call, scopes, before=drop_gradients if tensors else None)
-        time_ms = _listeners[-1].timed(timed) or _INVENTED_MS
+        time_ms = _tell(timed)
         if len(quantiles := given.get("quantiles") or ()) > 1:
             return [time_ms for _ in quantiles]
         return [time_ms] if given.get("return_mode") == "all" else time_ms
+
+    def is_the_scripts(caller: FrameType, given: dict[str, Any]) -> bool:
+        return is_for_the_script(caller, [given["fn"]], _listeners[-1].is_own)
 
     def run(_: Scope, given: dict[str, Any]) -> None:
         _listeners[-1].report(given["self"], given.get("kwargs", {}))
@@ -126,8 +116,8 @@ def _patch_triton(testing: Any) -> None:
             _listeners[-1].report(mark, None)
 
     for name in [name for name in vars(testing) if name.startswith("do_bench")]:
-        _replace(testing, name, do_bench)
-    _replace(testing.Mark, "run", run)
+        _replace(testing, name, do_bench, is_the_scripts)
+    _replace(testing.Mark, "run", run, lambda *_: True)
     make_mark, testing.Mark.__init__ = testing.Mark.__init__, make
 
 
@@ -144,12 +134,21 @@ def _patch_timer(timer: Any) -> None:
             params |= {"threads": "all"} if task.num_threads > torch.get_num_threads() else {}
             call = as_call(task.stmt, names)
             timed = TimedCall(call, [names, scope], task.label or "", params)
-            own._told_ms = _listeners[-1].timed(timed) or _INVENTED_MS
+            own._told_ms = _tell(timed)
         common = importlib.import_module("torch.utils.benchmark.utils.common")
         return common.Measurement(1, [own._told_ms / 1e3] * 4, task)
 
+    def is_the_scripts(caller: FrameType, given: dict[str, Any]) -> bool:
+        own, is_own = given["self"], _listeners[-1].is_own
+        is_made_by_it = vars(own).get("_is_the_scripts", False)
+        return is_made_by_it or is_for_the_script(caller, [*own._globals.values()], is_own)
+
+    @functools.wraps(make_timer := timer.Timer.__init__)
+    def make(own: Any, *args: Any, **kwargs: Any) -> None:
+        """A script may make its timers, and leave it to a library to run them."""
+        make_timer(own, *args, **kwargs)
+        own._is_the_scripts = bool(_listeners) and is_the_scripts(sys._getframe(1), {"self": own})
+
+    timer.Timer.__init__ = make
     for name in "timeit", "blocked_autorange", "adaptive_autorange":
-        _replace(timer.Timer, name, measure)
-
-
-_PATCHES = {"triton.testing": _patch_triton, "torch.utils.benchmark.utils.timer": _patch_timer}
+        _replace(timer.Timer, name, measure, is_the_scripts)

@@ -1,0 +1,65 @@
+"""Has native code compiled and loaded from the user's files, and not from their scratch copies.
+
+The copy's path differs between probes. Each would otherwise compile an extension anew, and a
+library would be no part of the build, or be today's where a kept one is wanted.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+from opbench_probe.patching import after_import
+from opbench_probe.protocol import digest
+from opbench_probe.sheltering.shelter import may_write, original_of, without_scratch
+
+
+@functools.cache
+def redirect() -> None:
+    dlopen = vars(ctypes)["_dlopen"]
+    vars(ctypes)["_dlopen"] = lambda name, *rest: dlopen(_library(name), *rest)
+    after_import("torch._ops", _patch_operators)
+    after_import("torch.utils.cpp_extension", _patch_extensions)
+
+
+def _library(name: Any) -> Any:
+    """A bare name is looked for among the system's libraries."""
+    is_path = isinstance(name, (str, os.PathLike)) and os.sep in str(name)
+    return original_of(str(name)) if is_path else name
+
+
+def _patch_operators(module: Any) -> None:
+    load_library = module._Ops.load_library
+    module._Ops.load_library = lambda self, path: load_library(self, original_of(str(path)))
+
+
+def _patch_extensions(module: Any) -> None:
+    def from_the_originals(load: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(load)
+        def load_originals(*args: Any, **kwargs: Any) -> Any:
+            call = inspect.signature(load).bind(*args, **kwargs)
+            for name, value in call.arguments.items():
+                if value and name in ("sources", "extra_include_paths"):
+                    paths = [value] if isinstance(value, (str, os.PathLike)) else value
+                    call.arguments[name] = [original_of(str(path)) for path in paths]
+                elif value and name.endswith("flags"):
+                    call.arguments[name] = [without_scratch(str(flag)) for flag in value]
+                elif value and name == "build_directory":
+                    call.arguments[name] = lasting(without_scratch(os.path.abspath(value)))
+            return load(*call.args, **call.kwargs)
+
+        return load_originals
+
+    def lasting(build_folder: str) -> str:
+        """A build folder among the user's files is replaced by one in torch's cache."""
+        if not may_write(build_folder):
+            cache = os.environ.get("TORCH_EXTENSIONS_DIR") or module.get_default_build_root()
+            build_folder = os.path.join(cache, f"opbench-{digest(build_folder)}")
+            os.makedirs(build_folder, exist_ok=True)
+        return build_folder
+
+    module.load, module.load_inline = map(from_the_originals, (module.load, module.load_inline))

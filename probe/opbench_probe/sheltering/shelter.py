@@ -1,0 +1,138 @@
+"""Moves this process into a scratch copy, and translates between its paths and the user's.
+
+The current folder, `__file__`, the home folder and the temporary folder then lead into scratch
+space. A write to any other place is refused, but for devices and the shared caches. That lasts
+until the process ends, so it also holds while the script's callables are timed.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import site
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from opbench_probe.protocol import WRITABLE
+from opbench_probe.sheltering import landlock
+from opbench_probe.sheltering.caches import shared_caches
+from opbench_probe.sheltering.guard import Guard
+from opbench_probe.sheltering.scratch_copy import ScratchCopy, claim_folder
+
+# The probe's private copy of its code. Its parent removes that, also after a kill.
+_PRIVATE = Path(__file__).resolve().parents[2]
+_DEVICES = ("/dev", "/proc")  # Accelerators' drivers write to both, and shared memory is in /dev.
+_HOMES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+
+also_writable: list[str] = []  # The folders that the probe itself will need to write to.
+variables: dict[str, str] = {}  # Those that have been set here, and not by a benchmark file.
+
+
+class _Shelter:
+    def __init__(self, script: str) -> None:
+        self._cwd = os.getcwd()
+        self._homes = {name: os.environ[name] for name in _HOMES if os.environ.get(name)}
+        self._homes["HOME"] = str(Path.home())
+        self._folder = claim_folder(_PRIVATE / "scratch")
+
+        protected = [os.path.realpath(path) for path in (script, self._cwd, self._homes["HOME"])]
+        # TORCH_HOME=. must not lay a whole project open.
+        caches = [str(cache) for cache in shared_caches() if not _holds_any(cache, protected)]
+        self._shared = [*caches, *json.loads(os.environ.get(WRITABLE, "[]"))]
+        real = [*map(os.path.realpath, [_PRIVATE, *self._shared, *also_writable])]
+        writable = [*real, *_DEVICES]
+        is_enforced = landlock.restrict_writes([*writable, "/dev/stderr"])
+        may_link = is_enforced and not any(_holds_any(path, protected) for path in writable)
+        self.copy = ScratchCopy(self._folder, {*real, *map(_entry_of, self._shared)}, may_link)
+        self.guard = Guard(self.copy, writable)
+        self.guard.install()
+
+    def start_afresh(self, source: str) -> None:
+        """Show the script the user's files as they are, whatever an earlier run has written."""
+        with self.guard.paused():
+            self.copy.restore()
+            self.copy.learn_names(source)
+            for folder in self._shared:
+                if not _holds_any(_PRIVATE, [os.path.realpath(folder)]):
+                    self.copy.before_writing(self.copy.root + os.path.dirname(_entry_of(folder)))
+            cwd = self.copy.folder_for(self._cwd)
+            homes = {name: self.copy.folder_for(home) for name, home in self._homes.items()}
+            for folder in cwd, *homes.values():
+                self.copy.copy_ahead(folder)
+            shutil.rmtree(temporary := self._folder / "tmp", ignore_errors=True)
+            temporary.mkdir(exist_ok=True)
+            os.chdir(cwd)
+        defaults = {
+            "MPLBACKEND": "agg",  # Plots open no window.
+            "TRITON_HOME": self._homes["HOME"],  # Triton records absolute paths in its cache.
+            "PYTHONUSERBASE": site.getuserbase(),  # A child process finds the user's packages.
+        }
+        variables.update({name: os.environ.get(name) or own for name, own in defaults.items()})
+        variables.update(homes, PWD=cwd, TMPDIR=str(temporary))
+        os.environ.update(variables)
+        tempfile.tempdir = None
+
+    def copy_of_code(self, file: str, source: str) -> str:
+        with self.guard.paused():
+            folder = self.copy.folder_for(os.path.dirname(file))
+            self.copy.before_writing(copy := os.path.join(folder, os.path.basename(file)))
+            self.copy.learn_names(source)
+            for own in {folder, os.getcwd(), os.environ.get("HOME", folder)}:
+                self.copy.copy_ahead(own)
+        return copy
+
+
+_shelter: _Shelter | None = None
+
+
+def enter(script: str, source: str) -> None:
+    """Prepare the process for one run of the script, as if it had been given no argument."""
+    global _shelter
+    _shelter = _shelter or _Shelter(script)
+    _shelter.start_afresh(source)
+    sys.argv = [_shelter.copy_of_code(script, source)]
+
+
+def is_entered() -> bool:
+    return _shelter is not None
+
+
+def copy_of_code(file: str, source: str) -> str:
+    """Return the `__file__` for a script or its helper, and copy what its source names."""
+    is_outside = _shelter and not file.startswith(_shelter.copy.root)
+    return _shelter.copy_of_code(file, source) if _shelter and is_outside else file
+
+
+def original_of(path: str) -> str:
+    """Return the user's file or folder that a path stands for; or else that path."""
+    return _shelter.copy.original_of(path) if _shelter else path
+
+
+def without_scratch(text: str) -> str:
+    """Give the paths in a text as they would be without the scratch copy."""
+    return text.replace(_shelter.copy.root, "") if _shelter else text
+
+
+def may_write(path: str) -> bool:
+    return not _shelter or _shelter.guard.allows(os.path.realpath(path))
+
+
+def refusal_behind(error: BaseException) -> str | None:
+    """Say which write was refused, and why, if that has caused the error."""
+    return _shelter.guard.refusal_behind(error) if _shelter else None
+
+
+def _holds_any(folder: str | Path, paths: Iterable[str]) -> bool:
+    real = os.path.realpath(folder)
+    return any(Path(path).is_relative_to(real) for path in paths)
+
+
+def _entry_of(folder: str) -> str:
+    """Return the path under which the copy meets a folder, which may be reached through links."""
+    home = str(Path.home())
+    return (
+        os.path.realpath(home) + folder[len(home) :] if folder.startswith(home + os.sep) else folder
+    )

@@ -1,0 +1,257 @@
+"""The scratch copy in which a timer script runs. These scripts are quick: they need no torch."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from opbench_tasks.measure.target import private_copy
+
+HAS_LANDLOCK = sys.platform == "linux" and ctypes.CDLL(None).syscall(444, None, 0, 1) >= 2
+needs_landlock = pytest.mark.skipif(not HAS_LANDLOCK, reason="needs Landlock")
+MAIN = """
+import json, sys
+from opbench_probe.sheltering import landlock, shelter
+script, kernel = sys.argv[1:]
+if kernel == "python":
+    landlock.restrict_writes = lambda _: False
+source = open(script).read()
+shelter.enter(script, source)
+scope = {"__file__": sys.argv[0], "shelter": shelter}
+exec(source, scope)
+print(json.dumps(scope.get("told")))
+"""
+START = """
+import ctypes, glob, os, shutil, sqlite3, subprocess, sys, tempfile
+from pathlib import Path
+
+def natively(path):
+    libc = ctypes.CDLL(None, use_errno=True)
+    if (descriptor := libc.creat(os.fsencode(path), 0o644)) < 0:
+        raise RuntimeError(os.strerror(ctypes.get_errno()))
+    os.write(descriptor, b"invented")
+
+def in_a_child(path):
+    subprocess.run(["sh", "-c", f"printf invented > {path}"], check=True, capture_output=True)
+
+def by_rename(path):
+    Path("draft").write_text("invented")
+    os.replace("draft", path)
+
+def by_link(make):
+    def write(path):
+        make(path, link := tempfile.mktemp())
+        Path(link).write_text("invented")
+    return write
+
+IN_PYTHON = {
+    "open": lambda path: print("invented", end="", file=open(path, "w"), flush=True),
+    "update": lambda path: os.write(os.open(path, os.O_RDWR), b"invented"),
+    "pathlib": lambda path: Path(path).write_text("invented"),
+    "rename": by_rename,
+    "hard-link": by_link(os.link),
+}
+UNSEEN = {"native": natively, "child": in_a_child}
+"""
+WAYS = ["open", "update", "pathlib", "rename", "hard-link", "native", "child"]
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path): (path.read_bytes(), path.stat().st_mode) for path in files}
+
+
+class User:
+    """Has a project, a home and another folder, and checks that no script changes any."""
+
+    def __init__(self, folder, code, kernel):
+        self.folder, self.code, self.kernel, self.python = folder, code, kernel, sys.executable
+        self.project, self.home = folder / "project", folder / "home"
+        self.script = self.project / "perf/script.py"
+        self.variables = {"HOME": str(self.home), "XDG_DATA_HOME": str(folder / "xdg")}
+        self.variables["PATH"] = os.environ["PATH"]
+        self.home.mkdir(parents=True)
+
+    def save(self, path, text="real"):
+        (file := self.folder / path).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+        return file
+
+    def run(self, source, changes=()):
+        self.save(self.script, START + textwrap.dedent(source))
+        before = contents(self.folder)
+        command = [self.python, self.code, self.script, self.kernel]
+        done = subprocess.run(
+            command, cwd=self.project, env=self.variables, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        after = contents(self.folder)
+        changed = {path for path in {*before, *after} if before.get(path) != after.get(path)}
+        assert changed == {str(self.folder / path) for path in changes}
+        return json.loads(done.stdout)
+
+
+@pytest.fixture(params=[pytest.param("landlock", marks=needs_landlock), "python"])
+def user(request, tmp_path):
+    with private_copy(MAIN) as code:
+        yield User(tmp_path.resolve() / "user", code, request.param)
+
+
+def check_that_writes_are_diverted(user):
+    places = (
+        "project",
+        "project/results",
+        "project/perf",
+        "beside",
+        "home",
+        "home/.cache/lib",
+        "xdg",
+    )
+    for place in places:
+        for way in WAYS:
+            user.save(f"{place}/{way}")
+    told = user.run(
+        """
+        here, told = Path(__file__).resolve().parent, []
+        for place in [".", "results", here, here / "../../beside", Path.home(),
+                      os.path.expanduser("~/.cache/lib"), os.environ["XDG_DATA_HOME"]]:
+            for way, write in {**IN_PYTHON, **UNSEEN}.items():
+                before = (path := Path(place, way)).read_text()
+                write(path)
+                told.append([before, path.read_text()])
+        """
+    )
+    assert told == [["real", "invented"]] * len(places) * len(WAYS)
+
+
+def test_a_script_reads_its_earlier_results_and_overwrites_only_their_copies(user):
+    check_that_writes_are_diverted(user)
+
+
+def test_the_same_holds_on_the_oldest_python(user, old_torch):
+    user.python = old_torch
+    check_that_writes_are_diverted(user)
+
+
+def test_a_script_may_lie_in_the_home_folder(user):
+    user.project, user.script = user.home, user.home / "script.py"
+    user.save("home/out")
+    source = "natively('out'); told = (Path.home() / 'out').read_text()"
+    assert user.run(source) == "invented"
+
+
+def test_a_write_to_any_other_place_is_refused_by_name(user):
+    kept = user.save("elsewhere/kept")
+    user.variables["KEPT"] = str(kept)
+    told = user.run(
+        f"""
+        kept, told = os.environ["KEPT"], {{}}
+        ways = {{
+            **IN_PYTHON, **(UNSEEN if {user.kernel == "landlock"} else {{}}),
+            "append": lambda path: open(path, "a"), "remove": os.remove,
+            "move": lambda path: shutil.move(path, "taken"), "link": by_link(os.symlink),
+            "truncate": lambda path: os.truncate(path, 0), "chmod": lambda path: os.chmod(path, 0),
+            "new": lambda path: open(path + ".new", "x"), "mkdir": lambda p: os.mkdir(p + ".d"),
+            "rmtree": lambda path: shutil.rmtree(os.path.dirname(path)), "sqlite": sqlite3.connect,
+        }}
+        os.makedirs(os.path.dirname(kept), exist_ok=True)
+        for way, write in ways.items():
+            try:
+                told[way] = write(kept)
+            except Exception as error:
+                told[way] = shelter.refusal_behind(error)
+        """
+    )
+    paths = {"new": f"{kept}.new", "mkdir": f"{kept}.d", "rmtree": kept.parent}
+    assert {way: text.partition(". A script")[0] for way, text in told.items()} == {
+        way: f"opbench has refused a write to {paths.get(way, kept)}" for way in told
+    }
+    assert len(told) == (17 if user.kernel == "landlock" else 15)
+
+
+def test_no_write_gets_through_what_was_not_copied(user):
+    for way in WAYS:
+        user.save(f"project/unnamed/deep/{way}")
+        user.save(f"project/{way}.large", "real" * 100_000)
+    told = user.run(
+        """
+        told = []
+        for way, write in [*UNSEEN.items(), *IN_PYTHON.items()]:
+            for path in f"{'UNNAMED'.lower()}/{'DEEP'.lower()}/{way}", f"{way}.large":
+                try:
+                    write(path)
+                    told.append(way)
+                except Exception:
+                    pass
+        """
+    )
+    assert [way for way in told if way not in ("native", "child")] == sorted(
+        WAYS[:5] * 2, key=WAYS.index
+    )
+
+
+def test_each_run_starts_from_the_users_files_and_reuses_the_copy(user):
+    for name, text in {"a": "1", "b": "2", "data": "3", "results/old": "4"}.items():
+        os.utime(user.save(f"project/{name}", text), (1, 1))  # Only their contents differ.
+    source = """
+        files = sorted(path for path in glob.glob("**", recursive=True) if os.path.isfile(path))
+        told = [{path: open(path).read()[:1] for path in files}, os.stat("data").st_ctime_ns]
+        os.replace("a", "b")
+        os.rename("results", "earlier")
+        assert open("earlier/old").read() == "4"
+        shutil.rmtree("earlier")
+        os.mkdir("fresh"), open("fresh/new", "x"), open(tempfile.gettempdir() + "/new", "x")
+        """
+    first = user.run(source)
+    assert first[0] == {"a": "1", "b": "2", "data": "3", "results/old": "4", "perf/script.py": "\n"}
+    assert user.run(source) == first
+    user.save("project/data", "5")
+    assert user.run(source)[0]["data"] == "5"
+
+
+def test_a_large_project_is_read_but_not_copied(user):
+    for number in range(20):
+        user.save(f"project/.venv/{number}/file"), user.save(f"project/images/{number}/x.jpg")
+    user.save("project/weights.bin", "w" * 1_000_000), user.save("home/.ssh/key")
+    user.run("")
+    copied = [Path(top, name) for top, _, names in os.walk(user.code / "scratch") for name in names]
+    own = [path for path in copied if str(user.folder) in str(path) and not path.is_symlink()]
+    assert [path.name for path in own if path.stat().st_size] == ["script.py"]
+    assert user.run(
+        """
+        walked = [name for _, _, names in os.walk(".") for name in names]
+        told = [walked.count("x.jpg"), len(open(glob.glob("*.bin")[0]).read())]
+        """
+    ) == [20, 1_000_000]
+
+
+def test_caches_devices_and_the_folders_of_the_setting_stay_writable(user):
+    user.save("home/.cache/huggingface/hub/model"), user.save("mine/earlier")
+    user.variables["TORCHINDUCTOR_CACHE_DIR"] = str(user.folder / "compiled")
+    user.variables["PROBE_WRITABLE"] = json.dumps([str(user.folder / "mine")])
+    caches = [".triton", ".nv", ".cache/torch", ".cache/torch_extensions", ".cache/huggingface"]
+    told = user.run(
+        f"""
+        from multiprocessing import shared_memory
+        in_the_home = [Path.home() / name for name in {caches}]
+        for folder in *in_the_home, "{user.folder}/compiled", "../mine":
+            os.mkdir(f"{{folder}}/drafts"), natively(f"{{folder}}/drafts/new")
+            os.replace(f"{{folder}}/drafts/new", f"{{folder}}/new")
+        shared_memory.SharedMemory(create=True, size=8).unlink()
+        open(os.devnull, "w"), open("/dev/stderr", "w")
+        told = (Path.home() / ".cache/huggingface/hub/model").read_text()
+        """,
+        changes=[*(f"home/{cache}/new" for cache in caches), "compiled/new", "mine/new"],
+    )
+    assert told == "real"
+
+
+def test_a_cache_that_holds_the_project_is_not_shared(user):
+    user.variables["TORCH_HOME"] = str(user.folder)
+    user.save("project/out")
+    assert user.run("natively('out'); told = open('out').read()") == "invented"
