@@ -142,8 +142,6 @@ class Session:
 
     def keep_writable(self, folder: str) -> None:
         """Let this probe write there even after it has loaded a script."""
-        with contextlib.suppress(OSError):
-            Path(folder).mkdir(parents=True, exist_ok=True)
         shelter.also_writable.append(folder)
 
     def load(self, file: str) -> list[dict[str, Any]]:

@@ -251,6 +251,17 @@ def test_caches_devices_and_the_folders_of_the_setting_stay_writable(user):
     assert told == "real"
 
 
+def test_a_module_is_compiled_once_although_its_folder_is_not_writable(user):
+    user.variables["PYTHONPATH"] = str(user.save("library/module.py", "").parent)
+    source = """
+        compiled = []
+        sys.addaudithook(lambda event, given: event == "compile" and compiled.append(given[1]))
+        import module
+        told = module.__file__ in compiled
+        """
+    assert [user.run(source), user.run(source)] == [True, False]
+
+
 def test_a_cache_that_holds_the_project_is_not_shared(user):
     user.variables["TORCH_HOME"] = str(user.folder)
     user.save("project/out")

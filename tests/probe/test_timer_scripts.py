@@ -1,5 +1,6 @@
 """Timer scripts in real probes: what they write, what they import, and whose timers are real."""
 
+import contextlib
 import json
 import shutil
 import sysconfig
@@ -166,7 +167,7 @@ def test_results_survive_listing_timing_and_explaining(wave, project, script, tm
     cases = cases_of(wave, file)
     assert [case.case_name for case in cases] == ["save_3_cpu", "report_n1_cpu_a"]
     assert [(m.status, m.error) for case in cases for m in wave.measure(case)] == [("ok", None)] * 2
-    with open_wave_of_variants([wave.target], TIMING) as pair:
+    with contextlib.chdir(project), open_wave_of_variants([wave.target], TIMING) as pair:
         profile(pair, cases[1], TIMING, [trace := tmp_path / "trace.json"])
     assert "aten::cos" in {event["name"] for event in json.loads(trace.read_text())["traceEvents"]}
     assert contents(project) == before

@@ -172,7 +172,9 @@ def _slower(wanted: int, number: int, _: TimedCall) -> float | None:
 
 
 def _shapes(tensors: list[torch.Tensor]) -> str:
-    dense = [tensor for tensor in tensors if not tensor.is_nested][:_SHAPES_IN_A_NAME]
+    dense = [tensor for tensor in tensors if not getattr(tensor, "is_nested", False)][
+        :_SHAPES_IN_A_NAME
+    ]
     dtypes = [str(t.dtype).removeprefix("torch.") for t in dense[:1] if t.dtype != torch.float32]
     return "_".join([*("x".join(map(str, tensor.shape)) or "1" for tensor in dense), *dtypes])
 

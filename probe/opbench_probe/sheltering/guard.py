@@ -68,7 +68,7 @@ class Guard:
         os.register_at_fork(
             before=self._lock.acquire,
             after_in_parent=self._lock.release,
-            after_in_child=lambda: setattr(self, "_lock", threading.RLock()),
+            after_in_child=self._lock.release,
         )
 
     @contextmanager

@@ -14,10 +14,11 @@ import site
 import sys
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from opbench_probe.protocol import WRITABLE
-from opbench_probe.sheltering import landlock
+from opbench_probe.sheltering import bytecode, landlock
 from opbench_probe.sheltering.caches import shared_caches
 from opbench_probe.sheltering.guard import Guard
 from opbench_probe.sheltering.scratch_copy import ScratchCopy, claim_folder
@@ -42,6 +43,9 @@ class _Shelter:
         # TORCH_HOME=. must not lay a whole project open.
         caches = [str(cache) for cache in shared_caches() if not _holds_any(cache, protected)]
         self._shared = [*caches, *json.loads(os.environ.get(WRITABLE, "[]"))]
+        for folder in *self._shared, *also_writable:  # The kernel allows only those that exist.
+            with suppress(OSError):
+                os.makedirs(folder, exist_ok=True)
         real = [*map(os.path.realpath, [_PRIVATE, *self._shared, *also_writable])]
         writable = [*real, *_DEVICES]
         is_enforced = landlock.restrict_writes([*writable, "/dev/stderr"])
@@ -49,6 +53,7 @@ class _Shelter:
         self.copy = ScratchCopy(self._folder, {*real, *map(_entry_of, self._shared)}, may_link)
         self.guard = Guard(self.copy, writable)
         self.guard.install()
+        bytecode.divert(str(_PRIVATE / "bytecode"), may_write)
 
     def start_afresh(self, source: str) -> None:
         """Show the script the user's files as they are, whatever an earlier run has written."""
