@@ -41,7 +41,6 @@ def print_summary(summary: "Summary", format: Format) -> None:
 def print_compared(compared: "ComparisonReport", format: Format) -> set[str]:
     """Print a comparison, and return those of its findings that --fail-on can name."""
     from opbench_tasks.base.cases import TO_EXCLUDE
-    from opbench_tasks.gate.outcomes import Outcome
     from opbench_tasks.summary.comparison import summarise_comparison
 
     if format in (Format.TABLE, Format.MARKDOWN):
@@ -56,8 +55,8 @@ def print_compared(compared: "ComparisonReport", format: Format) -> set[str]:
     found = {row.verdict.replace("candidate ", "") for row in compared.rows}
     found |= {"wrong" for row in compared.rows if row.output_change}
     found |= {"suspect" for row in compared.rows if row.is_suspect}
-    found |= {"failed", "unchecked"} if compared.broken_files else set()
-    found |= {"unchecked"} if compared.having(Outcome.UNCHECKED) else set()
+    found |= {"failed"} if compared.broken_files else set()
+    found |= {"unchecked"} if compared.has_unchecked else set()
     return found | {"memory" for row in compared.rows if row.memory_change}
 
 

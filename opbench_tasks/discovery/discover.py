@@ -23,6 +23,7 @@ class Discovery:
     init_failures: list[InitFailure]
     unmet: str | None = None  # What is lacking, if the selection may be met partly.
     named: set[str] = field(default_factory=set)  # The configs whose `init` has worked, by id.
+    stopped_early: dict[str, str] = field(default_factory=dict)  # By script: what has ended it.
 
 
 def discover(
@@ -37,6 +38,9 @@ def discover(
     configs, broken = _load(wave, files or suite_files(selection), empty)
     for warning in dict.fromkeys(text for config in configs for text in config["warnings"]):
         logging.getLogger("opbench").warning("%s", warning)
+    stopped = {c["file"]: c["stopped_early"] for c in configs if c["stopped_early"]}
+    for why in stopped.values():
+        logging.getLogger("opbench").warning("%s. Any later timer call is missing", why)
     failures = [str(file) for file in broken]  # What was asked for may be among these.
     if broken and not configs:
         what = f"the suite does not import in the target {wave.target.name!r}"
@@ -55,7 +59,7 @@ def discover(
             raise UsageError(unmet) from None
     wanted = selection.operators
     cases = [case for case in cases if not wanted or case.op in wanted]
-    return Discovery(cases, broken, init_failures, unmet, named)
+    return Discovery(cases, broken, init_failures, unmet, named, stopped)
 
 
 def among(cases: list[Case], only: Collection[str]) -> list[Case]:

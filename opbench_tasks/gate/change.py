@@ -107,4 +107,4 @@ def _is_documentation(path: PurePath) -> bool:
 
 
 def _is_a_helper(path: PurePath) -> bool:
-    return path.suffix == ".py" and is_named_for_benchmarks(path.parent)
+    return path.suffix == ".py" and any(map(is_named_for_benchmarks, path.parent.parts))

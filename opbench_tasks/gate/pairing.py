@@ -15,6 +15,7 @@ class Pairing:
     cases: list[Case]
     broken_files: list[BrokenFile]  # Those that neither side can import.
     lacking: dict[str, str]  # By id: why the baseline cannot make a case that the candidate can.
+    stopped_early: dict[str, str]  # By script: what has ended it on both sides.
 
 
 def pair(baseline: OpenTarget, candidate: OpenTarget, selection: Selection) -> Pairing:
@@ -38,7 +39,13 @@ def pair(baseline: OpenTarget, candidate: OpenTarget, selection: Selection) -> P
     working = {case.case_id for case in _made_by(old)}
     lacking = [case for case in _made_by(new) if case.case_id not in working]
     whys = {file: _why(baseline, old, file) for file in {case.file for case in lacking}}
-    return Pairing([*cases.values()], in_both, {case.case_id: whys[case.file] for case in lacking})
+    stopped = found[-1].stopped_early.items()
+    return Pairing(
+        [*cases.values()],
+        in_both,
+        {case.case_id: whys[case.file] for case in lacking},
+        {file: why for file, why in stopped if file in found[0].stopped_early},
+    )
 
 
 def _made_by(side: Discovery | None) -> list[Case]:

@@ -45,6 +45,11 @@ class ComparisonReport:
     interrupted: bool = False
     step: ModelStep | None = None  # Of the model, if the suite was traced from one.
     own_files: dict[str, str] = field(default_factory=dict)  # As in `Attempts`.
+    stopped_early: dict[str, str] = field(default_factory=dict)  # As in `Pairing`.
+
+    @property
+    def has_unchecked(self) -> bool:
+        return bool(self.having(Outcome.UNCHECKED) or self.broken_files or self.stopped_early)
 
     def having(self, outcome: Outcome) -> list[Comparison]:
         return [row for row in self.rows if outcome_of(row) == outcome]
@@ -134,6 +139,7 @@ def compare_targets(
         rows=rows,
         broken_files=pairing.broken_files,
         own_files=attempts.own_files if attempts else {},
+        stopped_early=pairing.stopped_early,
         interrupted=interrupted,
         step=weigh(rows, calls_per_step),
     )

@@ -64,6 +64,8 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     parts += [(rows, f"{len(rows)} {words}") for words, rows in effects.items()]
     parts += [(rows, f"{len(rows)} {_VERDICTS[verdict]}") for verdict, rows in having.items()]
     parts.append((broken, f"{count(len(broken), 'file')} failed to import"))
+    stopped = compared.stopped_early
+    parts.append((stopped, f"{count(len(stopped), 'script')} unchecked past a refused write"))
     skipped = Counter(row.reason for row in compared.having(Outcome.SKIPPED))
     parts.append((skipped, f"{skipped.total()} skipped"))
     lines: list[Line] = [(text,) for shown, text in parts if shown]
@@ -85,6 +87,7 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         facts.append(("The build is unchanged: both sides run the same code",))
     for file, why in compared.own_files.items():
         facts.append(("The baseline ran its own commit's ", Quoted(file), ", since ", Quoted(why)))
+    facts += [("Any timer call after this is missing: ", Quoted(why)) for why in stopped.values()]
     facts += _shifts(having[Verdict.SLOWER]) + _shifts(having[Verdict.FASTER])
     facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]
     if unlike := sum(row.output_check == OutputCheck.OTHER_INPUTS for row in compared.rows):

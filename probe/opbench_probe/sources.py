@@ -14,11 +14,12 @@ import sys
 import sysconfig
 from collections.abc import Callable, Mapping
 from importlib import machinery
-from pathlib import Path, PurePath
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from opbench_probe.protocol import SOURCE_FILES, SOURCE_NOTE, SUITE_FOLDERS
+from opbench_probe.sheltering.shelter import original_of
 from opbench_probe.surveying.distributions import is_in_a_site
 
 
@@ -59,17 +60,17 @@ def _holds_benchmarks(folder: Path) -> bool:
     named = (in_the_working_tree(own) for own in json.loads(os.environ.get(SUITE_FOLDERS, "[]")))
     if any(own and folder.is_relative_to(own) for own in named):
         return True
-    return is_named_for_benchmarks(folder)
+    return any(map(is_named_for_benchmarks, folder.parts))
 
 
-def is_named_for_benchmarks(folder: PurePath) -> bool:
-    return any(re.fullmatch(r"bench(es|marks?)?", name) for name in folder.parts)
+def is_named_for_benchmarks(folder: str) -> bool:
+    return bool(re.fullmatch(r"bench(es|marks?)?", folder))
 
 
 def origin_of(module: Mapping[str, Any]) -> str | None:
     """Return the file that a module was read from, given its globals."""
     file = module.get("__opbench_origin__") or module.get("__file__")
-    return file if isinstance(file, str) else None
+    return original_of(file) if isinstance(file, str) else None
 
 
 def place(module: ModuleType, origin: str) -> None:

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from opbench_probe import sources
+from opbench_probe.sheltering.shelter import original_of
 from opbench_probe.surveying import uses
 from opbench_probe.surveying.distributions import installed_in, is_in_a_site
 from opbench_probe.workload import Workload, call_watched
@@ -34,7 +35,7 @@ def loaded_code(work: Workload) -> dict[str, object]:
     # A compiled forward would be compiled again for the profile function.
     if work.compile_s is None:
         call_watched(work, note)
-    places = {file: sources.in_the_working_tree(file) for file, _ in entered}
+    places = {file: sources.in_the_working_tree(original_of(file)) for file, _ in entered}
     return {
         **_modules(len(sys.modules)),
         "missed": {name: folders for name, folders in _missed.items() if name not in sys.modules},
@@ -63,4 +64,4 @@ def _modules(_count: int) -> dict[str, object]:
 class _LastFinder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None = None, target: object = None) -> None:
-        _missed[name] = [str(folder) for folder in (sys.path if path is None else path)]
+        _missed[name] = [original_of(str(one)) for one in (sys.path if path is None else path)]

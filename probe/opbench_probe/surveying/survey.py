@@ -15,6 +15,7 @@ from opbench_probe.declarations import DECLARES, MAY_DECLARE, source_of
 from opbench_probe.entry import FIRST_PATH
 from opbench_probe.loading import ROOT
 from opbench_probe.protocol import digest
+from opbench_probe.sheltering.shelter import original_of
 from opbench_probe.surveying import uses
 from opbench_probe.surveying.contents import LINKED_FROM_BYTES, digests_of, walk
 from opbench_probe.surveying.distributions import Distribution, canonical, installed_in
@@ -49,7 +50,7 @@ class Survey:
         self, files: list[str], broken: list[str], packages: list[str], cache: str
     ) -> dict[str, Any]:
         """Describe the build. The suite's files are loaded, and no case has been made yet."""
-        read = [*map(Path, sorted(self._read))]  # Before the survey reads files itself.
+        read = sorted({Path(original_of(file)) for file in [*self._read]})  # Before it reads any.
         gated = [file for file in files if MAY_DECLARE.search(source_of(Path(file)))]
         declaring = {*registry.DECLARING_FILES, *broken, *gated}
         self._declaring = {Path(file).resolve() for file in declaring}
