@@ -112,7 +112,7 @@ def _load(
     configs, broken = [], []
     for file in files:
         try:
-            configs += (own := wave.probe(file).ask("load", file=file))
+            configs += (own := wave.load(file))
         except ProbeFailure as failure:
             broken.append(BrokenFile(file, str(failure)))
         else:

@@ -54,7 +54,7 @@ def _made_by(side: Discovery | None) -> list[Case]:
 
 def _why(baseline: OpenTarget, found: Discovery | None, file: str) -> str:
     try:
-        baseline.wave.probe(file).ask("load", file=file)
+        baseline.wave.load(file)
     except ProbeFailure as failure:
         return str(failure)
     failures = (one for one in (found.init_failures if found else ()) if one.file == file)

@@ -69,6 +69,7 @@ def masked_configs(configs: list[Config]) -> list[Config]:
         own["params"] = {mask(name): mask(value) for name, value in own["params"].items()}
         own["renamed"] = {mask(new): mask(old) for new, old in own["renamed"].items()}
         own["warnings"] = [masked_warning(warning) for warning in own["warnings"]]
+        own["stopped_early"] = own["stopped_early"] and masked_warning(own["stopped_early"])
         if hidden := _bits(mask(text) != text for text in config["identity"]):
             own["config_id"] = aliases(config["file"], hidden)[config["config_id"]]
         found.append(own | {"mask": mask})

@@ -1,6 +1,7 @@
 """Times cases on fresh probes, on as many lanes as the machine has."""
 
 import contextlib
+import logging
 import resource
 import secrets
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -8,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from opbench_probe.protocol import digest
-from opbench_tasks.base.cases import Case
+from opbench_tasks.base.cases import TO_EXCLUDE, Case
+from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.cores import caches_of, lane_cores
 from opbench_tasks.measure.dealing import Dealer, Timed, timed_on
 from opbench_tasks.measure.interpreters import (
@@ -22,9 +24,10 @@ from opbench_tasks.measure.lane import Common, Lane
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.planner import Planner
-from opbench_tasks.measure.probe import Probe
+from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.room import Room
 from opbench_tasks.measure.rounds import shuffled
+from opbench_tasks.measure.secret_names import Config
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 
@@ -40,6 +43,7 @@ class Wave:
         self._memory = MemoryBudget.now(timing, len(sides))
         self._planner = Planner(sides[CANDIDATE], timing)
         self._token = secrets.token_hex(4)
+        self._hung: dict[str, ProbeFailure] = {}  # By file.
         self.lane = Lane(self._common, self._lane_cores[0], self._memory)  # None runs beside it.
 
     @property
@@ -53,6 +57,18 @@ class Wave:
     def probe(self, file: str | None = None) -> Probe:
         """Give a probe of the target under test that times nothing. See `Planner.probe`."""
         return self._planner.probe(file)
+
+    def load(self, file: str, probe: Probe | None = None) -> list[Config]:
+        """Return the configs that a file declares. One that has hung is not waited for again."""
+        if file in self._hung:
+            raise self._hung[file]
+        try:
+            return list((probe or self.probe(file)).ask("load", file=file))
+        except ProbeFailure as failure:
+            if failure.status == Status.TIMEOUT:
+                self._hung[file] = failure
+                logging.getLogger("opbench").warning("%s: %s. %s", file, failure, TO_EXCLUDE)
+            raise
 
     def allow_preloading(self) -> None:
         """Let the interpreters import the parts of torch that the cases turn out to need."""

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from opbench_tasks.base.cases import TO_EXCLUDE
 from opbench_tasks.base.document import Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.base.wording import count, microseconds, size, speed_up
@@ -34,6 +35,7 @@ def summarise_ranking(ranking: Ranking, are_statements: bool = False) -> Summary
     sections.append(Section("Files that failed to import", ["file", "error"], broken))
     skipped = Counter(row.reason for row in ranking.rows if row.verdict == Verdict.SKIPPED)
     footer: list[Line] = [(f"Skipped {n}: ", Quoted(why)) for why, n in skipped.items()]
+    footer += [(TO_EXCLUDE,)] if broken else []
     footer.append(
         (
             "Intervals are 95%. Torch ",

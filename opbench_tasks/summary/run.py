@@ -4,6 +4,7 @@ import shlex
 from collections import Counter, defaultdict
 from dataclasses import replace
 
+from opbench_tasks.base.cases import TO_EXCLUDE
 from opbench_tasks.base.document import MOST_ROWS, Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import COMPARED, Status, Verdict
 from opbench_tasks.base.wording import case_cells, count, interval, microseconds, percent
@@ -129,6 +130,8 @@ def background(report: RunReport, most: int) -> list[Line]:
     if still := [alert.alert_id for alert in by_weight(report.earlier_alerts(AlertState.OPEN))]:
         ids = ", ".join([*still[:most], "…"] if len(still) > most else still)
         lines.append((f"{count(len(still), 'earlier alert')} still open: {ids}",))
+    if report.plan.broken_files:
+        lines.append((TO_EXCLUDE,))
     if report.shard_problems:
         resume = Quoted(f"prefect deployment run opbench/full --param run_id={report.plan.run_id}")
         lines.append(("To finish the run: ", resume, ", or ", Quoted("opbench run --resume")))

@@ -73,7 +73,7 @@ def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: P
         first.ask("keep_writable", folder=str(digests))
         for file in (file for file in scripts_last if file not in broken):
             try:
-                first.ask("load", file=file)
+                wave.load(file, first)
             except ProbeFailure:
                 broken.append(file)
                 if not first.usable:

@@ -10,8 +10,8 @@ import pytest
 
 from opbench_tasks.base.cases import BrokenFile
 from opbench_tasks.base.verdicts import Verdict
-from opbench_tasks.compare import two_targets
 from opbench_tasks.compare.comparison import Comparison
+from opbench_tasks.gate import two_targets
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.builds import Build
 

@@ -11,6 +11,7 @@ from opbench_probe.explaining.recording import record
 from opbench_probe.loading import load
 from opbench_probe.profiling import profiled
 from opbench_probe.protocol import OUTSIDE
+from opbench_tasks.base.cases import Selection
 from opbench_tasks.cause.reproducer import write_script
 from opbench_tasks.discovery.suite import suite_files
 
@@ -40,7 +41,7 @@ def operators(work):
     return profiled(work.call).operators
 
 
-@pytest.mark.parametrize("file", [f for f in suite_files([]) if "caffe2" not in f])
+@pytest.mark.parametrize("file", [f for f in suite_files(Selection()) if "caffe2" not in f])
 @pytest.mark.slow
 def test_a_reproducer_makes_the_calls_of_its_case(file):
     short = [c for c in load(file) if (c.device, c.tag) == ("cpu", "short")]

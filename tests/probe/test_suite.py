@@ -18,13 +18,16 @@ from opbench_probe.tensors import tensors_in
 from opbench_suite._inputs import SIZES, Inputs
 from opbench_suite._table import FLOATS, Table, resolve
 from opbench_suite.classic._grids import operators
+from opbench_tasks.base.cases import Selection
 from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.target import PROBE_HOME
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 UPSTREAM_UNARY = Path(__file__).parents[3] / "shared/seeds/003_8c7d682c2e2c141d.txt"
-CONFIGS = [config for file in suite_files([]) for config in load(file) if config.device == "cpu"]
+CONFIGS = [
+    config for file in suite_files(Selection()) for config in load(file) if config.device == "cpu"
+]
 CONFIGS = [config for config in CONFIGS if config.framework == "pytorch"]
 SHORT = [(config, name_cases(config)) for config in CONFIGS if config.tag == "short"]
 OPS = sorted({named["op"] for _, named in SHORT})
@@ -269,7 +272,7 @@ def test_on_old_torch_each_operator_runs_or_is_skipped(old_torch):
                     build(config)
                     print(config.op_name)
     """
-    command = [old_torch, "-B", "-c", source, *suite_files([])]
+    command = [old_torch, "-B", "-c", source, *suite_files(Selection())]
     done = subprocess.run(command, cwd=PROBE_HOME, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert len(set(done.stdout.split())) > 400

@@ -189,7 +189,7 @@ def test_a_refused_write_is_named_and_spares_the_earlier_cases(wave, script, tmp
     [config] = wave.probe(str(file)).ask("load", file=str(file))
     [warning] = config["warnings"]
     assert f":7: opbench has refused a write to {kept}." in warning
-    assert warning.endswith("Any later timer call is missing from its cases")
+    assert warning.endswith("Any later timer call is missing")
 
     script(f"path = {str(kept)!r}\n\n{saving}\ndo_bench(x.sin)")
     wave.close()

@@ -101,9 +101,9 @@ def test_a_wrong_name_gets_the_nearest(wave, suite, choice, message):
 
 def test_a_suite_with_nothing_in_it_says_why(find_cases, tmp_path, write_benchmark):
     with pytest.raises(UsageError, match="holds no Python file"):
-        suite_files([str(tmp_path)])
+        suite_files(Selection(suite=(str(tmp_path),)))
     with pytest.raises(UsageError, match="does not exist"):
-        suite_files([str(tmp_path / "none.py")])
+        suite_files(Selection(suite=(str(tmp_path / "none.py"),)))
     with pytest.raises(
         UsageError, match=r"(?s)does not import in the target .current.*x\.py:4: ZeroDivisionError"
     ):

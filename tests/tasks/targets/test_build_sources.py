@@ -15,7 +15,8 @@ def builds_again(tmp_path, monkeypatch):
     built = []
 
     def install(target, folder, _downloads):
-        folder.mkdir()
+        (folder / "bin").mkdir(parents=True)
+        (folder / "bin/python").touch()
         built.append(target)
         (tmp_path / "ops/build.log").write_text(str(len(built)))
 

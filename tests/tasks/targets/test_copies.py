@@ -168,7 +168,7 @@ def small_build(folder, installed=False, **contents):
     files = {str(folder / "ops" / name): file_digest(folder / "ops" / name) for name in contents}
     linkable = [*files] if installed else []
     root = Root(str(folder / "ops"), "ops", "", installed, files, linkable, [], str(files))
-    return Code([root], [], sys.executable, [str(folder)], [], [], "lib/site", "tag", [])
+    return Code([root], [], sys.executable, [str(folder)], [], [], "lib/site", "tag", [], {})
 
 
 def held(cache, code):

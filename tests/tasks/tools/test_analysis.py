@@ -179,7 +179,7 @@ def test_runs_and_alerts(track):
         ("set enable_external_access = true", "only reads"),
         ("from read_text('opbench.json')", "disabled"),
         ("from 'http://127.0.0.1:{port}/x.parquet'", "httpfs|disabled"),
-        ("from result", "The tables are results, comparisons, calls, metrics, leads, runs, levels"),
+        ("from result", "The tables are results, comparisons, calls, metrics, leads, runs"),
         ("select median from results", "median_us"),
         ("selct", "syntax error"),
     ],
