@@ -1,8 +1,8 @@
-"""A run's comparisons, each joined with its metrics and leads, which lie in tables beside it."""
+"""A run's comparisons, each joined with its metrics, which lie in a table beside it."""
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -20,7 +20,6 @@ TYPED = ("reason_code", "metric", "metrics")  # The fields of a comparison that 
 _BUILD = TypeAdapter(Build)
 _KEY = ["pool", "case_id", "baseline_key"]
 _OF_A_METRIC = [own.name for own in fields(MetricResult)]
-_LEADS = ["explanation", "script"]
 _ALWAYS_READ = ["pool", "case_id", "device", "baseline_build", "verdict", "reason"]
 _ALWAYS_READ += ["ratio", "ratio_low", "ratio_high"]
 
@@ -49,22 +48,16 @@ def read_comparison_rows(
     columns = list(dict.fromkeys([*_ALWAYS_READ, *columns]))
     if not (rows := store.read_shard_rows("comparisons", run_id, columns, shards)):
         return []
-
-    def beside(table: str, names: list[str]) -> Mapping[tuple[object, ...], list[Row]]:
-        found = defaultdict(list)
-        for row in store.read_shard_rows(table, run_id, [*_KEY, *names], shards):
-            found[tuple(row.pop(name) for name in _KEY)].append(row)
-        return found
-
-    metrics = beside("metrics", [*_OF_A_METRIC, "decides", "case_reason_code"])
-    leads = beside("leads", _LEADS) if {*_LEADS} & {*columns} else {}
+    metrics = defaultdict(list)
+    names = [*_KEY, *_OF_A_METRIC, "decides", "case_reason_code"]
+    for row in store.read_shard_rows("metrics", run_id, names, shards):
+        metrics[tuple(row[name] for name in _KEY)].append(row)
     parse = functools.cache(_BUILD.validate_json)
     for row in rows:
         baseline = row["baseline"] = parse(row["baseline_build"]) if row["baseline_build"] else None
         key = row["pool"], row["case_id"], baseline.key if baseline else None
         row["verdict"] = Verdict(row["verdict"])
         row |= _from_metrics(metrics[key]) if key in metrics else _from_its_sentence(row)
-        row |= leads[key][0] if key in leads else {}
     return rows
 
 

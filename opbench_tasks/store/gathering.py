@@ -66,6 +66,8 @@ def gather_if_possible(store: Store, plan: Plan) -> None:
 
 def _add_rows(store: Store, table: str, run_id: str) -> int:
     def attempt(reader: TableReader) -> int | None:
+        if table == "leads" and not reader.keys_of_run("comparisons", run_id):
+            return 0  # The comparisons, which are gathered next, bring their leads themselves.
         incoming = reader.incoming(table, reader.incoming_keys(table, run_id).values())
         keys = reader.keys_of_run(table, run_id)
         rows = tables.beyond(reader.identities(table, keys, [run_id]), incoming)

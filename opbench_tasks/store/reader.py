@@ -19,7 +19,15 @@ from opbench_tasks.base.errors import DamagedFile, WorkError
 from opbench_tasks.store import layout, parts, tables
 from opbench_tasks.store.files import Files
 from opbench_tasks.store.pieces import Pieces
-from opbench_tasks.store.schema import BY_BATCH, FORMAT_KEY, INDEX, INDEXED, TABLE_FORMAT, TABLES
+from opbench_tasks.store.schema import (
+    BY_BATCH,
+    FORMAT_KEY,
+    INDEX,
+    INDEXED,
+    LEAD_COLUMNS,
+    TABLE_FORMAT,
+    TABLES,
+)
 
 INDEXED_KEY = "opbench.indexed"  # In the footer of an index: the files whose rows it has.
 _PARQUET = ds.ParquetFileFormat(
@@ -102,6 +110,8 @@ class TableReader:
         keys = [key for key in self.keys(table) if wanted.may_be_in(*_span(key))]
         if table == "results" and wanted.columns and {*wanted.columns} <= {*INDEXED}:
             stored = self._indexed(keys)
+        elif table == "comparisons":
+            stored = self._with_leads(keys)
         else:
             stored = self.of_files(table, keys)
         if not len(incoming):
@@ -123,6 +133,8 @@ class TableReader:
         stored = self.of_files(table, self.keys_of_run(table, run_id)).to_table(read, own)
         if len(incoming):
             stored = pa.concat_tables([stored, tables.beyond(stored, incoming).select(read)])
+        if table == "comparisons" and {*LEAD_COLUMNS} & {*names}:
+            stored = tables.with_leads(stored, self.rows_of_run("leads", run_id, None, only))
         return stored.select(names)
 
     def keys(self, folder: str, prefix: str = "") -> list[str]:
@@ -211,6 +223,17 @@ class TableReader:
     def in_parallel(self, read: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
         with ThreadPoolExecutor(_THREADS) as threads:
             return list(threads.map(read, items))
+
+    def _with_leads(self, keys: list[str]) -> ds.Dataset:
+        """Give these comparisons. The few runs that have gained leads since are read whole."""
+        leads = self.keys("leads")
+        resumed = [key for key in keys if _span(key) in {*map(_span, leads)}]
+        rest = self.of_files("comparisons", (key for key in keys if key not in resumed))
+        if not resumed:
+            return rest
+        late = self.of_files("leads", leads).to_table()
+        rows = tables.with_leads(self.of_files("comparisons", resumed).to_table(), late)
+        return ds.dataset([rest, ds.dataset(rows)])
 
     def _indexed(self, keys: list[str]) -> ds.Dataset:
         """Give the index's columns of these results, from the index as far as it goes."""

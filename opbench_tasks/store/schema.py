@@ -176,9 +176,9 @@ METRICS = pa.schema(
     ],
     metadata=_FORMAT,
 )
-LEADS = pa.schema(
-    [*_OF_A_COMPARISON, *map(COMPARISONS.field, ["explanation", "script"])], metadata=_FORMAT
-)
+# The leads that a resumed run has found for comparisons that were stored without them.
+LEAD_COLUMNS = ("explanation", "script")
+LEADS = pa.schema([*_OF_A_COMPARISON, *map(COMPARISONS.field, LEAD_COLUMNS)], metadata=_FORMAT)
 TABLES = {
     "results": RESULTS,
     "comparisons": COMPARISONS,

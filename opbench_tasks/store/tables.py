@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
+from opbench_tasks.store.schema import LEAD_COLUMNS
 from opbench_tasks.targets.builds import Build
 
 _IDENTITY = ("run_id", "pool", "case_id", "role", "baseline_build", "baseline_key", "metric")
@@ -69,6 +70,23 @@ def beyond(known: pa.Table, rows: pa.Table) -> pa.Table:
     names = identity_of(rows.schema)
     firsts = _first_rows(pa.concat_tables([known.select(names), rows.select(names)]))
     return rows.take(pa.array(firsts[firsts >= len(known)] - len(known)))
+
+
+def with_leads(comparisons: pa.Table, leads: pa.Table) -> pa.Table:
+    """Fill in the leads that were found later. The comparisons need their identity's columns."""
+    if not len(leads):
+        return comparisons
+    place, key_of = ["run_id", "pool", "case_id"], functools.cache(_key_of)
+    by_key = {(*map(row.get, place), row["baseline_key"]): row for row in leads.to_pylist()}
+    rows = comparisons.select([*place, "baseline_build"]).to_pylist()
+    found = [by_key.get((*map(row.get, place), key_of(row["baseline_build"]))) for row in rows]
+    for name in (name for name in LEAD_COLUMNS if name in comparisons.column_names):
+        stored = comparisons[name].to_pylist()
+        values = [late[name] if late else own for late, own in zip(found, stored, strict=True)]
+        field = comparisons.field(name)
+        number = comparisons.column_names.index(name)
+        comparisons = comparisons.set_column(number, field, pa.array(values, field.type))
+    return comparisons
 
 
 def _first_rows(table: pa.Table) -> Any:

@@ -243,3 +243,29 @@ def test_a_rare_pause_and_a_slow_first_call_are_told(opbench, tmp_path, library,
     assert re.search(r"Uneven_kindplans .* its first call took .* before, [\d,]{7} µs after", text)
     [change] = re.findall(r"Uneven_kindpauses .*? \+(\d+)% .* the ratio is the mean's", text)
     assert 70 < int(change) < 130
+
+
+@pytest.mark.slow
+def test_a_night_names_the_file_and_the_variable_that_slow_both_builds(opbench, tmp_path):
+    (library := tmp_path / "tuned/__init__.py").parent.mkdir()
+    library.write_text(
+        "import os, pathlib, time\n"
+        "MS = float((pathlib.Path(__file__).parents[1] / 'tuning.txt').read_text())\n"
+        "def op(): time.sleep(MS * float(os.environ.get('TUNED_FACTOR', 1)) / 1e3)\n"
+    )
+    (tmp_path / "b.py").write_text(
+        "import opbench, tuned\n@opbench.benchmark\ndef op(): return tuned.op"
+    )
+    env = {"OPBENCH_TIMING__PROCESSES": "1", "OPBENCH_COMPARE__THRESHOLD_PERCENT": "40"}
+
+    def night(ms, **variables):
+        (tmp_path / "tuning.txt").write_text(str(ms))
+        library.write_text(library.read_text() + "# A harmless edit.\n")
+        return opbench("run", "--suite=b.py", env=env | variables).stdout
+
+    night(1)
+    said = night(4, TUNED_FACTOR="3", MY_TOKEN="hunter2hunter2")
+    assert said.startswith("Worth a look: 1 suspect slower (op forward +")
+    assert (
+        f"what has changed is the file {tmp_path}/tuning.txt, the variable TUNED_FACTOR\n" in said
+    )

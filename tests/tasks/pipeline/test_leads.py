@@ -1,5 +1,6 @@
 """How an explanation and a bisection's answer reach an alert."""
 
+import opbench as api
 from opbench_tasks.cause.bug_reports import bug_report_of, script_of
 from opbench_tasks.store.records import BisectAnswer, Decision
 from opbench_tasks.summary.render import as_text
@@ -35,7 +36,9 @@ def test_leads_that_a_resumed_run_finds_reach_its_alert(track):
     assert alert.explanation == ["mm:a differs from 1"]
     assert script_of(track.settings, alert.alert_id) == "# ``` mm:a\n"
     assert read_alerts(track.store)["explanation"].to_pylist() == [alert.explanation]
-    assert len(track.store.read_shard_rows("comparisons", report.plan.run_id)) == 1
+    [[explanation]] = api.query("select explanation from comparisons", track.store.location).values
+    assert list(explanation) == alert.explanation
+    assert list(api.comparisons(track.store.location).script) == ["# ``` mm:a\n"]
 
 
 def test_a_bisections_answer_is_told_once_and_stays_with_the_alert(track):
