@@ -52,7 +52,10 @@ def explanation_row(explained: Explanation) -> dict[str, Any]:
     found = {name: getattr(inquiry, name) for name in ("differences", "growth", "script_note")}
     found["growth"] = str(inquiry.growth) if inquiry.growth else None
     return (
-        vars(inquiry.row) | builds | found | (asdict(inquiry.profiles) if inquiry.profiles else {})
+        inquiry.row.as_row()
+        | builds
+        | found
+        | (asdict(inquiry.profiles) if inquiry.profiles else {})
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
 from opbench_tasks.base.cases import CaseLabels
-from opbench_tasks.base.verdicts import DECIDED, Reason, Verdict
+from opbench_tasks.base.verdicts import COMPARED, DECIDED, Reason, Verdict
 from opbench_tasks.base.wording import interval, microseconds, percent
 from opbench_tasks.compare.metrics import Metric, MetricResult, of_the_work, result_for
 from opbench_tasks.measure.outputs import OutputCheck
@@ -45,6 +45,11 @@ class Comparison(CaseLabels):
     def slower_first_call(self) -> MetricResult | None:
         found = result_for(Metric.FIRST_CALL, self.metrics)
         return found if found and found.verdict == Verdict.SLOWER else None
+
+    @property
+    def is_compared(self) -> bool:
+        """A trial that has ended in failures may still have the ratio of its first waves."""
+        return bool(self.ratio) and self.verdict in COMPARED
 
     @property
     def is_suspect(self) -> bool:

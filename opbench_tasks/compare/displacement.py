@@ -1,39 +1,40 @@
-"""Notices a baseline that takes far longer than it did on its own night. Pure.
+"""Notices a baseline that takes far longer than it used to. Pure.
 
 Both sides then share a cause that is no part of a build, and their ratio cannot show it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from opbench_tasks.compare.metrics import Metric, MetricResult
+from opbench_tasks.measure.stretches import MACHINE_EXPONENT
 
-# A case may feel none of a change in the machine's speed, or more of it than the control does:
-# where a shared machine slowed the control 1.8 times, it slowed small operators up to 2.4 times.
-MACHINE_EXPONENT = 1.5
 # A slow spell that the control misses can double a time, but seldom in every process of a wave.
 WAVES_TO_OUTLAST_A_SPELL = 6
-_FAR = 1.5
+FAR = 1.5
 
 
 @dataclass(frozen=True)
-class StoredTimes:
-    """What a baseline took on its own night, and how the machine's speed differs tonight."""
+class UsualTimes:
+    """What a build used to take, and how the machine's speed differs tonight."""
 
-    median_us: float
+    time_us: float
     launch_us: float | None
-    control_ratio: float  # Tonight's control over that night's.
+    control_ratio: float  # Tonight's control over the usual one.
 
     def of(self, metric: Metric) -> float | None:
         if metric == Metric.LAUNCH:
-            return self.launch_us
-        return self.median_us if metric in (Metric.TYPICAL, Metric.KERNEL) else None
+            return self.launch_us or self.time_us  # A call with no kernel has only its launch.
+        return self.time_us if metric in (Metric.TYPICAL, Metric.KERNEL) else None
 
-    def displaced(self, results: Sequence[MetricResult]) -> MetricResult | None:
-        """Return the first metric in which even the baseline's fastest process is far too slow."""
-        allowed = _FAR * max(1, self.control_ratio) ** MACHINE_EXPONENT
-        for result in results:
-            stored_us = self.of(result.metric)
-            if stored_us and (result.baseline_fastest_us or 0) > allowed * stored_us:
-                return result
+    def exceeded(self, fastest_us: Mapping[Metric, float], factor: float = FAR) -> Metric | None:
+        """Return the first metric in which even the fastest process takes that much longer."""
+        allowed = factor * max(1, self.control_ratio) ** MACHINE_EXPONENT
+        for metric, time_us in fastest_us.items():
+            if (usual_us := self.of(metric)) and time_us > allowed * usual_us:
+                return metric
         return None
+
+
+def fastest_of_the_baseline(results: Iterable[MetricResult]) -> dict[Metric, float]:
+    return {one.metric: one.baseline_fastest_us for one in results if one.baseline_fastest_us}

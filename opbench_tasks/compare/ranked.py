@@ -78,9 +78,10 @@ def rows_of(trials: list[VariantTrial], has_modes: bool) -> Iterator[Ranked]:
         verdict, reason = _as_a_variants(result.verdict), result.reason
         if result.verdict == Verdict.BASELINE_FAILED:
             reason = "the reference fails"
-        elif verdict == Verdict.INCONCLUSIVE and (failure := trial.first_failure("candidate")):
-            verdict, reason = Verdict.FAILED, f"it fails now and then: {failure}"
-        elif result.reason_code == Reason.BOTH_FAIL:
+        elif result.reason_code == Reason.CANDIDATE_FAILS_SOMETIMES:
+            verdict = Verdict.FAILED
+            reason = f"it fails now and then: {trial.first_failure('candidate')}"
+        elif result.reason_code in (Reason.CANDIDATE_FAILS, Reason.BOTH_FAIL):
             verdict = Verdict.FAILED
         yield row(trial.case, verdict=verdict, reason=reason, **found)
 

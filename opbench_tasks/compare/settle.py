@@ -40,8 +40,8 @@ def settle(
                         progress.advance()
                         between_cases()
     for trial in trials:
-        if trial.can_go_on:
-            why = trial.result.reason or "more than its time may have changed"
+        if trial.can_go_on and not trial.has_its_verdict:
+            why = trial.result.reason or "its output or its memory may have changed"
             is_failing = trial.result.reason_code in FAILURES
             code = trial.result.reason_code if is_failing else Reason.BUDGET_SPENT
             trial.close(Verdict.INCONCLUSIVE, code, f"{why}; compare.budget_s is spent")

@@ -8,7 +8,11 @@ from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import DECIDED, Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison, first_call_in_words
 from opbench_tasks.compare.deciding import deciding_row, with_note
-from opbench_tasks.compare.displacement import WAVES_TO_OUTLAST_A_SPELL, StoredTimes
+from opbench_tasks.compare.displacement import (
+    WAVES_TO_OUTLAST_A_SPELL,
+    UsualTimes,
+    fastest_of_the_baseline,
+)
 from opbench_tasks.compare.errors import SMALL_CALL_US, errors_for
 from opbench_tasks.compare.estimate import generations_of
 from opbench_tasks.compare.evidence import MetricEstimate
@@ -23,6 +27,7 @@ from opbench_tasks.measure.spread import process_times
 _HARD_AFTER_WAVES = 5  # With few waves left, rounds are worth more than their time.
 _MEAN_THRESHOLD_PERCENT = 10  # At least. A mean takes in every disturbance.
 _WIDEST_LAUNCH_PERCENT = 25
+_FOR_GOOD = Reason.TOO_LARGE, Reason.UNSUPPORTED, Reason.GPU_EXCLUSIVE  # Unlike a disturbance.
 
 
 class Trial:
@@ -32,10 +37,12 @@ class Trial:
         """`cases` is how many the whole run has, each with its chance of a false alarm."""
         self.case, self._rules, self._alpha, self._stop = case, rules, rules.alpha(cases), stop
         self._failures: dict[str, list[Measurement]] = {"candidate": [], "baseline": []}
+        self.shared_failure: dict[str, Measurement] = {}  # By side, of the last such wave.
         self._candidate_has_worked = False
         self._lost_waves = 0  # The latest waves in a row that neither side could be timed in.
         self.was_suspect = False  # In an earlier run.
-        self.stored: StoredTimes | None = None  # The baseline's, if an earlier run has timed it.
+        self.was_failing = False  # Likewise.
+        self.usual: UsualTimes | None = None  # The baseline's, if earlier runs have timed it.
         self.baseline_case: Case | None = None  # What that side times, if not the same case.
         self.loaded: tuple[LoadedCode, ...] = ()  # By side, if a job has asked for it.
         self._maps_blocks = False
@@ -49,26 +56,37 @@ class Trial:
         self._launch = MetricEstimate(replace(self.result, metric=Metric.LAUNCH), *how)
 
     @property
+    def has_its_verdict(self) -> bool:
+        if self.result.verdict in DECIDED:
+            return not self.side_effects.open
+        return self.result.verdict != Verdict.INCONCLUSIVE
+
+    @property
     def undecided(self) -> bool:
-        timed = self.result.verdict in DECIDED
-        is_open = timed and (self.side_effects.open or self._may_be_in_a_slow_spell)
-        return self.result.verdict == Verdict.INCONCLUSIVE or is_open
+        """Whether it wants further waves."""
+        is_timed = self.result.verdict in DECIDED
+        return not self.has_its_verdict or (is_timed and self._may_be_in_a_slow_spell)
 
     @property
     def _may_be_in_a_slow_spell(self) -> bool:
         """Whether the baseline is far slower than it was, and more waves may show its old time."""
         if self.result.waves >= min(WAVES_TO_OUTLAST_A_SPELL, self._rules.max_waves):
             return False
-        return bool(self.stored and self.stored.displaced(self.result.metrics))
+        return bool(
+            self.usual and self.usual.exceeded(fastest_of_the_baseline(self.result.metrics))
+        )
 
     @property
     def is_suspect(self) -> bool:
-        return self.undecided and (self.was_suspect or self.result.is_suspect)
+        looks_slower = self.result.is_suspect or self._may_be_in_a_slow_spell
+        return self.undecided and (self.was_suspect or looks_slower)
 
     @property
     def can_go_on(self) -> bool:
         """Whether it is undecided, and more waves may yet decide it."""
         if not self.undecided or self.result.waves >= self._rules.max_waves:
+            return False
+        if self._lost_waves >= WAVES_TO_CONFIRM and self.result.reason_code in _FOR_GOOD:
             return False
         found, row = self._typical.found, self._typical.row
         is_only_time = not (self._mean.found or any(self._failures.values()) or self.was_suspect)
@@ -129,7 +147,10 @@ class Trial:
             return self._skip(candidate, candidate.skip_reason or Reason.UNSUPPORTED)
         if baseline and baseline.status == Status.SKIPPED and "candidate" not in failed:
             return self._skip(baseline, baseline.skip_reason or Reason.UNSUPPORTED_IN_BASELINE)
+        if baseline and baseline.skip_reason == Reason.GPU_DISTURBED:
+            del failed["baseline"]  # That excuses no failure of the candidate.
         if len(failed) == 2:
+            self.shared_failure = failed
             return self._lose_wave(Verdict.BOTH_FAILED, Reason.BOTH_FAIL, _words(candidate))
         self._lost_waves = 0
         for side, measurement in failed.items():  # Also a candidate that alone must skip it.
@@ -140,7 +161,8 @@ class Trial:
         return self._judge_failures()
 
     def _skip(self, measurement: Measurement, code: Reason) -> None:
-        if self.result.ratio or code == Reason.GPU_DISTURBED:  # It may be timed in the next wave.
+        has_run = self.result.ratio or self._failures["candidate"]
+        if has_run or code == Reason.GPU_DISTURBED:  # It may be timed in the next wave.
             self._lose_wave(Verdict.INCONCLUSIVE, code, measurement.error)
         else:
             self.close(Verdict.SKIPPED, code, measurement.error)
@@ -148,7 +170,8 @@ class Trial:
     def _lose_wave(self, verdict: Verdict, code: Reason, why: str | None) -> None:
         """Keep what other waves have measured. Only several such waves in a row end the trial."""
         self._lost_waves += 1
-        is_last = self.result.waves >= self._rules.max_waves and not self.result.ratio
+        is_over = self.was_failing or self.result.waves >= self._rules.max_waves
+        is_last = is_over and not self.result.ratio
         if (self._lost_waves >= WAVES_TO_CONFIRM or is_last) and not self._shows_harm:
             self.close(verdict, code, why)
         elif not (self.result.ratio or any(self._failures.values())):

@@ -30,7 +30,8 @@ class VariantTrial(Trial):
         return bool(differs and self._must_agree)
 
     def first_failure(self, side: str) -> str | None:
-        return next((f"{one.status}: {one.error}" for one in self._failures[side]), None)
+        failures = filter(None, [*self._failures[side], self.shared_failure.get(side)])
+        return next((f"{one.status}: {one.error}" for one in failures), None)
 
     def has_used_up(self, wave_id: str) -> bool:
         return False

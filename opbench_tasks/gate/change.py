@@ -1,5 +1,6 @@
 """What differs between the two commits of a comparison."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +14,10 @@ from opbench_tasks.targets.tree_build import commit_to_build, top_of
 from opbench_tasks.targets.tree_files import TreeFiles, tree_files
 from opbench_tasks.targets.trees import is_a_tree
 
-_DOCS_FOLDERS = ("doc", "docs", ".github")
-_DOCS_SUFFIXES = (".md", ".rst", ".ipynb", ".png", ".jpg", ".svg", ".gif")
+_DOCS = re.compile(
+    r"(docs?|\.github)/.*|\.[^/]*|mkdocs\.ya?ml|[A-Z_]+(\.txt)?|.*\.(md|rst|ipynb|png|jpg|svg|gif)"
+)
+_TESTS = re.compile(r"(.*/)?(tests?/.*|test_[^/]*\.py|conftest\.py)")
 
 
 @dataclass(frozen=True)
@@ -86,9 +89,30 @@ class Change:
 
     @cached_property
     def code_files(self) -> set[PurePath]:
-        """Those that may bear on the library: all but docs and benchmarks."""
-        others = (path for path in self.files if self.top / path not in self.case_files)
-        return {path for path in others if not (_is_documentation(path) or _is_a_helper(path))}
+        """Those that may bear on the library: all but docs, tests and the benchmarks' Python."""
+        others = {path for path in self._beyond_docs if not _TESTS.fullmatch(path.as_posix())}
+        return {path for path in others if path.suffix != ".py" or not self._is_benchmarks(path)}
+
+    @property
+    def edits_the_library(self) -> bool:
+        return not all(map(self._is_benchmarks, self.code_files))
+
+    @cached_property
+    def edits_what_benchmarks_read(self) -> bool:
+        """Whether it edits their data files, or tests' helpers. Each side has its own of those."""
+        data = (path for path in self.code_files if self._is_benchmarks(path))
+        tests = (path for path in self._beyond_docs if _TESTS.fullmatch(path.as_posix()))
+        return bool(
+            self.baseline and [*data, *(p for p in tests if not p.name.startswith("test_"))]
+        )
+
+    @property
+    def _beyond_docs(self) -> list[PurePath]:
+        return [path for path in self.files if not _DOCS.fullmatch(path.as_posix())]
+
+    def _is_benchmarks(self, path: PurePath) -> bool:
+        is_named = any(map(is_named_for_benchmarks, path.parent.parts))
+        return is_named or self.top / path in self.case_files
 
     def within(self, file: str) -> PurePath | None:
         """Return a file's path from the top of the repository, if it lies there."""
@@ -100,11 +124,3 @@ class Change:
 def _is_built_from_a_tree(side: OpenTarget) -> bool:
     """An earlier night's build stands for itself, whatever the repository holds now."""
     return is_a_tree(side.resolved) and not side.resolved.expected
-
-
-def _is_documentation(path: PurePath) -> bool:
-    return path.parts[0] in _DOCS_FOLDERS or path.suffix in _DOCS_SUFFIXES
-
-
-def _is_a_helper(path: PurePath) -> bool:
-    return path.suffix == ".py" and any(map(is_named_for_benchmarks, path.parent.parts))

@@ -1,6 +1,6 @@
 """Finds out, from what a side's probe has loaded, whether the code that ran was its commit's."""
 
-from collections import defaultdict
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -10,12 +10,11 @@ from opbench_probe.declarations import source_of
 from opbench_probe.surveying.distributions import canonical, is_in_a_site
 from opbench_tasks.base.verdicts import Reason
 from opbench_tasks.gate.change import Change, Tree
+from opbench_tasks.gate.packages import Packages
 from opbench_tasks.gate.requirements import MovedRequirements
 from opbench_tasks.measure.measurement import LoadedCode
-from opbench_tasks.targets.tree_build import is_a_project
 
 _BUILD_SCRIPTS = ("setup.py", "CMakeLists.txt", "meson.build")
-_EMPTY_FILE = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"  # Git's id of it.
 
 
 class Doubt(NamedTuple):
@@ -29,6 +28,7 @@ class Doubts:
     def __init__(self, change: Change, tree: Tree) -> None:
         self._change, self._tree = change, tree
         self._requirements = MovedRequirements(change)
+        self._packages = Packages(tree)
         self._known: dict[str, Doubt | None] = {}
 
     def about(self, loaded: LoadedCode) -> Doubt | None:
@@ -45,42 +45,52 @@ class Doubts:
         if 0 < len(ignored) < len(loaded.shared):  # A whole suite may be kept out of git.
             why = f"both sides ran the working tree's {ignored[0]}, which git ignores"
             yield Doubt(Reason.IGNORED_FILE, why)
+        yield from self._ignored_libraries(loaded)
         yield from self._submodules_of_the_build
         for why in self._requirements.unmet(loaded.versions, [*map(canonical, loaded.missed)]):
             yield Doubt(Reason.MOVED_REQUIREMENT, why)
 
     def _installed_copies(self, loaded: LoadedCode) -> Iterator[Doubt]:
         """A copy is a dependency like any other, if the change is to other code that did run."""
-        roots, change = [*map(Path, loaded.roots)], self._change
-        own = [root for root in roots if root.is_relative_to(self._tree.environment)]
-        foreign = (root for root in roots if is_in_a_site(root) or not change.within(str(root)))
-        for root in (root for root in foreign if root not in own):
-            for package in self._originals_of(root):
-                projects = (f for f in package.parents if is_a_project(self._tree.source / f))
-                project = next(projects, package)
-                place = package if change.start.is_relative_to(change.top / project) else project
-                if not own or any(path.is_relative_to(place) for path in change.code_files):
-                    why = f"it ran the installed {root}, and not the repository's {package}"
-                    yield Doubt(Reason.INSTALLED_COPY, why)
+        ran_its_own = any(map(self._is_its_own, loaded.roots))
+        for copy, place in self._copied_places(loaded):
+            if not ran_its_own or any(p.is_relative_to(place) for p in self._change.code_files):
+                why = f"it ran the installed {copy}, and not the repository's own in {place}/"
+                yield Doubt(Reason.INSTALLED_COPY, why)
 
-    def _originals_of(self, root: Path) -> Iterator[PurePath]:
-        """Yield the repository's packages of that name, of whose files it has the greater part."""
-        for package, files in self._packages.get(root.name, {}).items():
-            shared = [file for file in files if (root / file.relative_to(package)).exists()]
-            if 2 * len(shared) > len(files):
-                yield package
+    def _copied_places(self, loaded: LoadedCode) -> Iterator[tuple[str, PurePath]]:
+        """Yield what was loaded from elsewhere, with the place that holds its source."""
+        change, projects = self._change, self._packages.projects
+        for name, (record, origin) in loaded.installs.items():
+            made_from = change.within(origin) if origin else None
+            for project in () if self._is_its_own(record) else projects:
+                if project == made_from or projects[project] == name:
+                    yield name, project
+        for root in (Path(root) for root in loaded.roots if not self._is_its_own(root)):
+            is_shared = not is_in_a_site(root) and change.within(str(root))
+            for package in () if is_shared else self._packages.originals_of(root):
+                project = next(
+                    (folder for folder in package.parents if folder in projects), package
+                )
+                is_built = change.start.is_relative_to(change.top / project)
+                yield str(root), package if is_built else project
 
-    @cached_property
-    def _packages(self) -> dict[str, dict[PurePath, list[PurePath]]]:
-        """By name and then by place: the top-level packages and modules, with their source."""
-        ids = self._tree.files.ids
-        found: dict[str, dict[PurePath, list[PurePath]]] = defaultdict(lambda: defaultdict(list))
-        for name in (name for name in ids if name.endswith(".py") and ids[name] != _EMPTY_FILE):
-            file = root = PurePath(name)
-            while root.parent.name and f"{root.parent}/__init__.py" in ids:
-                root = root.parent
-            found[root.name][root].append(file)
-        return found
+    def _is_its_own(self, path: str) -> bool:
+        return Path(path).is_relative_to(self._tree.environment)
+
+    def _ignored_libraries(self, loaded: LoadedCode) -> Iterator[Doubt]:
+        """A package may load a compiled library by its path, and do without it if it is absent."""
+        change = self._change
+        for root in map(Path, filter(self._is_its_own, loaded.roots)):
+            pattern = "**/*.so" if root.is_dir() else "*.so"
+            folder = root if root.is_dir() else root.parent
+            built = {file.name.partition(".")[0] for file in folder.glob(pattern)}
+            for place in (change.top / package for package in self._packages.named(root.name)):
+                for file in (place if root.is_dir() else place.parent).glob(pattern):
+                    name = file.relative_to(change.top)
+                    if not (file.name.partition(".")[0] in built or change.working.has(name)):
+                        why = f"your checkout has {name}, which git ignores, so that no side has it"
+                        yield Doubt(Reason.IGNORED_FILE, why)
 
     def _places_for(self, searched: Path) -> Iterator[PurePath]:
         """Yield the folders of the repository that a folder on the probe's path stands for."""
@@ -90,7 +100,7 @@ class Doubts:
         elif searched.is_relative_to(tree.environment) and "site-packages" in searched.parts:
             parts = searched.relative_to(tree.environment).parts
             inner = parts[parts.index("site-packages") + 1 :]
-            packages = self._packages.get(inner[0], ()) if inner else ()
+            packages = self._packages.named(inner[0]) if inner else ()
             yield from (package.joinpath(*inner[1:]) for package in packages)
             start = change.start.relative_to(change.top)
             yield from (folder.joinpath(*inner) for folder in (start, start / "src"))
@@ -120,6 +130,12 @@ class Doubts:
             is_in_both = all(side and name in side.files.empty_submodules for side in sides)
             if is_in_both and PurePath(name) in change.code_files:
                 doubts.append(f"the change moves the submodule {name}, which is not checked out")
-            elif PurePath(name).name in text:
+            elif _is_named_in(text, PurePath(name)):
                 doubts.append(f"the build names the submodule {name}, which is not checked out")
         return [Doubt(Reason.EMPTY_SUBMODULE, why) for why in doubts]
+
+
+def _is_named_in(text: str, path: PurePath) -> bool:
+    """A script may join the parts of a path in any way."""
+    joined = r"\W{1,8}".join(map(re.escape, path.parts))
+    return bool(re.search(rf"\b{joined}\b", text))

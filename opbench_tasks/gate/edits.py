@@ -1,83 +1,152 @@
 """Tells an edit to a benchmark from an edit to code under test that lies among the benchmarks.
 
-Both sides run the working tree's benchmark files and helpers, so no such edit shows by itself.
+Both sides run the working tree's benchmark files and helpers, so no such edit shows by itself. What
+declares or times a case is the benchmark, and so are the constants that it reads itself. Anything
+else that it reaches by name may be code under test.
 """
 
 import ast
+import functools
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
-from opbench_probe.declarations import MAY_DECLARE, source_of
+from opbench_probe.declarations import source_of
 from opbench_tasks.gate.change import Change
 from opbench_tasks.measure.measurement import LoadedCode
 
-_DECLARES_OR_TIMES = re.compile(r"\bbenchmark\b|Benchmark|do_bench|perf_report|\bTimer\b")
-_Definitions = dict[str, ast.stmt]
+_DECLARES_OR_TIMES = re.compile(r"benchmark|\w*BenchmarkBase|do_bench\w*|perf_report|Timer")
+_FUNCTIONS = ast.FunctionDef, ast.Lambda
+
+
+class Edited(NamedTuple):
+    """The files whose edited code a case reaches."""
+
+    anywhere: list[str]
+    in_the_call: list[str]
+
+
+class _Definition(NamedTuple):
+    file: str
+    node: ast.AST
 
 
 class Edits:
     def __init__(self, change: Change) -> None:
-        self._change = change
-        self._names: dict[PurePath, set[str]] = {}
+        self._change, self._tree_of = change, functools.cache(_parsed)
 
-    def loaded_by(self, loaded: LoadedCode) -> list[str]:
-        """List the files with edited code that a side has taken from the working tree."""
-        return [file for file in loaded.shared if self._edited(PurePath(file))]
-
-    def run_by(self, loaded: LoadedCode) -> list[str]:
-        """List those of them whose edited code runs within the timed call."""
-
-        def is_entered(file: str) -> bool:
-            today = _definitions(self._change.top / file)
-            edited = [today[name] for name in self._edited(PurePath(file)) if name in today]
-            lines = [line for entered, line in loaded.entered if entered == file]
-            return any(line in _lines_of(node) for node in edited for line in lines)
-
-        return [*filter(is_entered, self.loaded_by(loaded))]
-
-    def _edited(self, path: PurePath) -> set[str]:
-        if path not in self._names:
-            is_changed = self._change.baseline and path in self._change.files
-            self._names[path] = self._compare(path) if is_changed else set()
-        return self._names[path]
-
-    def _compare(self, path: PurePath) -> set[str]:
-        """Name what is edited in a file: in a helper anything, and in a benchmark file a kernel."""
-        assert self._change.baseline
-        before, after = self._change.baseline.source / path, self._change.after / path
-        if path.suffix != ".py":
-            return {path.name}
-        old, new = _definitions(before), _definitions(after)
-        dumps = [{name: ast.dump(node) for name, node in own.items()} for own in (old, new)]
-        if self._change.top / path in self._change.case_files or MAY_DECLARE.search(
-            source_of(after)
-        ):
-            both = (name for name in old.keys() & new.keys() if _may_be_a_kernel(new[name]))
-            return {name for name in both if dumps[0][name] != dumps[1][name]}
-        return (
-            {name for name, _ in dumps[0].items() ^ dumps[1].items()} if before.exists() else set()
+    def reached_by(self, loaded: LoadedCode) -> Edited:
+        """`loaded` is of a side that has taken its benchmark from the working tree."""
+        change = self._change
+        if not change.baseline or change.files.isdisjoint(map(PurePath, loaded.shared)):
+            return Edited([], [])
+        gone = [str(path) for path in change.files if not (change.after / path).exists()]
+        today = self._definitions(change.top, loaded.shared)
+        old, new = (
+            self._definitions(folder, [*loaded.shared, *gone])
+            for folder in (change.baseline.source, change.after)
         )
+        edited = {name for name in new if _texts(new[name]) != _texts(old.get(name, ()))}
+        compiled = [
+            f for f in loaded.shared if not f.endswith(".py") and PurePath(f) in change.files
+        ]
+
+        def files_of(nodes: Iterable[ast.AST], names: Iterable[str] = ()) -> list[str]:
+            reached = _reached(today, nodes, names) & edited
+            return sorted({*compiled, *(one.file for name in reached for one in new[name])})
+
+        statements = [
+            s for file in loaded.shared for s in _statements(self._tree_of(change.top / file))
+        ]
+        entered = [*self._entered(loaded)]
+        in_the_call = files_of(
+            (node for owner, node in entered if not _name_of(owner)),
+            filter(None, (_name_of(owner) for owner, _ in entered)),
+        )
+        anywhere = files_of(statement for statement in statements if not _name_of(statement))
+        return Edited(sorted({*anywhere, *in_the_call}), in_the_call)
+
+    def _definitions(self, folder: Path, files: Iterable[str]) -> dict[str, list[_Definition]]:
+        """Names are not resolved to their files, so a function that has moved is the same."""
+        found = defaultdict(list)
+        for file in (file for file in files if file.endswith(".py")):
+            for statement in _statements(self._tree_of(folder / file)):
+                if name := _name_of(statement):
+                    found[name].append(_Definition(file, statement))
+                for alias in statement.names if isinstance(statement, ast.ImportFrom) else ():
+                    if alias.asname:
+                        found[alias.asname].append(_Definition(file, ast.Name(alias.name)))
+        return found
+
+    def _entered(self, loaded: LoadedCode) -> Iterator[tuple[ast.stmt, ast.AST]]:
+        """Yield each function that the timed call has run, after the statement that holds it."""
+        for file, line in loaded.entered:
+            for statement in _statements(self._tree_of(self._change.top / file)):
+                functions = (node for node in ast.walk(statement) if isinstance(node, _FUNCTIONS))
+                yield from ((statement, node) for node in functions if _first_line(node) == line)
 
 
-def _definitions(file: Path) -> _Definitions:
-    """Return a file's statements by the name that each defines, or else by its text."""
-    found = {}
-    with suppress(SyntaxError, ValueError):
-        for node in ast.parse(source_of(file)).body:
-            assigned = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else None
-            found[getattr(node, "name", assigned) or ast.unparse(node)] = node
+def _reached(
+    definitions: dict[str, list[_Definition]], benchmarks: Iterable[ast.AST], names: Iterable[str]
+) -> set[str]:
+    """Follow those names, and all that the benchmarks' code names but for their own constants."""
+    named = {name for node in benchmarks for name in _names_in(node)}
+    pending = [n for n in named if not all(_is_a_constant(d.node) for d in definitions.get(n, ()))]
+    pending, found = [*pending, *names], set()
+    while pending:
+        if (name := pending.pop()) not in found and name in definitions:
+            found.add(name)
+            pending += [own for one in definitions[name] for own in _names_in(one.node)]
     return found
 
 
-def _may_be_a_kernel(node: ast.stmt) -> bool:
-    """That is a function or class that declares and times nothing, or source in a string."""
-    if isinstance(node, (ast.FunctionDef, ast.ClassDef)):
-        return not _DECLARES_OR_TIMES.search(ast.unparse(node))
-    constants = (inner.value for inner in ast.walk(node) if isinstance(inner, ast.Constant))
-    return any(isinstance(value, str) and "\n" in value for value in constants)
+def _parsed(file: Path) -> ast.Module:
+    with suppress(SyntaxError, ValueError):
+        return ast.parse(source_of(file))
+    return ast.Module([], [])
 
 
-def _lines_of(node: ast.stmt) -> range:
-    first = min(one.lineno for one in (node, *getattr(node, "decorator_list", ())))
-    return range(first, (node.end_lineno or first) + 1)
+def _statements(node: ast.AST) -> Iterator[ast.stmt]:
+    """Yield a module's statements, also those under an `if` or a `try`."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, (ast.If, ast.Try, ast.ExceptHandler)):
+            yield from _statements(child)
+        elif isinstance(child, ast.stmt):
+            yield child
+
+
+def _name_of(statement: ast.stmt) -> str | None:
+    """Return the name that a statement defines, unless it declares or times a case."""
+    if any(map(_DECLARES_OR_TIMES.fullmatch, _names_in(statement))):
+        return None
+    if isinstance(statement, (ast.Assign, ast.AnnAssign)):
+        target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
+        return target.id if isinstance(target, ast.Name) else None
+    return statement.name if isinstance(statement, (ast.FunctionDef, ast.ClassDef)) else None
+
+
+def _names_in(node: ast.AST) -> Iterator[str]:
+    for inner in ast.walk(node):
+        if isinstance(inner, (ast.Name, ast.Attribute)):
+            yield inner.id if isinstance(inner, ast.Name) else inner.attr
+
+
+def _is_a_constant(node: ast.AST) -> bool:
+    """A string of several lines may be a kernel's source."""
+    return isinstance(node, (ast.Assign, ast.AnnAssign)) and not any(
+        isinstance(inner, (ast.Call, ast.Lambda))
+        or (isinstance(inner, ast.Constant) and "\n" in str(inner.value))
+        for inner in ast.walk(node)
+    )
+
+
+def _texts(definitions: Iterable[_Definition]) -> set[str]:
+    """Which function a name is imported for is the benchmark's choice."""
+    return {ast.dump(one.node) for one in definitions if not isinstance(one.node, ast.Name)}
+
+
+def _first_line(function: ast.FunctionDef | ast.Lambda) -> int:
+    return min(one.lineno for one in (function, *getattr(function, "decorator_list", ())))

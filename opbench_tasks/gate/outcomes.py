@@ -17,6 +17,7 @@ _REMEDIES = {
     Reason.GPU_EXCLUSIVE: "let the GPU admit several processes",
 }
 _RIGHTLY_SKIPPED = Reason.NO_DEVICE, Reason.UNSUPPORTED, Reason.TOO_LARGE
+_NOT_TIMED = (*_RIGHTLY_SKIPPED, Reason.GPU_EXCLUSIVE)  # In any but its first waves.
 
 
 class Outcome(StrEnum):
@@ -41,8 +42,8 @@ def outcome_of(row: Comparison) -> Outcome:
         return Outcome.REMOVED
     if row.verdict == Verdict.SKIPPED and row.reason_code in _RIGHTLY_SKIPPED:
         return Outcome.SKIPPED
-    has_failed = row.verdict in (Verdict.BASELINE_FAILED, Verdict.BOTH_FAILED)
-    return Outcome.CHECKED if row.ratio and not has_failed else Outcome.UNCHECKED
+    is_timed = row.is_compared and row.reason_code not in _NOT_TIMED
+    return Outcome.CHECKED if is_timed else Outcome.UNCHECKED
 
 
 def remedy_for(row: Comparison) -> str | None:

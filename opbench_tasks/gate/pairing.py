@@ -15,6 +15,7 @@ class Pairing:
     cases: list[Case]
     broken_files: list[BrokenFile]  # Those that neither side can import.
     lacking: dict[str, str]  # By id: why the baseline cannot make a case that the candidate can.
+    dropped: set[str]  # The ids that only the baseline declares, from a file that both import.
     stopped_early: dict[str, str]  # By script: what has ended it on both sides.
 
 
@@ -39,11 +40,13 @@ def pair(baseline: OpenTarget, candidate: OpenTarget, selection: Selection) -> P
     working = {case.case_id for case in _made_by(old)}
     lacking = [case for case in _made_by(new) if case.case_id not in working]
     whys = {file: _why(baseline, old, file) for file in {case.file for case in lacking}}
+    declared = {case.case_id for case in new.cases} if new else set()
     stopped = found[-1].stopped_early.items()
     return Pairing(
         [*cases.values()],
         in_both,
         {case.case_id: whys[case.file] for case in lacking},
+        {c.case_id for c in _made_by(old) if new and c.file not in broken[-1]} - declared,
         {file: why for file, why in stopped if file in found[0].stopped_early},
     )
 

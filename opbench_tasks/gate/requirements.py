@@ -1,10 +1,12 @@
 """The dependencies whose requirement a change moves. Both sides run the one version at hand."""
 
 import importlib.metadata
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -24,6 +26,10 @@ class MovedRequirements:
         for name, by_side in self._moved.items():
             if name not in versions and name not in missed:
                 continue
+            every = [one for wanted in by_side.values() for one in wanted]
+            is_optional = all("extra" in str(one.marker) for one in every)
+            if is_optional and not any(_allows(one, versions.get(name)) for one in every):
+                continue  # It is of an extra that is not installed here.
             for side, wanted in by_side.items():
                 for one in (one for one in wanted if not _allows(one, versions.get(name))):
                     ran = f"{name} {versions[name]}" if name in versions else f"without {name}"
@@ -44,19 +50,27 @@ class MovedRequirements:
         built = [one for one in installed if one.read_text("direct_url.json")]
         lines = [line for one in built for line in one.requires or ()]
         if not built:
-            start = self._change.start.relative_to(self._change.top)
-            lists = (
-                tree.source / folder / "requirements.txt" for folder in (start, *start.parents)
-            )
-            lines = [line.partition(" #")[0] for f in lists for line in source_of(f).splitlines()]
+            start = tree.source / self._change.start.relative_to(self._change.top)
+            folders = (f for f in (start, *start.parents) if f.is_relative_to(tree.source))
+            lines = [line for f in folders for line in _lines_of(f / "requirements.txt", set())]
         found = defaultdict(set)
         for line in lines:
             with suppress(InvalidRequirement):  # It is a comment, or one of pip's options.
                 marker = (one := Requirement(line)).marker
                 if not marker or "extra" in str(marker) or marker.evaluate():
-                    one.marker = None
                     found[canonical(one.name)].add(one)
         return found
+
+
+def _lines_of(file: Path, seen: set[Path]) -> Iterator[str]:
+    """Yield the lines of a list for pip, and of those that it names, less comments and options."""
+    if file.resolve() not in seen:
+        seen.add(file.resolve())
+        for line in source_of(file).replace("\\\n", " ").splitlines():
+            if named := re.match(r"\s*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)", line):
+                yield from _lines_of(file.parent / named[1], seen)
+            else:
+                yield re.split(r"\s(?:#|--)", line)[0].strip()
 
 
 def _allows(wanted: Requirement, version: str | None) -> bool:

@@ -45,6 +45,7 @@ class ComparisonReport:
     interrupted: bool = False
     step: ModelStep | None = None  # Of the model, if the suite was traced from one.
     own_files: dict[str, str] = field(default_factory=dict)  # As in `Attempts`.
+    edited_files: list[str] = field(default_factory=list)  # Likewise.
     stopped_early: dict[str, str] = field(default_factory=dict)  # As in `Pairing`.
 
     @property
@@ -139,7 +140,8 @@ def compare_targets(
         rows=rows,
         broken_files=pairing.broken_files,
         own_files=attempts.own_files if attempts else {},
-        stopped_early=pairing.stopped_early,
+        edited_files=sorted(attempts.edited_files) if attempts else [],
+        stopped_early=pairing.stopped_early if not change or change.code_files else {},
         interrupted=interrupted,
         step=weigh(rows, calls_per_step),
     )

@@ -16,6 +16,7 @@ class LoadedCode:
 
     roots: list[str]  # The top-level packages and modules.
     versions: dict[str, str]  # Of their distributions.
+    installs: dict[str, tuple[str, str | None]]  # Each one's record, and its source folder.
     missed: dict[str, list[str]]  # By module that was not found: the folders that were searched.
     shared: list[str]  # The files that came from the working tree, and not from its own commit.
     entered: list[tuple[str, int]]  # Their functions that the timed call runs: a file and a line.

@@ -21,7 +21,9 @@ _UNEVEN = 1.2  # The mean over the median, in each of three stretches.
 _STRETCHES_FOR_A_MEAN = 3
 # A machine's own speed may move as far, but not in one direction through every stretch.
 _FIRST_STEP, _LATER_STEP, _WHOLE_DRIFT, _STRETCHES_OF_DRIFT = 1.1, 1.03, 1.25, 4
-_FEELS_THE_MACHINE = 1.5  # An operator may slow down by the control's change to this power.
+# An operator may slow down by the control's change to this power: where a shared machine slowed
+# the control 1.8 times, it slowed small operators up to 2.4 times.
+MACHINE_EXPONENT = 1.5
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def screen(ask: Ask, pieces: int, calls: int, control: Callable[[], float]) -> S
     while _drifts(stretches) and len(stretches) < _STRETCHES_OF_DRIFT:
         stretches.append(ask(0, pieces * len(stretches)))  # Growth slows beside what has grown.
     first_ns, last_ns = _ends(stretches[0])[0], _ends(stretches[-1])[1]
-    machine = abs(math.log(control() / control_before)) * _FEELS_THE_MACHINE
+    machine = abs(math.log(control() / control_before)) * MACHINE_EXPONENT
     if _drifts(stretches) and abs(math.log(last_ns / first_ns)) > math.log(_WHOLE_DRIFT) + machine:
         times = [microseconds(time_ns / calls / 1e3) for time_ns in (first_ns, last_ns)]
         return Screening(drift=f"from {times[0]} to {times[1]}")

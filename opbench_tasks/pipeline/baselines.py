@@ -29,7 +29,6 @@ from opbench_tasks.track.pool_run import (
     write_comparisons,
 )
 from opbench_tasks.track.series import origin_is_due
-from opbench_tasks.track.stored_times import EarlierTimes
 
 _SAVE_EVERY_S = 30  # All of a shard's comparisons are one file.
 
@@ -57,13 +56,8 @@ class Baselines:
         self._opened: OpenBaseline | None = None
         # By case and the baseline's key: the comparison that is under way, with its role.
         self._trials: dict[tuple[str, str], tuple[Role, Build | None, Trial]] = {}
-        self._earlier_times = EarlierTimes(store)
-        # Now, since the store may be down by a case's turn.
-        case_ids = {case.case_id for case in plan.cases()}
-        own = (one for one in ledger.latest_series.values() if one.case_id in case_ids)
-        self._earlier_times.read_ahead(own if self._baseline or plan.paired else ())
         self._saved_at = time.monotonic()
-        stack.callback(self._save)
+        stack.callback(self._save_every_verdict)
 
     def open_for_screening(self) -> Target | None:
         if self._baseline and not self._opened:
@@ -97,6 +91,10 @@ class Baselines:
     def save_now_and_then(self) -> None:
         if time.monotonic() - self._saved_at > _SAVE_EVERY_S:
             self._save()
+
+    def _save_every_verdict(self) -> None:
+        """The shard is ending, so no trial will get the waves that it had still wanted."""
+        self._save(ended=[trial for *_, trial in self._trials.values() if trial.has_its_verdict])
 
     def _save(self, ended: Iterable[Trial] = ()) -> None:
         """A stored comparison is final, so one that more waves may decide is kept back."""
@@ -205,5 +203,6 @@ class Baselines:
         trial = Trial(case, self._settings.compare, self._plan.size)
         series = self._ledger.series_of(result := self.pool_run.results[case.case_id])
         if baseline and series and series.good == baseline.key:
-            trial.stored = self._earlier_times.of(series, result)
+            trial.usual = self._ledger.usual_times(result, self._plan.run_id)
+        trial.was_failing = bool(series and not series.worked)
         return self._trials.setdefault(key, (role, baseline, trial))[2]

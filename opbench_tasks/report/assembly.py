@@ -10,7 +10,6 @@ from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.report.expected import expected_cases
 from opbench_tasks.report.findings import Finding, RunReport
 from opbench_tasks.report.lacks import lacks_of
-from opbench_tasks.report.suspicions import is_accepted
 from opbench_tasks.report.verdicts import judge_pool_run
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Plan, run_time
@@ -78,7 +77,9 @@ def assemble(
     by_case = [own for pool_run in pool_runs for own in pool_run.comparisons.values()]
     rows = [comparison.row for own in by_case for comparison in own.values()]
     lacking = [row.reason or "" for row in rows if row.verdict == Verdict.NO_BASELINE]
-    standing = [s for s in ledger.suspects.values() if not is_accepted(s, ledger, run_id)]
+    standing = [s for s in ledger.suspects.values() if not ledger.is_accepted(s, run_id)]
+    if run_id in ledger.decisions.accepted:
+        standing = [suspect for suspect in standing if not suspect.is_offered_by(run_id)]
     report = RunReport(
         plan=plan,
         settings=settings,
@@ -101,7 +102,7 @@ def assemble(
             for pool_run in pool_runs
             for case_id in pool_run.comparisons
             for one in pool_run.sound_comparisons(case_id).values()
-            if one.role == Role.BASELINE and one.row.ratio
+            if one.role == Role.BASELINE and one.row.is_compared
         },
         recent=read_recent(store, ledger, settings.compare, None if has_ended else run_id),
     )

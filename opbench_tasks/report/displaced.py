@@ -1,75 +1,54 @@
-"""Makes a suspect of a case whose baseline, timed again, takes far longer than it did."""
+"""Makes a suspect of a case whose last good build now takes far longer than it used to."""
 
-import functools
-from contextlib import suppress
+import math
 from dataclasses import replace
 
-from opbench_tasks.base.errors import DamagedFile, UsageError
+from opbench_tasks.compare.displacement import FAR, UsualTimes, fastest_of_the_baseline
 from opbench_tasks.compare.metrics import Metric
-from opbench_tasks.compare.rules import WAVES_TO_CONFIRM
-from opbench_tasks.store.store import Store
 from opbench_tasks.track.evidence import Evidence
 from opbench_tasks.track.pool_run import Result
-from opbench_tasks.track.stored_times import EarlierTimes
 from opbench_tasks.track.suspects import Suspect
 
-_MOST_NAMED = 5
+
+def displaced_after(
+    run_id: str,
+    result: Result,
+    evidence: Evidence,
+    usual: UsualTimes | None,
+    earlier: Suspect | None,
+) -> Suspect | None:
+    """Return such a suspect, if the case is one. An `earlier` one stands until it is half gone."""
+    fastest_us, typical_us = _times_of_the_last_good(result, evidence)
+    if not (usual and fastest_us and evidence.series):
+        return earlier and replace(earlier, seen_run=run_id, is_abandoned=False)
+    if earlier:  # A slow night must not settle it.
+        usual = replace(usual, control_ratio=1)
+    if not (metric := usual.exceeded(fastest_us, math.sqrt(FAR) if earlier else FAR)):
+        return None
+    ratio, is_launch = typical_us[metric] / (usual.of(metric) or 1), metric == Metric.LAUNCH
+    if earlier and ratio < FAR * (earlier.ratio or 1):  # No accept covers a further step.
+        return replace(earlier, seen_run=run_id, is_abandoned=False, ratio=ratio)
+    return replace(
+        Suspect.first_seen(result, run_id),
+        why=f"the baseline {'launches' if is_launch else 'runs'} as slowly",
+        since_run=earlier.since_run if earlier else run_id,
+        good_run=evidence.series.good_run or evidence.series.run_id,
+        is_displaced=True,
+        is_of_the_launch=is_launch,
+        ratio=ratio,
+    )
 
 
-class DisplacedBaselines:
-    def __init__(self, store: Store, run_id: str, earlier_runs: list[str]) -> None:
-        self._store, self._run_id, self._earlier_runs = store, run_id, earlier_runs
-        self._times = EarlierTimes(store)
-        self._surroundings = functools.cache(self._read_surroundings)
-
-    def suspect(self, result: Result, evidence: Evidence) -> Suspect | None:
-        series = evidence.series
-        one = evidence.comparisons.get(series.good) if series else None
-        if not (series and one and len(one.row.wave_ids) >= WAVES_TO_CONFIRM):
-            return None
-        stored = self._times.of(series, result)
-        if not stored or not (found := stored.displaced(one.row.metrics)):
-            return None
-        stored_us = stored.of(found.metric) or 1
-        is_launch = found.metric == Metric.LAUNCH
-        changed = self._changed_since(series.good_run, result)
-        return replace(
-            Suspect.first_seen(result, self._run_id),
-            why=f"the baseline {'launches' if is_launch else 'runs'} as slowly, and {changed}",
-            good_run=series.good_run,
-            is_displaced=True,
-            is_of_the_launch=is_launch,
-            # It is settled when tonight's build takes what it would have taken then.
-            before_us=stored_us * (found.ratio or 1),
-            before_control_us=result.control_us and result.control_us / stored.control_ratio,
-            ratio=(found.baseline_us or 1) / stored_us,
-        )
-
-    def _changed_since(self, run_id: str, result: Result) -> str:
-        """What changes on every night, such as the id of a job, is named last."""
-        before = max((run for run in self._earlier_runs if run < run_id), default=run_id)
-        older, old, new = (
-            self._surroundings(run, result.pool).get(result.case.case_id, {})
-            for run in (before, run_id, self._run_id)
-        )
-        names = [name for name in {**new, **old} if old and old.get(name) != new.get(name)]
-        names.sort(key=lambda name: bool(older) and older.get(name) != old.get(name))
-        if not names:
-            return "nothing is known to have changed"
-        more = f", and {len(names) - _MOST_NAMED} more" if names[_MOST_NAMED:] else ""
-        return f"what has changed is {', '.join(names[:_MOST_NAMED])}{more}"
-
-    def _read_surroundings(self, run_id: str, pool: str) -> dict[str, dict[str, str]]:
-        """Return, by case, those of the shard that has timed it."""
-        found: dict[str, dict[str, str]] = {}
-        with suppress(DamagedFile, UsageError):
-            for shard in (s for s in self._store.read_plan(run_id).shards if s.pool == pool):
-                record = self._store.read_shard_record(run_id, shard.number)
-                by_file = {
-                    file: record.surroundings | {"its benchmark file": content}
-                    for file, content in (record.files.items() if record.surroundings else ())
-                }
-                found |= {
-                    c.case_id: by_file.get(c.file, record.surroundings) for c in shard.cases()
-                }
-        return found
+def _times_of_the_last_good(
+    result: Result, evidence: Evidence
+) -> tuple[dict[Metric, float], dict[Metric, float]]:
+    """Return what that build has taken tonight: in its fastest process, and in a typical one."""
+    series = evidence.series
+    if series and (one := evidence.comparisons.get(series.good)) and one.row.is_compared:
+        typical_us = {own.metric: own.baseline_us or 0 for own in one.row.metrics}
+        return fastest_of_the_baseline(one.row.metrics), typical_us
+    if not (series and result.median_us and result.build.is_known_to_be(series.good)):
+        return {}, {}
+    launch_us = {Metric.LAUNCH: result.launch_us} if result.launch_us else {}
+    fastest_us = min(result.processes_us, default=result.median_us)
+    return {Metric.TYPICAL: fastest_us} | launch_us, {Metric.TYPICAL: result.median_us} | launch_us

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from opbench_tasks.base.verdicts import Verdict
-from opbench_tasks.compare.displacement import MACHINE_EXPONENT
+from opbench_tasks.measure.stretches import MACHINE_EXPONENT
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.report.findings import Finding
 from opbench_tasks.track.evidence import Evidence
-from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import Result, confirmed_failure
 from opbench_tasks.track.series import is_lost
 from opbench_tasks.track.suspects import Suspect
@@ -20,13 +19,10 @@ def suspect_after(
     began_run: str,
     earlier: Suspect | None,
     threshold: float,
-    displaced: Suspect | None,
 ) -> Suspect | None:
     """Return the case's suspect, if it has one. `threshold` is that for times taken apart."""
     if earlier and _is_settled(earlier, result, evidence, threshold):
         earlier = None
-    if displaced:
-        return _joined(displaced, earlier)
     seen = _seen(run_id, result, evidence, by_history)
     seen = seen and replace(seen, began_run=began_run)
     if not earlier:
@@ -51,32 +47,6 @@ def suspect_after(
         can_run = not is_lost(one.row, earlier.good_run, run_id)
         return replace(earlier, why=one.row.reason or earlier.why, good_can_run=can_run)
     return earlier
-
-
-def is_accepted(suspect: Suspect, ledger: Ledger, run_id: str) -> bool:
-    """Say whether the owner has accepted the suspects of a run of this track that had it."""
-    if not suspect.may_be_accepted:
-        return False
-    runs = (run for run in ledger.decisions.accepted if run == run_id or run in ledger.runs)
-    had_it = (run for run in runs if suspect.began_run <= run)
-    return any(run == run_id or ledger.decisions.was_accepted(run, run_id) for run in had_it)
-
-
-def _joined(displaced: Suspect, earlier: Suspect | None) -> Suspect:
-    """A place has one suspect. An earlier one that a build can settle will be found again."""
-    if not (earlier and earlier.ratio and earlier.before_us) or earlier.good_can_run:
-        return displaced
-    if earlier.is_displaced and earlier.good_run == displaced.good_run:
-        return replace(displaced, since_run=earlier.since_run, began_run=earlier.began_run)
-    if earlier.is_of_the_launch != displaced.is_of_the_launch:
-        return replace(earlier, began_run=displaced.began_run, seen_run=displaced.seen_run)
-    return replace(
-        displaced,
-        since_run=earlier.since_run,
-        before_us=earlier.before_us,
-        before_control_us=earlier.before_control_us,
-        ratio=earlier.ratio * (displaced.ratio or 1),
-    )
 
 
 def _time_of(suspect: Suspect, result: Result) -> float | None:
@@ -133,7 +103,7 @@ def _is_settled(suspect: Suspect, result: Result, evidence: Evidence, threshold:
     """One that is confirmed stands until the ledger has an alert for it."""
     if result.status != Status.OK or not (suspect.ratio and suspect.before_us):
         return result.status == Status.OK
-    if (one := evidence.comparisons.get(suspect.good)) and one.row.ratio:
+    if (one := evidence.comparisons.get(suspect.good)) and one.row.is_compared:
         is_smaller = (one.row.ratio_high or math.inf) < (suspect.ratio_low or 0)
         is_open = one.row.verdict == Verdict.INCONCLUSIVE
         return one.row.verdict in (Verdict.SAME, Verdict.FASTER) or (is_open and is_smaller)

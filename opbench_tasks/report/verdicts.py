@@ -5,12 +5,13 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from opbench_tasks.base.verdicts import CHANGED, DECIDED, Status, Verdict
-from opbench_tasks.report.displaced import DisplacedBaselines
+from opbench_tasks.report.displaced import displaced_after
 from opbench_tasks.report.findings import Finding
 from opbench_tasks.report.judgement import Judgement
 from opbench_tasks.report.screening import screen
 from opbench_tasks.report.steps import FEWEST_RESULTS, judge_series
-from opbench_tasks.report.suspicions import is_accepted, suspect_after
+from opbench_tasks.report.surroundings import Surroundings
+from opbench_tasks.report.suspicions import suspect_after
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.alerts import SIDE_EFFECTS, AlertKind
@@ -52,7 +53,7 @@ def judge_pool_run(
             unpaired[case_id] = result, series
     began = _against_history(settings, store, ledger, [*unpaired.values()], findings)
 
-    suspects, baselines = [], DisplacedBaselines(store, run_id, ledger.runs)
+    suspects, surroundings = [], Surroundings(store, run_id, ledger.runs)
     for case_id, result in pool_run.results.items():
         finding, own = findings[case_id], evidence[case_id]
         if result.status == Status.SKIPPED:
@@ -61,14 +62,18 @@ def judge_pool_run(
             finding if case_id in unpaired else None,
             ledger.suspects.get(result.place),
         )
-        began_run, displaced = began.get(case_id, run_id), baselines.suspect(result, own)
-        is_further = earlier and displaced and earlier.good_run != displaced.good_run
-        if earlier and is_further and is_accepted(earlier, ledger, run_id):
-            earlier = None
-        suspect = suspect_after(
-            run_id, result, own, by_history, began_run, earlier, threshold, displaced
-        )
-        if suspect and not is_accepted(suspect, ledger, run_id):
+        shared = earlier if earlier and earlier.is_displaced else None
+        began_run, earlier = began.get(case_id, run_id), None if shared else earlier
+        suspect = suspect_after(run_id, result, own, by_history, began_run, earlier, threshold)
+        # A place has one suspect. The usual times stay meanwhile, so this one is found again.
+        if not suspect or (shared and suspect.ratio and not suspect.good_can_run):
+            shared = None if shared and ledger.is_accepted(shared, run_id) else shared
+            usual = ledger.usual_times(result, run_id)
+            suspect = displaced_after(run_id, result, own, usual, shared) or suspect
+        if suspect and suspect.began_run == run_id and suspect.ratio and not suspect.good:
+            changed = surroundings.changed_since(suspect.good_run, result)
+            suspect = replace(suspect, why=f"{suspect.why}, and {changed}")
+        if suspect and not ledger.is_accepted(suspect, run_id):
             suspects.append(suspect)
         if result.status == Status.OK:
             finding, last = _with_evidence(finding, own, bool(by_history)), latest.get(result.place)
@@ -87,8 +92,8 @@ def _is_checked(result: Result, evidence: Evidence, last: Series | None) -> bool
     series, comparisons = evidence.series or last, evidence.comparisons
     if series and series.inputs is not None:
         one = comparisons.get(series.good)
-        return result.build.is_known_to_be(series.good) or bool(one and one.row.ratio)
-    return any(one.role == Role.BASELINE and one.row.ratio for one in comparisons.values())
+        return result.build.is_known_to_be(series.good) or bool(one and one.row.is_compared)
+    return any(one.role == Role.BASELINE and one.row.is_compared for one in comparisons.values())
 
 
 def _time_before_an_edit(result: Result, last: Series | None) -> float | None:

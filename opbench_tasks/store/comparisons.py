@@ -34,9 +34,9 @@ def write_comparison_rows(store: Store, run_id: str, shard: int, rows: Sequence[
             row["baseline_key"], row["baseline_build"] = baseline.key, texts[baseline.key]
             row["baseline_build_id"] = baseline.build_id
             row["baseline_torch_version"] = baseline.torch_version
-    # In this order, so that a killed shard leaves no metric of a comparison that it makes again.
-    store.write_shard_rows("comparisons", run_id, shard, rows)
+    # In this order, so that no stored comparison lacks its metrics, whenever the shard is killed.
     store.write_shard_rows("metrics", run_id, shard, [m for row in rows for m in _metric_rows(row)])
+    store.write_shard_rows("comparisons", run_id, shard, rows)
     if explained := [row for row in rows if row["explanation"] or row["script"]]:
         store.write_shard_rows("leads", run_id, shard, explained)
 

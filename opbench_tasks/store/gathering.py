@@ -69,6 +69,9 @@ def _add_rows(store: Store, table: str, run_id: str) -> int:
         if table == "leads" and not reader.keys_of_run("comparisons", run_id):
             return 0  # The comparisons, which are gathered next, bring their leads themselves.
         incoming = reader.incoming(table, reader.incoming_keys(table, run_id).values())
+        if table == "metrics" and len(incoming):  # A killed shard may make that comparison again.
+            made = reader.rows_of_run("comparisons", run_id, tables.OF_A_COMPARISON, None)
+            incoming = tables.of_comparisons(incoming, made)
         keys = reader.keys_of_run(table, run_id)
         rows = tables.beyond(reader.identities(table, keys, [run_id]), incoming)
         if not len(rows) or store.skipped.keys() & keys:  # That file may hold these very rows.

@@ -167,6 +167,7 @@ class Receipt(BaseModel):
     tried_at: datetime
     error: str | None  # None once it has them all.
     is_final: bool = False  # Only a person can mend the error, so it is not tried again unasked.
+    is_under_way: bool = False  # A report has begun to post, and has not said how that went.
 
 
 def duration_key(pool: str, case: Case) -> str:

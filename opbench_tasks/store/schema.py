@@ -203,7 +203,8 @@ SERIES = pa.schema(
         ),
         RESULTS.field("threads"),
         *map(_optional, ["paired_run", "origin_kept_run", "benchmark_version", "file_digest"]),
-        _optional("worked_us", pa.float64()),
+        *(_optional(name, pa.float64()) for name in ["worked_us", "launch_us", "usual_us"]),
+        *(_optional(name, pa.float64()) for name in ["usual_launch_us", "usual_control_us"]),
     ]
 )
 

@@ -14,6 +14,7 @@ from opbench_tasks.store.schema import LEAD_COLUMNS
 from opbench_tasks.targets.builds import Build
 
 _IDENTITY = ("run_id", "pool", "case_id", "role", "baseline_build", "baseline_key", "metric")
+OF_A_COMPARISON = ["run_id", "pool", "case_id", "baseline_build"]
 _ORDER = ["case_name", "direction", "case_id", "pool", "run_id"]
 _LOOKED_UP = [*_ORDER, "op", "device", "track", "started_at", "status"]
 _FEWEST_IN_A_GROUP = 5000
@@ -76,10 +77,8 @@ def with_leads(comparisons: pa.Table, leads: pa.Table) -> pa.Table:
     """Fill in the leads that were found later. The comparisons need their identity's columns."""
     if not len(leads):
         return comparisons
-    place, key_of = ["run_id", "pool", "case_id"], functools.cache(_key_of)
-    by_key = {(*map(row.get, place), row["baseline_key"]): row for row in leads.to_pylist()}
-    rows = comparisons.select([*place, "baseline_build"]).to_pylist()
-    found = [by_key.get((*map(row.get, place), key_of(row["baseline_build"]))) for row in rows]
+    by_key = dict(zip(_comparison_keys(leads), leads.to_pylist(), strict=True))
+    found = [*map(by_key.get, _comparison_keys(comparisons))]
     for name in (name for name in LEAD_COLUMNS if name in comparisons.column_names):
         stored = comparisons[name].to_pylist()
         values = [late[name] if late else own for late, own in zip(found, stored, strict=True)]
@@ -87,6 +86,23 @@ def with_leads(comparisons: pa.Table, leads: pa.Table) -> pa.Table:
         number = comparisons.column_names.index(name)
         comparisons = comparisons.set_column(number, field, pa.array(values, field.type))
     return comparisons
+
+
+def of_comparisons(metrics: pa.Table, comparisons: pa.Table) -> pa.Table:
+    """Return the metrics that belong to one of those comparisons."""
+    made = {*_comparison_keys(comparisons)}
+    return metrics.filter(pa.array([key in made for key in _comparison_keys(metrics)]))
+
+
+def _comparison_keys(rows: pa.Table) -> Iterable[tuple[object, ...]]:
+    """Return what ties a comparison to its rows in the tables beside it."""
+    *place, text = OF_A_COMPARISON
+    if text in rows.column_names:
+        key_of = functools.cache(_key_of)
+        baselines = [own and key_of(own) for own in rows[text].to_pylist()]
+    else:
+        baselines = rows["baseline_key"].to_pylist()
+    return zip(*(rows[name].to_pylist() for name in place), baselines, strict=True)
 
 
 def _first_rows(table: pa.Table) -> Any:

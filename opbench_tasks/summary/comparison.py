@@ -87,6 +87,8 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         facts.append(("The build is unchanged: both sides run the same code",))
     for file, why in compared.own_files.items():
         facts.append(("The baseline ran its own commit's ", Quoted(file), ", since ", Quoted(why)))
+    if edited := ", ".join(compared.edited_files):
+        facts.append(("Taken as edits to the benchmarks, and not compared: ", Quoted(edited)))
     facts += [("Any timer call after this is missing: ", Quoted(why)) for why in stopped.values()]
     facts += _shifts(having[Verdict.SLOWER]) + _shifts(having[Verdict.FASTER])
     facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]

@@ -107,7 +107,7 @@ def _concerns(report: RunReport) -> list[_Concern]:
         (still, known, f"{count(still, 'alert')} still open"),
         (muted, known, f"{count(muted, 'alert')} muted"),
         (accepted, known, f"{count(accepted, 'alert')} accepted"),
-        (lapsed, known, f"{count(lapsed, 'alert')} closed for cases that are no longer timed"),
+        (lapsed, known, f"{count(lapsed, 'alert')} closed with cases that are no longer timed"),
         (closed - lapsed, clear, f"{count(closed - lapsed, 'alert')} fixed"),
         (faster, clear, f"{faster} faster"),
         (maybe_faster, clear, f"{count(maybe_faster, 'suspect')} faster"),

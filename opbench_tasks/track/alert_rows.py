@@ -44,8 +44,8 @@ class AlertRow:
 
     @property
     def has_lapsed(self) -> bool:
-        """Whether it is closed only because none of its cases is timed any more."""
-        return all(case.fixed_run and case.fixed_run != case.seen_run for case in self.cases)
+        """Whether it is closed although one of its cases has not recovered, but is gone."""
+        return any(case.fixed_run and case.fixed_run != case.seen_run for case in self.cases)
 
     def largest_first(self) -> list[Member]:
         return sorted(self.cases, key=_weight, reverse=True)

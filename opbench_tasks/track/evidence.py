@@ -30,7 +30,7 @@ class Evidence:
     @property
     def has_met_last_good(self) -> bool:
         one = self.comparisons.get(self.series.good) if self.series else None
-        return bool(one and one.row.ratio)
+        return bool(one and one.row.is_compared)
 
     def suspicion(self) -> BaselineComparison | None:
         """Return the comparison that suggests a slowdown which no alert has, if one does."""
@@ -51,7 +51,7 @@ class Evidence:
         baseline = [one for one in usable if one.role == Role.BASELINE]
         own = [one for one in usable if one.key in self.own_builds or one.role == Role.LAST_GOOD]
         doubts = [one for one in own if one.row.verdict == Verdict.INCONCLUSIVE]
-        timed = (one for one in [*doubts, *slower, *baseline, *usable] if one.row.ratio)
+        timed = (one for one in [*doubts, *slower, *baseline, *usable] if one.row.is_compared)
         return self.news(AlertKind.SLOWER) or self.suspicion() or next(timed, None)
 
     def _ranked(self) -> list[BaselineComparison]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from opbench_tasks.base.verdicts import Status, Verdict
+from opbench_tasks.compare.displacement import UsualTimes
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.alerts import (
     SIDE_EFFECTS,
@@ -42,6 +43,7 @@ from opbench_tasks.track.series import (
     with_result,
 )
 from opbench_tasks.track.suspects import Place, Suspect
+from opbench_tasks.track.usual import moved_on, usual_times, with_its_last_times_as_usual
 
 Standing = list[tuple[Alert, Member]]
 
@@ -87,6 +89,25 @@ class Ledger:
             for member in (member for member in alert.members if not member.fixed_run):
                 members[member.case_id].append((alert, member))
         return members
+
+    def is_accepted(self, suspect: Suspect, run_id: str) -> bool:
+        """Say whether the owner has, before that run, accepted one that offered this suspect."""
+        decisions = self.decisions
+        runs = (run for run in self.runs if run in decisions.accepted)
+        return any(decisions.was_accepted(r, run_id) and suspect.is_offered_by(r) for r in runs)
+
+    def usual_times(self, result: Result, run_id: str) -> UsualTimes | None:
+        """Return what the last good build of the result's series should take in that run."""
+        series = self.series_of(result)
+        return usual_times(self._with_usual_times(series, run_id), result) if series else None
+
+    def _with_usual_times(self, series: Series, run_id: str) -> Series:
+        """The times of a suspect that the owner has accepted are the usual ones from then on."""
+        suspect = self.suspects.get((series.case_id, series.testbed, series.threads))
+        is_accepted = suspect and suspect.ratio and self.is_accepted(suspect, run_id)
+        return (
+            with_its_last_times_as_usual(series) if is_accepted or not series.usual_us else series
+        )
 
     def _last_accepted_before(self, run_id: str) -> str:
         """Return the latest run whose suspects the owner had accepted by then, or the first run."""
@@ -154,7 +175,7 @@ class Ledger:
                 is_abandoned=is_expired(suspect.seen_run, run_id),
             )
             for suspect in (*self.suspects.values(), *suspects)
-            if not (suspect.is_abandoned and is_expired(suspect.seen_run, self._accepted_run))
+            if not is_expired(suspect.seen_run, self._accepted_run)
             # One that no later run can find again stands, even if the run before it is voided.
             and not (suspect.good_can_run and suspect.good_run in self.decisions.void)
             and not any(_covers(*pair, suspect) for pair in standing.get(suspect.case_id, ()))
@@ -200,8 +221,9 @@ class Ledger:
             self._remember([result.build, *(p.baseline for p in comparisons.values())])
             self.last_builds[pool_run.pool] = result.build.key
             self.recent_builds[result.build.key] = run_id
-            self.suspects.pop(result.place, None)
-            before = self.series_of(result)
+            if before := self.series_of(result):
+                self.put(before := self._with_usual_times(before, run_id))
+            suspect = self.suspects.pop(result.place, None)
             level = level_of(before, comparisons) if before else None
             for alert, member in own:
                 member.seen_run = run_id
@@ -212,7 +234,10 @@ class Ledger:
                     member.fixed_run = run_id
             is_known, is_suspect = case.case_id in known, result.place in suspected
             changes += self._advance(result, comparisons, run_id, is_known, is_suspect, own)
-            if before and (after := self.series_of(result)) and after.origin != before.origin:
+            after = self.series_of(result)
+            if after and result.status == Status.OK:
+                self.put(_with_usual_after(before, after, comparisons, is_suspect, suspect))
+            if before and after and after.origin != before.origin:
                 for member in (member for _, member in own if member.place == result.place):
                     member.excess = excess_of(member, comparisons, level) or member.excess
         self._raise(changes, run_id)
@@ -310,6 +335,26 @@ class Ledger:
         is_there = any(alert.has(kind, result.place) for alert in alerts)
         one = comparisons.get(found[1].good)
         return one if one and shows(kind, one.row) and not is_there else None
+
+
+def _with_usual_after(
+    before: Series | None,
+    after: Series,
+    comparisons: Comparisons,
+    is_suspect: bool,
+    earlier: Suspect | None,
+) -> Series:
+    """Bring the usual times up to a night on which the case has worked."""
+    step = comparisons.get(before.good) if before else None
+    has_moved_on = before and after.good_run == after.run_id
+    is_measured = before and (before.good == after.good or (step and step.row.is_compared))
+    if not after.usual_us or (has_moved_on and not is_measured):
+        # It starts anew, with any slowdown in it that both sides shared and that still stands.
+        slowed_by = earlier.ratio if is_suspect and earlier and earlier.is_displaced else None
+        return with_its_last_times_as_usual(after, slowed_by or 1)
+    if not has_moved_on:
+        return after
+    return moved_on(after, step.row if step else None, is_suspect)
 
 
 def _is_same_work(last: Series | None, result: Result) -> bool:

@@ -41,6 +41,7 @@ class Series(CaseLabels):
     run_id: str
     status: Status
     median_us: float | None
+    launch_us: float | None = None
     control_us: float | None
     processes_us: list[float]
     pool: str
@@ -52,6 +53,10 @@ class Series(CaseLabels):
     file_digest: str | None = None  # and the digest of its benchmark file then.
     paired_run: str | None = None  # The last that timed it beside its last good build.
     origin_kept_run: str | None = None  # The last that found it due for renewal, and kept it.
+    # What `good` usually takes: see usual.py.
+    usual_us: float | None = None
+    usual_launch_us: float | None = None
+    usual_control_us: float | None = None
 
     @property
     def waits_since(self) -> str:
@@ -95,8 +100,8 @@ def level_of(series: Series, comparisons: Comparisons) -> float | None:
 
 def _latest(result: Result, run_id: str) -> dict[str, Any]:
     own = ("status", "median_us", "control_us", "processes_us", "pool", "testbed", "threads")
-    named = {"run_id": run_id, "build": str(result.build), **result.case.labels()}
-    named["benchmark_version"] = result.benchmark_version
+    named: dict[str, Any] = {"run_id": run_id, "build": str(result.build), **result.case.labels()}
+    named |= {"benchmark_version": result.benchmark_version, "launch_us": result.launch_us}
     return {name: getattr(result, name) for name in own} | named
 
 

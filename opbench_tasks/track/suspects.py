@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from opbench_tasks.base.cases import CaseLabels
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.pool_run import Result
+from opbench_tasks.track.series import is_expired
 
 Place = tuple[str, str, int]  # A case, a testbed and a thread count.
 FAILURE_RATIO = 2  # A case that fails weighs as much as one that takes twice the time.
@@ -50,6 +51,11 @@ class Suspect(CaseLabels):
             good_run="",
             good_can_run=False,
         )
+
+    def is_offered_by(self, run_id: str) -> bool:
+        """Say whether accepting that run accepts it."""
+        is_past_measuring = self.ratio and not self.good_can_run and self.began_run <= run_id
+        return bool(is_past_measuring) or is_expired(self.seen_run, run_id)
 
     @property
     def may_be_accepted(self) -> bool:

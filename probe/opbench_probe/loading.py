@@ -37,6 +37,7 @@ class _Surroundings:
 
     folders: list[str] = field(default_factory=list)
     modules: dict[str, ModuleType] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)  # By name: where each is to be found.
 
 
 _entered = _Surroundings()
@@ -86,7 +87,10 @@ def _load(file: str) -> _Loaded:
 def _execute(file: str, until: tuple[str, Callable[[Config], NoReturn]] | None = None) -> _Loaded:
     path = ROOT / file
     _enter(_Surroundings())
-    surroundings = _Surroundings(folders=_folders_around(path))
+    surroundings = _Surroundings(_folders_around(path), {}, sources.packages_of_benchmarks(path))
+    if surroundings.packages and _PackageFinder not in sys.meta_path:
+        finder: Any = _PackageFinder
+        sys.meta_path.insert(0, finder)
     _enter(surroundings)
 
     name = "__main__" if is_script(path) else f"{path.stem}_{digest(file)}".replace(".", "_")
@@ -162,6 +166,19 @@ def _finder_in_this_build(folder: str) -> Any:
 def _finder(folder: str) -> machinery.FileFinder:
     extensions = machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES
     return machinery.FileFinder(folder, extensions, (_Loader, machinery.SOURCE_SUFFIXES))
+
+
+class _PackageFinder:
+    @staticmethod
+    def find_spec(
+        name: str, path: Any = None, target: object = None
+    ) -> machinery.ModuleSpec | None:
+        """Take the package from the working tree, if it would have come from this build."""
+        if name not in _entered.packages or not (usual := machinery.PathFinder.find_spec(name)):
+            return None
+        if not any(place.is_relative_to(sys.prefix) for place in kept.places_of(usual)):
+            return None
+        return _finder(_entered.packages[name]).find_spec(name)
 
 
 class _Loader(machinery.SourceFileLoader):

@@ -67,6 +67,16 @@ def is_named_for_benchmarks(folder: str) -> bool:
     return bool(re.fullmatch(r"bench(es|marks?)?", folder))
 
 
+def packages_of_benchmarks(file: Path) -> dict[str, str]:
+    """By name: the folders of benchmarks around a file of the working tree, as their parents.
+
+    Imported as packages, they must be the working tree's too, and not this build's copies of it.
+    """
+    folders = file.parents if in_the_working_tree(file) is not None else ()
+    own = (f for f in folders if (path := in_the_working_tree(f)) and _holds_benchmarks(path))
+    return {folder.name: str(folder.parent) for folder in own}
+
+
 def origin_of(module: Mapping[str, Any]) -> str | None:
     """Return the file that a module was read from, given its globals."""
     file = module.get("__opbench_origin__") or module.get("__file__")

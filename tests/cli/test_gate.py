@@ -118,11 +118,13 @@ def test_an_edited_helper_is_compared_wherever_it_lies(opbench, project, tmp_pat
     def write(ms):
         for folder in "perf", "workbench":
             (tmp_path / folder).mkdir(exist_ok=True)
-            (tmp_path / f"{folder}/{folder}_helper.py").write_text(f"MS = {ms}")
+            (tmp_path / f"{folder}/{folder}_helper.py").write_text(
+                f"import ops\ndef run(): ops.spin({ms})"
+            )
             source = (
                 f"import opbench, ops, {folder}_helper as h\n@opbench.benchmark\ndef {folder}(): "
             )
-            (tmp_path / f"{folder}/b.py").write_text(source + "return lambda: ops.spin(h.MS)")
+            (tmp_path / f"{folder}/b.py").write_text(source + "return lambda: h.run()")
 
     write(0.3)
     project.commit(OPS.format(0.3))

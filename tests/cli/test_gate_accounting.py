@@ -51,24 +51,31 @@ def gate(environment, repository, *flags):
 
 @pytest.fixture
 def untidy(tmp_path):
-    """Four benchmarks run other code than that of the commit, and one does not."""
+    """All the benchmarks but one run other code than that of the commit."""
     environment, repository = Environment(tmp_path / "env"), Repository(tmp_path / "source")
     environment.install("copied", {"copied/__init__.py": spinning(0.2)})
+    environment.install("acme_ops", {"acme/kernels.py": spinning(0.2)})
     environment.install("pinned", {"pinned.py": spinning(0.2)}, version="2")
     environment.install("loosened", {"loosened.py": spinning(0.2)}, version="2")
     Repository(tmp_path / "vendor").commit(spinning(0.2))
     repository.git("submodule", "add", "-q", tmp_path / "vendor", "vendor")
     repository.commit(
         **{
-            ".gitignore": "_generated.py",
+            ".gitignore": "_generated.py\n*.so",
             "_generated.py": spinning(0.2),
             "plain.py": spinning(0.2),
             "lazy.py": f"def op(x):\n{textwrap.indent(or_a_fallback('_generated'), '  ')}  op(x)",
             "python/pyproject.toml": "[project]",
             "python/copied/__init__.py": spinning(0.2),
-            "requirements.txt": "pinned==1  # For now.\nloosened>=1\nunused==1\n-e .\n",
+            "csrc/setup.py": "import setuptools; setuptools.setup(name='acme-ops')",
+            "native/__init__.py": spinning(0.2),
+            "native/libfast.so": "",
+            "requirements.txt": "-r lists/base.txt\n-e .",
+            "lists/base.txt": "pinned==1 \\\n  --hash=sha256:0  # For now.\nloosened>=1\nunused==1",
         },
         **benchmark("installed", "from copied import op"),
+        **benchmark("namespace", "from acme.kernels import op"),
+        **benchmark("by_path", "from native import op"),
         **benchmark("ignored", "from lazy import op"),
         **benchmark("submodule", or_a_fallback("vendor.ops")),
         **benchmark("requirement", "from pinned import op"),
@@ -81,11 +88,13 @@ def untidy(tmp_path):
 @pytest.mark.slow
 def test_a_case_that_ran_other_code_than_the_commits_is_unchecked(untidy):
     moved = "pinned==2\nloosened>=2\nunused==2\n"
-    untidy[1].write({"python/copied/__init__.py": spinning(0.8), "requirements.txt": moved})
+    untidy[1].write({"python/copied/__init__.py": spinning(0.8), "lists/base.txt": moved})
     done = gate(*untidy, "--format=json")
     rows = {row["case_name"]: row for row in json.loads(done.stdout)}
     assert {name: (row["outcome"], row["reason_code"]) for name, row in rows.items()} == {
         "installed": ("unchecked", "installed_copy"),
+        "namespace": ("unchecked", "installed_copy"),
+        "by_path": ("unchecked", "ignored_file"),
         "ignored": ("unchecked", "ignored_file"),
         "submodule": ("unchecked", "empty_submodule"),
         "requirement": ("unchecked", "moved_requirement"),
@@ -99,11 +108,12 @@ def test_a_case_that_ran_other_code_than_the_commits_is_unchecked(untidy):
 @pytest.mark.slow
 def test_a_change_to_docs_and_benchmarks_passes_even_there(untidy):
     untidy[1].write({"README.md": "Words", "docs/conf.py": "project = 'x'"})
+    untidy[1].write({"tests/test_x.py": "", "mkdocs.yml": "", "CHANGES.txt": ""})
     untidy[1].write(benchmark("added", "from plain import op"))
     untidy[1].write(benchmark("sound", "from plain import op", call="[op(x), op(x), op(x)]"))
     untidy[1].write({"benchmarks/scripts/broken.py": "import absent"})
     done = gate(*untidy, "--exclude=scripts")
-    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "6 same")
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "8 same")
 
 
 @pytest.mark.slow
@@ -119,7 +129,7 @@ def test_each_case_is_accounted_for_when_the_benchmarks_change_too(tmp_path):
             **benchmark("renamed", "import library", f"library.{name}(x)"),
             **benchmark("reshaped", "import library", f"library.{name}(x)", f"torch.zeros({size})"),
             **benchmark("helper", "from _kernel import op"),
-            **benchmark("inline", spinning(ms)),
+            **benchmark("inline", f"MS = {ms}\nif True:{textwrap.indent(spinning('MS'), ' ')}"),
             **benchmark(
                 "resized", "from plain import op\nimport _inputs", inputs="_inputs.inputs()"
             ),
@@ -132,6 +142,8 @@ def test_each_case_is_accounted_for_when_the_benchmarks_change_too(tmp_path):
     repository.commit(**files(0.2, 4, "old"), **benchmark("deleted", "from plain import op"))
     repository.write(files(0.8, 8, "new") | {"benchmarks/deleted.py": None})
     repository.write(benchmark("added", "import library", "library.new(x)"))
+    (repository.folder / "benchmarks/moved").mkdir()
+    repository.git("mv", "benchmarks/renamed.py", "benchmarks/moved/other_name.py")
     repository.write({"benchmarks/unrelated.py": "import absent"})
     done = gate(environment, repository)
     first_line, *sections = done.stdout.split("\n\n")
@@ -148,11 +160,45 @@ def test_each_case_is_accounted_for_when_the_benchmarks_change_too(tmp_path):
         "both forward\n  Why: the change edits benchmarks/_both.py",
         "broken forward\n  Why: it fails on both sides: error: broken.py:6: ZeroDivisionError",
         "mended forward\n  Why: it fails on the baseline: error: mended.py:6: ZeroDivisionError",
-        "reshaped forward\n  Why: the baseline's own file makes float32[4], not float32[8]",
+        "reshaped forward\n  Why: the baseline's benchmark makes float32[4], not float32[8]",
         "pass --exclude",
     ):
         assert said in done.stdout
     assert done.returncode == 1
+
+
+@pytest.mark.slow
+def test_edits_to_the_benchmarks_of_a_library_pass_and_are_named(tmp_path):
+    def files(size, dimension):
+        sizes = (
+            "import json, pathlib\nS = json.loads(pathlib.Path('benchmarks/s.json').read_text())"
+        )
+        wrapper = f"import library\ndef run(x): return library.total(x, {dimension})"
+        square = "torch.rand(4, 4)"
+        return {
+            "library.py": spinning(0.2) + "def total(x, dim): op(); return x.sum(dim)",
+            "benchmarks/common.py": INPUTS.format(size),
+            "benchmarks/s.json": f"[{size}]",
+            "benchmarks/axis.py": f"import opbench, library\n{sizes}\n@opbench.benchmark(n=S)\n"
+            "def axis(n): return library.op",
+            "tests/helpers.py": INPUTS.format(size),
+            **benchmark("wrapper", wrapper, "run(x)", square),
+            **benchmark(
+                "package",
+                "from library import op\nimport benchmarks.common as c",
+                inputs="c.inputs()",
+            ),
+            **benchmark(
+                "of_tests", "from library import op\nimport tests.helpers as h", inputs="h.inputs()"
+            ),
+        }
+
+    environment, repository = Environment(tmp_path / "env"), Repository(tmp_path / "source")
+    repository.commit(**files(4, 0))
+    repository.write(files(8, 1))
+    done = gate(environment, repository)
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "2 new, 1 removed, 2 same")
+    assert "not compared: benchmarks/common.py, benchmarks/wrapper.py" in done.stdout
 
 
 @pytest.mark.parametrize(

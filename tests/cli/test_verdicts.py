@@ -264,7 +264,7 @@ def test_a_night_names_the_file_and_the_variable_that_slow_both_builds(opbench, 
         return opbench("run", "--suite=b.py", env=env | variables).stdout
 
     night(1)
-    said = night(4, TUNED_FACTOR="3", MY_TOKEN="hunter2hunter2")
+    said = night(4, TUNED_FACTOR="3", MY_TOKEN="hunter2hunter2", DB="pg://me:hunter22@db/x")
     assert said.startswith("Worth a look: 1 suspect slower (op forward +")
     assert (
         f"what has changed is the file {tmp_path}/tuning.txt, the variable TUNED_FACTOR\n" in said

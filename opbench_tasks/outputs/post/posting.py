@@ -115,14 +115,14 @@ def _owed(store: Store, outcome: Outcome, now: datetime) -> Iterator[str]:
 
 
 def _is_under_way(receipt: Receipt, now: datetime) -> bool:
-    return receipt.error == _UNDER_WAY and now < receipt.tried_at + _PATIENCE
+    return receipt.is_under_way and now < receipt.tried_at + _PATIENCE
 
 
 def _post_to(name: str, report: RunReport, secrets: Secrets, dry_run: bool) -> Posting:
     destination, posting = report.settings.post[name], Posting(name)
     sender = _SENDERS[type(destination)](destination, secrets.reveal)
     now, run_id, problems = datetime.now(UTC), report.plan.run_id, list[Exception]()
-    receipt = Receipt(edition=report.edition, tried_at=now, error=_UNDER_WAY)
+    receipt = Receipt(edition=report.edition, tried_at=now, error=_UNDER_WAY, is_under_way=True)
     store = None
     with _noting_failure(problems), until(now + _PATIENCE):
         try:
@@ -160,7 +160,7 @@ def _post_to(name: str, report: RunReport, secrets: Secrets, dry_run: bool) -> P
     whys = (plain(Quoted(secrets.hide(in_words(problem)))) for problem in problems)
     receipt.error = "; ".join(dict.fromkeys(whys)) or None
     lasting = [isinstance(problem, RefusedForGood | LoginRefused) for problem in problems]
-    receipt.is_final = bool(lasting) and all(lasting)
+    receipt.is_final, receipt.is_under_way = bool(lasting) and all(lasting), False
     _write_receipt(store, run_id, name, receipt)
     if receipt.error:
         posting.failure = f"run {run_id} was not posted to {name}: {receipt.error}"

@@ -20,6 +20,11 @@ class Distribution:
     entries: frozenset[Path]  # Its top-level packages, modules and libraries.
     editable_folder: Path | None = None  # If it is editable, its code lies there instead.
 
+    @property
+    def made_from(self) -> str | None:
+        """The folder that it was installed from, if it was from one."""
+        return _origin_of(self.record)[0]
+
     def recorded_entries(self) -> frozenset[Path]:
         return _entries(self.record) if (self.record / "RECORD").exists() else frozenset()
 
@@ -48,7 +53,8 @@ def _installed_in(folder: Path, _changed_ns: int) -> list[Distribution]:
     for record in sorted(folder.glob("*.dist-info")):
         with contextlib.suppress(OSError):
             name, _, version = record.name.removesuffix(".dist-info").partition("-")
-            editable = _editable_folder(record)
+            origin, is_editable = _origin_of(record)
+            editable = Path(origin) if origin and is_editable else None
             entries = frozenset() if editable else _entries(record)
             found.append(Distribution(canonical(name), version, record, entries, editable))
     return found
@@ -58,12 +64,12 @@ def is_in_a_site(path: Path) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
-def _editable_folder(record: Path) -> Path | None:
+def _origin_of(record: Path) -> tuple[str | None, bool]:
+    """Return the folder that it was installed from, and whether it is editable."""
     with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
         origin = json.loads((record / "direct_url.json").read_bytes())
-        if origin["dir_info"]["editable"]:
-            return Path(unquote(urlsplit(origin["url"]).path))
-    return None
+        return unquote(urlsplit(origin["url"]).path), bool(origin["dir_info"].get("editable"))
+    return None, False
 
 
 def _entries(record: Path) -> frozenset[Path]:

@@ -47,16 +47,17 @@ def loaded_code(work: Workload) -> dict[str, object]:
 def _modules(_count: int) -> dict[str, object]:
     roots = sorted(uses.loaded_packages(but=()))
     installed = [one for entry in reversed(sys.path) for one in installed_in(Path(entry))]
-    used = (
+    used = [
         one
         for one in installed
         if not one.entries.isdisjoint(roots)
         or (one.editable_folder and any(r.is_relative_to(one.editable_folder) for r in roots))
-    )
+    ]
     near = (file for file in uses.loaded_files() if not is_in_a_site(Path(file)))
     return {
         "roots": [*map(str, roots)],
         "versions": {one.name: one.version for one in used},
+        "installs": {one.name: (str(one.record), one.made_from) for one in used},
         "shared": sorted({str(own) for own in map(sources.in_the_working_tree, near) if own}),
     }
 

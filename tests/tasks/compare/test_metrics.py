@@ -13,6 +13,7 @@ from opbench_tasks.compare.trial import Trial
 from opbench_tasks.compare.weights import weigh
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.store.sentences import metrics_in, reason_code_in
+from opbench_tasks.store.store import Store
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
 from opbench_tasks.track.pool_run import read_pool_run
@@ -83,6 +84,20 @@ def test_an_alert_for_the_launch_hides_no_creep_of_the_kernel(track):
     assert [case.metric for alert in report.alerts for case in alert.cases] == ["launch"]
     [creep] = report.creeps
     assert creep.ratio == pytest.approx(1.012**4, abs=1e-3)
+
+
+def test_a_shard_that_is_killed_between_its_tables_leaves_no_stray_metric(track, monkeypatch):
+    track.night({"a": 100})
+    write = Store.write_shard_rows
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Store, "write_shard_rows", lambda *a: None if a[1] == "comparisons" else write(*a)
+        )
+        run_id = track.night({"a": 200}).plan.run_id
+    track.builds["2"]["a"] = 300
+    track.resume(run_id)
+    rows = api.query("select ratio from metrics", track.store.location)
+    assert list(rows.ratio) == [pytest.approx(3, rel=0.01)]
 
 
 def test_a_comparison_without_metrics_is_read_from_its_sentence(track, tmp_path):

@@ -13,6 +13,7 @@ from opbench_tasks.compare.estimate import Errors, estimate
 from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
+from opbench_tasks.gate.outcomes import outcome_of
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import process_times
 
@@ -250,6 +251,26 @@ def test_a_slowdown_stays_a_suspect_if_every_later_wave_fails():
     while trial.can_go_on:
         trial.add(str(trial.result.waves), CRASH, CRASH)
     assert trial.result.is_suspect and trial.result.ratio == pytest.approx(2)
+
+
+ONE, ONE_SLOW = (Measurement("ok", samples_us=[[time_us]]) for time_us in (1.0, 2.0))
+DISTURBED = Measurement("skipped", "the GPU is throttled", skip_reason="gpu_disturbed")
+
+
+@pytest.mark.parametrize(
+    ("waves", "verdict", "outcome", "count"),
+    [
+        ([(CRASH, DISTURBED)], "candidate failed", "finding", 3),
+        ([(CRASH, OK), (CRASH, OK), (TOO_LARGE, TOO_LARGE)], "inconclusive", "finding", 16),
+        ([(ONE_SLOW, ONE), (TOO_LARGE, TOO_LARGE)], "inconclusive", "unchecked", 4),
+    ],
+)
+def test_a_skipped_wave_wipes_out_nothing(waves, verdict, outcome, count):
+    trial = Trial(case(), RULES, 1000)
+    while trial.can_go_on:
+        trial.add(str(trial.result.waves), *waves[min(trial.result.waves, len(waves) - 1)])
+    row = trial.result
+    assert (row.verdict, outcome_of(row), row.waves) == (verdict, outcome, count)
 
 
 def test_thresholds_by_operator_and_pattern():

@@ -351,4 +351,4 @@ def test_an_alert_whose_case_is_no_longer_timed_is_not_called_fixed(world):
     world.cases = {"b1": world.cases["b1"]}
     world.night()
     said = headline(world.night())
-    assert "1 alert closed for cases that are no longer timed" in said and "fixed" not in said
+    assert "1 alert closed with cases that are no longer timed" in said and "fixed" not in said

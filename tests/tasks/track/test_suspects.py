@@ -248,3 +248,87 @@ def test_a_suspect_whose_case_is_no_longer_timed_stands_until_it_is_accepted(wor
     assert [suspect.case_id for suspect in report.suspects] == ["a1"]
     decide(world.store, "accept", report.plan.run_id, "the case is deleted")
     assert [world.night().suspects for _ in range(3)] == [[]] * 3
+
+
+def displaced(report):
+    return {s.case_id: round(s.ratio, 1) for s in report.suspects if s.is_displaced}
+
+
+def test_a_shared_slowdown_is_found_whatever_hid_it_on_its_first_night(world):
+    world.surroundings["a1"] = 2
+    world.change()
+    assert not world.night("slow").suspects
+    for factor in 1.4, 1.4**2:  # And one that grows in steps that are not far.
+        world.surroundings["b1"] = factor
+        world.change()
+        report = world.night()
+    assert displaced(report) == {"a1": 1.9, "b1": 1.8}  # The usual times have risen a little.
+
+
+def test_a_shared_slowdown_is_a_suspect_on_a_spent_budget_and_in_a_young_series(world):
+    world.method += 1
+    world.change()
+    world.night()
+    world.surroundings["a1"] = 3
+    world.change()
+    assert displaced(world.night("starved")) == {"a1": 3}
+    world.method += 1
+    for _ in range(2):
+        world.change()
+        assert displaced(world.night()) == {"a1": 3}
+
+
+def test_a_shared_slowdown_hides_no_slower_build(world):
+    world.surroundings["a1"] = 1.6
+    world.change(a1=1000)
+    [suspect] = world.night("starved").suspects
+    assert suspect.ratio == pytest.approx(10, rel=0.01) and not suspect.may_be_accepted
+    assert len(world.night().new_alerts) == 1
+    assert displaced(world.night()) == {"a1": 1.6}
+
+
+def test_a_shared_slowdown_stays_accepted_and_settles_after_later_changes(world):
+    world.surroundings |= {"a1": 3}
+    world.change()
+    decide(world.store, "accept", world.night().plan.run_id, "new tuning")
+    for _ in range(3):
+        world.change()
+        assert not displaced(world.night("noisy"))
+    world.surroundings |= {"b1": 3}
+    for time_us in 100, 130:
+        world.change(b1=time_us)
+        assert displaced(world.night()) == {"b1": 3}
+    world.surroundings |= {"b1": 1}
+    world.change()
+    assert not world.night().suspects
+
+
+def test_an_unchanged_build_names_what_else_has_changed(world):
+    world.surroundings["a1"] = 3
+    assert "what has changed is the file a1.json" in world.night().suspects[0].why
+
+
+def test_an_accept_does_not_cover_a_suspect_that_is_abandoned_later(world):
+    world.hours_apart = 20 * 24
+    world.surroundings["b1"] = 3
+    world.change(a1=200)
+    decide(world.store, "accept", world.night("starved").plan.run_id, "that is for b1")
+    world.cases = {"b1": world.cases["b1"]}
+    for _ in range(3):
+        report = world.night()
+    assert [suspect.case_id for suspect in report.suspects] == ["a1"]
+
+
+@pytest.mark.parametrize("failing", [["1"], ["1", "2"]])
+def test_a_ratio_that_failures_have_ended_checks_nothing(track, monkeypatch, failing):
+    track.night({"a": 10})
+    measure, waves = track._measure_all, []
+
+    def once_and_then_failing(sides, case):
+        track.builds |= {name: {"a": "crashed"} for name in failing if waves}
+        waves.append(case)
+        return measure(sides, case)
+
+    monkeypatch.setattr(track, "_measure_all", once_and_then_failing)
+    said = headline(track.night({"a": 20}, noise=0.5 * (len(failing) - 1)))
+    assert "1 suspect slower" in said

@@ -48,7 +48,7 @@ class World:
         self.method = 1  # Another starts new series.
         self.evicted = {}  # By build: whether it is gone for good.
         self.surroundings = dict.fromkeys(self.cases, 1)
-        self._noise, self._tonight, self._weather, self._waves = 0, None, None, Counter()
+        self._noise, self._tonight, self._shards_weather, self._waves = 0, None, None, Counter()
 
     def plan(self, pools=POOLS[:1], anchor=None, baseline=None):
         due = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(hours=self.hours_apart * len(self.runs))
@@ -84,7 +84,7 @@ class World:
         A `slow` machine is so all night, which the control shows. A `spell` hides from the control,
         and lasts for each case's first two waves.
         """
-        self._tonight, self._weather = run, weather
+        self._tonight, self._shards_weather = run, weather
         self._waves.clear()
         plan, store = run.plan.part([shard]), self.store
         build, self._noise = self._build(run.build), 0.3 if weather == "noisy" else 0.003
@@ -143,7 +143,7 @@ class World:
     def _open_wave(self, sides, *_):
         def measure(case):
             self._waves[case.case_id] += 1
-            in_a_spell = self._weather == "spell" and self._waves[case.case_id] <= 2
+            in_a_spell = self._shards_weather == "spell" and self._waves[case.case_id] <= 2
             return [self._measure(int(side.name), case, 2.5**in_a_spell) for side in sides]
 
         yield InventedWave(measure)
@@ -153,7 +153,7 @@ class World:
             return Measurement("crashed", "it crashed")
         # Every wave scatters alike, or chance would give a false verdict now and then.
         scatter = self._noise * np.array([[-1.5], [-0.5], [0.5], [1.5]])
-        machine = 2 if self._weather == "slow" else 1
+        machine = 2 if self._shards_weather == "slow" else 1
         time_us *= self._tonight.surroundings[case.case_id] * machine * spell
         return Measurement(
             "ok", samples_us=(time_us * np.exp(scatter)).tolist(), control_us=machine

@@ -72,7 +72,7 @@ class Year(World):
             return time_us * step
         return time_us
 
-    def _measure(self, build, case):
+    def _measure(self, build, case, spell=1):
         errors = self._installed[build, case.case_id] + self._draw.normal(0, _PROCESS_SD, (4, 1))
         times_us = self.builds[build][case.case_id] * self._weather * np.exp(errors)
         found = Measurement("ok", samples_us=times_us.tolist())

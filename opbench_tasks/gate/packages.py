@@ -1,0 +1,59 @@
+"""The packages and projects that a tree holds, as its files show them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path, PurePath
+
+from opbench_probe.declarations import source_of
+from opbench_probe.surveying.distributions import canonical
+from opbench_tasks.gate.change import Tree
+
+_EMPTY_FILE = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"  # Git's id of it.
+# Where each kind of file names its project.
+_NAMES = {
+    "pyproject.toml": re.compile(
+        r"""^\[(?:project|tool\.poetry)\](?s:.*?)^name *= *["']([\w.-]+)""", re.M
+    ),
+    "setup.cfg": re.compile(r"^name *= *([\w.-]+)", re.M),
+    "setup.py": re.compile(r"""setup\((?s:.*?)\bname *= *["']([\w.-]+)"""),
+}
+
+
+class Packages:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+
+    def named(self, name: str) -> list[PurePath]:
+        """List the places of the top-level packages or modules with that file name."""
+        return [*self._sources.get(name, ())]
+
+    def originals_of(self, root: Path) -> Iterator[PurePath]:
+        """Yield the packages of that name, of whose files the installed one has most."""
+        for package, files in self._sources.get(root.name, {}).items():
+            shared = [file for file in files if (root / file.relative_to(package)).exists()]
+            if 2 * len(shared) > len(files):
+                yield package
+
+    @cached_property
+    def projects(self) -> dict[PurePath, str | None]:
+        """By folder: each project's name, unless its build computes that."""
+        found: dict[PurePath, str | None] = {}
+        for name in (name for name in self._tree.files.ids if name.endswith(tuple(_NAMES))):
+            if pattern := _NAMES.get((file := PurePath(name)).name):
+                said = pattern.search(source_of(self._tree.source / file))
+                found[file.parent] = canonical(said[1]) if said else found.get(file.parent)
+        return found
+
+    @cached_property
+    def _sources(self) -> dict[str, dict[PurePath, list[PurePath]]]:
+        """By name and then by place: the top-level packages and modules, with their source."""
+        ids = self._tree.files.ids
+        found: dict[str, dict[PurePath, list[PurePath]]] = defaultdict(lambda: defaultdict(list))
+        for name in (name for name in ids if name.endswith(".py") and ids[name] != _EMPTY_FILE):
+            file = root = PurePath(name)
+            while root.parent.name and f"{root.parent}/__init__.py" in ids:
+                root = root.parent
+            found[root.name][root].append(file)
+        return found
