@@ -58,7 +58,7 @@ def build_tree(target: Target, folder: Path, downloads: Path) -> None:
     (folder / SOURCE_NOTE).write_text(json.dumps({"working_tree": str(top), "lent": lent}))
     with scratch_folder("build") as scratch:
         clone(target, top, root := scratch / top.name, commit)
-        shutil.copytree(root, folder / SOURCE_FILES, True, shutil.ignore_patterns(".git"))
+        shutil.copytree(root, folder / SOURCE_FILES, symlinks=True)  # Benchmarks may ask its .git.
         start = root / Path(target.build_folder or "").relative_to(top)
         around = [place for place in (start, *start.parents) if place.is_relative_to(root)]
         nearest = [*filter(is_a_project, around)][:1]

@@ -18,6 +18,7 @@ from opbench_tasks.targets.commands import git
 _SUBMODULE = "commit"
 # The user's hooks are for their own checkouts. A large file that was never fetched stays a pointer.
 _FOR_A_CHECKOUT = "-c", f"core.hooksPath={os.devnull}", "-c", "lfs.skipDownloadErrors=true"
+_NO_PUSH = f"--config=remote.origin.pushurl={os.devnull}"  # The origin is the user's repository.
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def clone(target: Target, top: Path, place: Path, commit: str | None) -> None:
     """Put the commit there with its submodules; or with none, the working tree as it is."""
     revision = commit or git(target, top, "rev-parse", "HEAD").strip()
     _fetch_missing_files(target, top, revision)
-    git(target, top, "clone", "--quiet", "--shared", "--no-checkout", ".", str(place))
+    git(target, top, "clone", "--quiet", "--shared", "--no-checkout", _NO_PUSH, ".", str(place))
     if (top / git(target, top, "rev-parse", "--git-path", "shallow").strip()).exists():
         git(target, place, "fetch", "--quiet", "--update-shallow", "origin", revision)
     git(target, place, *_FOR_A_CHECKOUT, "checkout", "--quiet", revision)

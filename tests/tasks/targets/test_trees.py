@@ -46,6 +46,18 @@ def value(environment, name):
     ).strip()
 
 
+def test_a_built_source_knows_its_commit_and_cannot_change_the_repository(source, built):
+    def git(*arguments):
+        return subprocess.run(["git", *arguments], cwd=clone, capture_output=True, text=True)
+
+    clone, refs = built(source.folder, "main~1") / "source", source.git("show-ref", "--head")
+    assert git("rev-parse", "HEAD").stdout.strip() == source.git("rev-parse", "main~1")
+    assert git("status", "--porcelain").stdout == ""
+    assert git("checkout", "-b", "moved").returncode == 0
+    assert git("push", "origin", "moved").returncode != 0
+    assert source.git("show-ref", "--head") == refs
+
+
 @pytest.mark.parametrize("hook", ["pre-commit", "pre-push"])
 def test_a_hook_of_a_linked_worktree_leaves_it_alone(source, tmp_path, hook):
     source.git("worktree", "add", "-qb", "work", linked := tmp_path / "linked")
