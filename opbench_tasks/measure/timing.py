@@ -25,7 +25,7 @@ class Timing:
     l2_cache: Literal["warm", "flushed"] | None = None  # Warm, but for a ranking.
     lock_folder: str = "/tmp/opbench-locks"  # Not TMPDIR, which differs between users.
     withheld: tuple[str, ...] = ()  # Variables that probes do not get.
-    writable: tuple[str, ...] = ()  # Further folders that a timer script may write to.
+    writable: tuple[str, ...] = ()  # Further caches that a timer script may write to.
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from opbench_tasks.measure.target import private_copy
+from tests.conftest import Repository
 
 HAS_LANDLOCK = sys.platform == "linux" and ctypes.CDLL(None).syscall(444, None, 0, 1) >= 2
 needs_landlock = pytest.mark.skipif(not HAS_LANDLOCK, reason="needs Landlock")
@@ -145,33 +146,148 @@ def test_a_script_may_lie_in_the_home_folder(user):
     assert user.run(source) == "invented"
 
 
-def test_a_write_to_any_other_place_is_refused_by_name(user):
+@pytest.fixture(params=["current", "oldest"])
+def user_of_each_python(request, user):
+    if request.param == "oldest":
+        user.python = request.getfixturevalue("old_torch")
+    return user
+
+
+# Each of these changes the folder `top`, and what the script then finds there is compared.
+HARD_CODED = """
+import bz2, logging, pickle, tarfile
+top, told = Path(os.environ["TOP"]), []
+for way, write in IN_PYTHON.items():
+    write(str(top / way))
+print("more", file=open(file=os.fsencode(top / "appended"), mode="a"), flush=True)
+logging.basicConfig(filename=top / "log", format="%(message)s"), logging.error("logged")
+os.makedirs(top, exist_ok=True), os.makedirs(top / "new/deep")
+(top / "new/deep/touched").touch(), shutil.copy2(top / "log", top / "new")
+shutil.copytree(top / "tree", top / "copied"), shutil.rmtree(top / "tree")
+os.remove(top / "removed"), os.rename(src=top / "old", dst=top / "renamed")
+os.truncate(top / "cut", 2), os.chmod(top / "cut", 0o600), os.symlink("cut", top / "link")
+told.append(shutil.move(top / "taken", tempfile.mktemp()))
+told.append(open(told.pop()).read())
+with tempfile.NamedTemporaryFile("w", dir=top, delete=False) as draft:
+    draft.write("drafted")
+os.replace(draft.name, top / "final")
+with bz2.open(top / "packed", "wt") as packed, tarfile.open(top / "tar", "w") as tar:
+    packed.write("packed"), tar.add(top / "log", "log")
+told += bz2.open(top / "packed", "rt").read(), tarfile.open(top / "tar").getnames()
+sqlite3.connect(top / "base").execute("create table times (ms)")
+told.append(sqlite3.connect(top / "base").execute("select * from times").fetchall())
+for name in "packed", "tar", "base":
+    (top / name).unlink()
+(top / "empty").rmdir()
+os.chdir(top), Path("relative").write_text("relative")
+told += sorted(os.listdir(top)), (top / "cut").stat().st_mode, (top / "link").is_symlink()
+told.append({str(p.relative_to(top)): p.read_text() for p in top.rglob("*") if p.is_file()})
+(top / "generated.py").write_text("N = 3"), sys.path.append(str(top))
+told.append(__import__("generated").N)
+
+class Holder:
+    exists = os.stat
+told += bool(Holder().exists(top)), pickle.loads(pickle.dumps(open)) is open
+"""
+
+
+def test_a_script_finds_at_hard_coded_paths_what_it_would_find_unsheltered(user_of_each_python):
+    user = user_of_each_python
+    for name in *WAYS, "appended", "log", "tree/deep/leaf", "removed", "old/leaf", "cut", "taken":
+        user.save(f"elsewhere/{name}")
+    (user.folder / "elsewhere/empty").mkdir()
+    (top := user.folder / "linked").symlink_to("elsewhere")
+    user.variables["TOP"] = str(top)
+    first, second = user.run(HARD_CODED), user.run(HARD_CODED)
+
+    plainly = [user.python, "-c", f"{START}{HARD_CODED}import json; print(json.dumps(told))"]
+    done = subprocess.run(plainly, cwd=user.project, env=user.variables, stdout=subprocess.PIPE)
+    assert first == second == json.loads(done.stdout)
+    assert (top / "log").read_text() == "reallogged\n"
+
+
+def test_the_next_script_of_a_process_finds_the_users_files_again(user):
     kept = user.save("elsewhere/kept")
-    user.variables["KEPT"] = str(kept)
+    source = f"""
+        Path("{kept}").write_text("invented"), Path("{kept}.new").touch()
+        shelter.enter(shelter.without_scratch(__file__), "")
+        told = [open("{kept}").read(), os.listdir("{kept.parent}")]
+        """
+    assert user.run(source) == ["real", ["kept"]]
+
+
+@pytest.mark.parametrize("variable", ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"])
+def test_a_compiler_can_use_a_cache_that_the_script_has_moved(user, variable):
+    used, fresh = user.save("used/kernel").parent, user.folder / "fresh"
+    source = f"""
+        told = []
+        for folder in "{used}", "{fresh}":
+            os.makedirs(folder, exist_ok=True)
+            os.environ["{variable}"] = folder
+            Path(os.environ["{variable}"], "source").write_text("compiled")
+            subprocess.run("cd ${variable} && cp source kernel", shell=True, check=True)
+            told += [Path(top, "kernel").read_text() for top in (os.environ["{variable}"], folder)]
+        """
+    assert user.run(source) == ["compiled", "real", "compiled", "compiled"]
+
+
+def test_a_write_that_is_not_diverted_is_refused_by_name(user):
+    kept = user.save("elsewhere/kept")
     told = user.run(
         f"""
-        kept, told = os.environ["KEPT"], {{}}
-        ways = {{
-            **IN_PYTHON, **(UNSEEN if {user.kernel == "landlock"} else {{}}),
-            "append": lambda path: open(path, "a"), "remove": os.remove,
-            "move": lambda path: shutil.move(path, "taken"), "link": by_link(os.symlink),
-            "truncate": lambda path: os.truncate(path, 0), "chmod": lambda path: os.chmod(path, 0),
-            "new": lambda path: open(path + ".new", "x"), "mkdir": lambda p: os.mkdir(p + ".d"),
-            "rmtree": lambda path: shutil.rmtree(os.path.dirname(path)), "sqlite": sqlite3.connect,
-        }}
-        os.makedirs(os.path.dirname(kept), exist_ok=True)
-        for way, write in ways.items():
+        import io
+        ways = {{"raw": lambda path: io.FileIO(path, "w"), "remove": os.remove.__wrapped__}}
+        told = []
+        for write in {{**ways, **(UNSEEN if {user.kernel == "landlock"} else {{}})}}.values():
             try:
-                told[way] = write(kept)
+                told.append(write("{kept}"))
             except Exception as error:
-                told[way] = shelter.refusal_behind(error)
+                told.append(shelter.refusal_behind(error))
         """
     )
-    paths = {"new": f"{kept}.new", "mkdir": f"{kept}.d", "rmtree": kept.parent}
-    assert {way: text.partition(". A script")[0] for way, text in told.items()} == {
-        way: f"opbench has refused a write to {paths.get(way, kept)}" for way in told
-    }
-    assert len(told) == (17 if user.kernel == "landlock" else 15)
+    refusal = (
+        f"opbench has refused a write to {kept}. A script that is told invented times may write "
+        "only to its scratch copy. Give it a path that starts from the current folder, `__file__` "
+        "or `~`"
+    )
+    assert told == [refusal] * (4 if user.kernel == "landlock" else 2)
+
+
+def test_a_child_process_that_misses_a_diverted_folder_is_explained(user):
+    told = user.run(
+        f"""
+        os.mkdir("{user.folder}/new")
+        told = []
+        for attempt in in_a_child, open:
+            try:
+                attempt("{user.folder}/new/out")
+            except Exception as error:
+                told.append(shelter.refusal_behind(error))
+        """
+    )
+    assert told[0].startswith(f"opbench has diverted {user.folder}/new/out into the script's")
+    assert told[1] is None
+
+
+def test_a_file_that_was_not_copied_resolves_within_the_current_folder(user_of_each_python):
+    user = user_of_each_python
+    user.save("project/results/cpu/out.pt"), user.save("project/large.pt", "real" * 100_000)
+    source = """
+        files = [Path("LARGE.PT".lower()), *Path().glob("r*/*/*")]
+        told = [[str(file.resolve().relative_to(Path.cwd())), file.is_symlink()] for file in files]
+        shutil.copytree("RESULTS".lower(), "backup")
+        told.append(open("backup/cpu/out.pt").read())
+        """
+    assert user.run(source) == [["large.pt", False], ["results/cpu/out.pt", False], "real"]
+
+
+@needs_landlock
+@pytest.mark.parametrize("user", ["landlock"], indirect=True)
+def test_git_finds_the_commit_after_a_walk_and_in_later_scripts(user):
+    user.project.mkdir()
+    commit = Repository(user.project).commit("")
+    asking = "told = subprocess.check_output(['git', 'rev-parse', 'HEAD'], text=True).strip()"
+    assert [user.run(f"[*Path().rglob('*')]; {asking}"), user.run(asking)] == [commit] * 2
 
 
 def test_no_write_gets_through_what_was_not_copied(user):
@@ -234,7 +350,8 @@ def test_caches_devices_and_the_folders_of_the_setting_stay_writable(user):
     user.save("home/.cache/huggingface/hub/model"), user.save("mine/earlier")
     user.variables["TORCHINDUCTOR_CACHE_DIR"] = str(user.folder / "compiled")
     user.variables["PROBE_WRITABLE"] = json.dumps([str(user.folder / "mine")])
-    caches = [".triton", ".nv", ".cache/torch", ".cache/torch_extensions", ".cache/huggingface"]
+    caches = [".triton/cache", ".nv/ComputeCache", ".cache/torch/hub", ".cache/torch/kernels"]
+    caches += ".cache/torch_extensions", ".cache/huggingface/hub"
     told = user.run(
         f"""
         from multiprocessing import shared_memory
@@ -249,6 +366,20 @@ def test_caches_devices_and_the_folders_of_the_setting_stay_writable(user):
         changes=[*(f"home/{cache}/new" for cache in caches), "compiled/new", "mine/new"],
     )
     assert told == "real"
+
+
+def test_results_beside_the_caches_are_not_shared(user):
+    folders = ".cache/torch", ".cache/torch/bench", ".cache/huggingface/bench", ".triton", ".nv"
+    for folder in folders:
+        user.save(f"home/{folder}/out")
+    source = f"""
+        told = []
+        homes = Path.home(), "{user.home}"
+        for file in (Path(home, folder, "out") for home in homes for folder in {folders}):
+            file.write_text(text := str(file))
+            told.append(file.read_text() == text)
+        """
+    assert user.run(source) == [True] * 10
 
 
 def test_a_module_is_compiled_once_although_its_folder_is_not_writable(user):

@@ -18,7 +18,7 @@ from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave, open_wave_of_variants
 from opbench_tasks.targets.code import survey
 from tests.conftest import Repository
-from tests.probe.test_sheltering import contents, needs_landlock
+from tests.probe.test_sheltering import HAS_LANDLOCK, contents, needs_landlock
 
 TIMING = Timing(processes=1, rounds=3, block_ms=0.2)
 START = """\
@@ -173,23 +173,39 @@ def test_results_survive_listing_timing_and_explaining(wave, project, script, tm
     assert contents(project) == before
 
 
+def test_a_script_that_writes_to_hard_coded_paths_goes_on(wave, script, tmp_path):
+    kept = write(tmp_path.resolve() / "results/kept.csv", "real")
+    file = script(
+        f"""
+        import logging, numpy
+        logging.basicConfig(filename="{kept}", force=True)
+        os.makedirs(new := "{kept.parent}/new")
+        do_bench(x.sin)
+        torch.save(x * 2, new + "/x.pt"), numpy.savetxt("{kept}", [3])
+        assert (torch.load(new + "/x.pt").tolist(), numpy.loadtxt("{kept}")) == ([2, 2, 2], 3)
+        do_bench(x.cos)
+        """
+    )
+    cases = cases_of(wave, file)
+    assert [case.op for case in cases] == ["sin", "cos"]
+    assert [(one.status, one.error) for one in wave.measure(cases[1])] == [("ok", None)]
+    assert ([*kept.parent.iterdir()], kept.read_text()) == ([kept], "real")
+
+
 @pytest.mark.parametrize(
     "saving",
     [
-        "open(path, 'w')",
-        pytest.param("torch.save(x, path)", marks=needs_landlock),
+        "import io; io.FileIO(path, 'w')",
         pytest.param("import pyarrow; pyarrow.OSFile(path, 'w')", marks=needs_landlock),
     ],
 )
 def test_a_refused_write_is_named_and_spares_the_earlier_cases(wave, script, tmp_path, saving):
     kept = write(tmp_path.resolve() / "kept", "real")
-    refusal = rf"\.py:7: opbench has refused a write to {kept}\. .* timing.writable"
+    refusal = rf"\.py:7: opbench has refused a write to {kept}\. "
     file = script(f"path = {str(kept)!r}\ndo_bench(x.sin)\n{saving}")
     wave.close()
     [config] = wave.probe(str(file)).ask("load", file=str(file))
-    [warning] = config["warnings"]
-    assert f":7: opbench has refused a write to {kept}." in warning
-    assert warning.endswith("Any later timer call is missing")
+    assert f":7: opbench has refused a write to {kept}." in config["stopped_early"]
 
     script(f"path = {str(kept)!r}\n\n{saving}\ndo_bench(x.sin)")
     wave.close()
@@ -303,14 +319,16 @@ def test_a_script_changes_neither_the_working_tree_nor_the_cached_builds(opbench
     write(tmp_path / "results/out.pt", "real")
     write(
         tmp_path / "benchmarks/script.py",
-        """
-        import pathlib, sys, torch
+        f"""
+        import pathlib, subprocess, sys, torch
         from torch.utils.benchmark import Timer
         sys.path.insert(0, str(top := pathlib.Path(__file__).parents[1]))
         import ops
+        if {HAS_LANDLOCK}:
+            subprocess.check_output(["git", "rev-parse", "HEAD"])
         assert open("results/out.pt").read() == "real"
         torch.save([], top / "results/out.pt")
-        Timer("ops.wait()", globals={"ops": ops}).timeit(1)
+        Timer("ops.wait()", globals=dict(ops=ops)).timeit(1)
         """,
     )
     waiting = "import time\ndef wait(): time.sleep({})"

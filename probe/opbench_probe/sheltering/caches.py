@@ -7,10 +7,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-# Each of these names a cache that would otherwise lie in one of those below.
+# Each of these names a cache that would otherwise be one of those below.
 _VARIABLES = (
     "TRITON_CACHE_DIR",
     "TORCHINDUCTOR_CACHE_DIR",
+    "PYTORCH_KERNEL_CACHE_PATH",
     "HF_HUB_CACHE",
     "HUGGINGFACE_HUB_CACHE",
     "TRANSFORMERS_CACHE",
@@ -21,16 +22,21 @@ _VARIABLES = (
 
 
 def shared_caches() -> list[Path]:
-    """Return those that exist. The usual ones are made now, since a script could not make them."""
+    """Return those that exist. The usual ones are made now, since a script could not make them.
+
+    A folder that holds caches, such as `~/.cache/torch`, is not shared: results are kept there too.
+    """
     home = Path.home()
     cache = _named("XDG_CACHE_HOME", home / ".cache")
     extensions = home / "Library/Caches" if sys.platform == "darwin" else cache
+    hugging_face = _named("HF_HOME", cache / "huggingface")
     usual = [
-        _named("TRITON_HOME", home) / ".triton",
+        _named("TRITON_HOME", home) / ".triton/cache",
         _named("TORCH_EXTENSIONS_DIR", extensions / "torch_extensions"),
-        _named("TORCH_HOME", cache / "torch"),
-        _named("HF_HOME", cache / "huggingface"),
-        _named("CUDA_CACHE_PATH", home / ".nv"),
+        _named("TORCH_HOME", cache / "torch") / "hub",
+        cache / "torch/kernels",
+        *(hugging_face / name for name in ("hub", "datasets", "modules", "xet")),
+        _named("CUDA_CACHE_PATH", home / ".nv/ComputeCache"),
         *(_named(variable, home) for variable in _VARIABLES if os.environ.get(variable)),
     ]
     for folder in usual:

@@ -18,13 +18,20 @@ from typing import Any
 
 from opbench_probe.sheltering.scratch_copy import ScratchCopy
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+OPEN_FILES = "/dev/", "/proc/"  # A path such as `/dev/stderr` is a link to a file of our own.
 # How native code words the kernel's refusal. Some versions of `torch.save` give no reason.
 _DENIED = re.compile(r"Permission denied|cannot be opened")
+_MISSING = re.compile(r"No such file|nonexistent|does not exist")
+# It must not name timing.writable: the folder may hold real results, which would then be lost.
+_ADVICE = "Give it a path that starts from the current folder, `__file__` or `~`"
 _REASON = (
     "opbench has refused a write to {}. A script that is told invented times may write only to "
-    "its scratch copy. Give it a path that starts from the current folder, `__file__` or `~`, or "
-    "add the folder to timing.writable"
+    f"its scratch copy. {_ADVICE}"
+)
+_ONLY_IN_THE_COPY = (
+    "opbench has diverted {} into the script's scratch copy, where native code and child "
+    f"processes do not find it. {_ADVICE}"
 )
 
 
@@ -46,7 +53,7 @@ class Guard:
             "os.chdir": functools.partial(self._look, self._enter_folder),
             "os.mkdir": self._make_folder,
             "os.remove": self._change_entry,
-            "os.rmdir": self._change_entry,
+            "os.rmdir": self._change,
             "os.rename": self._move,
             "os.symlink": lambda _, link, folder: self._change_entry(link, folder),
             "os.link": self._link,
@@ -85,7 +92,7 @@ class Guard:
         """Say whether a write to that place, which must be free of links, is allowed."""
         return os.path.join(path, "").startswith(self._writable)
 
-    def refusal_behind(self, error: BaseException) -> str | None:
+    def refusal_behind(self, error: BaseException, diverted: Callable[[str], object]) -> str | None:
         """Word the refusal, by this hook or by the kernel, that has caused the error, if any."""
         for cause in _causes(error):
             if isinstance(cause, WriteRefused):
@@ -95,14 +102,17 @@ class Guard:
                 place = real if os.path.exists(real) else os.path.dirname(real)
                 if os.access(place, os.W_OK) and not (self.allows(real) or os.path.isdir(real)):
                     return _REASON.format(real)
+            for path in _paths_named_by(cause) if _MISSING.search(_said_by(cause)) else ():
+                if diverted(path) and not os.path.lexists(path):
+                    return _ONLY_IN_THE_COPY.format(path)
         return None
 
     def _open(self, file: Any, _: object, flags: int) -> None:
         if not (path := _absolute(file)):
             return
-        if not flags & _WRITING:
+        if not flags & WRITING:
             self._copy.before_reading(path)
-        elif not path.startswith(("/dev/", "/proc/")):  # `/dev/stderr` is a link to our own file.
+        elif not path.startswith(OPEN_FILES):
             self._copy.before_writing(path, keep_content=not flags & os.O_TRUNC)
             self._require_allowed(os.path.realpath(file))
 
@@ -137,6 +147,10 @@ class Guard:
             self._change_entry(file, descriptor)
         old, new = map(_absolute, (source, destination), descriptors)
         if old and new:
+            if not new.startswith(
+                self._copy.root
+            ):  # Outside the copy, nothing replaces a stand-in.
+                self._copy.before_writing(old)
             self._copy.before_moving(old, new)
 
     def _link(self, source: Any, link: Any, *descriptors: int) -> None:
@@ -167,9 +181,13 @@ def _said_by(error: BaseException) -> str:
     return f"{error} {os.fsdecode(getattr(error, 'stderr', None) or '')}"
 
 
+def _paths_named_by(error: BaseException) -> list[str]:
+    return re.findall(r"[^\s'\"]*[^\s'\".,:]", _said_by(error))
+
+
 def _paths_in(error: BaseException) -> Iterator[str]:
     """Yield the paths that the error names, and then those in the variables of its last frame."""
-    yield from re.findall(r"[^\s'\"]*[^\s'\".,:]", _said_by(error))
+    yield from _paths_named_by(error)
     for frame, _ in [*traceback.walk_tb(error.__traceback__)][-1:]:
         for name, value in frame.f_locals.items():
             if isinstance(value, (str, os.PathLike)) and not name.startswith("__"):

@@ -82,6 +82,10 @@ class ScratchCopy:
         is_folder = os.path.isdir(original)
         return original if is_folder or is_linked or is_unchanged or is_not_filled else path
 
+    def linked_from(self, copy: str) -> str | None:
+        """Return the original, if the path is that of a stand-in which links to it."""
+        return self._stand_ins[copy] if self._may_link and self._is_stand_in(copy) else None
+
     def before_reading(self, path: str) -> None:
         if not self._may_link:
             self.before_writing(path)
@@ -102,7 +106,7 @@ class ScratchCopy:
         """A walk does not descend into links, so the folder's subfolders must be true ones."""
         self.before_writing(folder)
         if self._may_link and folder.startswith(self.root + os.sep):
-            for entry in _entries(folder).values():
+            for entry in entries_of(folder).values():
                 if entry.path in self._stand_ins and os.path.isdir(entry.path):
                     self.before_writing(entry.path)
 
@@ -127,7 +131,7 @@ class ScratchCopy:
     def _copy_ahead(self, folder: str, small_files: int, depth: int) -> None:
         if os.path.islink(folder) or not depth:
             return
-        names = sorted(_entries(folder))
+        names = sorted(entries_of(folder))
         first = [name for name in names if not name.startswith(".")][:small_files]
         for name in {*first, *self._names.intersection(names)}:
             copy, is_named = os.path.join(folder, name), name in self._names
@@ -150,7 +154,7 @@ class ScratchCopy:
 
     def _fill(self, folder: str, original: str, restoring: bool = False) -> None:
         """Give the folder a stand-in for each entry of the original that it lacks."""
-        wanted, present = _entries(original), _entries(folder)
+        wanted, present = entries_of(original), entries_of(folder)
         for name, entry in [*present.items()] if restoring else ():
             if not (name in wanted and self._restore(entry, wanted[name])):
                 remove = shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink
@@ -190,6 +194,9 @@ class ScratchCopy:
             os.utime(copy, (0, 0))  # Tells it from a file that the script has emptied.
         if original.path not in self._shared:
             self._stand_ins[copy] = original.path
+        if original.name == "HEAD":  # Git rejects a repository in which this file is a link.
+            with suppress(OSError):
+                self.before_writing(copy)
 
     def _is_stand_in(self, copy: str) -> bool:
         """Native code may have replaced or removed it."""
@@ -224,7 +231,7 @@ class ScratchCopy:
             print(json.dumps([copy, self._stamps[copy]]), file=record)
 
 
-def _entries(folder: str) -> dict[str, os.DirEntry[str]]:
+def entries_of(folder: str) -> dict[str, os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             return {entry.name: entry for entry in entries}

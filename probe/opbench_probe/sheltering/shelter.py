@@ -1,8 +1,8 @@
 """Moves this process into a scratch copy, and translates between its paths and the user's.
 
 The current folder, `__file__`, the home folder and the temporary folder then lead into scratch
-space. A write to any other place is refused, but for devices and the shared caches. That lasts
-until the process ends, so it also holds while the script's callables are timed.
+space. A write to any other place is diverted there, or else refused, but for devices and the shared
+caches. That lasts until the process ends, so it also holds while the script's callables are timed.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from pathlib import Path
 from opbench_probe.protocol import WRITABLE
 from opbench_probe.sheltering import bytecode, landlock
 from opbench_probe.sheltering.caches import shared_caches
+from opbench_probe.sheltering.diversion import Diversion
 from opbench_probe.sheltering.guard import Guard
 from opbench_probe.sheltering.scratch_copy import ScratchCopy, claim_folder
 
@@ -53,11 +54,14 @@ class _Shelter:
         self.copy = ScratchCopy(self._folder, {*real, *map(_entry_of, self._shared)}, may_link)
         self.guard = Guard(self.copy, writable)
         self.guard.install()
+        self.diversion = Diversion(self.copy, self.guard, str(_PRIVATE / "caches"))
+        self.diversion.install()
         bytecode.divert(str(_PRIVATE / "bytecode"), may_write)
 
     def start_afresh(self, source: str) -> None:
         """Show the script the user's files as they are, whatever an earlier run has written."""
         with self.guard.paused():
+            self.diversion.forget()
             self.copy.restore()
             self.copy.learn_names(source)
             for folder in self._shared:
@@ -112,8 +116,12 @@ def copy_of_code(file: str, source: str) -> str:
 
 
 def original_of(path: str) -> str:
-    """Return the user's file or folder that a path stands for; or else that path."""
-    return _shelter.copy.original_of(path) if _shelter else path
+    """Return the user's file or folder that a path stands for; or else the script's own."""
+    if not _shelter:
+        return path
+    with _shelter.guard.paused():
+        diverted = _shelter.diversion.for_reading(os.path.abspath(path))
+        return _shelter.copy.original_of(diverted or path)
 
 
 def without_scratch(text: str) -> str:
@@ -122,12 +130,18 @@ def without_scratch(text: str) -> str:
 
 
 def may_write(path: str) -> bool:
-    return not _shelter or _shelter.guard.allows(os.path.realpath(path))
+    if not _shelter:
+        return True
+    with _shelter.guard.paused():
+        return _shelter.guard.allows(os.path.realpath(path))
 
 
 def refusal_behind(error: BaseException) -> str | None:
     """Say which write was refused, and why, if that has caused the error."""
-    return _shelter.guard.refusal_behind(error) if _shelter else None
+    if not _shelter:
+        return None
+    with _shelter.guard.paused():
+        return _shelter.guard.refusal_behind(error, _shelter.diversion.for_reading)
 
 
 def _holds_any(folder: str | Path, paths: Iterable[str]) -> bool:
