@@ -14,6 +14,7 @@ from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
+from opbench_probe.messages.describing import DigestTorch
 from opbench_probe.surveying.contents import digests_of
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.verdicts import CHANGED
@@ -42,7 +43,7 @@ def time_once(folder: Path) -> dict[str, float]:
         for root in roots:
             digests_of(root.path, root.files, str(cache.digests), root.installed)
         times.append(time.monotonic())
-        opened.ask("torch_id")
+        opened.ask(DigestTorch())
         times.append(time.monotonic())
     spans = (end - start for start, end in pairwise(times))
     return dict(zip(("knowing", "keeping", "digesting torch alone"), spans, strict=True))

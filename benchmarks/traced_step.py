@@ -19,6 +19,8 @@ import torch
 
 import opbench
 import operator_benchmark as op_bench
+from opbench_probe.messages.timing import Build, TimeBlock, WarmUp
+from opbench_probe.messages.wire import Address
 from opbench_probe.registry import CONFIGS
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.discovery.discover import discover
@@ -84,10 +86,10 @@ def compare(name: str, trace: Path, processes: int) -> bool:
     with open_wave([Target()], timing) as wave, open_wave([Target()], timing) as step_wave:
         cases = discover(wave, Selection(suite=(str(trace),))).cases
         probe = step_wave.probe(whole.file)
-        how = {"mode": "eager", "block_ms": timing.block_ms, "graphs": False, "flush": False}
-        probe.ask("prepare", file=whole.file, config_id=whole.config_id, grad_input=0, **how)
+        probe.ask(Build(Address(whole.file, whole.config_id)))
+        probe.ask(WarmUp("host", timing.block_ms))
         for share in range(STEP_TIMINGS):
-            steps_ms.append(probe.ask("block", lead_calls=0, calls=1, control=False)[0] / 1e6)
+            steps_ms.append(probe.ask(TimeBlock("host", 0, 1)).time_ns / 1e6)
             for case in cases[share::STEP_TIMINGS]:
                 (result,) = wave.measure(case)
                 if result.samples_us:

@@ -15,7 +15,7 @@ class InventedWave:
         self.generations = 0
         self.renew(True)
 
-    def renew(self, interpreters):
+    def renew(self, interpreters, on_devices=False):
         self.generations += interpreters
         self.id = f"{self.generations}.{next(_numbers)}" if self._forks else str(next(_numbers))
 
@@ -29,4 +29,5 @@ class InventedWave:
     def close(self):
         pass
 
-    allow_preloading = close
+    def has_probes_for(self, job):
+        return False

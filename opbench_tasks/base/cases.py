@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from opbench_probe.messages.wire import Address
+
 
 @dataclass(frozen=True, kw_only=True)
 class CaseLabels:
@@ -52,11 +54,8 @@ class Case:
         return self.params.get("threads") == "all"
 
     @property
-    def address(self) -> dict[str, object]:
-        """How a probe is told of it."""
-        return {
-            name: getattr(self, name) for name in ("file", "config_id", "grad_input", "variant")
-        }
+    def address(self) -> Address:
+        return Address(self.file, self.config_id, self.grad_input, self.variant)
 
     def labels(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in LABELS}

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from opbench_probe.aliases import MASK
+from opbench_probe.messages.wire import Message
 from opbench_tasks.base.errors import WorkError
 
 REFERENCE = re.compile(r"env:([A-Za-z_]\w*)")
@@ -108,6 +109,8 @@ def masked_within(value: Any) -> Any:
             return {key: walk(own) for key, own in item.items()}
         if isinstance(item, list):
             return [*map(walk, item)]
+        if isinstance(item, Message):
+            return type(item)(**walk(vars(item)))
         if isinstance(item, str) and len(item) >= _SHORTEST:
             own = _masked(item, values)
             return item if own == item or os.access(item.replace("\0", ""), os.F_OK) else own

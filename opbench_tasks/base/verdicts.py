@@ -14,6 +14,7 @@ class Status(StrEnum):
     CRASHED = "crashed"
     TIMEOUT = "timeout"
     UNCAPTURABLE = protocol.UNCAPTURABLE  # Never stored: the case is timed again without a graph.
+    PASSED = protocol.PASSED  # Never stored: the script is run again in fresh probes.
 
 
 class Verdict(StrEnum):
@@ -55,6 +56,8 @@ class Reason(StrEnum):
     GPU_DISTURBED = "gpu_disturbed"
     BUDGET_SPENT = "budget_spent"
     INTERRUPTED = "interrupted"
+    # Its launch has the verdict and the ratio of many cases' launches together.
+    SHARED_LAUNCH_SHIFT = "shared_launch_shift"
     # It failed.
     CANDIDATE_FAILS = "candidate_fails"  # In every wave, or often enough to be confirmed.
     CANDIDATE_FAILS_SOMETIMES = "candidate_fails_sometimes"

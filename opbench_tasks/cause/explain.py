@@ -48,7 +48,7 @@ def explain(
         builds, sides = (old.build, new.build), [new.ready, old.ready]
         for side in new, old:
             side.wave.close()
-        trial = Trial(case, settings.compare, 1)
+        trial = Trial(case, subject.judged_by(settings.compare), 1)
         settle([trial], sides, subject.thorough, settings.compare)
         if not trial.result.ratio and trial.result.verdict != Verdict.CANDIDATE_FAILED:
             raise WorkError(f"{subject}: {trial.result.verdict}: {trial.result.reason}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from opbench_probe.messages.explaining import Record, Recording
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Reason, Verdict
 from opbench_tasks.base.wording import case_title
@@ -67,9 +68,7 @@ def inquire(
             if inquiry.row.verdict == Verdict.SLOWER:
                 inquiry.growth = _growth(inquiry, wave)
             try:  # On the baseline, since the candidate may fail.
-                with wave.lane.probes_for(inquiry.case, timing.processes) as (probes, _):
-                    lines = probes[BASELINE][0].ask("record", **inquiry.case.address)
-                recorded.append((inquiry, lines))
+                recorded.append((inquiry, wave.ask_baseline(Record(inquiry.case.address))))
             except ProbeFailure as failure:
                 inquiry.script_note = f"No script can be written: {failure}"
     with open_wave(sides, timing) as wave:  # Without whatever a benchmark's file has loaded.
@@ -117,14 +116,13 @@ def _growth(inquiry: Inquiry, wave: Wave) -> Growth:
     return Growth()
 
 
-def _write_and_try(inquiry: Inquiry, lines: dict[str, list[str]], wave: Wave) -> None:
+def _write_and_try(inquiry: Inquiry, lines: Recording, wave: Wave) -> None:
     case, row = inquiry.case, inquiry.row
     how: dict[str, Any] = {"kind": inquiry.kind, "call_us": row.baseline_us or 1}
     how["threads"] = wave.lane.seating(case)[0]
     if case.device != "cpu":
         how["timer"] = wave.measure(case, 1, False)[BASELINE].timer
         how["is_the_launch"] = slower_on_the_device(row.metrics) == [Metric.LAUNCH]
-        wave.close()  # The script must do without the benchmark's file.
     tried, _ = _time(wave, replace(case, mode="eager"), script=write_script(case, lines, **how))
     fails_in_the_baseline = tried.reason_code in (Reason.BASELINE_FAILS, Reason.BOTH_FAIL)
     if fails_in_the_baseline or tried.verdict == Verdict.SKIPPED:

@@ -16,8 +16,8 @@ from opbench_tasks.compare.comparison import change_in_words
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.stopping import QuickTrial, confirm
 from opbench_tasks.compare.trial import Trial
+from opbench_tasks.measure.building import build_request
 from opbench_tasks.measure.probe import ProbeFailure
-from opbench_tasks.measure.rounds import preparation
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.files import LocalFiles
@@ -41,7 +41,7 @@ class BisectJudge:
 
     def __init__(self, settings: Settings, subject: Subject, targets: Sequence[Target]) -> None:
         self._subject, self._targets, self._cache = subject, targets, settings.cache
-        self._rules = settings.compare
+        self._rules = subject.judged_by(settings.compare)
         self._timing = replace(subject.thorough, inspect=subject.kind in SIDE_EFFECTS)
         if subject.kind != AlertKind.SLOWER:
             self._rules = replace(self._rules, threshold_percent=_ANY_TIME_PERCENT, thresholds={})
@@ -91,8 +91,9 @@ class BisectJudge:
         ) as opened:
             build = opened.build
             if self._subject.kind != AlertKind.FAILING:
-                how = preparation(self._subject.case, replace(self._timing, cuda_graphs=False))
-                opened.wave.probe(self._subject.case.file).ask("prepare", **how)
+                case, timing = self._subject.case, replace(self._timing, cuda_graphs=False)
+                opened.wave.close()  # That probe may have run the case's script to its end.
+                opened.wave.probe(case.file).ask(build_request(case, timing))
             return build, opened.resolved
 
     def _step(self, good: int, other: int, quick: QuickTrial | None) -> BisectStep:

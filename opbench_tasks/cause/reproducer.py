@@ -1,9 +1,10 @@
 """A script that needs only torch and any custom operator, around a probe's recorded lines."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from opbench_probe.messages.explaining import Recording
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.document import Quoted
 from opbench_tasks.measure.target import FIXED_ALLOCATOR
@@ -16,7 +17,7 @@ _MOST_QUEUED = 50  # Calls.
 
 def write_script(
     case: Case,
-    lines: Mapping[str, Sequence[str]],
+    lines: Recording,
     *,
     kind: AlertKind,
     threads: int,
@@ -29,7 +30,7 @@ def write_script(
     measure = "host" if case.device == "cpu" else "whole"
     if is_the_launch or timer in ("graph", "events"):
         measure = "launch" if is_the_launch else "kernel"
-    calls = 1 if lines["restore"] and measure != "kernel" else max(1, round(_BLOCK_US / call_us))
+    calls = 1 if lines.restore and measure != "kernel" else max(1, round(_BLOCK_US / call_us))
     calls = calls if measure == "host" else min(calls, _MOST_QUEUED)
     templates = Environment(
         loader=PackageLoader(__package__, "."),
@@ -38,7 +39,7 @@ def write_script(
         keep_trailing_newline=True,
     )
     return templates.get_template("reproducer.py.jinja").render(
-        **lines,
+        **vars(lines),
         notes=[plain(Quoted(note)) for note in notes],
         kind=kind,
         threads=threads,

@@ -8,6 +8,7 @@ from opbench_probe.choices import unknown
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.errors import OpbenchError, UsageError, WorkError
 from opbench_tasks.base.wording import case_title, direction_and_mode
+from opbench_tasks.compare.rules import Rules
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.seats import take_seat
@@ -30,6 +31,12 @@ class Subject:
     timing: Timing
     kind: AlertKind = AlertKind.SLOWER
     files: tuple[str, ...] = ()  # Those of its suite, whose imports make a build.
+    shares_a_launch_shift: bool = False
+
+    def judged_by(self, rules: Rules) -> Rules:
+        """A shift that many launches share is smaller than one launch's threshold."""
+        lower = replace(rules, launch_threshold_percent=rules.threshold_percent)
+        return lower if self.shares_a_launch_shift else rules
 
     @property
     def thorough(self) -> Timing:
@@ -66,6 +73,7 @@ def of_alert(
         replace(settings.timing, threads=threads),
         alert.kind_for(member),
         tuple(plans[0].suite_files()),
+        member.shares_a_launch_shift,
     )
 
 

@@ -12,6 +12,7 @@ Values = NDArray[np.float64]
 Processes = Sequence[Sequence[float]]  # By wave: a time for each process of one side.
 
 _TRIM = 0.2
+_USUAL_SCATTER_FREEDOM = 4  # So many degrees of freedom does it weigh, beside those of the data.
 _WAVES_DISAGREE = 3  # A ratio of variances that chance gives in under a tenth of the cases.
 _INTERPRETERS_DISAGREE = 4  # The same, for the forks of different interpreters.
 
@@ -23,6 +24,8 @@ class Errors:
     bias: float  # Of two installations.
     interpreter: float = 0  # What all the forks of one interpreter share.
     generation: float = 0  # What the page cache adds between the sides, in one generation.
+    # On a device: the usual scatter of single values, since a first pass has too few to show it.
+    replicate: float = 0
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,10 @@ def estimate(
     freedom = (kept - 1) * ((own_variance + other_variance) ** 2 / shares if shares else 2)
     if values.shape[1] == len(waves):  # With one process a side, the sides mirror each other.
         freedom = kept - 1
+    if errors.replicate:
+        usual, own_freedom = 2 * errors.replicate**2 / values.shape[1], freedom
+        freedom = own_freedom + _USUAL_SCATTER_FREEDOM
+        variance = (own_freedom * variance + _USUAL_SCATTER_FREEDOM * usual) / freedom
     if len(waves) > 2:  # A wave's processes may share an effect, which only waves can show.
         differences = [np.median(wave[0]) - np.median(wave[1]) for wave in waves]
         between = float(np.var(differences, ddof=1)) / len(waves)

@@ -11,11 +11,18 @@ from opbench_tasks.base.wording import count
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.estimate import Errors, Estimate, estimate, generations_of
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM
-from opbench_tasks.compare.stopping import StoppingRule
+from opbench_tasks.compare.stopping import (
+    BEYOND_DOUBT,
+    FEWEST_BEYOND_DOUBT,
+    WAVES_IF_FAR_APART,
+    StoppingRule,
+)
+from opbench_tasks.measure.spread import FAR_APART
 
-# A case may take one of two times, by its interpreter's hash seed. Four of them a side would fall
-# wholly apart once in 128 times.
+# A case may take one of two times, by where its interpreter has put things in memory. Four
+# interpreters a side would then fall wholly apart once in 128 times.
 _GENERATIONS = 2
+_GENERATIONS_ON_A_DEVICE = 3  # Each has only two processes a side.
 # The page cache can move a small call by 4%, for as long as its interpreters live.
 _GENERATIONS_OF_TWO_TORCHES, _SMALL_CHANGE = 3, 1.15
 _MOST_WAVES_ASKED = 4
@@ -35,7 +42,8 @@ class MetricEstimate:
         self.row, self._stop, self._alpha = empty, stop, alpha
         self._one_generation = one_generation
         self.found: Estimate | None = None
-        self._generations_needed = 0
+        self.errors = Errors(0)
+        self._awaits_generations = False  # All else that a change needs is there.
 
     def add(
         self,
@@ -49,6 +57,7 @@ class MetricEstimate:
         row, wave_ids = self.row, [*self.row.wave_ids, wave_id]
         candidate = [*row.candidate_processes_us, list(own_us)]
         baseline = [*row.baseline_processes_us, list(other_us)]
+        self.errors = errors
         found = self.found = estimate(candidate, baseline, errors, generations_of(wave_ids))
         ratio = math.exp(found.log_ratio) if found else own_us[0] / other_us[0]
         low, high = found.interval(0.95) if found else (None, None)
@@ -67,8 +76,6 @@ class MetricEstimate:
             baseline_processes_us=baseline,
             candidate_processes_us=candidate,
         )
-        is_small = errors.generation and max(ratio, 1 / ratio) < _SMALL_CHANGE
-        self._generations_needed = _GENERATIONS_OF_TWO_TORCHES if is_small else _GENERATIONS
         verdict, code = self._judge()
         reason = _IN_WORDS[code].format(waves=count(waves, "wave")) if code else None
         self.row = replace(self.row, verdict=verdict, reason_code=code, reason=reason)
@@ -81,24 +88,41 @@ class MetricEstimate:
         """Say whether more forks of those that it has had would do little for it."""
         if not self.found or self.row.verdict != Verdict.INCONCLUSIVE:
             return False
-        looks_changed = self.is_past_the_threshold and self.found.p_value < 0.01
-        if looks_changed and len(self.row.wave_ids) < WAVES_TO_CONFIRM:
-            return self._lacks_generations and len(self.row.wave_ids) > 1
-        if looks_changed and self._lacks_generations:
+        if self._awaits_generations:
             return True
+        if self.is_past_the_threshold and self.found.p_value < 0.01:
+            waves_needed = WAVES_IF_FAR_APART if self._factor > FAR_APART else WAVES_TO_CONFIRM
+            waves_lacking = waves_needed - len(self.row.wave_ids)
+            if self._generations_lacking or waves_lacking > 0:
+                return self._generations_lacking >= waves_lacking
         *earlier, latest = Counter(generations_of(self.row.wave_ids)).values()
         # A generation takes seconds to start, so each further one must serve for more waves.
         is_time = waves_left > 1 and latest >= min(len(earlier) + 1, _MOST_WAVES_ASKED)
         return is_time and self.found.of_interpreters > self.found.of_forks
 
     @property
-    def _lacks_generations(self) -> bool:
-        return len({*generations_of(self.row.wave_ids)}) < self._generations_needed
+    def _factor(self) -> float:
+        return math.exp(abs(math.log(self.row.ratio or 1)))
+
+    @property
+    def _generations_lacking(self) -> int:
+        """Count the further ones that it needs, to confirm a change of its size."""
+        processes, needed = len(self.row.candidate_processes_us[0]), _GENERATIONS
+        if self._one_generation or (
+            self._factor > BEYOND_DOUBT and processes >= FEWEST_BEYOND_DOUBT
+        ):
+            needed = 1
+        elif self.errors.generation and self._factor < _SMALL_CHANGE:
+            needed = _GENERATIONS_OF_TWO_TORCHES
+        elif self.errors.replicate and self._factor < FAR_APART:
+            needed = _GENERATIONS_ON_A_DEVICE
+        return max(0, needed - len({*generations_of(self.row.wave_ids)}))
 
     def _judge(self) -> tuple[Verdict, Reason | None]:
         if not self.found:
             return Verdict.INCONCLUSIVE, Reason.ONE_PROCESS
         verdict, code = self._stop(self.found, self.row, self._alpha)
-        if verdict in CHANGED and self._lacks_generations and not self._one_generation:
+        self._awaits_generations = verdict in CHANGED and self._generations_lacking > 0
+        if self._awaits_generations:
             return Verdict.INCONCLUSIVE, Reason.NOT_CONFIRMED
         return verdict, code

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opbench_tasks.base.verdicts import CHANGED
+from opbench_tasks.base.verdicts import CHANGED, Reason
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.errors import errors_for
 from opbench_tasks.compare.estimate import Estimate, estimate, generations_of
+from opbench_tasks.compare.metrics import Metric
 
 _FEWEST_CASES, _FEWEST_OPS = 5, 3
 _ALPHA = 0.001
@@ -47,7 +48,7 @@ class Group:
 def moved_together(rows: Sequence[Comparison]) -> list[Group]:
     """The rows, all with one verdict, as shifts that many operators share and then by operator."""
     groups, left = [], list(rows)
-    while group := _widest_shift(left):
+    while group := _shared_launches(left) or _widest_shift(left):
         groups.append(group)
         taken = set(map(id, group.rows))
         left = [row for row in left if id(row) not in taken]
@@ -72,6 +73,16 @@ def across_processes(rows: Sequence[Comparison]) -> Estimate | None:
     return (
         estimate(own, other, errors, generations_of([one for one, _ in waves])) if means else None
     )
+
+
+def _shared_launches(rows: list[Comparison]) -> Group | None:
+    """Group the launches that were confirmed together, and any others of about that size."""
+    timed = [row for row in rows if row.verdict in CHANGED and row.metric == Metric.LAUNCH]
+    if not (joint := [row for row in timed if row.reason_code == Reason.SHARED_LAUNCH_SHIFT]):
+        return None
+    shift = Shift("ratio", statistics.median(_size("ratio", row) for row in joint))
+    alone = [row for row in timed if row.reason_code != Reason.SHARED_LAUNCH_SHIFT]
+    return Group([*joint, *filter(shift.fits, alone)], shift)
 
 
 def _widest_shift(rows: list[Comparison]) -> Group | None:

@@ -1,18 +1,22 @@
-"""The rows of a ranking, from its trials. Pure."""
+"""The rows of a ranking, from its contests. Pure."""
 
 import math
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from scipy.special import stdtrit
 
 from opbench_tasks.base.cases import Case, CaseLabels
-from opbench_tasks.base.verdicts import COMPARED, Reason, Verdict
-from opbench_tasks.compare.estimate import Processes
-from opbench_tasks.compare.variant_trial import VariantTrial
+from opbench_tasks.base.verdicts import COMPARED, Reason, Status, Verdict
+from opbench_tasks.base.wording import microseconds
+from opbench_tasks.compare.contest import Contest
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.outputs import OutputCheck
+from opbench_tasks.measure.spread import median_us
 
+_OF_ITS_CHECK = "output_check", "output_change", "largest_error", "peak_bytes"
 _WRONG_ELSEWHERE = "it is wrong in another case"
 
 
@@ -30,6 +34,7 @@ class Ranked(CaseLabels):
     time_us: float | None = None
     time_low_us: float | None = None
     time_high_us: float | None = None
+    timer: str | None = None  # The one that gave its time.
     output_check: OutputCheck | None = None
     output_change: str | None = None
     largest_error: float | None = None
@@ -38,93 +43,79 @@ class Ranked(CaseLabels):
     params: dict[str, str]
 
 
-def rows_of(trials: list[VariantTrial], has_modes: bool) -> Iterator[Ranked]:
-    """Each variant's time is the reference's, from all its trials, times its own ratio."""
-    reference = trials[0].baseline_case
-    assert reference
-
-    def row(case: Case, **found: object) -> Ranked:
-        names = [_label(one, has_modes) for one in (case, reference)]
-        params = {name: value for name, value in case.params.items() if name != "variant"}
-        labels = case.labels() | {"case_name": case.shared_name}
-        return Ranked(**labels, variant=names[0], reference=names[1], params=params, **found)  # type: ignore[arg-type]
-
-    checked = next((trial.checked[1] for trial in trials if trial.checked), None)
-    moved = {"bytes_moved": checked.footprint_bytes or None} if checked else {}
-    waves = [wave for trial in trials for wave in trial.result.baseline_processes_us]
-    is_alone = trials[0].case == reference
-    waves += trials[0].result.candidate_processes_us if is_alone else []
-    time_us, margin = _time_and_margin(waves)
-    if checked and time_us:
-        band = _band(time_us, margin)
-        yield row(
-            reference,
-            verdict=Verdict.REFERENCE,
-            ratio=1.0,
-            peak_bytes=checked.peak_bytes,
-            **band,
-            **moved,
+def rows_of(contest: Contest, has_modes: bool, if_untimed: str) -> Iterator[Ranked]:
+    """`if_untimed` is why a variant has not had its turn."""
+    reference = contest.checked.get(contest.reference.case_id)
+    # A machine's speed drifts, so the times are those of the waves that all have had.
+    waves = min((len(own) for own in contest.timed.values() if own), default=0)
+    for case in contest.cases:
+        found = _outcome(contest, case, if_untimed)
+        if checked := contest.checked.get(case.case_id):
+            found |= {name: getattr(checked, name) for name in _OF_ITS_CHECK}
+            found["bytes_moved"] = (reference or checked).footprint_bytes or None
+        if found["verdict"] in (*COMPARED, Verdict.REFERENCE) and contest.timed[case.case_id]:
+            found |= _time_of(contest.timed[case.case_id][:waves])
+        found |= case.labels() | {"case_name": case.shared_name}
+        yield Ranked(
+            variant=_label(case, has_modes),
+            reference=_label(contest.reference, has_modes),
+            params={name: value for name, value in case.params.items() if name != "variant"},
+            **found,
         )
-    else:
-        yield row(reference, **_without_a_time(trials, is_alone))
-    for trial in () if is_alone else trials:
-        result, own = trial.result, trial.checked and trial.checked[0]
-        names = "output_check", "output_change", "largest_error", "peak_bytes"
-        found = {name: getattr(own, name) for name in names} | moved if own else {}
-        if result.verdict in COMPARED and result.ratio and time_us:
-            found |= {name: getattr(result, name) for name in ("ratio", "ratio_low", "ratio_high")}
-            own_margin = _time_and_margin(result.candidate_processes_us)[1]
-            found |= _band(time_us * result.ratio, own_margin)
-        verdict, reason = _as_a_variants(result.verdict), result.reason
-        if result.verdict == Verdict.BASELINE_FAILED:
-            reason = "the reference fails"
-        elif result.reason_code == Reason.CANDIDATE_FAILS_SOMETIMES:
-            verdict = Verdict.FAILED
-            reason = f"it fails now and then: {trial.first_failure('candidate')}"
-        elif result.reason_code in (Reason.CANDIDATE_FAILS, Reason.BOTH_FAIL):
-            verdict = Verdict.FAILED
-        yield row(trial.case, verdict=verdict, reason=reason, **found)
+
+
+def _outcome(contest: Contest, case: Case, if_untimed: str) -> dict[str, Any]:
+    """Return its verdict and reason, and any ratio."""
+    key, reference = case.case_id, contest.reference.case_id
+    if ended := contest.ended.get(key):
+        # One that is too large where the reference fits has failed.
+        is_too_large = ended.skip_reason == Reason.TOO_LARGE and reference not in contest.ended
+        if ended.status == Status.SKIPPED and not is_too_large:
+            return {"verdict": Verdict.SKIPPED, "reason": ended.error}
+        how = "it fails now and then: " if contest.timed[key] else ""
+        return {"verdict": Verdict.FAILED, "reason": f"{how}{ended.status}: {ended.error}"}
+    if ended := contest.ended.get(reference):
+        why = ended.error if ended.status == Status.SKIPPED else "the reference fails"
+        return {"verdict": Verdict.SKIPPED, "reason": why}
+    if contest.is_wrong(case):
+        return {"verdict": Verdict.WRONG}
+    if not contest.timed[key]:
+        why = contest.disturbed[key].error if key in contest.disturbed else if_untimed
+        return {"verdict": Verdict.INCONCLUSIVE, "reason": why}
+    if key == reference:
+        return {"verdict": Verdict.REFERENCE, "ratio": 1.0}
+    row = contest.trials[key].result
+    notes = [row.reason, _timer_note(*contest.by_another_timer.get(key, (None, None)))]
+    figures = {name: getattr(row, name) for name in ("verdict", "ratio", "ratio_low", "ratio_high")}
+    return figures | {"reason": "; ".join(filter(None, notes)) or None}
+
+
+def _timer_note(own: Measurement | None, reference: Measurement | None) -> str | None:
+    if not (own and reference):
+        return None
+    now, was = (microseconds(median_us(one.samples_us or [])) for one in (own, reference))
+    return f"the ratio is by the timer {own.timer}, which serves both: {now} against {was}"
 
 
 def _label(case: Case, has_modes: bool) -> str:
     return ", ".join(filter(None, [case.variant, case.mode if has_modes else ""]))
 
 
-def _as_a_variants(verdict: Verdict) -> Verdict:
-    if verdict in (Verdict.CANDIDATE_FAILED, Verdict.BOTH_FAILED):
-        return Verdict.FAILED
-    return Verdict.SKIPPED if verdict == Verdict.BASELINE_FAILED else verdict
-
-
-def _without_a_time(trials: list[VariantTrial], is_alone: bool) -> dict[str, object]:
-    if failures := [*filter(None, (trial.first_failure("baseline") for trial in trials))]:
-        return {"verdict": Verdict.FAILED, "reason": failures[0]}
-    result = trials[0].result
-    if is_alone or result.verdict != Verdict.CANDIDATE_FAILED:
-        return {"verdict": _as_a_variants(result.verdict), "reason": result.reason}
-    return {"verdict": Verdict.SKIPPED, "reason": "every other variant fails"}
-
-
-def _time_and_margin(waves: Processes) -> tuple[float | None, float | None]:
-    """Return the typical time, and its 95% margin as a factor. Only interpreters count apart."""
-    logs = [math.log(time_us) for wave in waves for time_us in wave]
-    if not logs:
-        return None, None
-    apart, time_us = len(waves[0]), math.exp(statistics.median(logs))
+def _time_of(waves: Sequence[Measurement]) -> dict[str, Any]:
+    """Return the typical time and its 95% interval. Only the processes of one wave count apart."""
+    logs = [math.log(statistics.median(own)) for wave in waves for own in wave.samples_us or ()]
+    apart, time_us = len(waves[0].samples_us or ()), math.exp(statistics.median(logs))
+    found = {"time_us": time_us, "timer": waves[0].timer}
     if apart < 2:
-        return time_us, None
-    return time_us, math.exp(stdtrit(len(logs) - 1, 0.975) * statistics.stdev(logs) / apart**0.5)
-
-
-def _band(time_us: float, margin: float | None) -> dict[str, float | None]:
-    low, high = (time_us / margin, time_us * margin) if margin else (None, None)
-    return {"time_us": time_us, "time_low_us": low, "time_high_us": high}
+        return found
+    margin = math.exp(stdtrit(len(logs) - 1, 0.975) * statistics.stdev(logs) / apart**0.5)
+    return found | {"time_low_us": time_us / margin, "time_high_us": time_us * margin}
 
 
 def never_faster_if_wrong(rows: list[Ranked]) -> list[Ranked]:
     wrong = {(row.op, row.variant) for row in rows if row.verdict == Verdict.WRONG}
     unsaid = dict.fromkeys(
-        ["ratio", "ratio_low", "ratio_high", "time_us", "time_low_us", "time_high_us"]
+        ["ratio", "ratio_low", "ratio_high", "time_us", "time_low_us", "time_high_us", "timer"]
     )
     return [
         replace(row, verdict=Verdict.WRONG, reason=_WRONG_ELSEWHERE, **unsaid)  # type: ignore[arg-type]

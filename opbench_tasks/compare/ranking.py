@@ -1,23 +1,30 @@
 """Times each case's variants beside its reference: the whole of `opbench rank` and `time`."""
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 
+from opbench_probe.messages.describing import DescribeBuild
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
-from opbench_tasks.base.verdicts import Reason, Verdict
+from opbench_tasks.base.progress import CaseProgress
+from opbench_tasks.base.verdicts import Status, Verdict
+from opbench_tasks.compare.contest import Contest
 from opbench_tasks.compare.ranked import Ranked, never_faster_if_wrong, rows_of, without_backward
-from opbench_tasks.compare.rules import Rules
-from opbench_tasks.compare.settle import settle
-from opbench_tasks.compare.variant_trial import VariantTrial
+from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.discovery.discover import among, discover
 from opbench_tasks.discovery.suite import suite_files
+from opbench_tasks.measure.job import Job
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing
+from opbench_tasks.measure.wave import Wave, open_wave
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.opening import open_target
 from opbench_tasks.targets.resolve import resolve
@@ -59,33 +66,56 @@ def rank_variants(
         stack.enter_context(take_seat(timing, [target], selection.may_use_cuda))
         resolved = resolve(target, cache.downloads)
         opened = stack.enter_context(open_target(resolved, cache, timing, False, files))
-        opened.wave.launch()
+        opened.wave.launch(files)
         found = discover(opened.wave, selection)
         if are_statements and found.init_failures:
             raise UsageError(f"--setup fails: {found.init_failures[0].error}")
-        if not opened.ask("has_set_variables") and len(files) == 1:
-            opened.wave.allow_preloading()
         models = opened.device_models({case.device for case in found.cases})
-        version = opened.ask("describe_build", packages=[])["torch_version"]
+        version = opened.ask(DescribeBuild()).torch_version
         opened.wave.close()
-        groups = [
-            [VariantTrial(case, own[0], rules, not are_statements) for case in own[1:] or own]
-            for own in _by_case(found.cases, only)
-        ]
-        trials, interrupted = [trial for own in groups for trial in own], False
-        for trial in (trial for trial in trials if trial.case.device not in models):
-            trial.close(Verdict.SKIPPED, Reason.NO_DEVICE, f"no {trial.case.device} device")
+        contests = [Contest(own, rules, not are_statements) for own in _by_case(found.cases, only)]
+        for contest in (one for one in contests if one.reference.device not in models):
+            why = Measurement(Status.SKIPPED, f"no {contest.reference.device} device")
+            contest.ended[contest.reference.case_id] = why
         try:
-            sides = [opened.ready] * 2
-            settle(trials, sides, timing, rules, shown=not are_statements, of_variants=True)
+            wave = stack.enter_context(open_wave([opened.ready], timing))
+            hold_contests(contests, wave, rules, shown=not are_statements)
+            interrupted = False
         except KeyboardInterrupt:
             interrupted = True
-            for trial in (trial for trial in trials if trial.undecided):
-                trial.close(Verdict.INCONCLUSIVE, Reason.INTERRUPTED, "interrupted")
-    rows = [row for own in groups for row in rows_of(own, len(selection.modes) > 1)]
+    has_modes = len(selection.modes) > 1
+    if_untimed = "interrupted" if interrupted else "compare.budget_s is spent"
+    rows = [row for contest in contests for row in rows_of(contest, has_modes, if_untimed)]
     rows += without_backward(rows)
     testbed = str(describe_machine(", ".join(filter(None, models.values())))["testbed"])
     return Ranking(never_faster_if_wrong(rows), version, testbed, found.broken_files, interrupted)
+
+
+def hold_contests(contests: Sequence[Contest], wave: Wave, rules: Rules, shown: bool) -> None:
+    """Add waves until no variant's rank is in doubt, or the budget is spent."""
+    end_s = math.inf
+    for number in range(1, rules.max_waves + 1):
+        if not (jobs := {job: one for one in contests for job in one.next_jobs()}):
+            return
+        # Processes that hold a device live on, until a doubtful difference is to be confirmed.
+        are_new = number == WAVES_TO_CONFIRM and any(job.is_on_a_device for job in jobs)
+        wave.renew(are_new, on_devices=all(job.is_on_a_device for job in jobs))
+        title, is_in_time = (
+            f"Wave {number} of at most {rules.max_waves}",
+            partial(_is_before, end_s),
+        )
+        with (
+            closing(CaseProgress(title, len(jobs), shown)) as progress,
+            closing(wave.measure_each([*jobs], is_in_time)) as ended,
+        ):
+            for job, measurements, _ in ended:
+                jobs[job].add(wave.id, job, measurements)
+                progress.advance()
+        end_s = min(end_s, time.monotonic() + rules.budget_s)
+
+
+def _is_before(end_s: float, _: Job) -> bool:
+    return time.monotonic() < end_s
 
 
 def _by_case(cases: list[Case], only: Sequence[str]) -> list[list[Case]]:

@@ -14,6 +14,7 @@ _FEWEST_CASES = 1000  # A small comparison is held to the standard of one of thi
 class Rules:
     threshold_percent: float = 3.0
     thresholds: dict[str, float] = field(default_factory=dict)  # By operator or pattern.
+    launch_threshold_percent: float = 10.0  # For one case's launch, unless its threshold is larger.
     # The standard deviation of what two installations of one build differ by.
     installation_bias_percent: float = 0.5
     memory_threshold_percent: float = 10.0
@@ -22,7 +23,7 @@ class Rules:
 
     def __post_init__(self) -> None:
         named = {f"thresholds.{pattern}": value for pattern, value in self.thresholds.items()}
-        for name in ("threshold", "memory_threshold", "installation_bias"):
+        for name in ("threshold", "launch_threshold", "memory_threshold", "installation_bias"):
             named[f"{name}_percent"] = getattr(self, f"{name}_percent")
         named["budget_s"] = self.budget_s
         for name, value in named.items():

@@ -1,17 +1,20 @@
-"""Adds waves of fresh probes until every case has its verdict or the budget is spent."""
+"""Adds waves until every case has its verdict or the budget is spent."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from opbench_tasks.base.progress import CaseProgress
 from opbench_tasks.base.verdicts import FAILURES, Reason, Verdict
 from opbench_tasks.compare.rules import Rules
+from opbench_tasks.compare.shared_launches import SharedLaunches, shared_launches
 from opbench_tasks.compare.trial import Trial
+from opbench_tasks.measure.job import Job, home_of
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
-from opbench_tasks.measure.wave import Wave, open_wave, open_wave_of_variants
+from opbench_tasks.measure.wave import Wave, open_wave
 
 _START_S = 5  # A wave of small calls that takes longer is worth a generation of its own.
 
@@ -23,28 +26,56 @@ def settle(
     rules: Rules,
     between_cases: Callable[[], None] = lambda: None,
     shown: bool = True,
-    of_variants: bool = False,
 ) -> None:
     """Decide the trials. `sides` is the candidate and any baseline. Each gets a first wave."""
     budget = _Budget(rules, trials)
-    if budget.next_wave():
-        with (open_wave_of_variants if of_variants else open_wave)(sides, timing) as wave:
-            while due := budget.next_wave():
-                going = [trial for trial in due if not trial.has_used_up(wave.id)]
-                are_new = not of_variants and _needs_interpreters(due, going, budget)
-                wave.renew(interpreters=are_new)
-                due = due if are_new else going
-                title = f"Wave {min(t.result.waves for t in due) + 1} of at most {rules.max_waves}"
-                with closing(CaseProgress(title, len(due), shown)) as progress:
-                    for _ in _time_wave(wave, due, len(sides) > 1, budget):
-                        progress.advance()
-                        between_cases()
+    with ExitStack() as stack:
+        opened = functools.cache(lambda: stack.enter_context(open_wave(sides, timing)))
+        while due := budget.next_wave():
+            due = _begin_wave(opened(), due, budget)
+            title = f"Wave {min(t.result.waves for t in due) + 1} of at most {rules.max_waves}"
+            with closing(CaseProgress(title, len(due), shown)) as progress:
+                for _ in _time_wave(opened(), due, len(sides) > 1, budget):
+                    progress.advance()
+                    between_cases()
+        for launches in shared_launches(trials, rules):
+            while launches.can_go_on and budget.is_left:
+                _time_launches(opened(), launches)
+            launches.tell_the_cases()
     for trial in trials:
         if trial.can_go_on and not trial.has_its_verdict:
             why = trial.result.reason or "its output or its memory may have changed"
             is_failing = trial.result.reason_code in FAILURES
             code = trial.result.reason_code if is_failing else Reason.BUDGET_SPENT
             trial.close(Verdict.INCONCLUSIVE, code, f"{why}; compare.budget_s is spent")
+
+
+def _begin_wave(wave: Wave, due: list[Trial], budget: "_Budget") -> list[Trial]:
+    """Renew the wave, and choose its trials.
+
+    Processes that hold a device serve one file, so that file's cases go on for as long as they can.
+    """
+    going = [trial for trial in due if not trial.has_used_up(wave.id)]
+    if on_devices := [trial for trial in going if trial.case.device != "cpu"]:
+        first = max(on_devices, key=lambda trial: wave.has_probes_for(trial.next_job()))
+        wave.renew(interpreters=False, on_devices=True)
+        return [
+            trial for trial in on_devices if home_of(trial.case.file) == home_of(first.case.file)
+        ]
+    are_new = _needs_interpreters(due, going, budget)
+    wave.renew(interpreters=are_new)
+    if are_new and any(trial.case.device != "cpu" for trial in due):
+        return _begin_wave(wave, due, budget)
+    return due if are_new else going
+
+
+def _time_launches(wave: Wave, launches: SharedLaunches) -> None:
+    wave.renew(interpreters=launches.has_used_up(wave.id), on_devices=True)
+    jobs = [
+        Job(trial.case, inspect=False, baseline=trial.baseline_case) for trial in launches.trials
+    ]
+    with closing(wave.measure_each(jobs)) as ended:
+        launches.add(wave.id, [timed.measurements for timed in ended])
 
 
 def _needs_interpreters(due: list[Trial], going: list[Trial], budget: "_Budget") -> bool:
@@ -82,6 +113,10 @@ class _Budget:
         self._claimed_s = sum(self._claims_s.values())
         due.sort(key=lambda trial: (not trial.is_suspect, -(trial.result.ratio or float("inf"))))
         return list(filter(self.allows, due))
+
+    @property
+    def is_left(self) -> bool:
+        return self._left_s > 0
 
     def allows(self, trial: Trial) -> bool:
         if not trial.result.waves:

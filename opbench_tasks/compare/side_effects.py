@@ -34,6 +34,11 @@ class SideEffects:
         is_seen = self._differs() or self._grew() or self._starts_slowly()
         return len(self._waves) < WAVES_TO_CONFIRM and is_seen
 
+    @property
+    def seen(self) -> bool:
+        """Whether one has shown, and is yet to be confirmed."""
+        return bool(self._waves) and self.open
+
     def first_call(self) -> MetricResult | None:
         """Compare the first calls. They are too few for an interval, and none is called faster."""
         now_us, was_us = (

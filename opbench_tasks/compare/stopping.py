@@ -11,10 +11,13 @@ from opbench_tasks.base.verdicts import Reason, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.estimate import Estimate, Processes
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM
+from opbench_tasks.measure.spread import FAR_APART
 
-# Chance puts six processes a side wholly apart once in 924 times, and twelve once in 2.7 million.
-# The gap is what makes that safe: few cases ever differ so much from one process to the next.
-_FAR_APART, _FEWEST_APART = 1.25, 6
+# Chance puts four values a side wholly apart once in 70 times, and six once in 924. The gap is what
+# makes that safe: few cases ever differ so much from one process to the next.
+BEYOND_DOUBT, FEWEST_BEYOND_DOUBT = 3, 4
+_FEWEST_FAR_APART, WAVES_IF_FAR_APART = 6, 2
+_CLEAR = 0.999  # The level of an interval that leaves a variant's rank in no doubt.
 _FEWEST_TO_GIVE_UP = 5
 _LUCK = 2  # By this factor, the later waves might scatter less than the earlier ones have.
 
@@ -28,13 +31,10 @@ def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict,
     low, high = found.interval(0.9)
     if 1 / bound < low and high < bound:
         return Verdict.SAME, None
-    sides, gap = (
-        (so_far.candidate_processes_us, so_far.baseline_processes_us),
-        max(bound, _FAR_APART),
-    )
-    if _lies_far_above(sides[0], sides[1], gap):
+    sides = so_far.candidate_processes_us, so_far.baseline_processes_us
+    if _lies_far_above(sides[0], sides[1], bound):
         return Verdict.SLOWER, None
-    if _lies_far_above(sides[1], sides[0], gap):
+    if _lies_far_above(sides[1], sides[0], bound):
         return Verdict.FASTER, None
     past = abs(found.log_ratio) > math.log(bound)
     waves = zip(*sides, strict=True)
@@ -61,10 +61,21 @@ def is_hopeless(found: Estimate, so_far: Comparison, alpha: float, most_waves: i
     return not (may_be_same or may_be_changed)
 
 
-def _lies_far_above(high: Processes, low: Processes, factor: float) -> bool:
+def rank(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict, Reason | None]:
+    """Variants share their processes, so one set of those is enough for a clear difference."""
+    bound, (low, high) = 1 + so_far.threshold_percent / 100, found.interval(_CLEAR)
+    if low > bound or high < 1 / bound:
+        return Verdict.SLOWER if low > bound else Verdict.FASTER, None
+    return confirm(found, so_far, alpha)
+
+
+def _lies_far_above(high: Processes, low: Processes, bound: float) -> bool:
     """Say whether, in every wave, each process of one side took far longer than any other."""
-    enough = len(high) >= WAVES_TO_CONFIRM and sum(map(len, high)) >= _FEWEST_APART
-    return enough and all(min(a) > factor * max(b) for a, b in zip(high, low, strict=True))
+    gap, values = min(min(a) / max(b) for a, b in zip(high, low, strict=True)), sum(map(len, high))
+    if gap > max(bound, BEYOND_DOUBT) and values >= FEWEST_BEYOND_DOUBT:
+        return True
+    is_enough = len(high) >= WAVES_IF_FAR_APART and values >= _FEWEST_FAR_APART
+    return is_enough and gap > max(bound, FAR_APART)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 import statistics
 from dataclasses import replace
 
+from opbench_probe.messages.inspecting import LoadedCode
 from opbench_probe.protocol import DEVICE_TIMERS
 from opbench_tasks.base.cases import Case
-from opbench_tasks.base.verdicts import DECIDED, Reason, Status, Verdict
+from opbench_tasks.base.verdicts import COMPARED, DECIDED, Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison, first_call_in_words
 from opbench_tasks.compare.deciding import deciding_row, with_note
 from opbench_tasks.compare.displacement import (
@@ -13,26 +14,30 @@ from opbench_tasks.compare.displacement import (
     UsualTimes,
     fastest_of_the_baseline,
 )
-from opbench_tasks.compare.errors import SMALL_CALL_US, errors_for
-from opbench_tasks.compare.estimate import generations_of
+from opbench_tasks.compare.errors import (
+    SMALL_CALL_US,
+    errors_for,
+    kernel_errors,
+    launch_errors,
+    synchronizing_errors,
+)
+from opbench_tasks.compare.estimate import Errors, generations_of
 from opbench_tasks.compare.evidence import MetricEstimate
 from opbench_tasks.compare.metrics import Metric
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.compare.side_effects import SideEffects
-from opbench_tasks.compare.stopping import QuickTrial, StoppingRule, confirm, is_hopeless
+from opbench_tasks.compare.stopping import StoppingRule, confirm, is_hopeless
 from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
-from opbench_tasks.measure.measurement import LoadedCode, Measurement
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import process_times
 
 _HARD_AFTER_WAVES = 5  # With few waves left, rounds are worth more than their time.
 _MEAN_THRESHOLD_PERCENT = 10  # At least. A mean takes in every disturbance.
-_WIDEST_LAUNCH_PERCENT = 25
+_KERNELS_SHARE_PERCENT = 0.2  # A launch must also move by this share of the kernel behind it.
 _FOR_GOOD = Reason.TOO_LARGE, Reason.UNSUPPORTED, Reason.GPU_EXCLUSIVE  # Unlike a disturbance.
 
 
 class Trial:
-    sides_share_interpreters = False  # Then no interpreter's luck is one side's alone.
-
     def __init__(self, case: Case, rules: Rules, cases: int, stop: StoppingRule = confirm) -> None:
         """`cases` is how many the whole run has, each with its chance of a false alarm."""
         self.case, self._rules, self._alpha, self._stop = case, rules, rules.alpha(cases), stop
@@ -42,6 +47,8 @@ class Trial:
         self._lost_waves = 0  # The latest waves in a row that neither side could be timed in.
         self.was_suspect = False  # In an earlier run.
         self.was_failing = False  # Likewise.
+        self.shared_a_launch_shift = False  # Likewise, against the same baseline.
+        self._wave_id = ""  # The latest.
         self.usual: UsualTimes | None = None  # The baseline's, if earlier runs have timed it.
         self.baseline_case: Case | None = None  # What that side times, if not the same case.
         self.loaded: tuple[LoadedCode, ...] = ()  # By side, if a job has asked for it.
@@ -49,11 +56,13 @@ class Trial:
         self.side_effects = SideEffects(rules)
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
         wider = max(self.result.threshold_percent, _MEAN_THRESHOLD_PERCENT)
-        how = stop, self._alpha, self.sides_share_interpreters or isinstance(stop, QuickTrial)
+        how = stop, self._alpha, stop is not confirm
         self._typical = MetricEstimate(self.result, *how)
         mean = replace(self.result, metric=Metric.MEAN, threshold_percent=wider)
         self._mean = MetricEstimate(mean, *how)
-        self._launch = MetricEstimate(replace(self.result, metric=Metric.LAUNCH), *how)
+        wider = max(self.result.threshold_percent, rules.launch_threshold_percent)
+        launch = replace(self.result, metric=Metric.LAUNCH, threshold_percent=wider)
+        self.launch = MetricEstimate(launch, *how)
 
     @property
     def has_its_verdict(self) -> bool:
@@ -88,14 +97,19 @@ class Trial:
             return False
         if self._lost_waves >= WAVES_TO_CONFIRM and self.result.reason_code in _FOR_GOOD:
             return False
-        found, row = self._typical.found, self._typical.row
+        found, row = self._main.found, self._main.row
         is_only_time = not (self._mean.found or any(self._failures.values()) or self.was_suspect)
         if found and is_only_time and self._stop is confirm and not self._may_be_in_a_slow_spell:
-            parts = [one for one in (self._typical, self._launch) if one.row.verdict not in DECIDED]
+            parts = [one for one in (self._typical, self.launch) if one.row.verdict not in DECIDED]
             open_parts = [(one.found, one.row) for one in parts if one.found] or [(found, row)]
             waves = self._rules.max_waves
             return not all(is_hopeless(*part, self._alpha, waves) for part in open_parts)
         return True
+
+    @property
+    def has_only_times(self) -> bool:
+        """Whether its verdict rests on its times, and on no failure or other doubt."""
+        return self.result.verdict in COMPARED and not any(self._failures.values())
 
     @property
     def is_small(self) -> bool:
@@ -104,18 +118,26 @@ class Trial:
 
     def has_used_up(self, wave_id: str) -> bool:
         """Say whether it needs other interpreters than those from which that wave is forked."""
+        is_in_doubt = any(self._failures.values()) or self.shared_failure or self.side_effects.seen
+        if self.case.device != "cpu" and is_in_doubt:  # The processes that showed it live on.
+            return _are_of_one_generation(self._wave_id, wave_id)
         waves_left = self._rules.max_waves - self.result.waves
-        kinds = self._typical, self._mean, self._launch
+        kinds = self._typical, self._mean, self.launch
         needy = [one for one in kinds if one.needs_interpreters(waves_left)]
-        return any(len({*generations_of([one.row.wave_ids[-1], wave_id])}) == 1 for one in needy)
+        return any(_are_of_one_generation(one.row.wave_ids[-1], wave_id) for one in needy)
+
+    @property
+    def _main(self) -> MetricEstimate:
+        """The metric that its blocks time. A case with no kernel has only its launch."""
+        return self.launch if self.launch.found and not self._typical.found else self._typical
 
     def next_job(self) -> Job:
-        timed_waves, screened = len(self._typical.row.wave_ids), tuple[int, ...]()
+        timed_waves, screened = len(self._main.row.wave_ids), tuple[int, ...]()
         if any(self._failures.values()):
             screened = CANDIDATE, BASELINE
         elif not timed_waves:
             screened = (CANDIDATE,)
-        elif timed_waves == 1 and self._typical.is_past_the_threshold:
+        elif timed_waves == 1 and self._main.is_past_the_threshold:
             screened = (BASELINE,)  # Its own pauses or drift may be all of the difference.
         uneven = bool(self._mean.row.wave_ids) and self._mean.row.verdict not in DECIDED
         effort = 2 if self.result.waves >= _HARD_AFTER_WAVES and not self.is_small else 1
@@ -136,7 +158,7 @@ class Trial:
         self, wave_id: str, candidate: Measurement, baseline: Measurement | None = None
     ) -> None:
         """Take in a wave. With no baseline, it shows only whether the candidate keeps failing."""
-        self.result = replace(self.result, waves=self.result.waves + 1)
+        self.result, self._wave_id = replace(self.result, waves=self.result.waves + 1), wave_id
         sides = {"candidate": candidate} | ({"baseline": baseline} if baseline else {})
         self._maps_blocks |= self.case.device == "cpu" and any(
             one.maps_blocks for one in sides.values()
@@ -194,11 +216,18 @@ class Trial:
                 how_often = f"the {side} failed in {len(failures)} of {waves} waves"
                 self.close(Verdict.INCONCLUSIVE, code, f"{how_often}: {_words(failures[-1])}")
 
+    def take_launch_from(self, joint: Comparison) -> None:
+        """Give its launch the result of many cases' launches together."""
+        self.launch.row = joint
+        self._sum_up(is_shared=False)
+
     def _weigh(self, wave_id: str, own: Measurement, other: Measurement) -> None:
-        is_shared = own.shared_cores or other.shared_cores
-        if not is_shared:
+        if not (is_shared := bool(own.shared_cores or other.shared_cores)):
             self._estimate(wave_id, own, other)
-        estimates = self._typical, self._mean, self._launch
+        self._sum_up(is_shared)
+
+    def _sum_up(self, is_shared: bool) -> None:
+        estimates = self._typical, self._mean, self.launch
         timed = {one.row.metric: one.row for one in estimates if one.row.metric and one.row.ratio}
         row = deciding_row(timed) if timed else self._typical.row
         if is_shared and row.verdict not in DECIDED:
@@ -215,33 +244,40 @@ class Trial:
     def _estimate(self, wave_id: str, own: Measurement, other: Measurement) -> None:
         assert own.samples_us and other.samples_us
         waves, half = self.result.waves, len(own.samples_us)
-        times_us = process_times(own.samples_us + other.samples_us)
-        two_torches = (own.volume, own.torch_inode) != (other.volume, other.torch_inode)
-        call_us = self._typical.row.baseline_us or statistics.median(times_us[half:])
         bias_percent = self._rules.installation_bias_percent
-        installations = two_torches, own.volume != other.volume
-        errors = errors_for(call_us, bias_percent, *installations)
-        if not self._typical.row.metric:
-            self._typical.row = replace(self._typical.row, metric=_what_blocks_time(own))
-        self._typical.add(wave_id, waves, times_us[:half], times_us[half:], errors)
+
+        def on_the_host(call_us: float) -> Errors:
+            two_torches = (own.volume, own.torch_inode) != (other.volume, other.torch_inode)
+            return errors_for(call_us, bias_percent, two_torches, own.volume != other.volume)
+
+        times_us = process_times(own.samples_us + other.samples_us)
+        call_us = self._main.row.baseline_us or statistics.median(times_us[half:])
+        errors = on_the_host(call_us)
         if own.means_us and other.means_us:
             self._mean.add(wave_id, waves, own.means_us, other.means_us, errors)
-        if own.launches_us and other.launches_us and own.timer != "launch":
+        if own.timer == "launch":  # The call gives the device nothing to do.
+            self.launch.add(wave_id, waves, times_us[:half], times_us[half:], launch_errors(errors))
+            return
+        if own.timer in DEVICE_TIMERS:
+            waits = own.timer == "synchronize"
+            errors = synchronizing_errors(errors) if waits else kernel_errors(bias_percent)
+        if not self._typical.row.metric:
+            metric = Metric.KERNEL if own.timer in DEVICE_TIMERS else Metric.TYPICAL
+            self._typical.row = replace(self._typical.row, metric=metric)
+        self._typical.add(wave_id, waves, times_us[:half], times_us[half:], errors)
+        if own.launches_us and other.launches_us:
             launches_us = process_times(own.launches_us + other.launches_us)
-            if not self._launch.row.wave_ids:
-                # A launch that hides behind a long kernel must move by more, to matter as much.
-                usual = self._launch.row.threshold_percent
-                wider = usual * call_us / statistics.median(launches_us[half:])
-                threshold = max(usual, min(wider, _WIDEST_LAUNCH_PERCENT))
-                self._launch.row = replace(self._launch.row, threshold_percent=threshold)
-            errors = errors_for(launches_us[-1], bias_percent, *installations)
-            self._launch.add(wave_id, waves, launches_us[:half], launches_us[half:], errors)
+            launch_us = self.launch.row.baseline_us or statistics.median(launches_us[half:])
+            if not self.launch.row.wave_ids:
+                hidden = _KERNELS_SHARE_PERCENT * call_us / launch_us
+                threshold = max(self.launch.row.threshold_percent, hidden)
+                self.launch.row = replace(self.launch.row, threshold_percent=threshold)
+            errors = launch_errors(on_the_host(launch_us))
+            self.launch.add(wave_id, waves, launches_us[:half], launches_us[half:], errors)
 
 
-def _what_blocks_time(measurement: Measurement) -> Metric:
-    if measurement.timer == "launch":  # The call gives the device nothing to do.
-        return Metric.LAUNCH
-    return Metric.KERNEL if measurement.timer in DEVICE_TIMERS else Metric.TYPICAL
+def _are_of_one_generation(*wave_ids: str) -> bool:
+    return len({*generations_of(wave_ids)}) == 1
 
 
 def _words(failure: Measurement) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from opbench_probe.messages.describing import ListAtenOperators
+from opbench_probe.messages.listing import ListDispatched
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.progress import CaseProgress
 from opbench_tasks.base.verdicts import Status
@@ -28,7 +30,7 @@ class Coverage:
 
 
 def find_coverage(target: OpenTarget, cases: Sequence[Case]) -> list[Coverage]:
-    declared = target.wave.probe().ask("aten_operators")
+    declared = target.wave.probe().ask(ListAtenOperators())
 
     def twin(name: str) -> str:
         return name[:-1] if name.endswith("_") and name[:-1] in declared else name
@@ -59,7 +61,7 @@ def _dispatched(target: OpenTarget, cases: Sequence[Case]) -> list[tuple[Case, l
     with closing(CaseProgress("Running each case once", len(runnable))) as progress:
         for case in runnable:
             try:
-                found.append((case, wave.probe(case.file).ask("dispatched", **case.address)))
+                found.append((case, wave.probe(case.file).ask(ListDispatched(case.address))))
             except ProbeFailure as failure:
                 if failure.status != Status.SKIPPED:
                     failures.append(f"{case.case_name}: {failure}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opbench_probe.choices import unknown
 from opbench_probe.declarations import LOOKED_FOR, MAY_DECLARE, source_of
+from opbench_probe.messages.describing import IsKnownDevice
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
@@ -36,9 +37,9 @@ def discover(
     """With `partly`, what the suite lacks of the selection is no error: a pool may add it."""
     empty: list[str] = []
     configs, broken = _load(wave, files or suite_files(selection), empty)
-    for warning in dict.fromkeys(text for config in configs for text in config["warnings"]):
+    for warning in dict.fromkeys(text for config in configs for text in config.warnings):
         logging.getLogger("opbench").warning("%s", warning)
-    stopped = {c["file"]: c["stopped_early"] for c in configs if c["stopped_early"]}
+    stopped = {c.file: c.stopped_early for c in configs if c.stopped_early}
     for why in stopped.values():
         logging.getLogger("opbench").warning("%s. Any later timer call is missing", why)
     failures = [str(file) for file in broken]  # What was asked for may be among these.
@@ -76,7 +77,7 @@ def among(cases: list[Case], only: Collection[str]) -> list[Case]:
 def declarations(wave: Wave, files: list[str]) -> tuple[str, set[str]]:
     """Return the digest of all the configs that the files declare here, and their devices."""
     configs, _ = _load(wave, files)
-    return _digest(configs), {config["device"] for config in configs}
+    return _digest(configs), {config.device for config in configs}
 
 
 def declared_beyond(
@@ -89,7 +90,7 @@ def declared_beyond(
     configs, broken = _load(wave, files)
     if _digest(configs) == declared:
         return [], broken
-    new = [config for config in _matching(configs, selection) if config["config_id"] not in known]
+    new = [config for config in _matching(configs, selection) if config.config_id not in known]
     cases, *_ = name_cases(wave, new, selection, tuple)
     wave.close()  # Naming may have left stand-in tensors in a benchmark's caches.
     wanted = selection.operators
@@ -98,11 +99,11 @@ def declared_beyond(
 
 def declaring_files(wave: Wave, files: list[str]) -> set[str]:
     """Name the files in which these declare their cases: themselves, or those that they import."""
-    return {config["file"] for config in _load(wave, files)[0]}
+    return {config.file for config in _load(wave, files)[0]}
 
 
 def _digest(configs: list[Config]) -> str:
-    return digest(sorted({config["config_id"] for config in configs}))
+    return digest(sorted({config.config_id for config in configs}))
 
 
 def _load(
@@ -134,16 +135,16 @@ def _selected(wave: Wave, configs: list[Config], selection: Selection) -> list[C
     """The configs of the tag and devices, each once: files may import one another."""
     if not configs:
         raise UsageError(f"the suite declares no benchmark: {LOOKED_FOR}")
-    tags = {"all", *(config["tag"] for config in configs)}
+    tags = {"all", *(config.tag for config in configs)}
     if selection.tag == Selection.tag and selection.tag not in tags:
         choices = ", ".join(sorted(tags))
         raise UsageError(
             f"no case has the default tag, {selection.tag}: give --tag one of {choices}"
         )
     _require("tag", [selection.tag], tags)
-    declared = {"cpu", "cuda", *(config["device"] for config in configs)}
+    declared = {"cpu", "cuda", *(config.device for config in configs)}
     for device in (device for device in selection.devices if device not in declared):
-        if not wave.probe().ask("is_known_device", device=device):
+        if not wave.probe().ask(IsKnownDevice(device)):
             advice = "If it is a back end's, name that module under the target's imports"
             raise UsageError(f"{unknown('device', device, declared)}. {advice}")
     if not (selected := _matching(configs, selection)):
@@ -153,10 +154,10 @@ def _selected(wave: Wave, configs: list[Config], selection: Selection) -> list[C
 
 def _matching(configs: list[Config], selection: Selection) -> list[Config]:
     selected = {
-        (config["file"], config["config_id"]): config
+        (config.file, config.config_id): config
         for config in configs
-        if selection.tag in ("all", config["tag"])
-        and (not selection.devices or config["device"] in selection.devices)
+        if selection.tag in ("all", config.tag)
+        and (not selection.devices or config.device in selection.devices)
         and modes_of(config, selection.modes)
     }
     return list(selected.values())

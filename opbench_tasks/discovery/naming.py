@@ -6,15 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from opbench_probe.messages.listing import NamedCase, Naming
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.secret_names import Config as Config
-from opbench_tasks.measure.secret_names import Naming
 from opbench_tasks.measure.wave import Wave
 
 Earlier = Callable[[], Iterable[Case]]  # The cases of past runs, the oldest first.
-_NAMED = ("case_name", "grad_input", "variant", "former_name")
 _COPIED = ("framework", "device", "direction", "tag", "params", "file", "benchmark_version")
 
 
@@ -29,7 +28,7 @@ class InitFailure(NamedTuple):
 
 def modes_of(config: Config, modes: Iterable[str]) -> list[str]:
     """Return those of the modes that the config can run in. Caffe2 has no compiler."""
-    return [mode for mode in modes if mode == "eager" or config["framework"] == "pytorch"]
+    return [mode for mode in modes if mode == "eager" or config.framework == "pytorch"]
 
 
 def name_cases(
@@ -43,64 +42,62 @@ def name_cases(
     failures = {}
     for number, config in enumerate(configs):
         try:
-            namings[number] = wave.probe(config["file"]).name_cases(config, selection.operators)
+            namings[number] = wave.name_cases(config, selection.operators)
         except ProbeFailure as failure:
-            failures[_owner(config)] = InitFailure(
-                config["file"], config["benchmark"], str(failure)
-            )
-    ops = {_owner(configs[number]): naming["op"] for number, naming in namings.items()}
+            failures[_owner(config)] = InitFailure(config.file, config.benchmark, str(failure))
+    ops = {_owner(configs[number]): naming.op for number, naming in namings.items()}
     remembered = _remembered(earlier() if failures else ())
     files = defaultdict(list)
     for config in configs:
-        files[config["config_id"]].append(config["file"])
+        files[config.config_id].append(config.file)
 
     cases = []
     for number, config in enumerate(configs):
-        config_id = config["config_id"]
+        config_id = config.config_id
         naming = namings.get(number) or remembered.get(config_id)
         naming = naming or _guess(wave, config, ops.get(_owner(config)))
         # Empty, unless files of one name in several folders declare the very same config.
-        path = config["file"].removeprefix(os.path.commonpath(files[config_id]))
+        path = config.file.removeprefix(os.path.commonpath(files[config_id]))
         modes = modes_of(config, selection.modes)
-        for mode, named in itertools.product(modes, naming["cases"]):
-            variant = named.get("variant")
-            place = config["renamed"].get(variant, variant) or named.get("grad_input", 0)
-            copied = {key: config[key] for key in _COPIED}
-            copied["params"] = config["params"] | ({"variant": variant} if variant else {})
+        for mode, named in itertools.product(modes, naming.cases):
+            variant = named.variant
+            place = config.renamed.get(variant, variant) or named.grad_input
+            copied = {key: getattr(config, key) for key in _COPIED}
+            copied["params"] = config.params | ({"variant": variant} if variant else {})
             cases.append(
                 Case(
                     case_id=digest(config_id, path, place, mode),
                     mode=mode,
-                    op=naming["op"],
+                    op=naming.op,
                     config_id=config_id,
-                    former_op=config["renamed"].get(naming["op"]),
-                    calls_per_step=config["calls_per_step"],
-                    **named,
+                    former_op=config.renamed.get(naming.op),
+                    calls_per_step=config.calls_per_step,
+                    **vars(named),
                     **copied,
                 )
             )
-    return cases, list(failures.values()), {configs[number]["config_id"] for number in namings}
+    return cases, list(failures.values()), {configs[number].config_id for number in namings}
 
 
 def _remembered(cases: Iterable[Case]) -> dict[str, Naming]:
     namings: dict[str, Naming] = {}
     for case in cases:
-        own = {name: getattr(case, name) for name in _NAMED}
-        earlier = namings.get(case.config_id, {"cases": []})["cases"]
+        own = NamedCase(case.case_name, case.grad_input, case.variant, case.former_name)
+        earlier = namings[case.config_id].cases if case.config_id in namings else []
         # A case that comes again starts a later plan's list.
-        if any((o["grad_input"], o["variant"]) == (case.grad_input, case.variant) for o in earlier):
+        if any((o.grad_input, o.variant) == (case.grad_input, case.variant) for o in earlier):
             earlier = []
-        namings[case.config_id] = {"op": case.op, "cases": [*earlier, own]}
+        namings[case.config_id] = Naming(case.op, [*earlier, own])
     return namings
 
 
 def _guess(wave: Wave, config: Config, siblings_op: str | None) -> Naming:
-    op = siblings_op or config["listed_op"] or config["benchmark"]
+    op = siblings_op or config.listed_op or config.benchmark
     try:
-        return wave.probe(config["file"]).name_cases(config, [op], without_init_as=op)
+        return wave.name_cases(config, [op], without_init_as=op)
     except ProbeFailure:  # Its `test_name` needs what `init` makes.
-        return {"op": op, "cases": [{"case_name": "_".join([op, *config["params"].values()])}]}
+        return Naming(op, [NamedCase("_".join([op, *config.params.values()]))])
 
 
-def _owner(config: Config) -> tuple[str, ...]:
-    return config["file"], config["benchmark"], config["listed_op"]
+def _owner(config: Config) -> tuple[str, str, str | None]:
+    return config.file, config.benchmark, config.listed_op

@@ -15,8 +15,8 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from opbench_probe.declarations import source_of
+from opbench_probe.messages.inspecting import LoadedCode
 from opbench_tasks.gate.change import Change
-from opbench_tasks.measure.measurement import LoadedCode
 
 _DECLARES_OR_TIMES = re.compile(r"benchmark|\w*BenchmarkBase|do_bench\w*|perf_report|Timer")
 _FUNCTIONS = ast.FunctionDef, ast.Lambda

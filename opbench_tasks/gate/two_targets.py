@@ -112,7 +112,7 @@ def compare_targets(
         )
         _log.info("Planning")
         for side in own, other:
-            side.wave.launch()
+            side.wave.launch(files)
         with ThreadPoolExecutor() as threads:
             old, new = threads.map(lambda side: side.build, (other, own))
         pairing = pair(other, own, selection)

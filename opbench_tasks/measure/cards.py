@@ -29,7 +29,6 @@ class CardState:
     mhz: int
     most_mhz: int
     throttles: int
-    processes: int
 
     def disturbance(self) -> str | None:
         for bit, cause in _THROTTLES.items():
@@ -50,13 +49,15 @@ class Card:
     def state(self) -> CardState:
         ask, clock = functools.partial(_ask, self.index), pynvml.NVML_CLOCK_SM
         reasons = (ask(getattr(pynvml, name)) for name in _REASONS if hasattr(pynvml, name))
-        running = ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()
         return CardState(
             mhz=ask(pynvml.nvmlDeviceGetClockInfo, clock) or 0,
             most_mhz=ask(pynvml.nvmlDeviceGetMaxClockInfo, clock) or 0,
             throttles=next((bits for bits in reasons if bits is not None), 0),
-            processes=len({process.pid for process in running}),
         )
+
+    def processes(self) -> int:
+        running = _ask(self.index, pynvml.nvmlDeviceGetComputeRunningProcesses) or ()
+        return len({process.pid for process in running})
 
     def is_busy(self) -> bool:
         """Say whether it works while we give it nothing. A container shows nothing else."""

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opbench_tasks.measure.timing import Timing
@@ -39,6 +39,12 @@ def lane_cores(timing: Timing, threads: int) -> list[list[int]]:
     cores = cores[: max(threads, int(min(cpu_quota(), len(cores))))]
     lanes = [sorted(cores[n : n + threads]) for n in range(0, len(cores) - threads + 1, threads)]
     return lanes[: timing.lanes] or [fewest]
+
+
+def places_to_build(timing: Timing, threads: int) -> list[list[int]]:
+    """List the first lane's cores, and those of each other that shares its cache and its memory."""
+    first, *others = lane_cores(replace(timing, lanes=None), threads)
+    return [first, *(own for own in others if caches_of(own[0]) == caches_of(first[0]))]
 
 
 def cpu_quota(group: Path = Path("/sys/fs/cgroup")) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from opbench_tasks.measure.cores import running_on
-from opbench_tasks.measure.job import Job
+from opbench_tasks.measure.job import Job, is_a_script
 from opbench_tasks.measure.lane import Lane
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.probe import Stopped
@@ -17,7 +17,7 @@ from opbench_tasks.measure.probe import Stopped
 
 class Timed(NamedTuple):
     job: Job
-    measurements: list[Measurement]  # By side.
+    measurements: list[Measurement]  # By side, or by variant.
     duration_s: float
 
 
@@ -77,7 +77,11 @@ class Dealer:
                 if (file := self._files.get(lane, "")) not in self._by_file:
                     taken = set(self._files.values())
                     free = [file for file in self._by_file if file not in taken]
-                    longest = max(self._by_file, key=lambda file: len(self._by_file[file]))
+                    # A second lane would have to run a script from its start.
+                    shared = [file for file in self._by_file if not is_a_script(file)]
+                    if not (free or shared):
+                        return None
+                    longest = max(shared, key=lambda file: len(self._by_file[file]), default="")
                     file = self._files[lane] = free[0] if free else longest
                 job = self._by_file[file].popleft()
                 if not self._by_file[file]:

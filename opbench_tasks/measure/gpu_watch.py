@@ -1,4 +1,4 @@
-"""Drops the rounds in which a GPU was throttled, or used by another process."""
+"""Drops the rounds in which a GPU was throttled, and a case that shared it with other work."""
 
 import math
 import statistics
@@ -8,14 +8,14 @@ from dataclasses import replace
 from opbench_tasks.measure.cards import Card, visible_cards
 from opbench_tasks.measure.measurement import Measurement
 
-_COOL_DOWN_S = 0.1
+_COOL_DOWN_S = 0.5
 # Looking for others' work takes a second, so an answer holds for a while.
 _IDLE_HOLDS_S, _DOUBT_HOLDS_S = 60, 15
 _looks: dict[str, tuple[float, int, bool]] = {}  # By card: when, its outsiders, and if it was busy.
 
 
 class GpuWatch:
-    """Looks at the GPU after each round, if the case runs on one."""
+    """Looks at the GPU, if the case runs on one. Its clocks would fall during any wait."""
 
     def __init__(self, on_cuda: bool, probes: int) -> None:
         self._card, self._probes = next(iter(visible_cards() if on_cuda else ()), None), probes
@@ -23,16 +23,25 @@ class GpuWatch:
         self.disturbances: list[str] = []
 
     def accepts_round(self) -> bool:
+        """It never waits."""
         if self._card is None:
             return True
         state = self._card.state()
-        is_shared = _is_shared(self._card, max(0, state.processes - self._probes))
-        if why := "another process uses the GPU" if is_shared else state.disturbance():
+        if why := state.disturbance():
             self.disturbances.append(why)
-            time.sleep(_COOL_DOWN_S)
         else:
             self._clocks_mhz.append(state.mhz)
         return not why
+
+    def accepts_case(self) -> bool:
+        """Ask after the last round. It may wait, to see others' work or to let the card cool."""
+        if self._card is None:
+            return True
+        if self.disturbances:
+            time.sleep(_COOL_DOWN_S)
+        if is_shared := _is_shared(self._card, max(0, self._card.processes() - self._probes)):
+            self.disturbances += ["another process uses the GPU"] * max(1, len(self._clocks_mhz))
+        return not is_shared
 
     def annotate(self, measurement: Measurement) -> Measurement:
         if self._card is None:

@@ -1,8 +1,10 @@
 """What a wave is asked to do with one case."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from opbench_probe.declarations import is_script
 from opbench_tasks.base.cases import Case
 
 CANDIDATE, BASELINE = 0, 1  # The places of a wave's sides.
@@ -16,28 +18,39 @@ class Job:
     inspect: bool = True  # Take its output and its peak memory.
     limits: bool = False  # And the machine's limits for the candidate.
     trace_code: bool = False  # Ask each side what code it has loaded.
-    screened: tuple[int, ...] = ()  # The sides to look at for pauses and drift.
+    screened: tuple[int, ...] = ()  # The sides or variants to look at for pauses and drift.
     uneven: bool = False  # It is known to pause now and then, so every probe takes its mean.
     unused_heap: bool = False  # It is known to need probes that no other case has used.
     instead: dict[str, str] = field(default_factory=dict)  # A `resize` or a `script`.
-    timer: str | None = None  # The one that it is known to need.
     baseline: Case | None = None  # What that side times, if it is not the same case.
-    of_variants: bool = False  # That case is the reference, which an inspection holds this one to.
+    # With these, the wave has one side, and gives a measurement of each. The first is `case`.
+    variants: tuple[Case, ...] = ()
+    unchecked: tuple[int, ...] = ()  # Those of the variants that are to be inspected.
 
     @property
     def home(self) -> str:
         """Inspecting a CPU's case leaves hooks in its probe, which would slow a GPU's launches."""
-        return home_of(self.case.file) + ("" if self.case.device == "cpu" else " on a device")
+        home = "a reproducer" if "script" in self.instead else home_of(self.case.file)
+        return f"{home} on a device" if self.is_on_a_device else home
 
-    def case_of(self, side: int) -> Case:
-        return self.baseline if side == BASELINE and self.baseline else self.case
+    @property
+    def is_on_a_device(self) -> bool:
+        return self.case.device != "cpu"
+
+    def cases(self, sides: int) -> Sequence[Case]:
+        """List what is to be measured: the variants, or the case of each side."""
+        return self.variants or [self.case, self.baseline or self.case][:sides]
 
     @property
     def needs_the_machine(self) -> bool:
         """Whether no other lane may run beside it."""
-        return self.case.all_threads or self.case.device != "cpu"
+        return self.case.all_threads or self.is_on_a_device
 
 
 def home_of(file: str) -> str:
     """Name the probes that may load a file. The built-in files set nothing, and so share theirs."""
     return file if Path(file).is_absolute() else BUILT_IN
+
+
+def is_a_script(file: str) -> bool:
+    return home_of(file) != BUILT_IN and is_script(Path(file))

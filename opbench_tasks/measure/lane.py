@@ -3,35 +3,52 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
+from opbench_probe.messages.timing import Build
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Reason, Status
+from opbench_tasks.measure.building import (
+    Known,
+    NeedsOwnProbes,
+    build,
+    build_request,
+    choose_timers,
+    warm_up,
+)
 from opbench_tasks.measure.cards import EXCLUSIVE, is_refused_a_context
+from opbench_tasks.measure.contenders import Contender, VariantFailed
 from opbench_tasks.measure.cores import cpu_quota, running_on
-from opbench_tasks.measure.inspecting import with_agreement, with_facts, with_loaded_code
-from opbench_tasks.measure.interpreters import Interpreters
-from opbench_tasks.measure.job import CANDIDATE, Job
+from opbench_tasks.measure.crew import Crew, Group, fork_probes
+from opbench_tasks.measure.inspecting import (
+    Measurements,
+    add_agreements,
+    add_facts,
+    add_loaded_code,
+)
+from opbench_tasks.measure.interpreters import Interpreters, Residents
+from opbench_tasks.measure.job import CANDIDATE, Job, is_a_script
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.memory import MemoryBudget
-from opbench_tasks.measure.probe import Probe, ProbeFailure
+from opbench_tasks.measure.probe import Probe
 from opbench_tasks.measure.room import Room
-from opbench_tasks.measure.rounds import shuffled, time_case
+from opbench_tasks.measure.rounds import time_rounds
 from opbench_tasks.measure.timing import Timing
 
 _MOST_FORKING_S = 0.2  # Any more was for starting interpreters, which the next wave is spared.
+DEVICE_PROBES = 2  # A side. Each takes seconds to open the device, and kernels hardly vary by them.
 
 
 @dataclass
-class Common:
+class WaveState:
     """What all the lanes of a wave share."""
 
     sides: Sequence[Interpreters]
     timing: Timing
     stopped: threading.Event = field(default_factory=threading.Event)
-    timers: dict[str, str] = field(default_factory=dict)  # By case: what earlier waves have used.
+    known: dict[tuple[Interpreters, str], Known] = field(default_factory=dict)  # By side and case.
+    apart: set[str] = field(default_factory=set)  # The configs whose variants need own probes.
     # It is shown one of the candidate's probes before each set of them ends.
     last_look: Callable[[Probe], None] = lambda _: None
 
@@ -51,141 +68,289 @@ class Lane:
     """
 
     def __init__(
-        self, common: Common, cores: list[int], memory: MemoryBudget, room: Room | None = None
+        self,
+        state: WaveState,
+        places: Sequence[list[int]],
+        memory: MemoryBudget,
+        room: Room | None = None,
     ) -> None:
-        """A lane with no `room` to share has the machine to itself."""
-        self.cores, self.home = cores, ""
-        self._common, self._memory, self._room = common, memory, room
-        self._probes: list[list[Probe]] = [[] for _ in common.sides]
-        self._is_used = self._has_learnt = False
-
-    def sides(self, count: int, home: str) -> list[list[Probe]]:
-        """Give so many probes on each side, as far as memory allows."""
-        count, common = min(count, self._memory.most_probes), self._common
-        # All go together, so that both sides have been through the same cases.
-        is_whole = all(len(own) == count and all(p.usable for p in own) for own in self._probes)
-        if home == self.home and is_whole:
-            return self._probes
-        self.close()
-        self.home, self._is_used = home, False
-        # Whoever comes first may get the better memory.
-        turns = shuffled([(side, n) for side in range(len(common.sides)) for n in range(count)])
-        for side, number in turns:
-            common.sides[side].launch(number)
-        made = {}
-        with contextlib.ExitStack() as on_failure:
-            for side, number in turns:
-                interpreters = common.sides[side]
-                probe = made[side, number] = interpreters.probe(number, common.timing, self.cores)
-                on_failure.callback(probe.close)
-                probe.limit_bytes, probe.stopped = self._memory.limit_bytes(count), common.stopped
-                threads = interpreters.target.thread_count(common.timing)
-                with contextlib.suppress(ProbeFailure):  # The case will be told how it died.
-                    probe.ask("settle_on", threads=threads, cores=self.cores)
-            on_failure.pop_all()
-        self._probes = [[made[side, n] for n in range(count)] for side in range(len(common.sides))]
-        return self._probes
+        """It times on the first of the `places`. With no `room` to share, it has the machine."""
+        self.cores, self._places = places[0], places
+        self._state, self._memory, self._room = state, memory, room
+        self._crew: Crew | None = None
+        self._job: Job | None = None  # The one that its probes were forked for.
+        self._is_used = False
 
     def seating(self, case: Case) -> tuple[int, list[int]]:
         """Return the threads of the target under test, and the cores."""
-        timing = self._common.timing
+        timing = self._state.timing
         if case.all_threads:
             cores = timing.all_cores()
             return max(1, int(min(len(cores), cpu_quota()))), cores if self.cores else []
-        return self._common.sides[CANDIDATE].target.thread_count(timing), self.cores
+        return self._state.sides[CANDIDATE].target.thread_count(timing), self.cores
 
     def measure(self, job: Job) -> list[Measurement] | None:
-        """Measure the case on each side. Return None if it may need the other lanes' memory.
+        """Measure each side or variant. Return None if it may need the other lanes' memory."""
+        found: Measurements = {}
+        numbers = range(len(job.cases(len(self._state.sides))))
+        while left := [number for number in numbers if number not in found]:
+            if (more := self._measure_some(job, left)) is None:
+                return None
+            found |= more
+        threads, cores = self.seating(job.case)
+        return [replace(found[number], threads=threads, pinned_cores=cores) for number in numbers]
 
-        If one side needs fewer probes or another timer, so it is for both.
+    @contextlib.contextmanager
+    def built(self, case: Case, timing: Timing) -> Iterator[list[Contender]]:
+        """Give each side's probes with the case built in them, or with their failure."""
+        job, numbers = Job(case), range(len(self._state.sides))
+        if is_a_script(case.file):
+            self.close()
+        with self._working(job, min(timing.processes, self._most_probes(job))) as crew:
+            contenders = self._contenders(job, numbers, crew)
+            build(
+                {one: self._request(job, one, timing) for one in contenders}, crew, lambda _: None
+            )
+            crew.gather()
+            yield contenders
+
+    def rest(self) -> None:
+        """End a wave. Probes that hold a device live on for the next one."""
+        if not (self._crew and self._job and self._job.is_on_a_device):
+            return self.close()
+        self._take_a_last_look()
+        residents = Residents(self.purpose(self._job), self._crew.probes)
+        for side in self._state.sides:
+            side.residents = residents
+        self._crew = None
+        return None
+
+    def close(self) -> None:
+        try:
+            self._take_a_last_look()
+        finally:
+            if self._crew:
+                self._crew.close()
+            self._crew = None
+
+    def _take_a_last_look(self) -> None:
+        if self._crew and self._is_used and not self._state.stopped.is_set():
+            for probe in [probe for probe in self._crew.probes[CANDIDATE] if probe.usable][:1]:
+                self._state.last_look(probe)
+
+    def _measure_some(self, job: Job, numbers: Sequence[int]) -> Measurements | None:
+        """Measure those sides or variants, or else find one variant that fails.
+
+        If one needs fewer probes or another timer, so it is for all.
         """
-        common = self._common
-        timing, count = common.timing, self._memory.most_probes
-        timers = {} if job.instead else common.timers
-        job = replace(job, timer=timers.get(job.case.case_id))
+        timing, count = self._state.timing, self._most_probes(job)
         while True:
             if job.unused_heap and self._is_used:
                 self.close()
-            started_s = time.monotonic()
-            self.sides(count, job.home)
-            forking_s = min(time.monotonic() - started_s, _MOST_FORKING_S)
             try:
-                was_used, found = self._is_used, self._attempt(job, timing, count, forking_s)
+                was_used, found = self._attempt(job, numbers, timing, count)
+            except NeedsOwnProbes:
+                self._state.apart.add(job.case.config_id)
+                continue
             except _ForkAgain:
                 self.close()
                 continue
-            shortages = [measurement.shortage for measurement in found]
+            statuses = {one.status for one in found.values()}
+            shortages = [one.shortage for one in found.values()]
             # Recording a graph may also abort.
-            spoilt = {m.status for m in found} & {Status.UNCAPTURABLE, Status.CRASHED}
-            if spoilt and timing.cuda_graphs and job.case.device == "cuda":
+            is_spoilt = statuses & {Status.UNCAPTURABLE, Status.CRASHED}
+            if Status.PASSED in statuses:
+                self.close()
+            elif is_spoilt and timing.cuda_graphs and job.case.device == "cuda":
                 timing = replace(timing, cuda_graphs=False)
-            elif was_used and job.case.device == "cpu" and any(one.maps_blocks for one in found):
+            elif was_used and not job.is_on_a_device and any(m.maps_blocks for m in found.values()):
                 job = replace(job, unused_heap=True)
             elif self._room and any(map(self._memory.is_short, shortages)):
                 self.close()
                 return None
             elif count > 1 and any(map(self._memory.fewer_may_fit, shortages)):
                 count //= 2
-            elif any(is_refused_a_context(one.error or "") for one in found):
-                if count == 1 or len(found) > 1:
-                    return [_skipped(one, Reason.GPU_EXCLUSIVE, EXCLUSIVE) for one in found]
+            elif any(is_refused_a_context(one.error or "") for one in found.values()):
+                if count == 1 or len(self._state.sides) > 1:
+                    return {
+                        n: _skipped(m, Reason.GPU_EXCLUSIVE, EXCLUSIVE) for n, m in found.items()
+                    }
                 count = 1
             elif all(map(self._memory.is_too_small, shortages)):
                 why = "too large for this machine's memory"
-                return [_skipped(one, Reason.TOO_LARGE, f"{why}: {one.error}") for one in found]
+                return {
+                    n: _skipped(m, Reason.TOO_LARGE, f"{why}: {m.error}") for n, m in found.items()
+                }
             else:
-                if found[CANDIDATE].timer and all(m.status == Status.OK for m in found):
-                    timers[job.case.case_id] = found[CANDIDATE].timer or ""
                 return found
 
-    @contextlib.contextmanager
-    def probes_for(
-        self, case: Case, count: int
-    ) -> Iterator[tuple[list[list[Probe]], dict[str, Any]]]:
-        """Give each side's probes, and the case's seat for their `prepare`; release them after."""
-        sides, (threads, cores) = self.sides(count, Job(case).home), self.seating(case)
-        self._is_used = True
-        # This thread only waits while a probe works. On the same cores, no block must wake one.
-        with running_on(cores):
-            yield sides, {"threads": threads, "cores": cores} if case.all_threads else {}
-        if not all(_is_released(probe) for probes in sides for probe in probes):
-            self.close()
+    def _attempt(
+        self, job: Job, numbers: Sequence[int], timing: Timing, count: int
+    ) -> tuple[bool, Measurements]:
+        """Return whether the probes had timed another case, and the measurements."""
+        room_for, started_s = self._room.claim if self._room else _no_room, time.monotonic()
+        self._crew_for(job, count)
+        started_s = max(started_s, time.monotonic() - _MOST_FORKING_S)
+        was_used = self._is_used
+        with self._working(job, count) as crew:
+            contenders = self._contenders(job, numbers, crew)
+            try:
+                requests = {one: self._request(job, one, timing) for one in contenders}
+                build(requests, crew, lambda some: self._learn_imports(job, some))
+                further = choose_timers(contenders)
+                warm_up([*contenders, *further], crew, timing)
+                setup_s = time.monotonic() - started_s
+                found = time_rounds(job, contenders, further, timing, setup_s, room_for)
+            except VariantFailed as failed:
+                return was_used, {failed.contender.number: failed.contender.as_failed()}
+            if not job.instead and all(one.status == Status.OK for one in found.values()):
+                for one in contenders:
+                    known = Known(one.timer, stateless=not one.built[0].restored)
+                    self._state.known[self._side_of(one), one.case.case_id] = known
+            self._inspect(job, contenders, crew, found)
+        return was_used, found
 
-    def close(self) -> None:
-        probes, self._probes = self._probes, [[] for _ in self._probes]
-        try:
-            if self._is_used and not self._common.stopped.is_set():
-                for probe in [probe for probe in probes[CANDIDATE] if probe.usable][:1]:
-                    self._common.last_look(probe)
-        finally:
-            for probe in (probe for own in probes for probe in own):
-                probe.close()
+    def _inspect(
+        self, job: Job, contenders: list[Contender], crew: Crew, found: Measurements
+    ) -> None:
+        room_for, firsts = (
+            self._room.claim if self._room else _no_room,
+            [own[0] for own in crew.probes],
+        )
+        footprint_bytes = max(one.footprint_bytes for one in found.values())
+        if job.trace_code:
+            add_loaded_code(found, firsts)
+        if job.unchecked:
+            with room_for(footprint_bytes):
+                add_agreements(found, contenders, job)
+        elif job.inspect and self._state.timing.inspect and not job.variants:
+            if not contenders[0].pause:
+                crew.spread()
+            # The machine's limits are measured on as much data as the case has.
+            with room_for(footprint_bytes if job.limits else 0):
+                add_facts(found, firsts, job.limits, in_turn=contenders[0].pause)
 
-    def _learn_imports(self, side: int, modules: list[str]) -> None:
-        if not self._has_learnt and self._common.sides[side].learn_imports(modules):
-            for other in self._common.sides:  # Most likely it needs the same.
-                other.learn_imports(modules)
-            self._has_learnt = True
+    def _contenders(self, job: Job, numbers: Collection[int], crew: Crew) -> list[Contender]:
+        cases, share = job.cases(len(self._state.sides)), self._share_probes(job)
+        pause = max(self.seating(job.case)[0], self._state.threads) > 1
+        return [
+            Contender(
+                number,
+                cases[number],
+                crew.probes[0 if share else number],
+                slot=place if share else 0,
+                pause=pause,
+                is_a_variant=bool(job.variants),
+            )
+            for place, number in enumerate(numbers)
+        ]
+
+    def _request(self, job: Job, contender: Contender, timing: Timing) -> Build:
+        """It also gives the contender the timer that it is known to need."""
+        request = replace(
+            build_request(contender.case, timing),
+            slot=contender.slot,
+            has_rivals=self._share_probes(job) and len(job.variants) > 1,
+            clocked=True,
+            resize=job.instead.get("resize", ""),
+            script=job.instead.get("script", ""),
+        )
+        if job.case.all_threads:
+            threads, cores = self.seating(job.case)
+            request = replace(request, threads=threads, cores=cores)
+        known = self._state.known.get((self._side_of(contender), contender.case.case_id))
+        if not known or job.instead:
+            return request
+        contender.timer = "" if known.timer == "graph" and not timing.cuda_graphs else known.timer
+        return replace(request, stateless=known.stateless)
+
+    def _side_of(self, contender: Contender) -> Interpreters:
+        return self._state.sides[CANDIDATE if contender.is_a_variant else contender.number]
+
+    def _share_probes(self, job: Job) -> bool:
+        """Say whether it has variants that take turns in the same probes.
+
+        A script's do not: each runs its own set-up, which may set anything.
+        """
+        are_apart = is_a_script(job.case.file) or job.case.config_id in self._state.apart
+        return bool(job.variants) and not are_apart
+
+    def _learn_imports(self, job: Job, contenders: list[Contender]) -> None:
+        learnt = [
+            self._side_of(one).learn_imports(one.case.file, one.built[-1].imports, self.cores)
+            for one in contenders
+            if "script" not in job.instead
+        ]
+        if any(learnt) and any(len(one.built) < len(one.probes) for one in contenders):
             raise _ForkAgain
 
-    def _attempt(self, job: Job, timing: Timing, count: int, forking_s: float) -> list[Measurement]:
-        room_for = self._room.claim if self._room else _no_room
-        with self.probes_for(job.case, count) as (sides, seating):
-            threads, cores = self.seating(job.case)
-            pause = max(threads, self._common.threads) > 1
-            found = time_case(
-                job, sides, timing, pause, forking_s, room_for, self._learn_imports, **seating
-            )
-            if job.trace_code:
-                found = [*map(with_loaded_code, found, (probes[0] for probes in sides))]
-            if job.inspect and job.of_variants:
-                with room_for(found[CANDIDATE].footprint_bytes):
-                    found = with_agreement(found, [probes[0] for probes in sides], job)
-            elif job.inspect and timing.inspect:
-                # The machine's limits are measured on as much data as the case has.
-                with room_for(found[CANDIDATE].footprint_bytes if job.limits else 0):
-                    found = with_facts(found, [probes[0] for probes in sides], job.limits)
-        return [replace(one, threads=threads, pinned_cores=cores) for one in found]
+    def _most_probes(self, job: Job) -> int:
+        most = self._memory.most_probes
+        return min(most, DEVICE_PROBES) if job.is_on_a_device else most
+
+    @contextlib.contextmanager
+    def _working(self, job: Job, count: int) -> Iterator[Crew]:
+        """Give the probes for a job, and release them after it."""
+        crew = self._crew_for(job, count)
+        self._is_used, is_fit = True, False
+        try:
+            # This thread only waits while a probe works. On the same cores, no block must wake one.
+            with running_on(self.seating(job.case)[1]):
+                yield crew
+            is_fit = crew.release()
+        finally:
+            if not is_fit:
+                self.close()
+
+    def _crew_for(self, job: Job, count: int) -> Crew:
+        """Give so many probes for each side, or for each variant that needs its own."""
+        state, groups = self._state, self._groups(job)
+
+        def will_do(crew: Crew) -> bool:
+            # All go together, so that both sides have been through the same cases.
+            has_enough = len(crew.probes) >= len(groups) and len(crew.probes[0]) == count
+            return has_enough and crew.is_whole
+
+        is_at_home = self._job and self.purpose(self._job) == self.purpose(job)
+        if self._crew and is_at_home and will_do(self._crew):
+            return self._crew
+        self.close()
+        residents = [side.residents for side in state.sides if side.residents]
+        for side in state.sides:
+            side.residents = None
+        own = next((one for one in residents if one.purpose == self.purpose(job)), None)
+        crew = own and self._crew_of(own.probes)
+        self._job, self._is_used = job, bool(crew and will_do(crew))
+        for one in residents:
+            if not (one is own and self._is_used):
+                one.close()
+        if not (crew and self._is_used):
+            crew = self._crew_of(fork_probes(groups, count, state.timing, self._places))
+        self._crew = crew
+        limit_bytes = self._memory.limit_bytes(count * len(crew.probes) // len(state.sides))
+        for probe in (probe for probes in crew.probes for probe in probes):
+            probe.limit_bytes, probe.stopped = limit_bytes, state.stopped
+        crew.spread()
+        if not self._is_used:
+            crew.load([group.file for group in groups], in_turn=state.threads > 1)
+        return crew
+
+    def _crew_of(self, probes: list[list[Probe]]) -> Crew:
+        counts = [side.target.thread_count(self._state.timing) for side in self._state.sides]
+        return Crew(probes, counts * (len(probes) // len(counts)), self._places)
+
+    def _groups(self, job: Job) -> list[Group]:
+        sides, cases = self._state.sides, job.cases(len(self._state.sides))
+        if job.variants:
+            own = 1 if self._share_probes(job) else len(cases)
+            return [Group(sides[CANDIDATE], job.case.file)] * own
+        files = [None if "script" in job.instead else case.file for case in cases]
+        return [*map(Group, sides, files)]
+
+    def purpose(self, job: Job) -> object:
+        """Probes serve one job after another for as long as this stays the same."""
+        of_the_baseline = job.baseline and Job(job.baseline).home
+        return [*self._state.sides], self._state.timing, job.home, of_the_baseline
 
 
 def _skipped(measurement: Measurement, code: Reason, why: str) -> Measurement:
@@ -194,10 +359,3 @@ def _skipped(measurement: Measurement, code: Reason, why: str) -> Measurement:
 
 def _no_room(_: int) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()
-
-
-def _is_released(probe: Probe) -> bool:
-    """End its case, and say whether it is as fit for the next as it was for this."""
-    with contextlib.suppress(ProbeFailure):
-        return probe.usable and bool(probe.ask("release"))
-    return False

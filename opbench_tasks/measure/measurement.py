@@ -3,23 +3,12 @@
 import sys
 from dataclasses import dataclass
 
+from opbench_probe.messages.inspecting import LoadedCode
 from opbench_tasks.base.verdicts import Reason, Status
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.measure.shortages import Shortage
 
 _MAPPED_BYTES = 32 << 20
-
-
-@dataclass(frozen=True)
-class LoadedCode:
-    """What a probe has loaded for a case. Relative paths start at the top of the repository."""
-
-    roots: list[str]  # The top-level packages and modules.
-    versions: dict[str, str]  # Of their distributions.
-    installs: dict[str, tuple[str, str | None]]  # Each one's record, and its source folder.
-    missed: dict[str, list[str]]  # By module that was not found: the folders that were searched.
-    shared: list[str]  # The files that came from the working tree, and not from its own commit.
-    entered: list[tuple[str, int]]  # Their functions that the timed call runs: a file and a line.
 
 
 @dataclass(frozen=True)
@@ -67,6 +56,9 @@ class Measurement:
     output_check: OutputCheck | None = None  # The candidate's, against the baseline's.
     output_change: str | None = None
     largest_error: float | None = None  # Of a variant, against the reference.
+    is_checked: bool = False  # Of a variant: it has been inspected.
+    # Of a variant: its samples by a further timer, which it has in common with another variant.
+    by_other_timers: dict[str, list[list[float]]] | None = None
 
     @property
     def maps_blocks(self) -> bool:

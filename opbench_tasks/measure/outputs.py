@@ -1,17 +1,17 @@
 """Says how the candidate's output differs from the baseline's. NumPy does it, and neither torch."""
 
 import base64
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from opbench_probe.messages.inspecting import Facts, OutputSummary
 from opbench_probe.tolerances import tolerances
 
-Facts = Mapping[str, Any]  # As `Session.inspect` gives them.
-Fetch = Callable[[int], str]  # An output's values, as `Session.output_values` gives them.
+Fetch = Callable[[int], str]  # An output's values, as the reply to `FetchOutput` has them.
 
 
 class OutputCheck(StrEnum):
@@ -25,35 +25,35 @@ def check_outputs(
     own: Facts, other: Facts, fetch_own: Fetch, fetch_other: Fetch
 ) -> tuple[OutputCheck | None, str | None]:
     """Return the result of the check and, if the outputs differ, how."""
-    if "outputs" not in own or "outputs" not in other:
+    if own.outputs is None or other.outputs is None:
         return None, None
-    if not _same_inputs(own["inputs"], other["inputs"]):  # Builds may draw other random numbers.
+    if not _same_inputs(own.inputs or [], other.inputs or []):  # Builds may draw other numbers.
         return OutputCheck.OTHER_INPUTS, None
-    new, old = own["outputs"], other["outputs"]
-    tf32 = any(facts.get("uses_tf32") for facts in (own, other))
+    new, old = own.outputs, other.outputs
+    tf32 = own.uses_tf32 or other.uses_tf32
     if len(new) != len(old):
         return OutputCheck.DIFFERS, f"returns {len(new)} tensors in place of {len(old)}"
     for number, (now, was) in enumerate(zip(new, old, strict=True)):
         change = _change_of_form(now, was)
-        if not (change or now["varies"] or was["varies"] or now["crc"] == was["crc"]):
+        if not (change or now.varies or was.varies or now.crc == was.crc):
             values = _decoded(fetch_own(number), now), _decoded(fetch_other(number), was)
-            change = change_of_values(*values, dtype=now["form"], tf32=tf32)
+            change = change_of_values(*values, dtype=now.form or "", tf32=tf32)
         if change:
             which = f"output {number + 1}" if len(new) > 1 else "output"
             return OutputCheck.DIFFERS, f"{which} {change}"
     if not new:
         return None, None
-    varies = any(output["varies"] for output in new + old)
+    varies = any(output.varies for output in new + old)
     return OutputCheck.FORM_ONLY if varies else OutputCheck.SAME, None
 
 
 def output_columns(facts: Facts) -> dict[str, Any]:
-    if not (outputs := facts.get("outputs")):
+    if not (outputs := facts.outputs):
         return {}
-    steady = [output["checksum"] for output in outputs if not output["varies"]]
+    steady = [output.checksum for output in outputs if not output.varies]
     return {
-        "outputs": ";".join(output["form"] or "varies" for output in outputs),
-        "output_nans": sum(output["nans"] for output in outputs),
+        "outputs": ";".join(output.form or "varies" for output in outputs),
+        "output_nans": sum(output.nans for output in outputs),
         "output_checksum": sum(steady) if steady else None,
     }
 
@@ -77,11 +77,11 @@ def change_of_values(
     return f"differs in {len(wrong):,} of {len(was):,} values, such as {example}"
 
 
-def _change_of_form(now: Facts, was: Facts) -> str | None:
-    if now["form"] and was["form"] and now["form"] != was["form"]:
-        return f"is {now['form']} in place of {was['form']}"
-    if now["nans"] and not was["nans"]:
-        return "turns NaN" + ("" if now["varies"] else f" in {now['nans']:,} of its values")
+def _change_of_form(now: OutputSummary, was: OutputSummary) -> str | None:
+    if now.form and was.form and now.form != was.form:
+        return f"is {now.form} in place of {was.form}"
+    if now.nans and not was.nans:
+        return "turns NaN" + ("" if now.varies else f" in {now.nans:,} of its values")
     return None
 
 
@@ -93,5 +93,5 @@ def _same_inputs(own: Sequence[list[float]], other: Sequence[list[float]]) -> bo
     )
 
 
-def _decoded(text: str, output: Facts) -> NDArray[Any]:
-    return np.frombuffer(base64.b64decode(text), dtype=np.dtype(output["wire"]))
+def _decoded(text: str, output: OutputSummary) -> NDArray[Any]:
+    return np.frombuffer(base64.b64decode(text), dtype=np.dtype(output.wire))

@@ -1,31 +1,31 @@
 """One probe, as its parent sees it: asked over a pipe, watched, and killed when it must be."""
 
 import contextlib
-import json
 import os
 import re
 import select
 import signal
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import psutil
 
+from opbench_probe.messages.forking import Start
+from opbench_probe.messages.timing import TimeBlock
+from opbench_probe.messages.wire import Refusal, Reply, Request, decode, encode
 from opbench_probe.protocol import MARK
 from opbench_tasks.base.secrets import masked, masked_within
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.processes import Process
-from opbench_tasks.measure.secret_names import Config, Naming, masked_configs, masked_naming
 from opbench_tasks.measure.shortages import Shortage, shortage_in
+from opbench_tasks.measure.stage_times import count_stage
 from opbench_tasks.measure.timing import Timing
 
 _WATCH_S = 0.05
 _START_TIMEOUT_S = 300  # Importing a CUDA build from a cold network disk takes minutes.
-_OF_INTERPRETERS = ("start", "preload", "fork", "reap")
-# Times between which nothing may dawdle; paths and digests.
-_WITHOUT_TEXT = ("block", "survey", "loaded_code")
 _LAST_WORDS_BYTES = 1500
 # Python's fault handler repeats the signal, and adds our own frames and every extension module.
 _NOISE = re.compile(
@@ -47,51 +47,54 @@ class Stopped(BaseException):
 
 
 class Probe:
-    def __init__(self, process: Process, timing: Timing) -> None:
-        self.process, self.pid, self._timing = process, process.pid, timing
+    def __init__(self, process: Process, timing: Timing, side: str) -> None:
+        self.process, self.pid, self._timing, self.side = process, process.pid, timing, side
         self.limit_bytes: float = float("inf")
         self.stopped = threading.Event()
         self._watched = psutil.Process(process.pid)
-        self._replies = select.poll()
-        self._replies.register(process.replies, select.POLLIN)
         self._closed = self._paused = False
         self._death = ProbeFailure(Status.CRASHED, "the probe has been ended")
 
-    def ask(self, do: str, **arguments: object) -> Any:
-        """Call a method of `opbench_probe.server.Session`. A failure may close the probe."""
-        value = self._ask(do, **arguments)
-        if do == "load":
-            return masked_configs(value)
-        return value if do in _WITHOUT_TEXT else masked_within(value)
+    def ask(self, request: Request[Reply]) -> Reply:
+        """A failure may close the probe."""
+        [reply] = ask_each([(self, request)])
+        if isinstance(reply, ProbeFailure):
+            raise reply
+        return reply
 
-    def name_cases(self, config: Config, operators: Collection[str], **arguments: object) -> Naming:
-        """Ask for the names of a config's cases. Only the config tells how to mask them."""
-        where = {"file": config["file"], "config_id": config["config_id"]}
-        return masked_naming(self._ask("name_cases", **where, **arguments), config, operators)
-
-    def _ask(self, do: str, **arguments: object) -> Any:
+    def send(self, request: Request[Any]) -> None:
         if self._closed:
             raise self._death
-        if do not in ("block", "start"):  # Blocks are many, and one case's may share their output.
+        # Blocks are many, and those of one case may share their output.
+        if not isinstance(request, TimeBlock | Start):
             self.process.errors.truncate(0)
-        # A survey reads gigabytes.
-        is_long = arguments.get("mode", "eager") != "eager" or do == "survey"
-        limit = "compile_timeout_s" if is_long else "timeout_s"
-        timeout_s = _START_TIMEOUT_S if do in _OF_INTERPRETERS else getattr(self._timing, limit)
         if self._paused:
             self._paused = False
             self.process.send(signal.SIGCONT)
-        try:
-            with contextlib.suppress(BrokenPipeError):  # Reading finds out how it died.
-                self.process.requests.write(json.dumps({"do": do, **arguments}).encode() + b"\n")
-            reply = json.loads(self._read_reply(timeout_s, limit))
-        except BaseException:
+        with contextlib.suppress(BrokenPipeError):  # Waiting finds out how it died.
+            self.process.requests.write(encode(request))
+
+    def check(self, request: Request[Any], spent_s: float) -> None:
+        """Raise if the reply to that request is not to be waited for any longer."""
+        if self.stopped.is_set():
+            raise Stopped
+        if self._closed or self.process.has_ended():
             self.close()
-            raise
-        if "status" in reply:
-            message = reply["message"]
-            raise ProbeFailure(Status(reply["status"]), masked(message), shortage_in(message))
-        return reply["value"]
+            raise self._death
+        if self._resident_bytes() > self.limit_bytes:
+            limit = f"{int(self.limit_bytes) >> 20} MB (timing.memory_limit_mb)"
+            why = f"out of memory: the probe went past {limit}"
+            raise ProbeFailure(Status.CRASHED, why, Shortage.PAST_ITS_LIMIT)
+        setting = request.time_limit
+        if spent_s > (timeout_s := getattr(self._timing, setting) if setting else _START_TIMEOUT_S):
+            why = f"no answer in {timeout_s:g} s" + (f" (timing.{setting})" if setting else "")
+            raise ProbeFailure(Status.TIMEOUT, why)
+
+    def waited_s(self) -> float:
+        """Return how long it has waited for a core in all. Only Linux tells."""
+        with contextlib.suppress(OSError):
+            return int(Path(f"/proc/{self.pid}/schedstat").read_bytes().split()[1]) / 1e9
+        return 0
 
     def pause(self) -> None:
         """Stop all its threads until it is next asked."""
@@ -111,29 +114,6 @@ class Probe:
             self._death = self._cause_of_death(self.process.end())
             for file in self.process.requests, self.process.replies, self.process.errors:
                 file.close()
-
-    def _read_reply(self, timeout_s: float, setting: str) -> bytes:
-        deadline, received = time.monotonic() + timeout_s, bytearray()
-        while not (received.endswith(b"\n") and MARK in received):
-            if self.stopped.is_set():
-                raise Stopped
-            if self._replies.poll(_WATCH_S * 1e3):
-                chunk = self.process.replies.read(1 << 16)
-                received += chunk
-                if chunk:
-                    continue
-                time.sleep(_WATCH_S)  # The pipe closes a moment before the process ends.
-            if self.process.has_ended():
-                self.close()
-                raise self._death
-            if self._resident_bytes() > self.limit_bytes:
-                limit = f"{int(self.limit_bytes) >> 20} MB (timing.memory_limit_mb)"
-                why = f"out of memory: the probe went past {limit}"
-                raise ProbeFailure(Status.CRASHED, why, Shortage.PAST_ITS_LIMIT)
-            if time.monotonic() > deadline:
-                why = f"no answer in {timeout_s:g} s (timing.{setting})"
-                raise ProbeFailure(Status.TIMEOUT, why)
-        return bytes(received.partition(MARK)[2])
 
     def _resident_bytes(self) -> int:
         """Less the pages of files, which all probes share. A CUDA build maps hundreds of MB."""
@@ -159,3 +139,77 @@ class Probe:
             shortage = Shortage.KILLED
         message = f"the probe {cause}\n{words[-_LAST_WORDS_BYTES:]}".strip()
         return ProbeFailure(Status.CRASHED, message, shortage)
+
+
+class _Question:
+    """A request that has been sent, and as much of its reply as has come."""
+
+    def __init__(self, probe: Probe, request: Request[Any], is_crowded: bool) -> None:
+        """The time that a probe waits for its core does not count if it `is_crowded` by others."""
+        self.probe, self._request, self._received = probe, request, bytearray()
+        self._started_s = time.monotonic()
+        self._waited_s = probe.waited_s() if is_crowded else None
+        probe.send(request)
+
+    def read(self) -> bool:
+        """Take what has come. Return False if the pipe has closed."""
+        self._received += (chunk := self.probe.process.replies.read(1 << 16))
+        return bool(chunk)
+
+    @property
+    def is_answered(self) -> bool:
+        return self._received.endswith(b"\n") and MARK in self._received
+
+    def check(self) -> None:
+        waited_s = 0 if self._waited_s is None else self.probe.waited_s() - self._waited_s
+        self.probe.check(self._request, time.monotonic() - self._started_s - waited_s)
+
+    def reply(self) -> Any:
+        count_stage(self.probe.side, self._request.stage, self._started_s)
+        reply = decode(bytes(self._received.partition(MARK)[2]))
+        if isinstance(reply, Refusal):
+            shortage = shortage_in(reply.message)
+            return ProbeFailure(Status(reply.status), masked(reply.message), shortage)
+        return masked_within(reply) if self._request.is_masked else reply
+
+
+def ask_each(asked: Sequence[tuple[Probe, Request[Reply]]]) -> list[Reply | ProbeFailure]:
+    """Let the probes work side by side, and return each one's reply or failure."""
+    replies: dict[Probe, Reply | ProbeFailure] = {}
+    waiting: dict[int, _Question] = {}  # By the descriptor of its pipe.
+    pipes, check_at_s = select.poll(), time.monotonic() + _WATCH_S
+
+    def end(pipe: int, reply: Reply | ProbeFailure) -> None:
+        replies[waiting.pop(pipe).probe] = reply
+        with contextlib.suppress(KeyError):
+            pipes.unregister(pipe)
+
+    try:
+        for probe, request in asked:
+            try:
+                question = _Question(probe, request, is_crowded=len(asked) > 1)
+            except ProbeFailure as failure:
+                replies[probe] = failure
+            else:
+                waiting[pipe := probe.process.replies.fileno()] = question
+                pipes.register(pipe, select.POLLIN)
+        while waiting:
+            ready = [pipe for pipe, _ in pipes.poll(_WATCH_S * 1e3)]
+            for pipe in ready:
+                if not waiting[pipe].read():  # It closes a moment before the process ends.
+                    pipes.unregister(pipe)
+                elif waiting[pipe].is_answered:
+                    end(pipe, waiting[pipe].reply())
+            if time.monotonic() >= check_at_s:
+                check_at_s = time.monotonic() + _WATCH_S
+                for pipe in waiting.keys() - ready:
+                    try:
+                        waiting[pipe].check()
+                    except ProbeFailure as failure:
+                        waiting[pipe].probe.close()
+                        end(pipe, failure)
+    except BaseException:
+        for probe in (probe for probe, _ in asked if probe not in replies):
+            probe.close()
+        raise
+    return [replies[probe] for probe, _ in asked]

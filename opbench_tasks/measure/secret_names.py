@@ -6,15 +6,20 @@ Some of those texts are used again to ask for a case. They are replaced by the a
 
 import functools
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from opbench_probe.aliases import MASK, config_aliases, place_suffix, variant_alias
 from opbench_probe.declarations import source_of
+from opbench_probe.messages.listing import DeclaredConfig, Naming
 from opbench_tasks.base.secrets import is_a_word, masked, secret_finder
 
-Config = dict[str, Any]  # As `Session.load` describes one.
-Naming = dict[str, Any]  # As `Session.name_cases` gives one.
+
+@dataclass(frozen=True)
+class Config(DeclaredConfig):
+    """One whose texts are masked. It has no `identity`."""
+
+    mask: Callable[[str], str]  # For the names of its cases.
 
 
 class _Mask:
@@ -24,13 +29,15 @@ class _Mask:
     Masking that word would rename the case, and would tell every reader what the password is.
     """
 
-    def __init__(self, config: Config, source: str, secrets_in: Callable[[str], set[str]]) -> None:
+    def __init__(
+        self, config: DeclaredConfig, source: str, secrets_in: Callable[[str], set[str]]
+    ) -> None:
         self._secrets_in = secrets_in
-        values = config["params"].values()
-        self._own_words = [source, config["device"], config["tag"], "bwdall"]
+        values = config.params.values()
+        self._own_words = [source, config.device, config.tag, "bwdall"]
         self._own_words += [value for value in values if value.startswith("torch.")]
         # The file names the axis `password`, but that does not explain a value `password`.
-        axes = " ".join(config["params"])
+        axes = " ".join(config.params)
         self._found = {
             secret
             for value in values
@@ -48,47 +55,52 @@ class _Mask:
         return is_a_word(secret) and any(secret in text for text in self._own_words)
 
 
-def masked_configs(configs: list[Config]) -> list[Config]:
-    """Each config gains the `mask` for the names of its cases, and loses its `identity`."""
+def masked_configs(configs: list[DeclaredConfig]) -> list[Config]:
     source, secrets_in = functools.cache(source_of), secret_finder()
     masked_warning = functools.cache(masked)
 
     @functools.cache
     def aliases(file: str, hidden: int) -> dict[str, str]:
-        identities = {c["config_id"]: c["identity"] for c in configs if c["file"] == file}
-        return config_aliases(identities, hidden)
+        return config_aliases({c.config_id: c.identity for c in configs if c.file == file}, hidden)
 
     found = []
     for config in configs:
-        file = Path(config["file"])
+        file = Path(config.file)
         # The built-in suite, whose paths are relative, reads no secrets.
         mask = _Mask(config, source(file), secrets_in) if file.is_absolute() else _unchanged
-        own = {key: value for key, value in config.items() if key != "identity"}
-        own |= {key: own[key] and mask(own[key]) for key in ("benchmark", "listed_op", "tag")}
-        own["benchmark_version"] = mask(own["benchmark_version"])
-        own["params"] = {mask(name): mask(value) for name, value in own["params"].items()}
-        own["renamed"] = {mask(new): mask(old) for new, old in own["renamed"].items()}
-        own["warnings"] = [masked_warning(warning) for warning in own["warnings"]]
-        own["stopped_early"] = own["stopped_early"] and masked_warning(own["stopped_early"])
-        if hidden := _bits(mask(text) != text for text in config["identity"]):
-            own["config_id"] = aliases(config["file"], hidden)[config["config_id"]]
-        found.append(own | {"mask": mask})
+        config_id = config.config_id
+        if hidden := _bits(mask(text) != text for text in config.identity):
+            config_id = aliases(config.file, hidden)[config_id]
+        found.append(
+            replace(
+                Config(**vars(config), mask=mask),
+                config_id=config_id,
+                identity=(),
+                benchmark=mask(config.benchmark),
+                listed_op=config.listed_op and mask(config.listed_op),
+                tag=mask(config.tag),
+                benchmark_version=mask(config.benchmark_version),
+                params={mask(name): mask(value) for name, value in config.params.items()},
+                renamed={mask(new): mask(old) for new, old in config.renamed.items()},
+                warnings=[masked_warning(warning) for warning in config.warnings],
+                stopped_early=config.stopped_early and masked_warning(config.stopped_early),
+            )
+        )
     return found
 
 
 def masked_naming(naming: Naming, config: Config, operators: Collection[str]) -> Naming:
     """`operators` are those that the user has asked for by name, which the run stores anyway."""
-    mask, cases = config["mask"], []
-    for case in naming["cases"]:
-        variant = shown = case["variant"]
+    mask, cases = config.mask, []
+    for case in naming.cases:
+        variant = shown = case.variant
         if mask(variant) != variant:
-            shown = variant_alias(variant, mask(variant), naming["variants"])
-        shared = case["case_name"].removesuffix(f"_{variant}") if variant else case["case_name"]
-        name = mask(shared) + place_suffix(config["config_id"]) + (f"_{shown}" if shown else "")
-        former_name = case["former_name"] and mask(case["former_name"])
-        cases.append(case | {"case_name": name, "variant": shown, "former_name": former_name})
-    op = naming["op"]
-    return {"op": op if op in operators else mask(op), "cases": cases}
+            shown = variant_alias(variant, mask(variant), naming.variants) or ""
+        shared = case.case_name.removesuffix(f"_{variant}") if variant else case.case_name
+        name = mask(shared) + place_suffix(config.config_id) + (f"_{shown}" if shown else "")
+        former_name = case.former_name and mask(case.former_name)
+        cases.append(replace(case, case_name=name, variant=shown, former_name=former_name))
+    return Naming(naming.op if naming.op in operators else mask(naming.op), cases)
 
 
 def _unchanged(text: str) -> str:

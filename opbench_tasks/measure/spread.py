@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Samples = Sequence[Sequence[float]]  # By process, then by round.
+FAR_APART = 1.25  # Few cases ever differ by this factor from one process to the next.
 _MOST_SCATTERS = 1
 
 

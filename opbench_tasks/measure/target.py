@@ -147,12 +147,12 @@ def probe_environment(target: Target, timing: Timing) -> dict[str, str]:
 
 
 def launch_recipe(
-    target: Target, environment: dict[str, str], code: Path
+    target: Target, environment: dict[str, str], code: Path, hash_seed: int
 ) -> tuple[list[str], dict[str, str]]:
     """An interpreter's command and environment. Each call gives it another layout in memory."""
     # Each side compiles for itself, from nothing.
     own = {"TORCHINDUCTOR_CACHE_DIR": str(code / "compiled")} | target.own_variables()
-    own["PYTHONHASHSEED"] = str(random.randrange(1, 1 << 32))
+    own["PYTHONHASHSEED"] = str(hash_seed)
     own["PROBE_PADDING"] = "x" * random.randrange(4096)  # Shifts the stack.
     heap_offset_bytes = random.randrange(1024, 1 << 16)
     return [target.interpreter(), str(code), str(heap_offset_bytes)], environment | own

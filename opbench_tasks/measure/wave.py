@@ -1,88 +1,122 @@
-"""Times cases on fresh probes, on as many lanes as the machine has."""
+"""Times each case once in a set of probes, on as many lanes as the machine has."""
 
 import contextlib
+import itertools
 import logging
 import resource
 import secrets
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from dataclasses import replace
 
-from opbench_probe.protocol import digest
+from opbench_probe.messages.explaining import Record, Recording
+from opbench_probe.messages.listing import ListConfigs, NameCases, Naming
 from opbench_tasks.base.cases import TO_EXCLUDE, Case
 from opbench_tasks.base.verdicts import Status
-from opbench_tasks.measure.cores import caches_of, lane_cores
+from opbench_tasks.measure.contenders import shuffled
+from opbench_tasks.measure.cores import caches_of, lane_cores, places_to_build
+from opbench_tasks.measure.crew import Group, get_ready
 from opbench_tasks.measure.dealing import Dealer, Timed, timed_on
 from opbench_tasks.measure.interpreters import (
     Interpreters,
     end_all_but,
     end_generation,
+    generation,
     interpreters_of,
 )
-from opbench_tasks.measure.job import BUILT_IN, CANDIDATE, Job, home_of
-from opbench_tasks.measure.lane import Common, Lane
+from opbench_tasks.measure.job import BASELINE, BUILT_IN, CANDIDATE, Job, home_of, is_a_script
+from opbench_tasks.measure.lane import DEVICE_PROBES, Lane, WaveState
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.planner import Planner
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.room import Room
-from opbench_tasks.measure.rounds import shuffled
-from opbench_tasks.measure.secret_names import Config
+from opbench_tasks.measure.secret_names import Config, masked_configs, masked_naming
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 
 _FILES_OF_A_PROBE = 8
+
+_turns = itertools.count()
 
 
 class Wave:
     """Its sides are the target under test and, if there is one, the baseline."""
 
     def __init__(self, sides: Sequence[Interpreters], timing: Timing, pinned: bool) -> None:
-        self.target, self._common = sides[CANDIDATE].target, Common(sides, timing)
-        self._lane_cores = lane_cores(timing, self._common.threads) if pinned else [[]]
+        self.target, self._state = sides[CANDIDATE].target, WaveState(sides, timing)
+        self._lane_cores = lane_cores(timing, self._state.threads) if pinned else [[]]
+        self._places = places_to_build(timing, self._state.threads)
         self._memory = MemoryBudget.now(timing, len(sides))
-        self._planner = Planner(sides[CANDIDATE], timing)
+        # Two targets may be planned at the same time.
+        self._planner = Planner(sides[CANDIDATE], timing, self._next_place())
         self._token = secrets.token_hex(4)
         self._hung: dict[str, ProbeFailure] = {}  # By file.
-        self.lane = Lane(self._common, self._lane_cores[0], self._memory)  # None runs beside it.
+        # No other runs beside it.
+        self.lane = Lane(self._state, self._places if pinned else [[]], self._memory)
 
     @property
     def id(self) -> str:
-        """Where probes are forks, it starts with their interpreters' generation and a dot."""
-        sides = self._common.sides
-        if not any(side.are_forked for side in sides):
-            return self._token
-        return f"{digest(*(side.generation for side in sides))[:8]}.{self._token}"
+        """It starts with its interpreters' generation and a dot."""
+        return f"{generation()}.{self._token}"
 
     def probe(self, file: str | None = None) -> Probe:
         """Give a probe of the target under test that times nothing. See `Planner.probe`."""
         return self._planner.probe(file)
+
+    def keep_probe_for(self, file: str) -> None:
+        """Let the probe at hand, which has loaded that file and no other, name its cases too."""
+        self._planner.file = file
 
     def load(self, file: str, probe: Probe | None = None) -> list[Config]:
         """Return the configs that a file declares. One that has hung is not waited for again."""
         if file in self._hung:
             raise self._hung[file]
         try:
-            return list((probe or self.probe(file)).ask("load", file=file))
+            configs = masked_configs((probe or self.probe(file)).ask(ListConfigs(file)))
         except ProbeFailure as failure:
             if failure.status == Status.TIMEOUT:
                 self._hung[file] = failure
                 logging.getLogger("opbench").warning("%s: %s. %s", file, failure, TO_EXCLUDE)
             raise
+        self._state.sides[CANDIDATE].places |= {c.config_id: n for n, c in enumerate(configs)}
+        return configs
 
-    def allow_preloading(self) -> None:
-        """Let the interpreters import the parts of torch that the cases turn out to need."""
-        self._common.sides[CANDIDATE].may_preload = True
+    def name_cases(
+        self, config: Config, operators: Collection[str], without_init_as: str | None = None
+    ) -> Naming:
+        request = NameCases(config.file, config.config_id, without_init_as)
+        return masked_naming(self.probe(config.file).ask(request), config, operators)
+
+    def ask_baseline(self, request: Record) -> Recording:
+        """Ask a probe that has done nothing else."""
+        side, timing = self._state.sides[BASELINE], self._state.timing
+        with contextlib.closing(
+            side.probe(0, timing, self.lane.cores, request.address.file)
+        ) as probe:
+            probe.limit_bytes = self._memory.limit_bytes(1)
+            return probe.ask(request)
 
     def show_ending_probes(self, look: Callable[[Probe], None]) -> None:
         """Have `look` called on one of each set of the candidate's probes that has timed a case."""
-        self._common.last_look = look
+        self._state.last_look = look
 
-    def launch(self) -> None:
-        """Let all the interpreters import torch, side by side."""
+    def launch(self, files: Sequence[str] = ()) -> None:
+        """Let the interpreters import torch, and the libraries of the user's first file, meanwhile.
+
+        Only as many take the libraries as a device needs, since importing one may open the device.
+        """
         numbers = range(self._memory.most_probes)
-        for side, number in shuffled([(s, n) for s in self._common.sides for n in numbers]):
+        for side, number in shuffled([(s, n) for s in self._state.sides for n in numbers]):
             side.launch(number)
+        for file in [file for file in files if home_of(file) != BUILT_IN][:1]:
+            groups = [Group(side, file) for side in self._state.sides]
+            others = numbers[1:DEVICE_PROBES]  # The planner takes the first.
+            get_ready([(g, n, self._next_place()) for g in groups for n in others], wait=False)
+
+    def has_probes_for(self, job: Job) -> bool:
+        """Say whether processes that hold its device have lived on from an earlier wave."""
+        residents = self._state.sides[CANDIDATE].residents
+        return bool(residents and residents.purpose == self.lane.purpose(job))
 
     def measure(
         self, case: Case, effort: int = 1, inspect: bool = True, **instead: str
@@ -95,43 +129,55 @@ class Wave:
         self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool] = lambda _: True
     ) -> Generator[Timed, None, None]:
         """Yield the jobs as they end. `is_wanted` is asked about each when its turn comes."""
-        self._start(jobs)
+        jobs = self._with_scripts_in_order(jobs)
         shared = [job for job in jobs if not job.needs_the_machine]
-        lanes = self._lanes(len(shared))
+        self._start(jobs, shared)
+        lanes = self._lanes(len({j.case.file if is_a_script(j.case.file) else j for j in shared}))
         yield from self._alone([job for job in jobs if job.needs_the_machine], is_wanted)
         if len(lanes) > 1:
             self.lane.close()
             dealer = Dealer(shared, is_wanted)
-            yield from dealer.run(lanes, self._common.stopped)
+            yield from dealer.run(lanes, self._state.stopped)
             shared = dealer.put_off
         yield from self._alone(shared, is_wanted)
-        self.lane.close()
+        self.lane.rest()
 
-    def renew(self, interpreters: bool) -> None:
-        """Become the next wave, with fresh probes and perhaps a new generation of interpreters."""
+    def renew(self, interpreters: bool, on_devices: bool = False) -> None:
+        """Become the next wave, perhaps with a new generation of interpreters.
+
+        Where probes are not forked, each wave is one, unless it is `on_devices` alone.
+        """
         self.close()
         self._token = secrets.token_hex(4)
-        if interpreters or not all(side.are_forked for side in self._common.sides):
-            end_generation(self._common.sides)
+        if interpreters or not (on_devices or all(side.are_forked for side in self._state.sides)):
+            end_generation(self._state.sides)
 
     def close(self) -> None:
         """End its probes. The interpreters live for as long as anything is open on their target."""
         self._planner.close()
         self.lane.close()
 
-    def _start(self, jobs: Sequence[Job]) -> None:
+    def _next_place(self) -> list[int]:
+        return self._places[next(_turns) % len(self._places)]
+
+    def _with_scripts_in_order(self, jobs: Sequence[Job]) -> list[Job]:
+        """One run of a script reaches all its cases only in the order of its calls."""
+        places = self._state.sides[CANDIDATE].places
+        of_scripts = [job for job in jobs if is_a_script(job.case.file)]
+        ordered = iter(sorted(of_scripts, key=lambda job: places.get(job.case.config_id, 0)))
+        return [next(ordered) if is_a_script(job.case.file) else job for job in jobs]
+
+    def _start(self, jobs: Sequence[Job], shared: Sequence[Job]) -> None:
+        """Before several lanes run, the interpreters start and import on all the cores."""
         self._planner.close()
-        end_all_but(sides := self._common.sides)
-        self.launch()
+        end_all_but(sides := self._state.sides)
+        built_in = [job.case.file for job in jobs if home_of(job.case.file) == BUILT_IN]
         for side in sides:
-            side.preload(job.case.file for job in jobs if home_of(job.case.file) == BUILT_IN)
-        numbers = range(self._memory.most_probes)
-        threads = ThreadPoolExecutor(len(sides) * len(numbers))
-        try:
-            for started in [threads.submit(side.ready, n) for side in sides for n in numbers]:
-                started.result()
-        finally:  # An interruption must not wait for them. They end with their interpreters.
-            threads.shutdown(wait=False)
+            side.preloads.add_built_in_files(built_in)
+        if shared:
+            groups = map(Group, sides, (case.file for case in shared[0].cases(len(sides))))
+            turns = shuffled([(g, n) for g in groups for n in range(self._memory.most_probes)])
+            get_ready([(group, number, self._next_place()) for group, number in turns])
 
     def _alone(self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool]) -> Iterator[Timed]:
         homes = {home: n for n, home in enumerate(dict.fromkeys(job.home for job in jobs))}
@@ -140,21 +186,21 @@ class Wave:
 
     def _lanes(self, jobs: int) -> list[Lane]:
         # Each lane of fresh interpreters would hold as much as all the forks do.
-        most = self._memory.most_lanes if all(s.are_forked for s in self._common.sides) else 1
+        most = self._memory.most_lanes if all(s.are_forked for s in self._state.sides) else 1
         cores = self._lane_cores[: min(jobs, most)]
         if len(cores) < 2:
             return []
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         needed = (
             1024
-            + _FILES_OF_A_PROBE * len(cores) * len(self._common.sides) * self._memory.most_probes
+            + _FILES_OF_A_PROBE * len(cores) * len(self._state.sides) * self._memory.most_probes
         )
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(needed, hard)), hard))
         memory = replace(self._memory, lanes=len(cores))
         caches = [caches_of(own[0]) for own in cores]
         rooms = {one: Room(one) for one in caches}
         return [
-            Lane(self._common, own, memory, rooms[one])
+            Lane(self._state, [own], memory, rooms[one])
             for own, one in zip(cores, caches, strict=True)
         ]
 
@@ -164,15 +210,5 @@ def open_wave(targets: Sequence[Target], timing: Timing, pinned: bool = True) ->
     with (
         interpreters_of(targets, timing) as sides,
         contextlib.closing(Wave(sides, timing, pinned)) as wave,
-    ):
-        yield wave
-
-
-@contextlib.contextmanager
-def open_wave_of_variants(targets: Sequence[Target], timing: Timing) -> Iterator[Wave]:
-    """Both sides are forks of the same interpreters, of the first target."""
-    with (
-        interpreters_of(targets[:1], timing) as sides,
-        contextlib.closing(Wave([*sides, *sides], timing, pinned=True)) as wave,
     ):
         yield wave

@@ -56,6 +56,12 @@ class Baselines:
         self._opened: OpenBaseline | None = None
         # By case and the baseline's key: the comparison that is under way, with its role.
         self._trials: dict[tuple[str, str], tuple[Role, Build | None, Trial]] = {}
+        self._shared_launches = {
+            (member.place, member.good)
+            for standing in ledger.standing().values()
+            for _, member in standing
+            if member.shares_a_launch_shift
+        }
         self._saved_at = time.monotonic()
         stack.callback(self._save_every_verdict)
 
@@ -97,9 +103,13 @@ class Baselines:
         self._save(ended=[trial for *_, trial in self._trials.values() if trial.has_its_verdict])
 
     def _save(self, ended: Iterable[Trial] = ()) -> None:
-        """A stored comparison is final, so one that more waves may decide is kept back."""
+        """A stored comparison is final, so one that more waves may decide is kept back.
+
+        So is one with a launch, which may yet be judged together with the others.
+        """
         final = set(ended)
-        done = [key for key, (*_, t) in self._trials.items() if t in final or not t.undecided]
+        final |= {t for *_, t in self._trials.values() if not (t.undecided or t.launch.found)}
+        done = [key for key, (*_, trial) in self._trials.items() if trial in final]
         for case_id, key in done:
             role, build, trial = self._trials.pop((case_id, key))
             self.pool_run.comparisons[case_id][key] = BaselineComparison(role, build, trial.result)
@@ -162,7 +172,7 @@ class Baselines:
         if not baseline.ready:
             for trial in trials:
                 trial.close(Verdict.NO_BASELINE, baseline.problem_code, baseline.problem)
-            return self._save()
+            return self._save(ended=trials)
         series = (self._ledger.latest_series.get(result.place) for result in results)
         vouches = any(own and own.good == key for own in series)
         if baseline.doubt and vouches:
@@ -204,5 +214,6 @@ class Baselines:
         series = self._ledger.series_of(result := self.pool_run.results[case.case_id])
         if baseline and series and series.good == baseline.key:
             trial.usual = self._ledger.usual_times(result, self._plan.run_id)
+        trial.shared_a_launch_shift = (result.place, key[1]) in self._shared_launches
         trial.was_failing = bool(series and not series.worked)
         return self._trials.setdefault(key, (role, baseline, trial))[2]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from opbench_probe.messages.describing import ListDevices
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.verdicts import Urgency
 from opbench_tasks.discovery.discover import declared_beyond
@@ -64,7 +65,7 @@ def scout(
     pool, cases, broken = Pool(devices=(*devices, "cpu")), list[Case](), list[BrokenFile]()
     if plan.files:
         cases, broken = declared_beyond(wave, plan.files, plan.selection, plan.declared, known)
-    at_hand = wave.probe().ask("devices_at_hand") if _has_built_in(plan.selection) else []
+    at_hand = wave.probe().ask(ListDevices()) if _has_built_in(plan.selection) else []
     if added := tuple(d for d in at_hand if d not in ("cpu", "cuda") and pool.takes(d)):
         found, _ = declared_beyond(
             wave, suite_files(Selection(exclude=plan.selection.exclude)), plan.selection, "", known

@@ -76,7 +76,7 @@ class ShardWork:
             opened = stack.enter_context(opening)
             # One interpreter is enough to find that there is no GPU.
             if "cpu" in devices:
-                opened.wave.launch()
+                opened.wave.launch(files)
         self._tonight = TonightsBuild(settings, self._plan, opened, stack)
         if self._record.build and read_pool_run(self._store, self._plan).results:
             self._tonight.go_on_with(self._record.build)

@@ -3,6 +3,7 @@
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
+from opbench_probe.messages.describing import ListStrays
 from opbench_probe.surveying.contents import digests_of
 from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.measure.probe import Probe, ProbeFailure
@@ -65,7 +66,7 @@ class TonightsBuild:
         """Note the user's code that a probe's cases have loaded, and that the build lacks."""
         roots = [*(root.path for root in self.opened.code.roots), *self.opened.files]
         with suppress(ProbeFailure):  # The last case may have left the probe unfit.
-            self._strays.update(probe.ask("strays", roots=roots))
+            self._strays.update(probe.ask(ListStrays(roots)))
 
     def check(self) -> None:
         """Tell of that code, and of the parts that changed while the shard timed them in place."""

@@ -35,6 +35,12 @@ def summarise_ranking(ranking: Ranking, are_statements: bool = False) -> Summary
     sections.append(Section("Files that failed to import", ["file", "error"], broken))
     skipped = Counter(row.reason for row in ranking.rows if row.verdict == Verdict.SKIPPED)
     footer: list[Line] = [(f"Skipped {n}: ", Quoted(why)) for why, n in skipped.items()]
+    timers = {
+        (row.case_name, row.direction): row.timer for row in rows if row.variant == row.reference
+    }
+    for row in (r for r in rows if r.timer not in (None, timers.get((r.case_name, r.direction)))):
+        where = " ".join(_where(row, are_statements))
+        footer.append((Quoted(where), ": ", Quoted(row.reason)))
     footer += [(TO_EXCLUDE,)] if broken else []
     footer.append(
         (

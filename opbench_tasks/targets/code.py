@@ -1,44 +1,20 @@
 """All the code that a suite runs in a target, as a probe has surveyed it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from opbench_probe.declarations import is_script
+from opbench_probe.messages.describing import BeginSurvey, Surveyed, TakeSurvey
 from opbench_probe.protocol import digest
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.wave import Wave
 
 
 @dataclass(frozen=True)
-class Root:
-    """A top-level package, module or library."""
-
-    path: str
-    part: str  # The name of its distribution, or else its own.
-    version: str
-    installed: bool  # An installer has recorded it.
-    files: dict[str, str]  # The digest of each, by its path.
-    linkable: Collection[str]  # Those that only an installer is expected to replace.
-    passed_over: list[str]  # What lies in it and is no part of the build.
-    content: str
-
-
-@dataclass(frozen=True)
-class Code:
-    roots: list[Root]
-    records: list[str]  # The dist-info folders of its distributions.
-    executable: str
-    path: list[str]  # Where the interpreter looks for modules.
-    standard: list[str]  # Those folders of the path that hold the standard library.
-    sites: list[str]  # Those whose .pth files count.
-    site: str  # Where an environment of this Python has its packages.
-    cache_tag: str  # In the names of its bytecode files.
-    redirected: list[str]  # The roots that the finder of an editable install leads to.
-    data: dict[str, str]  # The digest of each other file that loading the suite has read, by path.
-
+class Code(Surveyed):
     @cached_property
     def parts(self) -> dict[str, str]:
         """By name: each part's version, if it has one, and the digest of its content."""
@@ -69,8 +45,7 @@ def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: P
     scripts_last = sorted(files, key=lambda file: is_script(Path(file)))
     wave.close()
     while first is not (first := wave.probe()):  # A file may bring the probe down.
-        first.ask("watch_reading")
-        first.ask("keep_writable", folder=str(digests))
+        first.ask(BeginSurvey(str(digests)))
         for file in (file for file in scripts_last if file not in broken):
             try:
                 wave.load(file, first)
@@ -78,10 +53,10 @@ def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: P
                 broken.append(file)
                 if not first.usable:
                     break
-    if not first.ask("has_set_variables"):
-        wave.allow_preloading()
-    found = first.ask("survey", files=files, broken=broken, packages=packages, cache=str(digests))
-    return Code(**found | {"roots": [Root(**root) for root in found["roots"]]})
+    found = first.ask(TakeSurvey(files, broken, packages, str(digests)))
+    if len(files) == 1 and not broken:
+        wave.keep_probe_for(files[0])
+    return Code(**vars(found))
 
 
 def changed_parts(earlier: Mapping[str, str], later: Mapping[str, str]) -> list[str]:

@@ -15,9 +15,10 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from opbench_probe.messages.describing import Root
 from opbench_probe.protocol import KEPT_FILES
 from opbench_probe.surveying.contents import file_digest, stream_digest
-from opbench_tasks.targets.code import Code, Root
+from opbench_tasks.targets.code import Code
 
 _FOLDERS_LINKED = 3  # So far up may a package reach: from site-packages to its environment's lib.
 _UNCHECKED = struct.pack("<I", 1)  # The flags of bytecode that holds whatever its source's date.

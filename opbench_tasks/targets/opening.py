@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from opbench_probe.messages.describing import DescribeBuild, DigestTorch, FindDeviceModel
+from opbench_probe.messages.wire import Reply, Request
 from opbench_probe.protocol import KEPT_FILES, digest
 from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.measure.probe import ProbeFailure
@@ -50,7 +52,7 @@ class OpenTarget:
     def columns(self) -> dict[str, Any]:
         """The columns of the results that describe the build."""
         content_id = self.code.content_id
-        columns: dict[str, Any] = self.ask("describe_build", packages=self.ready.packages)
+        columns = asdict(self.ask(DescribeBuild(self.ready.packages)))
         columns["versions"] |= self.ready.commits
         columns["torch_date"] = date.fromisoformat(columns["torch_date"])
         return columns | {"build_id": _build_id(content_id, columns["versions"])}
@@ -62,12 +64,12 @@ class OpenTarget:
 
     def device_models(self, devices: Iterable[str]) -> dict[str, str]:
         """Return the model of each device that the target can use. That of a CPU is ""."""
-        models = {device: self.ask("device_model", device=device) for device in devices}
+        models = {device: self.ask(FindDeviceModel(device)) for device in devices}
         return {device: model for device, model in models.items() if model is not None}
 
-    def ask(self, do: str, **arguments: object) -> Any:
+    def ask(self, request: Request[Reply]) -> Reply:
         with self._describing():
-            return self.wave.probe().ask(do, **arguments)
+            return self.wave.probe().ask(request)
 
     @property
     def _copy(self) -> str | None:
@@ -118,7 +120,7 @@ def open_target(
 
 def _check(opened: OpenTarget, expected: ExpectedBuild) -> None:
     if not expected.parts:  # A store of format 1 may know a build by its torch alone.
-        if _build_id(opened.ask("torch_id"), opened.columns["versions"]) != expected.build_id:
+        if _build_id(opened.ask(DigestTorch()), opened.columns["versions"]) != expected.build_id:
             raise BuildReplaced(f"target {opened.ready.name!r} now holds another build")
         return
     found = opened.code.parts

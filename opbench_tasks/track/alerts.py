@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from opbench_probe.protocol import digest
-from opbench_tasks.base.verdicts import COMPARED, DECIDED, Status, Verdict
+from opbench_tasks.base.verdicts import COMPARED, DECIDED, Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.groups import Shift, moved_together
-from opbench_tasks.compare.metrics import Metric, MetricResult
+from opbench_tasks.compare.metrics import Metric, MetricResult, result_for
 from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.pool_run import Comparisons, Result
@@ -62,6 +62,11 @@ class Member:
     @property
     def place(self) -> tuple[str, str, int]:
         return self.case_id, self.testbed, self.threads
+
+    @property
+    def shares_a_launch_shift(self) -> bool:
+        deciding = result_for(self.metric, self.metrics)
+        return bool(deciding and deciding.reason_code == Reason.SHARED_LAUNCH_SHIFT)
 
 
 @dataclass(kw_only=True)
@@ -138,10 +143,9 @@ def has_recovered(
         return row.candidate_peak_bytes is not None and not row.memory_change
     # A slowdown just past the threshold reads as `same` now and then, but not as halved.
     half = math.sqrt(member.ratio or 1)
-    if member.good in comparisons and (ratio := comparisons[member.good].row.ratio):
-        return (
-            comparisons[member.good].row.verdict in (Verdict.SAME, Verdict.FASTER) and ratio < half
-        )
+    if member.good in comparisons and (row := comparisons[member.good].row).ratio:
+        own = result_for(member.metric, row.metrics) or row  # Of what had become slower.
+        return row.verdict in (Verdict.SAME, Verdict.FASTER) and (own.ratio or 1) < half
     # The good build was not run, so the speed-ups since must make up for the slowdowns since.
     faster = [one.row for one in comparisons.values() if one.row.verdict == Verdict.FASTER]
     excess = excess_of(member, comparisons, level) or math.inf

@@ -9,26 +9,32 @@ import importlib.metadata
 import itertools
 import platform
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
+from opbench_probe.messages.describing import BuildDescription
+
 _TORCH = Path(torch.__file__).parent
+LIBRARIES = Path(torch.__file__).resolve().with_name("lib")
+INSTALLED = next(LIBRARIES.glob("libtorch_cpu.*"), Path(torch.__file__)).stat()
 
 
-def describe_build() -> dict[str, str | None]:
+def describe_build(packages: Sequence[str]) -> BuildDescription:
     config = torch.__config__.show()
-    return {
-        "torch_version": str(torch.__version__),
-        "torch_commit": getattr(torch.version, "git_version", None),
-        "torch_date": _date().isoformat(),
-        "blas": _find(r"BLAS_INFO=(\w+)", config),
-        "openmp": _openmp_runtime() or _find(r"- (OpenMP \d+)", config),
-        "instruction_set": _find(r"CPU capability usage: (.+)", config),
-        "accelerator_runtime": torch.version.cuda or torch.version.hip,
-        "cudnn_version": _find(r"CUDNN_VERSION=([\d.]+)", config),
-        "python_version": platform.python_version(),
-    }
+    return BuildDescription(
+        torch_version=str(torch.__version__),
+        torch_commit=getattr(torch.version, "git_version", None),
+        torch_date=_date().isoformat(),
+        blas=_find(r"BLAS_INFO=(\w+)", config),
+        openmp=_openmp_runtime() or _find(r"- (OpenMP \d+)", config),
+        instruction_set=_find(r"CPU capability usage: (.+)", config),
+        accelerator_runtime=torch.version.cuda or torch.version.hip,
+        cudnn_version=_find(r"CUDNN_VERSION=([\d.]+)", config),
+        python_version=platform.python_version(),
+        versions=_versions(packages),
+    )
 
 
 def aten_operators() -> dict[str, bool]:
@@ -62,7 +68,7 @@ def tf32_settings() -> str:
     return ",".join(itertools.compress(("matmul", "cudnn"), allowed)) or "off"
 
 
-def versions(packages: list[str]) -> dict[str, str]:
+def _versions(packages: Sequence[str]) -> dict[str, str]:
     found = dict.fromkeys(packages, "not installed")
     for package in packages:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

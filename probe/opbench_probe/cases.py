@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import time
 from collections.abc import Mapping
 from itertools import compress
 from typing import Any
 
+import torch
+
 from opbench_probe import caffe2_cases
 from opbench_probe.backward import find_backward
-from opbench_probe.compiling import Compiled
+from opbench_probe.compiling import Compiled, begin_case
 from opbench_probe.explaining.resizing import resize_inputs
 from opbench_probe.failures import Unsupported
 from opbench_probe.instance import ready
@@ -19,7 +22,11 @@ from opbench_probe.registry import Config
 from opbench_probe.restoring import Restoring, find_restore, in_turn
 from opbench_probe.seeding import generator_states
 from opbench_probe.tensors import bytes_of, describe_inputs, tensors_in
+from opbench_probe.waiting import own_wait_ns
 from opbench_probe.workload import Call, Workload
+
+# As autograd words it for torch's own operators. A custom operator's lack is its author's fault.
+_NO_DERIVATIVE = re.compile(r"derivative for (aten::\S+|'[^':]+(: \w+)?') is not implemented")
 
 
 def build(
@@ -29,17 +36,23 @@ def build(
     resize: str = "",
     stateless: bool = False,
     clocked: bool = False,
+    shared: Any = None,
 ) -> Workload:
     """Run the benchmark's `init`, and make the first call, with whatever that sets up lazily.
 
     A case that is known to be `stateless` is spared the copies that show what its calls change.
-    With `clocked`, a backward on the CPU is made ready to tell its own time.
+    With `clocked`, a backward on the CPU is made ready to tell its own time. A `shared` benchmark
+    has had its `init`.
     """
     if config.framework == "caffe2":
         return caffe2_cases.build(config)
+    if shared is None:
+        begin_case()
     try:
-        return _build(config, grad_input, mode, resize, stateless, clocked)
+        return _build(config, grad_input, mode, resize, stateless, clocked, shared)
     except Exception as error:
+        if config.direction == "backward" and (lack := _NO_DERIVATIVE.search(str(error))):
+            raise Unsupported(f"in torch {torch.__version__}, the {lack[0]}") from error
         excuses = getattr(config.benchmark, "_is_unsupported", None)
         if excuses and excuses(config.values, error):
             raise Unsupported(str(error).partition("\n")[0]) from error
@@ -55,11 +68,17 @@ def from_script(text: str) -> Workload:
 
 
 def _build(
-    config: Config, grad_input: int, mode: str, resize: str, stateless: bool, clocked: bool
+    config: Config,
+    grad_input: int,
+    mode: str,
+    resize: str,
+    stateless: bool,
+    clocked: bool,
+    shared: Any,
 ) -> Workload:
     # `bwdN` leaves out what needs a gradient even when every auto_set says no, such as weights.
     fixed = [t.requires_grad for t in tensors_in(ready(config, -1))] if grad_input else []
-    benchmark = ready(config, grad_input)
+    benchmark = ready(config, grad_input) if shared is None else shared
     if resize:
         resize_inputs(benchmark, resize)
     takes_inputs = bool(inspect.signature(benchmark.forward).parameters)
@@ -126,10 +145,12 @@ class _FirstCall:
         self.result_bytes = 0
 
     def make(self, call: Call) -> None:
-        started_ns = time.perf_counter_ns()
+        started_ns, waited_ns = time.perf_counter_ns(), own_wait_ns()
         result = call()
         if self.time_ns is None:
-            self.time_ns = time.perf_counter_ns() - started_ns
+            # Probes build side by side, perhaps on one core.
+            waited_ns = max(0, own_wait_ns() - waited_ns)
+            self.time_ns = max(1, time.perf_counter_ns() - started_ns - waited_ns)
             self.result_bytes = bytes_of(tensors_in(result))
 
 

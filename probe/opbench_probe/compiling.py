@@ -23,6 +23,14 @@ _UNTRACEABLE = re.compile(
 )
 
 
+_in_use: list[str] = []  # The variants that have been compiled for this case.
+
+
+def begin_case() -> None:
+    """Let the next compilation discard all the earlier ones."""
+    _in_use.clear()
+
+
 class NotCompiled(Exception):
     """Part of the case would run eagerly, or be compiled while it is timed."""
 
@@ -60,7 +68,11 @@ class Compiled:
         self._sealed = True
 
     def _compile(self, arguments: Sequence[object]) -> Call:
-        torch._dynamo.reset()  # Past a few shapes of one function, Dynamo runs the rest eagerly.
+        if not _in_use:  # Past a few shapes of one function, Dynamo runs the rest eagerly.
+            torch._dynamo.reset()
+        _in_use.append(getattr(self._benchmark, "_variant", ""))
+        limits = torch._dynamo.config  # To Dynamo, each variant is a recompilation of `forward`.
+        limits.cache_size_limit = max(limits.cache_size_limit, len(_in_use))
 
         def backend(graph: Any, inputs: Any) -> Any:
             if self._sealed:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from opbench_probe.failures import Uncapturable
+from opbench_probe.messages.timing import BlockSize
 from opbench_probe.timers import Block, HostTimer
 from opbench_probe.workload import Call, Workload
 
@@ -18,6 +19,10 @@ _LEAST_HOLD_NS = 200e3  # It covers recording the events themselves.
 _MOST_HOLDS = 4
 _CYCLES_PER_NS = 2.5  # Of a fast card. A slower one is held for longer.
 _FILLER_SIDE = 1024
+_MOST_CALLS = 256  # Of a block. The events around it then add under 1% to the shortest kernel.
+_LAUNCH_BLOCKS = 4  # The device's time sizes a block, unless its launches would fill so many.
+_MOST_LAUNCHES, _LEAD_LAUNCHES = 24, 3  # That are timed in a block, and that lead into those.
+_SHORT_KERNEL_NS, _TRIAL_CALLS = 50e3, 8  # The events would distort the time of one such call.
 
 
 class LaunchTimer:
@@ -113,17 +118,47 @@ class EventTimer:
         self._graphs: dict[object, Any] = {}  # They share cuBLAS's workspace.
         self._most_calls = math.inf  # That the queue of launches takes.
 
+    def block_size(self, work: Workload, block_ns: float) -> BlockSize:
+        """Size a block without a graph, so that only one need be recorded.
+
+        Its kernels fill half of `block_ns`, since a block runs them twice.
+        """
+        steps, made = [*self._steps_before(work), work.call], 0
+        for calls in 1, _TRIAL_CALLS:
+            started_ns = perf_counter_ns()
+            _run(steps, calls)
+            launch_ns = max(1, perf_counter_ns() - started_ns) / calls
+            enqueue = functools.partial(_run, steps, calls)
+            call_ns = max(1, self._stream.time_ns(enqueue, (len(steps), calls))[0]) / calls
+            made += 2 * calls
+            if call_ns > _SHORT_KERNEL_NS:
+                break
+        fitting = min(block_ns / 2 / call_ns, _LAUNCH_BLOCKS * block_ns / launch_ns, _MOST_CALLS)
+        return BlockSize(max(1, round(fitting)), 0, call_ns, made)
+
     def __call__(self, work: Workload, calls: int) -> Block:
-        launch_ns = LaunchTimer(self._backend)(work, calls).time_ns
-        before = [step for step in (work.restore, self._flush) if step]
+        launch_ns, before = self._launch_ns(work, calls), self._steps_before(work)
         whole_ns = self._device_ns([*before, work.call], calls)
         own_ns = whole_ns - (self._device_ns(before, calls) if before else 0)
-        return Block(max(own_ns, whole_ns / 100, 1), launch_ns, whole_ns=whole_ns)
+        return Block(max(own_ns, whole_ns / 100, 1), launch_ns * calls, whole_ns=whole_ns)
+
+    def _steps_before(self, work: Workload) -> list[Call]:
+        return [step for step in (work.restore, self._flush) if step]
+
+    def _launch_ns(self, work: Workload, calls: int) -> float:
+        launches = min(calls, _MOST_LAUNCHES)
+        self._backend.synchronize()
+        if calls > 1:  # The first launches after a wait are slow.
+            _run([work.reset, work.call], _LEAD_LAUNCHES)
+        return HostTimer()(work, launches).time_ns / launches
 
     def _device_ns(self, steps: list[Call], calls: int) -> float:
         kind, enqueue = (len(steps), calls), functools.partial(_run, steps, calls)
         if self.name == "graph":
-            return self._stream.time_ns(self._graph(enqueue, kind).replay, kind)[0]
+            graph = self._graph(enqueue, kind)
+            if calls > 1 and not self._flush:  # Its results have memory of their own to warm.
+                graph.replay()
+            return self._stream.time_ns(graph.replay, kind)[0]
         if calls <= self._most_calls:
             time_ns, is_held = self._stream.time_ns(enqueue, kind)
             if is_held or calls == 1:
@@ -134,9 +169,13 @@ class EventTimer:
     def _graph(self, enqueue: Call, kind: object) -> Any:
         if kind not in self._graphs:
             graph = self._graphs[kind] = self._backend.CUDAGraph()
+            self._backend.synchronize()
             try:
-                with self._backend.graph(graph, stream=self._backend.current_stream()):
+                graph.capture_begin()  # `torch.cuda.graph` would empty the allocator's cache first.
+                try:
                     enqueue()
+                finally:
+                    graph.capture_end()
             except Exception as error:
                 raise Uncapturable(str(error)) from error
             graph.replay()  # The first one uploads it.

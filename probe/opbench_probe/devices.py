@@ -70,3 +70,9 @@ def devices_to_plan() -> list[str]:
 def started_back_ends() -> list[Any]:
     every = map(backend_of, accelerators())
     return [backend for backend in every if getattr(backend, "is_initialized", bool)()]
+
+
+def is_in_a_bad_fork() -> bool:
+    """Say whether a back end refuses to work here, because the parent had touched its driver."""
+    every = map(backend_of, accelerators())
+    return any(getattr(backend, "_is_in_bad_fork", lambda: False)() for backend in every)

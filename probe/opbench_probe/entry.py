@@ -31,7 +31,7 @@ def main(heap_offset_bytes: int) -> None:
     # A process that has compiled torch's source has another heap, and times small operators about
     # 1% apart. So an installation with stale bytecode, such as a copy, gets it written once.
     chosen, sys.dont_write_bytecode = sys.dont_write_bytecode, False
-    from opbench_probe.server import serve
+    from opbench_probe.serving.start import serve
 
     sys.dont_write_bytecode = chosen
     serve(requests, replies)

@@ -22,6 +22,10 @@ class Uncapturable(Exception):
     """The case runs, but not while a CUDA graph is being recorded."""
 
 
+class AlreadyPassed(Exception):
+    """The script has run past that timer call, and cannot be run twice in one process."""
+
+
 def failure_in_words(error: BaseException, file: str | None) -> str:
     """The error in words, led by the line of the benchmark file at which it arose."""
     text, where = str(error), ""

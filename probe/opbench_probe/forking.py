@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from opbench_probe import lifeline
-from opbench_probe.devices import started_back_ends
+from opbench_probe.devices import is_in_a_bad_fork, started_back_ends
 from opbench_probe.protocol import FORK_FILES
 
 
@@ -19,9 +19,9 @@ def is_safe() -> bool:
     """A fork has none of its parent's other threads, such as OpenMP's or a GPU driver's."""
     if sys.platform != "linux" or started_back_ends():
         return False
-    if _thread_count() > 1:  # OpenBLAS ends its own threads before any fork.
-        reap(os.fork() or os._exit(0))
-    return _thread_count() == 1
+    # OpenBLAS ends its own threads before any fork. A driver may spoil forks without a thread.
+    is_spoilt = reap(os.fork() or os._exit(is_in_a_bad_fork()))
+    return not is_spoilt and _thread_count() == 1
 
 
 def fork(folder: str, serve: Callable[[BinaryIO, BinaryIO], object]) -> int:

@@ -7,21 +7,23 @@ own neighbours. A script runs in a scratch copy, and the process stays there, so
 
 from __future__ import annotations
 
+import ast
 import functools
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib import machinery
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from opbench_probe import kept, neighbours, sources
 from opbench_probe.declarations import is_script, source_of
+from opbench_probe.failures import AlreadyPassed
 from opbench_probe.functions import holding
 from opbench_probe.functions.foreign import Script, ScriptCall
+from opbench_probe.messages.wire import Address
 from opbench_probe.protocol import digest
 from opbench_probe.registry import CONFIGS, Config, real_id
 from opbench_probe.seeding import seeded
@@ -41,6 +43,7 @@ class _Surroundings:
 
 
 _entered = _Surroundings()
+_surroundings: dict[str, _Surroundings] = {}  # By file that has begun to run.
 _executed: dict[str, ModuleType] = {}  # By path.
 _Loaded = tuple[_Surroundings, dict[tuple[str, str], Config]]
 _loaded: dict[str, _Loaded] = {}  # By file.
@@ -51,14 +54,27 @@ def load(file: str) -> list[Config]:
     return list(_load(file)[1].values())
 
 
+def config_at(address: Address) -> Config:
+    return find(address.file, address.config_id, address.variant)
+
+
+def run_ahead(file: str, statements: list[ast.stmt]) -> None:
+    """Run the file's first statements for what they import. They run again with the rest."""
+    path = ROOT / file
+    _enter_those_of(file)
+    neighbours.provide_caffe2(path)
+    module = ModuleType(_module_name(file))
+    module.__file__ = str(path)
+    sources.place(module, str(path))
+    exec(compile(ast.Module(statements, []), str(path), "exec", dont_inherit=True), vars(module))
+
+
 def find(file: str, config_id: str, variant: str = "", to_run: bool = True) -> Config:
     """A config of the file, with the process made ready to run it."""
     key = str(ROOT / file), config_id
-    if to_run and is_script(ROOT / file) and not _is_ready(file, key):
-        # A script's call must be taken as it is made, before its inputs are replaced.
-        config = holding.reach(key, lambda stop: _execute(file, (config_id, stop)))
-        if isinstance(config, Config):
-            return config
+    is_a_call = to_run and is_script(ROOT / file) and not _is_ready(file, key)
+    if is_a_call and (config := _reach_timer_call(file, config_id)):
+        return config
     surroundings, configs = _load(file)
     _enter(surroundings)
     if (key := (key[0], real_id(*key))) not in configs:
@@ -80,20 +96,33 @@ def _is_ready(file: str, key: tuple[str, str]) -> bool:
     return config is not None and not issubclass(config.benchmark, ScriptCall)
 
 
+def _reach_timer_call(file: str, config_id: str) -> Config | None:
+    """A script's call must be taken as it is made, before its inputs are replaced."""
+    if holding.would_stay() and file in _surroundings and not holding.held_at(config_id):
+        path = str(ROOT / file)
+        passed = {config.config_id for config in CONFIGS if config.file == path}
+        if real_id(path, config_id, is_running=True) in passed:
+            raise AlreadyPassed
+        if holding.is_in_a_script():
+            raise holding.MoveOn(config_id)
+        if file not in _loaded:  # It has failed on its way.
+            raise AlreadyPassed
+        return None
+    found: Config | None = holding.reach(
+        config_id, lambda stop: _execute(file, (config_id, stop)), is_a_script=True
+    )
+    return found
+
+
 def _load(file: str) -> _Loaded:
     return _loaded.get(file) or _execute(file)
 
 
-def _execute(file: str, until: tuple[str, Callable[[Config], NoReturn]] | None = None) -> _Loaded:
-    path = ROOT / file
-    _enter(_Surroundings())
-    surroundings = _Surroundings(_folders_around(path), {}, sources.packages_of_benchmarks(path))
-    if surroundings.packages and _PackageFinder not in sys.meta_path:
-        finder: Any = _PackageFinder
-        sys.meta_path.insert(0, finder)
-    _enter(surroundings)
-
-    name = "__main__" if is_script(path) else f"{path.stem}_{digest(file)}".replace(".", "_")
+def _execute(file: str, until: tuple[str, holding.Stop] | None = None) -> _Loaded:
+    path, name = ROOT / file, _module_name(file)
+    if name == "__main__":  # Its helpers are imported anew for each run.
+        _surroundings.pop(file, None)
+    surroundings = _enter_those_of(file)
     loader = _Loader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
@@ -110,6 +139,24 @@ def _execute(file: str, until: tuple[str, Callable[[Config], NoReturn]] | None =
     configs = [c for n, c in enumerate(CONFIGS) if n >= declared or c.file == str(path)]
     _loaded[file] = surroundings, {(config.file, config.config_id): config for config in configs}
     return _loaded[file]
+
+
+def _module_name(file: str) -> str:
+    path = ROOT / file
+    return "__main__" if is_script(path) else f"{path.stem}_{digest(file)}".replace(".", "_")
+
+
+def _enter_those_of(file: str) -> _Surroundings:
+    if file not in _surroundings:
+        _enter(_Surroundings())
+        path = ROOT / file
+        packages = sources.packages_of_benchmarks(path)
+        _surroundings[file] = _Surroundings(_folders_around(path), {}, packages)
+        if packages and _PackageFinder not in sys.meta_path:
+            finder: Any = _PackageFinder
+            sys.meta_path.insert(0, finder)
+    _enter(_surroundings[file])
+    return _surroundings[file]
 
 
 def _enter(surroundings: _Surroundings) -> None:

@@ -5,19 +5,20 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from opbench_probe.functions.calls import CallBenchmark
 from opbench_probe.instance import initialise, instantiate
+from opbench_probe.messages.listing import NamedCase, Naming
 from opbench_probe.registry import Config, former_names, without_addresses
 
 
-def name_cases(config: Config, without_init_as: str | None = None) -> dict[str, Any]:
-    """The config's `op` and its `cases`: their names, `grad_input` and `variant`.
+def name_cases(config: Config, without_init_as: str | None = None) -> Naming:
+    """Name the config's operator and its cases.
 
-    A function also gives all its `variants`, including those with no case in this direction.
     Raises what `init` raises. `without_init_as` then gives the names under that operator.
     """
     if without_init_as is not None:
@@ -32,7 +33,7 @@ def name_cases(config: Config, without_init_as: str | None = None) -> dict[str, 
     return _rehearse(config, "cpu")
 
 
-def name_after_failure(config: Config) -> dict[str, Any]:
+def name_after_failure(config: Config) -> Naming:
     """Under the operator that `init` may have set before it failed."""
     benchmark = instantiate(config, accelerators=False)
     with contextlib.suppress(Exception), _redirected(config, "meta") as values:
@@ -41,7 +42,7 @@ def name_after_failure(config: Config) -> dict[str, Any]:
         return _names(benchmark, config, _variants_of_a_failure(config))
     except Exception:  # Its `test_name` needs what `init` makes.
         op = str(benchmark.module_name())
-        return {"op": op, "cases": [{"case_name": "_".join([op, *config.params.values()])}]}
+        return Naming(op, [NamedCase("_".join([op, *config.params.values()]))])
 
 
 def _variants_of_a_failure(config: Config) -> list[str]:
@@ -50,7 +51,7 @@ def _variants_of_a_failure(config: Config) -> list[str]:
     return [] if is_unknown else [""]
 
 
-def _names(benchmark: Any, config: Config, variants: list[str]) -> dict[str, Any]:
+def _names(benchmark: Any, config: Config, variants: list[str]) -> Naming:
     count, renamed = benchmark._auto_set_calls, former_names(config.benchmark)
     gradients = [{"bwd": str(n or "all")} for n in range(count + 1)] if count else [{}]
 
@@ -63,12 +64,11 @@ def _names(benchmark: Any, config: Config, variants: list[str]) -> dict[str, Any
         if config.former_params != config.params or variant in renamed:
             with contextlib.suppress(Exception):  # A `test_name` of its own may need the axis.
                 former = name(config.former_params | bwd, renamed.get(variant, variant))
-        case = {"case_name": own, "grad_input": grad_input, "variant": variant}
-        cases.append(case | {"former_name": former if former != own else None})
-    return {"op": without_addresses(str(benchmark.module_name())), "cases": cases}
+        cases.append(NamedCase(own, grad_input, variant, former if former != own else None))
+    return Naming(without_addresses(str(benchmark.module_name())), cases)
 
 
-def _rehearse(config: Config, stand_in: str) -> dict[str, Any]:
+def _rehearse(config: Config, stand_in: str) -> Naming:
     benchmark = instantiate(config, accelerators=False)
     benchmark._naming, benchmark._rehearsing = True, stand_in == "meta"
     if not isinstance(benchmark, CallBenchmark):
@@ -80,7 +80,7 @@ def _rehearse(config: Config, stand_in: str) -> dict[str, Any]:
         initialise(benchmark, config, values)
         variants = benchmark.variant_names()
         every = [*benchmark.variants()] if config.direction == "backward" else variants
-        return _names(benchmark, config, variants) | {"variants": every}
+        return replace(_names(benchmark, config, variants), variants=every)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """What a probe and its parent share. No torch is imported here.
 
-A request is a line of JSON, `{"do": <a method of server.Session>, <its arguments>}`. A reply is
-a line of MARK and then `{"value": ...}` or `{"status": ..., "message": ...}`.
+A request is a line that holds one of `messages`. A reply is such a line that starts with MARK.
 """
 
 from __future__ import annotations
@@ -21,6 +20,8 @@ DEVICE_TIMERS = ("graph", "events", "synchronize")
 
 # The status of a case that failed in a CUDA graph, and is to be tried without.
 UNCAPTURABLE = "uncapturable"
+# That of a script's timer call which its probe has already run past.
+PASSED = "passed"
 
 # Outputs whose checksums differ by less are the same but for the order of some additions.
 CHECKSUM_TOLERANCE = 1e-5
@@ -37,11 +38,8 @@ SUITE_FOLDERS = "PROBE_SUITE_FOLDERS"  # The variable that lists the folders of 
 WRITABLE = "PROBE_WRITABLE"  # The variable that lists the folders of `timing.writable`.
 IMPORTS = "PROBE_IMPORTS"  # The variable that lists a target's `imports`.
 
-# How the names of those modules start that an interpreter may import for its forks.
-PRELOADED = ("torch.", "triton.")
-
 # Part of a series' identity. Raise it with any change that can move a reported time.
-METHOD_VERSION = "5"
+METHOD_VERSION = "6"
 
 
 def digest(*identity: object) -> str:

@@ -26,7 +26,6 @@ _FEW_FAULTS = 16
 _NS_PER_FAULT = 100_000
 _MOST_FAULTING_BLOCKS = 20
 _FAULTING_LIMIT_NS = 2e9
-_LAUNCH_BLOCKS = 4  # The device's time sizes a block, unless its launches would fill so many.
 _MOST_CALLS = 5000  # Bounds the restoring around a call that reads as nearly free.
 
 # Ten calls win back the caches from the probe that ran last, and outlast its OpenMP threads,
@@ -64,7 +63,7 @@ def warm_up(run: Run, block_ns: float, pages: Callable[[], int] = _resident_page
     while steady < _STEADY_BLOCKS and spent_ns < max(_WARM_UP_LIMIT_NS, 10 * block_ns):
         block, before = run(calls), held
         faults = (held := pages()) - before
-        time_ns = max(block.time_ns, (block.launch_ns or 0) / _LAUNCH_BLOCKS, block.whole_ns, 1)
+        time_ns = max(block.time_ns, block.whole_ns, 1)
         made += calls
         # The first calls each put their result in a fresh part of the heap. They are all alike
         # slow, fifty times too slow in a virtual machine, and would pass for steady.

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import pickle
 import random
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -42,10 +43,29 @@ def generator_states(device: str) -> list[object]:
 
 
 @contextlib.contextmanager
-def seeded(identity: str) -> Iterator[None]:
+def preserved_generators(back_ends: Iterable[Any] = ()) -> Iterator[None]:
     """Draws within leave those after it as they would have been."""
+    pairs = [(get_state, set_state) for _, get_state, set_state in _GENERATORS]
+    pairs += [(b.get_rng_state, b.set_rng_state) for b in back_ends if hasattr(b, "get_rng_state")]
     with contextlib.ExitStack() as stack:
-        for _, get_state, set_state in _GENERATORS:
+        for get_state, set_state in pairs:
             stack.callback(set_state, get_state())
+        yield
+
+
+@contextlib.contextmanager
+def seeded(identity: str) -> Iterator[None]:
+    with preserved_generators():
         seed_all(identity)
         yield
+
+
+def draws_or_seeds(run: Callable[[], object]) -> bool:
+    """Say whether `run` moves one of the host's generators."""
+
+    def states() -> list[object]:
+        return [*generator_states("cpu"), *(pickle.dumps(get()) for _, get, _ in _GENERATORS[2:])]
+
+    before = states()
+    run()
+    return states() != before

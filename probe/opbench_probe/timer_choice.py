@@ -10,8 +10,10 @@ from typing import Any
 
 import torch
 
+from opbench_probe import sampling
 from opbench_probe.device_timers import EventTimer, HeldStream, LaunchTimer, SynchronizingTimer
 from opbench_probe.devices import backend_of
+from opbench_probe.messages.timing import BlockSize
 from opbench_probe.restoring import in_turn
 from opbench_probe.timers import HostTimer, Timer
 from opbench_probe.workload import Call, Workload, call_watched
@@ -51,10 +53,21 @@ def timer_named(name: str, device: str, flush: bool = False) -> Timer:
     return EventTimer(backend, device, name == "graph", empty_cache)
 
 
-def timer_for(device: str) -> Timer:
+def timer_for(device: str, graphs: bool = False, flush: bool = False) -> Timer:
     """For plain kernels, which need no trying."""
     backend = backend_of(device)
-    return timer_named("events" if backend and _has_events(backend) else "synchronize", device)
+    name = "graph" if graphs else "events" if backend and _has_events(backend) else "synchronize"
+    return timer_named(name, device, flush)
+
+
+def block_size(timer: Timer, work: Workload, block_ns: float, threads: int = 1) -> BlockSize:
+    """Warm the case up under that timer, and size its blocks."""
+    if isinstance(timer, EventTimer):
+        return timer.block_size(work, block_ns)
+    warm = sampling.warm_up(functools.partial(timer, work), block_ns)
+    calls = sampling.calls_per_block(warm.call_ns, block_ns)
+    lead_calls = sampling.lead_calls(warm.call_ns, threads)
+    return BlockSize(calls, lead_calls, warm.call_ns, warm.warmup_calls)
 
 
 @functools.cache
@@ -121,6 +134,7 @@ def _is_empty(stream: HeldStream, work: Workload) -> bool:
     return least_ns(work.reset, work.call) - least_ns(work.reset) < _EMPTY_CALLS * _EMPTY_CALL_NS
 
 
+@functools.cache
 def _l2_flush(backend: Any, device: str) -> Call:
     properties = getattr(backend, "get_device_properties", str)(device)
     l2_bytes = getattr(properties, "L2_cache_size", _UNKNOWN_L2_BYTES)

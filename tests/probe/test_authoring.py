@@ -39,8 +39,8 @@ def test_naming_needs_neither_the_memory_nor_the_device(declare, make):
             self.set_module_name(f"huge_on_{device}")
 
     named = name_cases(declare(Huge, n=10**8, device="cuda"))  # 40 petabytes.
-    assert named["op"] == "huge_on_cuda"
-    assert [case["case_name"] for case in named["cases"]] == ["huge_on_cuda_n100000000_cuda"]
+    assert named.op == "huge_on_cuda"
+    assert [case.case_name for case in named.cases] == ["huge_on_cuda_n100000000_cuda"]
 
 
 def test_naming_falls_back_to_real_values(declare):
@@ -49,7 +49,7 @@ def test_naming_falls_back_to_real_values(declare):
             self.set_module_name(f"op{torch.ones(1, device=device).item()}")
 
     config = declare(Valued, device="cuda", flag=True, f=lambda: 0)
-    [name] = [case["case_name"] for case in name_cases(config)["cases"]]
+    [name] = [case.case_name for case in name_cases(config).cases]
     assert name.startswith("op1.0_cuda_flagTrue_f<function") and name.endswith("<lambda>>")
 
 

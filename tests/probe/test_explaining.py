@@ -29,7 +29,7 @@ class Scaled(op_bench.TorchBenchmarkBase):
 
 
 def script_of(config, kind="slower"):
-    lines = record(lambda: cases.build(config)) | {"imports": []}
+    lines = record(lambda: cases.build(config))
     how = {"kind": kind, "threads": torch.get_num_threads(), "call_us": 10}
     return write_script(SimpleNamespace(device="cpu"), lines, **how, notes=["a\nraise SystemExit"])
 
@@ -66,7 +66,7 @@ def test_a_reproducer_restores_what_its_call_changes(declare):
 
 
 def test_a_profile_leaves_out_the_restoring(declare):
-    tree = calls.profile_calls(cases.build(declare(Scaled, rows=4)), 3, False)["tree"]
+    tree = calls.profile_calls(cases.build(declare(Scaled, rows=4)), 3).tree
     counts = {name: count for name, (count, _) in tree.items() if "empty" not in name}
     clone = "aten::contiguous > aten::clone"
     assert counts == dict.fromkeys(
@@ -92,7 +92,7 @@ def test_a_call_has_the_kernels_that_another_thread_launches():
             event(calls._CALL, start, 999, (), "CUDA"),
         ]
         events.append(event("MmBackward0", start + 5, start + 9, ["gemm", "gemm"]))
-    assert calls.tally(events) == {
+    assert vars(calls.tally(events)) == {
         "tree": {OUTSIDE: [1, 49], "MmBackward0": [1, 4]},
         "kernels": {"gemm": [2, 14]},
     }

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 import operator_benchmark as op_bench
 from opbench_probe.cases import build
 from opbench_probe.inspection.facts import inspect
+from opbench_probe.inspection.limits import Method
 from opbench_tasks.measure.outputs import check_outputs, output_columns
 
 N = 64
@@ -30,7 +31,7 @@ def look(declare):
         config = declare(Case, backward)
         object.__setattr__(config, "config_id", "the same inputs")
         work = build(config, 0, mode)
-        return inspect(work, lambda: work if mode == "eager" else build(config))
+        return inspect(work, lambda: work if mode == "eager" else build(config), Method())
 
     return facts
 
@@ -63,14 +64,14 @@ def image(a):
 )
 def test_bytes_and_flops(look, function, moved, flops):
     facts, _ = look(function)
-    assert (facts["bytes_moved"], facts["flops"]) == (moved, flops)
-    assert ("limit_gb_per_s" in facts, "limit_gflop_per_s" in facts) == (bool(moved), bool(flops))
+    assert (facts.bytes_moved, facts.flops) == (moved, flops)
+    assert (bool(facts.limit_gb_per_s), bool(facts.limit_gflop_per_s)) == (bool(moved), bool(flops))
 
 
 def test_backward_and_compiled_cases_are_counted_too(look):
     facts, _ = look(torch.mm, backward=True)
-    assert (facts["bytes_moved"], facts["flops"]) == (5 * MATRIX, 4 * N**3)
-    assert look(torch.mm, mode="jit")[0]["flops"] == 2 * N**3
+    assert (facts.bytes_moved, facts.flops) == (5 * MATRIX, 4 * N**3)
+    assert look(torch.mm, mode="jit")[0].flops == 2 * N**3
 
 
 @pytest.mark.parametrize("function", [torch.relu_, F.gelu, F.silu, F.glu])
@@ -80,17 +81,17 @@ def test_a_name_like_a_costly_one_has_its_limit(look, function):
 
 def test_costly_work_without_a_formula_gets_no_limit(look):
     facts, _ = look(lambda a, b: torch.linalg.svdvals(a))
-    assert facts["bytes_moved"] and not {"limit_gb_per_s", "limit_gflop_per_s"} & set(facts)
+    assert facts.bytes_moved and not (facts.limit_gb_per_s or facts.limit_gflop_per_s)
 
 
 def test_a_benchmark_may_declare_its_bytes(look):
-    assert look(torch.add, get_memory_traffic_bytes=lambda self: 7)[0]["bytes_moved"] == 7
+    assert look(torch.add, get_memory_traffic_bytes=lambda self: 7)[0].bytes_moved == 7
 
 
 def test_peak_memory_sees_what_is_freed_within_an_operator(look):
-    assert look(torch.add)[0]["peak_bytes"] == MATRIX
-    assert look(lambda a, b: a.add_(b))[0]["peak_bytes"] == 0
-    assert look(lambda a, b: a.t().softmax(1))[0]["peak_bytes"] >= 2 * MATRIX
+    assert look(torch.add)[0].peak_bytes == MATRIX
+    assert look(lambda a, b: a.add_(b))[0].peak_bytes == 0
+    assert look(lambda a, b: a.t().softmax(1))[0].peak_bytes >= 2 * MATRIX
 
 
 def check(candidate, baseline):

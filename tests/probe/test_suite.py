@@ -30,8 +30,8 @@ CONFIGS = [
 ]
 CONFIGS = [config for config in CONFIGS if config.framework == "pytorch"]
 SHORT = [(config, name_cases(config)) for config in CONFIGS if config.tag == "short"]
-OPS = sorted({named["op"] for _, named in SHORT})
-CLASSIC = sorted({named["op"] for config, named in SHORT if config.benchmark is not Table})
+OPS = sorted({named.op for _, named in SHORT})
+CLASSIC = sorted({named.op for config, named in SHORT if config.benchmark is not Table})
 ROWS, FAMILIES = defaultdict(list), defaultdict(list)
 for config in CONFIGS:
     if config.benchmark is Table:
@@ -50,7 +50,7 @@ def _smoke(op):
     """Check the operator's short cases, and return the ATen operators that they reach."""
     reached = set()
     for config, named in SHORT:
-        for grad_input in range(len(named["cases"]) if named["op"] == op else 0):
+        for grad_input in range(len(named.cases) if named.op == op else 0):
             work = build(config, grad_input)
             for _ in range(3):
                 _assert_finite(work)
@@ -99,7 +99,7 @@ def test_each_long_variant_runs_and_few_lack_a_kernel(family):
 @pytest.mark.parametrize("op", [*CLASSIC, "cat", "lstm_cell", "_foreach_add"])
 @pytest.mark.slow
 def test_operators_compile_with_torchscript(op):
-    for config in {c.direction: c for c, named in SHORT[::-1] if named["op"] == op}.values():
+    for config in {c.direction: c for c, named in SHORT[::-1] if named.op == op}.values():
         eager, scripted = (tensors_in(_once(build(config, 0, mode))) for mode in ("eager", "jit"))
         assert [(t.shape, t.dtype) for t in scripted] == [(t.shape, t.dtype) for t in eager]
 
@@ -123,17 +123,13 @@ def test_there_are_500_operators_and_each_has_every_size():
 
 def test_short_has_the_conditions_that_public_regressions_needed():
     keys = {config.op_name for config in CONFIGS if config.tag == "quick"}
-    names = {case["case_name"] for _, named in SHORT for case in named["cases"]}
+    names = {case.case_name for _, named in SHORT for case in named.cases}
     for condition in "large_allthreads", "medium_inference_mode":
         assert {f"{key}_{condition}_cpu" for key in keys} <= names
 
     def result(name):
         return build(
-            next(
-                config
-                for config, named in SHORT
-                if name in [c["case_name"] for c in named["cases"]]
-            )
+            next(config for config, named in SHORT if name in [c.case_name for c in named.cases])
         ).call()
 
     assert result("mm_medium_inference_mode_cpu").is_inference()
@@ -143,14 +139,14 @@ def test_short_has_the_conditions_that_public_regressions_needed():
 
 
 def test_the_tags_stay_within_what_their_time_allows():
-    assert sum(len(named["cases"]) for _, named in SHORT) <= 1300
+    assert sum(len(named.cases) for _, named in SHORT) <= 1300
     configs = Counter(config.tag for config in CONFIGS)
     assert configs["quick"] <= 160 and configs["long"] <= 11_000
 
 
 @pytest.mark.slow
 def test_every_operator_that_has_a_backward_is_timed_in_it():
-    timed = {named["op"] for config, named in SHORT if config.direction == "backward"}
+    timed = {named.op for config, named in SHORT if config.direction == "backward"}
     untimed = (set(OPS) - timed) & set(ROWS)
     assert set(OPS) - timed == untimed
     assert {op for op in untimed if _has_gradient(ROWS[op][0])} == set(BACKWARD_LEFT_OUT)
@@ -217,14 +213,14 @@ def test_operators_and_names():
     wanted = """add add_ addcmul arange baddbmm bmm clamp div div_ gelu index_add_ logical_and mul_
         sub_ topk where"""
     assert set(wanted.split()) <= set(OPS)
-    names = {case["case_name"] for _, named in SHORT for case in named["cases"]}
+    names = {case.case_name for _, named in SHORT for case in named.cases}
     assert {n for n in names if n.startswith("add_M")} == {
         f"add_M64_N64_K{k}_cpu{variant}"
         for k in (64, 128)
         for variant in ("", "_bwdall", "_bwd1", "_bwd2")
     }
     assert {"abs_M512_N512_cpu", "index_add__M8_N32_K1_dim0_cpu_dtypetorch.float32"} <= names
-    assert {name_cases(config)["cases"][0]["case_name"] for config in ROWS["cumsum"]} == {
+    assert {name_cases(config).cases[0].case_name for config in ROWS["cumsum"]} == {
         f"cumsum_{variant}_cpu"
         for variant in [
             *("small", "medium", "large", "large_allthreads"),

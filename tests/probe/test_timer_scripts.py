@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from opbench_probe.messages.describing import ListStrays
+from opbench_probe.messages.listing import ListConfigs
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.cause.profiles import profile
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
-from opbench_tasks.measure.wave import open_wave, open_wave_of_variants
+from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.targets.code import survey
 from tests.conftest import Repository
 from tests.probe.test_sheltering import HAS_LANDLOCK, contents, needs_landlock
@@ -167,7 +169,7 @@ def test_results_survive_listing_timing_and_explaining(wave, project, script, tm
     cases = cases_of(wave, file)
     assert [case.case_name for case in cases] == ["save_3_cpu", "report_n1_cpu_a"]
     assert [(m.status, m.error) for case in cases for m in wave.measure(case)] == [("ok", None)] * 2
-    with contextlib.chdir(project), open_wave_of_variants([wave.target], TIMING) as pair:
+    with contextlib.chdir(project), open_wave([wave.target] * 2, TIMING) as pair:
         profile(pair, cases[1], TIMING, [trace := tmp_path / "trace.json"])
     assert "aten::cos" in {event["name"] for event in json.loads(trace.read_text())["traceEvents"]}
     assert contents(project) == before
@@ -204,13 +206,13 @@ def test_a_refused_write_is_named_and_spares_the_earlier_cases(wave, script, tmp
     refusal = rf"\.py:7: opbench has refused a write to {kept}\. "
     file = script(f"path = {str(kept)!r}\ndo_bench(x.sin)\n{saving}")
     wave.close()
-    [config] = wave.probe(str(file)).ask("load", file=str(file))
-    assert f":7: opbench has refused a write to {kept}." in config["stopped_early"]
+    [config] = wave.probe(str(file)).ask(ListConfigs(str(file)))
+    assert f":7: opbench has refused a write to {kept}." in config.stopped_early
 
     script(f"path = {str(kept)!r}\n\n{saving}\ndo_bench(x.sin)")
     wave.close()
     with pytest.raises(ProbeFailure, match=refusal):
-        wave.probe(str(file)).ask("load", file=str(file))
+        wave.probe(str(file)).ask(ListConfigs(str(file)))
     assert kept.read_text() == "real"
 
 
@@ -245,9 +247,8 @@ def test_neither_a_case_nor_a_build_knows_of_the_scratch_copy(wave, project, scr
     paths = {Path(root.path) for root in code.roots}
     names = "own", "by_path.py", "native.so", "plain.py", "late.py"
     assert {path for path in paths if str(project) in str(path)} == {project / n for n in names}
-    assert not wave.probe().ask("strays", roots=[*map(str, paths), str(file)])
+    assert not wave.probe().ask(ListStrays([*map(str, paths), str(file)]))
     assert len([*digests.iterdir()]) >= len(names)
-    assert not wave.probe().ask("has_set_variables")
 
 
 def test_an_extension_is_compiled_from_the_users_files_into_the_cache(wave, project, script):

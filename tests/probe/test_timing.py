@@ -1,4 +1,3 @@
-import contextlib
 import functools
 import itertools
 from types import SimpleNamespace
@@ -19,7 +18,7 @@ class Machine:
     """An invented host and stream: a launch takes 5 µs and its kernel 2 µs; a restore 100 each."""
 
     def __init__(self):
-        self.host_ns = self.stream_ns = 0
+        self.host_ns = self.stream_ns = self.graphs = 0
         self.queue, self.most_queued = [], 10**6
 
     def launch(self, host_ns=5000, kernel_ns=2000):
@@ -44,19 +43,20 @@ class Machine:
         event.query = lambda: event.at_ns <= self.host_ns
         return event
 
-    def current_stream(self):
-        return self
-
     def CUDAGraph(self):
-        return SimpleNamespace()
-
-    @contextlib.contextmanager
-    def graph(self, graph, stream):
         """Nothing runs while it is recorded. A replay is one launch of all its kernels."""
-        self.stream_ns, before_ns = (start_ns := 10**12), self.stream_ns
-        yield
-        graph.replay = functools.partial(self.launch, 5000, self.stream_ns - start_ns)
-        self.stream_ns = before_ns
+        graph, start_ns = SimpleNamespace(), 10**12
+        self.graphs += 1
+
+        def capture_begin():
+            graph.before_ns, self.stream_ns = self.stream_ns, start_ns
+
+        def capture_end():
+            graph.replay = functools.partial(self.launch, 5000, self.stream_ns - start_ns)
+            self.stream_ns = graph.before_ns
+
+        graph.capture_begin, graph.capture_end = capture_begin, capture_end
+        return graph
 
 
 @pytest.fixture
@@ -83,6 +83,19 @@ def test_a_graph_gives_the_kernels_time_and_eager_calls_the_launch_cost(machine)
         assert timer(work, calls)[:2] == pytest.approx((2000 * calls, 5000 * calls))
 
 
+@pytest.mark.parametrize(
+    ("launch_ns", "kernel_ns", "calls"),
+    [(5000, 1000, 256), (5000, 10_000, 50), (100_000, 1000, 40), (5000, 9e6, 1)],
+)
+def test_a_block_is_sized_without_a_graph_and_recorded_once(machine, launch_ns, kernel_ns, calls):
+    timer = EventTimer(machine, "cuda", graphs=True)
+    work = Workload(lambda: machine.launch(launch_ns, kernel_ns), None, "cuda", "")
+    assert (timer.block_size(work, 1e6).calls, machine.graphs) == (calls, 0)
+    blocks = [timer(work, calls)[:2] for _ in range(3)]
+    assert blocks == [pytest.approx((kernel_ns * calls, launch_ns * calls))] * 3
+    assert machine.graphs == 1
+
+
 def test_a_case_that_fails_only_in_a_graph_says_so(machine):
     def reads_back():
         if machine.stream_ns >= 10**12:
@@ -100,7 +113,7 @@ def test_the_cache_is_flushed_before_each_call_and_untimed(machine):
     )
     block = EventTimer(machine, "cuda", flush=flush)(Workload(call, None, "cuda", ""), 3)
     assert block[:2] == pytest.approx((6000, 15_000))
-    assert "".join(map(str, order)).startswith("111" + "01" * 3)
+    assert "".join(map(str, order)).startswith("111" * 2 + "01" * 3)
 
 
 def test_a_restored_call_is_timed_in_a_graph_like_any_other(machine):

@@ -151,8 +151,10 @@ def test_a_training_step_is_undisturbed_and_becomes_cases(tmp_path):
     assert "convolution_backward" in described and not {"detach", "randn"} & set(described)
     convolution = next(config for config in configs if config.op_name == "convolution")
     assert convolution.op_func.calls_per_step == 2
-    assert naming.name_cases(convolution)["cases"][0]["case_name"].startswith(
-        "convolution_2x3x8x8_4x3x3x3_4_"
+    assert (
+        naming.name_cases(convolution)
+        .cases[0]
+        .case_name.startswith("convolution_2x3x8x8_4x3x3x3_4_")
     )
 
 

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from opbench_probe.messages.describing import DescribeBuild, ListDevices
 from opbench_probe.protocol import METHOD_VERSION
 from opbench_tasks.base.deadline import DeadlineReached, until
 from opbench_tasks.base.errors import UsageError, in_words
@@ -36,13 +37,13 @@ def check_gpu(
     with ExitStack() as stack:
         stack.enter_context(take_seat(timing, cuda=True))
         opened = stack.enter_context(open_target(target, Cache(), timing))
-        device = device or next(iter(opened.ask("devices_at_hand")[1:]), "cuda")
+        device = device or next(iter(opened.ask(ListDevices())[1:]), "cuda")
         if not (model := opened.device_models([device]).get(device)):
             raise UsageError(f"target {target.name!r} has no {device} device")
         report |= {
             "device": device,
             "machine": describe_machine(model),
-            "build": opened.ask("describe_build", packages=["triton"]),
+            "build": asdict(opened.ask(DescribeBuild(["triton"]))),
             "opbench": {"method": METHOD_VERSION, "python": platform.python_version()},
             "timing": asdict(timing),
             "cards": [vars(card.state()) for card in visible_cards()],

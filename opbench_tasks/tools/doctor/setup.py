@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator
 
+from opbench_probe.messages.describing import ListDevices
 from opbench_tasks.base.document import Quoted
 from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.base.wording import count
@@ -114,7 +115,7 @@ def check_targets(settings: Settings, pool: str | None) -> Iterator[Check]:
                 take_seat(settings.timing),
                 open_target(target, settings.cache, settings.timing) as opened,
             ):
-                build, devices = opened.build, opened.ask("devices_at_hand")
+                build, devices = opened.build, opened.ask(ListDevices())
         except OpbenchError as error:
             yield Check(
                 f"target {name}", CheckStatus.FAILED, str(error), "mend its entry under [targets]"

@@ -13,18 +13,28 @@ from typing import Any
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from opbench_probe.devices import backend_of
+from opbench_probe.messages.explaining import CallProfile, Tally
 from opbench_probe.protocol import OUTSIDE, PATH_MARK
 from opbench_probe.workload import Workload, call_watched
 
 _CALL, _NOTHING = "the call", "the profiler's own cost"
-Tally = dict[str, list[float]]  # By name: a count and a time in µs, for one call.
 
 
-def profile_calls(work: Workload, calls: int, trace: bool) -> dict[str, Any]:
-    """A trace is returned as text, since the probe of a script may not write the user's files."""
+def profile_calls(work: Workload, calls: int) -> CallProfile:
+    return tally(_profiled(work, calls, shapes=False).events())
+
+
+def export_trace(work: Workload, calls: int) -> str:
+    profiler = _profiled(work, calls, shapes=True)
+    with tempfile.TemporaryDirectory() as folder:
+        profiler.export_chrome_trace(str(file := Path(folder, "trace.json")))
+        return file.read_text(encoding="utf-8", errors="replace")
+
+
+def _profiled(work: Workload, calls: int, shapes: bool) -> Any:
     cuda = work.device.startswith("cuda")
     activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if cuda else [ProfilerActivity.CPU]
-    with profile(activities=activities, record_shapes=trace) as profiler:
+    with profile(activities=activities, record_shapes=shapes) as profiler:
         for _ in range(calls + 1):
             work.reset()
             with record_function(_NOTHING):
@@ -33,14 +43,10 @@ def profile_calls(work: Workload, calls: int, trace: bool) -> dict[str, Any]:
                 work.call()
         if backend := backend_of(work.device):
             backend.synchronize()
-    if not trace:
-        return tally(profiler.events())
-    with tempfile.TemporaryDirectory() as folder:
-        profiler.export_chrome_trace(str(file := Path(folder, "trace.json")))
-        return {"trace": file.read_text(encoding="utf-8", errors="replace")}
+    return profiler
 
 
-def tally(events: Sequence[Any]) -> dict[str, Tally]:
+def tally(events: Sequence[Any]) -> CallProfile:
     """The median over the calls, less the first, which pays for the profiler's start."""
     on_host = [event for event in events if event.device_type.name == "CPU"]
     own_us = statistics.median(e.self_cpu_time_total for e in on_host if e.name == _NOTHING)
@@ -53,7 +59,7 @@ def tally(events: Sequence[Any]) -> dict[str, Tally]:
             [(_path(e), e.self_cpu_time_total - (own_us if e.name == _CALL else 0)) for e in within]
         )
         kernels.append([(kernel.name, kernel.duration) for e in within for kernel in e.kernels])
-    return {"tree": _typical(tree), "kernels": _typical(kernels)}
+    return CallProfile(_typical(tree), _typical(kernels))
 
 
 def python_calls(work: Workload) -> dict[str, int]:

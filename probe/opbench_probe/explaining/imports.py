@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -13,6 +13,7 @@ import torch
 from opbench_probe import neighbours, registry
 from opbench_probe.declarations import source_of
 from opbench_probe.devices import targets_imports
+from opbench_probe.messages.explaining import Recording
 from opbench_probe.protocol import KEPT_FILES
 from opbench_probe.sources import origin_of
 from opbench_probe.surveying.uses import is_part_of_a_build
@@ -21,10 +22,10 @@ _CUSTOM = re.compile(r"torch\.ops\.(?!(?:aten|prims?|quantized)\.)\w+\.")
 _REGISTER_NOTHING = ("torch", "numpy", "triton", "operator_benchmark")
 
 
-def imports_for(lines: Mapping[str, Sequence[str]], file: Path) -> list[str]:
+def imports_for(lines: Recording, file: Path) -> list[str]:
     """Repeat the benchmark file's imports of libraries, and the libraries that it loads."""
     found, source = [f"import {name}" for name in targets_imports()], source_of(file)
-    if not any(_CUSTOM.search(line) for part in lines.values() for line in part):
+    if not any(_CUSTOM.search(line) for line in (*lines.setup, *lines.restore, *lines.call)):
         return found
     for name in dict.fromkeys(_imported(source)):
         origin = origin_of(getattr(sys.modules.get(name), "__dict__", {}))

@@ -11,6 +11,7 @@ import torch
 
 from opbench_probe.explaining.source import Names, expression
 from opbench_probe.failures import Unsupported
+from opbench_probe.messages.explaining import Recording
 from opbench_probe.workload import Workload
 
 _WRITES = re.compile(r"[^_]_(\.\w+)?$|__set(item)?__|__i(add|sub|mul|div|and|or|xor)__")
@@ -36,7 +37,7 @@ class _Step(NamedTuple):
         return reads or bool(self.written or [*_values(self.result)])
 
 
-def record(build: Callable[[], Workload]) -> dict[str, list[str]]:
+def record(build: Callable[[], Workload]) -> Recording:
     """The lines that make the inputs, those that restore them, and those of the timed call."""
     if not hasattr(torch.overrides, "TorchFunctionMode"):
         raise Unsupported(f"torch {torch.__version__} cannot record its calls")
@@ -62,7 +63,7 @@ def record(build: Callable[[], Workload]) -> dict[str, list[str]]:
     parts = {"setup": _needed(steps[:built], restore + call), "restore": restore, "call": call}
     lines = {part: [_line(step, names) for step in own] for part, own in parts.items()}
     setup = _chained(lines["setup"], lines["restore"] + lines["call"])
-    return lines | {"setup": names.stand_ins + setup}
+    return Recording(names.stand_ins + setup, lines["restore"], lines["call"])
 
 
 def _needed(earlier: list[_Step], later: list[_Step]) -> list[_Step]:

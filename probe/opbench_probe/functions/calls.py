@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -61,6 +62,18 @@ class CallBenchmark(TorchBenchmarkBase):
         with suppress(Exception):
             return any(tensor.requires_grad for tensor in tensors_in(call()))
         return is_expected
+
+
+def variant_of(benchmark: Any, variant: str) -> Any:
+    """Return a benchmark that calls another variant on the same inputs, if those can be shared."""
+    if not isinstance(benchmark, CallBenchmark):  # Its cases differ only in their mode.
+        return benchmark
+    if not benchmark._shares_inputs:
+        return None
+    other = copy.copy(benchmark)
+    other._variant, other._modules = variant, {}
+    other.choose(benchmark.variants(), benchmark._scopes())
+    return other
 
 
 def subclass(name: str, base: type[CallBenchmark], **attributes: object) -> type[CallBenchmark]:

@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from opbench_probe import registry
 from opbench_probe.aliases import real_variant
-from opbench_probe.devices import devices_at_hand
+from opbench_probe.devices import devices_at_hand, started_back_ends
 from opbench_probe.failures import failure_in_words
 from opbench_probe.functions import holding
 from opbench_probe.functions.callers import IsOwn, own_code
@@ -23,7 +23,7 @@ from opbench_probe.functions.captured import captured
 from opbench_probe.functions.intercepting import Listener, TimedCall, listening
 from opbench_probe.functions.labels import called_by, slug
 from opbench_probe.registry import real_id, without_addresses
-from opbench_probe.seeding import seed_all
+from opbench_probe.seeding import preserved_generators, seed_all
 from opbench_probe.sheltering import shelter
 
 _SHAPES_IN_A_NAME = 3
@@ -73,14 +73,12 @@ class Script:
         self._module, self._path = module, path
         self._calls = Counter[str]()
         self._reports: dict[Any, list[dict[str, Any]]] = {}  # The arguments of each one's runs.
-        self._wanted: tuple[str, Callable[[registry.Config], NoReturn]] | None = None
+        self._wanted: tuple[str, holding.Stop] | None = None
 
     def run(
-        self,
-        execute: Callable[[], object],
-        until: tuple[str, Callable[[registry.Config], NoReturn]] | None = None,
+        self, execute: Callable[[], object], until: tuple[str, holding.Stop] | None = None
     ) -> None:
-        """`until` is a config's id, and the function that stops the script at it."""
+        """`until` is a config's id, and the function that holds the script at it."""
         self._wanted = until
         with listening(Listener(own_code(self._path, self._module), self._timed, self._report)):
             try:
@@ -118,7 +116,12 @@ class Script:
         if self._wanted and config.config_id == real_id(config.file, self._wanted[0], True):
             scopes = [*timed.scopes, self._module]
             config.benchmark._timed = TimedCall(timed.call, scopes, before=timed.before)
-            self._wanted[1](config)
+            # The script goes on as it would have if this call had not been timed.
+            stop, threads = self._wanted[1], torch.get_num_threads()
+            with preserved_generators(started_back_ends()):
+                self._wanted = stop(config), stop
+            torch.set_num_threads(threads)
+            config.benchmark._timed = None
 
     def _declare_plot(self, function: Any, plot: Any, more: dict[str, Any]) -> None:
         lines = {
@@ -152,7 +155,7 @@ def _timed_by(
         with listening(Listener(is_own, lambda timed: told(next(numbers), timed))):
             return repr(line(**row)), next(numbers)
 
-    def run(stop: Callable[[TimedCall], NoReturn]) -> None:
+    def run(stop: holding.Stop) -> None:
         result, calls = result_if(lambda *_: None)
         wanted = [*range(calls)]
         if calls > 1:  # It may have timed some only to drop their times.

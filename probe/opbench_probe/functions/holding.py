@@ -1,25 +1,38 @@
-"""Stops a script at the call that is to be timed.
+"""Stops a script, or the function of a report's line, at the call that is to be timed.
 
 It is timed right there, so that whatever the script has set around it still holds: a grad mode,
-autocast, a choice of attention kernel. Where it is only looked at, the script is left.
+autocast, a choice of attention kernel. A script then runs on to the next call that is wanted.
+Where a call is only looked at, the script is left.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
+
+Stop = Callable[[Any], Any]  # It is handed what was reached, and returns the next key to reach.
 
 
 class Leave(BaseException):
-    """Ends the script that is being held."""
+    """Ends what is being held. The request that is unanswered is then taken up again."""
+
+
+class MoveOn(Leave):
+    """Lets the script that is being held run on, to the call with the key that is its argument."""
 
 
 class _Reached(BaseException):
     pass
 
 
-held: dict[object, Any] = {}  # By key: what the script that is being held has reached.
+class _Held(NamedTuple):
+    key: object
+    value: Any
+    is_a_script: bool
+
+
+_held: list[_Held] = []
 _stays: list[Callable[[], NoReturn] | None] = [None]
 
 
@@ -33,33 +46,59 @@ def staying(stay: Callable[[], NoReturn] | None) -> Iterator[None]:
         _stays.pop()
 
 
-def reach(key: object, run: Callable[[Callable[[Any], NoReturn]], object]) -> Any:
-    """Return what `run` hands to its argument, which stops it; or None if it hands nothing."""
-    if key in held:
-        return held[key]
-    found: list[Any] = []
-    endings: list[BaseException] = []
+def would_stay() -> bool:
+    return _stays[-1] is not None
 
-    def stop(value: Any) -> NoReturn:
-        if not found:
+
+def is_in_a_script() -> bool:
+    return any(held.is_a_script for held in _held)
+
+
+def held_at(key: object) -> Any:
+    """Return what has been reached under that key, if it is being held."""
+    return next((held.value for held in _held if held.key == key), None)
+
+
+def leave_any_line() -> None:
+    if _held and not is_in_a_script():
+        raise Leave
+
+
+def reach(key: object, run: Callable[[Stop], object], is_a_script: bool = False) -> Any:
+    """Return what `run` hands to its argument, which stops it; or None if it hands nothing."""
+    if (value := held_at(key)) is not None:
+        return value
+    found: list[Any] = []
+    keys, endings = [key], list[BaseException]()
+
+    def stop(value: Any) -> object:
+        if not endings:
+            try:
+                _stay_at(_Held(keys[-1], value, is_a_script))
+            except MoveOn as move:
+                keys.append(move.args[0])
+                return keys[-1]
+            except Leave as leave:
+                endings.append(leave)
             found.append(value)
             endings.append(_Reached())
-            if stay := _stays[-1]:
-                held[key] = value
-                try:
-                    with staying(None):
-                        stay()
-                except Leave as leave:
-                    endings.append(leave)
-                finally:
-                    del held[key]
-        raise endings[-1]
+        raise endings[0]
 
     try:
         run(stop)
     except BaseException:  # The script may have caught ours, and then gone on or failed.
-        if not found:
+        if not endings:
             raise
-    if endings[1:]:
-        raise endings[-1]
+    if keys[1:] or endings[1:]:  # The request that started it was answered long ago.
+        raise Leave
     return found[0] if found else None
+
+
+def _stay_at(held: _Held) -> None:
+    if stay := _stays[-1]:
+        _held.append(held)
+        try:
+            with staying(None):
+                stay()
+        finally:
+            _held.pop()

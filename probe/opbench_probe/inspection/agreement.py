@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -14,6 +13,7 @@ from opbench_probe.functions.calls import CallBenchmark
 from opbench_probe.inspection.errors import Errors, Value
 from opbench_probe.inspection.sides import Results, Side, Sides, Unchecked
 from opbench_probe.instance import ready
+from opbench_probe.messages.inspecting import Agreement
 from opbench_probe.registry import Config
 from opbench_probe.tensors import describe_inputs, tensors_in
 from opbench_probe.workload import Workload
@@ -22,8 +22,8 @@ _MOST_CHANGED = 4  # Inputs.
 _MOST_SORTED = 1 << 22  # Values.
 
 
-def agreement(work: Workload, config: Config, reference: str) -> dict[str, Any]:
-    """Return the columns that tell how the variant agrees. It is the very one that was timed."""
+def agreement(work: Workload, config: Config, reference: str) -> Agreement:
+    """Tell how the variant agrees. It is the very one that was timed."""
     benchmark, is_apart = work.benchmark, False
     own = Side(work.forwards[0], tensors_in(benchmark))
     work.reset()
@@ -35,15 +35,14 @@ def agreement(work: Workload, config: Config, reference: str) -> dict[str, Any]:
     else:
         call = benchmark.variants()[real_variant(reference, benchmark.variants())]
         other = Side(call, benchmark.inputs_of(call))
+    sides = Sides(work, own, other)
     try:
-        check, errors, note = _check(Sides(work, own, other), is_apart)
+        check, errors, note = _check(sides, is_apart)
     except Unchecked as why:
         check, errors, note = None, Errors(), str(why)
-    return {
-        "output_check": "differs" if errors.fault else check,
-        "output_change": errors.fault or note,
-        "largest_error": errors.largest,
-    }
+    finally:
+        sides.put_back()  # The next variant is checked on the same inputs.
+    return Agreement("differs" if errors.fault else check, errors.fault or note, errors.largest)
 
 
 def _check(sides: Sides, is_apart: bool) -> tuple[str, Errors, str | None]:

@@ -11,28 +11,28 @@ import torch
 from opbench_probe.inspection import limits
 from opbench_probe.inspection.outputs import Outputs
 from opbench_probe.inspection.tf32 import uses_tf32
+from opbench_probe.messages.inspecting import Facts
 from opbench_probe.profiling import profiled
 from opbench_probe.workload import Workload
 
 
 def inspect(
-    work: Workload, eager: Callable[[], Workload], with_limits: bool = True
-) -> tuple[dict[str, Any], Outputs]:
-    """A fact that cannot be had is left out: a case may object to being watched, or torch be old.
+    work: Workload, eager: Callable[[], Workload], method: limits.Method | None
+) -> tuple[Facts, Outputs]:
+    """The machine's limits are timed by `method`, or with none are left out.
 
     `eager` gives the case uncompiled, since compiled code does not show its operators.
     """
-    facts: dict[str, Any] = {}
-    outputs = Outputs(work)
+    facts, outputs = Facts(), Outputs(work)
     with suppress(Exception):
         work.reset()
         profile = profiled(work.call, work.device, work.reset)
-        facts["uses_tf32"] = uses_tf32(work.device, profile.operators)
-        facts["peak_bytes"] = profile.peak_bytes
-        facts["largest_block_bytes"] = max(profile.allocations, default=0)
-        if with_limits:
+        facts.uses_tf32 = uses_tf32(work.device, profile.operators)
+        facts.peak_bytes = profile.peak_bytes
+        facts.largest_block_bytes = max(profile.allocations, default=0)
+        if method:
             has_engine = bool(work.seeds) and not work.clocked
-            facts["overhead_us"] = limits.overhead_us(len(profile.operators), has_engine)
+            facts.overhead_us = limits.overhead_us(len(profile.operators), has_engine)
     with suppress(Exception):
         from opbench_probe.inspection.counting import Counter  # Torch 1 has no dispatch modes.
 
@@ -42,24 +42,23 @@ def inspect(
         else:
             plain.reset()
             result = counter.watching(plain.call)()
-        facts |= _work_and_limits(work, counter.totals(result), with_limits, facts.get("uses_tf32"))
+        _add_work_and_limits(facts, work, counter.totals(result), method)
     with suppress(Exception):
-        facts |= outputs.describe()
+        outputs.describe(facts)
     return facts, outputs
 
 
-def _work_and_limits(
-    work: Workload, totals: Any, with_limits: bool, tf32: object
-) -> dict[str, Any]:
+def _add_work_and_limits(
+    facts: Facts, work: Workload, totals: Any, method: limits.Method | None
+) -> None:
     declared = getattr(type(work.benchmark), "get_memory_traffic_bytes", None)
     own = declared and not work.seeds and not declared.__module__.startswith("opbench_probe")
     bytes_moved = int(work.benchmark.get_memory_traffic_bytes() or 0) if own else totals.bytes_moved
-    facts = {"bytes_moved": bytes_moved, "flops": totals.flops}
-    if with_limits and bytes_moved and not totals.uncounted:
+    facts.bytes_moved, facts.flops = bytes_moved, totals.flops
+    if method and bytes_moved and not totals.uncounted:
         threads = torch.get_num_threads()
-        facts["limit_gb_per_s"] = limits.gb_per_s(work.device, threads, bytes_moved)
+        facts.limit_gb_per_s = limits.gb_per_s(method, threads, bytes_moved)
         if totals.flops:
-            facts["limit_gflop_per_s"] = limits.gflop_per_s(
-                work.device, threads, totals.dtype, bool(tf32)
+            facts.limit_gflop_per_s = limits.gflop_per_s(
+                method, threads, totals.dtype, facts.uses_tf32
             )
-    return facts

@@ -9,10 +9,12 @@ import functools
 import math
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from opbench_probe.messages.inspecting import Facts, OutputSummary
 from opbench_probe.protocol import CHECKSUM_TOLERANCE
 from opbench_probe.tensors import describe_inputs, tensors_in
 from opbench_probe.workload import Call, Workload
@@ -27,7 +29,7 @@ _FILLERS = (0x00, 0x7E)  # For fresh memory. The second is huge, or NaN, in ever
 class Outputs:
     def __init__(self, work: Workload) -> None:
         self._work = work
-        self._takes: list[list[dict[str, Any]]] = []
+        self._takes: list[list[OutputSummary]] = []
         self._inputs: list[list[float]] = []
         self._values: list[torch.Tensor] = []
 
@@ -48,26 +50,26 @@ class Outputs:
         else:  # One that returns nothing has its inputs to show.
             tensors = tensors_in(result) or (held if work.restore else [])
         self._values = [flattened(tensor, _MOST_VALUES) for tensor in tensors]
-        known = {output["crc"]: output for take in self._takes for output in take}
+        known = {output.crc: output for take in self._takes for output in take}
         self._takes.append([_summary(*pair, known) for pair in zip(tensors, self._values)])
         return result
 
-    def describe(self) -> dict[str, Any]:
-        """As `opbench_tasks.measure.outputs` reads it."""
+    def describe(self, facts: Facts) -> None:
         while len(self._takes) < len(_FILLERS):
             self.take(self._work.call)
         unique = getattr(self._work.benchmark, "opbench_check_values", True)
         first, second = self._takes
-        outputs = [
-            one
-            | {
-                "form": one["form"] if one["form"] == two["form"] else None,
-                "nans": min(one["nans"], two["nans"]),
-                "varies": self._work.random or not (unique and _alike(one, two)),
-            }
-            for two, one in zip(first, second)
-        ]
-        return {"outputs": outputs, "inputs": self._inputs} if len(first) == len(second) else {}
+        if len(first) == len(second):
+            facts.inputs = self._inputs
+            facts.outputs = [
+                replace(
+                    one,
+                    form=one.form if one.form == two.form else None,
+                    nans=min(one.nans, two.nans),
+                    varies=self._work.random or not (unique and _alike(one, two)),
+                )
+                for two, one in zip(first, second)
+            ]
 
     def values(self, number: int) -> str:
         return base64.b64encode(_raw(self._values[number])).decode()
@@ -94,20 +96,20 @@ def flattened(tensor: torch.Tensor, most: int) -> torch.Tensor:
 
 
 def _summary(
-    tensor: torch.Tensor, values: torch.Tensor, known: dict[int, dict[str, Any]]
-) -> dict[str, Any]:
-    summary = {"form": describe_inputs([tensor]), "crc": zlib.crc32(_raw(values))}
-    summary["wire"] = str(values.dtype).removeprefix("torch.")
-    if summary["crc"] in known:
-        return known[summary["crc"]] | summary
+    tensor: torch.Tensor, values: torch.Tensor, known: dict[int, OutputSummary]
+) -> OutputSummary:
+    form, crc = describe_inputs([tensor]), zlib.crc32(_raw(values))
+    wire = str(values.dtype).removeprefix("torch.")
+    if crc in known:
+        return replace(known[crc], form=form, wire=wire)
     sizes = values.double().abs().nan_to_num_(0, 0, 0)
     checksum = float(sizes.mul_(weights_for(len(values))).sum())
-    return summary | {"nans": int(values.isnan().sum()), "checksum": checksum}
+    return OutputSummary(form, wire, crc, int(values.isnan().sum()), checksum)
 
 
-def _alike(one: dict[str, Any], two: dict[str, Any]) -> bool:
-    close = math.isclose(one["checksum"], two["checksum"], rel_tol=CHECKSUM_TOLERANCE)
-    return close and (one["form"], one["nans"]) == (two["form"], two["nans"])
+def _alike(one: OutputSummary, two: OutputSummary) -> bool:
+    close = math.isclose(one.checksum, two.checksum, rel_tol=CHECKSUM_TOLERANCE)
+    return close and (one.form, one.nans) == (two.form, two.nans)
 
 
 def _raw(values: torch.Tensor) -> Any:

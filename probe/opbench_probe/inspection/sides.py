@@ -73,7 +73,7 @@ class Sides:
         return itself or [one for one in others if _equal(self.given(one), self.given(tensor))]
 
     def results(self, side: Side, changes: Sequence[Change] = (), seed: str = "") -> Results:
-        self._put_back(changes)
+        self.put_back(changes)
         seed_all(seed, self.work.device != "cpu")
         states, nodes = generator_states(self.work.device), [t.grad_fn for t in side.inputs]
         versions = [version_of(root) for root in side.roots]
@@ -131,7 +131,7 @@ class Sides:
                 found.append(Errors(None, f"{name} is missing"))
         return functools.reduce(Errors.joined, found) if found else None
 
-    def _put_back(self, changes: Sequence[Change]) -> None:
+    def put_back(self, changes: Sequence[Change] = ()) -> None:
         self.work.reset()
         for tensor, values in (*self._originals.values(), *changes):
             tensor.data.copy_(values)  # No version counter tells a cache of it.

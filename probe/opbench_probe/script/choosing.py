@@ -8,13 +8,14 @@ from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from opbench_probe import naming
 from opbench_probe.choices import unknown
 from opbench_probe.devices import accelerators, is_known
+from opbench_probe.messages.listing import Naming
 from opbench_probe.registry import CONFIGS, Config
 
 
@@ -75,13 +76,13 @@ def _named(numbers: list[int]) -> list[Chosen]:
         namings = list(child.map(_name_cases, numbers, chunksize=64))
     return [
         Chosen(
-            replace(CONFIGS[number], variant=case.get("variant", "")),
-            named["op"],
-            case.get("grad_input", 0),
-            case["case_name"],
+            replace(CONFIGS[number], variant=case.variant),
+            named.op,
+            case.grad_input,
+            case.case_name,
         )
         for number, named in zip(numbers, namings)
-        for case in named["cases"]
+        for case in named.cases
     ]
 
 
@@ -92,7 +93,7 @@ def _keep_quiet() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
 
-def _name_cases(number: int) -> dict[str, Any]:
+def _name_cases(number: int) -> Naming:
     config = CONFIGS[number]
     try:
         return naming.name_cases(config)

@@ -20,7 +20,7 @@ from opbench_probe.registry import CONFIGS
 from opbench_probe.script import flags, outputs
 from opbench_probe.script.choosing import Chosen, choose
 from opbench_probe.streams import forgiving_streams
-from opbench_probe.timer_choice import best_timer, timer_named
+from opbench_probe.timer_choice import best_timer, block_size, timer_named
 
 _BLOCK_NS = 1e6
 _MOST_BLOCKS, _FEWEST_BLOCKS = 25, 3
@@ -91,13 +91,14 @@ def _time(case: Chosen, args: Namespace) -> outputs.Timed:
     work = cases.build(config, case.grad_input, mode, clocked=True)
     if work.compile_s:
         _tell(f"{case.name} took {work.compile_s:.3f} s to compile")
-    run = functools.partial(timer_named(best_timer(work), work.device), work)
+    timer = timer_named(best_timer(work), work.device)
+    run = functools.partial(timer, work)
     if (args.warmup_iterations or 0) > 1:  # Building the case has made the first call.
         run(args.warmup_iterations - 1)
     calls = args.iterations
     if calls is None or args.warmup_iterations is None:
-        warm = sampling.warm_up(run, _BLOCK_NS)
-        calls = calls or sampling.calls_per_block(warm.call_ns, _BLOCK_NS)
+        size = block_size(timer, work, _BLOCK_NS)
+        calls = calls or size.calls
 
     memory: Any = getattr(torch, work.device.partition(":")[0], None)
     if counted := hasattr(memory, "max_memory_allocated"):

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from opbench_probe import sources
+from opbench_probe.messages.inspecting import LoadedCode
 from opbench_probe.sheltering.shelter import original_of
 from opbench_probe.surveying import uses
 from opbench_probe.surveying.distributions import installed_in, is_in_a_site
@@ -25,7 +26,7 @@ def note_missed_imports() -> None:
         sys.meta_path.append(last)
 
 
-def loaded_code(work: Workload) -> dict[str, object]:
+def loaded_code(work: Workload) -> LoadedCode:
     entered: set[tuple[str, int]] = set()
 
     def note(frame: FrameType, event: str, _: object) -> None:
@@ -36,15 +37,15 @@ def loaded_code(work: Workload) -> dict[str, object]:
     if work.compile_s is None:
         call_watched(work, note)
     places = {file: sources.in_the_working_tree(original_of(file)) for file, _ in entered}
-    return {
+    return LoadedCode(
         **_modules(len(sys.modules)),
-        "missed": {name: folders for name, folders in _missed.items() if name not in sys.modules},
-        "entered": [(str(places[file]), line) for file, line in sorted(entered) if places[file]],
-    }
+        missed={name: folders for name, folders in _missed.items() if name not in sys.modules},
+        entered=[(str(places[file]), line) for file, line in sorted(entered) if places[file]],
+    )
 
 
 @functools.lru_cache(maxsize=1)
-def _modules(_count: int) -> dict[str, object]:
+def _modules(_count: int) -> dict[str, Any]:
     roots = sorted(uses.loaded_packages(but=()))
     installed = [one for entry in reversed(sys.path) for one in installed_in(Path(entry))]
     used = [

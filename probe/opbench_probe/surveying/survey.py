@@ -6,7 +6,7 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from opbench_probe import neighbours, registry
 from opbench_probe.declarations import DECLARES, MAY_DECLARE, source_of
 from opbench_probe.entry import FIRST_PATH
 from opbench_probe.loading import ROOT
+from opbench_probe.messages.describing import Root, Surveyed
 from opbench_probe.protocol import digest
 from opbench_probe.sheltering.shelter import original_of
 from opbench_probe.surveying import uses
@@ -47,8 +48,8 @@ class Survey:
         sys.addaudithook(note)
 
     def take(
-        self, files: list[str], broken: list[str], packages: list[str], cache: str
-    ) -> dict[str, Any]:
+        self, files: Sequence[str], broken: Sequence[str], packages: Sequence[str], cache: str
+    ) -> Surveyed:
         """Describe the build. The suite's files are loaded, and no case has been made yet."""
         read = sorted({Path(original_of(file)) for file in [*self._read]})  # Before it reads any.
         gated = [file for file in files if MAY_DECLARE.search(source_of(Path(file)))]
@@ -62,18 +63,18 @@ class Survey:
         named = [one for one in installed if one.name in map(canonical, packages)]
         self._add(entry for one in named for entry in sorted(one.entries))
         self._add(self._outside(uses.mapped_libraries() - self._torchs_libraries))
-        return {
-            "roots": [self._describe(root, cache) for root in sorted(self._roots)],
-            "data": digests_of(f"read by {files}", map(str, self._data_among(read)), cache),
-            "records": sorted(str(one.record) for one in self._distributions),
-            "executable": sys.executable,
-            "path": self._path,
-            "standard": [entry for entry in self._path if uses.is_standard(Path(entry))],
-            "sites": [s for s in (site.USER_SITE, *site.getsitepackages()) if s in self._path],
-            "site": os.path.relpath(sysconfig.get_path("purelib", "posix_prefix"), sys.prefix),
-            "cache_tag": sys.implementation.cache_tag,
-            "redirected": [str(root) for root in self._roots if self._needs_its_finder(root)],
-        }
+        return Surveyed(
+            roots=[self._describe(root, cache) for root in sorted(self._roots)],
+            data=digests_of(f"read by {files}", map(str, self._data_among(read)), cache),
+            records=sorted(str(one.record) for one in self._distributions),
+            executable=sys.executable,
+            path=self._path,
+            standard=[entry for entry in self._path if uses.is_standard(Path(entry))],
+            sites=[s for s in (site.USER_SITE, *site.getsitepackages()) if s in self._path],
+            site=os.path.relpath(sysconfig.get_path("purelib", "posix_prefix"), sys.prefix),
+            cache_tag=sys.implementation.cache_tag,
+            redirected=[str(root) for root in self._roots if self._needs_its_finder(root)],
+        )
 
     def brought_by(self, package: Path) -> set[Path]:
         """Return the package and all that comes with it, without digesting any."""
@@ -142,10 +143,10 @@ class Survey:
         code = "\n".join(source for file, source in sources.items() if file not in declaring)
         self._add(uses.imported_by(code, self._folders))
 
-    def _describe(self, root: Path, cache: str) -> dict[str, Any]:
+    def _describe(self, root: Path, cache: str) -> Root:
         found, start = self._roots[root], len(str(root)) - len(root.name)
         files = digests_of(str(root), found["files"], cache, found["installed"])
         content = digest(sorted((file[start:], own) for file, own in files.items()))
         large = [file for file in files if os.path.getsize(file) >= LINKED_FROM_BYTES]  # noqa: PTH202
         described = {"files": files, "linkable": large if found["installed"] else []}
-        return {"passed_over": [], **found, **described, "path": str(root), "content": content}
+        return Root(**{"passed_over": [], **found, **described}, path=str(root), content=content)

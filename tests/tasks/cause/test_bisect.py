@@ -8,6 +8,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from opbench_probe.messages.describing import (
+    BuildDescription,
+    DescribeBuild,
+    Root,
+    Surveyed,
+    TakeSurvey,
+)
+from opbench_probe.messages.timing import Build
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.cause.bisect import bisect
@@ -20,7 +28,6 @@ from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.targets import opening
-from opbench_tasks.targets.code import Code, Root
 from tests.invented_wave import InventedWave
 
 CASE = Case("id", "add_cpu", "add", "cpu", "forward", "short", {}, "f.py", "config")
@@ -61,13 +68,14 @@ class Builds:
         if "uninstallable" in times:
             raise WorkError("pip failed")
 
-        def ask(do, **_):
-            if do == "describe_build":
-                return self.describe(sides[0])
-            if do == "survey":
+        def ask(request):
+            if isinstance(request, DescribeBuild):
+                unknown = dict.fromkeys(BuildDescription.__annotations__)
+                return BuildDescription(**unknown | self.describe(sides[0]))
+            if isinstance(request, TakeSurvey):
                 root = Root("torch", "torch", "2", True, {}, [], [], content=sides[0].name)
-                return dict.fromkeys(Code.__annotations__) | {"roots": [vars(root)]}
-            if do == "prepare" and "error" in times:
+                return Surveyed(**dict.fromkeys(Surveyed.__annotations__) | {"roots": [root]})
+            if isinstance(request, Build) and "error" in times:
                 raise ProbeFailure("error", "it raises")
             return None
 

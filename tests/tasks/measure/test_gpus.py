@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,10 +10,19 @@ import pynvml
 import pytest
 
 from opbench_probe.inspection.tf32 import uses_tf32
+from opbench_probe.messages.timing import (
+    BlockSize,
+    BlockTimes,
+    Build,
+    Built,
+    ChooseTimer,
+    TimeBlock,
+    WarmUp,
+)
 from opbench_tasks.base.cases import Case
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.measure import cards, gpu_watch, memory, seats, wave
+from opbench_tasks.measure import cards, contenders, crew, gpu_watch, memory, seats, wave
 from opbench_tasks.measure.outputs import change_of_values
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
@@ -88,48 +98,72 @@ def test_a_shard_takes_a_gpu_that_is_free_and_shows_probes_no_other(nvml, host, 
 class Probe:
     """Each block takes a microsecond more than the last. A target's env makes it fail."""
 
-    timer = None
-
     def __init__(self, target):
-        self.env, self.usable, self.blocks = target.env, True, itertools.count(1)
+        self.env, self.usable, self.is_poisoned = target.env, True, False
 
     def close(self):
         self.usable = False
 
-    def ask(self, do, **asked):
-        if do == "settle_on":
-            return None
-        if do == "prepare":
-            self.timer = asked["timer"] or self.env.get("TIMER") or "graph"
-            self.timer = "events" if self.timer == "graph" and not asked["graphs"] else self.timer
-            if self.timer == "graph" and "IN_A_GRAPH" in self.env:
-                self.env["tries"] = self.env.get("tries", 0) + 1
-                raise ProbeFailure(self.env["IN_A_GRAPH"], "not while capturing")
+    def ask(self, request):
+        if isinstance(request, Build):
+            self.graphs, self.blocks = request.graphs, itertools.count()
             if "REFUSED" in self.env:
                 raise ProbeFailure("error", "CUDA-capable device(s) is/are busy or unavailable")
-        if do == "use_timer":
-            return {"timer": asked["timer"]}
-        if do != "prepare" and self.env.pop("ASSERTS", False):
-            self.poisoned = True
-        if hasattr(self, "poisoned"):
+            return Built("", [], 0, 1 << 30, False, None, None, "cuda:0", "off", 1, 1)
+        if isinstance(request, ChooseTimer):
+            return self.env.get("TIMER") or ("graph" if self.graphs else "events")
+        if isinstance(request, TimeBlock):
+            if request.timer == "graph" and "IN_A_GRAPH" in self.env:
+                self.env["tries"] = self.env.get("tries", 0) + 1
+                raise ProbeFailure(self.env["IN_A_GRAPH"], "not while capturing")
+            self.is_poisoned |= bool(self.env.pop("ASSERTS", False))
+        if self.is_poisoned:
             raise ProbeFailure("error", "CUDA error: device-side assert triggered")
-        told = dict.fromkeys(["warmup_calls", "inputs", "restored", "tf32", "volume", "compile_s"])
-        told, timer = told | {"tf32": "off"}, self.timer
-        ready = told | {"calls": 1, "lead_calls": 0, "timer": timer, "call_ns": 1e3, "imports": []}
-        ready |= {"first_call_ns": None, "torch_inode": 1, "footprint_bytes": 0}
-        ready |= {"input_elements": []}
-        ready |= {"largest_block_bytes": 1 << 30}
-        return [next(self.blocks) * 1e3, 1, 1, 0] if do == "block" else ready
+        if isinstance(request, TimeBlock):
+            return BlockTimes(next(self.blocks) * 1e3, 1, 1, 0)
+        return BlockSize(1, 0, 1e3, 1) if isinstance(request, WarmUp) else True
+
+
+def ask_each(asked):
+    def reply(probe, request):
+        try:
+            return probe.ask(request)
+        except ProbeFailure as failure:
+            return failure
+
+    return [reply(*pair) for pair in asked]
+
+
+class Side:
+    residents = None
+
+    def __init__(self, target):
+        self.target = target
+
+    def probe(self, *_):
+        return Probe(self.target)
+
+    def launch(self, *_):
+        return False
+
+    ready = learn_imports = launch
 
 
 @pytest.fixture
-def open_wave(nvml):
-    def side(target):
-        fork = {"probe": lambda *_: Probe(target), "launch": id, "learn_imports": bool}
-        return SimpleNamespace(target=target, **fork)
+def open_wave(nvml, monkeypatch):
+    for module in contenders, crew:
+        monkeypatch.setattr(module, "ask_each", ask_each)
+    timing = Timing(processes=2, rounds=4, case_budget_s=60, inspect=False)
+    return lambda **env: wave.Wave([Side(Target(env=env)), Side(Target())], timing, pinned=False)
 
-    timing = Timing(processes=2, rounds=4, case_budget_s=60)
-    return lambda **env: wave.Wave([side(Target(env=env)), side(Target())], timing, pinned=False)
+
+def test_the_watch_never_sleeps_between_two_rounds(nvml, open_wave, monkeypatch):
+    steps, ask = [], Probe.ask
+    monkeypatch.setattr(Probe, "ask", lambda *own: steps.append(type(own[1])) or ask(*own))
+    monkeypatch.setattr(time, "sleep", lambda _: steps.append("sleep"))
+    nvml.throttles, nvml.pids = iter([HEAT, 0, HEAT, 0, 0, 0]), range(9)
+    assert [m.status for m in open_wave().measure(CASE)] == ["ok", "ok"]
+    assert steps.count("sleep") == 2 and TimeBlock not in steps[steps.index("sleep") :]
 
 
 def test_a_round_on_a_throttled_gpu_is_dropped_for_both_sides(nvml, open_wave):
@@ -157,7 +191,7 @@ def test_a_gpu_that_stays_disturbed_gives_no_time_and_no_verdict(nvml, open_wave
 
 def test_an_idle_context_disturbs_nothing_and_a_process_counts_once(nvml, open_wave):
     nvml.pids = [1, 1, 2, 3, 4, 5]
-    assert cards.visible_cards()[0].state().processes == 5
+    assert cards.visible_cards()[0].processes() == 5
     assert [m.status for m in open_wave().measure(CASE)] == ["ok", "ok"]
 
 
@@ -172,7 +206,7 @@ def test_if_one_side_cannot_use_a_graph_neither_does_and_none_tries_again(open_w
     probes = open_wave(IN_A_GRAPH=status)
     for _ in range(2):
         assert [m.timer for m in probes.measure(CASE)] == ["events", "events"]
-    assert probes.target.env["tries"] == 1
+    assert probes.target.env["tries"] == 2  # Once in each of its probes.
 
 
 @pytest.mark.parametrize("own", ["synchronize", "launch"])

@@ -103,7 +103,10 @@ def test_an_interpreter_with_a_thread_of_its_own_is_not_forked(time_files, tmp_p
     with open_wave([Target(env={"PYTHONPATH": str(tmp_path)})], TIMING) as wave:
         found = time_files(wave, a=TELLS.replace("range(4)", "[0]"))
         assert [measured.status for [measured] in found.values()] == ["ok", "ok"]
-        assert {call[2] for call in told(tmp_path)} == {os.getpid()} and "." not in wave.id
+        assert {call[2] for call in told(tmp_path)} == {os.getpid()}
+        generation = wave.id.partition(".")[0]
+        wave.renew(interpreters=False)
+        assert not wave.id.startswith(generation)
         with open_wave([wave.target], TIMING) as twin, ThreadPoolExecutor() as threads:
             assert len({*threads.map(lambda one: one.probe().pid, [wave, twin])}) == 2
 

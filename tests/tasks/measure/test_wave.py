@@ -1,11 +1,14 @@
 import json
 import os
 import sys
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 
+from opbench_probe.messages.describing import DescribeBuild
+from opbench_probe.messages.timing import TimeBlock
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.probe import Probe
@@ -161,13 +164,13 @@ def test_a_slow_case_gets_single_calls_and_few_rounds(wave, cases):
 
 def test_probes_share_inputs_and_cores_but_not_their_layout(cases, folder, monkeypatch, alive):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
-    asked, ask = [], Probe.ask
+    asked, send = [], Probe.send
 
-    def spy(probe, do, **arguments):
-        asked.extend([id(probe)] * (do == "block"))
-        return ask(probe, do, **arguments)
+    def spy(probe, request):
+        asked.extend([id(probe)] * isinstance(request, TimeBlock))
+        return send(probe, request)
 
-    monkeypatch.setattr(Probe, "ask", spy)
+    monkeypatch.setattr(Probe, "send", spy)
     with open_wave([Target()], Timing(processes=3, rounds=20, case_budget_s=60)) as wave:
         measured = wave.measure(cases["Tells"], effort=3)[0]
     assert [len(samples) for samples in measured.samples_us] == [len(asked) // 3] * 3
@@ -178,7 +181,7 @@ def test_probes_share_inputs_and_cores_but_not_their_layout(cases, folder, monke
     assert len({probe["pid"] for probe in told} - {os.getpid()}) == 3
     assert len({probe["environ"]["PYTHONHASHSEED"] for probe in told}) == 3
     for probe in told:
-        assert (probe["x"], probe["threads"], probe["cores"]) == (told[0]["x"], 1, wave.lane.cores)
+        assert (probe["x"], probe["threads"], len(probe["cores"])) == (told[0]["x"], 1, 1)
         assert "MALLOC_TRIM_THRESHOLD_" in probe["environ"]
         assert "hunter2" not in str(probe["environ"])
         assert "opbench-probe-" in probe["api"] and not os.access(probe["api"], os.F_OK)
@@ -208,8 +211,8 @@ def test_two_torches_leave_the_page_cache_with_their_interpreters_and_a_shared_o
     monkeypatch.setattr(os, "posix_fadvise", spy)
     for other, expected in (Target(threads=2), 0), (Target(python=str(old_torch)), 2):
         with open_wave([Target(), other], Timing(processes=1)) as wave:
-            with wave.lane.probes_for(cases["looks"], 1) as (sides, _):
-                interpreters = [psutil.Process(probe.pid).ppid() for [probe] in sides]
+            with wave.lane.built(cases["looks"], Timing()) as sides:
+                interpreters = [psutil.Process(side.probes[0].pid).ppid() for side in sides]
             wave.renew(interpreters=False)
             assert not dropped and all(map(alive, interpreters))
             wave.renew(interpreters=True)
@@ -217,15 +220,15 @@ def test_two_torches_leave_the_page_cache_with_their_interpreters_and_a_shared_o
 
 
 def test_with_several_threads_only_one_probe_runs_at_a_time(cases, monkeypatch):
-    stopped, ask = [], Probe.ask
+    stopped, send = [], Probe.send
 
-    def spy(probe, do, **arguments):
-        reply = ask(probe, do, **arguments)
-        if do == "block":
+    def spy(probe, request):
+        send(probe, request)
+        if isinstance(request, TimeBlock):
+            time.sleep(0.005)  # The other has just been sent its signal.
             stopped.append([p.status() for p in psutil.Process().children(True)].count("stopped"))
-        return reply
 
-    monkeypatch.setattr(Probe, "ask", spy)
+    monkeypatch.setattr(Probe, "send", spy)
     with open_wave([Target(), Target(threads=2)], Timing(processes=1, case_budget_s=60)) as wave:
         assert [m.status for m in wave.measure(cases["naps"])] == ["ok", "ok"]
     assert set(stopped[2:]) == {1}
@@ -278,7 +281,7 @@ def test_the_built_in_suite_runs_on_torch_1_10_with_nothing_installed(old_torch,
     shared = [case for case in current.cases if case.device in ("cpu", "cuda")]
     assert (found.cases, found.broken_files) == (shared, [])
     with open_wave([target], timing) as wave:
-        assert wave.probe().ask("describe_build", packages=[])["torch_version"].startswith("1.10")
+        assert wave.probe().ask(DescribeBuild()).torch_version.startswith("1.10")
         measured = [(c.case_name, wave.measure(c)[0]) for c in found.cases if c.device == "cpu"]
     assert [(name, m.error) for name, m in measured if m.status not in ("ok", "skipped")] == []
     lacking = [m.error for _, m in measured if m.status == "skipped"]

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import pytest
 
+from opbench_probe.messages.describing import ListStrays, Root
+from opbench_probe.messages.listing import ListConfigs
 from opbench_probe.surveying.contents import file_digest
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import ExpectedBuild, Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.targets.builds import BuildReplaced
 from opbench_tasks.targets.cache import Cache
-from opbench_tasks.targets.code import Code, Root, changed_parts
+from opbench_tasks.targets.code import Code, changed_parts
 from opbench_tasks.targets.keeping import beside_the_copies, keep_copy, with_copy
 from opbench_tasks.targets.opening import open_target
 
@@ -92,8 +94,8 @@ class Project:
         )
 
     def words(self, opened):
-        [config] = opened.ask("load", file=str(self.file))
-        return config["params"]["words"].split()
+        [config] = opened.ask(ListConfigs(str(self.file)))
+        return config.params["words"].split()
 
 
 @pytest.fixture
@@ -119,9 +121,9 @@ def test_a_build_is_all_the_code_that_runs_and_its_copy_outlasts_every_edit(proj
     with project.open() as opened:
         assert project.words(opened) == ["anew"] * 4 + ["new", "anew"]
         assert changed_parts(old.parts, opened.build.parts) == OWN
-        opened.ask("load", file=str(project.folder / "suite/late.py"))
+        opened.ask(ListConfigs(str(project.folder / "suite/late.py")))
         roots = [root.path for root in opened.code.roots]
-        assert opened.ask("strays", roots=roots) == ["late.py", "undeclared.py"]
+        assert opened.ask(ListStrays(roots)) == ["late.py", "undeclared.py"]
     shutil.rmtree(project.folder / "path")
     with project.open(old.as_target()) as opened:
         assert project.words(opened) == ["old"] * 6

@@ -1,0 +1,95 @@
+"""The evidence on one case's variants, which take turns in each wave. No clock, no process."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from opbench_tasks.base.cases import Case
+from opbench_tasks.base.verdicts import Reason, Status
+from opbench_tasks.compare.rules import Rules
+from opbench_tasks.compare.stopping import rank
+from opbench_tasks.compare.trial import Trial
+from opbench_tasks.measure.building import common_timer
+from opbench_tasks.measure.job import Job
+from opbench_tasks.measure.measurement import Measurement
+from opbench_tasks.measure.outputs import OutputCheck
+
+
+class Contest:
+    """The first of its cases is the reference. A variant's first failure is its last word."""
+
+    def __init__(self, cases: Sequence[Case], rules: Rules, must_agree: bool) -> None:
+        self.cases, self.reference, self._must_agree = cases, cases[0], must_agree
+        # All by case id.
+        self.trials = {case.case_id: Trial(case, rules, 1, rank) for case in cases[1:]}
+        self.timed: dict[str, list[Measurement]] = defaultdict(list)  # By wave.
+        self.checked: dict[str, Measurement] = {}
+        self.ended: dict[str, Measurement] = {}  # Its failure, or why it is skipped.
+        self.disturbed: dict[str, Measurement] = {}
+        self.by_another_timer: dict[str, tuple[Measurement, Measurement]] = {}
+        self._crowded_out: set[str] = set()  # It lacked memory beside the other variants.
+
+    def is_wrong(self, case: Case) -> bool:
+        checked = self.checked.get(case.case_id)
+        return bool(self._must_agree and checked and checked.output_check == OutputCheck.DIFFERS)
+
+    def next_jobs(self) -> Iterator[Job]:
+        """Yield one for the variants that are undecided, and one for each that needs more room."""
+        if self.reference.case_id in self.ended:
+            return
+        due = [case for case in self.cases[1:] if self._is_open(case)]
+        together = [case for case in due if case.case_id not in self._crowded_out]
+        if together or (not due and not self.timed[self.reference.case_id]):
+            yield self._job(together)
+        yield from (self._job([case]) for case in due if case not in together)
+
+    def add(self, wave_id: str, job: Job, measurements: Sequence[Measurement]) -> None:
+        reference = measurements[0]
+        for case, found in zip(job.variants, measurements, strict=True):
+            if found.skip_reason == Reason.GPU_DISTURBED:
+                self.disturbed[case.case_id] = found
+            elif found.skip_reason == Reason.TOO_LARGE and len(job.variants) > 2:
+                own = job.variants[1:] if found is reference else [case]
+                self._crowded_out |= {one.case_id for one in own}
+            elif found.status != Status.OK:
+                self.ended[case.case_id] = found
+            else:
+                self.timed[case.case_id].append(found)
+                if found.is_checked:
+                    self.checked[case.case_id] = found
+                if found is not reference and reference.status == Status.OK:
+                    self._weigh(wave_id, case, found, reference)
+
+    def _is_open(self, case: Case) -> bool:
+        if case.case_id in self.ended or self.is_wrong(case):
+            return False
+        return case.case_id not in self.checked or self.trials[case.case_id].can_go_on
+
+    def _job(self, others: Sequence[Case]) -> Job:
+        variants = self.reference, *others
+        return Job(
+            self.reference,
+            variants=variants,
+            unchecked=tuple(n for n, one in enumerate(variants) if one.case_id not in self.checked),
+            screened=tuple(n for n, one in enumerate(variants) if not self.timed[one.case_id]),
+            uneven=any(self.trials[case.case_id].next_job().uneven for case in others),
+            unused_heap=any(m.maps_blocks for one in variants for m in self.timed[one.case_id][:1]),
+        )
+
+    def _weigh(self, wave_id: str, case: Case, own: Measurement, reference: Measurement) -> None:
+        timer = common_timer(own.timer or "", reference.timer or "")
+        pair = _by_timer(own, timer), _by_timer(reference, timer)
+        if own.timer != reference.timer:
+            self.by_another_timer.setdefault(case.case_id, pair)
+        self.trials[case.case_id].add(wave_id, *pair)
+
+
+def _by_timer(found: Measurement, timer: str) -> Measurement:
+    """Return its times alone. Variants are meant to differ in memory, first calls and launches."""
+    is_its_own = timer == found.timer
+    return Measurement(
+        Status.OK,
+        timer=timer,
+        samples_us=found.samples_us if is_its_own else (found.by_other_timers or {})[timer],
+        means_us=found.means_us if is_its_own else None,
+        shared_cores=found.shared_cores,
+    )

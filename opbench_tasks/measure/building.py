@@ -1,0 +1,128 @@
+"""Gets a case ready for its rounds: built side by side, given a timer, and warmed up in turns."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from opbench_probe.messages.timing import BlockSize, Build, ChooseTimer, WarmUp
+from opbench_probe.protocol import DEVICE_TIMERS
+from opbench_tasks.base.cases import Case
+from opbench_tasks.measure.contenders import Contender, ask_together, turns_of, working
+from opbench_tasks.measure.crew import Crew
+from opbench_tasks.measure.timing import Timing
+
+
+@dataclass(frozen=True)
+class Known:
+    """What an earlier wave has found out about a contender."""
+
+    timer: str
+    stateless: bool
+
+
+class NeedsOwnProbes(Exception):
+    """The variants of this case cannot take turns in one process."""
+
+
+def build_request(case: Case, timing: Timing) -> Build:
+    flush = timing.l2_cache == "flushed"
+    return Build(case.address, case.mode, graphs=timing.cuda_graphs, flush=flush)
+
+
+def build(
+    requests: dict[Contender, Build], crew: Crew, tell_imports: Callable[[list[Contender]], None]
+) -> None:
+    """Have every probe build its case. `tell_imports` is called whenever some have."""
+    crew.spread()
+    for contender in requests:
+        for probe in crew.load_failures.keys() & contender.probes:
+            contender.fail(crew.load_failures[probe])
+    for some in _with_probes_of_their_own([*requests]):
+        first_alone = any(_first_should_lead(one, requests[one], crew) for one in some)
+        for numbers in [slice(1), slice(1, None)] if first_alone else [slice(None)]:
+            asked = [
+                (one, probe, _as_far_as_known(one, requests[one]))
+                for one in some
+                for probe in one.probes[numbers]
+            ]
+            for (contender, *_), built in zip(asked, ask_together(asked), strict=True):
+                contender.built += [built] if built else []
+            if any(built.disturbs_variants for one in some for built in one.built):
+                raise NeedsOwnProbes
+            tell_imports(working(some))
+
+
+def choose_timers(contenders: Sequence[Contender]) -> list[Contender]:
+    """Give each the timer that suits it. Return the further contenders that variants then need.
+
+    Two builds take the timer that serves both. A variant keeps its own, so that its time is a
+    measured one. Where that is not the reference's, both are timed with the common one as well.
+    """
+    for one in (one for one in working(contenders) if not one.timer):
+        is_on_the_host = one.built[0].device == "cpu"
+        one.timer = (
+            "host" if is_on_the_host else one.ask(one.probes[0], ChooseTimer(one.slot)) or ""
+        )
+    if not (timed := working(contenders)):
+        return []
+    if not timed[0].is_a_variant:
+        timer = common_timer(*(one.timer for one in timed))
+        for one in timed:
+            one.timer = timer
+        return []
+    pairs = [(timed[0], variant) for variant in timed[1:]]
+    needed = {(one, common_timer(a.timer, b.timer)): None for a, b in pairs for one in (a, b)}
+    return [replace(one, timer=t, sizes=[], means_us=[]) for one, t in needed if t != one.timer]
+
+
+def common_timer(*timers: str) -> str:
+    """Return the timer that serves the cases of all these."""
+    if len({*timers}) == 1:
+        return timers[0]
+    return max(timers, key=DEVICE_TIMERS.index) if {*timers} <= {*DEVICE_TIMERS} else "synchronize"
+
+
+def warm_up(contenders: Sequence[Contender], crew: Crew, timing: Timing) -> None:
+    """Size each one's blocks. On a device one probe does that, and all rehearse side by side."""
+    if any(one.timer == "host" for one in contenders):
+        crew.gather()
+    for one, probe in turns_of(working(contenders)):
+        is_due = one.timer == "host" or probe is one.probes[0]
+        if is_due and (size := one.ask(probe, WarmUp(one.timer, timing.block_ms, one.slot))):
+            one.sizes.append(size)
+    typical = {one: one.typical_size() for one in working(contenders)}
+    for one in typical:
+        # Builds take the same size, so that their blocks differ in nothing but the process.
+        # Variants may be a thousand times apart, and each takes its own.
+        one.size = typical[one] if one.is_a_variant else _fitting_all([*typical.values()])
+    for some in _with_probes_of_their_own([one for one in typical if one.timer != "host"]):
+        ask_together([(one, probe, one.block()) for one, probe in turns_of(some)])
+    crew.gather()
+
+
+def _with_probes_of_their_own(contenders: list[Contender]) -> Iterator[list[Contender]]:
+    """Part them, in their order, into groups that can work side by side."""
+    while contenders:
+        firsts = {one.probes[0]: one for one in reversed(contenders)}
+        yield [one for one in contenders if one in firsts.values()]
+        contenders = [one for one in contenders if one not in firsts.values()]
+
+
+def _first_should_lead(contender: Contender, request: Build, crew: Crew) -> bool:
+    """The others gain from what the first has compiled, imported, or found its calls to change."""
+    is_cheap = contender.case.device != "cpu" or request.stateless or crew.has_a_core_for_each
+    return request.mode != "eager" or not is_cheap
+
+
+def _as_far_as_known(contender: Contender, request: Build) -> Build:
+    return (
+        replace(request, stateless=not contender.built[0].restored) if contender.built else request
+    )
+
+
+def _fitting_all(sizes: list[BlockSize]) -> BlockSize:
+    return BlockSize(
+        calls=min(size.calls for size in sizes),
+        lead_calls=max(size.lead_calls for size in sizes),
+        call_ns=max(size.call_ns for size in sizes),
+        warmup_calls=0,
+    )

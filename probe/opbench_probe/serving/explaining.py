@@ -1,0 +1,56 @@
+"""Answers the requests for a case's profile and for its reproducer."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+from opbench_probe import cases, loading
+from opbench_probe.bench import BENCH
+from opbench_probe.explaining.calls import export_trace, profile_calls, python_calls
+from opbench_probe.explaining.configuration import configuration
+from opbench_probe.explaining.imports import imports_for
+from opbench_probe.explaining.recording import record
+from opbench_probe.messages.explaining import (
+    CallDescription,
+    CallProfile,
+    DescribeCall,
+    ExportTrace,
+    ProfileCalls,
+    Record,
+    Recording,
+)
+from opbench_probe.profiling import profiled
+from opbench_probe.serving.loop import answers
+from opbench_probe.workload import Workload
+
+
+@answers(ProfileCalls)
+def profile(request: ProfileCalls) -> CallProfile:
+    return profile_calls(_to_profile(), request.calls)
+
+
+@answers(ExportTrace)
+def trace(request: ExportTrace) -> str:
+    return export_trace(_to_profile(), request.calls)
+
+
+@answers(DescribeCall)
+def describe_call(_: DescribeCall) -> CallDescription:
+    work = BENCH.slots[0].work
+    work.reset()
+    allocations = profiled(work.call, work.device, work.reset).allocations
+    return CallDescription(allocations, python_calls(work), configuration())
+
+
+@answers(Record)
+def record_case(request: Record) -> Recording:
+    config = loading.config_at(request.address)
+    lines = record(functools.partial(cases.build, config, request.address.grad_input))
+    return replace(lines, imports=imports_for(lines, loading.ROOT / config.file))
+
+
+def _to_profile() -> Workload:
+    work = BENCH.slots[0].work
+    BENCH.is_spent |= work.device != "cpu"  # There the profiler's hooks stay, and slow each launch.
+    return work

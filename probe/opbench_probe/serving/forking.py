@@ -1,0 +1,47 @@
+"""Answers an interpreter's requests."""
+
+from __future__ import annotations
+
+import importlib
+import os
+
+from opbench_probe import build, devices, forking, kept, placement, preloading, sources
+from opbench_probe.messages.forking import FindLibraries, Fork, Place, Preload, Reap, Start, Started
+from opbench_probe.serving.loop import answers, serve
+from opbench_probe.surveying.loaded import note_missed_imports
+
+
+@answers(Start)
+def start(_: Start) -> Started:
+    # Before any suite's folder is on the path, where it might hold another of that name.
+    importlib.import_module("operator_benchmark")
+    kept.redirect()
+    sources.redirect()
+    note_missed_imports()
+    devices.import_back_ends()
+    return Started(str(build.LIBRARIES), os.getpid(), preloading.get_ready_to_fork())
+
+
+@answers(FindLibraries)
+def find_libraries(request: FindLibraries) -> list[str]:
+    return preloading.leading_libraries(request.file)
+
+
+@answers(Preload)
+def preload(request: Preload) -> int:
+    return preloading.preload(request.modules, request.top_of)
+
+
+@answers(Fork)
+def fork(request: Fork) -> int:
+    return forking.fork(request.folder, serve)
+
+
+@answers(Reap)
+def reap(request: Reap) -> int:
+    return forking.reap(request.pid)
+
+
+@answers(Place)
+def place(request: Place) -> None:
+    placement.settle(request.threads, request.cores)

@@ -1,0 +1,79 @@
+"""Reads requests and writes replies, also from inside a script's timer call."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, BinaryIO, NoReturn
+
+from opbench_probe.failures import AlreadyPassed, Uncapturable, Unsupported, failure_in_words
+from opbench_probe.functions import holding
+from opbench_probe.messages.wire import Refusal, Reply, Request, decode, encode
+from opbench_probe.protocol import MARK, PASSED, UNCAPTURABLE
+
+_STATUSES: dict[type, str] = {
+    Unsupported: "skipped",
+    Uncapturable: UNCAPTURABLE,
+    AlreadyPassed: PASSED,
+}
+
+_answers: dict[type, Callable[[Any], object]] = {}
+_pipes: list[BinaryIO] = []
+
+
+def answers(kind: type[Request[Reply]]) -> Callable[[Callable[[Any], Reply]], object]:
+    """Make the decorated function the one that answers that kind of request."""
+    return lambda function: _answers.setdefault(kind, function)
+
+
+def serve(requests: BinaryIO, replies: BinaryIO) -> None:
+    """A fork calls it again, with pipes of its own."""
+    for pipe in _pipes:
+        pipe.close()
+    _pipes[:] = requests, replies
+    _Loop(requests, replies).run()
+
+
+class _Loop:
+    def __init__(self, requests: BinaryIO, replies: BinaryIO) -> None:
+        self._requests, self._replies = requests, replies
+        self._unanswered: Request[Any] | None = None
+        self._file: str | None = None  # The benchmark file in use, for errors to point into.
+
+    def run(self) -> None:
+        while self._has_a_request():
+            with suppress(holding.Leave):
+                self._answer()
+
+    def _stay(self) -> NoReturn:
+        """Serve requests from inside the script's timer call, so that its context stays active."""
+        while self._has_a_request():
+            self._answer()
+        os._exit(0)
+
+    def _has_a_request(self) -> bool:
+        if self._unanswered is None and (line := self._requests.readline()):
+            self._unanswered = decode(line)
+        return self._unanswered is not None
+
+    def _answer(self) -> None:
+        request = self._unanswered
+        assert request is not None
+        self._file = getattr(getattr(request, "address", request), "file", self._file)
+        try:
+            with holding.staying(self._stay if request.may_hold_a_script else None):
+                reply = _answers[type(request)](request)
+        except holding.Leave:
+            raise
+        except BaseException as error:
+            reply = self._refusal(error)
+        self._unanswered = None
+        self._replies.write(MARK + encode(reply))
+        self._replies.flush()
+
+    def _refusal(self, error: BaseException) -> Refusal:
+        if status := _STATUSES.get(type(error)):
+            return Refusal(status, str(error))
+        status = "crashed" if isinstance(error, SystemExit) else "error"
+        return Refusal(status, failure_in_words(error, self._file))
