@@ -34,8 +34,9 @@ def kernel_errors(bias_percent: float) -> Errors:
     return Errors(bias, _KERNEL_BY_PROCESS, replicate=_KERNEL_BY_REPLICATE)
 
 
-def launch_errors(of_the_host: Errors) -> Errors:
-    return replace(of_the_host, interpreter=_LAUNCH_BY_PROCESS, replicate=_LAUNCH_BY_REPLICATE)
+def launch_errors(of_the_host: Errors, launch_us: float) -> Errors:
+    by_process = _LAUNCH_BY_PROCESS if launch_us <= SMALL_CALL_US else of_the_host.interpreter
+    return replace(of_the_host, interpreter=by_process, replicate=_LAUNCH_BY_REPLICATE)
 
 
 def synchronizing_errors(of_the_host: Errors) -> Errors:

@@ -39,7 +39,7 @@ class MetricEstimate:
         self, empty: Comparison, stop: StoppingRule, alpha: float, one_generation: bool
     ) -> None:
         """`one_generation` of interpreters is enough for a verdict."""
-        self.row, self._stop, self._alpha = empty, stop, alpha
+        self.row, self._stop, self.alpha = empty, stop, alpha
         self._one_generation = one_generation
         self.found: Estimate | None = None
         self.errors = Errors(0)
@@ -121,7 +121,7 @@ class MetricEstimate:
     def _judge(self) -> tuple[Verdict, Reason | None]:
         if not self.found:
             return Verdict.INCONCLUSIVE, Reason.ONE_PROCESS
-        verdict, code = self._stop(self.found, self.row, self._alpha)
+        verdict, code = self._stop(self.found, self.row, self.alpha)
         self._awaits_generations = verdict in CHANGED and self._generations_lacking > 0
         if self._awaits_generations:
             return Verdict.INCONCLUSIVE, Reason.NOT_CONFIRMED

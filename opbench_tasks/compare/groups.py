@@ -16,6 +16,7 @@ from opbench_tasks.compare.metrics import Metric
 
 _FEWEST_CASES, _FEWEST_OPS = 5, 3
 _ALPHA = 0.001
+_LUCKY_LAUNCH = 3  # By this factor, one launch's estimate may exceed a shift that all share.
 # How a shift is measured, and by what factor a case's may differ from the typical one. A cost per
 # call follows the speed of the machine at that moment, so it gets more room.
 _SHIFTS: dict[str, tuple[Callable[[float, float], float], float]] = {
@@ -82,7 +83,9 @@ def _shared_launches(rows: list[Comparison]) -> Group | None:
         return None
     shift = Shift("ratio", statistics.median(_size("ratio", row) for row in joint))
     alone = [row for row in timed if row.reason_code != Reason.SHARED_LAUNCH_SHIFT]
-    return Group([*joint, *filter(shift.fits, alone)], shift)
+    # Those are the cases that chance has carried past their own threshold.
+    alike = [row for row in alone if _size("ratio", row) <= _LUCKY_LAUNCH * shift.size]
+    return Group([*joint, *alike], shift)
 
 
 def _widest_shift(rows: list[Comparison]) -> Group | None:

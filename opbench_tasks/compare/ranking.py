@@ -73,7 +73,7 @@ def rank_variants(
         models = opened.device_models({case.device for case in found.cases})
         version = opened.ask(DescribeBuild()).torch_version
         opened.wave.close()
-        contests = [Contest(own, rules, not are_statements) for own in _by_case(found.cases, only)]
+        contests = [Contest(own, rules, not are_statements) for own in by_case(found.cases, only)]
         for contest in (one for one in contests if one.reference.device not in models):
             why = Measurement(Status.SKIPPED, f"no {contest.reference.device} device")
             contest.ended[contest.reference.case_id] = why
@@ -118,7 +118,7 @@ def _is_before(end_s: float, _: Job) -> bool:
     return time.monotonic() < end_s
 
 
-def _by_case(cases: list[Case], only: Sequence[str]) -> list[list[Case]]:
+def by_case(cases: list[Case], only: Sequence[str]) -> list[list[Case]]:
     """Group the variants and modes of each case. The first in the first mode is its reference."""
     groups = defaultdict(list)
     for case in cases:

@@ -33,7 +33,8 @@ def settle(
         opened = functools.cache(lambda: stack.enter_context(open_wave(sides, timing)))
         while due := budget.next_wave():
             due = _begin_wave(opened(), due, budget)
-            title = f"Wave {min(t.result.waves for t in due) + 1} of at most {rules.max_waves}"
+            first = min(due, key=lambda trial: trial.result.waves)
+            title = f"Wave {first.result.waves + 1} of at most {first.most_waves}"
             with closing(CaseProgress(title, len(due), shown)) as progress:
                 for _ in _time_wave(opened(), due, len(sides) > 1, budget):
                     progress.advance()
@@ -101,7 +102,7 @@ class _Budget:
     """Shares out the time for the waves after the first. Suspects have the first claim on it."""
 
     def __init__(self, rules: Rules, trials: Sequence[Trial]) -> None:
-        self._rules, self._trials, self._left_s = rules, trials, rules.budget_s
+        self._trials, self._left_s = trials, rules.budget_s
         self.durations_s: dict[Trial, float] = {}  # Of each one's last wave.
         self._claims_s: dict[Trial, float] = {}
         self._claimed_s = 0.0  # By all the suspects.
@@ -132,5 +133,5 @@ class _Budget:
 
     def _claim_s(self, trial: Trial) -> float:
         """Return what a suspect would take, if it needed every wave that it may have."""
-        waves_left = self._rules.max_waves - trial.result.waves
+        waves_left = trial.most_waves - trial.result.waves
         return self.durations_s.get(trial, 0) * waves_left if trial.is_suspect else 0

@@ -34,6 +34,9 @@ from opbench_tasks.measure.spread import process_times
 _HARD_AFTER_WAVES = 5  # With few waves left, rounds are worth more than their time.
 _MEAN_THRESHOLD_PERCENT = 10  # At least. A mean takes in every disturbance.
 _KERNELS_SHARE_PERCENT = 0.2  # A launch must also move by this share of the kernel behind it.
+# A call that waits for its device scatters ten times as much as a kernel, and a wave gives it only
+# two values a side.
+_MORE_WAVES_IF_IT_WAITS = 4
 _FOR_GOOD = Reason.TOO_LARGE, Reason.UNSUPPORTED, Reason.GPU_EXCLUSIVE  # Unlike a disturbance.
 
 
@@ -49,6 +52,7 @@ class Trial:
         self.was_failing = False  # Likewise.
         self.shared_a_launch_shift = False  # Likewise, against the same baseline.
         self._wave_id = ""  # The latest.
+        self.most_waves = rules.max_waves
         self.usual: UsualTimes | None = None  # The baseline's, if earlier runs have timed it.
         self.baseline_case: Case | None = None  # What that side times, if not the same case.
         self.loaded: tuple[LoadedCode, ...] = ()  # By side, if a job has asked for it.
@@ -67,7 +71,11 @@ class Trial:
     @property
     def has_its_verdict(self) -> bool:
         if self.result.verdict in DECIDED:
-            return not self.side_effects.open
+            # A large change in one metric must not cut short the confirming of another.
+            metrics = self._typical, self._mean, self.launch
+            is_early = self.result.waves < WAVES_TO_CONFIRM
+            has_a_suspect = is_early and any(metric.row.is_suspect for metric in metrics)
+            return not (self.side_effects.open or has_a_suspect)
         return self.result.verdict != Verdict.INCONCLUSIVE
 
     @property
@@ -79,7 +87,7 @@ class Trial:
     @property
     def _may_be_in_a_slow_spell(self) -> bool:
         """Whether the baseline is far slower than it was, and more waves may show its old time."""
-        if self.result.waves >= min(WAVES_TO_OUTLAST_A_SPELL, self._rules.max_waves):
+        if self.result.waves >= min(WAVES_TO_OUTLAST_A_SPELL, self.most_waves):
             return False
         return bool(
             self.usual and self.usual.exceeded(fastest_of_the_baseline(self.result.metrics))
@@ -93,7 +101,7 @@ class Trial:
     @property
     def can_go_on(self) -> bool:
         """Whether it is undecided, and more waves may yet decide it."""
-        if not self.undecided or self.result.waves >= self._rules.max_waves:
+        if not self.undecided or self.result.waves >= self.most_waves:
             return False
         if self._lost_waves >= WAVES_TO_CONFIRM and self.result.reason_code in _FOR_GOOD:
             return False
@@ -102,7 +110,7 @@ class Trial:
         if found and is_only_time and self._stop is confirm and not self._may_be_in_a_slow_spell:
             parts = [one for one in (self._typical, self.launch) if one.row.verdict not in DECIDED]
             open_parts = [(one.found, one.row) for one in parts if one.found] or [(found, row)]
-            waves = self._rules.max_waves
+            waves = self.most_waves
             return not all(is_hopeless(*part, self._alpha, waves) for part in open_parts)
         return True
 
@@ -121,7 +129,7 @@ class Trial:
         is_in_doubt = any(self._failures.values()) or self.shared_failure or self.side_effects.seen
         if self.case.device != "cpu" and is_in_doubt:  # The processes that showed it live on.
             return _are_of_one_generation(self._wave_id, wave_id)
-        waves_left = self._rules.max_waves - self.result.waves
+        waves_left = self.most_waves - self.result.waves
         kinds = self._typical, self._mean, self.launch
         needy = [one for one in kinds if one.needs_interpreters(waves_left)]
         return any(_are_of_one_generation(one.row.wave_ids[-1], wave_id) for one in needy)
@@ -192,7 +200,7 @@ class Trial:
     def _lose_wave(self, verdict: Verdict, code: Reason, why: str | None) -> None:
         """Keep what other waves have measured. Only several such waves in a row end the trial."""
         self._lost_waves += 1
-        is_over = self.was_failing or self.result.waves >= self._rules.max_waves
+        is_over = self.was_failing or self.result.waves >= self.most_waves
         is_last = is_over and not self.result.ratio
         if (self._lost_waves >= WAVES_TO_CONFIRM or is_last) and not self._shows_harm:
             self.close(verdict, code, why)
@@ -256,11 +264,16 @@ class Trial:
         if own.means_us and other.means_us:
             self._mean.add(wave_id, waves, own.means_us, other.means_us, errors)
         if own.timer == "launch":  # The call gives the device nothing to do.
-            self.launch.add(wave_id, waves, times_us[:half], times_us[half:], launch_errors(errors))
+            self.launch.add(
+                wave_id, waves, times_us[:half], times_us[half:], launch_errors(errors, call_us)
+            )
             return
-        if own.timer in DEVICE_TIMERS:
-            waits = own.timer == "synchronize"
-            errors = synchronizing_errors(errors) if waits else kernel_errors(bias_percent)
+        if own.timer == "synchronize":
+            errors = synchronizing_errors(errors)
+            self.most_waves = _MORE_WAVES_IF_IT_WAITS * self._rules.max_waves
+            self._typical.alpha = self._alpha / _MORE_WAVES_IF_IT_WAITS  # For its further looks.
+        elif own.timer in DEVICE_TIMERS:
+            errors = kernel_errors(bias_percent)
         if not self._typical.row.metric:
             metric = Metric.KERNEL if own.timer in DEVICE_TIMERS else Metric.TYPICAL
             self._typical.row = replace(self._typical.row, metric=metric)
@@ -269,10 +282,10 @@ class Trial:
             launches_us = process_times(own.launches_us + other.launches_us)
             launch_us = self.launch.row.baseline_us or statistics.median(launches_us[half:])
             if not self.launch.row.wave_ids:
-                hidden = _KERNELS_SHARE_PERCENT * call_us / launch_us
+                hidden = round(_KERNELS_SHARE_PERCENT * call_us / launch_us, -1)
                 threshold = max(self.launch.row.threshold_percent, hidden)
                 self.launch.row = replace(self.launch.row, threshold_percent=threshold)
-            errors = launch_errors(on_the_host(launch_us))
+            errors = launch_errors(on_the_host(launch_us), launch_us)
             self.launch.add(wave_id, waves, launches_us[:half], launches_us[half:], errors)
 
 

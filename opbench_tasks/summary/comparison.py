@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from opbench_tasks.base.cases import TO_EXCLUDE
 from opbench_tasks.base.document import Line, Quoted, Section, Summary
-from opbench_tasks.base.verdicts import COMPARED, Reason, Verdict
+from opbench_tasks.base.verdicts import CHANGED, COMPARED, Reason, Verdict
 from opbench_tasks.base.wording import (
     case_cells,
     case_title,
@@ -52,6 +52,8 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     having[Verdict.INCONCLUSIVE] = [r for r in having[Verdict.INCONCLUSIVE] if not r.is_suspect]
     confirmed = [row.ratio or FAILURE_RATIO for verdict in _HARMS for row in having[verdict]]
     come_first = suspects and (suspects[0].ratio or FAILURE_RATIO) > max(confirmed, default=0)
+    together = {verdict: [*filter(_is_a_shared_shift, having[verdict])] for verdict in CHANGED}
+    having |= {v: [row for row in having[v] if not _is_a_shared_shift(row)] for v in CHANGED}
     effects = {
         "with another output": [(r, r.output_change) for r in compared.rows if r.output_change],
         "with more memory": [(r, r.memory_change) for r in compared.rows if r.memory_change],
@@ -62,14 +64,18 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in compared.broken_files]
     parts: list[tuple[object, str]] = [(compared.interrupted, "Interrupted")]
     parts += [(rows, f"{len(rows)} {words}") for words, rows in effects.items()]
-    parts += [(rows, f"{len(rows)} {_VERDICTS[verdict]}") for verdict, rows in having.items()]
+    for verdict, rows in having.items():
+        alone = f"{len(rows)} {_VERDICTS[verdict]}" if rows else ""
+        words = ", ".join(filter(None, [_shared_launches(together.get(verdict, [])), alone]))
+        parts.append((words, words))
     parts.append((broken, f"{count(len(broken), 'file')} failed to import"))
     stopped = compared.stopped_early
     parts.append((stopped, f"{count(len(stopped), 'script')} unchecked past a refused write"))
     skipped = Counter(row.reason for row in compared.having(Outcome.SKIPPED))
     parts.append((skipped, f"{skipped.total()} skipped"))
     lines: list[Line] = [(text,) for shown, text in parts if shown]
-    before = sum(map(bool, [*effects.values(), *(having[v] for v in _HARMS if not come_first)]))
+    harms = [having[verdict] or together.get(verdict) for verdict in _HARMS if not come_first]
+    before = sum(map(bool, [*effects.values(), *harms]))
     if suspects:
         lines.insert(before + compared.interrupted, suspects_in_brief(suspects))
     if not compared.has_timed_a_case:
@@ -90,7 +96,7 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     if edited := ", ".join(compared.edited_files):
         facts.append(("Taken as edits to the benchmarks, and not compared: ", Quoted(edited)))
     facts += [("Any timer call after this is missing: ", Quoted(why)) for why in stopped.values()]
-    facts += _shifts(having[Verdict.SLOWER]) + _shifts(having[Verdict.FASTER])
+    facts += [line for v in CHANGED for line in _shifts([*together[v], *having[v]])]
     facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]
     if unlike := sum(row.output_check == OutputCheck.OTHER_INPUTS for row in compared.rows):
         facts.append((f"Outputs not compared in {count(unlike, 'case')}: the inputs differ",))
@@ -116,6 +122,17 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     ]
     footer += facts[:1] if compared.step else []
     return Summary(title, facts, sections, footer)
+
+
+def _is_a_shared_shift(row: Comparison) -> bool:
+    return row.reason_code == Reason.SHARED_LAUNCH_SHIFT
+
+
+def _shared_launches(rows: list[Comparison]) -> str:
+    if not rows:
+        return ""
+    how = f"{rows[0].verdict} ({percent(rows[0].ratio or 1)})"
+    return f"the launches of {len(rows)} small cases together {how}"
 
 
 def _shown_as(row: Comparison) -> Verdict:

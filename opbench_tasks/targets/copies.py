@@ -22,6 +22,7 @@ from opbench_tasks.targets.code import Code
 
 _FOLDERS_LINKED = 3  # So far up may a package reach: from site-packages to its environment's lib.
 _UNCHECKED = struct.pack("<I", 1)  # The flags of bytecode that holds whatever its source's date.
+_CHECKED = struct.pack("<I", 3)  # Those of bytecode that holds if its source has a certain hash.
 
 
 def new_bytes(code: Code, objects: Path) -> int:
@@ -100,9 +101,11 @@ def _copy_bytecode(source: str, cached: str, copy: str) -> bool:
     """Copy it if it is there and fresh. A process that compiles its source has another heap."""
     with suppress(FileNotFoundError, PermissionError), open(cached, "rb") as file:
         data, status = file.read(), os.stat(source)
-        if data[4:16] == struct.pack("<3I", 0, int(status.st_mtime) % 2**32, status.st_size):
+        has_a_hash = data[4:8] in (_UNCHECKED, _CHECKED)  # As images and distributions ship it.
+        dated = struct.pack("<3I", 0, int(status.st_mtime) % 2**32, status.st_size)
+        if has_a_hash or data[4:16] == dated:
             with open(copy, "wb") as target:
-                target.write(data[:4] + _UNCHECKED + data[8:])
+                target.write(data[:4] + (_CHECKED if has_a_hash else _UNCHECKED) + data[8:])
             return True
     return False
 

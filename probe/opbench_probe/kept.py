@@ -36,6 +36,7 @@ def redirect() -> None:
         copy = is_path and (_copy_of(name) or _copy_of(os.path.realpath(name)))
         return dlopen(copy or name, *arguments)
 
+    sys.dont_write_bytecode = False  # Or each probe would compile whatever the copy has none for.
     sys.path_hooks.insert(0, hook)
     sys.path_importer_cache.clear()
     vars(ctypes)["_dlopen"] = open_library

@@ -1,14 +1,16 @@
-"""The cases of `opbench check-gpu`. Run as a module, it times its kernels with Triton's timers."""
+"""The cases of `opbench check-gpu`. Run as a module, it times its kernels with other timers."""
 
 from __future__ import annotations
 
 import functools
 import json
 import os
+import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -26,7 +28,8 @@ KERNELS: dict[str, Callable[[torch.Tensor], object]] = {
 }
 _SIDE = 6144  # Each kernel then takes tens of microseconds or more, and none fits the L2 cache.
 _LAUNCH_NS = 400e3
-_PLANTED = 1.03 if "PLANTED" in os.environ else 1
+_PLANTED, _PLANTED_IN_A_LAUNCH = (1.03, 1.2) if "PLANTED" in os.environ else (1, 1)
+_PROFILED_CALLS = 9
 
 
 @opbench.benchmark(name=[*KERNELS], device=ACCELERATORS)
@@ -44,12 +47,22 @@ def planted_launch(device: str) -> Call:
     x = torch.rand(8, device=device)
 
     def call() -> object:
-        end_ns, result = time.perf_counter_ns() + _LAUNCH_NS * _PLANTED, x.neg()
+        end_ns, result = time.perf_counter_ns() + _LAUNCH_NS * _PLANTED_IN_A_LAUNCH, x.neg()
         while time.perf_counter_ns() < end_ns:
             pass
         return result
 
     return call
+
+
+@opbench.benchmark(rows=[64, 1024], device=ACCELERATORS)
+def ranked(rows: int, device: str) -> dict[str, Call]:
+    x = torch.rand(rows, 1024, device=device)
+    return {
+        "reference": lambda: x.neg().neg().neg(),
+        "faster": x.neg,
+        "slower": lambda: x.neg().neg().neg().neg().neg().neg().neg(),
+    }
 
 
 @opbench.benchmark(device=ACCELERATORS)
@@ -63,12 +76,43 @@ def out_of_memory(device: str) -> Call:
     return lambda: torch.empty(1 << 44, dtype=torch.uint8, device=device)
 
 
-if __name__ == "__main__":
+def _by_tritons_graphs_us(call: Call) -> float:
     from triton import testing
 
-    _timer, _x = getattr(testing, sys.argv[1]), torch.rand(_SIDE, _SIDE, device="cuda")
+    return 1e3 * float(testing.do_bench_cudagraph(call, return_mode="median"))
+
+
+def _by_the_profiler_us(call: Call) -> float:
+    """Add up its kernels' durations, after a flush of the L2 cache. A spinning kernel leads each."""
+    l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
+    filler = torch.empty(l2_bytes // 2, dtype=torch.int32, device="cuda")
+    call()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        for _ in range(_PROFILED_CALLS):
+            torch.cuda._sleep(400_000)  # type: ignore[no-untyped-call]
+            filler.zero_()
+            torch.cuda._sleep(10)  # type: ignore[no-untyped-call]
+            call()
+            torch.cuda.synchronize()
+    return statistics.median(between_marks_us(profiler.events())[1::2])
+
+
+def between_marks_us(events: Iterable[Any]) -> list[float]:
+    kernels = (event for event in events if event.device_type.name == "CUDA")
+    sums_us: list[float] = []
+    for kernel in sorted(kernels, key=lambda event: event.time_range.start):
+        if "spin" in kernel.name:
+            sums_us.append(0)
+        elif sums_us:
+            sums_us[-1] += kernel.time_range.elapsed_us()
+    return sums_us
+
+
+if __name__ == "__main__":
+    _timer = {"profiler": _by_the_profiler_us, "do_bench_cudagraph": _by_tritons_graphs_us}
+    _x = torch.rand(_SIDE, _SIDE, device="cuda")
     _times_us = {
-        name: 1e3 * _timer(functools.partial(function, _x), return_mode="median")
+        name: _timer[sys.argv[1]](functools.partial(function, _x))
         for name, function in KERNELS.items()
     }
     Path(sys.argv[2]).write_text(json.dumps(_times_us))

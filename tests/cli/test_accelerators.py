@@ -91,7 +91,8 @@ def test_a_plainer_device_is_timed_too(opbench, tmp_path, config, has, timer):
 
 @pytest.mark.slow
 def test_a_planted_5_percent_is_confirmed_and_its_alert_says_what_moved(opbench, tmp_path, config):
-    flags = config(), "--suite=suite.py", "--operators=kernel,launch,steady"
+    more = "compare.launch_threshold_percent = 3"
+    flags = config(more=more), "--suite=suite.py", "--operators=kernel,launch,steady"
     opbench("run", *flags)
     (tmp_path / "library.py").write_text("SLOWER = 1.05  # Slower.")
     said = opbench("run", *flags).stdout

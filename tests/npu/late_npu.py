@@ -4,10 +4,13 @@ A stream's kernel starts once it is launched and the one before it has ended. It
 by that schedule. `work` takes the time that it is told, and gives its values only then. Any other
 kernel takes 2 µs and 1 µs for each MB, and is computed on the CPU unless it is large.
 
-With NPU_HAS=events it has events, and with NPU_HAS=events,sleep a way to hold a stream too.
+With NPU_HAS=events it has events, and with NPU_HAS=events,sleep a way to hold a stream too. A process
+opens it with its first tensor or by asking its name. That takes NPU_START_S, and adds a line to the
+file NPU_LOG. The first call of `work` for each time takes NPU_FIRST_CALL_S, as a compilation would.
 """
 
 import contextlib
+import functools
 import os
 import queue
 import threading
@@ -22,6 +25,20 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 _MEMORY_BYTES, _MOST_COMPUTED = 1 << 34, 1 << 20
 _QUEUE = 1024  # Launching waits once so many kernels do.
 _streams, _faults, _late = [], [], queue.Queue()
+
+
+@functools.cache
+def _open():
+    if log := os.environ.get("NPU_LOG"):
+        with open(log, "a") as file:  # noqa: PTH123
+            print(os.getpid(), file=file)
+    time.sleep(float(os.environ.get("NPU_START_S", 0)))
+    return "Late NPU"
+
+
+@functools.cache
+def _compile(_kernel_us):
+    time.sleep(float(os.environ.get("NPU_FIRST_CALL_S", 0)))
 
 
 def _wait_until(moment_ns):
@@ -107,10 +124,10 @@ vars(npu).update(
     stream=stream,
     synchronize=synchronize,
     is_available=lambda: True,
-    is_initialized=lambda: len(_streams[0].ends_ns) > 1,
+    is_initialized=lambda: bool(_open.cache_info().currsize),
     current_device=lambda: 0,
     device_count=lambda: 1,
-    get_device_name=lambda _: "Late NPU",
+    get_device_name=lambda _: _open(),
     manual_seed_all=lambda _: None,
     _is_in_bad_fork=lambda: False,
 )
@@ -179,6 +196,7 @@ def _computed(func, args, kwargs, is_large):
 
 
 def _work(x, kernel_us, launch_us):
+    _compile(kernel_us)
     end_ns = time.thread_time_ns() + launch_us * 1e3  # Like a real launch, it needs a core.
     own = NpuTensor(result := torch.full_like(x.held, torch.nan))
     while time.thread_time_ns() < end_ns:
@@ -188,6 +206,7 @@ def _work(x, kernel_us, launch_us):
 
 
 def _empty(size, stride=None, *, dtype=None, **_):
+    _open()
     held = torch.empty(size, dtype=dtype, device="meta")
     if held.numel() * held.element_size() > _MEMORY_BYTES:
         raise torch.OutOfMemoryError("NPU out of memory")

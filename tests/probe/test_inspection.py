@@ -76,7 +76,7 @@ def test_backward_and_compiled_cases_are_counted_too(look):
 
 @pytest.mark.parametrize("function", [torch.relu_, F.gelu, F.silu, F.glu])
 def test_a_name_like_a_costly_one_has_its_limit(look, function):
-    assert "limit_gb_per_s" in look(lambda a, b: function(a + b), backward=True)[0]
+    assert look(lambda a, b: function(a + b), backward=True)[0].limit_gb_per_s
 
 
 def test_costly_work_without_a_formula_gets_no_limit(look):

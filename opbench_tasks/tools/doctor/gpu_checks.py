@@ -1,6 +1,5 @@
 """What `opbench check-gpu` tries on an accelerator."""
 
-import importlib.resources
 import json
 import random
 import time
@@ -32,12 +31,14 @@ from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import Wave, open_wave
 from opbench_tasks.targets.commands import run_for
 from opbench_tasks.tools.doctor.checks import Check, fail_unless, warn_unless
+from opbench_tasks.tools.doctor.gpu_speed import OWN_CASES, SpeedChecks
 
 _SHORTEST_US, _AGREEMENT = 20, 0.05
-_RULES = Rules(threshold_percent=1.5, max_waves=8)  # Half of what is planted.
+_RULES = Rules(threshold_percent=1.5, max_waves=8)  # Half of what is planted in a kernel.
 _REMEDY = "free the GPU and lock its clocks (nvidia-smi --lock-gpu-clocks), then check again"
 _SAMPLED = 300  # Cases at most, and as many as the time allows.
 _NAMED = 3
+_PLANTED = {"kernel": "3% in the kernel", "launch": "20% in the launch"}
 
 Step = Callable[[], list[Check]]
 
@@ -51,28 +52,34 @@ class GpuChecks:
 
     def steps(self) -> list[tuple[str, float, Step]]:
         """List each with its name, and the seconds that it is expected to take."""
-        timers = (
-            {"do_bench": "flushed", "do_bench_cudagraph": "warm"} if self._device == "cuda" else {}
-        )
+        timers = {"profiler": "flushed", "do_bench_cudagraph": "warm"}
+        timers = timers if self._device == "cuda" else {}
+        speed = SpeedChecks(self._target, self._device, self._timing, lambda: self.end_s)
         return [
-            *((name, 35, partial(self._agreement, name, l2)) for name, l2 in timers.items()),
-            ("verdicts", 130, self._verdicts),
-            ("device_assert", 25, partial(self._recovery, "device_assert")),
-            ("out_of_memory", 25, partial(self._recovery, "out_of_memory")),
-            ("the suite", 190, self._sample),
+            *((name, 25, partial(self._agreement, name, l2)) for name, l2 in timers.items()),
+            ("verdicts", 60, self._verdicts),
+            ("device_assert", 15, partial(self._recovery, "device_assert")),
+            ("out_of_memory", 15, partial(self._recovery, "out_of_memory")),
+            ("rank", 30, partial(self._timed, speed.rank)),
+            ("second night", 90, partial(self._timed, speed.second_night)),
+            ("compare", 90, partial(self._timed, speed.compare)),
+            ("the suite", 100, self._sample),
         ]
+
+    def _timed(self, step: Callable[[list[dict[str, Any]]], list[Check]]) -> list[Check]:
+        return step(self.details)
 
     @cached_property
     def _cases(self) -> list[Case]:
-        return self._listed(str(importlib.resources.files("opbench_suite") / "_gpu_check.py"))
+        return self._listed(OWN_CASES)
 
     def _listed(self, *suite: str) -> list[Case]:
         with open_wave([self._target], self._timing) as wave:
             return discover(wave, Selection(devices=(self._device,), suite=suite)).cases
 
     def _agreement(self, timer: str, l2_cache: Any) -> list[Check]:
-        """Each of Triton's timers is held to the setting that treats the cache as it does."""
-        self.details.append({timer: (theirs_us := triton_us(self._target, timer))})
+        """Each other timer is held to the setting that treats the cache as it does."""
+        self.details.append({timer: (theirs_us := times_by_another_us(self._target, timer))})
         kernels = {case.params["name"]: case for case in self._cases if case.op == "kernel"}
         with open_wave([self._target], replace(self._timing, l2_cache=l2_cache)) as wave:
             found = {name: self._measure(wave, case) for name, case in kernels.items()}
@@ -142,11 +149,11 @@ class GpuChecks:
         self.details.append({"case": case_title(vars(case)), **told, **more})
 
 
-def triton_us(target: Target, timer: str) -> dict[str, float]:
+def times_by_another_us(target: Target, timer: str) -> dict[str, float]:
     with private_copy() as code, scratch_folder("check") as folder:
         found = Path(folder, "times.json")
         command = [target.interpreter(), "-m", "opbench_suite._gpu_check", timer, str(found)]
-        run_for(target, f"Triton's {timer}", command, cwd=str(code))
+        run_for(target, f"timing by {timer}", command, cwd=str(code))
         return dict(json.loads(found.read_text()))
 
 
@@ -166,9 +173,7 @@ def check_verdicts(rows: Sequence[Comparison]) -> list[Check]:
     for row in (row for row in rows if row.op != "kernel"):
         part = row.op.removeprefix("planted_")
         is_found = slower_on_the_device(row.metrics) == [part]
-        checks.append(
-            fail_unless(is_found, f"3% in the {part}", row.reason or row.verdict, _REMEDY)
-        )
+        checks.append(fail_unless(is_found, _PLANTED[part], row.reason or row.verdict, _REMEDY))
     return checks
 
 

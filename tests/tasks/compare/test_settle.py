@@ -62,6 +62,8 @@ def settled(monkeypatch, ratio, time_us, inodes=(1, 1), interpreter_sd=0.0, seed
         (0.9, 10, (1, 2), "faster", 3),
         (1.1, 1000, (1, 2), "slower", 2),  # but no large one,
         (1.5, 10, (1, 2), "slower", 2),  # and not so far.
+        (11, 10, (1, 2), "slower", 1),
+        (1 / 11, 10, (1, 2), "faster", 1),
     ],
 )
 def test_a_case_gets_the_generations_that_it_needs(

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from opbench_suite._gpu_check import between_marks_us
 from opbench_tasks.compare.metrics import MetricResult
 from opbench_tasks.tools.doctor import gpu, gpu_checks
 from tests.conftest import ROOT
@@ -32,9 +33,9 @@ def check_gpu(folder, *flags, **env):
     return subprocess.run(command, cwd=folder, env=os.environ | env, capture_output=True, text=True)
 
 
-def test_agreement_with_triton_counts_kernels_over_20_us():
+def test_agreement_with_another_timer_counts_kernels_over_20_us():
     def status(own_us, theirs_us):
-        return gpu_checks.check_agreement("do_bench", own_us, theirs_us).status
+        return gpu_checks.check_agreement("profiler", own_us, theirs_us).status
 
     theirs = {"small": 5, "large": 100}
     assert [status({"small": 9, "large": us}, theirs) for us in (96, 106)] == ["ok", "failed"]
@@ -57,6 +58,16 @@ def test_the_check_wants_no_false_alarm_and_the_planted_part_alone(unchanged, la
     assert [check.status for check in gpu_checks.check_verdicts(rows)] == statuses
 
 
+def test_the_profiler_gives_the_kernels_after_each_flush():
+    def event(name, start, us, device="CUDA"):
+        span = SimpleNamespace(start=start, elapsed_us=lambda: us)
+        return SimpleNamespace(name=name, time_range=span, device_type=SimpleNamespace(name=device))
+
+    events = [event("spin_kernel", 0, 200), event("fill", 1, 40), event("spin_kernel", 2, 1)]
+    events += [event("sum", 4, 60), event("memset", 3, 2), event("launch", 3, 9, "CPU")]
+    assert between_marks_us(events) == [40, 62]
+
+
 def test_a_step_that_fails_or_hangs_costs_only_itself():
     notes, checks = [], SimpleNamespace()
     [failed] = gpu._attempt("one", lambda: 1 / 0, checks, 60, notes)
@@ -72,11 +83,18 @@ def test_the_whole_check_runs_on_the_tests_own_device(tmp_path):
     statuses = {row["check"]: row["status"] for row in json.loads(done.stdout)}
     # This device's launches are Python's, whose times a busy machine may leave undecided.
     sure = ["card", "3% in the kernel", "device_assert", "out_of_memory", "the suite"]
-    assert [statuses[name] for name in sure] == ["ok"] * 5, done.stdout
-    assert statuses.keys() - sure == {"against itself", "3% in the launch"}
+    sure += ["rank", "second night", "compare"]
+    assert [statuses[name] for name in sure] == ["ok"] * 8, done.stdout
+    times = {"rank's time", "that night's time", "compare's time"}
+    assert statuses.keys() - sure == {"against itself", "20% in the launch", *times}
     report = json.loads((tmp_path / "opbench-gpu-report.json").read_text())
     assert report["machine"]["accelerator"] == "Late NPU"
     assert len(report["checks"][-1]["details"]) == 4
+    [night] = (step["details"][0] for step in report["checks"] if step["step"] == "second night")
+    assert night["seconds_by_side_and_stage"].keys() == {"candidate", "baseline"}
+    for stages in night["seconds_by_side_and_stage"].values():
+        assert {"start", "load", "build", "blocks"} <= stages.keys()
+        assert 0 < max(stages.values()) < night["seconds"]
 
 
 def test_the_check_says_if_there_is_no_gpu(tmp_path):
