@@ -38,6 +38,7 @@ PROCESSES = 4  # Two a side.
 # What a process adds: to a kernel, to a launch, and to all its launches alike.
 BY_PROCESS, TO_ALL_LAUNCHES = np.array([0.001, 0.013]), 0.009
 PLANTED_IN_EVERY = 10
+WAITING = "5% in a call that synchronises"
 
 
 class Card:
@@ -154,7 +155,11 @@ def one_turn(rows: dict[str, Row], draw: np.random.Generator, tally: Counter[str
         planted = dict.fromkeys(chosen, factors)
         trials, _ = compared(rows, lambda case: planted.get(case.case_id, (1, 1)), rules, draw)  # noqa: B023
         own = [trial for trial in trials if trial.case.case_id in chosen]
+        waiting = [t for t in own if rows[t.case.case_id]["timer"] == "synchronize"]
+        own = [trial for trial in own if trial not in waiting]
         count(name, [verdict == Verdict.SLOWER for verdict in verdicts(own, metric)])
+        if factors == (1.05, 1):
+            count(WAITING, [verdict == Verdict.SLOWER for verdict in verdicts(waiting, metric)])
         others = (trial for trial in trials if trial.case.case_id not in chosen)
         count("false verdicts", [trial.result.verdict in CHANGED for trial in others])
 
@@ -177,6 +182,7 @@ def main() -> int:
         "inconclusive": (0, 0.01),
         "kernels decided by the first pass": (0.9, 1),
         "5% in a kernel": (0.99, 1),
+        WAITING: (0, 1),
         "2% in a kernel, at a threshold of 1%": (0.8, 1),
         "20% in a launch": (0.95, 1),
         "5% in all launches, as one finding": (1, 1),

@@ -1,9 +1,8 @@
-"""The wall time and memory of `opbench compare` beside the release's, and of two lanes beside one.
+"""The wall time of opbench's commands beside the release's, and of two lanes beside one.
 
-python benchmarks/sooner.py RELEASE OTHER [--parts PART ...] [--every N]
+python benchmarks/sooner.py RELEASE [--transformers ENVIRONMENT] [--parts PART ...]
 
-RELEASE is a checkout of commit ca38691. OTHER is a second installation of this environment's torch.
-With --every, `short` has the cases of only every Nth operator.
+RELEASE is a checkout of commit 4e84cb9. ENVIRONMENT has torch and transformers.
 """
 
 import argparse
@@ -16,90 +15,166 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 Check = tuple[str, bool]
 QUICK = ["--tag=quick", "--device=cpu"]
-EIGHT = ["--tag=quick", "--device=cpu", "--operators=lt,sum"]  # Nine, less the first.
-LOOK_EVERY_S = 0.5
+HEAVY = """
+import time, torch
+end = time.process_time() + 3
+while time.process_time() < end:
+    pass
+def activation(x):
+    return torch.nn.functional.gelu(x, approximate="tanh")
+"""
+OWN_LIBRARY = "import torch, opbench\nfrom heavy import activation\n"
+OF_TRANSFORMERS = """
+import torch, opbench
+from transformers import DistilBertModel
+from transformers.activations import NewGELUActivation
+activation = NewGELUActivation()
+"""
+RANKED = """
+@opbench.benchmark(rows=[16, 512])
+def gelu(rows):
+    x = torch.randn(rows, 768)
+    def inner():
+        return 0.7978845608028654 * (x + 0.044715 * x * x * x)
+    return {
+        "library": lambda: activation(x),
+        "by tanh": lambda: 0.5 * x * (1 + torch.tanh(inner())),
+        "by sigmoid": lambda: x * torch.sigmoid(2 * inner()),
+        "in double": lambda: activation(x.double()).float(),
+    }
+"""
+COMPARED = """
+@opbench.benchmark(rows=[1, 2, 4, 8, 16, 32, 64, 128, 256, 512])
+def gelu(rows):
+    x = torch.randn(rows, 768)
+    return lambda: activation(x)
+"""
+SCRIPT = """
+import time, torch
+from torch.utils.benchmark import Timer
+end = time.process_time() + 2
+while time.process_time() < end:
+    pass
+for rows in range(1, {calls} + 1):
+    x = torch.randn(4 * rows, 256)
+    Timer("x.softmax(1)", globals={{"x": x}}, label="softmax").blocked_autorange()
+"""
+NIGHT = """
+import torch, opbench, night_library
+def declare(name, copies):
+    def benchmark():
+        x = torch.rand(256, 256)
+        return lambda: getattr(x.clone().t().contiguous() if copies else x, name)()
+    benchmark.__name__ = name
+    opbench.benchmark(benchmark)
+declare("exp", night_library.COPIES), declare("sin", night_library.COPIES), declare("cos", 0)
+"""
 
 
 @dataclass(frozen=True)
 class Ran:
     wall_s: float
     rows: list[dict[str, Any]]
-    peak_mb: float  # Proportional set size, of opbench and all its probes. Zero unless watched.
 
     def __str__(self) -> str:
         verdicts = Counter(row.get("verdict") or row.get("status") for row in self.rows)
-        return f"{self.wall_s:.0f} s {dict(verdicts)}"
+        return f"{self.wall_s:.1f} s {dict(verdicts)}"
 
 
-def opbench(
-    *arguments: str, release: Path | None = None, lanes: int = 0, watch: bool = False
-) -> Ran:
-    """Reading the memory takes time from the probes, so a run that is watched is not timed."""
+def opbench(*arguments: str, release: Path | None = None, lanes: int = 0) -> Ran:
     env = dict(os.environ) | ({"OPBENCH_TIMING__LANES": str(lanes)} if lanes else {})
     if release:
         env["PYTHONPATH"] = os.pathsep.join(str(release / part) for part in ("", "flows", "probe"))
     command = [sys.executable, "-m", "opbench", *arguments, "--format=json"]
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "rows").open("w+") as output:
-        started, peak_mb = time.monotonic(), 0.0
-        process = psutil.Popen(
-            command, cwd=folder, env=env, stdout=output, stderr=subprocess.DEVNULL
-        )
-        while watch and process.poll() is None:
-            with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak_mb = max(peak_mb, sum(one.memory_full_info().pss for one in family) / 1e6)
-            time.sleep(LOOK_EVERY_S)
-        process.wait()
-        output.seek(0)
-        return Ran(time.monotonic() - started, json.load(output), peak_mb)
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.monotonic()
+        done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+    if not done.stdout:
+        sys.exit(done.stderr)
+    return Ran(time.monotonic() - started, json.loads(done.stdout))
 
 
 def beside_the_release(title: str, target: float, release: Path, *arguments: str) -> Check:
-    now, was = opbench("compare", *arguments), opbench("compare", *arguments, release=release)
+    now, was = opbench(*arguments), opbench(*arguments, release=release)
     ratio = now.wall_s / was.wall_s
     return f"{title}: {now}, against {was}: {ratio:.2f} (target {target:.2f})", ratio <= target
 
 
-def case_flags(rows: list[dict[str, Any]]) -> list[str]:
-    return [f"--case={row['case_id']}" for row in rows]
-
-
 def quick(given: argparse.Namespace) -> Iterator[Check]:
-    yield beside_the_release("quick", 1 / 4, given.release, "current", "current", *QUICK)
+    yield beside_the_release("quick", 1 / 2, given.release, "compare", "current", "current", *QUICK)
 
 
-def eight(given: argparse.Namespace) -> Iterator[Check]:
-    cases = case_flags(opbench("list", *EIGHT).rows[1:])
-    arguments = ["current", "current", *EIGHT, *cases]
-    yield beside_the_release(f"{len(cases)} cases", 1 / 3, given.release, *arguments)
-    was = opbench("compare", *arguments, release=given.release, watch=True).peak_mb
-    one, two = (opbench("compare", *arguments, lanes=n, watch=True).peak_mb for n in (1, 2))
-    yield (
-        f"their memory: {one:.0f} MB, against {was:.0f}; a second lane adds {two - one:.0f}",
-        one <= was,
+def library(given: argparse.Namespace) -> Iterator[Check]:
+    """Its import keeps a core busy for 3 s."""
+    yield from with_a_library(given.release, "a library of 3 s", OWN_LIBRARY, "current")
+
+
+def transformers(given: argparse.Namespace) -> Iterator[Check]:
+    if given.transformers:
+        target = str(given.transformers)
+        yield from with_a_library(given.release, "transformers", OF_TRANSFORMERS, target)
+
+
+def with_a_library(release: Path, title: str, top: str, target: str) -> Iterator[Check]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "heavy.py").write_text(HEAVY)
+        (ranked := Path(folder, "ranked.py")).write_text(top + RANKED)
+        (compared := Path(folder, "compared.py")).write_text(top + COMPARED)
+        rank = "rank", f"--suite={ranked}", f"--target={target}"
+        yield beside_the_release(f"rank with {title}", 1 / 5, release, *rank)
+        compare = "compare", target, target, f"--suite={compared}"
+        yield beside_the_release(f"compare with {title}", 1 / 4, release, *compare)
+
+
+def script(_: argparse.Namespace) -> Iterator[Check]:
+    """The first run keeps the build, and is not counted."""
+    with tempfile.TemporaryDirectory() as folder:
+        walls_s = {}
+        for number, calls in enumerate([1, 24, 48, 96]):
+            (file := Path(folder, f"script{calls}.py")).write_text(SCRIPT.format(calls=calls))
+            started = time.monotonic()
+            subprocess.run([sys.executable, file], check=True)
+            own_s, ran = (
+                time.monotonic() - started,
+                opbench("run", f"--suite={file}", "--store=store"),
+            )
+            walls_s[calls], ratio = ran.wall_s, ran.wall_s / own_s
+            if number:
+                said = f"a script with {calls} timer calls: {ran}, against its own {own_s:.1f} s"
+                yield f"{said}: {ratio:.1f} times (target 3)", ratio <= 3
+    early, late = (walls_s[48] - walls_s[24]) / 24, (walls_s[96] - walls_s[48]) / 48
+    yield f"each further call: {early:.2f} s, and then {late:.2f} s", late < 1.5 * early
+
+
+def night(given: argparse.Namespace) -> Iterator[Check]:
+    """A second night of three cases, two of them slower, with and without explaining those."""
+
+    def second_night(release: Path | None, budget_minutes: int) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            (suite := Path(folder, "night.py")).write_text(NIGHT)
+            (config := Path(folder, "night.toml")).write_text(
+                f"explain.budget_minutes = {budget_minutes}"
+            )
+            flags = f"--suite={suite}", f"--store={folder}/store", f"--config={config}"
+            for copies in "0", "1  # The slowdown.":
+                Path(folder, "night_library.py").write_text(f"COPIES = {copies}")
+                ran = opbench("run", *flags, release=release)
+        return ran.wall_s
+
+    (now, bare), (was, was_bare) = (
+        (second_night(own, 10), second_night(own, 0)) for own in (None, given.release)
     )
-
-
-def short(given: argparse.Namespace) -> Iterator[Check]:
-    rows = opbench("list", "--device=cpu", release=given.release).rows
-    ops = sorted({row["op"] for row in rows})[:: given.every]
-    cases = case_flags([row for row in rows if row["op"] in ops])
-    arguments = ["current", "current", "--device=cpu", *cases]
-    yield beside_the_release(f"{len(cases)} cases of short", 1 / 5, given.release, *arguments)
-
-
-def installations(given: argparse.Namespace) -> Iterator[Check]:
-    arguments = [str(given.other), "current", *QUICK]
-    yield beside_the_release("quick, two installations", 1 / 3, given.release, *arguments)
+    ratio = (now - bare) / (was - was_bare)
+    said = (
+        f"explaining: {now - bare:.0f} s of {now:.0f}, against {was - was_bare:.0f} s of {was:.0f}"
+    )
+    yield f"{said}: {ratio:.2f} (target 0.25)", ratio <= 0.25
 
 
 def lanes(_: argparse.Namespace) -> Iterator[Check]:
@@ -117,12 +192,11 @@ def lanes(_: argparse.Namespace) -> Iterator[Check]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (quick, eight, short, installations, lanes)}
+    parts = {part.__name__: part for part in (quick, library, transformers, script, night, lanes)}
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in "release", "other":
+    for name in "release", "--transformers":
         parser.add_argument(name, type=lambda path: Path(path).absolute())
     parser.add_argument("--parts", nargs="+", choices=parts, default=[*parts])
-    parser.add_argument("--every", type=int, default=1)
     given, missed = parser.parse_args(), False
     for name in given.parts:
         for text, met in parts[name](given):

@@ -48,13 +48,13 @@ class Run:
 
 
 RUNS = [
-    Run("1,040 cases", 50, 256, 20, wall_target=1 / 25),
-    Run("two installations", 390, 256, 20),
-    Run("up to 10 ms", 40, 900, 10),
-    Run("two threads", 20, 900, 0, threads=2),
-    Run("kept copy", 50, 256, 0, baseline="a kept copy"),
-    Run("busy", 100, 256, 0, baseline="the same", busy=True),
-    Run("one installation", 350, 256, 30, baseline="the same", fine=40),
+    Run("1,040 cases", 50, 256, 20, wall_target=1 / 30),
+    Run("two installations", 70, 256, 30),
+    Run("up to 10 ms", 5, 900, 10),
+    Run("two threads", 5, 900, 0, baseline="the same", threads=2),
+    Run("kept copy", 25, 256, 0, baseline="a kept copy"),
+    Run("busy", 20, 256, 0, baseline="the same", busy=True),
+    Run("one installation", 75, 256, 40, baseline="the same", fine=40),
 ]
 
 

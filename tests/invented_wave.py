@@ -19,7 +19,7 @@ class InventedWave:
         self.generations += interpreters
         self.id = f"{self.generations}.{next(_numbers)}" if self._forks else str(next(_numbers))
 
-    def measure_each(self, jobs, is_wanted):
+    def measure_each(self, jobs, is_wanted=bool):
         for job in filter(is_wanted, jobs):
             yield Timed(job, self.measure(job.case), 1)
 

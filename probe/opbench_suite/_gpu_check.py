@@ -83,15 +83,15 @@ def _by_tritons_graphs_us(call: Call) -> float:
 
 
 def _by_the_profiler_us(call: Call) -> float:
-    """Add up its kernels' durations, after a flush of the L2 cache. A spinning kernel leads each."""
+    """Add up its kernels' durations after a flush of the L2 cache. Spinning kernels part them."""
     l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
     filler = torch.empty(l2_bytes // 2, dtype=torch.int32, device="cuda")
     call()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
         for _ in range(_PROFILED_CALLS):
-            torch.cuda._sleep(400_000)  # type: ignore[no-untyped-call]
+            torch.cuda._sleep(400_000)
             filler.zero_()
-            torch.cuda._sleep(10)  # type: ignore[no-untyped-call]
+            torch.cuda._sleep(10)
             call()
             torch.cuda.synchronize()
     return statistics.median(between_marks_us(profiler.events())[1::2])

@@ -4,9 +4,10 @@ A stream's kernel starts once it is launched and the one before it has ended. It
 by that schedule. `work` takes the time that it is told, and gives its values only then. Any other
 kernel takes 2 µs and 1 µs for each MB, and is computed on the CPU unless it is large.
 
-With NPU_HAS=events it has events, and with NPU_HAS=events,sleep a way to hold a stream too. A process
-opens it with its first tensor or by asking its name. That takes NPU_START_S, and adds a line to the
-file NPU_LOG. The first call of `work` for each time takes NPU_FIRST_CALL_S, as a compilation would.
+With NPU_HAS=events it has events, and with NPU_HAS=events,sleep a way to hold a stream too.
+
+A process opens it with its first tensor or by asking its name. That takes NPU_START_S, and adds a
+line to the file NPU_LOG. The first `work` of each length takes NPU_FIRST_CALL_S, as to compile.
 """
 
 import contextlib

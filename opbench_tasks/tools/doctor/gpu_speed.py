@@ -5,7 +5,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,10 @@ def night(name, device):
 """
 
 
+class _TimeIsUp(Exception):
+    pass
+
+
 @dataclass
 class _Spent:
     stages: Seconds = field(default_factory=dict)
@@ -61,6 +65,7 @@ class _Spent:
         sides = (
             f"{side}: " + ", ".join(f"{stage} {own.get(stage, 0):.1f}" for stage in _STAGES)
             for side, own in sorted(self.stages.items())
+            if side in ("candidate", "baseline")
         )
         return f"{self.whole_s:.0f} s ({'; '.join(sides)})"
 
@@ -151,19 +156,25 @@ class SpeedChecks:
             wave.close()
             cases = random.Random(0).sample(every, min(len(every), _COMPARED_CASES))
             trials = [Trial(case, Rules(), len(cases)) for case in cases]
-            settle(trials, sides, self._timing, self._rules(), shown=False)
+            with suppress(_TimeIsUp):
+                settle(trials, sides, self._timing, self._rules(), self._stop_if_late, shown=False)
+        trials = [trial for trial in trials if trial.result.waves]
         details += [asdict(trial.result) for trial in trials]
         verdicts = Counter(trial.result.verdict for trial in trials)
         is_sound = verdicts[Verdict.SAME] and not any(verdicts[verdict] for verdict in _FALSE)
         # Starting and listing are paid once, however many cases there are.
         once_s = max(own["start"] + own["load"] for own in spent.stages.values())
-        whole_s = once_s + (spent.whole_s - once_s) * len(every) / len(cases)
+        whole_s = once_s + (spent.whole_s - once_s) * len(every) / len(trials)
         took = f"{spent}, or about {whole_s:.0f} s for all {len(every)}"
         found = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
         return [
             fail_unless(is_sound, "compare", found, _SEE_THE_REPORT),
             warn_unless(whole_s <= _COMPARE_S, "compare's time", took, _SEE_THE_STAGES),
         ]
+
+    def _stop_if_late(self) -> None:
+        if time.monotonic() > self._end_s():
+            raise _TimeIsUp
 
     def _rules(self) -> Rules:
         return Rules(budget_s=max(1, (self._end_s() - time.monotonic()) / 2))

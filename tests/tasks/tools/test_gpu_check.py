@@ -21,8 +21,8 @@ def refusing(name, names=None, *more, real=builtins.__import__, **named):
         raise ModuleNotFoundError(name)
     return real(name, names, *more, **named)
 builtins.__import__ = refusing
-from opbench_tasks.tools.doctor import gpu_checks
-gpu_checks._SAMPLED = 4
+from opbench_tasks.tools.doctor import gpu_checks, gpu_speed
+gpu_checks._SAMPLED = gpu_speed._COMPARED_CASES = 4
 from opbench._cli import main
 main()
 """

@@ -1,0 +1,210 @@
+"""Which processes time what, on the tests' own device and on the CPU. Each is counted."""
+
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from opbench_tasks.base.cases import Selection
+from opbench_tasks.compare.contest import Contest
+from opbench_tasks.compare.ranked import rows_of
+from opbench_tasks.compare.ranking import by_case, hold_contests
+from opbench_tasks.compare.rules import Rules
+from opbench_tasks.compare.settle import settle
+from opbench_tasks.compare.trial import Trial
+from opbench_tasks.discovery.discover import discover
+from opbench_tasks.measure.job import Job
+from opbench_tasks.measure.target import Target
+from opbench_tasks.measure.timing import Timing
+from opbench_tasks.measure.wave import open_wave
+from tests.conftest import ROOT
+
+TIMING = Timing(processes=2)
+START = """
+import json, os, time, torch
+def note(*what):
+    with open(os.environ["NOTES"], "a") as file:
+        print(json.dumps([os.getpid(), *what]), file=file)
+def spin(us):
+    end = time.thread_time_ns() + 1000 * us
+    while time.thread_time_ns() < end:
+        pass
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("notes")
+
+
+@pytest.fixture(scope="module")
+def wave(folder):
+    env = {"PYTHONPATH": str(ROOT / "tests/npu"), "NPU_HAS": "events,sleep"}
+    env |= {"NPU_LOG": str(folder / "opened"), "NOTES": str(folder / "notes")}
+    timing = Timing(processes=2, writable=(str(folder),))
+    with open_wave([Target(env=env, imports=("late_npu",))], timing) as wave:
+        yield wave
+
+
+@pytest.fixture
+def cases_of(wave, folder, tmp_path):
+    def find(source):
+        (file := tmp_path / "cases.py").write_text(START + textwrap.dedent(source))
+        cases = discover(wave, Selection(suite=(str(file),))).cases
+        wave.close()
+        for name in "opened", "notes":
+            (folder / name).write_text("")
+        return cases
+
+    return find
+
+
+@pytest.fixture
+def notes(folder):
+    return lambda name="notes": [*map(json.loads, (folder / name).read_text().splitlines())]
+
+
+def ranked(wave, cases):
+    contests = [Contest(own, Rules(), must_agree=True) for own in by_case(cases, ())]
+    hold_contests(contests, wave, Rules(max_waves=4), shown=False)
+    return [row for contest in contests for row in rows_of(contest, False, "")]
+
+
+def test_two_processes_hold_a_device_from_wave_to_wave_and_build_anew_in_each(
+    wave, cases_of, notes
+):
+    cases = cases_of("""
+        import opbench
+        @opbench.benchmark(us=[100, 200], device="npu")
+        def kernel(us, device):
+            note(us)
+            x = torch.rand(8, device=device)
+            return lambda: torch.ops.npu.work(x, us, 0)
+    """)
+    first_calls = []
+    with open_wave([wave.target], TIMING):  # As a shard has its target open, around its waves.
+        for _ in range(3):
+            with open_wave([wave.target], TIMING) as own:
+                timed = own.measure_each([Job(case) for case in cases])
+                first_calls.append({bool(one.measurements[0].first_call_us) for one in timed})
+    assert len(notes("opened")) == 2 and len(notes()) == 2 * 2 * 3
+    assert first_calls == [{True}, {False}, {False}]
+
+
+@pytest.mark.slow
+def test_a_kernels_change_is_confirmed_in_fresh_processes_and_the_rest_need_none(
+    wave, cases_of, notes
+):
+    cases = cases_of("""
+        import opbench
+        @opbench.benchmark(factor=[1, 11], device="npu")
+        def kernel(factor, device):
+            note(factor)
+            x, us = torch.rand(8, device=device), 100 * (factor if "SLOWED" in os.environ else 1)
+            return lambda: torch.ops.npu.work(x, us, 0)
+    """)
+    rules = Rules(launch_threshold_percent=1000)
+    slowed = Target(env=wave.target.env | {"SLOWED": "1"}, imports=wave.target.imports)
+    trials = [Trial(case, rules, 2) for case in cases]
+    settle(trials, [slowed, wave.target], TIMING, rules, shown=False)
+    assert [(t.result.verdict, t.result.waves) for t in trials] == [("same", 1), ("slower", 2)]
+    assert [len({pid for pid, own in notes() if own == factor}) for factor in (1, 11)] == [4, 8]
+
+
+def test_a_variants_time_is_its_own_timers_beside_one_that_synchronises(wave, cases_of, notes):
+    cases = cases_of("""
+        import opbench
+        @opbench.benchmark(device="npu")
+        def kernel(device):
+            x, work = torch.rand(8, device=device), torch.ops.npu.work
+            def waits():
+                result = work(x, 5000, 0)
+                torch.npu.synchronize()
+                return result
+            quick, slow = lambda: work(x, 20, 300), lambda: work(x, 200, 0)
+            return {"quick": quick, "slow": slow, "waits": waits}
+    """)
+    quick, slow, waits = ranked(wave, cases)
+    assert [row.timer for row in (quick, slow, waits)] == ["events", "events", "synchronize"]
+    assert [quick.time_us, slow.time_us] == pytest.approx([20, 200], rel=0.02)
+    assert (slow.verdict, slow.ratio) == ("slower", pytest.approx(10, rel=0.02))
+    # By the host's clock the reference takes as long as its launch.
+    assert waits.verdict == "slower" and waits.ratio < 30 and "synchronize" in waits.reason
+    assert len(notes("opened")) == 2
+
+
+def test_variants_take_turns_in_one_process_on_the_same_inputs(wave, cases_of, notes):
+    cases = cases_of("""
+        import opbench
+        @opbench.benchmark
+        def double():
+            x = torch.ones(4)
+            note("init")
+            def checked(us, call):
+                def variant():
+                    assert x[0] <= 1  # The check of outputs scales it down.
+                    spin(us)
+                    return call()
+                return variant
+            return {
+                "reference": checked(200, lambda: x * 2),
+                "in place": checked(20, lambda: x.mul_(2)),
+                "slow": checked(2000, lambda: x + x),
+            }
+    """)
+    assert [row.verdict for row in ranked(wave, cases)] == ["reference", "faster", "slower"]
+    assert len(notes()) == len({pid for pid, _ in notes()})  # One `init` in each.
+
+
+@pytest.mark.parametrize("fault", ["1 / 0", "os.abort()", "torch.set_grad_enabled(False)"])
+def test_a_variant_harms_no_other(wave, cases_of, fault):
+    cases = cases_of(f"""
+        import opbench
+        @opbench.benchmark
+        def harm():
+            def sound(us):
+                return lambda: spin(us if torch.is_grad_enabled() else 9000) or 1.0
+            def harmful():
+                if os.path.exists(__file__ + ".listed"):
+                    {fault}
+                return spin(2000) or 1.0
+            return dict(reference=sound(200), harmful=harmful, later=sound(20))
+    """)
+    Path(f"{cases[0].file}.listed").touch()
+    harmful = "slower" if "grad" in fault else "failed"
+    assert [row.verdict for row in ranked(wave, cases)] == ["reference", harmful, "faster"]
+
+
+SCRIPT = """
+from torch.utils.benchmark import Timer
+note("set-up")
+x = torch.ones(3)
+for n in range(1, 7):
+    drawn, seen = float(torch.rand(())), float(x[0])
+    note("before", n, drawn, seen)
+    with torch.set_grad_enabled(n % 2 == 0):
+        def call():
+            assert torch.is_grad_enabled() == (n % 2 == 0)
+            if n == 4:
+                raise ValueError("the fourth")
+            return x.add_(torch.rand(3))
+        Timer("call()", globals={"call": call}, label=f"call{n}").timeit(1)
+"""
+
+
+def test_a_script_runs_once_in_each_process_as_if_no_call_had_been_timed(wave, cases_of, notes):
+    cases = cases_of(SCRIPT)
+    timed = wave.measure_each([Job(case) for case in reversed(cases)])
+    statuses = {one.job.case.op: one.measurements[0].status for one in timed}
+    assert statuses == {f"call{n}": "error" if n == 4 else "ok" for n in range(1, 7)}
+    assert [what for _, what, *_ in notes()].count("set-up") == TIMING.processes
+    steps = {tuple(told) for _, what, *told in notes() if what == "before"}
+    assert len(steps) == 6 and {seen for *_, seen in steps} == {1}
+    wave.measure(cases[-1], inspect=False)  # Alone, it finds the same.
+    assert steps == {tuple(told) for _, what, *told in notes() if what == "before"}
+
+
+def test_a_call_that_the_script_has_passed_gets_fresh_processes(wave, cases_of):
+    cases = cases_of(SCRIPT)
+    assert [wave.measure(cases[n], inspect=False)[0].status for n in (5, 1, 1, 2)] == ["ok"] * 4
