@@ -86,7 +86,10 @@ def test_a_second_run_is_compared_with_the_first(opbench, tmp_path, write_benchm
     assert opbench("report", "--format", "markdown").stdout == stored.read_text()
     first_line = stored.read_text().partition("\n")[0]
     assert first_line.startswith("# Action needed: 1 suspect slower (`=slows{0}_cpu forward` +")
-    assert "the build is unchanged, so no earlier one can confirm it`), 1 new alert," in first_line
+    assert (
+        "the build is unchanged, so no earlier one can confirm it,"
+        " and what has changed is the variable SECOND`), 1 new alert,"
+    ) in first_line
     sheet = csv.DictReader(io.StringIO(opbench("report", "--format", "csv").stdout))
     assert next(sheet)["op"] == "'=slows{0}"
 

@@ -171,7 +171,7 @@ def test_a_comparison_of_nothing_says_why(opbench, library):
     ("rows", "broken", "status"),
     [
         (["same"], [], 0),
-        (["same", "baseline failed"], [], 0),
+        (["same", "baseline failed"], [], 1),  # The case is unchecked.
         (["same", "suspect"], [], 1),
         (["same"], [BrokenFile("bad.py", "no such module")], 1),
         (["skipped", "baseline failed"], [], 3),
