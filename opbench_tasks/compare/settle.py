@@ -40,8 +40,8 @@ def settle(
                     progress.advance()
                     between_cases()
         for launches in shared_launches(trials, rules):
-            while launches.can_go_on and budget.is_left:
-                _time_launches(opened(), launches)
+            while launches.can_go_on and budget.left_s > 0:
+                _time_launches(opened(), launches, budget, between_cases)
             launches.tell_the_cases()
     for trial in trials:
         if trial.can_go_on and not trial.has_its_verdict:
@@ -70,13 +70,18 @@ def _begin_wave(wave: Wave, due: list[Trial], budget: "_Budget") -> list[Trial]:
     return due if are_new else going
 
 
-def _time_launches(wave: Wave, launches: SharedLaunches) -> None:
+def _time_launches(
+    wave: Wave, launches: SharedLaunches, budget: "_Budget", between_cases: Callable[[], None]
+) -> None:
+    started_s, measured = time.monotonic(), []
     wave.renew(interpreters=launches.has_used_up(wave.id), on_devices=True)
-    jobs = [
-        Job(trial.case, inspect=False, baseline=trial.baseline_case) for trial in launches.trials
-    ]
+    jobs = [Job(one.case, inspect=False, baseline=one.baseline_case) for one in launches.trials]
     with closing(wave.measure_each(jobs)) as ended:
-        launches.add(wave.id, [timed.measurements for timed in ended])
+        for timed in ended:
+            measured.append(timed.measurements)
+            between_cases()
+    launches.add(wave.id, measured)
+    budget.left_s -= time.monotonic() - started_s
 
 
 def _needs_interpreters(due: list[Trial], going: list[Trial], budget: "_Budget") -> bool:
@@ -102,7 +107,8 @@ class _Budget:
     """Shares out the time for the waves after the first. Suspects have the first claim on it."""
 
     def __init__(self, rules: Rules, trials: Sequence[Trial]) -> None:
-        self._trials, self._left_s = trials, rules.budget_s
+        self._trials, self.left_s = trials, rules.budget_s
+        self._share_s = rules.budget_s / max(1, len(trials))
         self.durations_s: dict[Trial, float] = {}  # Of each one's last wave.
         self._claims_s: dict[Trial, float] = {}
         self._claimed_s = 0.0  # By all the suspects.
@@ -115,23 +121,24 @@ class _Budget:
         due.sort(key=lambda trial: (not trial.is_suspect, -(trial.result.ratio or float("inf"))))
         return list(filter(self.allows, due))
 
-    @property
-    def is_left(self) -> bool:
-        return self._left_s > 0
-
     def allows(self, trial: Trial) -> bool:
         if not trial.result.waves:
             return True
-        return self._left_s > (0 if trial.is_suspect else self._claimed_s)
+        return self.left_s > (0 if trial.is_suspect else self._claimed_s)
 
     def spend(self, trial: Trial, duration_s: float) -> None:
         self.durations_s[trial] = duration_s
-        self._left_s -= duration_s if trial.result.waves > 1 else 0
+        self.left_s -= duration_s if trial.result.waves > 1 else 0
         claim_s = self._claim_s(trial)
         self._claimed_s += claim_s - self._claims_s[trial]
         self._claims_s[trial] = claim_s
 
     def _claim_s(self, trial: Trial) -> float:
-        """Return what a suspect would take, if it needed every wave that it may have."""
+        """Return what a suspect would take, if it needed every wave that it may have.
+
+        A case that is yet to be timed may be one, and keeps its share of the whole.
+        """
+        if not trial.result.waves:
+            return self._share_s
         waves_left = trial.most_waves - trial.result.waves
         return self.durations_s.get(trial, 0) * waves_left if trial.is_suspect else 0

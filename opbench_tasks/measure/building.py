@@ -29,26 +29,35 @@ def build_request(case: Case, timing: Timing) -> Build:
 
 
 def build(
-    requests: dict[Contender, Build], crew: Crew, tell_imports: Callable[[list[Contender]], None]
+    requests: dict[Contender, Build],
+    crew: Crew,
+    tell_imports: Callable[[list[Contender], bool], None],
 ) -> None:
-    """Have every probe build its case. `tell_imports` is called whenever some have."""
+    """Have every probe build its case.
+
+    `tell_imports` is told of those that just have, and whether other probes are yet to begin.
+    """
     crew.spread()
     for contender in requests:
         for probe in crew.load_failures.keys() & contender.probes:
             contender.fail(crew.load_failures[probe])
-    for some in _with_probes_of_their_own([*requests]):
-        first_alone = any(_first_should_lead(one, requests[one], crew) for one in some)
-        for numbers in [slice(1), slice(1, None)] if first_alone else [slice(None)]:
+    groups = [*_with_probes_of_their_own([*requests])]
+    first_alone = any(_first_should_lead(one, requests[one], crew) for one in requests)
+    count = len(crew.probes[0])
+    for numbers in filter(None, [range(1), range(1, count)] if first_alone else [range(count)]):
+        # The second probe takes the variants in reverse, so that each is built without the others.
+        for forwards, backwards in zip(groups, reversed(groups), strict=True):
             asked = [
-                (one, probe, _as_far_as_known(one, requests[one]))
-                for one in some
-                for probe in one.probes[numbers]
+                (one, one.probes[number], _as_far_as_known(one, requests[one], number))
+                for number in numbers
+                for one in (backwards if number == 1 else forwards)
             ]
             for (contender, *_), built in zip(asked, ask_together(asked), strict=True):
                 contender.built += [built] if built else []
-            if any(built.disturbs_variants for one in some for built in one.built):
+            if any(map(_feels_or_disturbs_others, requests)):
                 raise NeedsOwnProbes
-            tell_imports(working(some))
+            built_now = working([*dict.fromkeys(one for one, *_ in asked)])
+            tell_imports(built_now, numbers[-1] < count - 1)
 
 
 def choose_timers(contenders: Sequence[Contender]) -> list[Contender]:
@@ -113,10 +122,15 @@ def _first_should_lead(contender: Contender, request: Build, crew: Crew) -> bool
     return request.mode != "eager" or not is_cheap
 
 
-def _as_far_as_known(contender: Contender, request: Build) -> Build:
-    return (
-        replace(request, stateless=not contender.built[0].restored) if contender.built else request
-    )
+def _as_far_as_known(contender: Contender, request: Build, probe_number: int) -> Build:
+    stateless = not contender.built[0].restored if contender.built else request.stateless
+    watches_rivals = request.watches_rivals and probe_number < 2
+    return replace(request, stateless=stateless, watches_rivals=watches_rivals)
+
+
+def _feels_or_disturbs_others(contender: Contender) -> bool:
+    ways = {built.way for built in contender.built if built.way}
+    return len(ways) > 1 or any(built.disturbs_variants for built in contender.built)
 
 
 def _fitting_all(sizes: list[BlockSize]) -> BlockSize:

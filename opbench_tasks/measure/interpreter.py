@@ -43,6 +43,11 @@ class Interpreter:
                 self.preloaded[step] = Interpreter(self.fork(timing, cores), self._code)
             return self.preloaded[step]
 
+    def forget(self, step: Preload, fork: "Interpreter") -> None:
+        with self.lock:
+            if self.preloaded.get(step) is fork:  # Another lane may have replaced it.
+                del self.preloaded[step]
+
     def descendants(self) -> Iterator["Interpreter"]:
         for own in [*self.preloaded.values()]:
             yield own

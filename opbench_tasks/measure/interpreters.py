@@ -187,7 +187,7 @@ class Interpreters:
                     outcome = self.preloads.note(steps[:taken], outcome)
                     interpreter.forks = outcome == Preloaded.FORKS
                     if not interpreter.forks:
-                        del parent.preloaded[step]
+                        parent.forget(step, interpreter)
                         if outcome == Preloaded.USED_ONCE and interpreter.probe.usable:
                             self._spare[number, file] = interpreter.probe
                         else:

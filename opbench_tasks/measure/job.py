@@ -37,6 +37,11 @@ class Job:
     def is_on_a_device(self) -> bool:
         return self.case.device != "cpu"
 
+    @property
+    def minds_the_heap(self) -> bool:
+        """A script's own set-up has used the heap, and would have to run again for each case."""
+        return not (self.is_on_a_device or is_a_script(self.case.file))
+
     def cases(self, sides: int) -> Sequence[Case]:
         """List what is to be measured: the variants, or the case of each side."""
         return self.variants or [self.case, self.baseline or self.case][:sides]

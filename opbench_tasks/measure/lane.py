@@ -1,6 +1,7 @@
 """Some cores, and the probes that time one case after another on them."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -29,7 +30,7 @@ from opbench_tasks.measure.inspecting import (
 )
 from opbench_tasks.measure.interpreters import Interpreters, Residents
 from opbench_tasks.measure.job import CANDIDATE, Job, is_a_script
-from opbench_tasks.measure.measurement import Measurement
+from opbench_tasks.measure.measurement import Measurement, is_mapped
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.probe import Probe
 from opbench_tasks.measure.room import Room
@@ -59,6 +60,10 @@ class WaveState:
 
 class _ForkAgain(Exception):
     """The interpreters will now import what each of these probes would."""
+
+
+class _NeedsAnUnusedHeap(Exception):
+    """See `is_mapped`."""
 
 
 class Lane:
@@ -96,7 +101,10 @@ class Lane:
         while left := [number for number in numbers if number not in found]:
             if (more := self._measure_some(job, left)) is None:
                 return None
-            found |= more
+            if self._is_anothers_fault(job, more, left):
+                self._state.apart.add(job.case.config_id)
+            else:
+                found |= more
         threads, cores = self.seating(job.case)
         return [replace(found[number], threads=threads, pinned_cores=cores) for number in numbers]
 
@@ -109,7 +117,7 @@ class Lane:
         with self._working(job, min(timing.processes, self._most_probes(job))) as crew:
             contenders = self._contenders(job, numbers, crew)
             build(
-                {one: self._request(job, one, timing) for one in contenders}, crew, lambda _: None
+                {one: self._request(job, one, timing) for one in contenders}, crew, lambda *_: None
             )
             crew.gather()
             yield contenders
@@ -138,6 +146,15 @@ class Lane:
             for probe in [probe for probe in self._crew.probes[CANDIDATE] if probe.usable][:1]:
                 self._state.last_look(probe)
 
+    def _is_anothers_fault(self, job: Job, found: Measurements, numbers: Sequence[int]) -> bool:
+        """Say whether a variant that has failed beside others works in a probe of its own."""
+        failed = [n for n, one in found.items() if one.status in (Status.ERROR, Status.CRASHED)]
+        if not (failed and len(numbers) > 1 and self._share_probes(job)):
+            return False
+        self.close()
+        alone = self._measure_some(replace(job, unchecked=()), failed) or {}
+        return any(one.status == Status.OK for one in alone.values())
+
     def _measure_some(self, job: Job, numbers: Sequence[int]) -> Measurements | None:
         """Measure those sides or variants, or else find one variant that fails.
 
@@ -145,7 +162,7 @@ class Lane:
         """
         timing, count = self._state.timing, self._most_probes(job)
         while True:
-            if job.unused_heap and self._is_used:
+            if job.unused_heap and self._is_used and job.minds_the_heap:
                 self.close()
             try:
                 was_used, found = self._attempt(job, numbers, timing, count)
@@ -155,6 +172,9 @@ class Lane:
             except _ForkAgain:
                 self.close()
                 continue
+            except _NeedsAnUnusedHeap:
+                job = replace(job, unused_heap=True)
+                continue
             statuses = {one.status for one in found.values()}
             shortages = [one.shortage for one in found.values()]
             # Recording a graph may also abort.
@@ -163,7 +183,7 @@ class Lane:
                 self.close()
             elif is_spoilt and timing.cuda_graphs and job.case.device == "cuda":
                 timing = replace(timing, cuda_graphs=False)
-            elif was_used and not job.is_on_a_device and any(m.maps_blocks for m in found.values()):
+            elif was_used and job.minds_the_heap and any(m.maps_blocks for m in found.values()):
                 job = replace(job, unused_heap=True)
             elif self._room and any(map(self._memory.is_short, shortages)):
                 self.close()
@@ -196,7 +216,10 @@ class Lane:
             contenders = self._contenders(job, numbers, crew)
             try:
                 requests = {one: self._request(job, one, timing) for one in contenders}
-                build(requests, crew, lambda some: self._learn_imports(job, some))
+                build(requests, crew, functools.partial(self._learn_imports, job))
+                results = (built.result_bytes for one in contenders for built in one.built)
+                if was_used and job.minds_the_heap and any(map(is_mapped, results)):
+                    raise _NeedsAnUnusedHeap
                 further = choose_timers(contenders)
                 warm_up([*contenders, *further], crew, timing)
                 setup_s = time.monotonic() - started_s
@@ -247,10 +270,12 @@ class Lane:
 
     def _request(self, job: Job, contender: Contender, timing: Timing) -> Build:
         """It also gives the contender the timer that it is known to need."""
+        has_rivals = self._share_probes(job) and len(job.variants) > 1
         request = replace(
             build_request(contender.case, timing),
             slot=contender.slot,
-            has_rivals=self._share_probes(job) and len(job.variants) > 1,
+            has_rivals=has_rivals,
+            watches_rivals=has_rivals,
             clocked=True,
             resize=job.instead.get("resize", ""),
             script=job.instead.get("script", ""),
@@ -262,7 +287,8 @@ class Lane:
         if not known or job.instead:
             return request
         contender.timer = "" if known.timer == "graph" and not timing.cuda_graphs else known.timer
-        return replace(request, stateless=known.stateless)
+        watches_rivals = has_rivals and bool(job.unchecked)
+        return replace(request, stateless=known.stateless, watches_rivals=watches_rivals)
 
     def _side_of(self, contender: Contender) -> Interpreters:
         return self._state.sides[CANDIDATE if contender.is_a_variant else contender.number]
@@ -275,13 +301,13 @@ class Lane:
         are_apart = is_a_script(job.case.file) or job.case.config_id in self._state.apart
         return bool(job.variants) and not are_apart
 
-    def _learn_imports(self, job: Job, contenders: list[Contender]) -> None:
+    def _learn_imports(self, job: Job, contenders: list[Contender], do_others_wait: bool) -> None:
         learnt = [
             self._side_of(one).learn_imports(one.case.file, one.built[-1].imports, self.cores)
             for one in contenders
             if "script" not in job.instead
         ]
-        if any(learnt) and any(len(one.built) < len(one.probes) for one in contenders):
+        if any(learnt) and do_others_wait:
             raise _ForkAgain
 
     def _most_probes(self, job: Job) -> int:
@@ -315,9 +341,7 @@ class Lane:
         if self._crew and is_at_home and will_do(self._crew):
             return self._crew
         self.close()
-        residents = [side.residents for side in state.sides if side.residents]
-        for side in state.sides:
-            side.residents = None
+        residents = self._take_residents() if job.is_on_a_device else []
         own = next((one for one in residents if one.purpose == self.purpose(job)), None)
         crew = own and self._crew_of(own.probes)
         self._job, self._is_used = job, bool(crew and will_do(crew))
@@ -334,6 +358,12 @@ class Lane:
         if not self._is_used:
             crew.load([group.file for group in groups], in_turn=state.threads > 1)
         return crew
+
+    def _take_residents(self) -> list[Residents]:
+        residents = [side.residents for side in self._state.sides if side.residents]
+        for side in self._state.sides:
+            side.residents = None
+        return residents
 
     def _crew_of(self, probes: list[list[Probe]]) -> Crew:
         counts = [side.target.thread_count(self._state.timing) for side in self._state.sides]

@@ -62,5 +62,9 @@ class Measurement:
 
     @property
     def maps_blocks(self) -> bool:
-        """Glibc maps a large block afresh, unless an earlier case has left a hole that fits it."""
-        return sys.platform == "linux" and (self.largest_block_bytes or 0) >= _MAPPED_BYTES
+        return is_mapped(self.largest_block_bytes or 0)
+
+
+def is_mapped(block_bytes: int) -> bool:
+    """Glibc maps a large block afresh, unless an earlier case has left a hole that fits it."""
+    return sys.platform == "linux" and block_bytes >= _MAPPED_BYTES

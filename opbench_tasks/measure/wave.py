@@ -133,7 +133,10 @@ class Wave:
         shared = [job for job in jobs if not job.needs_the_machine]
         self._start(jobs, shared)
         lanes = self._lanes(len({j.case.file if is_a_script(j.case.file) else j for j in shared}))
-        yield from self._alone([job for job in jobs if job.needs_the_machine], is_wanted)
+        yield from self._alone([job for job in jobs if job.is_on_a_device], is_wanted)
+        self.lane.rest()
+        on_all_threads = [job for job in jobs if job.needs_the_machine and not job.is_on_a_device]
+        yield from self._alone(on_all_threads, is_wanted)
         if len(lanes) > 1:
             self.lane.close()
             dealer = Dealer(shared, is_wanted)

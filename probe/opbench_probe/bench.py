@@ -5,20 +5,22 @@ from __future__ import annotations
 import gc
 import random
 import sys
+import weakref
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from opbench_probe import build, cases, devices, loading, placement, preloading
+from opbench_probe.failures import AlreadyPassed
 from opbench_probe.functions import holding
 from opbench_probe.functions.calls import variant_of
 from opbench_probe.inspection.outputs import Outputs
+from opbench_probe.leftovers import BeforeAScriptsCall, BeforeAVariant, variables, way_of
 from opbench_probe.messages.timing import Build, Built
 from opbench_probe.registry import Config
-from opbench_probe.restoring import version_of
 from opbench_probe.switches import Switches
-from opbench_probe.tensors import tensors_in
+from opbench_probe.tensors import bytes_of, tensors_in
 from opbench_probe.timer_choice import leave_default_stream, timer_named
 from opbench_probe.timers import Timer
 from opbench_probe.workload import Workload
@@ -53,12 +55,13 @@ class Bench:
         self.is_spent = False  # It has done what would distort a later case.
         self._switches: Switches | None = None  # As its file has set them.
         self._pads: list[torch.Tensor] = []
-        self._made: set[object] = set()  # The cases that it has built.
+        self._inputs: dict[object, list[weakref.ref[torch.Tensor]]] = {}  # By case built so far.
+        self._has_set_up = False  # A case has set what a module may read as it is imported.
+        self._before_the_script: BeforeAScriptsCall | None = None
 
     def build(self, request: Build) -> Built:
-        known = (
-            set(sys.modules) if self._made else set()
-        )  # Or all that its file has imported counts.
+        # For its first case, all that its file has imported counts too.
+        known = set(sys.modules) if self._inputs else set()
         config = None if request.script else loading.config_at(request.address)
         placement.use(request.threads, request.cores)
         graphs = bool(request.graphs and config and config.device == "cuda")
@@ -66,17 +69,18 @@ class Bench:
         if config and devices.backend_of(config.device) and not self.slots:
             self._prepare_device(config.device)
         self._switches = self._switches or Switches()
-        work, disturbs = self._make(request, config)
+        set_up = variables(), [*sys.path]
+        work, way, disturbs = self._make(request, config)
+        self._has_set_up |= set_up != (variables(), sys.path)
         placement.use(request.threads, request.cores)  # More threads would not fit the cores.
         self.slots[request.slot] = Slot(work, config, request)
         gc.disable()  # Until the release: a collection would land in some block's time.
+        if backend := devices.backend_of(work.device):
+            backend.synchronize()  # Or its kernel's fault would be taken for the next variant's.
 
-        # What the first call imports is its cost, and must not be taken from it.
-        may_learn = request.mode == "eager" and (work.first_call_ns or 0) < _PROMPT_NS
-        imported = [m for m in preloading.late_modules() if m not in known] if may_learn else []
         case = request.address, request.mode, request.resize, request.script
-        is_new = case not in self._made
-        self._made.add(case)
+        is_new = case not in self._inputs
+        self._require_new_inputs(case, work)
         return Built(
             inputs=work.inputs,
             input_elements=[*work.input_elements],
@@ -89,8 +93,9 @@ class Bench:
             tf32=build.tf32_settings() if work.device.startswith("cuda") else None,
             volume=build.INSTALLED.st_dev,
             torch_inode=build.INSTALLED.st_ino,
-            imports=preloading.worth_preloading(imported),
+            imports=self._imports_to_preload(request, work, known),
             disturbs_variants=disturbs,
+            way=way,
         )
 
     def end_turn(self, slot: Slot) -> None:
@@ -99,8 +104,11 @@ class Bench:
             slot.work.reset()
 
     def release(self) -> bool:
-        for slot in self.slots.values() if holding.is_in_a_script() else ():
-            slot.work.reset()  # The script goes on with these tensors.
+        if self._before_the_script:
+            for slot in self.slots.values():
+                slot.work.reset()  # The script goes on with these tensors.
+            self.is_spent |= not self._before_the_script.put_back()
+            self._before_the_script = None
         holding.leave_any_line()
         used = {devices.backend_of(slot.work.device) for slot in self.slots.values()}
         self.slots, self._pads = {}, []
@@ -124,24 +132,45 @@ class Bench:
         sizes = (random.SystemRandom().randrange(1, most) for most in _MOST_PAD_BYTES)
         self._pads = [torch.empty(size, dtype=torch.uint8, device=device) for size in sizes]
 
-    def _make(self, request: Build, config: Config | None) -> tuple[Workload, bool]:
-        """Return the workload, and whether it does what the other variants would feel."""
+    def _make(self, request: Build, config: Config | None) -> tuple[Workload, str, bool]:
+        """Return the workload, its way, and whether it does what the other variants would feel."""
         if not config:
-            return cases.from_script(request.script), False
-        assert self._switches
-        first: Any = next((slot.work for slot in self.slots.values()), None)
-        shared = first and variant_of(first.benchmark, config.variant)
-        inputs = tensors_in(first.benchmark) if first and first.seeds else []
-        versions = [*map(version_of, inputs)]
+            return cases.from_script(request.script), "", False
+        others = [slot.work.benchmark for slot in self.slots.values()]
+        shared = variant_of(others[0], config.variant) if others else None
+        watched: list[BeforeAVariant] = []
+
+        def watch(benchmark: Any) -> None:
+            if request.watches_rivals:
+                inputs = tensors_in([benchmark, *others])
+                watched.append(BeforeAVariant(inputs, config.direction == "backward"))
+            if holding.is_in_a_script():
+                self._before_the_script = BeforeAScriptsCall(benchmark)
+
         how = request.mode, request.resize, request.stateless, request.clocked
-        work = cases.build(config, request.address.grad_input, *how, shared=shared)
-        if not request.has_rivals:
-            return work, False
-        work.reset()
-        # Autograd refuses a graph whose input another forward has overwritten.
-        overwrites = versions != [*map(version_of, inputs)]
-        shares = getattr(work.benchmark, "_shares_inputs", True)
-        return work, overwrites or not (shares and self._switches.are_unchanged())
+        work = cases.build(config, request.address.grad_input, *how, shared, watch)
+        if request.has_rivals:
+            work.reset()
+        if not watched:
+            return work, "", False
+        way, shares = way_of(work), getattr(work.benchmark, "_shares_inputs", True)
+        return work, way, not (shares and watched[0].is_as_it_was())
+
+    def _require_new_inputs(self, case: object, work: Workload) -> None:
+        """What a file makes at its top lies elsewhere on the device only in another process."""
+        inputs = [tensor for tensor in tensors_in(work.benchmark) if tensor.device.type != "cpu"]
+        earlier = {id(tensor()) for tensor in self._inputs.get(case, [])}
+        self._inputs[case] = [*map(weakref.ref, inputs)]
+        if 2 * bytes_of(tensor for tensor in inputs if id(tensor) in earlier) > bytes_of(inputs):
+            raise AlreadyPassed
+
+    def _imports_to_preload(self, request: Build, work: Workload, known: set[str]) -> list[str]:
+        """What the first call imports is its cost, and must not be taken from it."""
+        if request.mode != "eager" or (work.first_call_ns or 0) >= _PROMPT_NS or self._has_set_up:
+            return []
+        imported = [module for module in preloading.late_modules() if module not in known]
+        modules = preloading.worth_preloading(imported)
+        return modules if modules and self._switches and self._switches.are_unchanged() else []
 
 
 BENCH = Bench()

@@ -6,7 +6,7 @@ import functools
 import inspect
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import compress
 from typing import Any
 
@@ -37,19 +37,26 @@ def build(
     stateless: bool = False,
     clocked: bool = False,
     shared: Any = None,
+    before_any_call: Callable[[Any], None] = lambda _: None,
 ) -> Workload:
     """Run the benchmark's `init`, and make the first call, with whatever that sets up lazily.
 
     A case that is known to be `stateless` is spared the copies that show what its calls change.
     With `clocked`, a backward on the CPU is made ready to tell its own time. A `shared` benchmark
-    has had its `init`.
+    has had its `init`. `before_any_call` is shown the benchmark.
     """
     if config.framework == "caffe2":
         return caffe2_cases.build(config)
     if shared is None:
         begin_case()
     try:
-        return _build(config, grad_input, mode, resize, stateless, clocked, shared)
+        # `bwdN` leaves out what needs a gradient even when every auto_set says no, such as weights.
+        fixed = [t.requires_grad for t in tensors_in(ready(config, -1))] if grad_input else []
+        benchmark = ready(config, grad_input) if shared is None else shared
+        if resize:
+            resize_inputs(benchmark, resize)
+        before_any_call(benchmark)
+        return _first_called(benchmark, config, grad_input, fixed, mode, stateless, clocked)
     except Exception as error:
         if config.direction == "backward" and (lack := _NO_DERIVATIVE.search(str(error))):
             raise Unsupported(f"in torch {torch.__version__}, the {lack[0]}") from error
@@ -67,20 +74,15 @@ def from_script(text: str) -> Workload:
     return Workload(names["call"], names.get("restore"), device, "")
 
 
-def _build(
+def _first_called(
+    benchmark: Any,
     config: Config,
     grad_input: int,
+    fixed: list[bool],
     mode: str,
-    resize: str,
     stateless: bool,
     clocked: bool,
-    shared: Any,
 ) -> Workload:
-    # `bwdN` leaves out what needs a gradient even when every auto_set says no, such as weights.
-    fixed = [t.requires_grad for t in tensors_in(ready(config, -1))] if grad_input else []
-    benchmark = ready(config, grad_input) if shared is None else shared
-    if resize:
-        resize_inputs(benchmark, resize)
     takes_inputs = bool(inspect.signature(benchmark.forward).parameters)
     arguments = getattr(benchmark, "inputs", {}) if takes_inputs else {}
     if not isinstance(arguments, Mapping):

@@ -23,7 +23,7 @@ class Uncapturable(Exception):
 
 
 class AlreadyPassed(Exception):
-    """The script has run past that timer call, and cannot be run twice in one process."""
+    """The case needs a new process: a script has run past its call, or its inputs cannot move."""
 
 
 def failure_in_words(error: BaseException, file: str | None) -> str:

@@ -105,9 +105,7 @@ def _reach_timer_call(file: str, config_id: str) -> Config | None:
             raise AlreadyPassed
         if holding.is_in_a_script():
             raise holding.MoveOn(config_id)
-        if file not in _loaded:  # It has failed on its way.
-            raise AlreadyPassed
-        return None
+        raise AlreadyPassed  # It has ended or failed without that call, perhaps for an earlier one.
     found: Config | None = holding.reach(
         config_id, lambda stop: _execute(file, (config_id, stop)), is_a_script=True
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import importlib.util
-import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from opbench_probe import forking, loading, sources
 from opbench_probe.file_top import leading_imports, leading_statements
+from opbench_probe.leftovers import variables
 from opbench_probe.messages.forking import Preloaded
 from opbench_probe.registry import CONFIGS, DECLARING_FILES
 from opbench_probe.seeding import draws_or_seeds
@@ -75,10 +75,11 @@ def preload(modules: Sequence[str], top_of: str | None) -> Preloaded:
     started_s, declared = time.monotonic(), (len(CONFIGS), len(DECLARING_FILES))
     gc.disable()  # Collections would take a fifth of the time.
     # The file's own random numbers would differ, or it would lose the configs of those it imports.
-    if draws_or_seeds(run) or declared != (len(CONFIGS), len(DECLARING_FILES)):
-        return Preloaded.UNFIT
+    with forking.watching_what_forks_would_share() as shared:
+        if draws_or_seeds(run) or declared != (len(CONFIGS), len(DECLARING_FILES)):
+            return Preloaded.UNFIT
     is_quick = time.monotonic() - started_s < _WORTH_A_PROCESS_S
-    if not get_ready_to_fork():
+    if not get_ready_to_fork() or shared:
         return Preloaded.USED_ONCE
     return Preloaded.NEEDLESS if top_of and is_quick else Preloaded.FORKS
 
@@ -102,15 +103,12 @@ def leaves_imports_alone(run: Callable[[], object]) -> bool:
 
     It may not be if `run` sets a variable or a switch of torch's, or patches another module.
     """
-    variables, switches = dict(os.environ), Switches()
+    before_it, switches = variables(), Switches()
     scopes = (getattr(module, "__dict__", {}) for module in [*sys.modules.values()])
     callables = [(own, {k: v for k, v in own.items() if callable(v)}) for own in scopes]
     run()
-    # Torch's compiler sets the folders of its caches itself.
-    if any(not name.endswith("_CACHE_DIR") for name, _ in os.environ.items() - variables.items()):
-        return False
     kept = (own.get(name) is was for own, before in callables for name, was in before.items())
-    return switches.are_unchanged() and all(kept)
+    return variables() == before_it and switches.are_unchanged() and all(kept)
 
 
 def _is_of_a_library(module: str) -> bool:

@@ -33,7 +33,7 @@ class Restoring(NamedTuple):
 def find_restore(benchmark: object, forward: Call) -> Restoring:
     """Call `forward`, and again if it has replaced or added a tensor."""
     initial = State(benchmark)
-    snapshots = _snapshots(initial.tensors.values())
+    snapshots = snapshots_of(initial.tensors.values())
     forward()
     steps = {snapshot: snapshot.undo() for snapshot in snapshots}
     settled, rebinding = State(benchmark), list[Call]()
@@ -41,7 +41,7 @@ def find_restore(benchmark: object, forward: Call) -> Restoring:
     if replaced or settled.tensors.keys() != initial.tensors.keys():
         _run(step for own in steps.values() for step in own)
         made = [tensor for key, tensor in settled.tensors.items() if key not in initial.tensors]
-        snapshots = [*(snapshot for snapshot in steps if not steps[snapshot]), *_snapshots(made)]
+        snapshots = [*(snapshot for snapshot in steps if not steps[snapshot]), *snapshots_of(made)]
         try:
             forward()
         except Exception:  # It cannot run on its own result, so each call starts as the first did.
@@ -57,6 +57,11 @@ def find_restore(benchmark: object, forward: Call) -> Restoring:
     ]
     restore = functools.partial(_run, every) if every else None
     return Restoring(restore, functools.partial(_rewind, [pair for pair in numbers if pair[1]]))
+
+
+def has_other_tensors(before: State) -> bool:
+    """Say whether a tensor has been replaced or added since then."""
+    return bool(_rebinding(before, before))
 
 
 def _rebinding(initial: State, before: State, left: Container[object] = ()) -> list[Call]:
@@ -119,15 +124,15 @@ def _shapes(value: object) -> list[int]:
     return [tensor.numel() for tensor in State(value).tensors.values()]
 
 
-def _snapshots(tensors: Iterable[torch.Tensor]) -> list[_Snapshot]:
-    return [_Snapshot(tensor) for tensor in tensors if _affordable(tensor)]
+def snapshots_of(tensors: Iterable[torch.Tensor]) -> list[Snapshot]:
+    return [Snapshot(tensor) for tensor in tensors if _affordable(tensor)]
 
 
 def _affordable(tensor: torch.Tensor) -> bool:
     return not isinstance(tensor, torch.nn.Parameter) or tensor.numel() <= _LARGEST_PARAMETER
 
 
-class _Snapshot:
+class Snapshot:
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor
         self.dense = tensor.layout == torch.strided and not getattr(tensor, "is_nested", False)
@@ -136,6 +141,9 @@ class _Snapshot:
         # `.data` shares the memory but not the version counter, so autograd sees no write.
         self.view = tensor.data
         self.copy = self.view.clone()
+
+    def has_its_values(self) -> bool:
+        return not self.dense or _same(self.tensor.data, self.copy)
 
     def undo(self) -> list[Call]:
         steps = [step] if (step := self._undo_values()) else []

@@ -87,7 +87,7 @@ def reach(key: object, run: Callable[[Stop], object], is_a_script: bool = False)
     try:
         run(stop)
     except BaseException:  # The script may have caught ours, and then gone on or failed.
-        if not endings:
+        if not (endings or keys[1:]):
             raise
     if keys[1:] or endings[1:]:  # The request that started it was answered long ago.
         raise Leave

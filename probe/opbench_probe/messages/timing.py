@@ -23,6 +23,7 @@ class Built(Message):
     torch_inode: int
     imports: Sequence[str] = ()  # What its `init` has imported that an interpreter could.
     disturbs_variants: bool = False  # Its variants cannot take turns in one process.
+    way: str = ""  # A digest of the functions that it calls, if it was to watch its rivals.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Build(Request[Built]):
     mode: str = "eager"
     slot: int = 0
     has_rivals: bool = False  # Other variants are to take turns with it in this probe.
+    watches_rivals: bool = False  # It is not yet known that they can.
     graphs: bool = False
     flush: bool = False
     clocked: bool = False

@@ -142,7 +142,8 @@ def test_variants_take_turns_in_one_process_on_the_same_inputs(wave, cases_of, n
             x = torch.ones(4)
             note("init")
             def checked(us, call):
-                def variant():
+                def variant(is_first=[True]):
+                    is_first and is_first.pop() and note(us)
                     assert x[0] <= 1  # The check of outputs scales it down.
                     spin(us)
                     return call()
@@ -154,7 +155,9 @@ def test_variants_take_turns_in_one_process_on_the_same_inputs(wave, cases_of, n
             }
     """)
     assert [row.verdict for row in ranked(wave, cases)] == ["reference", "faster", "slower"]
-    assert len(notes()) == len({pid for pid, _ in notes()})  # One `init` in each.
+    inits = [pid for pid, what in notes() if what == "init"]
+    assert len(inits) == len({*inits})
+    assert {us for pid, us in notes() if pid == inits[0]} == {"init", 20, 200, 2000}
 
 
 @pytest.mark.parametrize("fault", ["1 / 0", "os.abort()", "torch.set_grad_enabled(False)"])
@@ -174,6 +177,97 @@ def test_a_variant_harms_no_other(wave, cases_of, fault):
     Path(f"{cases[0].file}.listed").touch()
     harmful = "slower" if "grad" in fault else "failed"
     assert [row.verdict for row in ranked(wave, cases)] == ["reference", harmful, "faster"]
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+@pytest.mark.parametrize(
+    ("harm", "is_harmed"),
+    [
+        ("os.environ['QUICK'] = '1'", "os.environ.get('QUICK')"),
+        ("json.quick = True", "hasattr(json, 'quick')"),
+        ("torch.set_num_threads(2)", "torch.get_num_threads() == 2"),
+        ("layer.double()", "layer.weight.dtype == torch.float64"),
+    ],
+)
+def test_what_a_variant_sets_reaches_no_other(wave, cases_of, harm, is_harmed, place):
+    cases = cases_of(f"""
+        import opbench
+        @opbench.benchmark
+        def harm():
+            layer = torch.nn.Linear(2, 2)
+            def harmful():
+                {harm}
+            def sensitive(_=layer):
+                return None if {is_harmed} else spin(2000)
+            variants = [("sensitive", sensitive), ("plain", lambda: None)]
+            variants.insert({place}, ("harmful", harmful))
+            return dict(variants)
+    """)
+    [timed] = wave.measure_each([Job(cases[0], variants=tuple(cases))])
+    found = dict(zip((case.variant for case in cases), timed.measurements, strict=True))
+    assert min(map(min, found["sensitive"].samples_us)) > 1000
+
+
+def test_a_backward_that_overwrites_its_input_hides_no_wrong_variant(wave, cases_of):
+    cases = cases_of("""
+        import opbench
+        def cube(gradient):
+            class Cube(torch.autograd.Function):
+                @staticmethod
+                def forward(context, x):
+                    context.save_for_backward(x)
+                    return x**3 / 3
+                @staticmethod
+                def backward(context, given):
+                    return gradient(*context.saved_tensors) * given
+            return Cube.apply
+        @opbench.benchmark
+        def cubes():
+            x = torch.rand(2000, requires_grad=True)
+            overwrites, wrong = cube(lambda x: x.data.square_()), cube(lambda x: x)
+            return {"plain": lambda: x**3 / 3, "b": lambda: overwrites(x), "c": lambda: wrong(x)}
+    """)
+    rows = ranked(wave, [case for case in cases if case.direction == "backward"])
+    assert rows[2].verdict == "wrong"
+
+
+def test_a_late_fault_of_the_device_is_its_own_variants(wave, cases_of):
+    cases = cases_of("""
+        import opbench, late_npu
+        class Faulty(torch.autograd.Function):
+            forward = staticmethod(lambda _, x: x * 2)
+            backward = staticmethod(lambda _, g: (g * 2, late_npu._faults.append("illegal"))[0])
+        @opbench.benchmark(device="npu")
+        def double(device):
+            x = torch.rand(8, device=device).requires_grad_()
+            return {"a": lambda: x * 2, "b": lambda: Faulty.apply(x), "c": lambda: x * 2}
+    """)
+    backward = tuple(case for case in cases if case.direction == "backward")
+    [timed] = wave.measure_each([Job(backward[0], variants=backward)])
+    assert [one.status == "ok" for one in timed.measurements] == [True, False, True]
+
+
+def test_a_cpu_case_ends_no_process_on_a_device_but_inputs_that_cannot_move_do(
+    wave, cases_of, notes
+):
+    cases = cases_of("""
+        import opbench
+        KEPT = torch.rand(64, device="npu")
+        @opbench.benchmark(device=["cpu", "npu"])
+        def made(device):
+            x = torch.rand(8, device=device)
+            note(device)
+            return lambda: x + 1
+        @opbench.benchmark(device="npu")
+        def kept(device):
+            note("kept")
+            return lambda: KEPT + 1
+    """)
+    for op, noted, processes in ("made", "npu", 2), ("kept", "kept", 4):
+        for _ in range(2):
+            wave.renew(interpreters=False)
+            assert [*wave.measure_each([Job(case) for case in cases if case.op == op])]
+        assert len({pid for pid, what in notes() if what == noted}) == processes
 
 
 SCRIPT = """
@@ -208,3 +302,24 @@ def test_a_script_runs_once_in_each_process_as_if_no_call_had_been_timed(wave, c
 def test_a_call_that_the_script_has_passed_gets_fresh_processes(wave, cases_of):
     cases = cases_of(SCRIPT)
     assert [wave.measure(cases[n], inspect=False)[0].status for n in (5, 1, 1, 2)] == ["ok"] * 4
+
+
+def test_what_a_scripts_call_leaves_reaches_no_later_call(wave, cases_of, notes):
+    cases = cases_of("""
+        from torch.utils.benchmark import Timer
+        note("set-up")
+        class Cached(torch.nn.Module):
+            table = None
+            def forward(self, x):
+                self.table = torch.rand(4) if self.table is None else self.table
+                return x * self.table
+        layer, cached, x = torch.nn.Linear(4, 4), Cached(), torch.rand(4)
+        Timer("layer(x).sum().backward()", globals=globals(), label="backward").timeit(1)
+        assert layer.weight.grad is None
+        Timer("torch.empty(1 << 24)", label="large").timeit(1)
+        for x in torch.rand(2, 4), torch.rand(3, 4):
+            Timer("cached(x)", globals=globals(), label="cached").timeit(1)
+    """)
+    timed = wave.measure_each([Job(case) for case in cases])
+    assert [one.measurements[0].error for one in timed] == [None] * 4
+    assert len(notes()) == 2 * TIMING.processes  # Only the table has needed new ones.

@@ -125,10 +125,13 @@ def test_what_a_library_sets_reaches_only_the_files_that_import_it(run):
             "import threading\n(T := threading.Timer(99, print)).start()",
             "assert threaded.T.is_alive()",
         ),
+        ("reading", "F = open(__file__)", "assert reading.F.readable()"),
+        ("mapping", "import mmap\nM = mmap.mmap(-1, 8)", ""),
+        ("scratch", "import os, tempfile\ntempfile.mkdtemp(dir=os.path.dirname(__file__))", ""),
         ("parallel", "import torch\ntorch.set_num_threads(2)\ntorch.ones(1 << 22).exp()", ""),
     ],
 )
-def test_a_library_that_starts_threads_is_imported_by_each_probe_and_no_more(
+def test_a_library_that_forks_cannot_share_is_imported_by_each_probe_and_no_more(
     run, name, source, check
 ):
     notes = run({f"{name}.py": SLOW + source}, a=(f"import {name}", check))
@@ -161,6 +164,15 @@ def test_what_init_imports_is_preloaded_unless_the_file_patches_a_module(run, na
     notes = run(parts, a=(f"import {name}\n{patch}", check))
     imported_by_probes = {*notes[f"{name}.model"]} & {*notes["top of a"]}
     assert (imported_by_probes == {*notes[f"{name}.model"]}) == bool(patch)
+
+
+def test_what_init_imports_after_setting_a_variable_is_not_preloaded(run):
+    parts = {f"late/part{n}.py": "" for n in range(120)}
+    imports = "".join(f"from . import part{n}\n" for n in range(120))
+    parts["late/__init__.py"] = f"{SLOW}{imports}SEEN = __import__('os').environ.get('BACKEND')"
+    check = "os.environ['BACKEND'] = 'own'; import late; assert late.SEEN == 'own'"
+    notes = run(parts, a=("import os", check))
+    assert {*notes["late"]} <= {*notes["top of a"]}
 
 
 @pytest.mark.parametrize(

@@ -17,11 +17,12 @@ def headline(report):
 
 
 def test_a_suspect_is_named_first_and_stays_until_it_is_confirmed(world):
-    world.change(a1=200)
+    world.change(a1=120)
     for _ in range(3):
         report = world.night("starved")
         assert re.match(
-            r"Worth a look: 1 suspect slower \(a1 forward \+\d+%, \+\d+% to \+\d+%: a suspect, "
+            r"Worth a look: 1 suspect slower \(a1 forward \+[\d.]+%, \+[\d.]+% to \+[\d.]+%: "
+            r"a suspect, "
             r"but not confirmed after 2 waves; compare.budget_s is spent\)",
             headline(report),
         )
@@ -37,8 +38,14 @@ def test_a_suspect_is_named_first_and_stays_until_it_is_confirmed(world):
     assert len(confirmed.new_alerts) == 1 and not confirmed.suspects
 
 
-def test_a_suspect_that_measurement_clears_is_settled(world):
+def test_a_large_slowdown_is_confirmed_on_next_to_no_budget(world):
     world.change(a1=200)
+    report = world.night("starved")
+    assert len(report.new_alerts) == 1 and not report.suspects
+
+
+def test_a_suspect_that_measurement_clears_is_settled(world):
+    world.change(a1=120)
     world.night("starved")
     world.change(a1=100)
     assert headline(world.night()) == "All clear: no new alert among 3 compared, 1 faster"
@@ -240,7 +247,7 @@ def test_a_slowdown_is_confirmed_when_its_last_good_build_returns_after_months(w
 
 def test_a_suspect_whose_case_is_no_longer_timed_stands_until_it_is_accepted(world):
     world.hours_apart = 20 * 24
-    world.change(a1=200)
+    world.change(a1=120)
     world.night("starved")
     world.cases = {"b1": world.cases["b1"]}
     for _ in range(3):
@@ -280,9 +287,9 @@ def test_a_shared_slowdown_is_a_suspect_on_a_spent_budget_and_in_a_young_series(
 
 def test_a_shared_slowdown_hides_no_slower_build(world):
     world.surroundings["a1"] = 1.6
-    world.change(a1=1000)
+    world.change(a1=120)
     [suspect] = world.night("starved").suspects
-    assert suspect.ratio == pytest.approx(10, rel=0.01) and not suspect.may_be_accepted
+    assert suspect.ratio == pytest.approx(1.2, rel=0.01) and not suspect.may_be_accepted
     assert len(world.night().new_alerts) == 1
     assert displaced(world.night()) == {"a1": 1.6}
 
@@ -311,7 +318,7 @@ def test_an_unchanged_build_names_what_else_has_changed(world):
 def test_an_accept_does_not_cover_a_suspect_that_is_abandoned_later(world):
     world.hours_apart = 20 * 24
     world.surroundings["b1"] = 3
-    world.change(a1=200)
+    world.change(a1=120)
     decide(world.store, "accept", world.night("starved").plan.run_id, "that is for b1")
     world.cases = {"b1": world.cases["b1"]}
     for _ in range(3):
