@@ -70,7 +70,7 @@ import torch, opbench, night_library
 def declare(name, copies):
     def benchmark():
         x = torch.rand(256, 256)
-        return lambda: getattr(x.clone().t().contiguous() if copies else x, name)()
+        return lambda: getattr(x.clone().clone() if copies else x, name)()
     benchmark.__name__ = name
     opbench.benchmark(benchmark)
 declare("exp", night_library.COPIES), declare("sin", night_library.COPIES), declare("cos", 0)

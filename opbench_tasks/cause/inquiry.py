@@ -1,6 +1,5 @@
 """All that is found out about a changed case: what differs, how it scales, and a reproducer."""
 
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -59,7 +58,7 @@ def inquire(
 ) -> None:
     """Fill in the inquiries while the budget lasts. `sides` are candidate and baseline."""
     deadline, recorded = time.monotonic() + budget_s, []
-    with open_wave([_for_profiling(side) for side in sides], timing) as wave:
+    with open_wave(sides, timing) as wave:
         for inquiry in inquiries:
             if time.monotonic() > deadline:
                 break
@@ -74,16 +73,6 @@ def inquire(
     with open_wave(sides, timing) as wave:  # Without whatever a benchmark's file has loaded.
         for inquiry, lines in recorded:
             _write_and_try(inquiry, lines, wave)
-
-
-def _for_profiling(target: Target) -> Target:
-    """Under the profiler, glibc's cache of small blocks keeps a freed tensor from being reused.
-
-    The first seven calls of each profile would then spend most of their time on page faults.
-    """
-    own = (os.environ | target.env).get("GLIBC_TUNABLES")
-    tunables = ":".join(filter(None, [own, "glibc.malloc.tcache_count=0"]))
-    return replace(target, env=target.env | {"GLIBC_TUNABLES": tunables})
 
 
 def _profile(

@@ -26,6 +26,7 @@ from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing
+from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.opening import OpenTarget, open_target
@@ -111,8 +112,7 @@ def compare_targets(
             for target in (candidate, baseline)
         )
         _log.info("Planning")
-        for side in own, other:
-            side.wave.launch(files)
+        stack.enter_context(open_wave([own.ready, other.ready], timing)).launch(files)
         with ThreadPoolExecutor() as threads:
             old, new = threads.map(lambda side: side.build, (other, own))
         pairing = pair(other, own, selection)

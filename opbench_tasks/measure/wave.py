@@ -48,7 +48,9 @@ class Wave:
         self._places = places_to_build(timing, self._state.threads)
         self._memory = MemoryBudget.now(timing, len(sides))
         # Two targets may be planned at the same time.
-        self._planner = Planner(sides[CANDIDATE], timing, self._next_place())
+        self._planner = Planner(
+            sides[CANDIDATE], timing, self._places[next(_turns) % len(self._places)]
+        )
         self._token = secrets.token_hex(4)
         self._hung: dict[str, ProbeFailure] = {}  # By file.
         # No other runs beside it.
@@ -109,9 +111,7 @@ class Wave:
         for side, number in shuffled([(s, n) for s in self._state.sides for n in numbers]):
             side.launch(number)
         for file in [file for file in files if home_of(file) != BUILT_IN][:1]:
-            groups = [Group(side, file) for side in self._state.sides]
-            others = numbers[1:DEVICE_PROBES]  # The planner takes the first.
-            get_ready([(g, n, self._next_place()) for g in groups for n in others], wait=False)
+            self._get_ready([file] * len(self._state.sides), numbers[:DEVICE_PROBES], wait=False)
 
     def has_probes_for(self, job: Job) -> bool:
         """Say whether processes that hold its device have lived on from an earlier wave."""
@@ -160,8 +160,14 @@ class Wave:
         self._planner.close()
         self.lane.close()
 
-    def _next_place(self) -> list[int]:
-        return self._places[next(_turns) % len(self._places)]
+    def _get_ready(self, files: Sequence[str], numbers: range, wait: bool = True) -> None:
+        """Have those interpreters of each side import for its file, spread over the cores."""
+        wanted = [
+            (Group(side, file), number, self._places[(place + number) % len(self._places)])
+            for place, (side, file) in enumerate(zip(self._state.sides, files, strict=True))
+            for number in numbers
+        ]
+        get_ready(shuffled(wanted), wait)
 
     def _with_scripts_in_order(self, jobs: Sequence[Job]) -> list[Job]:
         """One run of a script reaches all its cases only in the order of its calls."""
@@ -178,9 +184,8 @@ class Wave:
         for side in sides:
             side.preloads.add_built_in_files(built_in)
         if shared:
-            groups = map(Group, sides, (case.file for case in shared[0].cases(len(sides))))
-            turns = shuffled([(g, n) for g in groups for n in range(self._memory.most_probes)])
-            get_ready([(group, number, self._next_place()) for group, number in turns])
+            files = [case.file for case in shared[0].cases(len(sides))][: len(sides)]
+            self._get_ready(files, range(self._memory.most_probes))
 
     def _alone(self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool]) -> Iterator[Timed]:
         homes = {home: n for n, home in enumerate(dict.fromkeys(job.home for job in jobs))}

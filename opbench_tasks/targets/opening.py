@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import date
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +21,18 @@ from opbench_tasks.targets.code import Code, changed_parts, survey
 from opbench_tasks.targets.trees import with_suite
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class OpenTarget:
     resolved: Target
     ready: Target  # As installed, for further waves.
     wave: Wave  # Its probes start when they are first asked, and may be closed early.
     cache: Cache
     files: Sequence[str]  # The suite's. What they use is the build.
+    # Python 3.11's cached_property would have two targets take turns.
+    _code: Code | None = None
+    _columns: dict[str, Any] | None = None
 
-    @cached_property
+    @property
     def loaded_files(self) -> list[str]:
         """The suite's files, less any library among them that its copy stands in for."""
         copies = {file: Path(f"{self._copy}/{KEPT_FILES}{file}") for file in self.files}
@@ -40,22 +42,26 @@ class OpenTarget:
             if not self._copy or copy.is_symlink() or not copy.exists()
         ]
 
-    @cached_property
+    @property
     def code(self) -> Code:
         """Ask for it before a case is made, which may import more than another case would."""
-        files = [file for file in self.loaded_files if Path(file).is_absolute()]  # Not opbench's.
-        digests = Path(self._copy, "digests") if self._copy else self.cache.digests
-        with self._describing():
-            return survey(self.wave, files, self.ready.packages, digests)
+        if not self._code:
+            files = [f for f in self.loaded_files if Path(f).is_absolute()]  # Not opbench's.
+            digests = Path(self._copy, "digests") if self._copy else self.cache.digests
+            with self._describing():
+                self._code = survey(self.wave, files, self.ready.packages, digests)
+        return self._code
 
-    @cached_property
+    @property
     def columns(self) -> dict[str, Any]:
         """The columns of the results that describe the build."""
-        content_id = self.code.content_id
-        columns = asdict(self.ask(DescribeBuild(self.ready.packages)))
-        columns["versions"] |= self.ready.commits
-        columns["torch_date"] = date.fromisoformat(columns["torch_date"])
-        return columns | {"build_id": _build_id(content_id, columns["versions"])}
+        if not self._columns:
+            content_id = self.code.content_id
+            columns = asdict(self.ask(DescribeBuild(self.ready.packages)))
+            columns["versions"] |= self.ready.commits
+            columns["torch_date"] = date.fromisoformat(columns["torch_date"])
+            self._columns = columns | {"build_id": _build_id(content_id, columns["versions"])}
+        return self._columns
 
     @property
     def build(self) -> Build:

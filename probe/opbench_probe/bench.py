@@ -56,12 +56,13 @@ class Bench:
         self._switches: Switches | None = None  # As its file has set them.
         self._pads: list[torch.Tensor] = []
         self._inputs: dict[object, list[weakref.ref[torch.Tensor]]] = {}  # By case built so far.
-        self._has_set_up = False  # A case has set what a module may read as it is imported.
+        self._variables: dict[str, str] = {}  # As its file has set them.
+        self._has_set_the_path = False
         self._before_the_script: BeforeAScriptsCall | None = None
 
     def build(self, request: Build) -> Built:
         # For its first case, all that its file has imported counts too.
-        known = set(sys.modules) if self._inputs else set()
+        known = len(sys.modules) if self._inputs else 0
         config = None if request.script else loading.config_at(request.address)
         placement.use(request.threads, request.cores)
         graphs = bool(request.graphs and config and config.device == "cuda")
@@ -69,9 +70,9 @@ class Bench:
         if config and devices.backend_of(config.device) and not self.slots:
             self._prepare_device(config.device)
         self._switches = self._switches or Switches()
-        set_up = variables(), [*sys.path]
+        self._variables, path = self._variables or variables(), [*sys.path]
         work, way, disturbs = self._make(request, config)
-        self._has_set_up |= set_up != (variables(), sys.path)
+        self._has_set_the_path |= path != sys.path
         placement.use(request.threads, request.cores)  # More threads would not fit the cores.
         self.slots[request.slot] = Slot(work, config, request)
         gc.disable()  # Until the release: a collection would land in some block's time.
@@ -164,13 +165,18 @@ class Bench:
         if 2 * bytes_of(tensor for tensor in inputs if id(tensor) in earlier) > bytes_of(inputs):
             raise AlreadyPassed
 
-    def _imports_to_preload(self, request: Build, work: Workload, known: set[str]) -> list[str]:
+    def _imports_to_preload(self, request: Build, work: Workload, known: int) -> list[str]:
         """What the first call imports is its cost, and must not be taken from it."""
-        if request.mode != "eager" or (work.first_call_ns or 0) >= _PROMPT_NS or self._has_set_up:
+        if request.mode != "eager" or (work.first_call_ns or 0) >= _PROMPT_NS:
             return []
-        imported = [module for module in preloading.late_modules() if module not in known]
-        modules = preloading.worth_preloading(imported)
-        return modules if modules and self._switches and self._switches.are_unchanged() else []
+        modules = preloading.worth_preloading(preloading.late_modules(but_the_first=known))
+        return modules if modules and not self._has_set_anything() else []
+
+    def _has_set_anything(self) -> bool:
+        """Say whether a case has set what a module may read as it is imported."""
+        assert self._switches
+        is_the_same = self._variables == variables() and self._switches.are_unchanged()
+        return self._has_set_the_path or not is_the_same
 
 
 BENCH = Bench()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import json
 import os
@@ -40,6 +41,12 @@ def is_known(device: str) -> bool:
 
 def accelerators() -> list[str]:
     """Name those that torch has a back end for. No driver is asked."""
+    return _accelerators(len(vars(torch)))
+
+
+@functools.lru_cache(1)
+def _accelerators(_names_in_torch: int) -> list[str]:
+    """A back end that is added gives torch a further name."""
     modules = (name for name, value in [*vars(torch).items()] if not callable(value))
     return sorted(name for name in modules if backend_of(name) and is_known(name))
 

@@ -88,9 +88,9 @@ def late_parts_of_torch() -> list[str]:
     return [name for name in late_modules() if name.startswith(_PARTS_OF_TORCH)]
 
 
-def late_modules() -> list[str]:
+def late_modules(but_the_first: int = 0) -> list[str]:
     """Name the modules that it has imported since the fork."""
-    return [name for name in sys.modules if name not in _at_the_fork]
+    return [name for name in [*sys.modules][but_the_first:] if name not in _at_the_fork]
 
 
 def worth_preloading(modules: Sequence[str]) -> list[str]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -20,13 +20,11 @@ _PLAIN = (bool, int, float, str, torch.dtype, torch.device)
 
 class Switches:
     def __init__(self) -> None:
-        self._values: dict[Callable[[], object], object] = {}
-        for read in _getters():
-            if isinstance(value := _value(read), _PLAIN):
-                self._values[read] = value
+        values = _read(_getters())
+        self._values = {read: value for read, value in values.items() if isinstance(value, _PLAIN)}
 
     def are_unchanged(self) -> bool:
-        return all(_value(read) == value for read, value in self._values.items())
+        return _read(self._values) == self._values
 
 
 def _getters() -> Iterator[Callable[[], object]]:
@@ -45,8 +43,11 @@ def _getters() -> Iterator[Callable[[], object]]:
     yield torch.is_inference_mode_enabled
 
 
-def _value(read: Callable[[], object]) -> object:
-    with suppress(Exception), warnings.catch_warnings():  # It needs arguments, or a device.
+def _read(getters: Iterable[Callable[[], object]]) -> dict[Callable[[], object], object]:
+    values = {}
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return read()
-    return None
+        for read in getters:
+            with suppress(Exception):  # It needs arguments, or a device.
+                values[read] = read()
+    return values

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import statistics
 import tempfile
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from opbench_probe.devices import backend_of
@@ -17,11 +19,15 @@ from opbench_probe.messages.explaining import CallProfile, Tally
 from opbench_probe.protocol import OUTSIDE, PATH_MARK
 from opbench_probe.workload import Workload, call_watched
 
+# The profiler drains glibc's cache of seven small blocks. Until that is full again, no freed tensor
+# can be reused, and a call spends most of its time on page faults.
+_LEAD_CALLS, _LONGEST_LEAD_S = 8, 0.2
 _CALL, _NOTHING = "the call", "the profiler's own cost"
 
 
 def profile_calls(work: Workload, calls: int) -> CallProfile:
-    return tally(_profiled(work, calls, shapes=False).events())
+    profiler = _profiled(work, calls, shapes=False)
+    return tally(profiler.events() if isinstance(profiler, profile) else profiler.function_events)
 
 
 def export_trace(work: Workload, calls: int) -> str:
@@ -32,9 +38,16 @@ def export_trace(work: Workload, calls: int) -> str:
 
 
 def _profiled(work: Workload, calls: int, shapes: bool) -> Any:
-    cuda = work.device.startswith("cuda")
-    activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA] if cuda else [ProfilerActivity.CPU]
-    with profile(activities=activities, record_shapes=shapes) as profiler:
+    profiler: Any = torch.autograd.profiler.profile(record_shapes=shapes, use_kineto=True)
+    if work.device.startswith("cuda"):  # This one takes a second to import torch's compiler.
+        activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA]
+        profiler = profile(activities=activities, record_shapes=shapes)
+    with profiler:
+        deadline = time.monotonic() + _LONGEST_LEAD_S
+        for _ in range(_LEAD_CALLS):
+            if time.monotonic() < deadline:
+                work.reset()
+                work.call()
         for _ in range(calls + 1):
             work.reset()
             with record_function(_NOTHING):
