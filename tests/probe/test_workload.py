@@ -316,6 +316,15 @@ def test_bwd_n_of_an_unused_input_is_skipped(declare):
         build(config, 2)
 
 
+def test_a_derivative_that_torch_lacks_is_skipped(declare):
+    def make(_):
+        return [torch.rand(2, requires_grad=True) + 2]
+
+    config = declare(benchmark(make, lambda x: torch.special.zeta(x, 2)), backward=True)
+    with pytest.raises(Unsupported, match=r"the derivative for .*zeta.* is not implemented"):
+        build(config)
+
+
 def test_forward_keeps_autograd_on(declare):
     make = benchmark(lambda _: [torch.rand(1, requires_grad=True)], torch.exp)
     assert build(declare(make)).call().grad_fn is not None

@@ -11,8 +11,12 @@ from opbench_tasks.compare import settle
 from opbench_tasks.compare.groups import moved_together
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
+from opbench_tasks.gate.two_targets import ComparisonReport
 from opbench_tasks.measure.measurement import Measurement
+from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
+from opbench_tasks.summary.comparison import summarise_comparison
+from opbench_tasks.targets.builds import Build
 from tests.invented_wave import InventedWave
 
 
@@ -100,6 +104,9 @@ def test_a_shift_that_all_launches_share_is_one_finding(compare, launch, verdict
     [group] = moved_together([row for row in rows if row.verdict == verdict])
     assert group.shift.size == pytest.approx(abs(np.log(launch)), abs=0.015)
     assert Counter(row.reason_code for row in group.rows)["shared_launch_shift"] == 32
+    build = Build(Target(), "id", "2", None, {})
+    summary = summarise_comparison(ComparisonReport(build, build, "here", rows, []), None)
+    assert f"the launches of 32 small cases together {verdict} (" in summary.headline
 
 
 @pytest.mark.parametrize(("launch", "verdict"), [(1.06, "slower"), (1, "same")])

@@ -1,12 +1,15 @@
 """What counts as a build, and its kept copy. The probes and the torch are real."""
 
 import os
+import py_compile
 import shutil
 import subprocess
 import sys
 import sysconfig
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib.machinery import SourceFileLoader
+from importlib.util import cache_from_source
 from pathlib import Path
 
 import pytest
@@ -20,6 +23,7 @@ from opbench_tasks.measure.timing import Timing
 from opbench_tasks.targets.builds import BuildReplaced
 from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.code import Code, changed_parts
+from opbench_tasks.targets.copies import _copy_bytecode
 from opbench_tasks.targets.keeping import beside_the_copies, keep_copy, with_copy
 from opbench_tasks.targets.opening import open_target
 
@@ -208,6 +212,18 @@ def test_copies_stay_under_the_limit_and_a_needed_one_is_never_evicted(tmp_path)
     cache.keep("a track", builds)
     with pytest.raises(WorkError, match=r"its 1 kB do not fit under cache\.limit_gb"):
         cache.add_copy(small_build(source, data="d" * 1000))
+
+
+@pytest.mark.parametrize("mode", py_compile.PycInvalidationMode)
+def test_a_copy_need_not_compile_its_source(tmp_path, mode, monkeypatch):
+    """Images ship bytecode with a hash. Without it, each interpreter would compile all of torch."""
+    (source := tmp_path / "module.py").write_text("VALUE = 1")
+    cached = py_compile.compile(source, invalidation_mode=mode)
+    (copy := tmp_path / "copy/module.py").with_name("__pycache__").mkdir(parents=True)
+    copy.write_text(source.read_text())
+    assert _copy_bytecode(str(source), cached, cache_from_source(copy))
+    monkeypatch.setattr(SourceFileLoader, "source_to_code", None)
+    assert SourceFileLoader("module", str(copy)).get_code("module").co_names == ("VALUE",)
 
 
 def test_a_copy_that_cannot_be_written_leaves_nothing(tmp_path):

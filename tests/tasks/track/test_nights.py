@@ -284,6 +284,19 @@ def test_the_night_of_a_new_method_alerts_and_its_earlier_alerts_still_close(tra
     assert track.alerts() == [("closed", "1", "2"), ("open", "2", "3")]
 
 
+def test_a_shift_that_all_launches_share_is_one_alert_until_it_is_mended(track):
+    def night(launch_us):
+        facts = {"timer": "graph", "launches_us": [[launch_us]] * 4}
+        return track.night({f"case{n}": 5 for n in range(12)}, facts=facts, launch_us=launch_us)
+
+    night(10)
+    [alert] = night(10.5).new_alerts
+    assert len(alert.cases) == 12
+    assert not night(10.5).new_alerts and track.alerts() == [("open", "1", "2")]
+    night(10)
+    assert track.alerts() == [("closed", "1", "2")]
+
+
 def test_a_much_slower_first_call_is_not_all_clear(track):
     track.night({"a": 10}, facts={"first_call_us": 50})
     report = track.night({"a": 10}, facts={"first_call_us": 200_000})
