@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.compare.displacement import UsualTimes
@@ -46,6 +47,16 @@ from opbench_tasks.track.suspects import Place, Suspect
 from opbench_tasks.track.usual import moved_on, usual_times, with_its_last_times_as_usual
 
 Standing = list[tuple[Alert, Member]]
+
+
+class _Worked(NamedTuple):
+    """A case that has worked in the run that is being taken in."""
+
+    place: Place
+    before: Series | None
+    after: Series
+    comparisons: Comparisons
+    earlier_suspect: Suspect | None
 
 
 class Ledger:
@@ -161,8 +172,7 @@ class Ledger:
         """
         known, suspected = {s.case_id for s in self.all_series()}, {s.place for s in suspects}
         self._accepted_run = self._last_accepted_before(run_id)
-        for pool_run in pool_runs:
-            self._take_in_pool(pool_run, known, suspected)
+        worked = [one for own in pool_runs for one in self._take_in_pool(own, known, suspected)]
         standing = self.standing()
         for _, member in (pair for own in standing.values() for pair in own):
             if is_expired(member.seen_run, run_id):  # The case, or its testbed, is no more.
@@ -180,6 +190,10 @@ class Ledger:
             and not (suspect.good_can_run and suspect.good_run in self.decisions.void)
             and not any(_covers(*pair, suspect) for pair in standing.get(suspect.case_id, ()))
         }
+        # Only the suspects that still stand are stored, so only those may count for a replay.
+        for one in worked:
+            suspect = self.suspects.get(one.place)
+            self.put(_with_usual_after(one, bool(suspect and suspect.seen_run == run_id)))
         self.builds = self.needed_builds()
         recent = self.recent_builds.items()
         self.recent_builds = {key: run for key, run in recent if not is_expired(run, run_id)}
@@ -210,8 +224,10 @@ class Ledger:
             if member.place == result.place or self.decisions.was_accepted(alert.alert_id, run_id)
         ]
 
-    def _take_in_pool(self, pool_run: PoolRun, known: set[str], suspected: set[Place]) -> None:
-        run_id, standing, changes = pool_run.plan.run_id, self.standing(), []
+    def _take_in_pool(
+        self, pool_run: PoolRun, known: set[str], suspected: set[Place]
+    ) -> list[_Worked]:
+        run_id, standing, changes, worked = pool_run.plan.run_id, self.standing(), [], []
         for case in pool_run.plan.cases():
             result = pool_run.results.get(case.case_id)
             if result is None or result.status == Status.SKIPPED:
@@ -236,11 +252,12 @@ class Ledger:
             changes += self._advance(result, comparisons, run_id, is_known, is_suspect, own)
             after = self.series_of(result)
             if after and result.status == Status.OK:
-                self.put(_with_usual_after(before, after, comparisons, is_suspect, suspect))
+                worked.append(_Worked(result.place, before, after, comparisons, suspect))
             if before and after and after.origin != before.origin:
                 for member in (member for _, member in own if member.place == result.place):
                     member.excess = excess_of(member, comparisons, level) or member.excess
         self._raise(changes, run_id)
+        return worked
 
     def _raise(self, changes: list[Change], run_id: str) -> None:
         """Give each change to the alert under which it has been announced, or else to any."""
@@ -337,14 +354,9 @@ class Ledger:
         return one if one and shows(kind, one.row) and not is_there else None
 
 
-def _with_usual_after(
-    before: Series | None,
-    after: Series,
-    comparisons: Comparisons,
-    is_suspect: bool,
-    earlier: Suspect | None,
-) -> Series:
-    """Bring the usual times up to a night on which the case has worked."""
+def _with_usual_after(night: _Worked, is_suspect: bool) -> Series:
+    """Bring the usual times up to that night."""
+    _, before, after, comparisons, earlier = night
     step = comparisons.get(before.good) if before else None
     has_moved_on = before and after.good_run == after.run_id
     is_measured = before and (before.good == after.good or (step and step.row.is_compared))

@@ -8,6 +8,7 @@ from opbench._report import findings_of
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.summary.render import as_markdown, as_text
 from opbench_tasks.summary.run import summarise
+from opbench_tasks.track import snapshots
 from opbench_tasks.track.deciding import decide
 from opbench_tasks.track.snapshots import read_ledger
 
@@ -42,6 +43,17 @@ def test_a_large_slowdown_is_confirmed_on_next_to_no_budget(world):
     world.change(a1=200)
     report = world.night("starved")
     assert len(report.new_alerts) == 1 and not report.suspects
+
+
+def test_a_suspect_that_becomes_an_alert_leaves_the_same_state_in_a_replay(world, monkeypatch):
+    world.change(a1=200)
+    world.night("noisy")
+    world.surroundings["a1"] = 0.9
+    world.change()
+    assert world.night().new_alerts
+    stored = [*read_ledger(world.store, "nightly").all_series()]
+    monkeypatch.setattr(snapshots, "_restore", lambda *_: False)
+    assert [*read_ledger(world.store, "nightly").all_series()] == stored
 
 
 def test_a_suspect_that_measurement_clears_is_settled(world):
