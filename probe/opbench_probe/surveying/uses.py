@@ -18,7 +18,9 @@ from opbench_probe.loading import ROOT
 from opbench_probe.sources import origin_of
 from opbench_probe.surveying.distributions import is_in_a_site
 
-_STANDARD = Path(os.__file__).parent, Path(os.__file__).parent.resolve()
+# Under each of its names: a kept copy starts from the resolved one, and goes on with the path's.
+_NAMES = {Path(os.__file__).parent, Path(os.__file__).parent.resolve(), *map(Path, sys.path)}
+_STANDARD = [name for name in _NAMES if name.resolve() == Path(os.__file__).parent.resolve()]
 # opbench's own packages, the finders of editable installs, and what torch writes as it starts.
 _NO_CODE = re.compile(r"opbench(_tasks|_flows)?$|__editable__|_remote_module_")
 _IMPORT = re.compile(

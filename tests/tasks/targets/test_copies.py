@@ -139,6 +139,16 @@ def test_a_build_is_all_the_code_that_runs_and_its_copy_outlasts_every_edit(proj
         pass
 
 
+def test_the_copy_of_an_environment_behind_a_link_has_the_same_parts(tmp_path, old_torch):
+    (tmp_path / "link").symlink_to(Path(old_torch).resolve().parents[1])
+    cache, target = Cache(str(tmp_path / "cache")), Target(python=str(tmp_path / "link"))
+    with open_target(target, cache, Timing()) as opened:
+        keep_copy(opened)
+        kept = with_copy(opened)
+    with open_target(kept.as_target(), cache, Timing()) as copy:
+        assert kept.copy and copy.code.parts == kept.parts
+
+
 def test_a_wrapper_script_has_a_build_but_no_copy(tmp_path):
     write(wrapper := tmp_path / "wrapper", f'#!/bin/sh\nexec {sys.executable} "$@"')
     wrapper.chmod(0o755)
