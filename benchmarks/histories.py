@@ -25,7 +25,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("histories", nargs="?", type=int, default=10_000)
     batches, started = -(-parser.parse_args().histories // PER_PROCESS), time.monotonic()
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
+    with ThreadPoolExecutor((os.cpu_count() or 1) + 1) as threads:  # They also wait for files.
         passed = sum(threads.map(passes, range(batches)))
     minutes = (time.monotonic() - started) / 60
     print(f"{passed} of {batches} batches of {PER_PROCESS} histories passed, in {minutes:.0f} min")
