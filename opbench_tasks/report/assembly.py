@@ -1,7 +1,7 @@
 """Puts a run's report together: a finding for each case that it should have, and its alerts."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from opbench_tasks.base.cases import Case
@@ -41,7 +41,16 @@ def read_report(
         problems = {number: why for number, why in every.items() if number not in finished}
     pool_runs, has_ended = read_pool_runs(store, plan), bool(outcome and not outcome.failure)
     report, *_ = assemble(settings, store, plan, pool_runs, problems, has_ended)
+    if has_ended and any(suspect.may_be_accepted for suspect in report.suspects):
+        report = replace(report, suspects=_as_recorded(store, plan, report.suspects))
     return replace(report, ended=outcome is not None, restarts=outcome.restarts if outcome else ())
+
+
+def _as_recorded(store: Store, plan: Plan, suspects: Sequence[Suspect]) -> list[Suspect]:
+    """A void, or other settings, may show one that the run did not find. None can accept that."""
+    recorded = read_ledger(store, plan.track, before=f"{plan.run_id}+").suspects
+    offered = {place for place, suspect in recorded.items() if suspect.may_be_accepted}
+    return [replace(suspect, is_recorded=suspect.place in offered) for suspect in suspects]
 
 
 def _latest_plan(store: Store) -> Plan:

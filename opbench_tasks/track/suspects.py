@@ -34,6 +34,7 @@ class Suspect(CaseLabels):
     is_of_the_launch: bool = False  # These figures are not those of its kernel.
     is_displaced: bool = False  # Its baseline has become slower too, so no alert can cover it.
     is_abandoned: bool = False  # Its case has not been timed for long.
+    is_recorded: bool = True  # If not, only a later reading of its run has found it.
 
     @classmethod
     def first_seen(cls, result: Result, run_id: str) -> "Suspect":
@@ -60,7 +61,8 @@ class Suspect(CaseLabels):
     @property
     def may_be_accepted(self) -> bool:
         """Only one that no measurement is going to settle may be."""
-        return self.is_abandoned or bool(self.ratio and not self.good_can_run)
+        is_past_measuring = self.is_abandoned or bool(self.ratio and not self.good_can_run)
+        return is_past_measuring and self.is_recorded
 
     @property
     def place(self) -> Place:

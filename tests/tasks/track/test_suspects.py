@@ -6,6 +6,7 @@ import pytest
 
 from opbench._report import findings_of
 from opbench_tasks.base.errors import UsageError
+from opbench_tasks.report.assembly import read_report
 from opbench_tasks.summary.render import as_markdown, as_text
 from opbench_tasks.summary.run import summarise
 from opbench_tasks.track import snapshots
@@ -54,6 +55,19 @@ def test_a_suspect_that_becomes_an_alert_leaves_the_same_state_in_a_replay(world
     stored = [*read_ledger(world.store, "nightly").all_series()]
     monkeypatch.setattr(snapshots, "_restore", lambda *_: False)
     assert [*read_ledger(world.store, "nightly").all_series()] == stored
+
+
+def test_a_suspect_that_only_a_void_has_shown_is_not_offered_for_accepting(world):
+    world.surroundings["a1"] = 3
+    world.change()
+    first = world.night().plan.run_id
+    decide(world.store, "accept", first, "known")
+    second = world.night()
+    assert not second.suspects
+    decide(world.store, "void", first)
+    [suspect] = read_report(world.settings, second.plan.run_id).suspects
+    assert not suspect.may_be_accepted
+    assert [suspect.may_be_accepted for suspect in world.night().suspects] == [True]
 
 
 def test_a_suspect_that_measurement_clears_is_settled(world):
