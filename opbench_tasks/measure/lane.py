@@ -112,15 +112,18 @@ class Lane:
     def built(self, case: Case, timing: Timing) -> Iterator[list[Contender]]:
         """Give each side's probes with the case built in them, or with their failure."""
         job, numbers = Job(case), range(len(self._state.sides))
-        if is_a_script(case.file):
+        count = min(timing.processes, self._most_probes(job))
+        for is_fresh in False, True:
+            with self._working(job, count) as crew:
+                contenders = self._contenders(job, numbers, crew)
+                requests = {one: self._request(job, one, timing) for one in contenders}
+                build(requests, crew, lambda *_: None)
+                statuses = {one.failure.status for one in contenders if one.failure}
+                if is_fresh or Status.PASSED not in statuses:
+                    crew.gather()
+                    yield contenders
+                    return
             self.close()
-        with self._working(job, min(timing.processes, self._most_probes(job))) as crew:
-            contenders = self._contenders(job, numbers, crew)
-            build(
-                {one: self._request(job, one, timing) for one in contenders}, crew, lambda *_: None
-            )
-            crew.gather()
-            yield contenders
 
     def rest(self) -> None:
         """End a wave. Probes that hold a device live on for the next one."""

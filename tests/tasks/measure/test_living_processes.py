@@ -268,6 +268,8 @@ def test_a_cpu_case_ends_no_process_on_a_device_but_inputs_that_cannot_move_do(
             wave.renew(interpreters=False)
             assert [*wave.measure_each([Job(case) for case in cases if case.op == op])]
         assert len({pid for pid, what in notes() if what == noted}) == processes
+    with wave.lane.built(cases[-1], TIMING) as [side]:  # As for its profile.
+        assert side.case.op == "kept" and not side.failure
 
 
 SCRIPT = """
