@@ -116,7 +116,7 @@ class Lane:
         for is_fresh in False, True:
             with self._working(job, count) as crew:
                 contenders = self._contenders(job, numbers, crew)
-                requests = {one: self._request(job, one, timing) for one in contenders}
+                requests = self._requests(job, contenders, timing)
                 build(requests, crew, lambda *_: None)
                 statuses = {one.failure.status for one in contenders if one.failure}
                 if is_fresh or Status.PASSED not in statuses:
@@ -150,13 +150,20 @@ class Lane:
                 self._state.last_look(probe)
 
     def _is_anothers_fault(self, job: Job, found: Measurements, numbers: Sequence[int]) -> bool:
-        """Say whether a variant that has failed beside others works in a probe of its own."""
+        """Say whether a variant that has failed beside others works alone, and fails there again.
+
+        If it does not fail again, it is one that fails now and then.
+        """
         failed = [n for n, one in found.items() if one.status in (Status.ERROR, Status.CRASHED)]
         if not (failed and len(numbers) > 1 and self._share_probes(job)):
             return False
-        self.close()
-        alone = self._measure_some(replace(job, unchecked=()), failed) or {}
-        return any(one.status == Status.OK for one in alone.values())
+
+        def works_among(some: Sequence[int]) -> bool:
+            self.close()
+            again = self._measure_some(replace(job, unchecked=()), some) or {}
+            return failed[0] in again and again[failed[0]].status == Status.OK
+
+        return works_among(failed) and not works_among(numbers)
 
     def _measure_some(self, job: Job, numbers: Sequence[int]) -> Measurements | None:
         """Measure those sides or variants, or else find one variant that fails.
@@ -218,7 +225,7 @@ class Lane:
         with self._working(job, count) as crew:
             contenders = self._contenders(job, numbers, crew)
             try:
-                requests = {one: self._request(job, one, timing) for one in contenders}
+                requests = self._requests(job, contenders, timing)
                 build(requests, crew, functools.partial(self._learn_imports, job))
                 results = (built.result_bytes for one in contenders for built in one.built)
                 if was_used and job.minds_the_heap and any(map(is_mapped, results)):
@@ -271,14 +278,23 @@ class Lane:
             for place, number in enumerate(numbers)
         ]
 
+    def _requests(
+        self, job: Job, contenders: list[Contender], timing: Timing
+    ) -> dict[Contender, Build]:
+        requests = {one: self._request(job, one, timing) for one in contenders}
+        if not (self._share_probes(job) and len(contenders) > 1):
+            return requests
+        is_new = any((self._side_of(c), c.case.case_id) not in self._state.known for c in requests)
+        return {
+            one: replace(request, has_rivals=True, watches_rivals=is_new)
+            for one, request in requests.items()
+        }
+
     def _request(self, job: Job, contender: Contender, timing: Timing) -> Build:
         """It also gives the contender the timer that it is known to need."""
-        has_rivals = self._share_probes(job) and len(job.variants) > 1
         request = replace(
             build_request(contender.case, timing),
             slot=contender.slot,
-            has_rivals=has_rivals,
-            watches_rivals=has_rivals,
             clocked=True,
             resize=job.instead.get("resize", ""),
             script=job.instead.get("script", ""),
@@ -290,8 +306,7 @@ class Lane:
         if not known or job.instead:
             return request
         contender.timer = "" if known.timer == "graph" and not timing.cuda_graphs else known.timer
-        watches_rivals = has_rivals and bool(job.unchecked)
-        return replace(request, stateless=known.stateless, watches_rivals=watches_rivals)
+        return replace(request, stateless=known.stateless)
 
     def _side_of(self, contender: Contender) -> Interpreters:
         return self._state.sides[CANDIDATE if contender.is_a_variant else contender.number]

@@ -16,7 +16,13 @@ from opbench_probe.failures import AlreadyPassed
 from opbench_probe.functions import holding
 from opbench_probe.functions.calls import variant_of
 from opbench_probe.inspection.outputs import Outputs
-from opbench_probe.leftovers import BeforeAScriptsCall, BeforeAVariant, variables, way_of
+from opbench_probe.leftovers import (
+    BeforeAScriptsCall,
+    BeforeAVariant,
+    import_path,
+    variables,
+    way_of,
+)
 from opbench_probe.messages.timing import Build, Built
 from opbench_probe.registry import Config
 from opbench_probe.switches import Switches
@@ -70,9 +76,9 @@ class Bench:
         if config and devices.backend_of(config.device) and not self.slots:
             self._prepare_device(config.device)
         self._switches = self._switches or Switches()
-        self._variables, path = self._variables or variables(), [*sys.path]
+        self._variables, path = self._variables or variables(), import_path()
         work, way, disturbs = self._make(request, config)
-        self._has_set_the_path |= path != sys.path
+        self._has_set_the_path |= path != import_path()
         placement.use(request.threads, request.cores)  # More threads would not fit the cores.
         self.slots[request.slot] = Slot(work, config, request)
         gc.disable()  # Until the release: a collection would land in some block's time.

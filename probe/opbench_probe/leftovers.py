@@ -31,7 +31,7 @@ class Surroundings:
 
     @staticmethod
     def _read() -> object:
-        return variables(), [*sys.path], torch.get_num_threads()
+        return variables(), import_path(), torch.get_num_threads()
 
 
 class BeforeAVariant:
@@ -73,6 +73,16 @@ class BeforeAScriptsCall:
 def variables() -> dict[str, str]:
     """Torch's compiler sets the folders of its caches itself, so those are left out."""
     return {name: value for name, value in os.environ.items() if not name.endswith("_CACHE_DIR")}
+
+
+def import_path() -> list[str]:
+    return [entry for entry in sys.path if entry != torchs_own_folder()]
+
+
+def torchs_own_folder() -> str | None:
+    """Earlier versions make a temporary one as they are imported, and put it on the path."""
+    module = sys.modules.get("torch.distributed.nn.jit.instantiator")
+    return getattr(module, "INSTANTIATED_TEMPLATE_DIR_PATH", None)
 
 
 def way_of(work: Workload) -> str:

@@ -6,13 +6,13 @@ import gc
 import importlib.util
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from opbench_probe import forking, loading, sources
+from opbench_probe import forking, loading, neighbours, sources
 from opbench_probe.file_top import leading_imports, leading_statements
-from opbench_probe.leftovers import variables
+from opbench_probe.leftovers import import_path, torchs_own_folder, variables
 from opbench_probe.messages.forking import Preloaded
 from opbench_probe.registry import CONFIGS, DECLARING_FILES
 from opbench_probe.seeding import draws_or_seeds
@@ -79,7 +79,7 @@ def preload(modules: Sequence[str], top_of: str | None) -> Preloaded:
         if draws_or_seeds(run) or declared != (len(CONFIGS), len(DECLARING_FILES)):
             return Preloaded.UNFIT
     is_quick = time.monotonic() - started_s < _WORTH_A_PROCESS_S
-    if not get_ready_to_fork() or shared:
+    if not get_ready_to_fork() or shared - {torchs_own_folder()}:
         return Preloaded.USED_ONCE
     return Preloaded.NEEDLESS if top_of and is_quick else Preloaded.FORKS
 
@@ -98,17 +98,19 @@ def worth_preloading(modules: Sequence[str]) -> list[str]:
     return [*filter(_is_of_a_library, modules)] if len(modules) > _FEW_MODULES else []
 
 
-def leaves_imports_alone(run: Callable[[], object]) -> bool:
-    """Say whether a module would be the same if it were imported before `run`, and not after.
+def leaves_imports_alone(file: str) -> bool:
+    """Load it, and say whether a module would be the same if it were imported before, not after.
 
-    It may not be if `run` sets a variable or a switch of torch's, or patches another module.
+    It may not be if the file sets a variable, the path or a switch of torch's, or patches a module.
     """
     before_it, switches = variables(), Switches()
+    path = {*import_path(), *neighbours.folders_around(loading.ROOT / file)}
     scopes = (getattr(module, "__dict__", {}) for module in [*sys.modules.values()])
     callables = [(own, {k: v for k, v in own.items() if callable(v)}) for own in scopes]
-    run()
+    loading.load(file)
     kept = (own.get(name) is was for own, before in callables for name, was in before.items())
-    return variables() == before_it and switches.are_unchanged() and all(kept)
+    has_set_nothing = variables() == before_it and path.issuperset(import_path())
+    return has_set_nothing and switches.are_unchanged() and all(kept)
 
 
 def _is_of_a_library(module: str) -> bool:

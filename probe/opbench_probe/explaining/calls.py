@@ -44,7 +44,7 @@ def _profiled(work: Workload, calls: int, shapes: bool) -> Any:
         profiler = profile(activities=activities, record_shapes=shapes)
     with profiler:
         deadline = time.monotonic() + _LONGEST_LEAD_S
-        for _ in range(_LEAD_CALLS):
+        for _ in range(_LEAD_CALLS if work.device == "cpu" else 0):
             if time.monotonic() < deadline:
                 work.reset()
                 work.call()

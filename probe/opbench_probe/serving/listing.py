@@ -19,7 +19,7 @@ from opbench_probe.serving.loop import answers
 @answers(Load)
 def load(request: Load) -> bool:
     if request.watched:
-        return preloading.leaves_imports_alone(lambda: loading.load(request.file))
+        return preloading.leaves_imports_alone(request.file)
     loading.load(request.file)
     return False
 

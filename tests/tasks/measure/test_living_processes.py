@@ -231,6 +231,41 @@ def test_a_backward_that_overwrites_its_input_hides_no_wrong_variant(wave, cases
     assert rows[2].verdict == "wrong"
 
 
+def test_a_failure_that_does_not_come_again_stands(wave, cases_of):
+    cases = cases_of("""
+        import opbench
+        @opbench.benchmark
+        def rare():
+            def once():
+                if os.path.exists(__file__ + ".armed"):
+                    os.remove(__file__ + ".armed")
+                    os.abort()
+            return dict(reference=lambda: None, once=once)
+    """)
+    Path(f"{cases[0].file}.armed").touch()
+    assert [row.verdict for row in ranked(wave, cases)] == ["reference", "failed"]
+
+
+def test_a_backward_that_a_second_forward_would_spoil_is_timed(wave, cases_of):
+    cases = cases_of("""
+        import opbench
+        class Buffered(torch.autograd.Function):
+            buffer = torch.empty(8)
+            @staticmethod
+            def forward(context, x):
+                context.save_for_backward(torch.mul(x, 2, out=Buffered.buffer))
+                return x * x
+            backward = staticmethod(lambda context, given: context.saved_tensors[0] * given)
+        @opbench.benchmark
+        def square():
+            x = torch.rand(8, requires_grad=True)
+            return {"plain": lambda: x * x, "buffered": lambda: Buffered.apply(x)}
+    """)
+    backward = tuple(case for case in cases if case.direction == "backward")
+    [timed] = wave.measure_each([Job(backward[0], variants=backward)])
+    assert [one.error for one in timed.measurements] == [None, None]
+
+
 def test_a_late_fault_of_the_device_is_its_own_variants(wave, cases_of):
     cases = cases_of("""
         import opbench, late_npu

@@ -154,13 +154,20 @@ def test_a_file_keeps_the_cases_of_the_files_that_it_imports(wave, tmp_path):
     assert [wave.measure(case)[0].status for case in cases] == ["ok", "ok"]
 
 
-@pytest.mark.parametrize(("name", "patch"), [("lazy", ""), ("patched", "patched.f = abs")])
+@pytest.mark.parametrize(
+    ("name", "patch"),
+    [
+        ("lazy", ""),
+        ("patched", "patched.f = abs"),
+        ("moved", "__import__('sys').path.insert(0, '/another')"),
+    ],
+)
 def test_what_init_imports_is_preloaded_unless_the_file_patches_a_module(run, name, patch):
     parts = {f"{name}/part{n}.py": "" for n in range(120)}
     imports = "".join(f"from . import part{n}\n" for n in range(120))
     parts[f"{name}/model.py"] = f"{SLOW}{imports}from . import f"
     parts[f"{name}/__init__.py"] = "def f(): ..."
-    check = f"import {name}.model as model; assert (model.f is abs) == {bool(patch)}"
+    check = f"import {name}.model as model; assert (model.f is abs) == {'abs' in patch}"
     notes = run(parts, a=(f"import {name}\n{patch}", check))
     imported_by_probes = {*notes[f"{name}.model"]} & {*notes["top of a"]}
     assert (imported_by_probes == {*notes[f"{name}.model"]}) == bool(patch)
