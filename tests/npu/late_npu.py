@@ -62,13 +62,12 @@ def _run_late():
 
 class Stream:
     def __init__(self):
-        self.ends_ns = [0]
+        self.ends_ns = [0] * (_QUEUE + 1)  # So that each launch makes the same calls in Python.
         _streams.append(self)
 
     def launch(self, kernel_ns, action=None):
         _raise_any_fault()
-        if len(self.ends_ns) > _QUEUE:
-            _wait_until(self.ends_ns.pop(0))
+        _wait_until(self.ends_ns.pop(0))
         self.ends_ns.append(max(now(), self.ends_ns[-1]) + kernel_ns)
         if action:
             if threading.active_count() == 1:
