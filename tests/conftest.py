@@ -168,7 +168,7 @@ def write_benchmark():
 
 
 def _checked(done, status):
-    assert done.returncode == status, done.stderr
+    assert done.returncode == status, done.stderr + done.stdout
     assert "Traceback" not in done.stderr
     return done
 

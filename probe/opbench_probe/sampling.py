@@ -73,8 +73,10 @@ def warm_up(run: Run, block_ns: float, pages: Callable[[], int] = _resident_page
             steady = 0
             continue
         spent_ns += time_ns
-        faster = time_ns / calls < _FASTER * best_ns
-        best_ns = min(best_ns, time_ns / calls)
+        # A wait that lay outside the calls may have been taken off them. A call that reads as free
+        # would get blocks and lead-ins that never end.
+        call_ns = (time_ns + block.waited_ns) / calls
+        faster, best_ns = call_ns < _FASTER * best_ns, min(best_ns, call_ns)
         full = calls_per_block(best_ns, block_ns / _WARM_UP_BLOCKS_IN_ONE)
         steady = 0 if faster or 2 * calls <= full else steady + 1
         if best_ns > block_ns and not faster:  # The lead-ins will warm so slow a call further.

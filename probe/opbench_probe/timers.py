@@ -43,13 +43,13 @@ class HostTimer:
             kept = sorted(spans)[: calls - calls // 5]
             total = sum(kept) * calls / len(kept)
         elif restore:
+            # Reading the clock takes a twentieth of a small call, so one reading is taken off.
+            total = -calls * _clock_reading_ns()
             for _ in repeat(None, calls):
                 restore()
-                before = perf_counter_ns()
                 start = perf_counter_ns()
                 call()
-                # Reading the clock takes a twentieth of a small call, so one reading is taken off.
-                total += perf_counter_ns() - start - (start - before)
+                total += perf_counter_ns() - start
         else:
             total = self._span(work, calls)
         waited_ns += own_wait_ns()
@@ -67,3 +67,8 @@ class HostTimer:
         for _ in repeat(None, calls):
             call()
         return perf_counter_ns() - start
+
+
+def _clock_reading_ns() -> int:
+    """Return the least of a few, since an interrupt within one would cancel a whole block."""
+    return min(-perf_counter_ns() + perf_counter_ns() for _ in range(5))

@@ -143,6 +143,18 @@ def test_neither_restoring_nor_reading_the_clock_is_timed(machine, monkeypatch):
     assert HostTimer()(Workload(machine.launch, machine.restore, "cpu", ""), 10).time_ns == 50_000
 
 
+@pytest.mark.parametrize("interrupted", range(1, 32))
+def test_an_interrupt_never_shortens_a_restored_block(machine, monkeypatch, interrupted):
+    readings = itertools.count(1)
+
+    def clock():
+        machine.host_ns += 4_000_000 if next(readings) == interrupted else 70
+        return machine.host_ns
+
+    monkeypatch.setattr(timers, "perf_counter_ns", clock)
+    assert HostTimer()(Workload(machine.launch, machine.restore, "cpu", ""), 10).time_ns >= 50_000
+
+
 def test_a_back_end_whose_events_do_not_work_is_synchronised(monkeypatch):
     monkeypatch.setattr(torch.xpu, "set_device", lambda index: None)
     monkeypatch.setattr(torch.xpu, "Event", lambda **_: SimpleNamespace())
@@ -180,6 +192,15 @@ def test_warm_up_is_not_fooled_by_a_plateau_of_page_faults():
         return run(calls)
 
     assert sampling.warm_up(counted, 1e6, lambda: 256 * min(sum(made), 8)).call_ns == 50_000
+
+
+def test_a_block_is_not_sized_by_one_from_which_too_much_was_taken_off():
+    steady, blocks = calls_that_take(then_ns=10_000), itertools.count()
+
+    def run(calls):
+        return Block(1, None, calls * 10_000) if next(blocks) == 2 else steady(calls)
+
+    assert sampling.warm_up(run, 1e6, lambda: 0).call_ns == 10_000
 
 
 def test_warm_up_ends_for_a_case_that_always_faults():
