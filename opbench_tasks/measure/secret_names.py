@@ -5,6 +5,7 @@ Some of those texts are used again to ask for a case. They are replaced by the a
 """
 
 import functools
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,8 @@ from opbench_probe.aliases import MASK, config_aliases, place_suffix, variant_al
 from opbench_probe.declarations import source_of
 from opbench_probe.messages.listing import DeclaredConfig, Naming
 from opbench_tasks.base.secrets import is_a_word, masked, secret_finder
+
+_READS_VARIABLES = re.compile(r"environ|getenv")
 
 
 @dataclass(frozen=True)
@@ -34,25 +37,33 @@ class _Mask:
     ) -> None:
         self._secrets_in = secrets_in
         values = config.params.values()
-        self._own_words = [source, config.device, config.tag, "bwdall"]
-        self._own_words += [value for value in values if value.startswith("torch.")]
-        # The file names the axis `password`, but that does not explain a value `password`.
+        fixed_words = [config.device, config.tag, "bwdall"]
+        fixed_words += [value for value in values if value.startswith("torch.")]
+        self._own_words = [source, *fixed_words]
+        # The file names the axis `password`, but that does not explain a value `password`. Nor
+        # does its text explain a value that may come from a variable, whose default it may hold.
         axes = " ".join(config.params)
+        explaining = fixed_words if _READS_VARIABLES.search(source) else self._own_words
         self._found = {
             secret
             for value in values
             for secret in secrets_in(value)
-            if secret in axes or not self._is_own_word(secret)
+            if secret in axes or not _is_a_word_of(secret, explaining)
         }
 
     def __call__(self, text: str) -> str:
-        secrets = {secret for secret in self._secrets_in(text) if not self._is_own_word(secret)}
+        secrets = {
+            secret
+            for secret in self._secrets_in(text)
+            if not _is_a_word_of(secret, self._own_words)
+        }
         for secret in sorted(secrets | self._found, key=len, reverse=True):
             text = text.replace(secret, MASK)
         return text
 
-    def _is_own_word(self, secret: str) -> bool:
-        return is_a_word(secret) and any(secret in text for text in self._own_words)
+
+def _is_a_word_of(secret: str, texts: list[str]) -> bool:
+    return is_a_word(secret) and any(secret in text for text in texts)
 
 
 def masked_configs(configs: list[DeclaredConfig]) -> list[Config]:

@@ -172,6 +172,16 @@ def test_cases_with_secrets_in_their_names_are_timed_and_keep_none(opbench, tmp_
     assert ids <= set(rows.case_id) and len(ids) == 5
 
 
+def test_a_password_is_masked_although_the_file_has_it_as_a_default(opbench, tmp_path):
+    (tmp_path / "b.py").write_text(
+        "import opbench, os\n"
+        "@opbench.benchmark(key=[os.environ.get('DB_PASSWORD', 'sunflower')])\n"
+        "def op(key): return list"
+    )
+    done = opbench("list", "--suite=b.py", "--format=json", env={"DB_PASSWORD": "sunflower"})
+    assert [row["case_name"] for row in json.loads(done.stdout)] == ["op_key****"]
+
+
 def test_passwords_that_are_ordinary_words_change_no_case(opbench, tmp_path):
     (tmp_path / "b.py").write_text(ORDINARY)
     (tmp_path / "words.py").write_text("NAME = 'softmax'")
