@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import opbench_probe
-from opbench_probe.protocol import IMPORTS, WRITABLE
+from opbench_probe.protocol import IMPORTS, UNGUARDED, WRITABLE
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.base.secrets import is_withheld, revealed
@@ -141,6 +141,8 @@ def probe_environment(target: Target, timing: Timing) -> dict[str, str]:
         environment |= FIXED_ALLOCATOR
     environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # It leaves no process beside the timing.
     environment["PYTHONIOENCODING"] = UTF_8  # What a benchmark prints must not fail it.
+    if timing.unguarded_scripts:
+        environment[UNGUARDED] = "1"
     if timing.writable:
         environment[WRITABLE] = json.dumps(timing.writable)
     return environment | target.own_variables()

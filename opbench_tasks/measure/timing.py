@@ -26,6 +26,7 @@ class Timing:
     lock_folder: str = "/tmp/opbench-locks"  # Not TMPDIR, which differs between users.
     withheld: tuple[str, ...] = ()  # Variables that probes do not get.
     writable: tuple[str, ...] = ()  # Further caches that a timer script may write to.
+    unguarded_scripts: bool = False  # Run them even where the system cannot refuse their writes.
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -28,9 +28,9 @@ from opbench_probe.protocol import digest
 from opbench_probe.registry import CONFIGS, Config, real_id
 from opbench_probe.seeding import seeded
 from opbench_probe.sheltering import native_code, shelter
+from opbench_probe.sources import ROOT
 
 # Built-in files are named relative to this, since it differs between planner and worker.
-ROOT = Path(__file__).absolute().parent.parent
 
 
 @dataclass

@@ -16,6 +16,7 @@ from opbench_probe.leftovers import import_path, torchs_own_folder, variables
 from opbench_probe.messages.forking import Preloaded
 from opbench_probe.registry import CONFIGS, DECLARING_FILES
 from opbench_probe.seeding import draws_or_seeds
+from opbench_probe.sources import ROOT
 from opbench_probe.surveying.distributions import is_in_a_site
 from opbench_probe.surveying.uses import is_standard
 from opbench_probe.switches import Switches
@@ -40,7 +41,7 @@ def leading_libraries(file: str) -> list[str]:
 
     The list ends at the first import that is more than a whole package, so that the order stays.
     """
-    path, libraries = loading.ROOT / file, list[str]()
+    path, libraries = ROOT / file, list[str]()
     for module, takes_names in leading_imports(path):
         package = module.partition(".")[0]
         if module in sys.modules and package not in libraries:
@@ -70,7 +71,7 @@ def preload(modules: Sequence[str], top_of: str | None) -> Preloaded:
             with suppress(*([Exception] if "." in name else [])):
                 importlib.import_module(name)
         if top_of:
-            loading.run_ahead(top_of, leading_statements(loading.ROOT / top_of))
+            loading.run_ahead(top_of, leading_statements(ROOT / top_of))
 
     started_s, declared = time.monotonic(), (len(CONFIGS), len(DECLARING_FILES))
     gc.disable()  # Collections would take a fifth of the time.
@@ -104,7 +105,7 @@ def leaves_imports_alone(file: str) -> bool:
     It may not be if the file sets a variable, the path or a switch of torch's, or patches a module.
     """
     before_it, switches = variables(), Switches()
-    path = {*import_path(), *neighbours.folders_around(loading.ROOT / file)}
+    path = {*import_path(), *neighbours.folders_around(ROOT / file)}
     scopes = (getattr(module, "__dict__", {}) for module in [*sys.modules.values()])
     callables = [(own, {k: v for k, v in own.items() if callable(v)}) for own in scopes]
     loading.load(file)

@@ -35,6 +35,7 @@ KEPT_FILES = "opbench-kept"
 # In one that was built from a commit: that commit's files, and a note of where they came from.
 SOURCE_FILES, SOURCE_NOTE = "source", "opbench-source.json"
 SUITE_FOLDERS = "PROBE_SUITE_FOLDERS"  # The variable that lists the folders of benchmarks there.
+UNGUARDED = "PROBE_UNGUARDED"  # The variable that stands for `timing.unguarded_scripts`.
 WRITABLE = "PROBE_WRITABLE"  # The variable that lists the folders of `timing.writable`.
 IMPORTS = "PROBE_IMPORTS"  # The variable that lists a target's `imports`.
 

@@ -22,6 +22,8 @@ from opbench_probe.protocol import SOURCE_FILES, SOURCE_NOTE, SUITE_FOLDERS
 from opbench_probe.sheltering.shelter import original_of
 from opbench_probe.surveying.distributions import is_in_a_site
 
+ROOT = Path(__file__).absolute().parent.parent  # Of the probe's own code.
+
 
 def redirect() -> None:
     """Do nothing, unless this interpreter is that of such an environment."""

@@ -14,9 +14,8 @@ from typing import Any
 import torch
 
 from opbench_probe.functions.captured import names_in
-from opbench_probe.loading import ROOT
 from opbench_probe.registry import DECLARING_FILES
-from opbench_probe.sources import origin_of
+from opbench_probe.sources import ROOT, origin_of
 from opbench_probe.surveying.uses import is_standard
 
 ABSENT = object()

@@ -15,12 +15,18 @@ from tests.conftest import Repository
 
 HAS_LANDLOCK = sys.platform == "linux" and ctypes.CDLL(None).syscall(444, None, 0, 1) >= 2
 needs_landlock = pytest.mark.skipif(not HAS_LANDLOCK, reason="needs Landlock")
+HAS_MOUNTS = sys.platform == "linux" and not subprocess.run(["unshare", "-Urm", "true"]).returncode
+KERNELS = [
+    pytest.param("landlock", marks=needs_landlock),
+    pytest.param("mounts", marks=pytest.mark.skipif(not HAS_MOUNTS, reason="needs namespaces")),
+    *(["seatbelt"] if sys.platform == "darwin" else []),
+    "python",
+]
 MAIN = """
 import json, sys
-from opbench_probe.sheltering import landlock, shelter
+from opbench_probe.sheltering import shelter
 script, kernel = sys.argv[1:]
-if kernel == "python":
-    landlock.restrict_writes = lambda _: False
+shelter.ENFORCERS[:] = [way for way in shelter.ENFORCERS if way.__name__.endswith(kernel)]
 source = open(script).read()
 shelter.enter(script, source)
 scope = {"__file__": sys.argv[0], "shelter": shelter}
@@ -76,6 +82,7 @@ class User:
         self.script = self.project / "perf/script.py"
         self.variables = {"HOME": str(self.home), "XDG_DATA_HOME": str(folder / "xdg")}
         self.variables["PATH"] = os.environ["PATH"]
+        self.variables["PROBE_UNGUARDED"] = "1" if kernel == "python" else ""
         self.home.mkdir(parents=True)
 
     def save(self, path, text="real"):
@@ -97,7 +104,7 @@ class User:
         return json.loads(done.stdout)
 
 
-@pytest.fixture(params=[pytest.param("landlock", marks=needs_landlock), "python"])
+@pytest.fixture(params=KERNELS)
 def user(request, tmp_path):
     with private_copy(MAIN) as code:
         yield User(tmp_path.resolve() / "user", code, request.param)
@@ -238,7 +245,7 @@ def test_a_write_that_is_not_diverted_is_refused_by_name(user):
         import io
         ways = {{"raw": lambda path: io.FileIO(path, "w"), "remove": os.remove.__wrapped__}}
         told = []
-        for write in {{**ways, **(UNSEEN if {user.kernel == "landlock"} else {{}})}}.values():
+        for write in {{**ways, **(UNSEEN if {user.kernel != "python"} else {{}})}}.values():
             try:
                 told.append(write("{kept}"))
             except Exception as error:
@@ -250,7 +257,16 @@ def test_a_write_that_is_not_diverted_is_refused_by_name(user):
         "only to its scratch copy. Give it a path that starts from the current folder, `__file__` "
         "or `~`"
     )
-    assert told == [refusal] * (4 if user.kernel == "landlock" else 2)
+    assert told == [refusal] * (4 if user.kernel != "python" else 2)
+
+
+@pytest.mark.parametrize("user", ["python"], indirect=True)
+def test_no_script_is_run_by_default_where_the_system_cannot_refuse_its_writes(user):
+    kept = user.save("elsewhere/kept")
+    del user.variables["PROBE_UNGUARDED"]
+    with pytest.raises(AssertionError, match=r"has not run this timer script.*unguarded_scripts"):
+        user.run(f"natively({str(kept)!r})")
+    assert kept.read_text() == "real"
 
 
 def test_a_child_process_that_misses_a_diverted_folder_is_explained(user):

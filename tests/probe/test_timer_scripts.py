@@ -290,6 +290,57 @@ def test_a_library_that_times_for_itself_has_the_real_timer(wave, project, scrip
     assert [(one.status, one.error) for one in wave.measure(case)] == [("ok", None)]
 
 
+TUNERS = {
+    "key": "return min(WAITS, key=lambda wait: do_bench(lambda: fn(x, wait)))",
+    "table": """
+    times = {wait: do_bench(lambda: fn(x, wait)) for wait in WAITS}
+    return min(times, key=times.get)""",
+    "pairs": """
+    found = []
+    for wait in WAITS:
+        found.append((time_of(fn, x, wait) * 1e3, wait))
+    found.sort()
+    return found[0][1]""",
+    "loop": """
+    best, best_us = None, float("inf")
+    for wait in WAITS:
+        time_s = Timer("fn(x, wait)", globals=dict(fn=fn, x=x, wait=wait)).timeit(3).median
+        time_us = 1e6 * time_s
+        if time_us < best_us:
+            best, best_us = wait, time_us
+    return best""",
+}
+
+
+@pytest.mark.parametrize("way", TUNERS)
+@pytest.mark.parametrize("place", ["{}.py", "{}/__init__.py"])
+def test_whatever_chooses_by_its_times_gets_measured_ones(wave, project, script, way, place):
+    name = f"tuner_{way}_{len(place)}"
+    write(
+        project / "perf" / place.format(name),
+        f"{START}from torch.utils.benchmark import Timer\nWAITS = 0.01, 0, 0.005\n"
+        "def time_of(fn, *arguments): return do_bench(lambda: fn(*arguments))\n"
+        f"def tune(fn, x): {TUNERS[way]}",
+    )
+    file = script(
+        f"""
+        import time
+        from {name} import tune
+        def kernel(x, wait): return time.sleep(wait), x.add_(torch.rand(3))
+        torch.manual_seed(1)
+        assert tune(kernel, x) == 0
+        assert x.tolist() == [1, 1, 1]
+        assert torch.rand(1) == torch.rand(1, generator=torch.manual_seed(1))
+        if len(x) > 2:
+            assert do_bench(x.sin) == 1
+        """,
+        "perf",
+    )
+    case = cases_of(wave, file)[-1]
+    assert case.op == "sin"
+    assert [(one.status, one.error) for one in wave.measure(case)] == [("ok", None)]
+
+
 def test_a_library_that_is_handed_what_to_time_gives_cases(wave, project, script):
     write(
         project / "benchmarks/tools/timing.py",

@@ -20,7 +20,7 @@ from opbench_probe.functions import holding
 from opbench_probe.functions.callers import IsOwn, own_code
 from opbench_probe.functions.calls import CallBenchmark, subclass
 from opbench_probe.functions.captured import captured
-from opbench_probe.functions.intercepting import Listener, TimedCall, listening
+from opbench_probe.functions.intercepting import INVENTED_MS, Listener, TimedCall, listening
 from opbench_probe.functions.labels import called_by, slug
 from opbench_probe.registry import real_id, without_addresses
 from opbench_probe.seeding import preserved_generators, seed_all
@@ -157,6 +157,8 @@ def _timed_by(
 
     def run(stop: holding.Stop) -> None:
         result, calls = result_if(lambda *_: None)
+        if calls > 1:  # A tuner has had measured times, and may have kept its choice.
+            result, calls = result_if(lambda *_: INVENTED_MS)
         wanted = [*range(calls)]
         if calls > 1:  # It may have timed some only to drop their times.
             wanted = [n for n in wanted if result_if(functools.partial(_slower, n))[0] != result]
@@ -172,8 +174,8 @@ def _timed_by(
     return timed
 
 
-def _slower(wanted: int, number: int, _: TimedCall) -> float | None:
-    return 7.0 if number == wanted else None
+def _slower(wanted: int, number: int, _: TimedCall) -> float:
+    return INVENTED_MS * (7 if number == wanted else 1)
 
 
 def _shapes(tensors: list[torch.Tensor]) -> str:

@@ -15,12 +15,13 @@ from typing import Any
 import torch
 
 from opbench_probe.functions.callers import IsOwn, is_for_the_script
-from opbench_probe.functions.captured import Scope
+from opbench_probe.functions.captured import Scope, captured
+from opbench_probe.functions.choosing import measured_ms, will_choose
 from opbench_probe.functions.statements import as_call, scope_after
 from opbench_probe.patching import after_import
 from opbench_probe.workload import Call
 
-_INVENTED_MS = 1.0
+INVENTED_MS = 1.0
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ _listeners: list[Listener] = []
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """Within the block, the script's timers tell the listener and answer with a fixed time."""
+    """Within the block, the script's timers tell the listener and answer without timing."""
     _patch_timers()
     _listeners.append(listener)
     try:
@@ -59,11 +60,15 @@ def _patch_timers() -> None:
     after_import("torch.utils.benchmark.utils.timer", _patch_timer)
 
 
-def _tell(timed: TimedCall) -> float:
+def _tell(timed: TimedCall, caller: FrameType) -> float:
     """Return the time to answer with. The listener may run the call, whose own timers are real."""
     listeners, _listeners[:] = [*_listeners], []
     try:
-        return listeners[-1].timed(timed) or _INVENTED_MS
+        if told_ms := listeners[-1].timed(timed):
+            return told_ms
+        if will_choose(caller):
+            return measured_ms(timed.call, timed.before, captured(timed.call, timed.scopes))
+        return INVENTED_MS
     finally:
         _listeners[:] = listeners
 
@@ -71,10 +76,10 @@ def _tell(timed: TimedCall) -> float:
 def _replace(
     owner: Any,
     name: str,
-    stand_in: Callable[[Scope, dict[str, Any]], Any],
+    stand_in: Callable[[FrameType, dict[str, Any]], Any],
     applies: Callable[[FrameType, dict[str, Any]], bool],
 ) -> None:
-    """The stand-in gets the caller's globals, and `applies` its frame; both get the arguments."""
+    """The stand-in and `applies` both get the caller's frame and the arguments."""
     if not (real := getattr(owner, name, None)):
         return
 
@@ -83,23 +88,23 @@ def _replace(
         if _listeners:
             given = inspect.signature(real).bind(*args, **kwargs).arguments
             if applies(sys._getframe(1), given):
-                return stand_in(sys._getframe(1).f_globals, given)
+                return stand_in(sys._getframe(1), given)
         return real(*args, **kwargs)
 
     setattr(owner, name, either)
 
 
 def _patch_triton(testing: Any) -> None:
-    def do_bench(scope: Scope, given: dict[str, Any]) -> object:
+    def do_bench(caller: FrameType, given: dict[str, Any]) -> object:
         call, tensors = given["fn"], given.get("grad_to_none") or ()
 
         def drop_gradients() -> None:
             for tensor in tensors:
                 tensor.grad = None
 
-        scopes = [scope, getattr(call, "__globals__", {})]
+        scopes = [caller.f_globals, getattr(call, "__globals__", {})]
         timed = TimedCall(call, scopes, before=drop_gradients if tensors else None)
-        time_ms = _tell(timed)
+        time_ms = _tell(timed, caller)
         if len(quantiles := given.get("quantiles") or ()) > 1:
             return [time_ms for _ in quantiles]
         return [time_ms] if given.get("return_mode") == "all" else time_ms
@@ -107,7 +112,7 @@ def _patch_triton(testing: Any) -> None:
     def is_the_scripts(caller: FrameType, given: dict[str, Any]) -> bool:
         return is_for_the_script(caller, [given["fn"]], _listeners[-1].is_own)
 
-    def run(_: Scope, given: dict[str, Any]) -> None:
+    def run(_: FrameType, given: dict[str, Any]) -> None:
         _listeners[-1].report(given["self"], given.get("kwargs", {}))
 
     def make(mark: Any, *arguments: object) -> None:
@@ -122,7 +127,7 @@ def _patch_triton(testing: Any) -> None:
 
 
 def _patch_timer(timer: Any) -> None:
-    def measure(scope: Scope, given: dict[str, Any]) -> object:
+    def measure(caller: FrameType, given: dict[str, Any]) -> object:
         own = given["self"]
         task = own._task_spec
         if own._language.name != "PYTHON":
@@ -133,8 +138,8 @@ def _patch_timer(timer: Any) -> None:
             params = {"label": words} if words else {}
             params |= {"threads": "all"} if task.num_threads > torch.get_num_threads() else {}
             call = as_call(task.stmt, names)
-            timed = TimedCall(call, [names, scope], task.label or "", params)
-            own._told_ms = _tell(timed)
+            timed = TimedCall(call, [names, caller.f_globals], task.label or "", params)
+            own._told_ms = _tell(timed, caller)
         common = importlib.import_module("torch.utils.benchmark.utils.common")
         return common.Measurement(1, [own._told_ms / 1e3] * 4, task)
 

@@ -22,6 +22,7 @@ from opbench_probe.messages.explaining import (
 )
 from opbench_probe.profiling import profiled
 from opbench_probe.serving.loop import answers
+from opbench_probe.sources import ROOT
 from opbench_probe.workload import Workload
 
 
@@ -47,7 +48,7 @@ def describe_call(_: DescribeCall) -> CallDescription:
 def record_case(request: Record) -> Recording:
     config = loading.config_at(request.address)
     lines = record(functools.partial(cases.build, config, request.address.grad_input))
-    return replace(lines, imports=imports_for(lines, loading.ROOT / config.file))
+    return replace(lines, imports=imports_for(lines, ROOT / config.file))
 
 
 def _to_profile() -> Workload:

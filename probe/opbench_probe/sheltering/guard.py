@@ -21,7 +21,7 @@ from opbench_probe.sheltering.scratch_copy import ScratchCopy
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 OPEN_FILES = "/dev/", "/proc/"  # A path such as `/dev/stderr` is a link to a file of our own.
 # How native code words the kernel's refusal. Some versions of `torch.save` give no reason.
-_DENIED = re.compile(r"Permission denied|cannot be opened")
+_DENIED = re.compile(r"Permission denied|Read-only file system|not permitted|cannot be opened")
 _MISSING = re.compile(r"No such file|nonexistent|does not exist")
 # It must not name timing.writable: the folder may hold real results, which would then be lost.
 _ADVICE = "Give it a path that starts from the current folder, `__file__` or `~`"
@@ -100,7 +100,7 @@ class Guard:
             for path in _paths_in(cause) if _DENIED.search(_said_by(cause)) else ():
                 real = os.path.realpath(path)
                 place = real if os.path.exists(real) else os.path.dirname(real)
-                if os.access(place, os.W_OK) and not (self.allows(real) or os.path.isdir(real)):
+                if _is_the_users(place) and not (self.allows(real) or os.path.isdir(real)):
                     return _REASON.format(real)
             for path in _paths_named_by(cause) if _MISSING.search(_said_by(cause)) else ():
                 if diverted(path) and not os.path.lexists(path):
@@ -168,6 +168,12 @@ def _absolute(file: Any, descriptor: int | None = None) -> str | None:
         return None
     name = os.fsdecode(file)
     return os.path.abspath(name) if descriptor in (None, -1) or os.path.isabs(name) else None
+
+
+def _is_the_users(place: str) -> bool:
+    """Say whether the script could write there without us. `access` heeds a read-only mount."""
+    is_owner = os.path.exists(place) and os.geteuid() in (0, os.stat(place).st_uid)
+    return is_owner or os.access(place, os.W_OK)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -7,7 +7,7 @@ import os
 import stat
 import struct
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 
 # The numbers of <linux/landlock.h> and <linux/prctl.h>.
@@ -20,7 +20,7 @@ _CHANGE_ENTRIES = sum(1 << bit for bit in range(4, 14))  # Remove, make, and mov
 _OLDEST_VERSION, _VERSION_WITH_TRUNCATE = 2, 3
 
 
-def restrict_writes(writable: Iterable[str]) -> bool:
+def restrict_writes(writable: Collection[str]) -> bool:
     """Restrict this thread and all that it starts, for good. Return whether the kernel could."""
     if sys.platform != "linux":
         return False
@@ -33,7 +33,7 @@ def restrict_writes(writable: Iterable[str]) -> bool:
     return version >= _OLDEST_VERSION
 
 
-def _restrict(writable: Iterable[str], file_rights: int) -> None:
+def _restrict(writable: Collection[str], file_rights: int) -> None:
     folder_rights = file_rights | _CHANGE_ENTRIES
     handled = struct.pack("=Q", folder_rights)
     ruleset = _call(_CREATE_RULESET, handled, len(handled), 0)

@@ -17,8 +17,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from opbench_probe.protocol import WRITABLE
-from opbench_probe.sheltering import bytecode, landlock
+from opbench_probe.protocol import UNGUARDED, WRITABLE
+from opbench_probe.sheltering import bytecode, landlock, read_only_mounts, seatbelt
 from opbench_probe.sheltering.caches import shared_caches
 from opbench_probe.sheltering.diversion import Diversion
 from opbench_probe.sheltering.guard import Guard
@@ -28,6 +28,13 @@ from opbench_probe.sheltering.scratch_copy import ScratchCopy, claim_folder
 _PRIVATE = Path(__file__).resolve().parents[2]
 _DEVICES = ("/dev", "/proc")  # Accelerators' drivers write to both, and shared memory is in /dev.
 _HOMES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+ENFORCERS = [landlock, read_only_mounts, seatbelt]  # The first that works here is used.
+_CANNOT_BE_GUARDED = (
+    "opbench has not run this timer script, since this system cannot stop its native code and "
+    "child processes from overwriting your results with invented times. That needs Landlock "
+    "(Linux 5.19) or mount namespaces. If they write to no absolute path, set "
+    "timing.unguarded_scripts = true, or OPBENCH_TIMING__UNGUARDED_SCRIPTS=true"
+)
 
 also_writable: list[str] = []  # The folders that the probe itself will need to write to.
 variables: dict[str, str] = {}  # Those that have been set here, and not by a benchmark file.
@@ -49,7 +56,9 @@ class _Shelter:
                 os.makedirs(folder, exist_ok=True)
         real = [*map(os.path.realpath, [_PRIVATE, *self._shared, *also_writable])]
         writable = [*real, *_DEVICES]
-        is_enforced = landlock.restrict_writes([*writable, "/dev/stderr"])
+        is_enforced = any(way.restrict_writes([*writable, "/dev/stderr"]) for way in ENFORCERS)
+        if not (is_enforced or os.environ.get(UNGUARDED)):
+            raise RuntimeError(_CANNOT_BE_GUARDED)
         may_link = is_enforced and not any(_holds_any(path, protected) for path in writable)
         self.copy = ScratchCopy(self._folder, {*real, *map(_entry_of, self._shared)}, may_link)
         self.guard = Guard(self.copy, writable)

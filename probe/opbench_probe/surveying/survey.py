@@ -13,10 +13,10 @@ from typing import Any
 from opbench_probe import neighbours, registry
 from opbench_probe.declarations import DECLARES, MAY_DECLARE, source_of
 from opbench_probe.entry import FIRST_PATH
-from opbench_probe.loading import ROOT
 from opbench_probe.messages.describing import Root, Surveyed
 from opbench_probe.protocol import digest
 from opbench_probe.sheltering.shelter import original_of
+from opbench_probe.sources import ROOT
 from opbench_probe.surveying import uses
 from opbench_probe.surveying.contents import LINKED_FROM_BYTES, digests_of, walk
 from opbench_probe.surveying.distributions import Distribution, canonical, installed_in

@@ -14,8 +14,7 @@ from pathlib import Path
 from types import ModuleType
 
 from opbench_probe.kept import places_of
-from opbench_probe.loading import ROOT
-from opbench_probe.sources import origin_of
+from opbench_probe.sources import ROOT, origin_of
 from opbench_probe.surveying.distributions import is_in_a_site
 
 # Under each of its names: a kept copy starts from the resolved one, and goes on with the path's.
