@@ -17,9 +17,11 @@ from opbench_probe.functions.captured import names_in
 from opbench_probe.registry import DECLARING_FILES
 from opbench_probe.sources import ROOT, origin_of
 from opbench_probe.surveying.uses import is_standard
+from opbench_probe.tensors import contents_of
 
 ABSENT = object()
 _MOST_OBJECTS = 50_000  # What lies beyond them is left to the watch for drift.
+_BOXES = dict, list, deque, CellType
 _ATOMS = {bool, int, float, str, bytes, type(None), torch.dtype, torch.device}
 
 
@@ -38,9 +40,12 @@ class Holder:
                 return {"cell_contents": box.cell_contents}
             return {}
         if self.is_sequence:
-            return dict(enumerate(box))
-        entries = vars(box) if isinstance(box, type) else box
-        return dict(entries) if self.names is None else _named(entries, self.names)
+            items = deque.__iter__(box) if isinstance(box, deque) else contents_of(box)
+            return dict(enumerate(items))
+        if self.names is not None:
+            return _named(box, self.names)
+        # No method of a subclass may run: a lazy mapping would import all that it names.
+        return dict(vars(box) if isinstance(box, type) else dict.items(box))
 
     def write(self, entries: Mapping[Any, Any]) -> None:
         """Set these entries, and remove those that are ABSENT."""
@@ -87,10 +92,13 @@ class State:
             if not torch.nn.parameter.is_lazy(value):
                 self.tensors[id(value)] = value
                 self._add([value.grad] if value.is_leaf else [], of_library)
-        elif issubclass(kind, (dict, list, deque, CellType)):
-            if kind is CellType or len(value) < _MOST_OBJECTS:
+        elif issubclass(kind, _BOXES):
+            base: Any = next(one for one in _BOXES if issubclass(kind, one))
+            if kind is CellType or base.__len__(value) < _MOST_OBJECTS:
                 self._hold(Holder(value, of_library))
-        elif issubclass(kind, (tuple, set, frozenset)):
+        elif issubclass(kind, tuple):
+            self._add(contents_of(value), of_library)
+        elif kind in (set, frozenset):
             self._add(value, of_library)
         elif kind is functools.partial:
             self._add([value.func, value.args, value.keywords], of_library)

@@ -14,6 +14,14 @@ def tensors_in(value: object) -> list[torch.Tensor]:
     return list(_walk(value, set()))
 
 
+def contents_of(value: Any) -> list[Any]:
+    """List what a dict, list or tuple holds. No method of a subclass runs: it may load anything."""
+    if issubclass(kind := type(value), dict):
+        return [*dict.values(value)]
+    base: Any = next((base for base in (list, tuple) if issubclass(kind, base)), None)
+    return [*base.__iter__(value)] if base else []
+
+
 def describe_inputs(tensors: Iterable[Any]) -> str:
     """The dtypes and shapes of tensors or arrays, such as "2*float32[8,16]"."""
     shapes = Counter(
@@ -39,6 +47,6 @@ def _walk(value: object, seen: set[int]) -> Iterator[torch.Tensor]:
         # A scripted module keeps its weights out of its attributes.
         for item in (vars(value), *value.parameters(), *value.buffers()):
             yield from _walk(item, seen)
-    elif isinstance(value, (list, tuple, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
+    else:
+        for item in contents_of(value):
             yield from _walk(item, seen)

@@ -1,3 +1,4 @@
+import collections
 import random
 
 import numpy
@@ -339,3 +340,22 @@ def test_a_huge_weight_is_not_copied(declare):
             return self.weight[0]
 
     assert build(declare(Huge)).call() == 1
+
+
+@pytest.mark.parametrize("base", [dict, collections.OrderedDict, list, tuple, collections.deque])
+def test_the_search_for_state_runs_no_method_of_a_container(declare, base):
+    def load_everything(*_):
+        raise AssertionError("a lazy container has been loaded")
+
+    methods = "__iter__", "__len__", "__getitem__", "keys", "values", "items"
+    lazy = type("Lazy", (base,), dict.fromkeys(methods, load_everything))()
+
+    class Case(op_bench.TorchBenchmarkBase):
+        def init(self):
+            self.registry, self.inputs = lazy, {"x": torch.zeros(2)}
+
+        def forward(self, x):
+            return x.add_(1)
+
+    work = build(declare(Case))
+    assert work.inputs == "float32[2]" and work.restore

@@ -18,6 +18,7 @@ import torch
 
 from opbench_probe.functions.captured import Scope
 from opbench_probe.sources import is_named_for_benchmarks, origin_of
+from opbench_probe.tensors import contents_of
 
 IsOwn = Callable[[Scope], bool]  # Whether these are the globals of the script or of its helper.
 
@@ -91,7 +92,7 @@ def _within(values: Iterable[object], closures: bool = True) -> Iterator[object]
         seen[id(value)] = value
         yield value
         if isinstance(value, (list, tuple, dict)):
-            pending += [*(value.values() if isinstance(value, dict) else value)][::-1]
+            pending += contents_of(value)[::-1]
         elif closures and isinstance(value, functools.partial):
             pending += [value.func, value.args, value.keywords]
         elif closures and isinstance(value, FunctionType):

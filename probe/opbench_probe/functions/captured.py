@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from opbench_probe.tensors import tensors_in
+from opbench_probe.tensors import contents_of, tensors_in
 
 Scope = dict[str, Any]
 
@@ -39,7 +39,7 @@ def names_in(code: CodeType) -> Iterator[str]:
 
 def _held_by(value: Any, scopes: Sequence[Scope]) -> Iterator[object]:
     if isinstance(value, (list, tuple, dict)):
-        yield from value.values() if isinstance(value, dict) else value
+        yield from contents_of(value)
     elif isinstance(value, functools.partial):
         yield from (value.func, value.args, value.keywords)
     elif isinstance(value, (MethodType, BuiltinMethodType)):
