@@ -14,7 +14,7 @@ class Status(StrEnum):
     CRASHED = "crashed"
     TIMEOUT = "timeout"
     UNCAPTURABLE = protocol.UNCAPTURABLE  # Never stored: the case is timed again without a graph.
-    PASSED = protocol.PASSED  # Never stored: the script is run again in fresh probes.
+    PASSED = protocol.PASSED  # Never stored: these probes cannot build the case again.
 
 
 class Verdict(StrEnum):

@@ -87,7 +87,8 @@ def _take_turns(
 
 def _worthwhile_rounds(by_contender: list[list[list[float]]], setup_in_rounds: float) -> int:
     """Share the time between rounds and further waves as the scatter is shared: Neyman's rule."""
-    samples = [[us / median_us(own) for us in probe] for own in by_contender for probe in own]
+    medians_us = zip(by_contender, map(median_us, by_contender), strict=True)
+    samples = [[us / median for us in probe] for own, median in medians_us for probe in own]
     of_blocks = 1.3 * block_scatter(samples) ** 2  # What is trimmed off costs that much precision.
     seen = statistics.pvariance(map(math.log, process_times(samples)))
     of_processes = max(min(seen - of_blocks / len(samples[0]), of_blocks), _LEAST_SCATTER**2)

@@ -24,7 +24,7 @@ from opbench_tasks.measure.interpreters import (
     interpreters_of,
 )
 from opbench_tasks.measure.job import BASELINE, BUILT_IN, CANDIDATE, Job, home_of, is_a_script
-from opbench_tasks.measure.lane import DEVICE_PROBES, Lane, WaveState
+from opbench_tasks.measure.lane import DEVICE_PROBES, Lane
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.planner import Planner
@@ -33,6 +33,7 @@ from opbench_tasks.measure.room import Room
 from opbench_tasks.measure.secret_names import Config, masked_configs, masked_naming
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
+from opbench_tasks.measure.wave_state import WaveState
 
 _FILES_OF_A_PROBE = 8
 
@@ -116,7 +117,7 @@ class Wave:
     def has_probes_for(self, job: Job) -> bool:
         """Say whether processes that hold its device have lived on from an earlier wave."""
         residents = self._state.sides[CANDIDATE].residents
-        return bool(residents and residents.purpose == self.lane.purpose(job))
+        return bool(residents and residents.purpose == self._state.purpose(job))
 
     def measure(
         self, case: Case, effort: int = 1, inspect: bool = True, **instead: str

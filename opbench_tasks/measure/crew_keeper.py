@@ -1,0 +1,108 @@
+"""Keeps a lane's probes from one case to the next, and replaces those that a case has harmed."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from opbench_tasks.measure.cores import running_on
+from opbench_tasks.measure.crew import Crew, Group, fork_probes
+from opbench_tasks.measure.interpreters import Residents
+from opbench_tasks.measure.job import CANDIDATE, Job
+from opbench_tasks.measure.memory import MemoryBudget
+from opbench_tasks.measure.probe import Probe
+from opbench_tasks.measure.wave_state import WaveState
+
+
+class CrewKeeper:
+    """Its probes have one `home`: whatever a file sets at its top must reach no other's cases."""
+
+    def __init__(self, state: WaveState, places: Sequence[list[int]], memory: MemoryBudget) -> None:
+        self._state, self._places, self._memory = state, places, memory
+        self._crew: Crew | None = None
+        self._job: Job | None = None  # The one that its probes were forked for.
+        self.is_used = False  # They have been given a case.
+
+    def crew_for(self, job: Job, count: int) -> Crew:
+        """Give so many probes for each side, or for each variant that needs its own."""
+        state, groups = self._state, self._groups(job)
+
+        def will_do(crew: Crew) -> bool:
+            # All go together, so that both sides have been through the same cases.
+            has_enough = len(crew.probes) >= len(groups) and len(crew.probes[0]) == count
+            return has_enough and crew.is_whole
+
+        is_at_home = self._job and state.purpose(self._job) == state.purpose(job)
+        if self._crew and is_at_home and will_do(self._crew):
+            return self._crew
+        self.close()
+        residents = self._take_residents() if job.is_on_a_device else []
+        own = next((one for one in residents if one.purpose == self._state.purpose(job)), None)
+        crew = own and self._crew_of(own.probes)
+        self._job, self.is_used = job, bool(crew and will_do(crew))
+        for one in residents:
+            if not (one is own and self.is_used):
+                one.close()
+        if not (crew and self.is_used):
+            crew = self._crew_of(fork_probes(groups, count, state.timing, self._places))
+        self._crew = crew
+        limit_bytes = self._memory.limit_bytes(count * len(crew.probes) // len(state.sides))
+        for probe in (probe for probes in crew.probes for probe in probes):
+            probe.limit_bytes, probe.stopped = limit_bytes, state.stopped
+        crew.spread()
+        if not self.is_used:
+            crew.load([group.file for group in groups], in_turn=state.threads > 1)
+        return crew
+
+    @contextlib.contextmanager
+    def working(self, crew: Crew, cores: list[int]) -> Iterator[None]:
+        """Release the probes after their case, and end them unless all are fit for the next."""
+        self.is_used, is_fit = True, False
+        try:
+            # This thread only waits while a probe works. On the same cores, no block must wake one.
+            with running_on(cores):
+                yield
+            is_fit = crew.release()
+        finally:
+            if not is_fit:
+                self.close()
+
+    def rest(self) -> None:
+        """End a wave. Probes that hold a device live on for the next one."""
+        if not (self._crew and self._job and self._job.is_on_a_device):
+            return self.close()
+        self._take_a_last_look()
+        residents = Residents(self._state.purpose(self._job), self._crew.probes)
+        for side in self._state.sides:
+            side.residents = residents
+        self._crew = None
+        return None
+
+    def close(self) -> None:
+        try:
+            self._take_a_last_look()
+        finally:
+            if self._crew:
+                self._crew.close()
+            self._crew = None
+
+    def _take_a_last_look(self) -> None:
+        if self._crew and self.is_used and not self._state.stopped.is_set():
+            for probe in [probe for probe in self._crew.probes[CANDIDATE] if probe.usable][:1]:
+                self._state.last_look(probe)
+
+    def _take_residents(self) -> list[Residents]:
+        residents = [side.residents for side in self._state.sides if side.residents]
+        for side in self._state.sides:
+            side.residents = None
+        return residents
+
+    def _crew_of(self, probes: list[list[Probe]]) -> Crew:
+        counts = [side.target.thread_count(self._state.timing) for side in self._state.sides]
+        return Crew(probes, counts * (len(probes) // len(counts)), self._places)
+
+    def _groups(self, job: Job) -> list[Group]:
+        sides, cases = self._state.sides, job.cases(len(self._state.sides))
+        if job.variants:
+            own = 1 if self._state.share_probes(job) else len(cases)
+            return [Group(sides[CANDIDATE], job.case.file)] * own
+        files = [None if "script" in job.instead else case.file for case in cases]
+        return [*map(Group, sides, files)]
