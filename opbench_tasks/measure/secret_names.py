@@ -15,7 +15,8 @@ from opbench_probe.declarations import source_of
 from opbench_probe.messages.listing import DeclaredConfig, Naming
 from opbench_tasks.base.secrets import is_a_word, masked, secret_finder
 
-_READS_VARIABLES = re.compile(r"environ|getenv")
+_READS_VARIABLES = re.compile(r"\b(environ|getenv)\b")
+_WITH_ITS_DEFAULT = re.compile(r"\b(environ\.\w+|getenv)\([^)]*\)(\s+or\s+\S+)?")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class _Mask:
         values = config.params.values()
         fixed_words = [config.device, config.tag, "bwdall"]
         fixed_words += [value for value in values if value.startswith("torch.")]
-        self._own_words = [source, *fixed_words]
+        self._own_words = [_WITH_ITS_DEFAULT.sub("", source), *fixed_words]
         # The file names the axis `password`, but that does not explain a value `password`. Nor
         # does its text explain a value that may come from a variable, whose default it may hold.
         axes = " ".join(config.params)

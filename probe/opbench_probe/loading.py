@@ -30,8 +30,6 @@ from opbench_probe.seeding import seeded
 from opbench_probe.sheltering import native_code, shelter
 from opbench_probe.sources import ROOT
 
-# Built-in files are named relative to this, since it differs between planner and worker.
-
 
 @dataclass
 class _Surroundings:

@@ -180,10 +180,17 @@ def test_a_password_is_masked_although_the_file_has_it_as_a_default(opbench, tmp
     )
     done = opbench("list", "--suite=b.py", "--format=json", env={"DB_PASSWORD": "sunflower"})
     assert [row["case_name"] for row in json.loads(done.stdout)] == ["op_key****"]
+    (tmp_path / "b.py").write_text(
+        "import opbench, os\n"
+        "@opbench.benchmark\n"
+        "def op(): return {os.getenv('DB_PASSWORD', 'sunflower'): list}"
+    )
+    done = opbench("list", "--suite=b.py", "--format=json", env={"DB_PASSWORD": "sunflower"})
+    assert [row["case_name"] for row in json.loads(done.stdout)] == ["op_****"]
 
 
 def test_passwords_that_are_ordinary_words_change_no_case(opbench, tmp_path):
-    (tmp_path / "b.py").write_text(ORDINARY)
+    (tmp_path / "b.py").write_text(f"{ORDINARY}\n# It works in any environment.\n")
     (tmp_path / "words.py").write_text("NAME = 'softmax'")
     flags = "--suite=b.py", "--operators=op,softmax", "--format=json"
     [case, _] = json.loads(opbench("list", *flags).stdout)

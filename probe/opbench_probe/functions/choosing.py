@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
+import re
 import statistics
 from collections.abc import Iterator, Sequence
 from types import FrameType
@@ -21,7 +22,9 @@ from opbench_probe.seeding import preserved_generators
 from opbench_probe.timer_choice import best_timer, block_size, timer_named
 from opbench_probe.workload import Call, Workload
 
-_ORDERING_CALLS = "min", "max", "sort", "smallest", "largest", "heap", "topk"  # Parts of names.
+_ORDERING_CALL = re.compile(
+    r"(nan)?(arg|idx|a|f)?(min|max)(imum)?|(arg)?sort(ed|_.*)?|n(smallest|largest)|heap.*|topk"
+)
 _ORDERING_SIGNS = ast.Lt, ast.LtE, ast.Gt, ast.GtE
 _BLOCK_NS, _BLOCKS = 1e6, 5
 
@@ -37,10 +40,10 @@ def will_choose(frame: FrameType | None) -> bool:
 
 
 def measured_ms(call: Call, before: Call | None, inputs: Sequence[torch.Tensor]) -> float:
-    """Time the call, and leave its inputs and the random generators as they were."""
+    """Time the call, and leave its state and the random generators as they were."""
     device = next((str(t.device) for t in inputs if t.device.type not in ("cpu", "meta")), "cpu")
     with preserved_generators(started_back_ends()):
-        restore = find_restore([*inputs], in_turn(before, call)).restore
+        restore = find_restore([call, *inputs], in_turn(before, call)).restore
         work = Workload(call, in_turn(restore, before) if restore or before else None, device, "")
         timer = timer_named(best_timer(work), device)
         calls = block_size(timer, work, _BLOCK_NS).calls
@@ -64,7 +67,10 @@ def _orders_result(source: str, line: int) -> bool:
 
     while found := {n for one in statements for n, v in _flows(one) if has_it(v)} - names:
         names |= found
-    return any(_is_an_ordering(node) and has_it(node) for node in statements)
+    # What a lambda orders, as in `do_bench(lambda: x.max())`, is tensors.
+    lambdas = (node for node in statements if isinstance(node, ast.Lambda))
+    within = {part for node in lambdas for part in ast.walk(node)}
+    return any(_is_an_ordering(node) and has_it(node) for node in {*statements} - within)
 
 
 def _statements_around(tree: ast.Module, line: int) -> Iterator[ast.AST]:
@@ -103,5 +109,5 @@ def _flows(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
 def _is_an_ordering(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         name = str(getattr(node.func, "attr", None) or getattr(node.func, "id", ""))
-        return any(word in name for word in _ORDERING_CALLS)
+        return bool(_ORDERING_CALL.fullmatch(name))
     return isinstance(node, ast.Compare) and any(isinstance(s, _ORDERING_SIGNS) for s in node.ops)

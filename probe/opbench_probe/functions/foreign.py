@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-import itertools
+import sys
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +28,9 @@ from opbench_probe.seeding import preserved_generators, seed_all
 from opbench_probe.sheltering import shelter
 
 _SHAPES_IN_A_NAME = 3
+# The lines that lead to a timer call, and how often they have before. Its number among all calls
+# would not do, since how many trials a tuner makes may depend on their times.
+_Place = tuple[list[int], int]
 
 
 class _Foreign(CallBenchmark):
@@ -150,17 +154,24 @@ def _timed_by(
 ) -> TimedCall:
     """Return the call whose time the line reports."""
 
-    def result_if(told: Callable[[int, TimedCall], float | None]) -> tuple[str, int]:
-        numbers = itertools.count()
-        with listening(Listener(is_own, lambda timed: told(next(numbers), timed))):
-            return repr(line(**row)), next(numbers)
+    def result_if(told: Callable[[_Place, TimedCall], float | None]) -> tuple[str, list[_Place]]:
+        places: list[_Place] = []
+        depth = len(_lines_on_the_stack())
+
+        def hear(timed: TimedCall) -> float | None:
+            lines = _lines_on_the_stack()[depth:]
+            places.append((lines, sum(lines == earlier for earlier, _ in places)))
+            return told(places[-1], timed)
+
+        with listening(Listener(is_own, hear)):
+            return repr(line(**row)), places
 
     def run(stop: holding.Stop) -> None:
         result, calls = result_if(lambda *_: None)
-        if calls > 1:  # A tuner has had measured times, and may have kept its choice.
+        if len(calls) > 1:  # A tuner has had measured times, and may have kept its choice.
             result, calls = result_if(lambda *_: INVENTED_MS)
-        wanted = [*range(calls)]
-        if calls > 1:  # It may have timed some only to drop their times.
+        wanted = calls
+        if len(calls) > 1:  # It may have timed some only to drop their times.
             wanted = [n for n in wanted if result_if(functools.partial(_slower, n))[0] != result]
         if len(wanted) != 1:
             found = f"reports on {len(wanted)} timings" if calls else "calls no timer"
@@ -168,14 +179,18 @@ def _timed_by(
                 f"for this line the function {found}; one do_bench or Timer is needed"
             )
         seed_all(without_addresses(repr(row)))  # The same for each line, whatever came before.
-        result_if(lambda number, timed: stop(timed) if number == wanted[0] else None)
+        result_if(lambda place, timed: stop(timed) if place == wanted[0] else None)
 
     timed: TimedCall = holding.reach(key, run)
     return timed
 
 
-def _slower(wanted: int, number: int, _: TimedCall) -> float:
-    return INVENTED_MS * (7 if number == wanted else 1)
+def _lines_on_the_stack() -> list[int]:
+    return [line for _, line in traceback.walk_stack(sys._getframe(1))][::-1]
+
+
+def _slower(wanted: _Place, place: _Place, _: TimedCall) -> float:
+    return INVENTED_MS * (7 if place == wanted else 1)
 
 
 def _shapes(tensors: list[torch.Tensor]) -> str:

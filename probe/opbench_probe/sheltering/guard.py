@@ -21,7 +21,9 @@ from opbench_probe.sheltering.scratch_copy import ScratchCopy
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 OPEN_FILES = "/dev/", "/proc/"  # A path such as `/dev/stderr` is a link to a file of our own.
 # How native code words the kernel's refusal. Some versions of `torch.save` give no reason.
-_DENIED = re.compile(r"Permission denied|Read-only file system|not permitted|cannot be opened")
+_DENIED = re.compile(
+    r"Permission denied|Read-only file system|Operation not permitted|cannot be opened"
+)
 _MISSING = re.compile(r"No such file|nonexistent|does not exist")
 # It must not name timing.writable: the folder may hold real results, which would then be lost.
 _ADVICE = "Give it a path that starts from the current folder, `__file__` or `~`"
