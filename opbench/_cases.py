@@ -29,6 +29,7 @@ from opbench._options import (
     Tag,
     Target,
     Threshold,
+    Tolerance,
     Track,
     findings_named,
     settings_from,
@@ -90,6 +91,7 @@ def compare(
     case: Cases = None,
     config: Config = None,
     threshold: Threshold = None,
+    tolerance: Tolerance = None,
     fail_on: FailOn = HARMS,
     format: Output = Format.TABLE,
     comment: Annotated[
@@ -101,7 +103,10 @@ def compare(
     from opbench_tasks.summary.comparison import summarise_comparison
 
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
-    rules, wanted = {"threshold_percent": threshold}, findings_named(fail_on)
+    rules, wanted = (
+        {"threshold_percent": threshold, "tolerance": tolerance},
+        findings_named(fail_on),
+    )
     # As a destination's, the token is withheld from the code that is built and timed.
     post = {"pull-request": {"kind": "github"}} if comment else None
     with _commenting(comment) as tell:

@@ -41,6 +41,10 @@ Cases = Annotated[
 Threshold = Annotated[
     float | None, Option(metavar="PERCENT", help="The smallest change that counts (3).")
 ]
+Tolerance = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="The norm of an output's error that is allowed, such as 0.05."),
+]
 Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
 StoreAt = Annotated[
     str | None, Option(metavar="PLACE", help="A folder (./opbench-store) or s3://bucket/prefix.")

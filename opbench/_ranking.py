@@ -23,6 +23,7 @@ from opbench._options import (
     Tag,
     Target,
     Threshold,
+    Tolerance,
     settings_from,
 )
 from opbench_tasks.base.errors import UsageError, WorkError
@@ -46,6 +47,7 @@ def rank(
     target: Target = None,
     config: Config = None,
     threshold: Threshold = None,
+    tolerance: Tolerance = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw time and GB/s against size: png, pdf, svg.")
     ] = None,
@@ -55,7 +57,7 @@ def rank(
     from opbench_tasks.compare.ranking import rank_variants
 
     choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
-    rules = {"threshold_percent": threshold}
+    rules = {"threshold_percent": threshold, "tolerance": tolerance}
     settings = settings_from(config, exclude=exclude, **choice, target=target, compare=rules)
     if not settings.suite and len(settings.mode) < 2:
         raise UsageError("name your benchmarks with --suite, or rank modes: --mode eager,compile")
@@ -86,6 +88,7 @@ def time_statements(
     mode: Mode = None,
     target: Target = None,
     config: Config = None,
+    tolerance: Tolerance = None,
     format: Output = Format.TABLE,
 ) -> None:
     """Time statements side by side, with no file."""
@@ -99,7 +102,9 @@ def time_statements(
                 raise SyntaxError("it is empty")
         except (SyntaxError, ValueError) as error:
             raise UsageError(f"{what} is no Python: {error}") from None
-    settings = settings_from(config, device=device, mode=mode, target=target)
+    settings = settings_from(
+        config, device=device, mode=mode, target=target, compare={"tolerance": tolerance}
+    )
     with scratch_folder("time") as folder:
         (file := folder / "statements.py").write_text(
             "from opbench_probe.functions.statements import declare\n"

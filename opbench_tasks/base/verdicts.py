@@ -3,6 +3,7 @@
 from enum import IntEnum, StrEnum
 
 from opbench_probe import protocol
+from opbench_probe.messages import checking
 
 
 class Status(StrEnum):
@@ -44,6 +45,16 @@ class Verdict(StrEnum):
     MISSING = "missing"
 
 
+class OutputCheck(StrEnum):
+    """What has come of checking a case's outputs against a baseline or a reference."""
+
+    SAME = checking.SAME
+    DIFFERS = checking.DIFFERS
+    FORM_ONLY = checking.FORM_ONLY
+    OTHER_INPUTS = checking.OTHER_INPUTS
+    UNCHECKED = checking.UNCHECKED
+
+
 class Reason(StrEnum):
     """Why a case has its verdict. Code goes by these, and the sentence beside one is for people."""
 
@@ -77,6 +88,8 @@ class Reason(StrEnum):
     EMPTY_SUBMODULE = "empty_submodule"
     MOVED_REQUIREMENT = "moved_requirement"
     OTHER_INPUTS = "other_inputs"
+    # It was timed, but the candidate's outputs cannot be checked as the baseline's can.
+    OUTPUT_UNCHECKED = "output_unchecked"
     # Its ratio comes from the history, and not from timing the two sides together.
     FROM_LEVELS = "from_levels"
     ONLY_TIMES = "only_times"

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
+from opbench_probe.messages.checking import Agreement
 from opbench_tasks.base.cases import CaseLabels
-from opbench_tasks.base.verdicts import COMPARED, DECIDED, Reason, Verdict
+from opbench_tasks.base.verdicts import COMPARED, DECIDED, OutputCheck, Reason, Verdict
 from opbench_tasks.base.wording import interval, microseconds, percent
 from opbench_tasks.compare.metrics import Metric, MetricResult, of_the_work, result_for
-from opbench_tasks.measure.outputs import OutputCheck
 
 _OF_A_METRIC = [own.name for own in fields(MetricResult) if own.name != "baseline_fastest_us"]
 
@@ -30,6 +30,7 @@ class Comparison(CaseLabels):
     output_check: OutputCheck | None = None
     output_change: str | None = None  # In words, once confirmed; and so is the next.
     memory_change: str | None = None
+    output_gap: Agreement | None = None  # The check that could not be made. It is not stored.
     baseline_peak_bytes: int | None = None
     candidate_peak_bytes: int | None = None
     waves: int = 0
@@ -60,7 +61,8 @@ class Comparison(CaseLabels):
         return always_failed or (self.ratio_low or 0) > 1 + self.threshold_percent / 100
 
     def as_row(self) -> dict[str, object]:
-        return vars(self) | {"metrics": [vars(result) for result in self.metrics]}
+        metrics, gap = [vars(result) for result in self.metrics], self.output_gap
+        return vars(self) | {"metrics": metrics, "output_gap": gap and gap.words}
 
     def as_metric_result(self) -> MetricResult:
         fastest_us = min(map(min, self.baseline_processes_us), default=None)

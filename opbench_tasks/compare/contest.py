@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from opbench_tasks.base.cases import Case
-from opbench_tasks.base.verdicts import Reason, Status
+from opbench_tasks.base.verdicts import OutputCheck, Reason, Status
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.stopping import rank
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.building import common_timer
 from opbench_tasks.measure.job import Job
 from opbench_tasks.measure.measurement import Measurement
-from opbench_tasks.measure.outputs import OutputCheck
 
 
 class Contest:
@@ -19,6 +18,7 @@ class Contest:
 
     def __init__(self, cases: Sequence[Case], rules: Rules, must_agree: bool) -> None:
         self.cases, self.reference, self._must_agree = cases, cases[0], must_agree
+        self._tolerance = rules.tolerance
         # All by case id.
         self.trials = {case.case_id: Trial(case, rules, 1, rank) for case in cases[1:]}
         self.timed: dict[str, list[Measurement]] = defaultdict(list)  # By wave.
@@ -30,7 +30,8 @@ class Contest:
 
     def is_wrong(self, case: Case) -> bool:
         checked = self.checked.get(case.case_id)
-        return bool(self._must_agree and checked and checked.output_check == OutputCheck.DIFFERS)
+        found = checked and checked.against_reference
+        return bool(self._must_agree and found and found.output_check == OutputCheck.DIFFERS)
 
     def next_jobs(self) -> Iterator[Job]:
         """Yield one for the variants that are undecided, and one for each that needs more room."""
@@ -68,6 +69,7 @@ class Contest:
         variants = self.reference, *others
         return Job(
             self.reference,
+            tolerance=self._tolerance,
             variants=variants,
             unchecked=tuple(n for n, one in enumerate(variants) if one.case_id not in self.checked),
             screened=tuple(n for n, one in enumerate(variants) if not self.timed[one.case_id]),

@@ -8,15 +8,16 @@ from typing import Any
 
 from scipy.special import stdtrit
 
+from opbench_probe.messages.checking import Agreement
 from opbench_tasks.base.cases import Case, CaseLabels
-from opbench_tasks.base.verdicts import COMPARED, Reason, Status, Verdict
+from opbench_tasks.base.verdicts import COMPARED, OutputCheck, Reason, Status, Verdict
 from opbench_tasks.base.wording import microseconds
+from opbench_tasks.compare.agreement import fault_in_words
 from opbench_tasks.compare.contest import Contest
 from opbench_tasks.measure.measurement import Measurement
-from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.measure.spread import median_us
 
-_OF_ITS_CHECK = "output_check", "output_change", "largest_error", "peak_bytes"
+_OF_AN_AGREEMENT = "largest_error", "relative_error", "tolerance", "passing_tolerance"
 _WRONG_ELSEWHERE = "it is wrong in another case"
 
 
@@ -38,6 +39,9 @@ class Ranked(CaseLabels):
     output_check: OutputCheck | None = None
     output_change: str | None = None
     largest_error: float | None = None
+    relative_error: float | None = None  # The error's norm over the reference's.
+    tolerance: float | None = None  # The one that was stated.
+    passing_tolerance: float | None = None  # One under which a wrong variant would be right.
     peak_bytes: int | None = None
     bytes_moved: int | None = None  # Those of the reference's inputs and results.
     params: dict[str, str]
@@ -51,9 +55,12 @@ def rows_of(contest: Contest, has_modes: bool, if_untimed: str) -> Iterator[Rank
     for case in contest.cases:
         found = _outcome(contest, case, if_untimed)
         if checked := contest.checked.get(case.case_id):
-            found |= {name: getattr(checked, name) for name in _OF_ITS_CHECK}
+            found |= {"peak_bytes": checked.peak_bytes, **_of_its_check(checked.against_reference)}
             found["bytes_moved"] = (reference or checked).footprint_bytes or None
-        if found["verdict"] in (*COMPARED, Verdict.REFERENCE) and contest.timed[case.case_id]:
+        if (
+            found["verdict"] in (*COMPARED, Verdict.REFERENCE, Verdict.WRONG)
+            and contest.timed[case.case_id]
+        ):
             found |= _time_of(contest.timed[case.case_id][:waves])
         found |= case.labels() | {"case_name": case.shared_name}
         yield Ranked(
@@ -62,6 +69,14 @@ def rows_of(contest: Contest, has_modes: bool, if_untimed: str) -> Iterator[Rank
             params={name: value for name, value in case.params.items() if name != "variant"},
             **found,
         )
+
+
+def _of_its_check(found: Agreement | None) -> dict[str, Any]:
+    if not found:
+        return {}
+    words = found.words and fault_in_words(found)
+    figures = {name: getattr(found, name) for name in _OF_AN_AGREEMENT}
+    return {"output_check": OutputCheck(found.output_check), "output_change": words, **figures}
 
 
 def _outcome(contest: Contest, case: Case, if_untimed: str) -> dict[str, Any]:
@@ -114,11 +129,9 @@ def _time_of(waves: Sequence[Measurement]) -> dict[str, Any]:
 
 def never_faster_if_wrong(rows: list[Ranked]) -> list[Ranked]:
     wrong = {(row.op, row.variant) for row in rows if row.verdict == Verdict.WRONG}
-    unsaid = dict.fromkeys(
-        ["ratio", "ratio_low", "ratio_high", "time_us", "time_low_us", "time_high_us", "timer"]
-    )
+    unsaid: dict[str, Any] = dict.fromkeys(["ratio", "ratio_low", "ratio_high"])
     return [
-        replace(row, verdict=Verdict.WRONG, reason=_WRONG_ELSEWHERE, **unsaid)  # type: ignore[arg-type]
+        replace(row, verdict=Verdict.WRONG, reason=_WRONG_ELSEWHERE, **unsaid)
         if (row.op, row.variant) in wrong and row.verdict in COMPARED
         else row
         for row in rows

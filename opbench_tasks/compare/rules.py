@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from opbench_probe.tolerances import require_valid
 from opbench_tasks.base.cases import Case, CaseLabels
 
 WAVES_TO_CONFIRM = 3  # The screening, and two more.
@@ -18,6 +19,7 @@ class Rules:
     # The standard deviation of what two installations of one build differ by.
     installation_bias_percent: float = 0.5
     memory_threshold_percent: float = 10.0
+    tolerance: float | None = None  # For outputs: the error's norm over the reference's.
     max_waves: int = 16
     budget_s: float = 3600.0  # For the waves after the first.
 
@@ -29,6 +31,7 @@ class Rules:
         for name, value in named.items():
             if not 0 < value < float("inf"):
                 raise ValueError(f"{name} must be above 0, not {value}")
+        require_valid(self.tolerance)
         if self.max_waves < WAVES_TO_CONFIRM:
             raise ValueError(f"max_waves must be {WAVES_TO_CONFIRM} or more, to confirm anything")
 

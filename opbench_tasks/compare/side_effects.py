@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from opbench_probe.protocol import CHECKSUM_TOLERANCE
-from opbench_tasks.base.verdicts import Reason, Verdict
+from opbench_tasks.base.verdicts import OutputCheck, Reason, Verdict
 from opbench_tasks.base.wording import percent, size
+from opbench_tasks.compare.agreement import fault_in_words
 from opbench_tasks.compare.metrics import Metric, MetricResult
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.measure.measurement import Measurement
-from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.measure.spread import median_us
 
 _FEWEST_BYTES = 1 << 14  # A few more scalars or indices are no growth, whatever their share.
@@ -31,7 +31,9 @@ class SideEffects:
     @property
     def open(self) -> bool:
         """Whether the next wave must look too."""
-        is_seen = self._differs() or self._grew() or self._starts_slowly()
+        is_seen = (
+            self._differs() or self._loses_the_check() or self._grew() or self._starts_slowly()
+        )
         return len(self._waves) < WAVES_TO_CONFIRM and is_seen
 
     @property
@@ -66,9 +68,13 @@ class SideEffects:
 
     def columns(self) -> dict[str, Any]:
         own, other = self._waves[-1]
-        check, change, growth = own.output_check, None, None
-        if self._differs() and not self.open:
-            change = own.output_change
+        checks = [one.against_baseline for one, _ in self._waves]
+        if self._loses_the_check():
+            checks = [one for one in checks if one and one.is_own_fault]
+        found, change, growth = checks[-1], None, None
+        check = OutputCheck(found.output_check) if found else None
+        if found and self._differs() and not self.open:
+            change = fault_in_words(found)
         elif check == OutputCheck.DIFFERS:
             check = None if self._differs() else OutputCheck.FORM_ONLY
         if self._grew() and not self.open:
@@ -78,15 +84,25 @@ class SideEffects:
         return {
             "output_check": check,
             "output_change": change,
+            "output_gap": found if found and found.cause else None,
             "memory_change": growth,
             "baseline_peak_bytes": other.peak_bytes,
             "candidate_peak_bytes": own.peak_bytes,
         }
 
     def _differs(self) -> bool:
-        """A side whose output changes from process to process proves nothing."""
-        steady = all(map(_is_steady, zip(*self._waves, strict=True)))
-        return steady and all(own.output_check == OutputCheck.DIFFERS for own, _ in self._waves)
+        """A baseline whose output changes from process to process proves nothing."""
+        checks = (own.against_baseline for own, _ in self._waves)
+        is_steady = not self._waves or _is_steady([other for _, other in self._waves])
+        return is_steady and all(one and one.output_check == OutputCheck.DIFFERS for one in checks)
+
+    def _loses_the_check(self) -> bool:
+        """Whether the candidate has been wrong, or could not be checked, in every wave."""
+        checks = [own.against_baseline for own, _ in self._waves]
+        is_lost = any(one and one.is_own_fault for one in checks)
+        return is_lost and all(
+            one and (one.is_own_fault or one.output_check == OutputCheck.DIFFERS) for one in checks
+        )
 
     def _starts_slowly(self) -> bool:
         return all(_starts_more_slowly(own, other) for own, other in self._waves)

@@ -153,6 +153,7 @@ class Trial:
             self.case,
             effort=effort,
             inspect=self.side_effects.open,
+            tolerance=self._rules.tolerance,
             screened=screened,
             uneven=uneven,
             unused_heap=self._maps_blocks,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opbench_tasks.base.cases import Case, Selection
-from opbench_tasks.base.verdicts import Reason, Verdict
+from opbench_tasks.base.verdicts import OutputCheck, Reason, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
@@ -20,7 +20,6 @@ from opbench_tasks.gate.own_cases import OwnCases
 from opbench_tasks.gate.pairing import Pairing
 from opbench_tasks.measure.job import BASELINE, Job
 from opbench_tasks.measure.measurement import Measurement
-from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.measure.spread import median_us
 
 _BASELINE_FAILS = Reason.BASELINE_FAILS, Reason.BOTH_FAIL

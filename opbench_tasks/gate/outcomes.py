@@ -1,5 +1,6 @@
 """How each case of a comparison ends, and what to do about one that could not be checked. Pure."""
 
+from dataclasses import replace
 from enum import StrEnum
 
 from opbench_tasks.base.verdicts import Reason, Verdict
@@ -13,6 +14,8 @@ _REMEDIES = {
     Reason.EMPTY_SUBMODULE: "run git submodule update --init --recursive",
     Reason.MOVED_REQUIREMENT: "compare two targets that install their own requirements",
     Reason.OTHER_INPUTS: "change the benchmark's inputs in a commit of its own",
+    Reason.OUTPUT_UNCHECKED: "return tensors as the baseline does, or give the check more room "
+    "with timing.timeout_s and timing.memory_limit_mb",
     Reason.BUDGET_SPENT: "raise compare.budget_s",
     Reason.GPU_EXCLUSIVE: "let the GPU admit several processes",
 }
@@ -44,6 +47,15 @@ def outcome_of(row: Comparison) -> Outcome:
         return Outcome.SKIPPED
     is_timed = row.is_compared and row.reason_code not in _NOT_TIMED
     return Outcome.CHECKED if is_timed else Outcome.UNCHECKED
+
+
+def unless_its_outputs_are_lost(row: Comparison) -> Comparison:
+    """Mark a case as unchecked if only the baseline's outputs can be checked."""
+    gap = row.output_gap
+    if not (gap and gap.is_own_fault and outcome_of(row) == Outcome.CHECKED):
+        return row
+    why = f"the candidate's outputs cannot be checked: {gap.words}"
+    return replace(row, verdict=Verdict.UNCHECKED, reason_code=Reason.OUTPUT_UNCHECKED, reason=why)
 
 
 def remedy_for(row: Comparison) -> str | None:

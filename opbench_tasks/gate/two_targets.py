@@ -20,7 +20,7 @@ from opbench_tasks.discovery.discover import among
 from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.gate.attempts import Attempts, NewCaseTrial
 from opbench_tasks.gate.change import Change
-from opbench_tasks.gate.outcomes import Outcome, outcome_of, remedy_for
+from opbench_tasks.gate.outcomes import Outcome, outcome_of, remedy_for, unless_its_outputs_are_lost
 from opbench_tasks.gate.pairing import pair
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
@@ -127,6 +127,7 @@ def compare_targets(
             verdict = Verdict.CANDIDATE_FAILED if is_lost else Verdict.SKIPPED
             trial.close(verdict, Reason.NO_DEVICE, f"no {trial.case.device} device")
         rows, interrupted = _time(trials, attempts, [own, other], timing, rules)
+    rows = [*map(unless_its_outputs_are_lost, rows)]
     for case in removed:
         threshold = rules.threshold_for(case)
         rows.append(

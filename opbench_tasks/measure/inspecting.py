@@ -3,25 +3,21 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
-from opbench_probe.messages.inspecting import (
-    Agreement,
-    CheckAgreement,
-    Facts,
-    FetchOutput,
-    Inspect,
-    MeasurePeak,
-    TraceCode,
-)
+from opbench_probe.messages.checking import CALL_FAILS, NO_MEMORY
+from opbench_probe.messages.inspecting import Facts, Inspect, MeasurePeak, TraceCode
 from opbench_tasks.base.verdicts import Status
+from opbench_tasks.measure.checking import check_build, check_variant
 from opbench_tasks.measure.contenders import Contender
 from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement
-from opbench_tasks.measure.outputs import OutputCheck, check_outputs, output_columns
 from opbench_tasks.measure.probe import Probe, ProbeFailure, ask_each
+from opbench_tasks.measure.spread import median_us
 
 Measurements = dict[int, Measurement]  # By side, or by variant.
 
+_MAY_BE_CACHED = 0.8  # A ratio of times below which a candidate is asked why it is faster.
 _COPIED = (
     "peak_bytes",
     "largest_block_bytes",
@@ -47,15 +43,31 @@ def add_facts(found: Measurements, probes: Sequence[Probe], limits: bool, in_tur
     for side, own in enumerate(facts.values()):
         copied = {name: getattr(own, name) for name in _COPIED if getattr(own, name) is not None}
         found[side] = replace(found[side], **copied, **output_columns(own))
-    if len(probes) == 2:
-        with suppress(ProbeFailure):
-            check, change = check_outputs(
-                facts[probes[CANDIDATE]],
-                facts[probes[BASELINE]],
-                lambda number: probes[CANDIDATE].ask(FetchOutput(number)),
-                lambda number: probes[BASELINE].ask(FetchOutput(number)),
-            )
-            found[CANDIDATE] = replace(found[CANDIDATE], output_check=check, output_change=change)
+
+
+def output_columns(facts: Facts) -> dict[str, Any]:
+    if not (outputs := facts.outputs):
+        return {}
+    steady = [output.checksum for output in outputs if not output.varies]
+    return {
+        "outputs": ";".join(output.form or "varies" for output in outputs),
+        "output_nans": sum(output.nans for output in outputs),
+        "output_checksum": sum(steady) if steady else None,
+    }
+
+
+def add_checks(found: Measurements, probes: Sequence[Probe], job: Job) -> None:
+    """Check the candidate's outputs against the baseline's, and against its reference's."""
+    own, other = found[CANDIDATE], found.get(BASELINE)
+    if own.samples_us and other and other.samples_us:
+        looks_faster = median_us(own.samples_us) < _MAY_BE_CACHED * median_us(other.samples_us)
+        agreement = check_build(probes[CANDIDATE], probes[BASELINE], job.tolerance, looks_faster)
+        own = replace(own, against_baseline=agreement)
+    if own.samples_us and job.checks_a_variant and job.case.variant:
+        own = replace(
+            own, against_reference=check_variant(probes[CANDIDATE], 0, None, job.tolerance)
+        )
+    found[CANDIDATE] = own
 
 
 def add_loaded_code(found: Measurements, probes: Sequence[Probe]) -> None:
@@ -78,21 +90,16 @@ def add_agreements(found: Measurements, contenders: Sequence[Contender], job: Jo
         probe = next((probe for probe in one.probes if probe not in spoilt), None)
         if not (probe and one.number in job.unchecked and found[one.number].status == Status.OK):
             continue
-        peak_bytes, agreement = None, Agreement(None, None)
-        try:
-            with suppress(ProbeFailure):
-                peak_bytes = probe.ask(MeasurePeak(one.slot))
-            if one.number and has_reference:
-                agreement = probe.ask(CheckAgreement(one.slot, job.case.variant))
-        except ProbeFailure as failure:
+        peak_bytes, agreement = None, None
+        with suppress(ProbeFailure):
+            peak_bytes = probe.ask(MeasurePeak(one.slot))
+        if one.number and has_reference:
+            agreement = check_variant(probe, one.slot, job.case.variant, job.tolerance)
+        if not probe.usable or (agreement and agreement.cause in (CALL_FAILS, NO_MEMORY)):
             spoilt.add(probe)
-            agreement = Agreement(OutputCheck.DIFFERS, f"its check fails: {failure}")
-        spoilt |= set() if probe.usable else {probe}
         found[one.number] = replace(
             found[one.number],
             is_checked=has_reference,
             peak_bytes=peak_bytes,
-            output_check=OutputCheck(agreement.output_check) if agreement.output_check else None,
-            output_change=agreement.output_change,
-            largest_error=agreement.largest_error,
+            against_reference=agreement,
         )

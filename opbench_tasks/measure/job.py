@@ -17,6 +17,8 @@ class Job:
     effort: int = 1  # It multiplies the rounds, and the time for them.
     inspect: bool = True  # Take its output and its peak memory.
     limits: bool = False  # And the machine's limits for the candidate.
+    tolerance: float | None = None  # For its outputs, in place of the benchmark's own.
+    checks_a_variant: bool = False  # If the case is one, check it against its reference too.
     trace_code: bool = False  # Ask each side what code it has loaded.
     screened: tuple[int, ...] = ()  # The sides or variants to look at for pauses and drift.
     uneven: bool = False  # It is known to pause now and then, so every probe takes its mean.

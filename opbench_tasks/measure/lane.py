@@ -25,6 +25,7 @@ from opbench_tasks.measure.crew_keeper import CrewKeeper
 from opbench_tasks.measure.inspecting import (
     Measurements,
     add_agreements,
+    add_checks,
     add_facts,
     add_loaded_code,
 )
@@ -217,6 +218,7 @@ class Lane:
             # The machine's limits are measured on as much data as the case has.
             with self._room_for(footprint_bytes if job.limits else 0):
                 add_facts(found, firsts, job.limits, in_turn=contenders[0].pause)
+                add_checks(found, firsts, job)
 
     def _contenders(self, job: Job, numbers: Collection[int], crew: Crew) -> list[Contender]:
         cases, share = job.cases(len(self._state.sides)), self._state.share_probes(job)

@@ -3,9 +3,9 @@
 import sys
 from dataclasses import dataclass
 
+from opbench_probe.messages.checking import Agreement
 from opbench_probe.messages.inspecting import LoadedCode
 from opbench_tasks.base.verdicts import Reason, Status
-from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.measure.shortages import Shortage
 
 _MAPPED_BYTES = 32 << 20
@@ -53,9 +53,8 @@ class Measurement:
     input_elements: list[int] | None = None
     largest_block_bytes: int | None = None
     overhead_us: float | None = None
-    output_check: OutputCheck | None = None  # The candidate's, against the baseline's.
-    output_change: str | None = None
-    largest_error: float | None = None  # Of a variant, against the reference.
+    against_baseline: Agreement | None = None  # Of the candidate's outputs.
+    against_reference: Agreement | None = None  # Of a variant's.
     is_checked: bool = False  # Of a variant: it has been inspected.
     # Of a variant: its samples by a further timer, which it has in common with another variant.
     by_other_timers: dict[str, list[list[float]]] | None = None

@@ -3,9 +3,7 @@
 import re
 from enum import Enum, auto
 
-# Allocators raise plain errors, so only their words tell. The first are CUDA's and cuBLAS's.
-_OF_A_DEVICE = re.compile(r"out of memory|ALLOC_FAILED")
-_OF_THE_HOST = re.compile(r"can't allocate memory|MemoryError")
+from opbench_probe.protocol import DEVICE_IS_FULL, HOST_IS_FULL
 
 
 class Shortage(Enum):
@@ -17,6 +15,6 @@ class Shortage(Enum):
 
 def shortage_in(error: str) -> Shortage | None:
     """Recognise an allocator's error."""
-    if _OF_A_DEVICE.search(error):
+    if re.search(DEVICE_IS_FULL, error):
         return Shortage.DEVICE_REFUSED
-    return Shortage.HOST_REFUSED if _OF_THE_HOST.search(error) else None
+    return Shortage.HOST_REFUSED if re.search(HOST_IS_FULL, error) else None

@@ -27,6 +27,7 @@ from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.wave import open_wave
 from opbench_tasks.pipeline.baselines import Baselines
 from opbench_tasks.pipeline.edited_files import benchmark_version, digest_files
+from opbench_tasks.pipeline.output_checks import OutputChecks
 from opbench_tasks.pipeline.scouting import scout
 from opbench_tasks.pipeline.surroundings import surroundings_of
 from opbench_tasks.pipeline.tonights_build import TonightsBuild
@@ -51,6 +52,7 @@ class ShardWork:
         self._record = store.read_shard_record(plan.run_id, number)
         self._screening = ExitStack()
         self._rows: dict[int, list[dict[str, Any]]] = {}  # By batch.
+        self._checks = OutputChecks(self._record.disagreements)
         self._unsaved: set[int] = set()  # Batches.
         self._timed: Iterator[tuple[Batch, Timed]] | None = None
         self.batches: list[Batch] = []
@@ -190,7 +192,13 @@ class ShardWork:
 
     def _time_the_rest(self) -> Generator[tuple[Batch, Timed], None, None]:
         left = ((batch, case) for batch in self.batches for case in self._untimed(batch))
-        jobs = {Job(case, limits=True, screened=(CANDIDATE,)): batch for batch, case in left}
+        tolerance = self._settings.compare.tolerance
+        jobs = {
+            Job(
+                case, limits=True, tolerance=tolerance, checks_a_variant=True, screened=(CANDIDATE,)
+            ): batch
+            for batch, case in left
+        }
         with closing(self._wave.measure_each([*jobs])) as ended:
             yield from ((jobs[timed.job], timed) for timed in ended)
 
@@ -202,7 +210,7 @@ class ShardWork:
         self._baselines.settle(lambda: self._tonight.candidate)
         if self.batches:
             self._tonight.check()
-        self._write_record(self._baselines.lacks)
+        self._write_record([*self._baselines.lacks, *self._checks.lacks(self._baselines.pool_run)])
         self._store.mark_finished(self._plan.run_id, self._shard.number)
 
     def _add_batches(self, batches: list[Batch], lacks: list[Lack]) -> None:
@@ -242,9 +250,12 @@ class ShardWork:
         row["benchmark_version"] = benchmark_version(result, last, found[1:], threshold)
         self._rows[batch.number].append(row)
         self._unsaved.add(batch.number)
+        self._checks.add(case, found[0].against_reference)
         self._baselines.screen(Result.of(case, build, row, file), self._wave.id, found)
 
     def _save(self, numbers: Iterable[int]) -> None:
+        if self._checks.disagreements != self._record.disagreements:
+            self._write_record(disagreements={**self._checks.disagreements})
         for number in sorted(numbers):
             rows = self._rows[number]
             if any(row["status"] == Status.OK for row in rows):

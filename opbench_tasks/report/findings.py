@@ -39,6 +39,7 @@ class Finding(CaseLabels):
     alert_id: str | None = None
     output_change: str | None = None
     memory_change: str | None = None
+    disagreement: str | None = None  # How it differs from its reference, if it is a variant.
     # As in the results.
     gb_per_s: float | None = None
     gflop_per_s: float | None = None
@@ -108,7 +109,9 @@ class RunReport:
         if verdict == Verdict.SLOWER:
             found = [finding for finding in found if not finding.alert_id]
         else:  # One that got faster by giving another answer is no good news.
-            found = [finding for finding in found if not finding.output_change]
+            found = [
+                finding for finding in found if not (finding.output_change or finding.disagreement)
+            ]
         return sorted(found, key=lambda f: f.ratio or 1, reverse=verdict == Verdict.SLOWER)
 
     @property
@@ -136,6 +139,10 @@ class RunReport:
     @property
     def creeps(self) -> list[Creep]:
         return [creep for creep in self.recent.creeps if self._owns(creep.op)]
+
+    @property
+    def disagreeing(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.disagreement]
 
     @property
     def edited(self) -> list[Finding]:

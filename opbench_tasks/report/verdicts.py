@@ -83,7 +83,7 @@ def judge_pool_run(
             )
         else:
             finding = replace(finding, confirmed=bool(confirmed_failure(own.comparisons)))
-        findings[case_id] = finding
+        findings[case_id] = replace(finding, disagreement=pool_run.disagreements.get(case_id))
     return findings, suspects
 
 

@@ -73,6 +73,7 @@ class ShardRecord(BaseModel):
     files: dict[str, str] = {}  # The digest of each benchmark file.
     batches: list[Batch] = []  # The cases that are declared there, and were not on the planner.
     lacks: list[Lack] = []
+    disagreements: dict[str, str] = {}  # By case: how a variant differs from its reference.
     # What is no part of a build, and may move its times: a mark of each variable and data file.
     surroundings: dict[str, str] = {}
 

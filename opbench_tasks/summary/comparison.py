@@ -13,12 +13,12 @@ from opbench_tasks.base.wording import (
     microseconds,
     percent,
 )
+from opbench_tasks.compare.agreement import causes_in_words
 from opbench_tasks.compare.comparison import Comparison, first_call_in_words, for_a_mean
 from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.metrics import Metric
 from opbench_tasks.gate.outcomes import Outcome, outcome_of, remedy_for
 from opbench_tasks.gate.two_targets import ComparisonReport
-from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.summary.model_step import step_lines, step_section
 from opbench_tasks.summary.overall import overall_lines
 from opbench_tasks.summary.render import sentence, with_commas
@@ -68,6 +68,9 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         alone = f"{len(rows)} {_VERDICTS[verdict]}" if rows else ""
         words = ", ".join(filter(None, [_shared_launches(together.get(verdict, [])), alone]))
         parts.append((words, words))
+    gaps = [(r, r.output_gap) for r in compared.rows if r.output_gap]
+    causes = causes_in_words(gap for _, gap in gaps)
+    parts.append((gaps, f"the outputs of {len(gaps)} not checked ({causes})"))
     parts.append((broken, f"{count(len(broken), 'file')} failed to import"))
     stopped = compared.stopped_early
     parts.append((stopped, f"{count(len(stopped), 'script')} unchecked past a refused write"))
@@ -98,8 +101,6 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     facts += [("Any timer call after this is missing: ", Quoted(why)) for why in stopped.values()]
     facts += [line for v in CHANGED for line in _shifts([*together[v], *having[v]])]
     facts += [(f"Skipped {count(n, 'case')}: ", Quoted(why)) for why, n in skipped.items()]
-    if unlike := sum(row.output_check == OutputCheck.OTHER_INPUTS for row in compared.rows):
-        facts.append((f"Outputs not compared in {count(unlike, 'case')}: the inputs differ",))
 
     sections = [_effects(words, rows).cut(most_rows) for words, rows in effects.items() if rows]
     sections += [_cases(verdict, rows, most_rows) for verdict, rows in having.items() if rows]
@@ -107,6 +108,8 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         sections.insert(before, suspects_section(suspects).cut(most_rows))
     if compared.step:
         sections.insert(sum(map(bool, effects.values())), step_section(compared.step))
+    if others := [(row, str(gap.words)) for row, gap in gaps if row.verdict != Verdict.UNCHECKED]:
+        sections.append(_effects("outputs not checked", others).cut(most_rows))
     if broken:
         sections.append(Section("Files that failed to import", ["file", "error"], broken))
         facts.append((TO_EXCLUDE,))

@@ -71,6 +71,7 @@ def _concerns(report: RunReport) -> list[_Concern]:
     muted = sum(alert.state == AlertState.MUTED for alert in report.alerts)
     accepted = len(report.announced(AlertState.ACCEPTED))
     joined, cut_short = sum(report.joined.values()), len(report.cut_short)
+    wrong = len(report.disagreeing)
     is_paired = all(f.baseline for f in report.findings if f.status == Status.OK)
     quiet = "no new alert" if any(f.baseline for f in report.findings) else "no suspect slower"
     is_quiet = compared and not (new or slower or report.suspects or accepted or report.void)
@@ -87,6 +88,7 @@ def _concerns(report: RunReport) -> list[_Concern]:
         (not report.ended, wait, "the run has not ended"),
         *(reversed(changes) if suspects_come_first(report) else changes),
         (slower, look, f"{slower} slower in new series"),
+        (wrong, look, f"{count(wrong, 'variant')} not agreeing with the reference"),
         (joined, look, f"{count(joined, 'case')} joined an alert"),
         (edited, look, f"{edited} moved with a changed benchmark file"),
         (creeping, look if is_fresh else known, f"{creeping} creeping up"),

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from opbench_tasks.base.cases import TO_EXCLUDE
 from opbench_tasks.base.document import Line, Quoted, Section, Summary
-from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.verdicts import OutputCheck, Verdict
 from opbench_tasks.base.wording import count, microseconds, size, speed_up
 from opbench_tasks.compare.overall import Ratio, geometric_mean
 from opbench_tasks.compare.ranked import Ranked
 from opbench_tasks.compare.ranking import Ranking
-from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.summary.render import sentence, with_commas
 
 _FAULTS = Verdict.WRONG, Verdict.FAILED
+_CHECKED = OutputCheck.SAME, OutputCheck.FORM_ONLY
 _MOST_IN_THE_TITLE = 4
 
 
@@ -31,6 +31,9 @@ def summarise_ranking(ranking: Ranking, are_statements: bool = False) -> Summary
     said = [[*_where(r, are_statements), Quoted(r.reason or r.output_change)] for r in faults]
     columns = [*([] if are_statements else ["case"]), "direction", "variant", "how"]
     sections.append(Section("Wrong or failing", columns, said))
+    differing = [r for r in rows if are_statements and r.output_check == OutputCheck.DIFFERS]
+    said = [[*_where(r, are_statements), Quoted(r.output_change)] for r in differing]
+    sections.append(Section("Results that differ", columns, said))
     broken: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in ranking.broken_files]
     sections.append(Section("Files that failed to import", ["file", "error"], broken))
     skipped = Counter(row.reason for row in ranking.rows if row.verdict == Verdict.SKIPPED)
@@ -64,26 +67,22 @@ def _title(
         yield ("Interrupted",)
     if ranking.broken_files:
         yield (f"{count(len(ranking.broken_files), 'file')} failed to import",)
+    if are_statements and any(row.output_check == OutputCheck.DIFFERS for row in ranking.rows):
+        yield ("the results differ",)
     lines: list[Line] = []
-    for (op, variant), own in sorted(by_variant.items(), key=lambda pair: not _fault(pair[1])):
+    in_order = sorted(by_variant.items(), key=lambda pair: (not _fault(pair[1]), not _gap(pair[1])))
+    for (op, variant), own in in_order:
         name = Quoted(f"{op}'s {variant}" if has_ops else variant)
         if fault := _fault(own):
             lines.append((name, " is wrong" if fault == Verdict.WRONG else " fails"))
         elif mean := geometric_mean(own):
-            every = (row for row in ranking.rows if (row.op, row.variant) == (op, variant))
-            every = (row for row in every if row.device in {one.device for one in own})
-            unchecked = "" if are_statements or all(map(_agrees, every)) else " (not fully checked)"
-            lines.append(
-                (
-                    name,
-                    f" is {speed_up(mean.ratio)} as fast as ",
-                    Quoted(own[0].reference),
-                    unchecked,
-                )
-            )
+            gain = name, f" is {speed_up(mean.ratio)} as fast as ", Quoted(own[0].reference)
+            lines.append((*gain, *_gap(own)))
     yield from lines[:_MOST_IN_THE_TITLE]
     if lines[_MOST_IN_THE_TITLE:]:
-        yield (f"and {len(lines) - _MOST_IN_THE_TITLE} more",)
+        gaps = sum(bool(_gap(own)) for _, own in in_order[_MOST_IN_THE_TITLE:])
+        unchecked = f" ({gaps} not fully checked)" if gaps else ""
+        yield (f"and {len(lines) - _MOST_IN_THE_TITLE} more{unchecked}",)
     references = [row for row in ranking.rows if row.variant == row.reference]
     if failed := sum(row.verdict == Verdict.FAILED for row in references):
         yield (f"{count(failed, 'reference' if by_variant else 'case')} failed",)
@@ -150,12 +149,17 @@ def _output(row: Ranked, are_statements: bool) -> str:
         return ""
     what = "outputs and gradients" if row.direction == "backward" else "outputs"
     error = "" if row.largest_error is None else f", largest error {row.largest_error:.2g}"
+    if row.relative_error and (
+        row.tolerance is not None or row.output_check == OutputCheck.DIFFERS
+    ):
+        error += f", relative error {row.relative_error:.2g}"
+    stated = "" if row.tolerance is None else f", tolerance {row.tolerance:g}"
     if row.output_check == OutputCheck.DIFFERS:
-        return f"{'another result' if are_statements else f'{what} do not agree'}{error}"
+        return f"{'another result' if are_statements else f'{what} do not agree'}{error}{stated}"
     if row.output_check == OutputCheck.SAME:
-        agree = f"{what} agree{error if row.largest_error else ' exactly'}"
+        agree = f"{what} agree{error if row.largest_error else ' exactly'}{stated}"
         return f"{agree}; {row.output_change}" if row.output_change else agree
-    how = "only shapes agree" if row.output_check == OutputCheck.FORM_ONLY else "not checked"
+    how = "values not compared" if row.output_check == OutputCheck.FORM_ONLY else "not checked"
     return f"{how}: {row.output_change}"
 
 
@@ -168,8 +172,13 @@ def _fault(rows: list[Ranked]) -> Verdict | None:
     return next((fault for fault in _FAULTS if any(row.verdict == fault for row in rows)), None)
 
 
-def _agrees(row: Ranked) -> bool:
-    return row.output_check == OutputCheck.SAME and not row.output_change
+def _gap(rows: list[Ranked]) -> Line:
+    """Say why a variant's outputs were not checked in full, if they were not."""
+    timed = [row for row in rows if row.time_us and row.output_check != OutputCheck.DIFFERS]
+    if missed := [row for row in timed if row.output_check not in _CHECKED]:
+        return " (not checked: ", Quoted(missed[0].output_change or "it had no turn"), ")"
+    notes = [row.output_change for row in timed if row.output_change]
+    return (" (not fully checked: ", Quoted(notes[0]), ")") if notes else ()
 
 
 def _is_only_elsewhere(row: Ranked) -> bool:

@@ -47,6 +47,7 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
         _changes(
             "Slower in a new series, which raises no alert yet", report.moved(Verdict.SLOWER, True)
         ),
+        _disagreeing(report.disagreeing),
         _edited(report.edited),
         _creeping(report.creeps),
         Section("Fixed alerts", ["alert", "was"], [[a.alert_id, Quoted(a.title)] for a in closed]),
@@ -75,6 +76,13 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     sections.append(_farthest(report, most_rows // 2))
     footer = [*background(report, most_rows), *_places(report, sections), *next_steps(report)]
     return Summary(headline_of(report).text, _facts(report), [s for s in sections if s], footer)
+
+
+def _disagreeing(findings: list[Finding]) -> Section:
+    rows: list[list[str]] = [[*case_cells(f), Quoted(f.disagreement)] for f in findings]
+    return Section(
+        "Variants that disagree with their reference", ["case", "direction", "how"], rows
+    )
 
 
 def _as_alerted(finding: Finding) -> Finding:

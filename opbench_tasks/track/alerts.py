@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from opbench_probe.protocol import digest
-from opbench_tasks.base.verdicts import COMPARED, DECIDED, Reason, Status, Verdict
+from opbench_tasks.base.verdicts import COMPARED, DECIDED, OutputCheck, Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.groups import Shift, moved_together
 from opbench_tasks.compare.metrics import Metric, MetricResult, result_for
-from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.pool_run import Comparisons, Result
 

@@ -9,9 +9,8 @@ from typing import Any
 
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import LABELS, Case
-from opbench_tasks.base.verdicts import Status, Verdict
+from opbench_tasks.base.verdicts import OutputCheck, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
-from opbench_tasks.measure.outputs import OutputCheck
 from opbench_tasks.store.comparisons import TYPED, read_comparison_rows, write_comparison_rows
 from opbench_tasks.store.records import Lack, Plan
 from opbench_tasks.store.schema import FACETS
@@ -109,6 +108,7 @@ class PoolRun:
     results: dict[str, Result]  # By case.
     comparisons: dict[str, dict[str, BaselineComparison]]  # By case, then by the baseline's key.
     lacks: list[Lack] = field(default_factory=list)
+    disagreements: dict[str, str] = field(default_factory=dict)  # As in `ShardRecord`.
 
     @property
     def pool(self) -> str:
@@ -160,7 +160,7 @@ def read_pool_run(store: Store, plan: Plan) -> PoolRun:
         results[case.case_id] = Result.of(case, builds[row["build_id"]], row, files[case.case_id])
 
     comparisons: dict[str, dict[str, BaselineComparison]] = defaultdict(dict)
-    names = [own.name for own in fields(Comparison) if own.name not in LABELS]
+    names = [own.name for own in fields(Comparison) if own.name not in (*LABELS, "output_gap")]
     columns = [*(name for name in names if name not in TYPED), "role", "explanation", "script"]
     for row in filter(own, read_comparison_rows(store, run_id, columns, shards)):
         row["output_check"] = row["output_check"] and OutputCheck(row["output_check"])
@@ -170,7 +170,8 @@ def read_pool_run(store: Store, plan: Plan) -> PoolRun:
             comparison = BaselineComparison(Role(row["role"]), row["baseline"], found, *leads)
             comparisons[found.case_id][comparison.key] = comparison
     lacks = [lack for _, record in records for lack in record.lacks]
-    return PoolRun(plan, results, comparisons, lacks)
+    disagreements = {key: how for _, one in records for key, how in one.disagreements.items()}
+    return PoolRun(plan, results, comparisons, lacks, disagreements)
 
 
 def write_comparisons(store: Store, pool_run: PoolRun) -> None:

@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from opbench_probe.results import result_tensors
 from opbench_probe.tensors import tensors_in
 from opbench_probe.workload import Call
+
+_PERIOD = 1009  # A prime, so that it lines up with no tensor's rows.
 
 
 class Backward(NamedTuple):
@@ -79,11 +82,25 @@ def find_backward(
     `leave_out` holds only if another gradient remains.
     """
     computed = [(t, t.grad_fn) for t in tensors_in(benchmark) if t.grad_fn is not None]
-    outputs = [tensor for tensor in tensors_in(forward()) if tensor.requires_grad]
+    outputs = [tensor for tensor in result_tensors(forward()) if tensor.requires_grad]
     # An input that forward overwrote has become a result, and the walk must pass through it.
     inputs = _graph_inputs(outputs, [t for t, node in computed if t.grad_fn is node])
     inputs = [t for t in inputs if not any(t is other for other in leave_out)] or inputs
     return Backward(outputs, inputs, [*map(torch.ones_like, outputs)]) if inputs else None
+
+
+def weights_for(count: int, start: int = 0) -> torch.Tensor:
+    """Return gradients to start from in a check. With ones, that of softmax would be all zeros.
+
+    They lie in [0.5, 1.5), in no order, and are the same in every build: no generator is asked.
+    """
+    return _period().roll(-start % _PERIOD).repeat(count // _PERIOD + 1)[:count]
+
+
+@functools.cache
+def _period() -> torch.Tensor:
+    weights = [0.5 + n**3 % _PERIOD / _PERIOD for n in range(_PERIOD)]
+    return torch.tensor(weights, dtype=torch.float32, device="cpu")
 
 
 def _nodes(outputs: list[torch.Tensor], ends: set[Any]) -> set[Any]:

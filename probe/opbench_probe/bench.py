@@ -12,10 +12,11 @@ from typing import Any
 import torch
 
 from opbench_probe import build, cases, devices, loading, placement, preloading
+from opbench_probe.checking.instance import Observation
+from opbench_probe.checking.subject import Subject
 from opbench_probe.failures import AlreadyPassed
 from opbench_probe.functions import holding
 from opbench_probe.functions.calls import variant_of
-from opbench_probe.inspection.outputs import Outputs
 from opbench_probe.leftovers import (
     BeforeAScriptsCall,
     BeforeAVariant,
@@ -42,7 +43,8 @@ class Slot:
     config: Config | None  # A reproducer has none.
     request: Build
     timers: dict[str, Timer] = field(default_factory=dict)
-    outputs: Outputs | None = None  # Once it has been inspected.
+    subject: Subject | None = None  # Once its outputs are being checked,
+    observation: Observation | None = None  # and what the other build's probe last asked for.
 
     def timer(self, name: str) -> Timer:
         if name not in self.timers:

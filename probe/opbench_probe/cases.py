@@ -20,6 +20,7 @@ from opbench_probe.failures import Unsupported
 from opbench_probe.instance import ready
 from opbench_probe.registry import Config
 from opbench_probe.restoring import Restoring, find_restore, in_turn
+from opbench_probe.results import result_tensors
 from opbench_probe.seeding import generator_states
 from opbench_probe.tensors import bytes_of, describe_inputs, tensors_in
 from opbench_probe.waiting import own_wait_ns
@@ -74,6 +75,15 @@ def from_script(text: str) -> Workload:
     return Workload(names["call"], names.get("restore"), device, "")
 
 
+def forward_of(benchmark: Any) -> functools.partial[object]:
+    """Return its eager forward, bound to its inputs."""
+    takes_inputs = bool(inspect.signature(benchmark.forward).parameters)
+    arguments = getattr(benchmark, "inputs", {}) if takes_inputs else {}
+    if not isinstance(arguments, Mapping):
+        raise TypeError("self.inputs must be a dict of forward's arguments, by name")
+    return functools.partial(benchmark.forward, *arguments.values())
+
+
 def _first_called(
     benchmark: Any,
     config: Config,
@@ -83,11 +93,8 @@ def _first_called(
     stateless: bool,
     clocked: bool,
 ) -> Workload:
-    takes_inputs = bool(inspect.signature(benchmark.forward).parameters)
-    arguments = getattr(benchmark, "inputs", {}) if takes_inputs else {}
-    if not isinstance(arguments, Mapping):
-        raise TypeError("self.inputs must be a dict of forward's arguments, by name")
-    call: Call = functools.partial(benchmark.forward, *arguments.values())
+    bound = forward_of(benchmark)
+    call: Call = bound
 
     tensors = tensors_in(benchmark)
     inputs, input_elements = describe_inputs(tensors), [tensor.numel() for tensor in tensors]
@@ -104,7 +111,7 @@ def _first_called(
         restoring = find_restore(benchmark, in_turn(before, functools.partial(first.make, call)))
         if before:
             restoring = restoring._replace(restore=in_turn(restoring.restore, before))
-    compiled = None if mode == "eager" else Compiled(benchmark, [*arguments.values()], mode, device)
+    compiled = None if mode == "eager" else Compiled(benchmark, [*bound.args], mode, device)
     eager, call, seeds, own_clock = call, compiled.forward if compiled else call, [], None
     forwards = call, eager
     if config.direction == "backward":
@@ -153,7 +160,7 @@ class _FirstCall:
             # Probes build side by side, perhaps on one core.
             waited_ns = max(0, own_wait_ns() - waited_ns)
             self.time_ns = max(1, time.perf_counter_ns() - started_ns - waited_ns)
-            self.result_bytes = bytes_of(tensors_in(result))
+            self.result_bytes = bytes_of(result_tensors(result))
 
 
 def _without_backward(benchmark: Any, grad_input: int) -> Exception:

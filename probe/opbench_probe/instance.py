@@ -10,8 +10,12 @@ from opbench_probe.registry import Config
 from opbench_probe.seeding import seed_all
 
 
-def ready(config: Config, grad_input: int = 0) -> Any:
-    benchmark = instantiate(config, grad_input, accelerators=config.values.get("device") != "cpu")
+def ready(config: Config, grad_input: int = 0, draw: int = 0) -> Any:
+    """Each `draw` has other random inputs. Those of 0 are the ones to time."""
+    accelerators = config.values.get("device") != "cpu"
+    benchmark = instantiate(config, grad_input, accelerators)
+    if draw:
+        seed_all(f"{config.config_id} {draw}", accelerators)
     initialise(benchmark, config, config.values)
     return benchmark
 

@@ -18,10 +18,12 @@ class Profile(NamedTuple):
     allocations: list[int]  # The bytes of each.
 
 
-def profiled(call: Call, device: str = "cpu", reset: Call = bool) -> Profile:
-    """`reset` undoes a call."""
+def profiled(
+    call: Call, device: str = "cpu", reset: Call = bool, with_peak: bool = True
+) -> Profile:
+    """`reset` undoes a call. On an accelerator, the peak takes a call of its own."""
     if backend := backend_of(device):
-        return _watched(call, backend, reset)
+        return _watched(call, backend, reset, with_peak)
     profiler: Any = torch.autograd.profiler.profile(profile_memory=True)
     with profiler:
         call()
@@ -37,10 +39,10 @@ def profiled(call: Call, device: str = "cpu", reset: Call = bool) -> Profile:
     return Profile(operators, max(accumulate(changes, initial=0)), allocations)
 
 
-def _watched(call: Call, backend: Any, reset: Call) -> Profile:
+def _watched(call: Call, backend: Any, reset: Call, with_peak: bool) -> Profile:
     """On an accelerator the profiler would stay attached, and slow every later launch."""
     peak_bytes, operators = None, []
-    if hasattr(backend, "reset_peak_memory_stats"):
+    if with_peak and hasattr(backend, "reset_peak_memory_stats"):
         backend.reset_peak_memory_stats()
         before_bytes = backend.memory_allocated()
         call()

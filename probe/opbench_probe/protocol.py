@@ -23,6 +23,10 @@ UNCAPTURABLE = "uncapturable"
 # That of a script's timer call which its probe has already run past.
 PASSED = "passed"
 
+# Allocators raise plain errors, so only their words tell. The first are CUDA's and cuBLAS's.
+DEVICE_IS_FULL = r"out of memory|ALLOC_FAILED"
+HOST_IS_FULL = r"can't allocate memory|MemoryError"
+
 # Outputs whose checksums differ by less are the same but for the order of some additions.
 CHECKSUM_TOLERANCE = 1e-5
 

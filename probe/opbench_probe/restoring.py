@@ -143,7 +143,7 @@ class Snapshot:
         self.copy = self.view.clone()
 
     def has_its_values(self) -> bool:
-        return not self.dense or _same(self.tensor.data, self.copy)
+        return not self.dense or have_equal_values(self.tensor.data, self.copy)
 
     def undo(self) -> list[Call]:
         steps = [step] if (step := self._undo_values()) else []
@@ -157,7 +157,7 @@ class Snapshot:
         if not self.dense:  # Such tensors cannot be compared, but do count their writes.
             written = version_of(tensor) != self.version
             return functools.partial(tensor.copy_, self.copy) if written else None
-        overwritten = not _same(view, self.copy)
+        overwritten = not have_equal_values(view, self.copy)
         if (tensor.shape, tensor.stride()) != (view.shape, view.stride()):
             # A resized `out=` stays so, or every call would resize it. `t_` moves no value.
             resized = overwritten or tensor.numel() != view.numel()
@@ -173,7 +173,7 @@ def version_of(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
-def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
+def have_equal_values(a: torch.Tensor, b: torch.Tensor) -> bool:
     try:
         return torch.equal(a, b) or bool(((a == b) | ((a != a) & (b != b))).all())
     except RuntimeError:  # Packed dtypes have no comparison; their version must do.

@@ -17,7 +17,7 @@ from opbench_probe.functions.captured import names_in
 from opbench_probe.registry import DECLARING_FILES
 from opbench_probe.sources import ROOT, origin_of
 from opbench_probe.surveying.uses import is_standard
-from opbench_probe.tensors import contents_of
+from opbench_probe.tensors import attributes_of, contents_of
 
 ABSENT = object()
 _MOST_OBJECTS = 50_000  # What lies beyond them is left to the watch for drift.
@@ -113,7 +113,7 @@ class State:
                 self._hold(Holder(value, of_library or _is_library(value.__module__)))
                 self._add(value.__bases__, of_library)
         elif kind is SimpleNamespace or not _is_pythons(kind.__module__):
-            self._add([getattr(value, "__dict__", None), kind], of_library)
+            self._add([attributes_of(value), kind], of_library)
             if issubclass(kind, torch.jit.ScriptModule):  # Its weights are in no attribute.
                 self._add([*value.parameters(), *value.buffers()], of_library)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -20,6 +21,13 @@ def contents_of(value: Any) -> list[Any]:
         return [*dict.values(value)]
     base: Any = next((base for base in (list, tuple) if issubclass(kind, base)), None)
     return [*base.__iter__(value)] if base else []
+
+
+def attributes_of(value: object) -> dict[str, Any] | None:
+    """Return an object's own dict, if it has one. No `__getattr__` runs: it may load anything."""
+    with suppress(AttributeError):
+        return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
+    return None
 
 
 def describe_inputs(tensors: Iterable[Any]) -> str:

@@ -63,11 +63,12 @@ def test_no_wrong_variant_wins(opbench, suite):
             return {
                 "reference": lambda: spin(0.3, x * w),
                 "reordered": lambda: (w.unsqueeze(1) * x.t()).t(),
-                "prepared": lambda: x.detach() @ ready,
+                "prepared": lambda: x @ ready,
+                "detached": lambda: (x * w).detach(),
                 "last row": lambda: torch.cat([(x * w)[:-1], x[-1:]]).detach(),
                 "gradient": lambda: Sloppy.apply(x, w),
-                "ahead": lambda: once.clone(),
-                "cached": lambda: cache.setdefault(x._version, (x * w).detach()),
+                "ahead": lambda: once.clone().requires_grad_(),
+                "cached": lambda: cache.setdefault(x._version, (x * w).detach().requires_grad_()),
                 "shape": lambda: (x * w).detach().flatten(),
                 "raises": lambda: x.detach()[99],
             }
@@ -78,6 +79,7 @@ def test_no_wrong_variant_wins(opbench, suite):
     faults = {
         ("last row", "forward"): "output differs in 9 of 81 values",
         ("gradient", "backward"): "gradient for float32[9] is missing",
+        ("detached", "forward"): "output has no gradient",
         ("ahead", "forward"): "has changed",
         ("cached", "forward"): "has changed",
         ("shape", "forward"): "output is float32[81] in place of float32[9,9]",
@@ -86,8 +88,9 @@ def test_no_wrong_variant_wins(opbench, suite):
         assert words in rows[key]["output_change"], rows[key]
     for key in *faults, ("gradient", "forward"):
         assert (rows[key]["verdict"], rows[key]["ratio"]) == ("wrong", None)
+        assert rows[key]["time_us"] > 0
     assert rows["last row", "forward"]["largest_error"] > 0.01
-    assert "no backward" in rows["prepared", "backward"]["reason"]
+    assert "no backward" in rows["detached", "backward"]["reason"]
     assert rows["raises", "forward"]["verdict"] == "failed"
     assert "IndexError" in rows["raises", "forward"]["reason"]
 

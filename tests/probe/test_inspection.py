@@ -1,4 +1,5 @@
 import random
+import types
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ import operator_benchmark as op_bench
 from opbench_probe.cases import build
 from opbench_probe.inspection.facts import inspect
 from opbench_probe.inspection.limits import Method
-from opbench_tasks.measure.outputs import check_outputs, output_columns
+from opbench_tasks.measure.inspecting import output_columns
 
 N = 64
 MATRIX = 4 * N * N
@@ -16,12 +17,12 @@ MATRIX = 4 * N * N
 
 @pytest.fixture
 def look(declare):
-    def facts(function, backward=False, mode="eager", make=torch.rand, **attributes):
+    def facts(function, backward=False, mode="eager", **attributes):
         class Case(op_bench.TorchBenchmarkBase):
             _traced = True
 
             def init(self):
-                self.inputs = {name: make(N, N).requires_grad_(backward) for name in "ab"}
+                self.inputs = {name: torch.rand(N, N).requires_grad_(backward) for name in "ab"}
 
             def forward(self, a, b):
                 return function(a, b)
@@ -63,97 +64,35 @@ def image(a):
     ],
 )
 def test_bytes_and_flops(look, function, moved, flops):
-    facts, _ = look(function)
+    facts = look(function)
     assert (facts.bytes_moved, facts.flops) == (moved, flops)
     assert (bool(facts.limit_gb_per_s), bool(facts.limit_gflop_per_s)) == (bool(moved), bool(flops))
 
 
 def test_backward_and_compiled_cases_are_counted_too(look):
-    facts, _ = look(torch.mm, backward=True)
+    facts = look(torch.mm, backward=True)
     assert (facts.bytes_moved, facts.flops) == (5 * MATRIX, 4 * N**3)
-    assert look(torch.mm, mode="jit")[0].flops == 2 * N**3
+    assert look(torch.mm, mode="jit").flops == 2 * N**3
 
 
 @pytest.mark.parametrize("function", [torch.relu_, F.gelu, F.silu, F.glu])
 def test_a_name_like_a_costly_one_has_its_limit(look, function):
-    assert look(lambda a, b: function(a + b), backward=True)[0].limit_gb_per_s
+    assert look(lambda a, b: function(a + b), backward=True).limit_gb_per_s
 
 
 def test_costly_work_without_a_formula_gets_no_limit(look):
-    facts, _ = look(lambda a, b: torch.linalg.svdvals(a))
+    facts = look(lambda a, b: torch.linalg.svdvals(a))
     assert facts.bytes_moved and not (facts.limit_gb_per_s or facts.limit_gflop_per_s)
 
 
 def test_a_benchmark_may_declare_its_bytes(look):
-    assert look(torch.add, get_memory_traffic_bytes=lambda self: 7)[0].bytes_moved == 7
+    assert look(torch.add, get_memory_traffic_bytes=lambda self: 7).bytes_moved == 7
 
 
 def test_peak_memory_sees_what_is_freed_within_an_operator(look):
-    assert look(torch.add)[0].peak_bytes == MATRIX
-    assert look(lambda a, b: a.add_(b))[0].peak_bytes == 0
-    assert look(lambda a, b: a.t().softmax(1))[0].peak_bytes >= 2 * MATRIX
-
-
-def check(candidate, baseline):
-    return check_outputs(candidate[0], baseline[0], candidate[1].values, baseline[1].values)
-
-
-def one_off(a, b):
-    result = a + b
-    result[-1, -1] += 0.01
-    return result
-
-
-@pytest.mark.parametrize(
-    ("candidate", "words"),
-    [
-        (one_off, "output differs in 1 of 4,096 values, such as "),
-        (lambda a, b: -(a + b), "output differs in 4,096 of"),
-        (lambda a, b: (a + b).t(), "output differs in"),
-        (lambda a, b: (a + b).half().float(), "output differs in"),
-        (lambda a, b: (a + b).double(), "output is float64[64,64] in place of float32[64,64]"),
-        (lambda a, b: (a + b).view(-1), "output is float32[4096] in place of"),
-        (lambda a, b: (a + b).fill_diagonal_(torch.nan), "output turns NaN in 64 of its values"),
-        (lambda a, b: (a + b).fill_diagonal_(torch.inf), "such as inf in place of"),
-        (lambda a, b: (a + b, a), "returns 2 tensors in place of 1"),
-    ],
-)
-def test_another_output_is_named(look, candidate, words):
-    verdict, change = check(look(candidate), look(torch.add))
-    assert verdict == "differs" and words in change
-
-
-@pytest.mark.parametrize(
-    ("candidate", "baseline"),
-    [
-        (lambda a, b: ((a - 0.5).double() @ b.double()).float(), lambda a, b: (a - 0.5) @ b),
-        (lambda a, b: (a @ b).bfloat16(), lambda a, b: a.bfloat16() @ b.bfloat16()),
-        (lambda a, b: a.t().contiguous().t(), lambda a, b: a),
-        (lambda a, b: (a - 0.5).log().nan_to_num(), lambda a, b: (a - 0.5).log()),
-        (lambda a, b: (a + b).to_sparse(), lambda a, b: (b + a).to_sparse()),
-        (lambda a, b: torch.equal(a, b), lambda a, b: False),
-    ],
-)
-def test_rounding_and_layout_are_no_difference(look, candidate, baseline):
-    assert check(look(candidate), look(baseline)) == ("same", None)
-
-
-def test_a_wrong_gradient_shows_where_ones_would_cancel(look):
-    wrong, right = (look(lambda a, b, k=k: (k * a).softmax(1), backward=True) for k in (1.1, 1))
-    assert check(wrong, right)[0] == "differs"
-
-
-def test_a_forward_that_returns_nothing_is_judged_by_its_inputs(look):
-    def adds(times):
-        return look(lambda a, b: [a.add_(b, alpha=times), None][1])
-
-    assert check(adds(2), adds(1))[0] == "differs"
-
-
-def unwritten_by_its_kernel(a, b):
-    return torch.ops.aten._ctc_loss(
-        a.view(N, 4, 16).log(), torch.ones(4, 8).long(), [9] * 4, [2] * 4
-    )
+    assert look(torch.add).peak_bytes == MATRIX
+    assert look(lambda a, b: a.add_(b)).peak_bytes == 0
+    assert look(lambda a, b: a.t().softmax(1)).peak_bytes >= 2 * MATRIX
 
 
 @pytest.mark.parametrize("backward", [False, True])
@@ -166,32 +105,16 @@ def unwritten_by_its_kernel(a, b):
     ],
 )
 def test_random_operators_are_known(look, function, backward):
-    facts, _ = look(function, backward)
+    facts = look(function, backward)
     assert output_columns(facts)["output_checksum"] is None
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda a, b: torch.empty(2),
-        lambda a, b: torch.empty_like(a),
-        lambda a, b: a.new_empty(N, N).fill_diagonal_(1).half(),
-        lambda a, b: a.clone().resize_(2 * N, N),
-        lambda a, b: (torch.rand(N, N) > 0.5).nonzero(),
-        unwritten_by_its_kernel,
-    ],
-)
-def test_uninitialised_and_random_outputs_are_not_compared(look, function):
-    assert check(look(function), look(function)) == ("same form", None)
+def test_the_record_has_every_value_of_a_large_result(look):
+    def large(a, b):
+        result = torch.ones(20_000_000, dtype=torch.bfloat16)
+        result[-3:] = torch.nan
+        return types.SimpleNamespace(result=result)
 
-
-def test_a_random_output_still_must_keep_its_form_and_not_turn_nan(look):
-    drawn = look(lambda a, b: torch.rand_like(a))
-    assert check(look(lambda a, b: torch.randn_like(a).log()), drawn)[1] == "output turns NaN"
-    assert "float16" in check(look(lambda a, b: torch.rand_like(a).half()), drawn)[1]
-
-
-def test_other_inputs_and_answers_that_are_not_unique_prove_nothing(look):
-    assert check(look(torch.add, make=torch.randn), look(torch.add)) == ("other inputs", None)
-    either = look(torch.sub, opbench_check_values=False)
-    assert check(either, look(torch.add)) == ("same form", None)
+    columns = output_columns(look(large))
+    assert (columns["outputs"], columns["output_nans"]) == ("bfloat16[20000000]", 3)
+    assert columns["output_checksum"] == pytest.approx(20_000_000, rel=0.01)

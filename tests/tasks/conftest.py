@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from opbench_probe.messages.checking import Agreement
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.compare import settle
 from opbench_tasks.discovery.discover import discover
@@ -83,7 +84,7 @@ class Track:
         if others and own.outputs and others[0].outputs:
             same = own.outputs == others[0].outputs
             change = None if same else f"output is {own.outputs}"
-            own = replace(own, output_check="same" if same else "differs", output_change=change)
+            own = replace(own, against_baseline=Agreement("same" if same else "differs", change))
         return [own, *others]
 
     def _measure(self, build, case):

@@ -157,6 +157,7 @@ def _tonight(finding: Finding) -> Row:
         for n, v in known.items()
     }
     marks = {"another output": finding.output_change, "more memory": finding.memory_change}
+    marks["disagrees with its reference"] = finding.disagreement
     row["marks"] = {mark: how for mark, how in marks.items() if how}
     if finding.verdict == Verdict.MISSING or finding.status not in (Status.OK, Status.SKIPPED):
         row["has_failed"] = True

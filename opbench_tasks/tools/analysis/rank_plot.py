@@ -55,7 +55,7 @@ def require_a_format(file: Path) -> None:
 
 
 def figure_of(ranking: Ranking, file: Path) -> bytes:
-    sweeps = _sweeps([row for row in ranking.rows if row.time_us])
+    sweeps = _sweeps(_drawn(ranking))
     if not 0 < len(sweeps) <= _MOST_ROWS:
         raise UsageError(f"--plot draws 1 to {_MOST_ROWS} sweeps, and not {len(sweeps)}")
     directions = sorted({row.direction for sweep in sweeps for row in sweep.rows}, reverse=True)
@@ -157,8 +157,12 @@ def _label(of_time: Any, of_rate: Any, title: str) -> None:
     of_rate.set_ylabel("throughput (GB/s)")
 
 
+def _drawn(ranking: Ranking) -> list[Ranked]:
+    return [row for row in ranking.rows if row.time_us and row.verdict != Verdict.WRONG]
+
+
 def _legend(figure: Figure, ranking: Ranking, looks: dict[str, Any]) -> None:
-    timed = {row.variant for row in ranking.rows if row.time_us}
+    timed = {row.variant for row in _drawn(ranking)}
     wrong = {row.variant for row in ranking.rows if row.verdict == Verdict.WRONG}
     names = [name for name in looks if name in timed | wrong and name]
     lines = [

@@ -13,7 +13,7 @@ import torch
 from opbench_probe.aliases import real_variant
 from opbench_probe.base_class import TorchBenchmarkBase
 from opbench_probe.functions.captured import Scope, captured
-from opbench_probe.tensors import tensors_in
+from opbench_probe.results import result_tensors
 from opbench_probe.workload import Call
 
 
@@ -60,7 +60,7 @@ class CallBenchmark(TorchBenchmarkBase):
         """A call that fails here has a backward if one of its inputs needs a gradient."""
         is_expected = any(tensor.requires_grad for tensor in self.inputs_of(call))
         with suppress(Exception):
-            return any(tensor.requires_grad for tensor in tensors_in(call()))
+            return any(tensor.requires_grad for tensor in result_tensors(call()))
         return is_expected
 
 

@@ -11,9 +11,16 @@ from opbench_probe.choices import unknown
 from opbench_probe.devices import devices_at_hand
 from opbench_probe.functions.calls import CallBenchmark, subclass
 from opbench_probe.registry import register
+from opbench_probe.tolerances import require_valid
 from opbench_probe.workload import Call
 
-_OPTIONS = ("opbench_version", "opbench_renamed", "opbench_added_axes", "opbench_check_values")
+_OPTIONS = (
+    "opbench_version",
+    "opbench_renamed",
+    "opbench_added_axes",
+    "opbench_check_values",
+    "opbench_tolerance",
+)
 _OF_THE_HARNESS = ("device", "threads")  # The function need not take these.
 
 
@@ -32,6 +39,7 @@ def declare(function: Callable[..., object], axes: Mapping[str, Any]) -> None:
     options = {name: value for name, value in axes.items() if name.startswith("opbench_")}
     for name in options.keys() - {*_OPTIONS}:
         raise TypeError(unknown("option", name, _OPTIONS))
+    require_valid(options.get("opbench_tolerance"))
     grid = {name: _values(name, values) for name, values in axes.items() if name not in options}
     tags = grid.pop("tags", ["short"])
     if "device" not in grid and _takes(function, "device"):

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from opbench_probe.checking.poison import UNINITIALISED
 from opbench_probe.inspection.flops import flops_of, is_costly, is_simple
+from opbench_probe.results import result_tensors
 from opbench_probe.tensors import tensors_in
 from opbench_probe.workload import Call
 
 _FILLER = 0x47  # As every byte of a number, it is far from 0 and finite in every dtype.
-_UNINITIALISED = re.compile(r"(new_)?empty(_like|_strided|_permuted)?")
 _MOVES_NOTHING = re.compile(r"_unsafe_view|unsafe_split.*|is_.*|sym_.*")
 # These take no more than its shape from `self`.
 _SELF_UNREAD = re.compile(
@@ -60,7 +61,7 @@ class Counter(TorchDispatchMode):
         return watched
 
     def totals(self, result: object) -> Totals:
-        for tensor in _dense(tensors_in(result)):
+        for tensor in _dense(result_tensors(result)):
             if _storage(tensor) in self._made:
                 self._touch("write", tensor)
         moved = sum(size for views in self._touched.values() for size in views.values())
@@ -80,7 +81,7 @@ class Counter(TorchDispatchMode):
         if func.is_view or torch.Tag.inplace_view in func.tags or _MOVES_NOTHING.fullmatch(name):
             return result
         outputs = tensors_in(result)
-        if _UNINITIALISED.fullmatch(name):
+        if UNINITIALISED.fullmatch(name):
             for tensor in _dense(outputs):  # So it differs from the next call's, if never written.
                 cast(Any, tensor.untyped_storage()).fill_(_FILLER)
         else:

@@ -16,18 +16,16 @@ from opbench_probe.profiling import profiled
 from opbench_probe.workload import Workload
 
 
-def inspect(
-    work: Workload, eager: Callable[[], Workload], method: limits.Method | None
-) -> tuple[Facts, Outputs]:
+def inspect(work: Workload, eager: Callable[[], Workload], method: limits.Method | None) -> Facts:
     """The machine's limits are timed by `method`, or with none are left out.
 
     `eager` gives the case uncompiled, since compiled code does not show its operators.
     """
-    facts, outputs = Facts(), Outputs(work)
+    facts, outputs, is_tf32 = Facts(), Outputs(work), False
     with suppress(Exception):
         work.reset()
         profile = profiled(work.call, work.device, work.reset)
-        facts.uses_tf32 = uses_tf32(work.device, profile.operators)
+        is_tf32 = uses_tf32(work.device, profile.operators)
         facts.peak_bytes = profile.peak_bytes
         facts.largest_block_bytes = max(profile.allocations, default=0)
         if method:
@@ -42,14 +40,14 @@ def inspect(
         else:
             plain.reset()
             result = counter.watching(plain.call)()
-        _add_work_and_limits(facts, work, counter.totals(result), method)
+        _add_work_and_limits(facts, work, counter.totals(result), method, is_tf32)
     with suppress(Exception):
         outputs.describe(facts)
-    return facts, outputs
+    return facts
 
 
 def _add_work_and_limits(
-    facts: Facts, work: Workload, totals: Any, method: limits.Method | None
+    facts: Facts, work: Workload, totals: Any, method: limits.Method | None, is_tf32: bool
 ) -> None:
     declared = getattr(type(work.benchmark), "get_memory_traffic_bytes", None)
     own = declared and not work.seeds and not declared.__module__.startswith("opbench_probe")
@@ -59,6 +57,4 @@ def _add_work_and_limits(
         threads = torch.get_num_threads()
         facts.limit_gb_per_s = limits.gb_per_s(method, threads, bytes_moved)
         if totals.flops:
-            facts.limit_gflop_per_s = limits.gflop_per_s(
-                method, threads, totals.dtype, facts.uses_tf32
-            )
+            facts.limit_gflop_per_s = limits.gflop_per_s(method, threads, totals.dtype, is_tf32)

@@ -15,8 +15,6 @@ class _Inspecting(Request[Reply]):
 @dataclass(frozen=True)
 class OutputSummary(Message):
     form: str | None  # Its dtype and shape. None if they vary from call to call.
-    wire: str  # The dtype in which its values are sent.
-    crc: int
     nans: int
     checksum: float
     varies: bool = False
@@ -26,7 +24,6 @@ class OutputSummary(Message):
 class Facts(Message):
     """A fact that cannot be had is None: a case may object to being watched, or torch be old."""
 
-    uses_tf32: bool = False
     peak_bytes: int | None = None
     largest_block_bytes: int | None = None
     overhead_us: float | None = None
@@ -35,7 +32,6 @@ class Facts(Message):
     limit_gb_per_s: float | None = None
     limit_gflop_per_s: float | None = None
     outputs: list[OutputSummary] | None = None
-    inputs: list[list[float]] | None = None  # A sample of the values of each.
 
 
 @dataclass(frozen=True)
@@ -44,28 +40,8 @@ class Inspect(_Inspecting[Facts]):
 
 
 @dataclass(frozen=True)
-class FetchOutput(_Inspecting[str]):
-    """The reply is the values of that output of the last inspection, in Base64."""
-
-    number: int
-
-
-@dataclass(frozen=True)
 class MeasurePeak(_Inspecting[Optional[int]]):
     slot: int
-
-
-@dataclass(frozen=True)
-class Agreement(Message):
-    output_check: str | None
-    output_change: str | None
-    largest_error: float | None = None
-
-
-@dataclass(frozen=True)
-class CheckAgreement(_Inspecting[Agreement]):
-    slot: int
-    reference: str  # The name of that variant.
 
 
 @dataclass(frozen=True)

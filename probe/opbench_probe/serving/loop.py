@@ -35,6 +35,16 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
     _Loop(requests, replies).run()
 
 
+def ask_back(question: Request[Any]) -> Any:
+    """Reply with a question, and return the parent's next request, which holds the answer."""
+    requests, replies = _pipes
+    replies.write(MARK + encode(question))
+    replies.flush()
+    if not (line := requests.readline()):
+        os._exit(0)
+    return decode(line)
+
+
 class _Loop:
     def __init__(self, requests: BinaryIO, replies: BinaryIO) -> None:
         self._requests, self._replies = requests, replies

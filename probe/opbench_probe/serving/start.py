@@ -1,6 +1,23 @@
 """Serves requests, with every module of answers imported."""
 
-from opbench_probe.serving import describing, explaining, forking, inspecting, listing, timing
+from opbench_probe.serving import (
+    checking,
+    describing,
+    explaining,
+    forking,
+    inspecting,
+    listing,
+    timing,
+)
 from opbench_probe.serving.loop import serve
 
-__all__ = ["describing", "explaining", "forking", "inspecting", "listing", "serve", "timing"]
+__all__ = [
+    "checking",
+    "describing",
+    "explaining",
+    "forking",
+    "inspecting",
+    "listing",
+    "serve",
+    "timing",
+]

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pynvml
 import pytest
+from opbench_tasks.measure.outputs import change_of_values
 
 from opbench_probe.inspection.tf32 import uses_tf32
 from opbench_probe.messages.timing import (
@@ -23,7 +24,6 @@ from opbench_tasks.base.cases import Case
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure import cards, contenders, crew, gpu_watch, memory, seats, wave
-from opbench_tasks.measure.outputs import change_of_values
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing

@@ -1,0 +1,199 @@
+"""Calls one instance of a benchmark, notes all that the call leaves behind, and undoes it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from opbench_probe.backward import find_backward, weights_for
+from opbench_probe.checking.poison import FILLER, MARKER, fresh_memory, marking_what_is_empty
+from opbench_probe.checking.values import Values, numbers_of, outputs_of
+from opbench_probe.messages.checking import Input, Observed, Run
+from opbench_probe.restoring import have_equal_values, snapshots_of, version_of
+from opbench_probe.results import result_tensors
+from opbench_probe.seeding import generator_states, seed_all
+from opbench_probe.tensors import describe_inputs, tensors_in
+from opbench_probe.workload import Call
+
+_SAMPLE = 32  # About so many values of an input tell it from the others.
+T = TypeVar("T")
+
+
+class Observation(NamedTuple):
+    about: Observed
+    values: list[Values]
+    # Gives an input's values as the call found them. It is None for another process's call.
+    given: Callable[[int], Values] | None = None
+
+    def like(self, values: Values) -> Values | None:
+        """Find what stands for those values of another call of the same side."""
+        return next((own for own in self.values if own.key == values.key), None)
+
+
+class Instance:
+    def __init__(
+        self, forwards: tuple[Call, Call], held: list[torch.Tensor], device: str, reset: Call
+    ) -> None:
+        """`forwards` are the call in its mode, and eager. `reset` undoes one."""
+        self._forwards, self._held, self._device, self._reset = forwards, held, device, reset
+        reset()
+        self._grads = [(tensor, tensor.grad) for tensor in held if tensor.is_leaf]
+        self.roots = tensors_in([[t if t._base is None else t._base for t in held], self._grads])
+        self.roots = [root for root in self.roots if root._base is None]
+        self._snapshots = {id(one.tensor): one for one in snapshots_of(self.roots)}
+        self._inputs = tensors_in([self.roots, held])
+        self.described = [self._describe(tensor) for tensor in self._inputs]
+
+    def values_of(self, number: int) -> torch.Tensor:
+        snapshot = self._snapshots.get(id(self._inputs[number]))
+        return snapshot.copy if snapshot else self._inputs[number].detach()
+
+    def observe(self, run: Run, new: Mapping[int, torch.Tensor], is_backward: bool) -> Observation:
+        """`new` has the values that some inputs are to have for this call."""
+        with self._inputs_set(new) as touched:
+            seed_all(str(run.seed), self._device != "cpu")
+            states, nodes = generator_states(self._device), [t.grad_fn for t in self._held]
+            versions = [*map(version_of, self.roots)]
+            filler = FILLER if run.way in ("plain", "float64") else MARKER
+            with self._noting_backward() as reached, fresh_memory(filler, self._device):
+                result, stand_in = self._call(run)
+            is_random = generator_states(self._device) != states
+            values, inputs = [*outputs_of(result)], [*self._inputs]
+            returned = {id(t if t._base is None else t._base) for t in result_tensors(result)}
+            accumulated = [grad for leaf, grad in self._grads if id(leaf) in reached]
+            for number, (root, version) in enumerate(zip(self.roots, versions)):
+                before, after = new.get(number, self.values_of(number)), stand_in(root)
+                is_changed = self._has_changed(after, before)
+                if is_changed or version_of(root) != version:
+                    touched.add(number)
+                    if not any(root is grad for grad in accumulated):
+                        how = {"is_changed": is_changed, "is_returned": id(after) in returned}
+                        values.append(Values.of(after, "update of", number, **how))
+            gradients = [(t, t.grad) for t, _ in self._grads if id(t) in reached]
+            has_grown = any(t.grad_fn is not n for t, n in zip(self._held, nodes))
+            is_spoilt = is_backward and has_grown and not run.is_remade
+            if is_backward and not is_spoilt:
+                with fresh_memory(filler, self._device):
+                    kept = [t for t, node in zip(self._held, nodes) if t.grad_fn is node]
+                    gradients = _gradients(kept, result)
+            for tensor, gradient in gradients:
+                inputs = tensors_in([inputs, tensor])
+                number = next(n for n, one in enumerate(inputs) if one is tensor)
+                values += [] if gradient is None else [Values.of(gradient, "gradient for", number)]
+        described = [*self.described, *map(self._describe, inputs[len(self.described) :])]
+        labels = [one.label for one in values]
+        about = Observed(described, labels, type(result).__name__, is_random)
+
+        def given(number: int) -> Values:
+            return Values.of(new.get(number, self.values_of(number)), "update of", number)
+
+        return Observation(replace(about, overwrites_graph=is_spoilt), values, given)
+
+    def after_a_change(self, number: int, factor: float, watch: Callable[[Call], T]) -> T:
+        """Scale that input, and hand the call to `watch`."""
+        with self._inputs_set({number: self.values_of(number) * factor}) as touched:
+            touched.update(range(len(self.roots)))
+            return watch(self._forwards[0])
+
+    def _call(self, run: Run) -> tuple[object, Callable[[torch.Tensor], torch.Tensor]]:
+        """Return the result, and what gives the tensor that has taken an input's writes."""
+        if run.way == "float64":
+            from opbench_probe.checking.widening import Widening  # Torch 1 has no such mode.
+
+            with _uncompiled(), Widening() as mode:
+                return self._forwards[1](), mode.copy_of
+        if run.way == "marking":
+            with _uncompiled(), marking_what_is_empty():
+                return self._forwards[1](), lambda tensor: tensor
+        return self._forwards[0](), lambda tensor: tensor
+
+    @contextlib.contextmanager
+    def _inputs_set(self, new: Mapping[int, torch.Tensor]) -> Iterator[set[int]]:
+        """Afterwards, put back those inputs, and the ones that are added to the set."""
+        self._reset()
+        touched = {*new}
+        try:
+            for number, values in new.items():
+                self.roots[number].data.copy_(values)  # No version counter tells a cache of it.
+            yield touched
+        except BaseException:
+            touched.update(range(len(self.roots)))
+            raise
+        finally:
+            snapshots = (self._snapshots.get(id(self.roots[number])) for number in touched)
+            for step in [step for one in snapshots if one for step in one.undo()]:
+                step()
+            for leaf, grad in self._grads:
+                if leaf.is_leaf and leaf.grad is not grad:
+                    leaf.grad = grad
+            self._reset()
+
+    @contextlib.contextmanager
+    def _noting_backward(self) -> Iterator[set[int]]:
+        """Note the leaves that a backward within the call reaches, and clear their gradients."""
+        reached: set[int] = set()
+
+        def note(leaf: torch.Tensor, _: object) -> None:
+            if id(leaf) not in reached:
+                reached.add(id(leaf))
+                leaf.grad = None
+
+        with contextlib.ExitStack() as stack:
+            for leaf in (leaf for leaf, _ in self._grads if leaf.requires_grad):
+                hook = leaf.register_hook(functools.partial(note, leaf))
+                stack.callback(hook.remove)
+            yield reached
+
+    def _has_changed(self, after: torch.Tensor, before: torch.Tensor) -> bool:
+        if not _is_dense(after):
+            return False
+        return after.shape != before.shape or not have_equal_values(after.detach(), before)
+
+    def _describe(self, tensor: torch.Tensor) -> Input:
+        numbers = numbers_of(tensor)
+        in_a_row = max(2, round(_SAMPLE ** (1 / max(1, numbers.dim()))))
+        steps = tuple(slice(None, None, max(1, size // in_a_row)) for size in numbers.shape)
+        sample = numbers[steps].cpu().flatten()[: 2 * _SAMPLE].double().tolist()
+        can_change = id(tensor) in self._snapshots and _is_dense(tensor)
+        can_change = can_change and (0 not in tensor.stride() or tensor.numel() < 2)
+        # A backward within the call reads what its graph has saved, which each variant chooses.
+        is_saved = tensor.requires_grad and any(t.grad_fn for t in self.roots)
+        return Input(
+            describe_inputs([tensor]),
+            sample,
+            identity=f"{os.getpid()} {id(tensor)}",
+            size=tensor.numel() if can_change and not is_saved else 0,
+            is_float=tensor.is_floating_point() or tensor.is_complex(),
+            is_weight=isinstance(tensor, torch.nn.Parameter),
+        )
+
+
+def _gradients(held: list[torch.Tensor], result: object) -> list[tuple[torch.Tensor, Any]]:
+    if not (backward := find_backward(held, lambda: result, [])):
+        return []
+    for seed in backward.seeds:
+        if _is_dense(seed):
+            seed.copy_(weights_for(seed.numel()).view(seed.shape))
+    found: Any = backward.call()()
+    order = {id(tensor): number for number, tensor in enumerate(held)}
+    return sorted(zip(backward.inputs, found), key=lambda pair: order.get(id(pair[0]), len(order)))
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    is_special = tensor.is_quantized or tensor.is_meta or getattr(tensor, "is_nested", False)
+    return tensor.layout == torch.strided and not is_special
+
+
+def _uncompiled() -> Any:
+    """Under a mode, what the benchmark has compiled itself would be compiled again."""
+    set_stance = getattr(getattr(torch, "compiler", None), "set_stance", None)
+    if set_stance and "torch._dynamo" in sys.modules:
+        return set_stance("force_eager")
+    return contextlib.nullcontext()

@@ -1,0 +1,156 @@
+"""Sets what two calls have left behind side by side, and finds what only one of them has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from opbench_probe.checking.findings import Fault, Unchecked
+from opbench_probe.checking.instance import Observation
+from opbench_probe.checking.values import Values
+from opbench_probe.messages.checking import NO_NUMBERS, UNLIKE, Input
+
+_NO_RESULT = "NoneType", "tuple", "list", "dict"  # With no tensor, such a result hides none.
+
+
+class Match(NamedTuple):
+    name: str  # Such as "output.logits".
+    own: Values
+    expected: Values
+
+
+class Twins:
+    """Tells which inputs of two sides stand for each other: one tensor, or equal ones."""
+
+    def __init__(self, own: Sequence[Input], theirs: Sequence[Input]) -> None:
+        self.own, self.theirs = own, theirs
+        self._shared = {one.identity for one in own} & {one.identity for one in theirs}
+
+    def among(self, inputs: Sequence[Input], one: Input) -> list[int]:
+        if one.identity in self._shared:
+            return [n for n, other in enumerate(inputs) if other.identity == one.identity]
+        free = ((n, other) for n, other in enumerate(inputs) if other.identity not in self._shared)
+        return [n for n, other in free if _are_alike(one, other)]
+
+    def lacking(self, found: Observation, expected: Observation) -> tuple[bool, bool]:
+        """Say of each side whether it reads an input that the other does not have."""
+
+        def has_more(side: Observation, other: Observation) -> bool:
+            written = _by_input(side, "update of")
+            # A tensor that takes the result may have begun with anything.
+            read = [one for n, one in enumerate(side.about.inputs) if n not in written]
+            read = read or side.about.inputs
+            return any(not self.among(other.about.inputs, one) for one in read)
+
+        return has_more(found, expected), has_more(expected, found)
+
+
+def matches_of(
+    found: Observation, expected: Observation, notes: list[str], is_of_builds: bool
+) -> list[Match]:
+    twins = Twins(found.about.inputs, expected.about.inputs)
+    updates, own_buffers, their_buffers = _updates(found, expected, twins)
+    own, theirs = (
+        [v for v in side.values if v.label.role == "output"] for side in (found, expected)
+    )
+    # A call that returns nothing has its result in what it has written.
+    if theirs and not own:
+        own = [*_by_input(found, "update of").values()] or [match.own for match in updates]
+        if not own and found.about.result_type not in _NO_RESULT:
+            raise Unchecked(
+                f"no tensor is found in its {found.about.result_type}", NO_NUMBERS, True
+            )
+    elif not theirs:
+        own = own or own_buffers
+        theirs, their_buffers = (their_buffers, []) if own or not updates else ([], their_buffers)
+        own = own if theirs else []
+    if not is_of_builds:  # A variant need not work in place because the reference does.
+        updates = [match for match in updates if not match.expected.label.is_returned]
+    their_buffers = [one for one in their_buffers if not one.label.is_returned]
+    if their_buffers and not own_buffers:
+        forms = ";".join(one.label.form for one in their_buffers)
+        notes.append(f"only the reference writes to {forms}")
+    return [*_outputs(own, theirs), *_gradients(found, expected, twins), *updates]
+
+
+def _outputs(own: list[Values], theirs: list[Values]) -> list[Match]:
+    """Go by keys and names. A tuple has none that counts, and so may stand for a record."""
+    by_path = {one.label.path: one for one in own}
+    has_paths = len(by_path) == len(own) and len({one.label.path for one in theirs}) == len(theirs)
+    lacking = [one for one in theirs if one.label.path not in by_path]
+    is_ordered = [all(one.label.is_ordered for one in side) for side in (own, theirs)]
+    if any(is_ordered) and (lacking or not has_paths or len(own) != len(theirs)):
+        if len(own) != len(theirs):
+            raise Fault(f"result has {len(own)} tensors in place of {len(theirs)}")
+        pairs = [*zip(own, theirs)]
+    elif public := [one for one in lacking if not one.label.is_private]:
+        raise Fault(f"output{public[0].label.path} is missing")
+    elif lacking:
+        raise Unchecked(f"its result no longer has {lacking[0].label.path}", UNLIKE, True)
+    else:
+        pairs = [(by_path[one.label.path], one) for one in theirs]
+    return [Match(f"output{other.label.path}", one, other) for one, other in pairs]
+
+
+def _gradients(found: Observation, expected: Observation, twins: Twins) -> list[Match]:
+    left, matches = _by_input(found, "gradient for"), []
+    wanted = _by_input(expected, "gradient for")
+    for number, values in wanted.items():
+        name, alike = _name(values, twins), twins.among(twins.own, twins.theirs[number])
+        if (own := next((n for n in alike if n in left), None)) is not None:
+            matches.append(Match(name, left.pop(own), values))
+        elif alike and bool(values.flat.any()):
+            raise Fault(f"{name} is missing")
+    if wanted and not matches:
+        raise Unchecked(
+            "its gradients are those of other tensors than the reference's", UNLIKE, True
+        )
+    return matches
+
+
+def _updates(
+    found: Observation, expected: Observation, twins: Twins
+) -> tuple[list[Match], list[Values], list[Values]]:
+    """Also return what each side writes to tensors that the other does not have."""
+    left, matches, their_buffers = _by_input(found, "update of"), [], []
+    theirs, taken = _by_input(expected, "update of"), set[int]()
+    for number, values in theirs.items():
+        alike = [n for n in twins.among(twins.own, twins.theirs[number]) if n not in taken]
+        if not alike:
+            their_buffers.append(values)
+            continue
+        # A kernel that writes the values which were there leaves no trace.
+        taken.add(own := next((n for n in alike if n in left), alike[0]))
+        assert found.given
+        matches.append(
+            Match(_name(values, twins), left.pop(own) if own in left else found.given(own), values)
+        )
+    written = _by_input(found, "update of")
+    for number, values in left.items():
+        one = twins.own[number]
+        kept = _count(twins.among(twins.own, one), but=written)
+        if values.label.is_changed and kept < _count(twins.among(twins.theirs, one), but=theirs):
+            raise Fault(f"it overwrites the input {one.form}, which the reference leaves alone")
+    buffers = [v for n, v in left.items() if not twins.among(twins.theirs, twins.own[n])]
+    return matches, buffers, their_buffers
+
+
+def _by_input(side: Observation, role: str) -> dict[int, Values]:
+    return {one.label.input or 0: one for one in side.values if one.label.role == role}
+
+
+def _count(numbers: Iterable[int], but: Iterable[int]) -> int:
+    return len({*numbers} - {*but})
+
+
+def _name(values: Values, twins: Twins) -> str:
+    return f"{values.label.role} {twins.theirs[values.label.input or 0].form}"
+
+
+def _are_alike(one: Input, other: Input) -> bool:
+    """Loosely, since another build may round what `init` computes the other way."""
+    return (one.form, len(one.sample)) == (other.form, len(other.sample)) and all(
+        math.isclose(a, b, rel_tol=1e-3, abs_tol=1e-6) or (math.isnan(a) and math.isnan(b))
+        for a, b in zip(one.sample, other.sample)
+    )

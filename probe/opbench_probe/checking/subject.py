@@ -1,0 +1,120 @@
+"""One side of a check: a case's call, on the inputs that were timed or on others."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from opbench_probe.aliases import real_variant
+from opbench_probe.cases import forward_of
+from opbench_probe.checking.instance import Instance, Observation
+from opbench_probe.checking.precision import bounds_for
+from opbench_probe.checking.repeats import gain_from_repeats
+from opbench_probe.checking.values import name_of, numbers_of
+from opbench_probe.inspection.tf32 import uses_tf32
+from opbench_probe.instance import ready
+from opbench_probe.messages.checking import Run
+from opbench_probe.profiling import profiled
+from opbench_probe.registry import Config
+from opbench_probe.restoring import in_turn
+from opbench_probe.tensors import tensors_in
+from opbench_probe.workload import Workload
+
+_SCALE = 0.625  # It keeps signs, orders and ranges, and gives every value another rounding.
+
+
+class Subject:
+    def __init__(self, work: Workload, timed: Instance, make: Callable[[int], Any] | None) -> None:
+        """`make` gives a new benchmark for a draw, if `init` can be run again."""
+        self._work, self.timed, self._make = work, timed, make
+
+    @classmethod
+    def of(cls, work: Workload, config: Config | None, grad_input: int = 0) -> Subject:
+        """The very call that was timed. With no config, it has no other inputs than its own."""
+        first, eager = work.forwards or (work.call, work.call)
+        reset = in_turn(work.rewind, work.restore)
+        timed = Instance((first, eager), tensors_in(work.benchmark), work.device, reset)
+        return cls(work, timed, _maker(work, config, grad_input))
+
+    @classmethod
+    def beside(cls, work: Workload, config: Config, variant: str, grad_input: int = 0) -> Subject:
+        """Another variant of the case, uncompiled, and on the same inputs if it can share them."""
+        benchmark, other = work.benchmark, replace(config, variant=variant)
+        if variant == config.variant:
+            call, held = work.forwards[1], tensors_in(benchmark)
+        elif benchmark._shares_inputs:
+            call = benchmark.variants()[real_variant(variant, benchmark.variants())]
+            held = benchmark.inputs_of(call)
+        else:
+            built = ready(other)
+            call, held = built.forward, tensors_in(built)
+        timed = Instance((call, call), held, work.device, in_turn(work.rewind, work.restore))
+        return cls(work, timed, _maker(work, other, grad_input))
+
+    @property
+    def can_draw(self) -> bool:
+        return self._make is not None
+
+    @property
+    def can_be_remade(self) -> bool:
+        """A new instance would not be the compiled code, and might cost a compilation."""
+        counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+        has_compiled = counters.get("stats", {}).get("unique_graphs")
+        return self.can_draw and self._work.compile_s is None and not has_compiled
+
+    def observe(self, run: Run, like: Observation | None = None) -> Observation:
+        instance, new = self._remade(run.draw) if run.is_remade else self.timed, {}
+        if run.draw and not run.is_remade:
+            fresh = self._remade(run.draw)
+            if [one.form for one in fresh.described] != [one.form for one in instance.described]:
+                raise ValueError("another draw has inputs of other shapes")
+            new = {n: fresh.values_of(n) for n, one in enumerate(instance.described) if one.size}
+        for number in run.changed:
+            values = new.get(number, instance.values_of(number))
+            new[number] = (
+                values.flip([*range(values.dim())]) if run.is_reversed else values * _SCALE
+            )
+        for number, one in enumerate(instance.described if run.nudge else ()):
+            if one.size and one.is_float:
+                with suppress(RuntimeError):  # Float8 has no arithmetic.
+                    values = new.get(number, instance.values_of(number))
+                    new[number] = _nudged(values, run.nudge, number)
+        found = instance.observe(run, new, is_backward=bool(self._work.seeds))
+        return found._replace(about=replace(found.about, uses_tf32=self._uses_tf32))
+
+    def gain_from_repeats(self, number: int) -> float:
+        return gain_from_repeats(self.timed, number, self._work.device)
+
+    def _remade(self, draw: int) -> Instance:
+        if not self._make:
+            raise ValueError("its inputs cannot be made again")
+        call = forward_of(benchmark := self._make(draw))
+        return Instance((call, call), tensors_in(benchmark), self._work.device, lambda: None)
+
+    @functools.cached_property
+    def _uses_tf32(self) -> bool:
+        device = self._work.device
+        if not device.startswith("cuda"):
+            return False
+        call = functools.partial(self.timed.observe, Run(), {}, bool(self._work.seeds))
+        return uses_tf32(device, profiled(call, device, with_peak=False).operators)
+
+
+def _maker(work: Workload, config: Config | None, grad_input: int) -> Callable[[int], Any] | None:
+    if not (config and work.forwards and getattr(work.benchmark, "_shares_inputs", True)):
+        return None
+    return functools.partial(ready, config, grad_input)
+
+
+def _nudged(values: torch.Tensor, nudge: int, number: int) -> torch.Tensor:
+    """Move each value by a rounding error. Nudges come in pairs, which go opposite ways."""
+    generator = torch.Generator().manual_seed((nudge + 1) // 2 * 1009 + number)
+    is_up = torch.randint(2, values.shape, generator=generator, dtype=torch.int8, device="cpu")
+    step = 0.8 * bounds_for(name_of(numbers_of(values).dtype)).norm
+    return values.addcmul(values, (2 * is_up - 1).to(values), value=step if nudge % 2 else -step)

@@ -1,0 +1,139 @@
+"""A tensor's values as one flat copy, which is read in pieces so that memory does not grow."""
+
+from __future__ import annotations
+
+import ctypes
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import torch
+
+from opbench_probe.messages.checking import Label
+from opbench_probe.results import Leaf, leaves_of
+from opbench_probe.tensors import describe_inputs
+
+_PIECE_ON_THE_HOST, _PIECE_ON_A_GPU = 1 << 16, 1 << 22  # In values. The first fits a cache.
+
+
+class Values(NamedTuple):
+    label: Label
+    flat: torch.Tensor
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor, role: Any, input: int | None = None, **more: Any) -> Values:
+        numbers = numbers_of(tensor)
+        # Few other devices have float64.
+        device = numbers.device if numbers.device.type == "cuda" else "cpu"
+        flat = numbers.to(device, copy=True, memory_format=torch.contiguous_format).view(-1)
+        flat = flat.view(torch.uint8) if flat.dtype == torch.bool else flat
+        dtype = name_of(flat.dtype)
+        given = {"path": "", "precision": dtype, "floor": _floor(tensor, flat.dtype), **more}
+        form, shape = describe_inputs([tensor]), [*numbers.shape]
+        return cls(Label(role, input=input, form=form, shape=shape, dtype=dtype, **given), flat)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """It names the same values in each call of one side."""
+        return self.label.role, self.label.path, self.label.input
+
+    def sample(self, most: int) -> Values:
+        return self._replace(flat=self.flat[:: len(self.flat) // most | 1].clone())
+
+
+def outputs_of(result: object) -> Iterator[Values]:
+    for leaf in leaves_of(result):
+        if (tensor := tensor_of(leaf)) is not None:
+            how = {"is_ordered": leaf.is_ordered, "is_private": bool(leaf.objects_deep)}
+            # Python's float is wide, but most come from a tensor's `item`.
+            more = {"precision": "float32"} if isinstance(leaf.value, (float, complex)) else {}
+            needs = tensor.requires_grad
+            yield Values.of(tensor, "output", path=leaf.path, needs_gradient=needs, **how, **more)
+            for name, indices in _indices(tensor.detach()).items():
+                yield Values.of(indices, "output", path=f"{leaf.path}.{name}", **how)
+
+
+def tensor_of(leaf: Leaf) -> torch.Tensor | None:
+    value = leaf.value
+    if isinstance(value, torch.Tensor):
+        return value
+    wide: dict[type, torch.dtype] = {float: torch.float64, complex: torch.complex128}
+    with suppress(TypeError, ValueError, RuntimeError):  # An array of texts, or a huge integer.
+        copy = value.copy() if hasattr(value, "copy") else value  # Torch takes no negative stride.
+        return torch.as_tensor(copy, dtype=wide.get(type(value)), device="cpu")
+    return None
+
+
+def numbers_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a dense, real tensor of its values. It is a view where that is possible."""
+    numbers = tensor.detach()
+    if numbers.is_meta:
+        return torch.empty(0, device="cpu")
+    if numbers.is_quantized:
+        numbers = numbers.dequantize()
+    elif numbers.layout == torch.sparse_coo:
+        numbers = numbers.coalesce().values()
+    elif getattr(numbers, "is_nested", False) or "sparse" in str(numbers.layout):
+        numbers = numbers.values()
+    elif numbers.layout != torch.strided:
+        numbers = numbers.to_dense()
+    if numbers.is_complex():
+        numbers = torch.view_as_real(numbers.resolve_conj())
+    if not _has_arithmetic(numbers.dtype):
+        numbers = numbers.contiguous().view(-1).view(torch.uint8)
+    return numbers.resolve_neg()
+
+
+def pieces_of(*flats: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
+    """Yield views of the same stretch of each."""
+    step = _PIECE_ON_A_GPU if flats[0].is_cuda else _PIECE_ON_THE_HOST
+    for start in range(0, len(flats[0]), step):
+        yield tuple(flat[start : start + step] for flat in flats)
+
+
+def raw(flat: torch.Tensor) -> memoryview:
+    """Return the bytes of a flat tensor on the host, which must outlive them."""
+    size = len(flat) * flat.element_size()
+    return memoryview((ctypes.c_char * size).from_address(flat.data_ptr())).cast("B")
+
+
+def crc_of(flat: torch.Tensor) -> int:
+    crc = 0
+    for [piece] in pieces_of(flat):
+        on_the_host = piece.cpu()
+        crc = zlib.crc32(raw(on_the_host), crc)
+    return crc
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _has_arithmetic(dtype: torch.dtype) -> bool:
+    """Packed and raw dtypes can be compared only by their bytes."""
+    with suppress(RuntimeError):
+        return torch.empty(1, dtype=dtype, device="cpu").double() is not None
+    return False
+
+
+def _indices(tensor: torch.Tensor) -> dict[str, torch.Tensor]:
+    if tensor.layout == torch.sparse_coo:
+        return {"indices": tensor.coalesce().indices()}
+    by_ending = {"r": ("crow_indices", "col_indices"), "c": ("ccol_indices", "row_indices")}
+    names = by_ending[str(tensor.layout)[-1]] if "sparse" in str(tensor.layout) else ()
+    return {name: getattr(tensor, name)() for name in names}
+
+
+def _floor(tensor: torch.Tensor, dtype: torch.dtype) -> float:
+    """One step of a quantized tensor; of floats, what underflow takes."""
+    if tensor.is_quantized:
+        is_by_channel = "channel" in str(tensor.qscheme())
+        return 1.001 * float(
+            tensor.q_per_channel_scales().max() if is_by_channel else tensor.q_scale()
+        )
+    if not dtype.is_floating_point:
+        return 0.0
+    info = torch.finfo(dtype)
+    # Kernels may flush the denormals of float32's range, which no narrower range can afford.
+    return float(info.tiny * info.eps if info.tiny > 1e-30 else info.tiny)

@@ -1,0 +1,48 @@
+"""Checks a case that has been timed, as its benchmark's options say."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from opbench_probe.aliases import real_variant
+from opbench_probe.checking.check import check
+from opbench_probe.checking.judging import Options
+from opbench_probe.checking.subject import Subject
+from opbench_probe.functions.calls import CallBenchmark
+from opbench_probe.messages.checking import Agreement
+from opbench_probe.registry import Config
+from opbench_probe.tolerances import require_valid
+from opbench_probe.workload import Workload
+
+
+def check_variant(
+    work: Workload,
+    config: Config,
+    grad_input: int = 0,
+    reference: str | None = None,
+    tolerance: float | None = None,
+) -> Agreement | None:
+    """With no `reference`, it is the first variant. Return None if there is no other to check."""
+    benchmark = work.benchmark
+    if reference is None:
+        has_rivals = isinstance(benchmark, CallBenchmark) and benchmark._shares_inputs
+        names = benchmark.variant_names() if has_rivals else []
+        if not names or real_variant(config.variant, names) == names[0]:
+            return None
+        reference = names[0]
+    makes_own_inputs = not getattr(benchmark, "_shares_inputs", True)
+    options = options_of(work, tolerance)._replace(makes_own_inputs=makes_own_inputs)
+    own = Subject.of(work, config, grad_input)
+    return check(own, Subject.beside(work, config, reference, grad_input), options)
+
+
+def options_of(work: Workload, tolerance: float | None) -> Options:
+    """The command's `tolerance` wins over the benchmark's."""
+    benchmark = work.benchmark
+    stated = getattr(benchmark, "opbench_tolerance", None)
+    require_valid(stated)
+    if isinstance(stated, Mapping):
+        by_name = {str(name): value for name, value in stated.items()}
+        stated = by_name.get(real_variant(getattr(benchmark, "_variant", ""), by_name))
+    only_form = not getattr(benchmark, "opbench_check_values", True)
+    return Options(stated if tolerance is None else tolerance, only_form)

@@ -1,0 +1,50 @@
+"""Runs a call in float64, by widening the arguments and the casts of each of torch's functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from opbench_probe.tensors import tensors_in
+
+_WIDER = {
+    **dict.fromkeys([torch.float16, torch.bfloat16, torch.float32], torch.float64),
+    **dict.fromkeys([torch.complex32, torch.complex64], torch.complex128),
+}
+_CASTS = {"half": "double", "bfloat16": "double", "float": "double", "cfloat": "cdouble"}
+
+
+class Widening(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        # Each narrow tensor has one wide copy, which also takes the writes to it.
+        self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._copies.get(id(tensor), (tensor, tensor))[1]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name == "data_ptr":  # That kernel would take wide memory for narrow.
+            raise TypeError("it hands its tensors to a kernel of its own")
+        if name == "backward" or func is torch.autograd.grad:  # They name the graph's own leaves.
+            return func(*args, **(kwargs or {}))
+        if name in _CASTS and tensors_in(args[:1]):
+            func = getattr(torch.Tensor, _CASTS[name])
+        return func(*self._widened(args), **self._widened(kwargs or {}))
+
+    def _widened(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self._widened, value))
+        if type(value) is dict:
+            return {key: self._widened(item) for key, item in value.items()}
+        if isinstance(value, torch.dtype):
+            return _WIDER.get(value, value)
+        if not (isinstance(value, torch.Tensor) and value.dtype in _WIDER):
+            return value
+        if id(value) not in self._copies:
+            with torch.inference_mode(value.is_inference()), torch.enable_grad():
+                self._copies[id(value)] = value, value.to(_WIDER[value.dtype])
+        return self.copy_of(value)
