@@ -21,6 +21,9 @@ _LOWER = {torch.float32: torch.float16} | dict.fromkeys(
 class Decomposing(TorchDispatchMode):
     used = 0
 
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_plumbing = func.is_view or any(n in func.__name__ for n in ("empty", "copy", "clone"))
         if func in decomposition_table and not is_plumbing:
@@ -56,7 +59,7 @@ def decomposed(operator: Operator, arguments: Arguments) -> Call | None:
 
     def call() -> Any:
         if leaves:
-            return Function.apply(*leaves)
+            return Function.apply(*leaves)  # type: ignore[no-untyped-call]
         with Decomposing():
             return operator(*arguments)
 
@@ -97,7 +100,7 @@ def _with(value: Any, old: torch.Tensor, new: torch.Tensor) -> Any:
 
 def _zeroed(tensor: torch.Tensor, *places: slice) -> torch.Tensor:
     mask = torch.zeros(tensor.shape, dtype=torch.bool)
-    mask[(..., *places)] = True
+    mask[(slice(None),) * (mask.dim() - len(places)) + places] = True
     return tensor.masked_fill(mask, 0)
 
 

@@ -89,7 +89,7 @@ def is_a_fault(fault: str, row: Any, dtype: torch.dtype, is_backward: bool) -> b
         return False
     exact = results(lambda: operator(*now), now)
     spoilt = results(planted(fault, operator, now, dtype, earlier), now)
-    pairs = [(a.cdouble(), b.cdouble()) for a, b in zip(spoilt, exact, strict=True)]
+    pairs = [(a.to(torch.cdouble), b.to(torch.cdouble)) for a, b in zip(spoilt, exact, strict=True)]
     least = 3 * torch.finfo(dtype).eps
     changes = (((a - b).nan_to_num(1e9).norm(), b.norm()) for a, b in pairs if b.isfinite().all())
     return fault == "unwritten part" or any(error > least * size for error, size in changes)

@@ -9,6 +9,6 @@ from collections.abc import Mapping
 def require_valid(stated: object) -> None:
     """It is None, a number, or a dict of numbers by variant."""
     for value in stated.values() if isinstance(stated, Mapping) else [stated]:
-        is_number = isinstance(value, (int, float)) and not isinstance(value, bool)
-        if value is not None and not (is_number and 0 <= value < math.inf):
+        is_valid = isinstance(value, (int, float)) and 0 <= value < math.inf
+        if value is not None and (not is_valid or isinstance(value, bool)):
             raise ValueError(f"a tolerance must be 0 or more, such as 0.05, and not {value!r}")

@@ -11,7 +11,7 @@ import ctypes
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -49,7 +49,7 @@ def marking_what_is_empty() -> contextlib.AbstractContextManager[object]:
             if UNINITIALISED.fullmatch(func.overloadpacket.__name__):
                 with contextlib.suppress(RuntimeError):  # Not every tensor has a storage.
                     if type(result) is torch.Tensor:
-                        result.untyped_storage().fill_(MARKER)
+                        cast(Any, result.untyped_storage()).fill_(MARKER)
             return result
 
     return Marking()  # type: ignore[no-untyped-call]

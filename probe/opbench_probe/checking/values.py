@@ -45,11 +45,16 @@ class Values(NamedTuple):
 def outputs_of(result: object) -> Iterator[Values]:
     for leaf in leaves_of(result):
         if (tensor := tensor_of(leaf)) is not None:
-            how = {"is_ordered": leaf.is_ordered, "is_private": bool(leaf.objects_deep)}
+            how: dict[str, Any] = {
+                "is_ordered": leaf.is_ordered,
+                "is_private": bool(leaf.objects_deep),
+            }
             # Python's float is wide, but most come from a tensor's `item`.
-            more = {"precision": "float32"} if isinstance(leaf.value, (float, complex)) else {}
+            more = how | (
+                {"precision": "float32"} if isinstance(leaf.value, (float, complex)) else {}
+            )
             needs = tensor.requires_grad
-            yield Values.of(tensor, "output", path=leaf.path, needs_gradient=needs, **how, **more)
+            yield Values.of(tensor, "output", path=leaf.path, needs_gradient=needs, **more)
             for name, indices in _indices(tensor.detach()).items():
                 yield Values.of(indices, "output", path=f"{leaf.path}.{name}", **how)
 
