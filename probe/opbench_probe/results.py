@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import UserDict
 from collections.abc import Iterator
 from contextlib import suppress
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -33,14 +34,16 @@ def result_tensors(result: object) -> list[torch.Tensor]:
 
 
 def _walk(at: Leaf, above: tuple[int, ...]) -> Iterator[Leaf]:
-    value = at.value
+    value = at.value.data if isinstance(at.value, UserDict) else at.value
     if isinstance(value, torch.Tensor) or hasattr(type(value), "__array_interface__"):
         yield at
     elif isinstance(value, (bool, int, float, complex)):
         yield from [] if at.objects_deep else [at]
     elif id(value) not in above and not isinstance(value, _NO_RESULTS):
-        is_ordered = isinstance(value, (list, tuple))
-        is_record = isinstance(value, (dict, SimpleNamespace)) or dataclasses.is_dataclass(value)
+        is_ordered = isinstance(value, (list, tuple)) and not hasattr(type(value), "_fields")
+        is_record = isinstance(value, (dict, tuple, SimpleNamespace)) or dataclasses.is_dataclass(
+            value
+        )
         depth = at.objects_deep + (not (is_ordered or is_record))
         for step, item in _items(value) if depth <= _MOST_OBJECTS_DEEP else ():
             inner = Leaf(item, at.path + step, at.is_ordered and is_ordered, depth)

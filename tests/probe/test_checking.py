@@ -124,6 +124,10 @@ def remembering():
     return call
 
 
+def noise(generator=torch.Generator()):  # noqa: B008
+    return 0.01 * torch.randn(N, N, generator=generator)
+
+
 def slow(a, b):
     return sum((a @ b).sin() for _ in range(20))
 
@@ -184,7 +188,7 @@ RIGHT = [
     (lambda a, b: a.t().contiguous().t(), lambda a, b: a),
     (lambda a, b: a.log().nan_to_num(), lambda a, b: a.log()),
     (lambda a, b: (a + b).to_sparse_csr(), lambda a, b: (b + a).to_sparse_csr()),
-    (lambda a, b: torch.equal(a, b), lambda a, b: False),
+    (lambda a, b: int(a.argmax()), lambda a, b: a.argmax()),
     (lambda a, b: a.double().sum().item(), lambda a, b: a.sum().item()),
     (lambda a, b: (a - a.mean()).t().cumsum(0)[-1].sum(), lambda a, b: (a - a.mean()).sum()),
     (lambda a, b: a.to(torch.float8_e4m3fn), lambda a, b: (a + 0).to(torch.float8_e4m3fn)),
@@ -298,6 +302,7 @@ def test_fresh_draws_find_what_the_timed_inputs_hide(checked):
             lambda a, b: (torch.rand(N) < 0.5).nonzero(),
             lambda a, b: (torch.rand(N) > 0.5).nonzero(),
         ),
+        (lambda a, b: a + noise(), lambda a, b: a - noise()),
         (lambda a, b: -torch.randn(N, N), lambda a, b: torch.randn(N, N)),
         (
             lambda a, b: np.random.default_rng().random(99),
@@ -374,6 +379,11 @@ def test_what_cannot_be_checked_is_said_so(checked):
     found = checked(lambda a, b: "done", lambda a, b: "done")
     assert (found.output_check, found.cause) == ("unchecked", "no number to compare")
     assert not found.is_own_fault
+    unmoved = checked(torch.equal, lambda a, b: False)
+    assert (unmoved.output_check, unmoved.words) == (
+        "same",
+        "no change of an input moves the reference",
+    )
     hidden = checked(lambda a, b: iter([a]), lambda a, b: [a])
     assert (hidden.output_check, hidden.is_own_fault) == ("unchecked", True)
 
@@ -423,3 +433,110 @@ def test_no_getattr_runs_in_the_search_of_a_result_or_of_state(checked):
 
     lazy = Lazy()
     assert checked(lambda a, b: (a, lazy), lambda a, b: (a, lazy)).output_check == "same"
+
+
+def among_variants(variants, **options):
+    """`variants` makes the inputs, and returns the reference and the variant."""
+
+    def benchmark():
+        return dict(zip(["reference", "own"], variants(), strict=True))
+
+    config = config_of(benchmark, False, "own", **options)
+    return check_variant(build(config), config)
+
+
+def ascent():
+    weight = torch.randn(N, N, requires_grad=True)
+    weight.grad = torch.randn(N, N)
+    steps = [torch.optim.SGD([weight], 0.1, maximize=up).step for up in (False, True)]
+    return [lambda step=step: (step(), weight)[1] for step in steps]
+
+
+def attends_before_it_writes():
+    cache, q, new = torch.randn(2, N, 32), torch.randn(4, 32), torch.randn(32)
+    keys = cache[0]
+
+    def attend():
+        return q @ cache[0].t() @ cache[1]
+
+    return lambda: (keys[-1].copy_(new), attend())[1], lambda: (attend(), keys[-1].copy_(new))[0]
+
+
+def random_and_precomputed():
+    a, b = torch.randn(N, N), torch.randn(N, N)
+    total = a + b
+    return lambda: F.dropout(a + b, 0.1), lambda: total * (torch.rand(N, N) > 0.1) / 0.9
+
+
+def omits_a_small_update():
+    weight, gradient = torch.randn(N, N), torch.randn(N, N)
+    return [lambda rate=rate: [weight.add_(gradient, alpha=rate), None][1] for rate in (1e-5, 0)]
+
+
+def relies_on_zeros():
+    a, out = torch.randn(N, N), torch.zeros(N, N)
+    return lambda: torch.clamp(a, min=0, out=out), lambda: out.copy_(torch.where(a > 0, a, out))
+
+
+def spoils_what_it_returns():
+    cache, new = torch.randn(N, N), torch.randn(N, N)
+    return lambda: cache.add_(new), lambda: (cache + new, cache.zero_())[0]
+
+
+def computed_beforehand():
+    a = torch.randn(N, N)
+    result = a.sin()
+    return a.sin, lambda: result.view(a.shape).clone()
+
+
+def packs_a_weight_that_it_keeps():
+    x, weight = torch.randn(N, 8), torch.randn(4 * N, 8)
+    packed = weight.t().contiguous()
+    return lambda: F.linear(x, weight), lambda: (x @ packed).view(-1, len(weight))
+
+
+def reads_through_an_array():
+    array = (x := torch.randn(N, N)).numpy()
+    return x.sin, lambda: np.sin(array)
+
+
+def has_a_mask_of_floats():
+    x, mask = torch.randn(N, N), (torch.rand(N, N) > 0.5).float()
+    return lambda: x * mask, lambda: x.masked_fill(mask == 0, 0)
+
+
+def has_fewer_names():
+    a, more = torch.randn(N), collections.namedtuple("More", "low high extra")
+    return lambda: collections.UserDict(low=a, high=-a), lambda: more(a, -a, a)
+
+
+@pytest.mark.parametrize(
+    ("variants", "verdict"),
+    [
+        (ascent, "differs"),
+        (attends_before_it_writes, "differs"),
+        (random_and_precomputed, "differs"),
+        (omits_a_small_update, "differs"),
+        (relies_on_zeros, "differs"),
+        (spoils_what_it_returns, "differs"),
+        (computed_beforehand, "differs"),
+        (packs_a_weight_that_it_keeps, "same"),
+        (reads_through_an_array, "same"),
+        (has_a_mask_of_floats, "same"),
+        (has_fewer_names, "same"),
+    ],
+)
+def test_variants_with_state_and_tensors_of_their_own(variants, verdict):
+    found = among_variants(variants)
+    assert found.output_check == verdict, found
+
+
+def test_inputs_may_be_quantised_beforehand():
+    def variants():
+        a, b = torch.randn(N, N), torch.randn(N, N)
+        narrow = [t.to(torch.float8_e4m3fn) for t in (a, b)]
+        return lambda: a @ b, lambda: narrow[0].float() @ narrow[1].float()
+
+    passing = among_variants(variants).passing_tolerance
+    assert 0.02 < passing < 0.1
+    assert among_variants(variants, opbench_tolerance=passing).output_check == "same"

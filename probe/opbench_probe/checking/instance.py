@@ -14,7 +14,7 @@ import torch
 
 from opbench_probe.backward import find_backward, weights_for
 from opbench_probe.checking.poison import FILLER, MARKER, fresh_memory, marking_what_is_empty
-from opbench_probe.checking.values import Values, numbers_of, outputs_of
+from opbench_probe.checking.values import Values, numbers_of, outputs_of, scaled
 from opbench_probe.messages.checking import Input, Observed, Run
 from opbench_probe.restoring import have_equal_values, snapshots_of, version_of
 from opbench_probe.results import result_tensors
@@ -57,11 +57,11 @@ class Instance:
 
     def observe(self, run: Run, new: Mapping[int, torch.Tensor], is_backward: bool) -> Observation:
         """`new` has the values that some inputs are to have for this call."""
-        with self._inputs_set(new) as touched:
+        with self.inputs_set(new) as touched:
             seed_all(str(run.seed), self._device != "cpu")
             states, nodes = generator_states(self._device), [t.grad_fn for t in self._held]
             versions = [*map(version_of, self.roots)]
-            filler = FILLER if run.way in ("plain", "float64") else MARKER
+            filler = MARKER if run.way in ("marking", "other filler") else FILLER
             with self._noting_backward() as reached, fresh_memory(filler, self._device):
                 result, stand_in = self._call(run)
             is_random = generator_states(self._device) != states
@@ -98,16 +98,16 @@ class Instance:
 
     def after_a_change(self, number: int, factor: float, watch: Callable[[Call], T]) -> T:
         """Scale that input, and hand the call to `watch`."""
-        with self._inputs_set({number: self.values_of(number) * factor}) as touched:
+        with self.inputs_set({number: scaled(self.values_of(number), factor)}) as touched:
             touched.update(range(len(self.roots)))
             return watch(self._forwards[0])
 
     def _call(self, run: Run) -> tuple[object, Callable[[torch.Tensor], torch.Tensor]]:
         """Return the result, and what gives the tensor that has taken an input's writes."""
-        if run.way == "float64":
+        if run.way in ("float64", "on copies"):
             from opbench_probe.checking.widening import Widening  # Torch 1 has no such mode.
 
-            with _uncompiled(), Widening() as mode:
+            with _uncompiled(), Widening(only_copies=run.way == "on copies") as mode:
                 return self._forwards[1](), mode.copy_of
         if run.way == "marking":
             with _uncompiled(), marking_what_is_empty():
@@ -115,7 +115,7 @@ class Instance:
         return self._forwards[0](), lambda tensor: tensor
 
     @contextlib.contextmanager
-    def _inputs_set(self, new: Mapping[int, torch.Tensor]) -> Iterator[set[int]]:
+    def inputs_set(self, new: Mapping[int, torch.Tensor]) -> Iterator[set[int]]:
         """Afterwards, put back those inputs, and the ones that are added to the set."""
         self._reset()
         touched = {*new}

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import torch
@@ -18,25 +18,20 @@ from opbench_probe.checking import randomness
 from opbench_probe.checking.findings import CallFails, Fault, Unchecked
 from opbench_probe.checking.instance import Observation
 from opbench_probe.checking.matching import Match, matches_of
+from opbench_probe.checking.pairs import UNRELATED, Pair
 from opbench_probe.checking.precision import (
     Bounds,
-    Distance,
     bounds_for,
-    distance,
-    distances,
     errors_of,
     failure_in_words,
     usual_size,
 )
-from opbench_probe.checking.values import Values, pieces_of
+from opbench_probe.checking.values import pieces_of
 from opbench_probe.messages.checking import Run
 
 _NUDGES = 4
 _FEW_VALUES = 64  # So few are too few for the reference's own error to be a measure.
 _RARE, _MANY = 1e-3, 1 << 24
-_UNRELATED = 0.5  # A relative error beyond which two results are not roundings of one.
-_UNREPEATABLE = 0.05  # The same, for two calls of a reference that asks no known generator.
-_ONLY_NOISE, _NOISE_TIMES = 1e-3, 8
 
 
 class Options(NamedTuple):
@@ -50,55 +45,6 @@ class Options(NamedTuple):
 class Side(Protocol):
     def observe(self, run: Run, like: Observation | None = None) -> Observation: ...
     def gain_from_repeats(self, number: int) -> float: ...
-
-
-@dataclass
-class Pair:
-    name: str
-    own: Values
-    expected: Values  # What is not to be compared is NaN here, or for integers the same as `own`.
-    bounds: Bounds
-    exact: torch.Tensor | None = None
-    distance: Distance = field(default_factory=Distance)
-    is_excused: bool = False  # It agrees, though it lies beyond its bounds.
-
-    @property
-    def has_its_form(self) -> bool:
-        own, expected = self.own.label, self.expected.label
-        return (own.form, own.shape) == (expected.form, expected.shape)
-
-    def measure(self) -> bool:
-        """Say whether it lies within its bounds."""
-        own, expected = self.own.flat, self.expected.flat
-        if not self.has_its_form:
-            return False
-        if own is expected or _are_equal(own, expected):
-            has_numbers = any(not piece.double().isnan().all() for [piece] in pieces_of(own))
-            self.distance = Distance(compared=len(own) * has_numbers)
-        else:
-            self.distance = distance(self.own, self.expected)
-        return self.distance.is_within(self.bounds)
-
-    def is_near_the_exact(self) -> bool:
-        if self.exact is None:
-            return False
-        own, theirs = distances(self.own, self.expected, self.exact)
-        # Twice as many integers may be off; and where all cancels, each result is only noise.
-        times = 2 if self.own.flat.is_floating_point() else math.sqrt(2)
-        if theirs.expected_norm < _ONLY_NOISE * theirs.norm:
-            times = _NOISE_TIMES
-        elif own.relative > _UNRELATED or not (
-            theirs.norm or self.own.flat.is_floating_point()
-        ):  # Widening may have made it another function.
-            return False
-        return own.is_within(self.bounds, theirs, times)
-
-    def leave_out(self, found: torch.Tensor, wanted: torch.Tensor, places: torch.Tensor) -> None:
-        """Take a piece of each side, and some places in it."""
-        other = found.to(wanted.device)
-        if wanted.is_floating_point():
-            other = torch.full([], math.nan, device=wanted.device).to(wanted.dtype)
-        wanted.copy_(torch.where(places.to(wanted.device), other, wanted))
 
 
 @dataclass
@@ -124,7 +70,9 @@ class Judge:
         except Fault as fault:
             return Judgement([], str(fault))
         pairs = [self._pair(match, expected) for match in matches]
-        unvalued = [pair for pair in pairs if self._only_form or pair.name in self.random]
+        # Statistics take many calls, and fresh inputs would have much the same.
+        left_out = self.random if runs[1].draw else ()
+        unvalued = [pair for pair in pairs if self._only_form or pair.name in left_out]
         valued = [pair for pair in pairs if not any(pair is one for one in unvalued)]
         failing = [pair for pair in valued if not pair.measure()]
         try:
@@ -133,8 +81,10 @@ class Judge:
             if failing and not self._is_known_plain:
                 count = len(failing)
                 failing = self._less_random(runs, self._less_unwritten(runs[1], failing), expected)
-                self._is_known_plain = len(failing) == count and all(
-                    pair.distance.compared == len(pair.own.flat) for pair in failing
+                self._is_known_plain = (
+                    not self.random
+                    and len(failing) == count
+                    and all(pair.distance.compared == len(pair.own.flat) for pair in failing)
                 )
             for pair in [*failing, *(unvalued if self._only_form else ())]:
                 self._require_its_form(pair)
@@ -161,7 +111,8 @@ class Judge:
         bounds = bounds_for("float16" if is_tf32 else precision)
         if self._tolerance is not None:
             bounds = Bounds(self._tolerance, math.inf, math.inf)
-        return Pair(*match, bounds)
+        before = match.before if self._tolerance is None else None
+        return Pair(match.name, match.own, match.expected, bounds, before)
 
     def _require_its_form(self, pair: Pair) -> None:
         own, expected = pair.own.label, pair.expected.label
@@ -207,17 +158,15 @@ class Judge:
         self, runs: tuple[Run, Run], failing: list[Pair], expected: Observation
     ) -> list[Pair]:
         found: dict[str, Pair] = {}
-        is_random = expected.about.is_random
-        for seed in range(1, 1 + (randomness.CALLS if is_random else 1)):
+        # A few random values may repeat by chance. A generator of its own shows at once.
+        for seed in range(1, 1 + (randomness.CALLS if expected.about.is_random else 1)):
             if len(found) == len(failing):
                 break
             again = self._reference.observe(replace(runs[1], seed=seed))
             for pair in failing:
                 if values := again.like(pair.expected):
-                    repeat = Pair(pair.name, values, pair.expected, pair.bounds)
-                    is_far = not repeat.measure() and repeat.distance.relative > _UNREPEATABLE
-                    is_other = not repeat.distance.is_within(bounds_for(values.label.precision))
-                    if is_far or not repeat.has_its_form or (is_random and is_other):
+                    bounds = bounds_for(values.label.precision)
+                    if not Pair(pair.name, values, pair.expected, bounds).measure():
                         found[pair.name] = pair
         if found:
             self.random |= {*found}
@@ -247,7 +196,7 @@ class Judge:
                 raise Fault(f"{pair.name} {fault}")
 
     def _less_exact(self, run: Run, failing: list[Pair]) -> list[Pair]:
-        are_far_off = [pair.distance.relative > _UNRELATED for pair in failing]
+        are_far_off = [pair.distance.relative > UNRELATED for pair in failing]
         if any(is_far and len(pair.own.flat) > _MANY for pair, is_far in zip(failing, are_far_off)):
             return failing  # A call in float64 might not fit, and would leave it unchecked.
         try:
@@ -258,8 +207,14 @@ class Judge:
             if (failure := CallFails.of(error)).is_for_lack_of_room and not any(are_far_off):
                 why = f"its values differ a little, and the reference in float64 fails: {failure}"
                 raise Unchecked(why, failure.cause, is_own_fault=True) from None
-        for pair in failing:
-            pair.is_excused = pair.is_near_the_exact()
+        if excused := [pair for pair in failing if pair.is_near_the_exact()]:
+            # Wide copies do not alias as the inputs do. Narrow copies show whether that matters.
+            for pair, flat in self._counterparts(replace(run, way="on copies"), excused):
+                copied = pair.expected._replace(flat=flat)
+                bounds = bounds_for(pair.expected.label.precision)
+                pair.is_excused = Pair("", copied, pair.expected, bounds, pair.before).measure()
+        for pair in failing if excused and not all(pair.is_excused for pair in excused) else ():
+            pair.exact = None
         return [pair for pair in failing if not pair.is_excused]
 
     def _less_sensitive(self, run: Run, failing: list[Pair]) -> list[Pair]:
@@ -319,10 +274,3 @@ def _is_same(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
 
 def _has_nan(flat: torch.Tensor) -> bool:
     return any(bool(piece.double().isnan().any()) for [piece] in pieces_of(flat))
-
-
-def _are_equal(one: torch.Tensor, other: torch.Tensor) -> bool:
-    is_plain = one.device == other.device and (
-        one.element_size() > 1 or not one.is_floating_point()
-    )
-    return is_plain and torch.equal(one, other)

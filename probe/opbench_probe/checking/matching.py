@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from opbench_probe.checking.findings import Fault, Unchecked
@@ -18,6 +19,7 @@ class Match(NamedTuple):
     name: str  # Such as "output.logits".
     own: Values
     expected: Values
+    before: Callable[[], Values] | None = None  # Gives what an update has replaced.
 
 
 class Twins:
@@ -33,24 +35,28 @@ class Twins:
         free = ((n, other) for n, other in enumerate(inputs) if other.identity not in self._shared)
         return [n for n, other in free if _are_alike(one, other)]
 
-    def lacking(self, found: Observation, expected: Observation) -> tuple[bool, bool]:
-        """Say of each side whether it reads an input that the other does not have."""
+    def changeable(self, one: Input) -> tuple[list[int], list[int]]:
+        """List each side's twins of the reference's input. Equal tensors must change together."""
+        own, theirs = (
+            [number for number in self.among(inputs, one) if inputs[number].size]
+            for inputs in (self.own, self.theirs)
+        )
+        return own, theirs
 
-        def has_more(side: Observation, other: Observation) -> bool:
-            written = _by_input(side, "update of")
-            # A tensor that takes the result may have begun with anything.
-            read = [one for n, one in enumerate(side.about.inputs) if n not in written]
-            read = read or side.about.inputs
-            return any(not self.among(other.about.inputs, one) for one in read)
-
-        return has_more(found, expected), has_more(expected, found)
+    def count_unshared(self, side: Observation, other: Observation) -> int:
+        """Count the inputs that one side reads, and the other does not have."""
+        written = _by_input(side, "update of")
+        # A tensor that takes the result may have begun with anything.
+        read = [one for n, one in enumerate(side.about.inputs) if n not in written]
+        return sum(not self.among(other.about.inputs, one) for one in read or side.about.inputs)
 
 
 def matches_of(
     found: Observation, expected: Observation, notes: list[str], is_of_builds: bool
 ) -> list[Match]:
     twins = Twins(found.about.inputs, expected.about.inputs)
-    updates, own_buffers, their_buffers = _updates(found, expected, twins)
+    is_required = is_of_builds or not any(one.role == "output" for one in found.about.labels)
+    updates, own_buffers, their_buffers = _updates(found, expected, twins, is_required)
     own, theirs = (
         [v for v in side.values if v.label.role == "output"] for side in (found, expected)
     )
@@ -65,8 +71,6 @@ def matches_of(
         own = own or own_buffers
         theirs, their_buffers = (their_buffers, []) if own or not updates else ([], their_buffers)
         own = own if theirs else []
-    if not is_of_builds:  # A variant need not work in place because the reference does.
-        updates = [match for match in updates if not match.expected.label.is_returned]
     their_buffers = [one for one in their_buffers if not one.label.is_returned]
     if their_buffers and not own_buffers:
         forms = ";".join(one.label.form for one in their_buffers)
@@ -110,9 +114,12 @@ def _gradients(found: Observation, expected: Observation, twins: Twins) -> list[
 
 
 def _updates(
-    found: Observation, expected: Observation, twins: Twins
+    found: Observation, expected: Observation, twins: Twins, is_required: bool
 ) -> tuple[list[Match], list[Values], list[Values]]:
-    """Also return what each side writes to tensors that the other does not have."""
+    """Also return what each side writes to tensors that the other does not have.
+
+    Unless it `is_required`, a variant need not write to an input that the reference returns.
+    """
     left, matches, their_buffers = _by_input(found, "update of"), [], []
     theirs, taken = _by_input(expected, "update of"), set[int]()
     for number, values in theirs.items():
@@ -123,9 +130,11 @@ def _updates(
         # A kernel that writes the values which were there leaves no trace.
         taken.add(own := next((n for n in alike if n in left), alike[0]))
         assert found.given
-        matches.append(
-            Match(_name(values, twins), left.pop(own) if own in left else found.given(own), values)
-        )
+        before = functools.partial(found.given, own)
+        if own in left:
+            matches.append(Match(_name(values, twins), left.pop(own), values, before))
+        elif is_required or not values.label.is_returned:
+            matches.append(Match(_name(values, twins), before(), values, before))
     written = _by_input(found, "update of")
     for number, values in left.items():
         one = twins.own[number]

@@ -138,10 +138,11 @@ def usual_size(flat: torch.Tensor) -> float:
 def failure_in_words(own: Values, expected: Values, bound: float) -> str:
     """Count the values that are off by more than `bound`, and show the worst for its size."""
     usual, total = usual_size(expected.flat), len(own.flat)
-    start, worst, counts, nans = 0, (0.0, 0), [0, 0], 0
+    start, worst, counts, nans = 0, (0.0, 0), [0, 0, 0], 0
     for [(errors, sizes, _)] in errors_of(own, expected, None, usual):
         counts[0] += int((errors > bound * (sizes + usual)).sum())
         counts[1] += int((errors > bound * sizes).sum())
+        counts[2] += int((errors > 0).sum())
         nans += int((own.flat[start : start + len(errors)].double().isnan() & (errors > 0)).sum())
         stray, place = (errors / (sizes + usual)).max(0)
         worst = max(worst, (float(stray), start + int(place)), key=lambda pair: pair[0])
@@ -153,7 +154,8 @@ def failure_in_words(own: Values, expected: Values, bound: float) -> str:
     example = (
         f"{now:.7g} in place of {was:.7g}" if type(now) is float else f"{now} in place of {was}"
     )
-    return f"differs in {counts[0] or counts[1]:,} of {total:,} values, such as {example}{where}"
+    count = next(filter(None, counts), 0)
+    return f"differs in {count:,} of {total:,} values, such as {example}{where}"
 
 
 def _position(place: int, shape: list[int]) -> list[int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -16,17 +16,21 @@ from opbench_probe.cases import forward_of
 from opbench_probe.checking.instance import Instance, Observation
 from opbench_probe.checking.precision import bounds_for
 from opbench_probe.checking.repeats import gain_from_repeats
-from opbench_probe.checking.values import name_of, numbers_of
+from opbench_probe.checking.values import name_of, numbers_of, scaled
 from opbench_probe.inspection.tf32 import uses_tf32
 from opbench_probe.instance import ready
-from opbench_probe.messages.checking import Run
+from opbench_probe.messages.checking import Change, Run
 from opbench_probe.profiling import profiled
 from opbench_probe.registry import Config
 from opbench_probe.restoring import in_turn
 from opbench_probe.tensors import tensors_in
 from opbench_probe.workload import Workload
 
-_SCALE = 0.625  # It keeps signs, orders and ranges, and gives every value another rounding.
+_CHANGES: dict[Change, Callable[[torch.Tensor], torch.Tensor]] = {
+    "scaled": lambda values: scaled(values, 0.625),  # It keeps signs, orders and ranges.
+    "reversed": lambda values: values.flip([*range(values.dim())]),
+    "raised": torch.ones_like,
+}
 
 
 class Subject:
@@ -69,7 +73,17 @@ class Subject:
         return self.can_draw and self._work.compile_s is None and not has_compiled
 
     def observe(self, run: Run, like: Observation | None = None) -> Observation:
-        instance, new = self._remade(run.draw) if run.is_remade else self.timed, {}
+        instance = self._remade(run.draw) if run.is_remade else self.timed
+        found = instance.observe(run, self._new_values(instance, run), bool(self._work.seeds))
+        return found._replace(about=replace(found.about, uses_tf32=self._uses_tf32))
+
+    def inputs_set(self, run: Run) -> AbstractContextManager[object]:
+        """Within the block, the timed inputs have that run's values."""
+        new = self._new_values(self.timed, run)
+        return self.timed.inputs_set(new) if new else nullcontext()
+
+    def _new_values(self, instance: Instance, run: Run) -> dict[int, torch.Tensor]:
+        new = {}
         if run.draw and not run.is_remade:
             fresh = self._remade(run.draw)
             if [one.form for one in fresh.described] != [one.form for one in instance.described]:
@@ -77,16 +91,13 @@ class Subject:
             new = {n: fresh.values_of(n) for n, one in enumerate(instance.described) if one.size}
         for number in run.changed:
             values = new.get(number, instance.values_of(number))
-            new[number] = (
-                values.flip([*range(values.dim())]) if run.is_reversed else values * _SCALE
-            )
+            new[number] = _CHANGES[run.change](values)
         for number, one in enumerate(instance.described if run.nudge else ()):
             if one.size and one.is_float:
                 with suppress(RuntimeError):  # Float8 has no arithmetic.
                     values = new.get(number, instance.values_of(number))
                     new[number] = _nudged(values, run.nudge, number)
-        found = instance.observe(run, new, is_backward=bool(self._work.seeds))
-        return found._replace(about=replace(found.about, uses_tf32=self._uses_tf32))
+        return new
 
     def gain_from_repeats(self, number: int) -> float:
         return gain_from_repeats(self.timed, number, self._work.device)

@@ -50,7 +50,7 @@ def outputs_of(result: object) -> Iterator[Values]:
                 "is_private": bool(leaf.objects_deep),
             }
             # Python's float is wide, but most come from a tensor's `item`.
-            more = how | (
+            more: dict[str, Any] = how | (
                 {"precision": "float32"} if isinstance(leaf.value, (float, complex)) else {}
             )
             needs = tensor.requires_grad
@@ -109,6 +109,15 @@ def crc_of(flat: torch.Tensor) -> int:
         on_the_host = piece.cpu()
         crc = zlib.crc32(raw(on_the_host), crc)
     return crc
+
+
+def scaled(values: torch.Tensor, factor: float) -> torch.Tensor:
+    """Float8 has no arithmetic of its own."""
+    return (
+        (values.float() * factor).to(values.dtype)
+        if values.element_size() == 1
+        else values * factor
+    )
 
 
 def name_of(dtype: torch.dtype) -> str:

@@ -17,8 +17,11 @@ _CASTS = {"half": "double", "bfloat16": "double", "float": "double", "cfloat": "
 
 
 class Widening(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, only_copies: bool = False) -> None:
+        """With `only_copies`, every dtype stays, which shows what else this mode does to a call."""
         super().__init__()
+        self._only_copies = only_copies
+        self._wider = {dtype: dtype for dtype in _WIDER} if only_copies else _WIDER
         # Each narrow tensor has one wide copy, which also takes the writes to it.
         self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
@@ -31,7 +34,9 @@ class Widening(TorchFunctionMode):
             raise TypeError("it hands its tensors to a kernel of its own")
         if name == "backward" or func is torch.autograd.grad:  # They name the graph's own leaves.
             return func(*args, **(kwargs or {}))
-        if name in _CASTS and tensors_in(args[:1]):
+        if getattr(func, "__self__", None) is torch.Tensor.grad:  # A copy has no gradient.
+            return func(*args)
+        if name in _CASTS and not self._only_copies and tensors_in(args[:1]):
             func = getattr(torch.Tensor, _CASTS[name])
         return func(*self._widened(args), **self._widened(kwargs or {}))
 
@@ -41,10 +46,10 @@ class Widening(TorchFunctionMode):
         if type(value) is dict:
             return {key: self._widened(item) for key, item in value.items()}
         if isinstance(value, torch.dtype):
-            return _WIDER.get(value, value)
+            return self._wider.get(value, value)
         if not (isinstance(value, torch.Tensor) and value.dtype in _WIDER):
             return value
         if id(value) not in self._copies:
             with torch.inference_mode(value.is_inference()), torch.enable_grad():
-                self._copies[id(value)] = value, value.to(_WIDER[value.dtype])
+                self._copies[id(value)] = value, value.to(self._wider[value.dtype], copy=True)
         return self.copy_of(value)

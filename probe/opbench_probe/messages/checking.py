@@ -14,6 +14,8 @@ OTHER_INPUTS, UNCHECKED = "other inputs", "unchecked"
 NO_NUMBERS, NO_MEMORY, NO_TIME = "no number to compare", "out of memory", "out of time"
 CALL_FAILS, UNLIKE, INPUTS_DIFFER = "a call fails", "results of unlike kinds", "the inputs differ"
 
+Change = Literal["scaled", "reversed", "raised"]
+
 
 class _Checking(Request[Reply]):
     stage = "inspection"
@@ -31,9 +33,9 @@ class Run(Message):
     is_remade: bool = False  # The call is that of a new instance, and not the one that was timed.
     seed: int = 0  # Of the call's own random numbers.
     changed: Sequence[int] = ()  # The inputs that get other values,
-    is_reversed: bool = False  # by reversing their order and not by scaling them.
+    change: Change = "scaled"  # and how.
     nudge: int = 0  # From 1 up, one way to move every input by a rounding error.
-    way: Literal["plain", "other filler", "marking", "float64"] = "plain"
+    way: Literal["plain", "other filler", "marking", "float64", "on copies"] = "plain"
 
 
 @dataclass(frozen=True)
