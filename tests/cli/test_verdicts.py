@@ -79,7 +79,8 @@ def test_compare_needs_no_server_and_no_store(opbench, tmp_path, library):
     assert left <= {"c.toml", "work.py", "old", "new", "__pycache__"}
 
     text = opbench("compare", "old", "old", library, "--case=steady_", "--format=markdown").stdout
-    assert text.startswith("# 1 same\n") and "| `steady_` | forward | 3" in text
+    assert text.startswith("# 1 same, the outputs of 1 not checked (no number to compare)\n")
+    assert "| `steady_` | forward | 3" in text
 
 
 EFFECTS = """

@@ -540,3 +540,10 @@ def test_inputs_may_be_quantised_beforehand():
     passing = among_variants(variants).passing_tolerance
     assert 0.02 < passing < 0.1
     assert among_variants(variants, opbench_tolerance=passing).output_check == "same"
+
+
+def test_float32_gets_more_room_only_where_tf32_applies(checked, monkeypatch):
+    pair = lambda a, b: (a + b).half().float(), lambda a, b: a + b
+    assert checked(*pair).output_check == "differs"
+    monkeypatch.setattr(Subject, "_uses_tf32", True)
+    assert checked(*pair).output_check == "same"

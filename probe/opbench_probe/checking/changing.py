@@ -32,7 +32,7 @@ def change_each_input(comparer: Comparer, given: Outcome) -> bool:
         if not (outcome := _once_changed(comparer, given, one)):
             continue
         when = f"once the input {one.form} has changed, "
-        if not (outcome.fault and _may_be_prepared(given, outcome)):
+        if not (outcome.fault and _may_be_prepared(given, outcome, one)):
             followed += _has_moved(outcome.theirs, given.theirs)
             comparer.count(outcome, when)
             continue
@@ -97,8 +97,14 @@ def _compare(
         return None
 
 
-def _may_be_prepared(given: Outcome, changed: Outcome) -> bool:
-    """It has not followed the reference: it has stayed, or it reads a tensor of its own."""
+def _may_be_prepared(given: Outcome, changed: Outcome, one: Input) -> bool:
+    """It has not followed the reference: it has stayed, or it reads a tensor of its own.
+
+    A variant that is handed that very input, and has nothing else in its place, must follow it.
+    """
+    is_handed_it = any(own.identity == one.identity for own in given.twins.own)
+    if is_handed_it and not (given.own.unshared or one.is_weight):
+        return False
     is_stale = given.own.unshared or not _has_moved(changed.own, given.own)
     return bool(is_stale) and _has_moved(changed.theirs, given.theirs)
 

@@ -5,10 +5,8 @@ import os
 import time
 from types import SimpleNamespace
 
-import numpy as np
 import pynvml
 import pytest
-from opbench_tasks.measure.outputs import change_of_values
 
 from opbench_probe.inspection.tf32 import uses_tf32
 from opbench_probe.messages.timing import (
@@ -214,11 +212,7 @@ def test_sides_that_need_different_timers_get_one_that_serves_both(open_wave, ow
     assert [m.timer for m in open_wave(TIMER=own).measure(CASE)] == ["synchronize"] * 2
 
 
-def test_float32_gets_more_room_only_where_tf32_applies():
-    exact = np.linspace(1, 2, 64, dtype="float32")
-    rounded = exact.astype("float16").astype("float32")
-    assert change_of_values(rounded, exact, "float32[64]")
-    assert not change_of_values(rounded, exact, "float32[64]", tf32=True)
+def test_tf32_applies_only_to_the_operators_that_use_it():
     assert uses_tf32("cuda:0", ["convolution"]) and uses_tf32("cuda", ["_cudnn_rnn"])
     assert not (uses_tf32("cpu", ["convolution"]) or uses_tf32("cuda", ["mm", "add"]))
 

@@ -149,7 +149,7 @@ def test_variants_take_turns_in_one_process_on_the_same_inputs(wave, cases_of, n
                     return call()
                 return variant
             return {
-                "reference": checked(200, lambda: x * 2),
+                "reference": checked(200, lambda: x.add_(x)),
                 "in place": checked(20, lambda: x.mul_(2)),
                 "slow": checked(2000, lambda: x + x),
             }
