@@ -1,11 +1,12 @@
 """The commands that take a choice of cases: `run`, `compare` and `list`."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from functools import partial
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -37,6 +38,9 @@ from opbench._options import (
 from opbench_tasks.base.cases import TO_EXCLUDE
 from opbench_tasks.base.document import Line, Quoted, Summary
 from opbench_tasks.base.errors import in_words
+
+if TYPE_CHECKING:
+    from opbench_tasks.gate.two_targets import ComparisonReport
 
 app = typer.Typer(rich_markup_mode=None)
 _log = logging.getLogger("opbench")
@@ -99,20 +103,34 @@ def compare(
     ] = False,
 ) -> None:
     """Time two targets side by side on this machine, and give each case a verdict."""
+    choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
+    rules = {"threshold_percent": threshold, "tolerance": tolerance}
+    wanted = findings_named(fail_on)
+    compared = run_comparison(
+        baseline, candidate, choice | {"exclude": exclude}, rules, case, config, comment
+    )
+    found = print_compared(compared, format)
+    compared.require_a_timed_case()
+    raise typer.Exit(bool(found & wanted))
+
+
+def run_comparison(
+    baseline: str,
+    candidate: str,
+    choice: Mapping[str, object],
+    rules: Mapping[str, object],
+    case: list[str] | None,
+    config: Path | None,
+    comment: bool,
+) -> "ComparisonReport":
     from opbench_tasks.gate.two_targets import compare_targets
     from opbench_tasks.summary.comparison import summarise_comparison
 
-    choice = {"tag": tag, "operators": operators, "device": device, "mode": mode, "suite": suite}
-    rules, wanted = (
-        {"threshold_percent": threshold, "tolerance": tolerance},
-        findings_named(fail_on),
-    )
     # As a destination's, the token is withheld from the code that is built and timed.
     post = {"pull-request": {"kind": "github"}} if comment else None
     with _commenting(comment) as tell:
         settings = settings_from(
             config,
-            exclude=exclude,
             **choice,
             baseline=baseline,
             target=candidate,
@@ -133,9 +151,7 @@ def compare(
             only=case or (),
         )
     tell(summarise_comparison(compared, MARKDOWN_ROWS))
-    found = print_compared(compared, format)
-    compared.require_a_timed_case()
-    raise typer.Exit(bool(found & wanted))
+    return compared
 
 
 @contextmanager

@@ -52,6 +52,10 @@ def print_compared(compared: "ComparisonReport", format: Format) -> set[str]:
             logging.getLogger("opbench").warning("%s. %s", broken, TO_EXCLUDE)
     if compared.interrupted:
         raise KeyboardInterrupt
+    return findings_of(compared)
+
+
+def findings_of(compared: "ComparisonReport") -> set[str]:
     found = {row.verdict.replace("candidate ", "") for row in compared.rows}
     found |= {"wrong" for row in compared.rows if row.output_change}
     found |= {"suspect" for row in compared.rows if row.is_suspect}
@@ -83,7 +87,7 @@ def stream_rows(
         if is_unread():
             break
         if is_json:
-            emit(("" if is_first else ",") + json.dumps(_plain(rows), indent=1)[1:-2])
+            emit(("" if is_first else ",") + json.dumps(as_json_values(rows), indent=1)[1:-2])
         else:
             emit(_as_csv(row.values() for row in rows))
         is_first = False
@@ -94,16 +98,16 @@ def stream_rows(
 def _as_csv(lines: Iterable[Iterable[object]]) -> str:
     sheet = io.StringIO()
     writer = csv.writer(sheet, lineterminator="\n")
-    writer.writerows([_cell(_plain(value)) for value in line] for line in lines)
+    writer.writerows([_cell(as_json_values(value)) for value in line] for line in lines)
     return sheet.getvalue()
 
 
-def _plain(value: object) -> Any:
+def as_json_values(value: object) -> Any:
     """Convert a value to one that JSON can hold."""
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): as_json_values(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_plain(item) for item in value]
+        return [as_json_values(item) for item in value]
     if isinstance(value, Decimal):  # DuckDB's sums of integers are.
         return int(value) if value == int(value) else float(value)
     if isinstance(value, float) and not math.isfinite(value):
@@ -118,7 +122,7 @@ def _short(value: object) -> object:
         return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M:%S}"
-    return "" if value is None else _plain(value)
+    return "" if value is None else as_json_values(value)
 
 
 def _cell(value: object) -> object:

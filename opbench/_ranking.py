@@ -70,7 +70,7 @@ def rank(
     _print(ranking, format)
     if plot:
         try:
-            plot.write_bytes(rank_plot.figure_of(ranking, plot))
+            plot.write_bytes(rank_plot.as_bytes(rank_plot.figure_of(ranking), plot.suffix[1:]))
         except OSError as error:
             raise UsageError(f"--plot: {error}") from None
         _log.info("Wrote %s", plot)

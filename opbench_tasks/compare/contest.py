@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import OutputCheck, Reason, Status
-from opbench_tasks.compare.rules import Rules
+from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.compare.stopping import rank
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.building import common_timer
 from opbench_tasks.measure.job import Job
 from opbench_tasks.measure.measurement import Measurement
+
+_MOST_WITHOUT_A_RACE = 8  # Variants. Among more, only those that may be the fastest go on.
 
 
 class Contest:
@@ -37,7 +39,8 @@ class Contest:
         """Yield one for the variants that are undecided, and one for each that needs more room."""
         if self.reference.case_id in self.ended:
             return
-        due = [case for case in self.cases[1:] if self._is_open(case)]
+        to_beat = self._ratio_to_beat()
+        due = [case for case in self.cases[1:] if self._is_open(case, to_beat)]
         together = [case for case in due if case.case_id not in self._crowded_out]
         if together or (not due and not self.timed[self.reference.case_id]):
             yield self._job(together)
@@ -60,10 +63,28 @@ class Contest:
                 if found is not reference and reference.status == Status.OK:
                     self._weigh(wave_id, case, found, reference)
 
-    def _is_open(self, case: Case) -> bool:
-        if case.case_id in self.ended or self.is_wrong(case):
+    @property
+    def _is_a_race(self) -> bool:
+        return len(self.cases) > _MOST_WITHOUT_A_RACE
+
+    def _is_out(self, case: Case) -> bool:
+        return case.case_id in self.ended or self.is_wrong(case)
+
+    def _ratio_to_beat(self) -> float:
+        """Return the ratio that the fastest of the right variants has at worst."""
+        rows = (self.trials[one.case_id].result for one in self.cases[1:] if not self._is_out(one))
+        return min([1, *(row.ratio_high for row in rows if row.ratio_high)])
+
+    def _is_open(self, case: Case, to_beat: float) -> bool:
+        if self._is_out(case):
             return False
-        return case.case_id not in self.checked or self.trials[case.case_id].can_go_on
+        trial = self.trials[case.case_id]
+        if case.case_id not in self.checked:
+            return True
+        if not self._is_a_race:
+            return trial.can_go_on
+        may_win = (trial.result.ratio_low or 0) <= to_beat
+        return may_win and (trial.can_go_on or trial.result.waves < WAVES_TO_CONFIRM)
 
     def _job(self, others: Sequence[Case]) -> Job:
         variants = self.reference, *others
@@ -71,6 +92,7 @@ class Contest:
             self.reference,
             tolerance=self._tolerance,
             variants=variants,
+            is_a_heat=self._is_a_race and not self.timed[self.reference.case_id],
             unchecked=tuple(n for n, one in enumerate(variants) if one.case_id not in self.checked),
             screened=tuple(n for n, one in enumerate(variants) if not self.timed[one.case_id]),
             uneven=any(self.trials[case.case_id].next_job().uneven for case in others),
@@ -94,4 +116,5 @@ def _by_timer(found: Measurement, timer: str) -> Measurement:
         samples_us=found.samples_us if is_its_own else (found.by_other_timers or {})[timer],
         means_us=found.means_us if is_its_own else None,
         shared_cores=found.shared_cores,
+        is_of_one_process=found.is_of_one_process,
     )

@@ -15,6 +15,9 @@ _LAUNCH_BY_PROCESS, _LAUNCH_BY_REPLICATE = 0.016, 0.029
 _WAIT_BY_PROCESS, _WAIT_BY_REPLICATE = 0.004, 0.02
 _ALL_LAUNCHES_BY_PROCESS = 0.009
 _BIAS_OF_A_KERNEL = 0.2  # As a share of the host's.
+# How the ratio of two variants differs from one process to the next. docs/measurements.md has it.
+_RATIO_BY_PROCESS, _KERNELS_RATIO_BY_PROCESS = 0.015, 0.007
+TIME_BY_PROCESS = 0.023
 _MEDIAN_OVER_MEAN = 1.25  # The ratio of their standard errors.
 
 
@@ -41,6 +44,11 @@ def launch_errors(of_the_host: Errors, launch_us: float) -> Errors:
 
 def synchronizing_errors(of_the_host: Errors) -> Errors:
     return replace(of_the_host, interpreter=_WAIT_BY_PROCESS, replicate=_WAIT_BY_REPLICATE)
+
+
+def errors_of_one_process(is_a_kernel: bool) -> Errors:
+    """What its samples cannot show is a bias, since no further sample shrinks it."""
+    return Errors(_KERNELS_RATIO_BY_PROCESS if is_a_kernel else _RATIO_BY_PROCESS)
 
 
 def shared_launch_errors(of_one: Errors, cases: int) -> Errors:

@@ -8,16 +8,19 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from opbench_probe.messages.checking import Agreement
+from opbench_probe.messages.checking import INPUTS_DIFFER, NO_NUMBERS, UNLIKE, Agreement
 from opbench_tasks.base.cases import Case, CaseLabels
 from opbench_tasks.base.verdicts import COMPARED, OutputCheck, Reason, Status, Verdict
 from opbench_tasks.base.wording import microseconds
 from opbench_tasks.compare.agreement import fault_in_words
 from opbench_tasks.compare.contest import Contest
+from opbench_tasks.compare.errors import TIME_BY_PROCESS
+from opbench_tasks.compare.overall import Z_95, geometric_mean
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import median_us
 
 _OF_AN_AGREEMENT = "largest_error", "relative_error", "tolerance", "passing_tolerance"
+_EXCUSED = NO_NUMBERS, INPUTS_DIFFER
 _WRONG_ELSEWHERE = "it is wrong in another case"
 
 
@@ -38,6 +41,7 @@ class Ranked(CaseLabels):
     timer: str | None = None  # The one that gave its time.
     output_check: OutputCheck | None = None
     output_change: str | None = None
+    output_gap: str | None = None  # The cause, if the check could not be made.
     largest_error: float | None = None
     relative_error: float | None = None  # The error's norm over the reference's.
     tolerance: float | None = None  # The one that was stated.
@@ -45,6 +49,32 @@ class Ranked(CaseLabels):
     peak_bytes: int | None = None
     bytes_moved: int | None = None  # Those of the reference's inputs and results.
     params: dict[str, str]
+
+
+def ranked_rows(contests: Sequence[Contest], has_modes: bool, if_untimed: str) -> list[Ranked]:
+    rows = [row for contest in contests for row in rows_of(contest, has_modes, if_untimed)]
+    return never_faster_if_wrong([*rows, *without_backward(rows)])
+
+
+def fastest_right(rows: Sequence[Ranked]) -> str | None:
+    """Name the variant with the lowest geometric mean among one operator's rows.
+
+    One that is wrong or fails anywhere is passed over. So is one that is not known to be right,
+    unless the reference gives nothing to compare with.
+    """
+    means = {}
+    for variant in dict.fromkeys(row.variant for row in rows):
+        own = [row for row in rows if row.variant == variant]
+        if all(map(_may_be_right, own)) and (mean := geometric_mean(own)):
+            means[variant] = mean.ratio
+    return min(means, key=means.__getitem__, default=None)
+
+
+def _may_be_right(row: Ranked) -> bool:
+    if row.verdict in (Verdict.WRONG, Verdict.FAILED):
+        return False
+    is_checked = row.output_check in (OutputCheck.SAME, OutputCheck.FORM_ONLY)
+    return is_checked or not row.ratio or row.variant == row.reference or row.output_gap in _EXCUSED
 
 
 def rows_of(contest: Contest, has_modes: bool, if_untimed: str) -> Iterator[Ranked]:
@@ -76,6 +106,7 @@ def _of_its_check(found: Agreement | None) -> dict[str, Any]:
         return {}
     words = found.words and fault_in_words(found)
     figures = {name: getattr(found, name) for name in _OF_AN_AGREEMENT}
+    figures["output_gap"] = UNLIKE if found.is_own_fault and found.cause in _EXCUSED else found.cause
     return {"output_check": OutputCheck(found.output_check), "output_change": words, **figures}
 
 
@@ -123,7 +154,8 @@ def _time_of(waves: Sequence[Measurement]) -> dict[str, Any]:
     found = {"time_us": time_us, "timer": waves[0].timer}
     if apart < 2:
         return found
-    margin = math.exp(stdtrit(len(logs) - 1, 0.975) * statistics.stdev(logs) / apart**0.5)
+    seen = stdtrit(len(logs) - 1, 0.975) * statistics.stdev(logs) / apart**0.5
+    margin = math.exp(math.hypot(seen, Z_95 * TIME_BY_PROCESS if waves[0].is_of_one_process else 0))
     return found | {"time_low_us": time_us / margin, "time_high_us": time_us * margin}
 
 

@@ -9,17 +9,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from opbench_probe.messages.describing import DescribeBuild
+from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.progress import CaseProgress
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.compare.contest import Contest
-from opbench_tasks.compare.ranked import Ranked, never_faster_if_wrong, rows_of, without_backward
+from opbench_tasks.compare.ranked import Ranked, ranked_rows
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.discovery.discover import among, discover
 from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.job import Job
 from opbench_tasks.measure.measurement import Measurement
+from opbench_tasks.measure.own_process import OwnProcess
 from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
@@ -30,6 +32,7 @@ from opbench_tasks.targets.opening import open_target
 from opbench_tasks.targets.resolve import resolve
 
 _MOST_WAVES = 6  # An author waits for the answer, and the interval tells how close it is.
+_MOST_SHORT_WAVES = 8  # In the caller's process.
 
 
 @dataclass(frozen=True)
@@ -85,13 +88,36 @@ def rank_variants(
             interrupted = True
     has_modes = len(selection.modes) > 1
     if_untimed = "interrupted" if interrupted else "compare.budget_s is spent"
-    rows = [row for contest in contests for row in rows_of(contest, has_modes, if_untimed)]
-    rows += without_backward(rows)
+    rows = ranked_rows(contests, has_modes, if_untimed)
     testbed = str(describe_machine(", ".join(filter(None, models.values())))["testbed"])
-    return Ranking(never_faster_if_wrong(rows), version, testbed, found.broken_files, interrupted)
+    return Ranking(rows, version, testbed, found.broken_files, interrupted)
 
 
-def hold_contests(contests: Sequence[Contest], wave: Wave, rules: Rules, shown: bool) -> None:
+def rank_in_this_process(
+    name: str, variants: Sequence[str], direction: str, wave: OwnProcess, rules: Rules
+) -> Contest:
+    """The caller's bench finds a case by its variant and its direction."""
+    cases = [
+        Case(
+            case_id=digest(variant, direction),
+            case_name=f"{name}_{variant}" if variant else name,
+            op=name,
+            device="cpu",
+            direction=direction,
+            tag=Selection.tag,
+            params={},
+            file="",
+            config_id=direction,
+            variant=variant,
+        )
+        for variant in variants
+    ]
+    rules = replace(rules, max_waves=_MOST_SHORT_WAVES)
+    hold_contests([contest := Contest(cases, rules, must_agree=True)], wave, rules, shown=False)
+    return contest
+
+
+def hold_contests(contests: Sequence[Contest], wave: Wave | OwnProcess, rules: Rules, shown: bool) -> None:
     """Add waves until no variant's rank is in doubt, or the budget is spent."""
     end_s = math.inf
     for number in range(1, rules.max_waves + 1):

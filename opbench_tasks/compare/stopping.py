@@ -19,6 +19,7 @@ BEYOND_DOUBT, FEWEST_BEYOND_DOUBT = 3, 4
 _FEWEST_FAR_APART, WAVES_IF_FAR_APART = 6, 2
 _CLEAR = 0.999  # The level of an interval that leaves a variant's rank in no doubt.
 _FEWEST_TO_GIVE_UP = 5
+_BIASES_TO_CONFIRM = 4  # A little under what `confirm` asks of a small comparison.
 _LUCK = 2  # By this factor, the later waves might scatter less than the earlier ones have.
 
 # It is given the estimate after a wave, the comparison so far, and the level for a false alarm.
@@ -59,6 +60,13 @@ def is_hopeless(found: Estimate, so_far: Comparison, alpha: float, most_waves: i
     may_be_same = max(size - reach, 0) + ndtri(0.95) * error < bound
     may_be_changed = size + reach > max(bound, -ndtri(alpha / 2) * error)
     return not (may_be_same or may_be_changed)
+
+
+def may_be_decided(found: Estimate, so_far: Comparison, bias: float) -> bool:
+    """Say whether a variant could be `faster` or `slower`, if no error but the bias were left."""
+    shrinking = math.sqrt(max(found.error**2 - bias**2, 0))
+    least = max(math.log1p(so_far.threshold_percent / 100), _BIASES_TO_CONFIRM * bias)
+    return abs(found.log_ratio) + 3 * shrinking > least
 
 
 def rank(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict, Reason | None]:

@@ -17,6 +17,7 @@ from opbench_tasks.compare.displacement import (
 from opbench_tasks.compare.errors import (
     SMALL_CALL_US,
     errors_for,
+    errors_of_one_process,
     kernel_errors,
     launch_errors,
     synchronizing_errors,
@@ -26,7 +27,7 @@ from opbench_tasks.compare.evidence import MetricEstimate
 from opbench_tasks.compare.metrics import Metric
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.compare.side_effects import SideEffects
-from opbench_tasks.compare.stopping import StoppingRule, confirm, is_hopeless
+from opbench_tasks.compare.stopping import StoppingRule, confirm, is_hopeless, may_be_decided
 from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import process_times
@@ -56,7 +57,7 @@ class Trial:
         self.usual: UsualTimes | None = None  # The baseline's, if earlier runs have timed it.
         self.baseline_case: Case | None = None  # What that side times, if not the same case.
         self.loaded: tuple[LoadedCode, ...] = ()  # By side, if a job has asked for it.
-        self._maps_blocks = False
+        self._maps_blocks = self._is_in_one_process = False
         self.side_effects = SideEffects(rules)
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
         wider = max(self.result.threshold_percent, _MEAN_THRESHOLD_PERCENT)
@@ -106,6 +107,8 @@ class Trial:
         if self._lost_waves >= WAVES_TO_CONFIRM and self.result.reason_code in _FOR_GOOD:
             return False
         found, row = self._main.found, self._main.row
+        if self._is_in_one_process and found and not self._mean.found:
+            return may_be_decided(found, row, self._main.errors.bias)
         is_only_time = not (self._mean.found or any(self._failures.values()) or self.was_suspect)
         if found and is_only_time and self._stop is confirm and not self._may_be_in_a_slow_spell:
             parts = [one for one in (self._typical, self.launch) if one.row.verdict not in DECIDED]
@@ -255,7 +258,11 @@ class Trial:
         waves, half = self.result.waves, len(own.samples_us)
         bias_percent = self._rules.installation_bias_percent
 
+        self._is_in_one_process = own.is_of_one_process
+
         def on_the_host(call_us: float) -> Errors:
+            if own.is_of_one_process:
+                return errors_of_one_process(is_a_kernel=False)
             two_torches = (own.volume, own.torch_inode) != (other.volume, other.torch_inode)
             return errors_for(call_us, bias_percent, two_torches, own.volume != other.volume)
 
@@ -274,7 +281,7 @@ class Trial:
             self.most_waves = _MORE_WAVES_IF_IT_WAITS * self._rules.max_waves
             self._typical.alpha = self._alpha / _MORE_WAVES_IF_IT_WAITS  # For its further looks.
         elif own.timer in DEVICE_TIMERS:
-            errors = kernel_errors(bias_percent)
+            errors = errors_of_one_process(True) if own.is_of_one_process else kernel_errors(bias_percent)
         if not self._typical.row.metric:
             metric = Metric.KERNEL if own.timer in DEVICE_TIMERS else Metric.TYPICAL
             self._typical.row = replace(self._typical.row, metric=metric)

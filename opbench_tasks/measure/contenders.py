@@ -105,7 +105,8 @@ def ask_together(asked: Sequence[tuple[Contender, Probe, Request[Reply]]]) -> li
         return [contender.ask(probe, request) for contender, probe, request in asked]
     due = [one for one in asked if not one[0].failure]
     replies: dict[Probe, Reply] = {}
-    answers = ask_each([(probe, request) for _, probe, request in due])
+    questions = [(probe, request) for _, probe, request in due]
+    answers = [_reply_of(*questions[0])] if len(questions) == 1 else ask_each(questions)
     for (contender, probe, _), reply in zip(due, answers, strict=True):
         if isinstance(reply, ProbeFailure):
             if reply.status == Status.UNCAPTURABLE:  # It may have left CUDA's allocator half-way.
@@ -116,6 +117,13 @@ def ask_together(asked: Sequence[tuple[Contender, Probe, Request[Reply]]]) -> li
             if contender.pause:
                 probe.pause()
     return [replies.get(probe) for _, probe, _ in asked]
+
+
+def _reply_of(probe: Probe, request: Request[Reply]) -> Reply | ProbeFailure:
+    try:
+        return probe.ask(request)
+    except ProbeFailure as failure:
+        return failure
 
 
 def working(contenders: Sequence[Contender]) -> list[Contender]:

@@ -28,6 +28,8 @@ class Job:
     # With these, the wave has one side, and gives a measurement of each. The first is `case`.
     variants: tuple[Case, ...] = ()
     unchecked: tuple[int, ...] = ()  # Those of the variants that are to be inspected.
+    is_a_heat: bool = False  # Its variants are many, and this wave need only find the clear losers.
+    is_in_one_process: bool = False  # The caller's own, who waits for the answer.
 
     @property
     def home(self) -> str:

@@ -55,6 +55,7 @@ class Measurement:
     overhead_us: float | None = None
     against_baseline: Agreement | None = None  # Of the candidate's outputs.
     against_reference: Agreement | None = None  # Of a variant's.
+    is_of_one_process: bool = False  # Its samples cannot show how processes differ.
     is_checked: bool = False  # Of a variant: it has been inspected.
     # Of a variant: its samples by a further timer, which it has in common with another variant.
     by_other_timers: dict[str, list[list[float]]] | None = None

@@ -42,6 +42,11 @@ class ProbeFailure(Exception):
         self.status, self.shortage = status, shortage
 
 
+def failure_of(refusal: Refusal) -> ProbeFailure:
+    shortage = shortage_in(refusal.message)
+    return ProbeFailure(Status(refusal.status), masked(refusal.message), shortage)
+
+
 class Stopped(BaseException):
     """The wave has been given up, so the lane that waits for this probe is to end."""
 
@@ -168,8 +173,7 @@ class _Question:
         count_stage(self.probe.side, self._request.stage, self._started_s)
         reply = decode(bytes(self._received.partition(MARK)[2]))
         if isinstance(reply, Refusal):
-            shortage = shortage_in(reply.message)
-            return ProbeFailure(Status(reply.status), masked(reply.message), shortage)
+            return failure_of(reply)
         return masked_within(reply) if self._request.is_masked else reply
 
 

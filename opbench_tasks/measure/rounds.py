@@ -42,7 +42,9 @@ def time_rounds(
     """Measure each contender. The `further` ones are the same cases under other timers."""
     built = [one.built[0] for one in working(contenders)]
     probes = {probe for one in contenders for probe in one.probes}
-    watch = GpuWatch(any(one.device.startswith("cuda") for one in built), len(probes))
+    # Looking for others' work on a card takes a second, and would find the caller's own.
+    is_on_cuda = any(one.device.startswith("cuda") for one in built)
+    watch = GpuWatch(is_on_cuda and not job.is_in_one_process, len(probes))
     room = partial(room_for, max((one.footprint_bytes for one in built), default=0))
     with room():
         rounds = _take_turns([*contenders, *further], timing, job.effort, setup_s, watch)
@@ -102,7 +104,7 @@ def _look_further(
     room: Callable[[], AbstractContextManager[None]],
 ) -> None:
     """Fail each contender that drifts, and take every probe's mean if any pauses now and then."""
-    able = [one for one in working(contenders) if _pieces(one)]
+    able = [one for one in working(contenders) if _pieces(one, job)]
     is_uneven, due = job.uneven, [one for one in able if one.number in job.screened]
     times_us = [median_us(one.samples_us(rounds)) for one in able]
     # A large change may be confirmed at once, and the baseline's own pauses may be all of it.
@@ -111,7 +113,7 @@ def _look_further(
     for one in due:
         # Each of two probes must show a drift.
         found = (
-            stretches.screen(_stretch(one, p), _pieces(one), _piece_calls(one), _control(one, p))
+            stretches.screen(_stretch(one, p), _pieces(one, job), _piece_calls(one), _control(one, p))
             for p in one.probes[:2]
         )
         first = next(found)
@@ -122,7 +124,7 @@ def _look_further(
     if is_uneven:
         with room():
             means_ns = {
-                (one, p): stretches.mean_ns(_stretch(one, p), _pieces(one))
+                (one, p): stretches.mean_ns(_stretch(one, p), _pieces(one, job))
                 for one, p in turns_of(able)
             }
         for one in able:
@@ -133,11 +135,11 @@ def _piece_calls(contender: Contender) -> int:
     return max(1, contender.size.calls // stretches.PIECES_IN_A_BLOCK)
 
 
-def _pieces(contender: Contender) -> int:
+def _pieces(contender: Contender, job: Job) -> int:
     """Return the length of its stretches. A graph repeats its recording, and so never pauses."""
     if contender.timer == "graph":
         return 0
-    return stretches.pieces_for(_piece_calls(contender) * contender.size.call_ns)
+    return stretches.pieces_for(_piece_calls(contender) * contender.size.call_ns, job.is_in_one_process)
 
 
 def _stretch(contender: Contender, probe: Probe) -> stretches.Ask:

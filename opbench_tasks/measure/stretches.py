@@ -17,6 +17,7 @@ Ask = Callable[[int, int], list[float]]  # Given pieces to skip and to time: eac
 PIECES_IN_A_BLOCK = 8
 _PIECES, _FEWEST_PIECES = 72, 12
 _USUAL_NS, _LONGEST_NS = 0.25e9, 2e9
+_BRIEF = 0.04  # The share of those two for a caller who waits.
 _UNEVEN = 1.2  # The mean over the median, in each of three stretches.
 _STRETCHES_FOR_A_MEAN = 3
 # A machine's own speed may move as far, but not in one direction through every stretch.
@@ -32,10 +33,11 @@ class Screening:
     drift: str | None = None  # In words.
 
 
-def pieces_for(piece_ns: float) -> int:
+def pieces_for(piece_ns: float, is_brief: bool = False) -> int:
     """Return the length of a stretch. It is 0 for calls that are too slow to make many of."""
-    pieces = max(_FEWEST_PIECES, min(_PIECES, int(_USUAL_NS / piece_ns)))
-    return pieces if pieces * piece_ns <= _LONGEST_NS else 0
+    share = _BRIEF if is_brief else 1
+    pieces = max(_FEWEST_PIECES, min(_PIECES, int(share * _USUAL_NS / piece_ns)))
+    return pieces if pieces * piece_ns <= share * _LONGEST_NS else 0
 
 
 def screen(ask: Ask, pieces: int, calls: int, control: Callable[[], float]) -> Screening:

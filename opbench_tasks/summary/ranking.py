@@ -8,7 +8,7 @@ from opbench_tasks.base.document import Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import OutputCheck, Verdict
 from opbench_tasks.base.wording import count, microseconds, size, speed_up
 from opbench_tasks.compare.overall import Ratio, geometric_mean
-from opbench_tasks.compare.ranked import Ranked
+from opbench_tasks.compare.ranked import Ranked, fastest_right
 from opbench_tasks.compare.ranking import Ranking
 from opbench_tasks.summary.render import sentence, with_commas
 
@@ -18,6 +18,7 @@ _MOST_IN_THE_TITLE = 4
 
 
 def summarise_ranking(ranking: Ranking, are_statements: bool = False) -> Summary:
+    is_of_one_case = len({(row.case_name, row.direction) for row in ranking.rows}) == 1
     rows = [row for row in ranking.rows if row.verdict != Verdict.SKIPPED]
     by_op, by_variant = defaultdict(list), defaultdict(list)
     for row in rows:
@@ -25,7 +26,7 @@ def summarise_ranking(ranking: Ranking, are_statements: bool = False) -> Summary
         if row.variant != row.reference:
             by_variant[row.op, row.variant].append(row)
     sections = [_table(op, own, are_statements) for op, own in by_op.items()]
-    if by_variant and not are_statements:
+    if by_variant and not (are_statements or is_of_one_case):
         sections.append(_means(by_variant))
     faults = [row for row in rows if row.verdict in _FAULTS and not _is_only_elsewhere(row)]
     said = [[*_where(r, are_statements), Quoted(r.reason or r.output_change)] for r in faults]
@@ -70,13 +71,23 @@ def _title(
     if are_statements and any(row.output_check == OutputCheck.DIFFERS for row in ranking.rows):
         yield ("the results differ",)
     lines: list[Line] = []
+    ops = dict.fromkeys(op for op, _ in by_variant)
+    bests = [(op, fastest_right([row for row in ranking.rows if row.op == op])) for op in ops]
     in_order = sorted(by_variant.items(), key=lambda pair: (not _fault(pair[1]), not _gap(pair[1])))
+    if len(ops) == 1:  # Otherwise the faults come first, since not all lines may fit.
+        in_order.sort(key=lambda pair: pair[0] not in bests)
+    for op, best in bests if len(ops) == 1 else ():
+        if best and (op, best) not in by_variant:
+            rivals = [geometric_mean(own) for own in by_variant.values() if not _fault(own)]
+            yield Quoted(best), _is_fastest(all((one.ratio_low or 1) > 1 for one in rivals if one))
     for (op, variant), own in in_order:
         name = Quoted(f"{op}'s {variant}" if has_ops else variant)
         if fault := _fault(own):
             lines.append((name, " is wrong" if fault == Verdict.WRONG else " fails"))
         elif mean := geometric_mean(own):
-            gain = name, f" is {speed_up(mean.ratio)} as fast as ", Quoted(own[0].reference)
+            is_sure = (mean.ratio_high or 1) < 1
+            is_it = f"{_is_fastest(is_sure)}:" if (op, variant) in bests else " is"
+            gain = name, f"{is_it} {speed_up(mean.ratio)} as fast as ", Quoted(own[0].reference)
             lines.append((*gain, *_gap(own)))
     yield from lines[:_MOST_IN_THE_TITLE]
     if lines[_MOST_IN_THE_TITLE:]:
@@ -88,12 +99,16 @@ def _title(
         yield (f"{count(failed, 'reference' if by_variant else 'case')} failed",)
     timed = [row for row in references if row.time_us]
     if not (by_variant and timed):
-        if are_statements and timed:
+        if timed and (are_statements or timed[0].case_name == timed[0].op):
             yield Quoted(timed[0].variant), f" takes {microseconds(timed[0].time_us or 1)}"
         else:
             yield (
                 f"{count(len(timed), 'case')} timed{', with no variant to rank' if timed else ''}",
             )
+
+
+def _is_fastest(is_sure: bool) -> str:
+    return " is the fastest" if is_sure else " may be the fastest"
 
 
 def _table(op: str, rows: list[Ranked], are_statements: bool) -> Section:
@@ -120,7 +135,8 @@ def _table(op: str, rows: list[Ranked], are_statements: bool) -> Section:
         cells.append("" if row.peak_bytes is None else size(row.peak_bytes))
         lines.append([*cells, _output(row, are_statements)][: len(columns)])
         last = place
-    if are_statements and len({row.device for row in rows}) == 1:
+    is_nameless = all(row.case_name == op for row in rows)
+    if (are_statements or is_nameless) and len({row.device for row in rows}) == 1:
         columns, lines = columns[1:], [line[1:] for line in lines]
     return Section("Times" if are_statements else Quoted(op), columns, lines)
 

@@ -90,18 +90,9 @@ class Bench:
         case = request.address, request.mode, request.resize, request.script
         is_new = case not in self._inputs
         self._require_new_inputs(case, work)
-        return Built(
-            inputs=work.inputs,
-            input_elements=[*work.input_elements],
-            footprint_bytes=work.footprint_bytes,
-            result_bytes=work.result_bytes,
-            restored=work.restore is not None,
+        return replace(
+            described(work),
             first_call_ns=work.first_call_ns if is_new else None,
-            compile_s=work.compile_s,
-            device=work.device,
-            tf32=build.tf32_settings() if work.device.startswith("cuda") else None,
-            volume=build.INSTALLED.st_dev,
-            torch_inode=build.INSTALLED.st_ino,
             imports=self._imports_to_preload(request, work, known),
             disturbs_variants=disturbs,
             way=way,
@@ -185,6 +176,23 @@ class Bench:
         assert self._switches
         is_the_same = self._variables == variables() and self._switches.are_unchanged()
         return self._has_set_the_path or not is_the_same
+
+
+def described(work: Workload) -> Built:
+    return Built(
+        inputs=work.inputs,
+        input_elements=[*work.input_elements],
+        footprint_bytes=work.footprint_bytes,
+        result_bytes=work.result_bytes,
+        restored=work.restore is not None,
+        first_call_ns=work.first_call_ns,
+        compile_s=work.compile_s,
+        device=work.device,
+        tf32=build.tf32_settings() if work.device.startswith("cuda") else None,
+        volume=build.INSTALLED.st_dev,
+        torch_inode=build.INSTALLED.st_ino,
+        imports=[],
+    )
 
 
 BENCH = Bench()

@@ -46,7 +46,10 @@ def generator_states(device: str) -> list[object]:
 def preserved_generators(back_ends: Iterable[Any] = ()) -> Iterator[None]:
     """Draws within leave those after it as they would have been."""
     pairs = [(get_state, set_state) for _, get_state, set_state in _GENERATORS]
-    pairs += [(b.get_rng_state, b.set_rng_state) for b in back_ends if hasattr(b, "get_rng_state")]
+    for backend in back_ends:  # A seed reaches all its devices.
+        for names in ("get_rng_state", "set_rng_state"), ("get_rng_state_all", "set_rng_state_all"):
+            if all(hasattr(backend, name) for name in names):
+                pairs.append((getattr(backend, names[0]), getattr(backend, names[1])))
     with contextlib.ExitStack() as stack:
         for get_state, set_state in pairs:
             stack.callback(set_state, get_state())

@@ -21,6 +21,8 @@ from opbench_probe.tensors import attributes_of, contents_of
 
 ABSENT = object()
 _MOST_OBJECTS = 50_000  # What lies beyond them is left to the watch for drift.
+# In the caller's own process, ROOT is the folder of all installed packages.
+_OUR_PACKAGES = "opbench", "opbench_probe", "opbench_suite", "operator_benchmark", "benchmark_caffe2"
 _BOXES = dict, list, deque, CellType
 _ATOMS = {bool, int, float, str, bytes, type(None), torch.dtype, torch.device}
 
@@ -67,6 +69,7 @@ class State:
 
     def __init__(self, root: object) -> None:
         self.tensors: dict[int, torch.Tensor] = {}  # By id.
+        self.generators: list[torch.Generator] = []
         self.entries: dict[object, tuple[Holder, dict[Any, Any]]] = {}  # By the holder's identity.
         self._seen: dict[object, object] = {}  # It keeps them alive, so that no id comes twice.
         self._pending: deque[tuple[object, bool]] = deque([(root, False)])
@@ -92,6 +95,8 @@ class State:
             if not torch.nn.parameter.is_lazy(value):
                 self.tensors[id(value)] = value
                 self._add([value.grad] if value.is_leaf else [], of_library)
+        elif kind is torch.Generator:
+            self.generators.append(value)
         elif issubclass(kind, _BOXES):
             base: Any = next(one for one in _BOXES if issubclass(kind, one))
             if kind is CellType or base.__len__(value) < _MOST_OBJECTS:
@@ -143,7 +148,7 @@ def _is_pythons(module: str) -> bool:
 
 @functools.cache
 def _is_users(module: str) -> bool:
-    is_ours = Path(_file_of(module)).is_relative_to(ROOT)
+    is_ours = any(Path(_file_of(module)).is_relative_to(ROOT / name) for name in _OUR_PACKAGES)
     return not (is_ours or _is_pythons(module) or module.partition(".")[0] in ("torch", "numpy"))
 
 

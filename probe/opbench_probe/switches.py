@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,16 +18,32 @@ _SETTER = re.compile(r"(_?)set_(\w+)")
 _PLAIN = (bool, int, float, str, torch.dtype, torch.device)
 
 
+class _Switch(NamedTuple):
+    name: str
+    read: Callable[[], object]
+    write: Callable[[Any], object] | None = None
+
+
 class Switches:
     def __init__(self) -> None:
-        values = _read(_getters())
-        self._values = {read: value for read, value in values.items() if isinstance(value, _PLAIN)}
+        values = _read(_switches())
+        self._values = {one: value for one, value in values.items() if isinstance(value, _PLAIN)}
 
     def are_unchanged(self) -> bool:
-        return _read(self._values) == self._values
+        return not self.changed()
+
+    def changed(self) -> list[str]:
+        now = _read(self._values)
+        return [one.name for one, value in self._values.items() if now.get(one) != value]
+
+    def put_back(self) -> None:
+        for one, value in _read(self._values).items():
+            if one.write and value != self._values[one]:
+                with suppress(TypeError, RuntimeError):  # Its setter takes other arguments.
+                    one.write(self._values[one])
 
 
-def _getters() -> Iterator[Callable[[], object]]:
+def _switches() -> Iterator[_Switch]:
     backends = [m for name, m in [*sys.modules.items()] if name.startswith("torch.backends.")]
     for module in torch, torch._C, *backends:
         names: dict[str, Any] = vars(module)
@@ -35,19 +51,20 @@ def _getters() -> Iterator[Callable[[], object]]:
             if setter and "threads" not in setter[2]:  # The probe sets these for each case.
                 private, name = setter.groups()
                 getters = f"{private}get_{name}", f"{private}is_{name}", f"is_{name}"
-                yield from (names[getter] for getter in getters if getter in names)
+                found = (names[getter] for getter in getters if getter in names)
+                yield from (_Switch(name, getter, names[setter[0]]) for getter in found)
     # These have no getter of their own name.
     smallest = sys.float_info.min
-    yield lambda: smallest / 2 == 0  # Denormals are flushed.
-    yield lambda: torch.is_autocast_enabled("cpu")
-    yield torch.is_inference_mode_enabled
+    yield _Switch("flush_denormal", lambda: smallest / 2 == 0, torch.set_flush_denormal)
+    yield _Switch("autocast", lambda: torch.is_autocast_enabled("cpu"))
+    yield _Switch("inference_mode", torch.is_inference_mode_enabled)
 
 
-def _read(getters: Iterable[Callable[[], object]]) -> dict[Callable[[], object], object]:
+def _read(switches: Iterable[_Switch]) -> dict[_Switch, object]:
     values = {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for read in getters:
+        for one in switches:
             with suppress(Exception):  # It needs arguments, or a device.
-                values[read] = read()
+                values[one] = one.read()
     return values

@@ -47,7 +47,7 @@ def timer_named(name: str, device: str, flush: bool = False) -> Timer:
     _select(backend, device)
     if name == "launch":
         return LaunchTimer(backend)
-    empty_cache = _l2_flush(backend, device) if flush else None
+    empty_cache = l2_flush(backend, device) if flush else None
     if name == "synchronize":
         return SynchronizingTimer(backend, empty_cache)
     return EventTimer(backend, device, name == "graph", empty_cache)
@@ -135,7 +135,7 @@ def _is_empty(stream: HeldStream, work: Workload) -> bool:
 
 
 @functools.cache
-def _l2_flush(backend: Any, device: str) -> Call:
+def l2_flush(backend: Any, device: str) -> Call:
     properties = getattr(backend, "get_device_properties", str)(device)
     l2_bytes = getattr(properties, "L2_cache_size", _UNKNOWN_L2_BYTES)
     return torch.empty(2 * l2_bytes // 4, dtype=torch.int32, device=device).zero_

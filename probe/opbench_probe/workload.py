@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
@@ -34,6 +34,10 @@ class Workload:
     def reset(self) -> None:
         if self.restore:
             self.restore()
+
+    def on(self, device: str) -> Workload:
+        """Return it for that device, where its inputs have not shown that it uses one."""
+        return self if device == "cpu" else replace(self, device=device, clocked=None)
 
 
 def call_watched(work: Workload, note: Callable[[FrameType, str, Any], None]) -> None:

@@ -1,4 +1,4 @@
-"""A ranking as a figure: time and GB/s against size, a line with its band for each variant."""
+"""A ranking as a figure: time and GB/s against size, or bars for a single case."""
 
 import io
 import math
@@ -54,7 +54,21 @@ def require_a_format(file: Path) -> None:
         raise UsageError(f"--plot: the folder {file.parent} does not exist")
 
 
-def figure_of(ranking: Ranking, file: Path) -> bytes:
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows it, whether or not pyplot has been set up there."""
+        return as_bytes(self, "png", dpi=110)
+
+
+def as_bytes(figure: Figure, format: str, **options: Any) -> bytes:
+    with rc_context(_STYLE):
+        figure.savefig(buffer := io.BytesIO(), format=format.lower(), **options)
+    return buffer.getvalue()
+
+
+def figure_of(ranking: Ranking) -> Figure:
+    if len({row.case_name for row in ranking.rows}) == 1 and _drawn(ranking):
+        return _bars(ranking)
     sweeps = _sweeps(_drawn(ranking))
     if not 0 < len(sweeps) <= _MOST_ROWS:
         raise UsageError(f"--plot draws 1 to {_MOST_ROWS} sweeps, and not {len(sweeps)}")
@@ -67,7 +81,7 @@ def figure_of(ranking: Ranking, file: Path) -> bytes:
     rows = [(sweep, way) for sweep in sweeps for way in directions]
     rows = [(s, way) for s, way in rows if any(row.direction == way for row in s.rows)]
     with rc_context(_STYLE):
-        figure = Figure(figsize=(7, 0.6 + 2.35 * len(rows)), dpi=200, layout="constrained")
+        figure = _Figure(figsize=(7, 0.6 + 2.35 * len(rows)), dpi=200, layout="constrained")
         panels = figure.subplots(len(rows), 2, squeeze=False)
         for (of_time, of_rate), (sweep, direction) in zip(panels, rows, strict=True):
             own = [row for row in sweep.rows if row.direction == direction]
@@ -76,9 +90,31 @@ def figure_of(ranking: Ranking, file: Path) -> bytes:
             _label(of_time, of_rate, f"{sweep.title}, {direction}")
         _legend(figure, ranking, looks)
         figure.align_ylabels()
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format=file.suffix[1:].lower())
-    return buffer.getvalue()
+    return figure
+
+
+def _bars(ranking: Ranking) -> Figure:
+    """A single case has no sizes to draw against. Its variants get bars, the fastest on top."""
+    timed = sorted((row for row in ranking.rows if row.time_us), key=lambda row: row.time_us or 0)
+    directions = sorted({row.direction for row in timed}, reverse=True)
+    height = 0.9 * len(directions) + 0.24 * len(timed) + 0.3
+    with rc_context(_STYLE):
+        figure = _Figure(figsize=(7, height), dpi=200, layout="constrained")
+        panels = figure.subplots(len(directions), 1, squeeze=False)
+        for [panel], direction in zip(panels, directions, strict=True):
+            own = [row for row in timed if row.direction == direction][::-1]
+            for place, row in enumerate(own):
+                time_us, is_wrong = row.time_us or 0, row.verdict == Verdict.WRONG
+                colour = "#cccccc" if is_wrong else _COLOURS[row.variant != row.reference]
+                panel.barh(place, time_us, height=0.7, color=colour)
+                panel.hlines(place, row.time_low_us or time_us, row.time_high_us or time_us, "k")
+            marks = (" (wrong)" if row.verdict == Verdict.WRONG else "" for row in own)
+            names = [plain(Quoted(r.variant)) + mark for r, mark in zip(own, marks, strict=True)]
+            panel.set_yticks(range(len(own)), names)
+            panel.set_title(plain(Quoted(f"{own[0].case_name}, {direction}")), loc="left", weight="bold")
+            panel.set_xlabel("time per call (µs)")
+        _note(figure, ranking, "Lines")
+    return figure
 
 
 def _sweeps(rows: list[Ranked]) -> list[_Sweep]:
@@ -174,5 +210,9 @@ def _legend(figure: Figure, ranking: Ranking, looks: dict[str, Any]) -> None:
         figure.legend(
             lines, labels, loc="outside upper center", ncols=min(4, len(names)), frameon=False
         )
-    note = f"Bands are 95% intervals. Torch {ranking.torch_version} on {ranking.testbed}"
+    _note(figure, ranking, "Bands")
+
+
+def _note(figure: Figure, ranking: Ranking, marks: str) -> None:
+    note = f"{marks} are 95% intervals. Torch {ranking.torch_version} on {ranking.testbed}"
     figure.supxlabel(note, size=7, color="#555555")

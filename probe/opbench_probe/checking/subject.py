@@ -118,7 +118,7 @@ class Subject:
 
 
 def _maker(work: Workload, config: Config | None, grad_input: int) -> Callable[[int], Any] | None:
-    if not (config and work.forwards and getattr(work.benchmark, "_shares_inputs", True)):
+    if not (config and work.forwards and getattr(work.benchmark, "_has_an_init", True)):
         return None
     return functools.partial(ready, config, grad_input)
 

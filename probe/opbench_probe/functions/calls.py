@@ -23,18 +23,22 @@ class CallBenchmark(TorchBenchmarkBase):
     _traced = _closes_over_inputs = True
     _variant = ""  # The one to time. A lone callable has no name.
     _shares_inputs = True  # One `init` makes all the variants.
+    _has_an_init = True  # Running that again gives fresh inputs.
     _before: Call | None = None  # To be run, untimed, before each call.
 
     def choose(self, variants: Mapping[str, Call], scopes: Sequence[Scope]) -> None:
         """`scopes` are the globals among which the callables may have their inputs."""
         # In a closure, so that another variant's module does not count among this one's inputs.
-        self.variants: Callable[[], Mapping[str, Call]] = lambda: variants
+        self._variants: Callable[[], Mapping[str, Call]] = lambda: variants
         self._scopes: Callable[[], Sequence[Scope]] = lambda: scopes
         name = real_variant(self._variant, variants)
         if name not in variants and not self._naming:
             raise LookupError(f"it has no variant {self._variant!r} here, but {[*variants]}")
         self._call = variants.get(name)
         self._captured = self.inputs_of(self._call)
+
+    def variants(self) -> Mapping[str, Call]:
+        return self._variants()
 
     def inputs_of(self, call: Call | None) -> list[torch.Tensor]:
         return captured(call, self._scopes())

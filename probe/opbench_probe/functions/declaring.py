@@ -30,7 +30,7 @@ class _Decorated(CallBenchmark):
     def init(self, **values: Any) -> None:
         function = type(self)._function
         made = function(**{k: v for k, v in values.items() if _is_given(function, k)})
-        self.choose(_variants(made), [getattr(inspect.unwrap(function), "__globals__", {})])
+        self.choose(named_variants(made), [getattr(inspect.unwrap(function), "__globals__", {})])
 
 
 def declare(function: Callable[..., object], axes: Mapping[str, Any]) -> None:
@@ -73,7 +73,7 @@ def _is_given(function: Callable[..., object], name: str) -> bool:
     return name not in _OF_THE_HARNESS or _takes(function, name)
 
 
-def _variants(made: object) -> dict[str, Call]:
+def named_variants(made: object) -> dict[str, Call]:
     if callable(made):
         return {"": made}
     advice = "such as `lambda: torch.sin(x)`"

@@ -27,6 +27,17 @@ def answers(kind: type[Request[Reply]]) -> Callable[[Callable[[Any], Reply]], ob
     return lambda function: _answers.setdefault(kind, function)
 
 
+def answer(request: Request[Any]) -> object:
+    return _answers[type(request)](request)
+
+
+def refusal_for(error: BaseException, file: str | None) -> Refusal:
+    if status := _STATUSES.get(type(error)):
+        return Refusal(status, str(error))
+    status = "crashed" if isinstance(error, SystemExit) else "error"
+    return Refusal(status, failure_in_words(error, file))
+
+
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
     """A fork calls it again, with pipes of its own."""
     for pipe in _pipes:
@@ -73,17 +84,11 @@ class _Loop:
         self._file = getattr(getattr(request, "address", request), "file", self._file)
         try:
             with holding.staying(self._stay if request.may_hold_a_script else None):
-                reply = _answers[type(request)](request)
+                reply = answer(request)
         except holding.Leave:
             raise
         except BaseException as error:
-            reply = self._refusal(error)
+            reply = refusal_for(error, self._file)
         self._unanswered = None
         self._replies.write(MARK + encode(reply))
         self._replies.flush()
-
-    def _refusal(self, error: BaseException) -> Refusal:
-        if status := _STATUSES.get(type(error)):
-            return Refusal(status, str(error))
-        status = "crashed" if isinstance(error, SystemExit) else "error"
-        return Refusal(status, failure_in_words(error, self._file))

@@ -1,0 +1,63 @@
+"""Leaves the caller's process as it was found."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from opbench_probe import placement
+from opbench_probe.devices import started_back_ends
+from opbench_probe.restoring import snapshots_of
+from opbench_probe.seeding import preserved_generators
+from opbench_probe.state import State
+from opbench_probe.switches import Switches
+
+
+@contextmanager
+def borrowed_process(state: State, threads: int) -> Iterator[Switches]:
+    """Work on so many threads. Afterwards put back the process, and all that the state holds."""
+    with ExitStack() as stack:
+        stack.enter_context(preserved_generators(started_back_ends()))
+        stack.enter_context(_preserved_tensors([*state.tensors.values()]))
+        for generator in state.generators:
+            stack.callback(generator.set_state, generator.get_state())
+        for backend in started_back_ends():
+            if hasattr(backend, "current_device") and hasattr(backend, "set_device"):
+                stack.callback(backend.set_device, backend.current_device())
+            if hasattr(backend, "current_stream") and hasattr(backend, "set_stream"):
+                stack.callback(backend.set_stream, backend.current_stream())
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(setattr, placement, "current", placement.current)
+        torch.set_num_threads(threads)
+        placement.current = placement.Placement(threads, [])
+        # Handing backward to autograd's own thread would add a tenth to its launch.
+        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        stack.callback((switches := Switches()).put_back)
+        yield switches
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """A collection would land in some block's time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        (gc.enable if was_enabled else gc.disable)()
+
+
+@contextmanager
+def _preserved_tensors(tensors: list[torch.Tensor]) -> Iterator[None]:
+    snapshots, gradients = snapshots_of(tensors), [(t, t.grad) for t in tensors if t.is_leaf]
+    try:
+        yield
+    finally:
+        for step in [step for snapshot in snapshots for step in snapshot.undo()]:
+            step()
+        for tensor, gradient in gradients:
+            if tensor.is_leaf and tensor.grad is not gradient:
+                tensor.grad = gradient
