@@ -17,6 +17,7 @@ from opbench_probe.checking.other_build import OtherBuild, piece_to_send, to_sen
 from opbench_probe.checking.subject import Subject
 from opbench_probe.checking.variants import check_variant, options_of
 from opbench_probe.functions.declaring import declare
+from opbench_probe.inspection.facts import inspect
 from opbench_probe.messages.checking import FetchValues, Observe
 from opbench_probe.messages.wire import decode, encode
 from opbench_probe.registry import CONFIGS
@@ -547,3 +548,40 @@ def test_float32_gets_more_room_only_where_tf32_applies(checked, monkeypatch):
     assert checked(*pair).output_check == "differs"
     monkeypatch.setattr(Subject, "_uses_tf32", True)
     assert checked(*pair).output_check == "same"
+
+
+def test_a_gradient_that_has_no_memory_is_compared(checked):
+    assert checked(lambda a, b: a.sgn(), lambda a, b: a.sgn(), backward=True).output_check == "same"
+    x = torch.randn(8, requires_grad=True)
+    config = config_of(lambda: x.sgn, True, "")
+    [summary] = inspect(work := build(config), lambda: work, None).outputs
+    assert summary.checksum == 0
+
+
+def test_one_step_of_a_quantiser_within_a_kernel_may_spread_over_a_row(checked):
+    weight = torch.randn(512, 512)
+
+    def product(a, step=0.0):
+        a.data_ptr()  # As a kernel of its own does.
+        steps = (a * 32).round()
+        steps[3, 5] += step
+        return steps @ weight
+
+    def check_of(own):
+        return checked(own, lambda a, b: product(a), shape=(512, 512)).output_check
+
+    assert check_of(lambda a, b: product(a, 1)) == "same"
+    assert check_of(lambda a, b: product(a, 12)) == "differs"
+    assert check_of(lambda a, b: product(a) * 1.001) == "differs"
+
+
+def test_an_integer_input_that_differs_in_one_place_is_another_input():
+    def make(last=0):
+        values = torch.arange(N * N).view(N, N)
+        values[-1, -1] += last
+        return values
+
+    def call(a, b):
+        return a * 0.5
+
+    assert as_builds(call, call, make, False, lambda: make(1)).output_check == "other inputs"

@@ -14,7 +14,7 @@ import torch
 
 from opbench_probe.backward import find_backward, weights_for
 from opbench_probe.checking.poison import FILLER, MARKER, fresh_memory, marking_what_is_empty
-from opbench_probe.checking.values import Values, numbers_of, outputs_of, scaled
+from opbench_probe.checking.values import Values, crc_of, numbers_of, outputs_of, scaled
 from opbench_probe.messages.checking import Input, Observed, Run
 from opbench_probe.restoring import have_equal_values, snapshots_of, version_of
 from opbench_probe.results import result_tensors
@@ -23,6 +23,7 @@ from opbench_probe.tensors import describe_inputs, tensors_in
 from opbench_probe.workload import Call
 
 _SAMPLE = 32  # About so many values of an input tell it from the others.
+_LARGEST_WITH_A_CRC = 1 << 24  # In values.
 T = TypeVar("T")
 
 
@@ -165,13 +166,16 @@ class Instance:
         can_change = can_change and (0 not in tensor.stride() or tensor.numel() < 2)
         # A backward within the call reads what its graph has saved, which each variant chooses.
         is_saved = tensor.requires_grad and any(t.grad_fn for t in self.roots)
+        is_float = tensor.is_floating_point() or tensor.is_complex()
+        has_a_crc = not is_float and numbers.numel() <= _LARGEST_WITH_A_CRC
         return Input(
             describe_inputs([tensor]),
             sample,
             identity=f"{os.getpid()} {id(tensor)}",
             size=tensor.numel() if can_change and not is_saved else 0,
-            is_float=tensor.is_floating_point() or tensor.is_complex(),
+            is_float=is_float,
             is_weight=isinstance(tensor, torch.nn.Parameter),
+            crc=crc_of(Values.of(tensor, "output").flat) if has_a_crc else None,
         )
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -22,6 +23,7 @@ from opbench_probe.checking.pairs import UNRELATED, Pair
 from opbench_probe.checking.precision import (
     Bounds,
     bounds_for,
+    distance,
     errors_of,
     failure_in_words,
     usual_size,
@@ -31,6 +33,7 @@ from opbench_probe.messages.checking import Run
 
 _NUDGES = 4
 _FEW_VALUES = 64  # So few are too few for the reference's own error to be a measure.
+_SLIGHT, _FAR_MORE = 1e-3, 2
 _RARE, _MANY = 1e-3, 1 << 24
 
 
@@ -90,6 +93,7 @@ class Judge:
                 self._require_its_form(pair)
             if failing and not self.only_measures:
                 failing = self._less_sensitive(runs[1], self._less_exact(runs[1], failing))
+                failing = self._less_spread_jumps(runs[1], failing)
             for pair in [] if failing else pairs:
                 if pair.expected.label.needs_gradient and not pair.own.label.needs_gradient:
                     raise Fault(f"{pair.name} has no gradient, and the reference's has one")
@@ -235,6 +239,20 @@ class Judge:
                     pair.leave_out(found, wanted, _is_as_far(again, found.to(again.device), wanted))
             for pair, original in zip(copies, hopeful):
                 original.is_excused = pair.measure() or pair.is_near_the_exact()
+        return [pair for pair in failing if not pair.is_excused]
+
+    def _less_spread_jumps(self, run: Run, failing: list[Pair]) -> list[Pair]:
+        """Excuse a slight error if a rounding error in the inputs moves the reference far more.
+
+        A kernel that quantises its input spreads each jump over a row, and cannot be widened.
+        """
+        slight = [p for p in failing if p.exact is None and 0 < p.distance.relative < _SLIGHT]
+        if slight and self._tolerance is None:
+            with suppress(Exception):  # Such inputs are none for this operator.
+                for pair, flat in self._counterparts(replace(run, nudge=1), slight):
+                    moved = distance(pair.expected._replace(flat=flat), pair.expected)
+                    is_further = moved.norm > _FAR_MORE * pair.distance.norm
+                    pair.is_excused = is_further and 2 * moved.largest > pair.distance.largest
         return [pair for pair in failing if not pair.is_excused]
 
 

@@ -159,7 +159,12 @@ def _name(values: Values, twins: Twins) -> str:
 
 def _are_alike(one: Input, other: Input) -> bool:
     """Loosely, since another build may round what `init` computes the other way."""
-    return (one.form, len(one.sample)) == (other.form, len(other.sample)) and all(
-        math.isclose(a, b, rel_tol=1e-3, abs_tol=1e-6) or (math.isnan(a) and math.isnan(b))
-        for a, b in zip(one.sample, other.sample)
+    is_of_its_form = (one.form, len(one.sample)) == (other.form, len(other.sample))
+    return (
+        is_of_its_form
+        and one.crc == other.crc
+        and all(
+            math.isclose(a, b, rel_tol=1e-3, abs_tol=1e-6) or (math.isnan(a) and math.isnan(b))
+            for a, b in zip(one.sample, other.sample)
+        )
     )

@@ -75,7 +75,9 @@ def numbers_of(tensor: torch.Tensor) -> torch.Tensor:
     numbers = tensor.detach()
     if numbers.is_meta:
         return torch.empty(0, device="cpu")
-    if numbers.is_quantized:
+    if getattr(numbers, "_is_zerotensor", bool)():  # Autograd's zeros have no memory.
+        numbers = torch.zeros(numbers.shape, dtype=numbers.dtype, device=numbers.device)
+    elif numbers.is_quantized:
         numbers = numbers.dequantize()
     elif numbers.layout == torch.sparse_coo:
         numbers = numbers.coalesce().values()
@@ -100,6 +102,8 @@ def pieces_of(*flats: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
 def raw(flat: torch.Tensor) -> memoryview:
     """Return the bytes of a flat tensor on the host, which must outlive them."""
     size = len(flat) * flat.element_size()
+    if size and not flat.data_ptr():
+        raise TypeError(f"a {type(flat).__name__} has no memory of its own to read")
     return memoryview((ctypes.c_char * size).from_address(flat.data_ptr())).cast("B")
 
 

@@ -46,6 +46,7 @@ class Input(Message):
     size: int  # Its values, or 0 if they are not to be changed.
     is_float: bool
     is_weight: bool
+    crc: int | None = None  # Of integers, which another build may round the other way anywhere.
 
 
 @dataclass(frozen=True)

@@ -155,9 +155,9 @@ def test_variants_take_turns_in_one_process_on_the_same_inputs(wave, cases_of, n
             }
     """)
     assert [row.verdict for row in ranked(wave, cases)] == ["reference", "faster", "slower"]
-    inits = [pid for pid, what in notes() if what == "init"]
-    assert len(inits) == len({*inits})
-    assert {us for pid, us in notes() if pid == inits[0]} == {"init", 20, 200, 2000}
+    for process in {pid for pid, _ in notes()}:  # The check of outputs makes fresh inputs later.
+        first, *calls = [what for pid, what in notes() if pid == process][:4]
+        assert first == "init" and sorted(calls) in ([], [20, 200, 2000])
 
 
 @pytest.mark.parametrize("fault", ["1 / 0", "os.abort()", "torch.set_grad_enabled(False)"])
