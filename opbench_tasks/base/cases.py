@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from opbench_probe.messages.wire import Address
+from opbench_probe.protocol import PYTEST_GROUP, TIMER_THREADS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,11 +48,14 @@ class Case:
     @property
     def shared_name(self) -> str:
         """The name that all its variants have in common."""
+        if PYTEST_GROUP in self.params:
+            return self.params[PYTEST_GROUP]
         return self.case_name.removesuffix(f"_{self.variant}") if self.variant else self.case_name
 
     @property
-    def all_threads(self) -> bool:
-        return self.params.get("threads") == "all"
+    def has_own_threads(self) -> bool:
+        """Whether it takes all the cores, or as many as its `Timer` names."""
+        return self.params.get("threads") == "all" or TIMER_THREADS in self.params
 
     @property
     def address(self) -> Address:

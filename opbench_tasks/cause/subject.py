@@ -67,7 +67,7 @@ def of_alert(
         raise UsageError(unknown("case of the alert", str(name), {c.case_name for c in cases}))
     member = next(member for member in members if member.case_id == case.case_id)
     require_trusted(settings, files=[*plans[0].suite_files(), case.file])
-    threads = settings.timing.threads if case.all_threads else member.threads
+    threads = settings.timing.threads if case.has_own_threads else member.threads
     return Subject(
         case,
         replace(settings.timing, threads=threads),

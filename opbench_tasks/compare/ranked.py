@@ -106,7 +106,9 @@ def _of_its_check(found: Agreement | None) -> dict[str, Any]:
         return {}
     words = found.words and fault_in_words(found)
     figures = {name: getattr(found, name) for name in _OF_AN_AGREEMENT}
-    figures["output_gap"] = UNLIKE if found.is_own_fault and found.cause in _EXCUSED else found.cause
+    figures["output_gap"] = (
+        UNLIKE if found.is_own_fault and found.cause in _EXCUSED else found.cause
+    )
     return {"output_check": OutputCheck(found.output_check), "output_change": words, **figures}
 
 

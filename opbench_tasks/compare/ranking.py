@@ -117,7 +117,9 @@ def rank_in_this_process(
     return contest
 
 
-def hold_contests(contests: Sequence[Contest], wave: Wave | OwnProcess, rules: Rules, shown: bool) -> None:
+def hold_contests(
+    contests: Sequence[Contest], wave: Wave | OwnProcess, rules: Rules, shown: bool
+) -> None:
     """Add waves until no variant's rank is in doubt, or the budget is spent."""
     end_s = math.inf
     for number in range(1, rules.max_waves + 1):

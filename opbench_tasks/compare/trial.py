@@ -281,7 +281,11 @@ class Trial:
             self.most_waves = _MORE_WAVES_IF_IT_WAITS * self._rules.max_waves
             self._typical.alpha = self._alpha / _MORE_WAVES_IF_IT_WAITS  # For its further looks.
         elif own.timer in DEVICE_TIMERS:
-            errors = errors_of_one_process(True) if own.is_of_one_process else kernel_errors(bias_percent)
+            errors = (
+                errors_of_one_process(True)
+                if own.is_of_one_process
+                else kernel_errors(bias_percent)
+            )
         if not self._typical.row.metric:
             metric = Metric.KERNEL if own.timer in DEVICE_TIMERS else Metric.TYPICAL
             self._typical.row = replace(self._typical.row, metric=metric)

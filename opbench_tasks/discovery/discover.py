@@ -1,12 +1,21 @@
 """Lists the cases of a suite. A probe imports the files, so that none can harm the planner."""
 
+import functools
 import logging
 from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from opbench_probe.choices import unknown
-from opbench_probe.declarations import LOOKED_FOR, MAY_DECLARE, source_of
+from opbench_probe.declarations import (
+    LOOKED_FOR,
+    MAY_DECLARE,
+    is_for_asv,
+    is_for_pytest,
+    is_imported_by,
+    looks_like_a_benchmark,
+    source_of,
+)
 from opbench_probe.messages.describing import IsKnownDevice
 from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
@@ -15,6 +24,8 @@ from opbench_tasks.discovery.naming import Config, Earlier, InitFailure, modes_o
 from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.wave import Wave
+
+_ASV = "it is written for asv, whose classes opbench does not run. Use @opbench.benchmark"
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,8 @@ def discover(
 ) -> Discovery:
     """With `partly`, what the suite lacks of the selection is no error: a pool may add it."""
     empty: list[str] = []
-    configs, broken = _load(wave, files or suite_files(selection), empty)
+    configs, broken = _load(wave, files := files or suite_files(selection), empty)
+    _name_those_without_a_case([file for file in empty if file not in selection.suite], files)
     for warning in dict.fromkeys(text for config in configs for text in config.warnings):
         logging.getLogger("opbench").warning("%s", warning)
     stopped = {c.file: c.stopped_early for c in configs if c.stopped_early}
@@ -122,13 +134,27 @@ def _load(
     return configs, broken
 
 
+def _name_those_without_a_case(empty: list[str], files: list[str]) -> None:
+    """These lie in a folder, where most files without a case are helpers."""
+    for path in (path for path in map(Path, empty) if path.is_absolute()):
+        if looks_like_a_benchmark(path) and not is_imported_by(path, map(Path, files)):
+            why = f": {_ASV}" if is_for_asv(path) else ""
+            _warn_once(f"{path} looks like a benchmark, and gives no case{why}")
+
+
+@functools.cache
+def _warn_once(text: str) -> None:
+    logging.getLogger("opbench").warning("%s", text)
+
+
 def _require_declarations(empty: list[str]) -> None:
     """These were named one by one, and so are no helpers."""
-    gated = [file for file in empty if MAY_DECLARE.search(source_of(Path(file)))]
+    gated = [f for f in empty if MAY_DECLARE.search(source_of(Path(f))) or is_for_pytest(Path(f))]
     for file in gated:
         logging.getLogger("opbench").warning("%s declares no benchmark on this machine", file)
     if silent := [file for file in empty if file not in gated]:
-        raise UsageError(f"{', '.join(silent)} declares no benchmark: {LOOKED_FOR}")
+        why = _ASV if any(is_for_asv(Path(file)) for file in silent) else LOOKED_FOR
+        raise UsageError(f"{', '.join(silent)} declares no benchmark: {why}")
 
 
 def _selected(wave: Wave, configs: list[Config], selection: Selection) -> list[Config]:

@@ -4,6 +4,7 @@ import functools
 import logging
 from pathlib import Path
 
+from opbench_probe.declarations import forget_files
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.measure.target import PROBE_HOME
@@ -14,6 +15,7 @@ _NO_BENCHMARKS = ("setup.py", "conftest.py")
 
 def suite_files(selection: Selection) -> list[str]:
     """The files that the suite's paths name or hold, each once; with no path, the built-in ones."""
+    forget_files()
     names, patterns = selection.suite or [BUILT_IN], selection.exclude
     every = [(name, file) for name in names for file in _files_of(name)]
     for pattern in patterns:

@@ -30,11 +30,18 @@ def check_variant(
 
 
 def check_build(
-    candidate: Probe, baseline: Probe, tolerance: float | None, looks_faster: bool
+    candidate: Probe,
+    baseline: Probe,
+    tolerance: float | None,
+    looks_faster: bool,
+    reference: str | None = None,
 ) -> Agreement:
-    """The candidate's probe makes the check, and its questions are relayed to the baseline's."""
+    """The candidate's probe makes the check, and its questions are relayed to the baseline's.
+
+    With a `reference`, the two hold variants, and that is the name of the second.
+    """
     try:
-        step = candidate.ask(CheckBuild(tolerance, looks_faster))
+        step = candidate.ask(CheckBuild(tolerance, looks_faster, reference))
         while not isinstance(step, Agreement):
             step = candidate.ask(_answer(baseline, step))
     except ProbeFailure as failure:

@@ -5,8 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from opbench_probe.declarations import is_for_pytest
 from opbench_probe.messages.checking import CALL_FAILS, NO_MEMORY
 from opbench_probe.messages.inspecting import Facts, Inspect, MeasurePeak, TraceCode
+from opbench_probe.messages.timing import FinishTest
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.checking import check_build, check_variant
 from opbench_tasks.measure.contenders import Contender
@@ -14,6 +16,7 @@ from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.probe import Probe, ProbeFailure, ask_each
 from opbench_tasks.measure.spread import median_us
+from opbench_tasks.measure.target import PROBE_HOME
 
 Measurements = dict[int, Measurement]  # By side, or by variant.
 
@@ -79,6 +82,22 @@ def add_loaded_code(found: Measurements, probes: Sequence[Probe]) -> None:
                 found[side] = Measurement(failure.status, str(failure))
 
 
+def add_failures_of_tests(found: Measurements, contenders: Sequence[Contender]) -> None:
+    """A test of pytest's goes on after its call. If it fails there, so does its case."""
+    for one in contenders:
+        probe = one.probes[-1]
+        if (
+            found[one.number].status == Status.OK
+            and is_for_pytest(PROBE_HOME / one.case.file)
+            and probe.usable
+        ):
+            try:
+                if failure := probe.ask(FinishTest()):
+                    found[one.number] = Measurement(Status.ERROR, f"after its call, {failure}")
+            except ProbeFailure as ended:
+                found[one.number] = Measurement(ended.status, str(ended))
+
+
 def add_agreements(found: Measurements, contenders: Sequence[Contender], job: Job) -> None:
     """Take each variant's peak memory, and check it against the reference.
 
@@ -95,6 +114,9 @@ def add_agreements(found: Measurements, contenders: Sequence[Contender], job: Jo
             peak_bytes = probe.ask(MeasurePeak(one.slot))
         if one.number and has_reference:
             agreement = check_variant(probe, one.slot, job.case.variant, job.tolerance)
+            if not agreement:  # The reference's call can be reached only in its own probes.
+                theirs = contenders[0].probes[0]
+                agreement = check_build(probe, theirs, job.tolerance, True, job.case.variant)
         if not probe.usable or (agreement and agreement.cause in (CALL_FAILS, NO_MEMORY)):
             spoilt.add(probe)
         found[one.number] = replace(

@@ -66,7 +66,9 @@ class Interpreters:
         self.are_forked = True  # If not, each probe is an interpreter of its own.
         self.preloads = Preloads()
         self.residents: Residents | None = None
-        self.places: dict[str, int] = {}  # By config: its place among those of its file.
+        self.places: dict[
+            tuple[str, str], int
+        ] = {}  # By config: its place among those of its file.
         self.libraries: str | None = None  # The folder of its torch's.
 
     def launch(self, number: int) -> None:

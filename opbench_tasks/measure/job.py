@@ -53,7 +53,7 @@ class Job:
     @property
     def needs_the_machine(self) -> bool:
         """Whether no other lane may run beside it."""
-        return self.case.all_threads or self.is_on_a_device
+        return self.case.has_own_threads or self.is_on_a_device
 
 
 def home_of(file: str) -> str:

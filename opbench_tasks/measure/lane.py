@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from opbench_probe.messages.timing import Build
+from opbench_probe.protocol import TIMER_THREADS
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Reason, Status
 from opbench_tasks.measure.building import (
@@ -27,6 +28,7 @@ from opbench_tasks.measure.inspecting import (
     add_agreements,
     add_checks,
     add_facts,
+    add_failures_of_tests,
     add_loaded_code,
 )
 from opbench_tasks.measure.interpreters import Interpreters
@@ -66,15 +68,25 @@ class Lane:
     def seating(self, case: Case) -> tuple[int, list[int]]:
         """Return the threads of the target under test, and the cores."""
         timing = self._state.timing
-        if case.all_threads:
+        if case.has_own_threads:
             cores = timing.all_cores()
-            return max(1, int(min(len(cores), cpu_quota()))), cores if self.cores else []
+            threads = max(1, int(min(len(cores), cpu_quota())))
+            if TIMER_THREADS in case.params:
+                threads = min(threads, int(case.params[TIMER_THREADS]))
+                cores = cores[-threads:]
+            return threads, cores if self.cores else []
         return self._state.sides[CANDIDATE].target.thread_count(timing), self.cores
 
     def measure(self, job: Job) -> list[Measurement] | None:
         """Measure each side or variant. Return None if it may need the other lanes' memory."""
         found: Measurements = {}
         numbers = range(len(job.cases(len(self._state.sides))))
+        threads, cores = self.seating(job.case)
+        if (named := int(job.case.params.get(TIMER_THREADS, 0))) > threads:
+            why = f"its Timer names {named} threads, and this machine has cores for {threads}"
+            found = dict.fromkeys(
+                numbers, _skipped(Measurement(Status.OK), Reason.UNSUPPORTED, why)
+            )
         while left := [number for number in numbers if number not in found]:
             if (more := self._measure_some(job, left)) is None:
                 return None
@@ -82,7 +94,6 @@ class Lane:
                 self._state.apart.add(job.case.config_id)
             else:
                 found |= more
-        threads, cores = self.seating(job.case)
         return [replace(found[number], threads=threads, pinned_cores=cores) for number in numbers]
 
     @contextlib.contextmanager
@@ -200,6 +211,8 @@ class Lane:
                     known = Known(one.timer, stateless=not one.built[0].restored)
                     self._state.known[self._side_of(one), one.case.case_id] = known
             self._inspect(job, contenders, crew, found)
+            if "script" not in job.instead:
+                add_failures_of_tests(found, contenders)
         return was_used, found
 
     def _inspect(
@@ -256,7 +269,7 @@ class Lane:
             resize=job.instead.get("resize", ""),
             script=job.instead.get("script", ""),
         )
-        if job.case.all_threads:
+        if job.case.has_own_threads:
             threads, cores = self.seating(job.case)
             request = replace(request, threads=threads, cores=cores)
         known = self._state.known.get((self._side_of(contender), contender.case.case_id))

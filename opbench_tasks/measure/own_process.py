@@ -98,7 +98,9 @@ class OwnProcess:
 
     def _contender(self, case: Case, number: int) -> Contender:
         if case.case_id not in self._built:
-            own = Contender(number, case, self._replicates[:1], next(self._slots), is_a_variant=True)
+            own = Contender(
+                number, case, self._replicates[:1], next(self._slots), is_a_variant=True
+            )
             request = replace(build_request(case, TIMING), slot=own.slot)
             own.built = [*filter(None, [own.ask(own.probes[0], request)])]
             self._built[case.case_id] = own

@@ -113,7 +113,9 @@ def _look_further(
     for one in due:
         # Each of two probes must show a drift.
         found = (
-            stretches.screen(_stretch(one, p), _pieces(one, job), _piece_calls(one), _control(one, p))
+            stretches.screen(
+                _stretch(one, p), _pieces(one, job), _piece_calls(one), _control(one, p)
+            )
             for p in one.probes[:2]
         )
         first = next(found)
@@ -139,7 +141,9 @@ def _pieces(contender: Contender, job: Job) -> int:
     """Return the length of its stretches. A graph repeats its recording, and so never pauses."""
     if contender.timer == "graph":
         return 0
-    return stretches.pieces_for(_piece_calls(contender) * contender.size.call_ns, job.is_in_one_process)
+    return stretches.pieces_for(
+        _piece_calls(contender) * contender.size.call_ns, job.is_in_one_process
+    )
 
 
 def _stretch(contender: Contender, probe: Probe) -> stretches.Ask:

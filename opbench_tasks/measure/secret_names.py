@@ -88,6 +88,7 @@ def masked_configs(configs: list[DeclaredConfig]) -> list[Config]:
                 Config(**vars(config), mask=mask),
                 config_id=config_id,
                 identity=(),
+                places={mask(name): place for name, place in config.places.items()},
                 benchmark=mask(config.benchmark),
                 listed_op=config.listed_op and mask(config.listed_op),
                 tag=mask(config.tag),
@@ -109,7 +110,8 @@ def masked_naming(naming: Naming, config: Config, operators: Collection[str]) ->
         if mask(variant) != variant:
             shown = variant_alias(variant, mask(variant), naming.variants) or ""
         shared = case.case_name.removesuffix(f"_{variant}") if variant else case.case_name
-        name = mask(shared) + place_suffix(config.config_id) + (f"_{shown}" if shown else "")
+        ending = f"_{shown}" if shared != case.case_name else ""  # A test's id has none.
+        name = mask(shared) + place_suffix(config.config_id) + ending
         former_name = case.former_name and mask(case.former_name)
         cases.append(replace(case, case_name=name, variant=shown, former_name=former_name))
     return Naming(naming.op if naming.op in operators else mask(naming.op), cases)

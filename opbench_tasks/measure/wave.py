@@ -81,7 +81,14 @@ class Wave:
                 self._hung[file] = failure
                 logging.getLogger("opbench").warning("%s: %s. %s", file, failure, TO_EXCLUDE)
             raise
-        self._state.sides[CANDIDATE].places |= {c.config_id: n for n, c in enumerate(configs)}
+        self._state.sides[CANDIDATE].places |= {
+            (config.config_id, variant): place
+            for config in configs
+            for variant, place in [
+                ("", min(config.places.values(), default=0)),
+                *config.places.items(),
+            ]
+        }
         return configs
 
     def name_cases(
@@ -174,7 +181,12 @@ class Wave:
         """One run of a script reaches all its cases only in the order of its calls."""
         places = self._state.sides[CANDIDATE].places
         of_scripts = [job for job in jobs if is_a_script(job.case.file)]
-        ordered = iter(sorted(of_scripts, key=lambda job: places.get(job.case.config_id, 0)))
+
+        def place_of(job: Job) -> int:
+            config_id = job.case.config_id
+            return places.get((config_id, job.case.variant), places.get((config_id, ""), 0))
+
+        ordered = iter(sorted(of_scripts, key=place_of))
         return [next(ordered) if is_a_script(job.case.file) else job for job in jobs]
 
     def _start(self, jobs: Sequence[Job], shared: Sequence[Job]) -> None:

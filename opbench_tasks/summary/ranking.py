@@ -79,7 +79,10 @@ def _title(
     for op, best in bests if len(ops) == 1 else ():
         if best and (op, best) not in by_variant:
             rivals = [geometric_mean(own) for own in by_variant.values() if not _fault(own)]
-            yield Quoted(best), _is_fastest(all((one.ratio_low or 1) > 1 for one in rivals if one))
+            if any(one.ratio < 1 for one in rivals if one):
+                yield Quoted(best), " is the fastest that is known to be right"
+            else:
+                yield Quoted(best), _is_fastest(all((r.ratio_low or 1) > 1 for r in rivals if r))
     for (op, variant), own in in_order:
         name = Quoted(f"{op}'s {variant}" if has_ops else variant)
         if fault := _fault(own):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from opbench_probe.declarations import is_script
+from opbench_probe.declarations import is_script, mentions_a_timer
 from opbench_probe.messages.describing import BeginSurvey, Surveyed, TakeSurvey
 from opbench_probe.protocol import digest
 from opbench_tasks.measure.probe import ProbeFailure
@@ -42,7 +42,10 @@ def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: P
     broken: list[str] = []
     first = None
     # A script moves the probe into a scratch copy for good, which other files must not notice.
-    scripts_last = sorted(files, key=lambda file: is_script(Path(file)))
+    # One that names no timer may be another's helper, and is then not run again.
+    scripts_last = sorted(
+        files, key=lambda file: is_script(Path(file)) * (2 - mentions_a_timer(Path(file)))
+    )
     wave.close()
     while first is not (first := wave.probe()):  # A file may bring the probe down.
         first.ask(BeginSurvey(str(digests)))

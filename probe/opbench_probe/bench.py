@@ -144,7 +144,7 @@ class Bench:
             if request.watches_rivals:
                 inputs = tensors_in([benchmark, *others])
                 watched.append(BeforeAVariant(inputs, config.direction == "backward"))
-            if holding.is_in_a_script():
+            if holding.is_in_a_script() and not holding.is_in_a_line():
                 self._before_the_script = BeforeAScriptsCall(benchmark)
 
         how = request.mode, request.resize, request.stateless, request.clocked

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 LOOKED_FOR = (
     "opbench looks for a function under @opbench.benchmark, a call of operator_benchmark's "
-    "generate_pt_test or its like, a function under triton.testing.perf_report, and calls of "
-    "do_bench or of torch.utils.benchmark.Timer"
+    "generate_pt_test or its like, a test that takes pytest's fixture `benchmark`, a function "
+    "under triton.testing.perf_report, and calls of do_bench, of Inductor's timers or of "
+    "torch.utils.benchmark.Timer"
 )
 _CALL = r"(@(opbench\.)?benchmark\b|[\w.]*generate_(pt|c2|traced)_\w+\()"
 MAY_DECLARE = re.compile(_CALL)  # As where the hardware is.
@@ -18,6 +21,11 @@ _OUR_APIS = re.compile(
     r"^\s*(from|import) .*\b(opbench(_\w+)?|operator_benchmark|benchmark_caffe2)\b", re.MULTILINE
 )
 _TIMERS = re.compile(r"\b(do_bench\w*|perf_report)\b|\bTimer\(")
+_TAKES_THE_FIXTURE = r"def +{}\((?:[^()]|\([^()]*\))*?(?<![\w.=])benchmark\b(?! *=)"
+_A_TEST = re.compile(r"^\s*def +test", re.MULTILINE)
+_FOR_ASV = re.compile(r"^\s*def +(time|timeraw|mem|peakmem|track)_\w+\((self\b|\))", re.MULTILINE)
+_A_CLOCK = re.compile(r"\b(timeit|perf_counter|time\.time|elapsed_time)\b")
+_HAVE_NO_TIMER = {"torch", "numpy", "os", "sys", "time", "math", "pathlib", "functools", "typing"}
 _IMPORTED = re.compile(r"^\s*(?:from|import) +([\w.]+)", re.MULTILINE)
 
 
@@ -29,11 +37,83 @@ def source_of(file: Path) -> str:
 
 
 @functools.cache
-def is_script(file: Path) -> bool:
-    """Say whether it times things itself, or through a helper, and so must run as `__main__`."""
-    if _OUR_APIS.search(source := source_of(file)):
+def is_for_pytest(file: Path) -> bool:
+    """Say whether it has tests that take the fixture `benchmark`, perhaps through another one."""
+    source = source_of(file)
+    if not _A_TEST.search(source):
         return False
-    imported = _IMPORTED.findall(source)
-    helpers = (file.parent / f"{name.strip('.').replace('.', '/')}.py" for name in imported)
-    texts = source, *map(source_of, helpers)
+    if re.search(_TAKES_THE_FIXTURE.format(r"test\w*"), source):
+        return True
+    texts = source, *map(source_of, conftests_of(file))
+    has_a_fixture = any(re.search(_TAKES_THE_FIXTURE.format(r"\w+"), text) for text in texts)
+    return has_a_fixture and not (_OUR_APIS.search(source) or mentions_a_timer(file))
+
+
+def conftests_of(file: Path) -> list[Path]:
+    """List those that pytest may load for it, the innermost first."""
+    return [path for folder in file.parents if (path := folder / "conftest.py").is_file()]
+
+
+@functools.cache
+def is_script(file: Path) -> bool:
+    """Say whether it is to be run as `__main__`. Only running it shows whether it calls a timer.
+
+    What is ruled out here is imported, and needs no scratch copy.
+    """
+    if _OUR_APIS.search(source := source_of(file)) or is_for_pytest(file):
+        return False
+    if mentions_a_timer(file):
+        return True
+    if any(_OUR_APIS.search(source_of(helper)) for helper in _helpers_beside(file)):
+        return False
+    return _does_work(source) and not is_imported_by(file, file.parent.glob("*.py"))
+
+
+def forget_files() -> None:
+    """A program may edit its benchmarks between two comparisons."""
+    for function in is_script, is_for_pytest, _names_imported_by:
+        function.cache_clear()
+
+
+def mentions_a_timer(file: Path) -> bool:
+    texts = source_of(file), *map(source_of, _helpers_beside(file))
+    imported = _IMPORTED.findall(texts[0])
     return any(map(_TIMERS.search, texts)) or any("bench" in name for name in imported)
+
+
+def is_imported_by(file: Path, others: Iterable[Path]) -> bool:
+    return any(file.stem in _names_imported_by(other) for other in others if other != file)
+
+
+def is_for_asv(file: Path) -> bool:
+    return bool(_FOR_ASV.search(source_of(file)))
+
+
+def looks_like_a_benchmark(file: Path) -> bool:
+    is_named_so = bool(re.search("bench|perf", file.stem))
+    has_a_clock = bool(_A_CLOCK.search(source_of(file)))
+    return is_named_so or has_a_clock or is_script(file) or is_for_pytest(file) or is_for_asv(file)
+
+
+@functools.cache
+def _names_imported_by(file: Path) -> set[str]:
+    lines = re.findall(r"^\s*(?:from|import) .*", source_of(file), re.MULTILINE)
+    return {*re.findall(r"\w+", " ".join(lines))}
+
+
+def _helpers_beside(file: Path) -> list[Path]:
+    names = _IMPORTED.findall(source_of(file))
+    return [file.parent / f"{name.strip('.').replace('.', '/')}.py" for name in names]
+
+
+def _does_work(source: str) -> bool:
+    """Say whether its top level makes a call for that call's own sake, as a script's must."""
+    try:
+        statements = ast.parse(source).body
+    except (SyntaxError, ValueError):  # Whoever imports it will say so.
+        return False
+    defining = ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign
+    nodes = (node for one in statements if not isinstance(one, defining) for node in ast.walk(one))
+    packages = {name.partition(".")[0] for name in _IMPORTED.findall(source)}
+    may_reach_one = packages - _HAVE_NO_TIMER or "_inductor" in source
+    return bool(may_reach_one) and any(isinstance(node, ast.Call) for node in nodes)

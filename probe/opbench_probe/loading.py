@@ -14,15 +14,18 @@ import os
 import sys
 from dataclasses import dataclass, field, replace
 from importlib import machinery
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from opbench_probe import kept, neighbours, sources
-from opbench_probe.declarations import is_script, source_of
+from opbench_probe.declarations import is_for_pytest, is_script, mentions_a_timer, source_of
 from opbench_probe.failures import AlreadyPassed
 from opbench_probe.functions import holding
-from opbench_probe.functions.foreign import Script, ScriptCall
+from opbench_probe.functions.foreign import Foreign
+from opbench_probe.functions.reports import is_of_the_same_run
+from opbench_probe.functions.scripts import Key, Script, has_reached
 from opbench_probe.messages.wire import Address
 from opbench_probe.protocol import digest
 from opbench_probe.registry import CONFIGS, Config, real_id
@@ -59,6 +62,7 @@ def config_at(address: Address) -> Config:
 def run_ahead(file: str, statements: list[ast.stmt]) -> None:
     """Run the file's first statements for what they import. They run again with the rest."""
     path = ROOT / file
+    _start_any_pytest(path)
     _enter_those_of(file)
     neighbours.provide_caffe2(path)
     module = ModuleType(_module_name(file))
@@ -71,8 +75,8 @@ def find(file: str, config_id: str, variant: str = "", to_run: bool = True) -> C
     """A config of the file, with the process made ready to run it."""
     key = str(ROOT / file), config_id
     is_a_call = to_run and is_script(ROOT / file) and not _is_ready(file, key)
-    if is_a_call and (config := _reach_timer_call(file, config_id)):
-        return config
+    if is_a_call and (config := _reach_timer_call(file, (config_id, variant))):
+        return replace(config, variant=variant)
     surroundings, configs = _load(file)
     _enter(surroundings)
     if (key := (key[0], real_id(*key))) not in configs:
@@ -91,21 +95,22 @@ def portable(file: str) -> str:
 
 def _is_ready(file: str, key: tuple[str, str]) -> bool:
     config = _loaded[file][1].get((key[0], real_id(*key))) if file in _loaded else None
-    return config is not None and not issubclass(config.benchmark, ScriptCall)
+    return config is not None and not issubclass(config.benchmark, Foreign)
 
 
-def _reach_timer_call(file: str, config_id: str) -> Config | None:
+def _reach_timer_call(file: str, wanted: Key) -> Config | None:
     """A script's call must be taken as it is made, before its inputs are replaced."""
-    if holding.would_stay() and file in _surroundings and not holding.held_at(config_id):
-        path = str(ROOT / file)
-        passed = {config.config_id for config in CONFIGS if config.file == path}
-        if real_id(path, config_id, is_running=True) in passed:
+    if holding.would_stay() and file in _surroundings and not holding.held_at(wanted):
+        path, held = str(ROOT / file), holding.held_script()
+        passed = next((c for c in CONFIGS if c.file == path and has_reached(c, wanted)), None)
+        # All the cases of one run of a report are timed where the script makes that run.
+        if passed and not (held and is_of_the_same_run(passed, held)):
             raise AlreadyPassed
         if holding.is_in_a_script():
-            raise holding.MoveOn(config_id)
+            raise holding.MoveOn(wanted)
         raise AlreadyPassed  # It has ended or failed without that call, perhaps for an earlier one.
     found: Config | None = holding.reach(
-        config_id, lambda stop: _execute(file, (config_id, stop)), is_a_script=True
+        wanted, lambda stop: _execute(file, (wanted, stop)), is_a_script=True
     )
     return found
 
@@ -114,8 +119,11 @@ def _load(file: str) -> _Loaded:
     return _loaded.get(file) or _execute(file)
 
 
-def _execute(file: str, until: tuple[str, holding.Stop] | None = None) -> _Loaded:
+def _execute(file: str, until: tuple[Key, holding.Stop] | None = None) -> _Loaded:
     path, name = ROOT / file, _module_name(file)
+    if name == "__main__" and str(path) in _executed and not mentions_a_timer(path):
+        return _Surroundings(), {}  # It has been imported as another file's helper.
+    _start_any_pytest(path)
     if name == "__main__":  # Its helpers are imported anew for each run.
         _surroundings.pop(file, None)
     surroundings = _enter_those_of(file)
@@ -130,7 +138,12 @@ def _execute(file: str, until: tuple[str, holding.Stop] | None = None) -> _Loade
         Script(vars(module), path).run(lambda: loader.run(module), until)
     else:
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        loader.exec_module(module)
+        if is_for_pytest(path):
+            from opbench_probe.pytest_files.declaring import declare_tests
+
+            declare_tests(path, module, lambda: loader.exec_module(module))
+        else:
+            loader.exec_module(module)
 
     configs = [c for n, c in enumerate(CONFIGS) if n >= declared or c.file == str(path)]
     _loaded[file] = surroundings, {(config.file, config.config_id): config for config in configs}
@@ -139,7 +152,19 @@ def _execute(file: str, until: tuple[str, holding.Stop] | None = None) -> _Loade
 
 def _module_name(file: str) -> str:
     path = ROOT / file
+    packages = [*takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents)]
+    if packages and is_for_pytest(path):  # It may import from its package, as under pytest.
+        return ".".join([*(folder.name for folder in reversed(packages)), path.stem])
     return "__main__" if is_script(path) else f"{path.stem}_{digest(file)}".replace(".", "_")
+
+
+def _start_any_pytest(path: Path) -> None:
+    """Its conftests come before the file, and outlast the file's surroundings."""
+    if is_for_pytest(path):
+        from opbench_probe.pytest_files.session import session_for
+
+        _enter(_Surroundings())
+        session_for(path)
 
 
 def _enter_those_of(file: str) -> _Surroundings:

@@ -56,7 +56,9 @@ def _names(benchmark: Any, config: Config, variants: list[str]) -> Naming:
     gradients = [{"bwd": str(n or "all")} for n in range(count + 1)] if count else [{}]
 
     def name(params: dict[str, str], variant: str) -> str:
-        return without_addresses("_".join(filter(None, [benchmark.test_name(**params), variant])))
+        if isinstance(benchmark, CallBenchmark):
+            return without_addresses(benchmark.name_of(variant, params))
+        return without_addresses(benchmark.test_name(**params))
 
     cases = []
     for variant, (grad_input, bwd) in itertools.product(variants, enumerate(gradients)):

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from opbench_probe import forking, loading, neighbours, sources
+from opbench_probe.declarations import conftests_of, is_for_pytest
 from opbench_probe.file_top import leading_imports, leading_statements
 from opbench_probe.leftovers import import_path, torchs_own_folder, variables
 from opbench_probe.messages.forking import Preloaded
@@ -42,6 +43,8 @@ def leading_libraries(file: str) -> list[str]:
     The list ends at the first import that is more than a whole package, so that the order stays.
     """
     path, libraries = ROOT / file, list[str]()
+    if is_for_pytest(path) and (conftests := conftests_of(path)):
+        return [str(conftests[0])]  # It stands for all that pytest loads ahead of the file.
     for module, takes_names in leading_imports(path):
         package = module.partition(".")[0]
         if module in sys.modules and package not in libraries:
@@ -61,11 +64,14 @@ def leading_libraries(file: str) -> list[str]:
 
 
 def preload(modules: Sequence[str], top_of: str | None) -> Preloaded:
-    for file in (name for name in modules if name.endswith(".py")):
+    conftests = [Path(name) for name in modules if Path(name).name == "conftest.py"]
+    for file in (name for name in modules if name.endswith(".py") and not conftests):
         with suppress(Exception):  # A case of that file will say why.
             loading.load(file)
 
     def run() -> None:
+        for conftest in conftests:
+            importlib.import_module("opbench_probe.pytest_files.session").session_for(conftest)
         for name in (name for name in modules if not name.endswith(".py")):
             # What a probe has listed may include a module that its package puts in place.
             with suppress(*([Exception] if "." in name else [])):

@@ -50,3 +50,7 @@ METHOD_VERSION = "6"
 def digest(*identity: object) -> str:
     """A short id that is the same in every process, on every machine."""
     return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+
+
+# Values of a case that opbench sets itself: the threads that a Timer names, and a test's group.
+TIMER_THREADS, PYTEST_GROUP = "timer_threads", "pytest_group"

@@ -22,7 +22,13 @@ from opbench_probe.tensors import attributes_of, contents_of
 ABSENT = object()
 _MOST_OBJECTS = 50_000  # What lies beyond them is left to the watch for drift.
 # In the caller's own process, ROOT is the folder of all installed packages.
-_OUR_PACKAGES = "opbench", "opbench_probe", "opbench_suite", "operator_benchmark", "benchmark_caffe2"
+_OUR_PACKAGES = (
+    "opbench",
+    "opbench_probe",
+    "opbench_suite",
+    "operator_benchmark",
+    "benchmark_caffe2",
+)
 _BOXES = dict, list, deque, CellType
 _ATOMS = {bool, int, float, str, bytes, type(None), torch.dtype, torch.device}
 

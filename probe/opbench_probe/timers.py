@@ -10,6 +10,8 @@ from typing import NamedTuple, Protocol
 from opbench_probe.waiting import own_wait_ns
 from opbench_probe.workload import Workload
 
+_MOST_RESTORING = 10  # A block is cut short if its restoring takes so many times its calls.
+
 
 class Block(NamedTuple):
     time_ns: float
@@ -44,12 +46,13 @@ class HostTimer:
             total = sum(kept) * calls / len(kept)
         elif restore:
             # Reading the clock takes a twentieth of a small call, so one reading is taken off.
-            total = -calls * _clock_reading_ns()
+            total, began = -calls * _clock_reading_ns(), perf_counter_ns()
             for _ in repeat(None, calls):
                 restore()
                 start = perf_counter_ns()
                 call()
                 total += perf_counter_ns() - start
+            whole_ns = (perf_counter_ns() - began) // _MOST_RESTORING
         else:
             total = self._span(work, calls)
         waited_ns += own_wait_ns()

@@ -111,7 +111,9 @@ def _bars(ranking: Ranking) -> Figure:
             marks = (" (wrong)" if row.verdict == Verdict.WRONG else "" for row in own)
             names = [plain(Quoted(r.variant)) + mark for r, mark in zip(own, marks, strict=True)]
             panel.set_yticks(range(len(own)), names)
-            panel.set_title(plain(Quoted(f"{own[0].case_name}, {direction}")), loc="left", weight="bold")
+            panel.set_title(
+                plain(Quoted(f"{own[0].case_name}, {direction}")), loc="left", weight="bold"
+            )
             panel.set_xlabel("time per call (µs)")
         _note(figure, ranking, "Lines")
     return figure

@@ -9,7 +9,7 @@ from opbench_probe.checking.check import check
 from opbench_probe.checking.judging import Options
 from opbench_probe.checking.subject import Subject
 from opbench_probe.functions.calls import CallBenchmark
-from opbench_probe.messages.checking import Agreement
+from opbench_probe.messages.checking import DIFFERS, UNCHECKED, UNLIKE, Agreement
 from opbench_probe.registry import Config
 from opbench_probe.tolerances import require_valid
 from opbench_probe.workload import Workload
@@ -30,10 +30,20 @@ def check_variant(
         if not names or real_variant(config.variant, names) == names[0]:
             return None
         reference = names[0]
+    if reference != config.variant and not getattr(benchmark, "_reaches_rivals", True):
+        return None
     makes_own_inputs = not getattr(benchmark, "_shares_inputs", True)
     options = options_of(work, tolerance)._replace(makes_own_inputs=makes_own_inputs)
     own = Subject.of(work, config, grad_input)
-    return check(own, Subject.beside(work, config, reference, grad_input), options)
+    found = check(own, Subject.beside(work, config, reference, grad_input), options)
+    return found if reference == config.variant else unless_other_work(found, work, reference)
+
+
+def unless_other_work(found: Agreement, work: Workload, reference: str) -> Agreement:
+    """Another harness may set calls side by side that were never meant to agree."""
+    if found.output_check != DIFFERS or work.benchmark.must_agree_with(reference):
+        return found
+    return Agreement(UNCHECKED, f"it computes something else: {found.words}", cause=UNLIKE)
 
 
 def options_of(work: Workload, tolerance: float | None) -> Options:

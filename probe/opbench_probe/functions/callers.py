@@ -48,7 +48,7 @@ def is_for_the_script(caller: FrameType, timed: Sequence[object], is_own: IsOwn)
     timed = [value for value in timed if not isinstance(value, ModuleType)]
     if timed and all(_is_own_function(value, is_own) for value in timed):
         return True
-    frames = [*_stack_from(caller)]
+    frames = [*stack_from(caller)]
     # A script may give a tuner a timer of its own, which then calls ours on the tuner's behalf.
     makers = (n for n, frame in enumerate(frames) if any(_has_made(frame, one) for one in timed))
     start = next(makers, 0) if is_own(caller.f_globals) else 0
@@ -112,7 +112,7 @@ def _has_made(frame: FrameType, value: object) -> bool:
     return isinstance(value, FunctionType) and any(one is value.__code__ for one in constants)
 
 
-def _stack_from(frame: FrameType | None) -> Iterator[FrameType]:
+def stack_from(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back

@@ -60,6 +60,13 @@ class CallBenchmark(TorchBenchmarkBase):
             words.append(value.removeprefix("torch.") if is_plain else f"{key}{value}")
         return "_".join(words).replace(" ", "")
 
+    def name_of(self, variant: str, params: dict[str, str]) -> str:
+        return "_".join(filter(None, [self.test_name(**params), variant]))
+
+    def must_agree_with(self, reference: str) -> bool:
+        """Say whether a result other than that variant's is wrong."""
+        return True
+
     def _has_graph(self, call: Call) -> bool:
         """A call that fails here has a backward if one of its inputs needs a gradient."""
         is_expected = any(tensor.requires_grad for tensor in self.inputs_of(call))

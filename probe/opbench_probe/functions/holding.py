@@ -1,4 +1,4 @@
-"""Stops a script, or the function of a report's line, at the call that is to be timed.
+"""Stops a script, a test, or the function of a report's line, at the call that is to be timed.
 
 It is timed right there, so that whatever the script has set around it still holds: a grad mode,
 autocast, a choice of attention kernel. A script then runs on to the next call that is wanted.
@@ -54,13 +54,23 @@ def is_in_a_script() -> bool:
     return any(held.is_a_script for held in _held)
 
 
+def held_script() -> Any:
+    """Return what the script that is being held has reached, if there is one."""
+    return next((held.value for held in _held if held.is_a_script), None)
+
+
 def held_at(key: object) -> Any:
     """Return what has been reached under that key, if it is being held."""
     return next((held.value for held in _held if held.key == key), None)
 
 
+def is_in_a_line() -> bool:
+    """Say whether a report's line or a test is being held. A script may be, around it."""
+    return bool(_held) and not _held[-1].is_a_script
+
+
 def leave_any_line() -> None:
-    if _held and not is_in_a_script():
+    if is_in_a_line():
         raise Leave
 
 

@@ -1,7 +1,8 @@
-"""Stands in for Triton's and torch's timers, and hands on what they are given to time."""
+"""Stands in for the timers of Triton, torch and Inductor, and hands on what they are given to time."""
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 import inspect
@@ -10,18 +11,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
-
-import torch
+from typing import Any, cast
 
 from opbench_probe.functions.callers import IsOwn, is_for_the_script
 from opbench_probe.functions.captured import Scope, captured
 from opbench_probe.functions.choosing import measured_ms, will_choose
 from opbench_probe.functions.statements import as_call, scope_after
 from opbench_probe.patching import after_import
+from opbench_probe.protocol import TIMER_THREADS
 from opbench_probe.workload import Call
 
 INVENTED_MS = 1.0
+TIMER_MODULES = "triton.testing", "torch.utils.benchmark.utils.timer"
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,13 @@ class TimedCall:
     label: str = ""  # The name that its author has given it.
     params: dict[str, str] = field(default_factory=dict)
     before: Call | None = None
+    variant: str = ""  # If its author has named one.
 
 
 @dataclass(frozen=True)
 class Listener:
     is_own: IsOwn
-    timed: Callable[[TimedCall], float | None]  # It may say which time to answer with.
+    timed: Callable[[TimedCall, FrameType], float | None]  # It may give the time to answer with.
     report: Callable[[Any, dict[str, Any] | None], None] = lambda *_: None  # Made, or run.
 
 
@@ -56,15 +58,17 @@ def listening(listener: Listener) -> Iterator[None]:
 
 @functools.cache
 def _patch_timers() -> None:
-    after_import("triton.testing", _patch_triton)
-    after_import("torch.utils.benchmark.utils.timer", _patch_timer)
+    after_import(TIMER_MODULES[0], _patch_triton)
+    after_import(TIMER_MODULES[1], _patch_timer)
+    after_import("torch._inductor.utils", _patch_inductor)
+    after_import("torch._inductor.runtime.benchmarking", _patch_benchmarkers)
 
 
 def _tell(timed: TimedCall, caller: FrameType) -> float:
     """Return the time to answer with. The listener may run the call, whose own timers are real."""
     listeners, _listeners[:] = [*_listeners], []
     try:
-        if told_ms := listeners[-1].timed(timed):
+        if told_ms := listeners[-1].timed(timed, caller):
             return told_ms
         if will_choose(caller):
             return measured_ms(timed.call, timed.before, captured(timed.call, timed.scopes))
@@ -94,26 +98,47 @@ def _replace(
     setattr(owner, name, either)
 
 
+def _do_bench(caller: FrameType, given: dict[str, Any]) -> object:
+    call, tensors = _callable_in(given), given.get("grad_to_none") or ()
+
+    def drop_gradients() -> None:
+        for tensor in tensors:
+            tensor.grad = None
+
+    scopes = [caller.f_globals, getattr(call, "__globals__", {})]
+    arguments, keywords = given.get("fn_args", given.get("example_inputs")), given.get("fn_kwargs")
+    if arguments or keywords:
+        call = functools.partial(call, *arguments or (), **keywords or {})
+    time_ms = _tell(TimedCall(call, scopes, before=drop_gradients if tensors else None), caller)
+    options = {**given, **given.get("kwargs", {})}
+    if len(quantiles := options.get("quantiles") or ()) > 1:
+        return [time_ms for _ in quantiles]
+    return [time_ms] if options.get("return_mode") == "all" else time_ms
+
+
+def _callable_in(given: dict[str, Any]) -> Any:
+    return next(value for name, value in given.items() if name != "self")
+
+
+def _is_the_scripts(caller: FrameType, given: dict[str, Any]) -> bool:
+    return is_for_the_script(caller, [_callable_in(given)], _listeners[-1].is_own)
+
+
 def _patch_triton(testing: Any) -> None:
-    def do_bench(caller: FrameType, given: dict[str, Any]) -> object:
-        call, tensors = given["fn"], given.get("grad_to_none") or ()
-
-        def drop_gradients() -> None:
-            for tensor in tensors:
-                tensor.grad = None
-
-        scopes = [caller.f_globals, getattr(call, "__globals__", {})]
-        timed = TimedCall(call, scopes, before=drop_gradients if tensors else None)
-        time_ms = _tell(timed, caller)
-        if len(quantiles := given.get("quantiles") or ()) > 1:
-            return [time_ms for _ in quantiles]
-        return [time_ms] if given.get("return_mode") == "all" else time_ms
-
-    def is_the_scripts(caller: FrameType, given: dict[str, Any]) -> bool:
-        return is_for_the_script(caller, [given["fn"]], _listeners[-1].is_own)
-
-    def run(_: FrameType, given: dict[str, Any]) -> None:
-        _listeners[-1].report(given["self"], given.get("kwargs", {}))
+    def run(_: FrameType, given: dict[str, Any]) -> object:
+        mark = given["self"]
+        # Triton's own keywords, such as `diff_col`, do not reach the function.
+        own = inspect.signature(getattr(mark, "_run", lambda: None)).parameters
+        more = {name: value for name, value in given.get("kwargs", {}).items() if name not in own}
+        listeners, _listeners[:] = [*_listeners], []
+        try:
+            listeners[-1].report(mark, more)
+            if not given.get("return_df"):
+                return None
+            (invented := copy.copy(mark)).fn = lambda **_: INVENTED_MS
+            return invented.run(return_df=True, **given.get("kwargs", {}))
+        finally:
+            _listeners[:] = listeners
 
     def make(mark: Any, *arguments: object) -> None:
         make_mark(mark, *arguments)
@@ -121,9 +146,25 @@ def _patch_triton(testing: Any) -> None:
             _listeners[-1].report(mark, None)
 
     for name in [name for name in vars(testing) if name.startswith("do_bench")]:
-        _replace(testing, name, do_bench, is_the_scripts)
+        _replace(testing, name, _do_bench, _is_the_scripts)
     _replace(testing.Mark, "run", run, lambda *_: True)
     make_mark, testing.Mark.__init__ = testing.Mark.__init__, make
+
+
+def _patch_inductor(utils: Any) -> None:
+    def in_seconds(caller: FrameType, given: dict[str, Any]) -> object:
+        return cast(float, _do_bench(caller, given)) / 1e3
+
+    for name in [name for name in vars(utils) if name.startswith("do_bench")]:
+        _replace(utils, name, _do_bench, _is_the_scripts)
+    for name in "timed", "print_performance":
+        _replace(utils, name, in_seconds, _is_the_scripts)
+
+
+def _patch_benchmarkers(module: Any) -> None:
+    for kind in [value for name, value in vars(module).items() if name.endswith("Benchmarker")]:
+        for name in [name for name in vars(kind) if name.startswith("benchmark")]:
+            _replace(kind, name, _do_bench, _is_the_scripts)
 
 
 def _patch_timer(timer: Any) -> None:
@@ -134,11 +175,18 @@ def _patch_timer(timer: Any) -> None:
             raise ValueError("a Timer of C++ statements cannot be timed by opbench")
         if "_told_ms" not in vars(own):  # A second measurement of it is no second case.
             names = scope_after(task.setup, own._globals)
-            words = " ".join(filter(None, [task.sub_label, task.description, task.env]))
+            # A harness may put its own words there later, such as the name of the card.
+            named = vars(own).get("_as_made", task)
+            words = " ".join(filter(None, [named.sub_label or task.sub_label, named.env]))
             params = {"label": words} if words else {}
-            params |= {"threads": "all"} if task.num_threads > torch.get_num_threads() else {}
-            call = as_call(task.stmt, names)
-            timed = TimedCall(call, [names, caller.f_globals], task.label or "", params)
+            params |= {TIMER_THREADS: str(task.num_threads)} if task.num_threads > 1 else {}
+            timed = TimedCall(
+                as_call(task.stmt, names),
+                [names, caller.f_globals],
+                task.label or "",
+                params,
+                variant=named.description or task.description or "",
+            )
             own._told_ms = _tell(timed, caller)
         common = importlib.import_module("torch.utils.benchmark.utils.common")
         return common.Measurement(1, [own._told_ms / 1e3] * 4, task)
@@ -152,6 +200,7 @@ def _patch_timer(timer: Any) -> None:
     def make(own: Any, *args: Any, **kwargs: Any) -> None:
         """A script may make its timers, and leave it to a library to run them."""
         make_timer(own, *args, **kwargs)
+        own._as_made = own._task_spec
         own._is_the_scripts = bool(_listeners) and is_the_scripts(sys._getframe(1), {"self": own})
 
     timer.Timer.__init__ = make

@@ -110,7 +110,11 @@ class LiveBench:
 
 @contextmanager
 def live_bench(
-    calls: Mapping[str, Call], callers_globals: Scope, threads: int, device: str | None, tolerance: object
+    calls: Mapping[str, Call],
+    callers_globals: Scope,
+    threads: int,
+    device: str | None,
+    tolerance: object,
 ) -> Iterator[LiveBench]:
     scopes = [callers_globals, *(getattr(call, "__globals__", {}) for call in calls.values())]
     with _in_use, ExitStack() as stack:
@@ -123,7 +127,9 @@ def live_bench(
         switches = stack.enter_context(borrowed_process(State([*calls.values()]), threads))
         stack.callback(l2_flush.cache_clear)  # It holds twice the size of the device's cache.
         stack.callback(BENCH.slots.clear)
-        own: Any = subclass("rank", _Live, _calls=calls, _globals=scopes, opbench_tolerance=tolerance)
+        own: Any = subclass(
+            "rank", _Live, _calls=calls, _globals=scopes, opbench_tolerance=tolerance
+        )
         # Only a collection frees a class, and the caller's tensors must not wait for that.
         stack.callback(setattr, own, "_calls", {})
         yield LiveBench(own, switches, device)

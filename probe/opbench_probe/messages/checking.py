@@ -117,7 +117,7 @@ Step = Union[Agreement, Request[Any]]  # The answer, or a question for the basel
 
 @dataclass(frozen=True)
 class CheckVariant(_Checking[Union[Agreement, None]]):
-    """There is no reply if the case is itself the reference."""
+    """There is no reply if the case is itself the reference, or cannot reach it."""
 
     slot: int
     reference: str | None  # The name of that variant; by default the first.
@@ -128,6 +128,7 @@ class CheckVariant(_Checking[Union[Agreement, None]]):
 class CheckBuild(_Checking[Step]):
     tolerance: float | None
     looks_faster: bool
+    reference: str | None = None  # The name of the other probe's variant, if it holds one.
 
 
 @dataclass(frozen=True)

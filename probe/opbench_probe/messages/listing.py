@@ -25,6 +25,7 @@ class DeclaredConfig(Message):
     renamed: dict[str, str]
     warnings: list[str]
     stopped_early: str | None
+    places: dict[str, int]  # By variant: the number of its timer call within a script.
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Union
 
 from opbench_probe.messages.wire import Address, Message, Request
 
@@ -116,6 +117,13 @@ class TimeStretch(Request[list[float]]):
 class TimeControl(Request[int]):
     stage = "blocks"
     is_masked = False
+
+
+@dataclass(frozen=True)
+class FinishTest(Request[Union[str, None]]):
+    """Let a test of pytest's go on after its call. The reply is its failure, if it fails."""
+
+    stage = "inspection"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from opbench_probe.checking.check import check
 from opbench_probe.checking.findings import CallFails
 from opbench_probe.checking.other_build import OtherBuild, piece_to_send, to_send
 from opbench_probe.checking.subject import Subject
-from opbench_probe.checking.variants import check_variant, options_of
+from opbench_probe.checking.variants import check_variant, options_of, unless_other_work
 from opbench_probe.messages.checking import (
     Agreement,
     CheckBuild,
@@ -36,9 +36,14 @@ def check_a_variant(request: CheckVariant) -> Agreement | None:
 @answers(CheckBuild)
 def check_a_build(request: CheckBuild) -> Step:
     options = options_of(BENCH.slots[0].work, request.tolerance)._replace(
-        is_of_builds=True, makes_own_inputs=True, looks_faster=request.looks_faster
+        is_of_builds=request.reference is None,
+        makes_own_inputs=True,
+        looks_faster=request.looks_faster,
     )
-    return check(_subject(), OtherBuild(_ask_the_baseline), options)
+    found = check(_subject(), OtherBuild(_ask_the_baseline), options)
+    if request.reference is None:
+        return found
+    return unless_other_work(found, BENCH.slots[0].work, request.reference)
 
 
 @answers(Observe)

@@ -43,6 +43,7 @@ def list_configs(request: ListConfigs) -> list[DeclaredConfig]:
             renamed=registry.former_names(config.benchmark),
             warnings=registry.WARNINGS,
             stopped_early=registry.STOPPED_EARLY.get(config.file),
+            places=getattr(config.benchmark, "_places", {}),
         )
         for config in loading.load(request.file)
     ]

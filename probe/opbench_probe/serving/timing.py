@@ -13,6 +13,7 @@ from opbench_probe.messages.timing import (
     Build,
     Built,
     ChooseTimer,
+    FinishTest,
     Release,
     TimeBlock,
     TimeControl,
@@ -64,6 +65,16 @@ def time_stretch(request: TimeStretch) -> list[float]:
 @answers(TimeControl)
 def time_control(_: TimeControl) -> int:
     return control_ns()
+
+
+@answers(FinishTest)
+def finish_a_test(_: FinishTest) -> str | None:
+    from opbench_probe.pytest_files.running import finish_test
+
+    for slot in BENCH.slots.values():
+        slot.work.reset()
+    BENCH.slots.clear()
+    return finish_test()
 
 
 @answers(Release)

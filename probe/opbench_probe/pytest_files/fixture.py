@@ -1,0 +1,89 @@
+"""Stands in for pytest-benchmark's fixture, and hands on what it is given to time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from opbench_probe.functions.intercepting import TimedCall
+from opbench_probe.seeding import seed_all
+from opbench_probe.workload import Call
+
+Hear = Callable[[TimedCall], object]
+Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+
+# What the latest `setup` has made. Here the search for state does not take it for an input.
+_made: list[Arguments] = []
+
+
+class EndOfTest(BaseException):
+    """The rest of the test needs the times. It is not run, so it can save no invented ones."""
+
+
+class Benchmark:
+    enabled, disabled, skipped = True, False, False
+
+    def __init__(self, item: Any, hear: Hear) -> None:
+        self._item, self._hear, self._is_used = item, hear, False
+        self.name, self.fullname, self.group = item.name, item.nodeid, group_of(item)
+        callspec = getattr(item, "callspec", None)
+        self.param, self.params = (callspec.id, callspec.params) if callspec else (None, None)
+        self.extra_info: dict[str, object] = {}
+
+    def __call__(
+        self, function_to_benchmark: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        return self._time(functools.partial(function_to_benchmark, *args, **kwargs))
+
+    def pedantic(
+        self,
+        target: Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        setup: Callable[[], Arguments | None] | None = None,
+        teardown: Callable[..., object] | None = None,
+        rounds: int = 1,
+        warmup_rounds: int = 0,
+        iterations: int = 1,
+    ) -> Any:
+        """opbench chooses the numbers of calls. `setup` and `teardown` run between them, untimed."""
+        if not (setup or teardown):
+            return self(target, *args, **kwargs or {})
+
+        def before() -> None:
+            if _made and teardown:
+                teardown(*_made[0][0], **_made[0][1])
+            seed_all("setup")  # Two builds must be checked on the same inputs.
+            _made[:] = [(setup and setup()) or (args, kwargs or {})]
+
+        def call(_first: object) -> Any:
+            return target(*_made[0][0], **_made[0][1])
+
+        _made.clear()
+        before()
+        try:  # The first arguments show the case's shapes and its device.
+            return self._time(functools.partial(call, _made[0]), before)
+        finally:
+            last = _made.pop()
+            if teardown:
+                teardown(*last[0], **last[1])
+
+    @property
+    def stats(self) -> NoReturn:
+        raise EndOfTest
+
+    def _time(self, call: Call, before: Call | None = None) -> Any:
+        if self._is_used:
+            raise RuntimeError("the fixture `benchmark` can be used only once in a test")
+        self._is_used = True
+        scopes = [vars(self._item.module)]
+        self._hear(TimedCall(call, scopes, str(self.group or ""), before=before))
+        if before:
+            before()
+        return call()
+
+
+def group_of(item: Any) -> str | None:
+    groups = (mark.kwargs.get("group") for mark in item.iter_markers("benchmark"))
+    return next(map(str, filter(None, groups)), None)
