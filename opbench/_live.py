@@ -94,7 +94,7 @@ def compare(
 def _listed(value: Place | Sequence[Place] | None) -> list[str] | None:
     if value is None:
         return None
-    return [fspath(value)] if isinstance(value, str | PathLike) else [*map(fspath, value)]
+    return [fspath(value)] if isinstance(value, str | PathLike) else [fspath(one) for one in value]
 
 
 def _rank(
@@ -104,7 +104,7 @@ def _rank(
     tolerance: float | Mapping[str, float] | None,
     threshold: float | None,
     threads: int,
-    device: object,
+    given_device: object,
 ) -> Ranked:
     import torch
 
@@ -118,6 +118,7 @@ def _rank(
     from opbench_tasks.measure.own_process import OwnProcess
     from opbench_tasks.measure.testbed import describe_machine
 
+    device = None if given_device is None else str(given_device)
     try:
         require_valid(tolerance)
         rules = Rules() if threshold is None else Rules(threshold_percent=threshold)
@@ -127,7 +128,7 @@ def _rank(
         raise UsageError(f"tolerance: {unknown('variant', variant, calls)}")
     if type(threads) is not int or threads < 1:
         raise UsageError(f"threads must be 1 or more, not {threads!r}")
-    if device is not None and device_model(device := str(device)) is None:
+    if device is not None and device_model(device) is None:
         raise UsageError(f"this machine has no device {device}")
     try:
         with live_bench(calls, callers_globals, threads, device, tolerance) as bench:

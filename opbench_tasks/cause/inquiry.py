@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from opbench_tasks.compare.comparison import Comparison, change_in_words
 from opbench_tasks.compare.metrics import Metric, slower_on_the_device
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.measure.job import BASELINE
+from opbench_tasks.measure.job import BASELINE, BUILT_IN, home_of
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
@@ -67,12 +68,20 @@ def inquire(
             if inquiry.row.verdict == Verdict.SLOWER:
                 inquiry.growth = _growth(inquiry, wave)
             try:  # On the baseline, since the candidate may fail.
-                recorded.append((inquiry, wave.ask_baseline(Record(inquiry.case.address))))
+                recorded.append((inquiry, _recorded(inquiry.case, wave)))
             except ProbeFailure as failure:
                 inquiry.script_note = f"No script can be written: {failure}"
     with open_wave(sides, timing) as wave:  # Without whatever a benchmark's file has loaded.
         for inquiry, lines in recorded:
             _write_and_try(inquiry, lines, wave)
+
+
+def _recorded(case: Case, wave: Wave) -> Recording:
+    """Prefer lines that call the library, since only they can show a change in its Python."""
+    if home_of(case.file) != BUILT_IN:
+        with suppress(ProbeFailure):
+            return wave.ask_baseline(Record(case.address, with_libraries=True))
+    return wave.ask_baseline(Record(case.address))
 
 
 def _profile(

@@ -1,4 +1,4 @@
-"""A script that needs only torch and any custom operator, around a probe's recorded lines."""
+"""A script that needs only torch and the case's libraries, around a probe's recorded lines."""
 
 from collections.abc import Sequence
 

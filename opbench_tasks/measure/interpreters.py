@@ -66,9 +66,8 @@ class Interpreters:
         self.are_forked = True  # If not, each probe is an interpreter of its own.
         self.preloads = Preloads()
         self.residents: Residents | None = None
-        self.places: dict[
-            tuple[str, str], int
-        ] = {}  # By config: its place among those of its file.
+        # By config and variant: the number of its timer call within its script.
+        self.places: dict[tuple[str, str], int] = {}
         self.libraries: str | None = None  # The folder of its torch's.
 
     def launch(self, number: int) -> None:

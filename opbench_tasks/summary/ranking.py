@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from opbench_probe.messages.checking import OTHER_WORK
 from opbench_tasks.base.cases import TO_EXCLUDE
 from opbench_tasks.base.document import Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import OutputCheck, Verdict
@@ -102,7 +103,7 @@ def _title(
         yield (f"{count(failed, 'reference' if by_variant else 'case')} failed",)
     timed = [row for row in references if row.time_us]
     if not (by_variant and timed):
-        if timed and (are_statements or timed[0].case_name == timed[0].op):
+        if timed and timed[0].variant and (are_statements or timed[0].case_name == timed[0].op):
             yield Quoted(timed[0].variant), f" takes {microseconds(timed[0].time_us or 1)}"
         else:
             yield (
@@ -195,6 +196,8 @@ def _gap(rows: list[Ranked]) -> Line:
     """Say why a variant's outputs were not checked in full, if they were not."""
     timed = [row for row in rows if row.time_us and row.output_check != OutputCheck.DIFFERS]
     if missed := [row for row in timed if row.output_check not in _CHECKED]:
+        if missed[0].output_gap == OTHER_WORK:
+            return (f" ({OTHER_WORK})",)
         return " (not checked: ", Quoted(missed[0].output_change or "it had no turn"), ")"
     notes = [row.output_change for row in timed if row.output_change]
     return (" (not fully checked: ", Quoted(notes[0]), ")") if notes else ()

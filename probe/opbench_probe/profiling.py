@@ -11,6 +11,9 @@ import torch
 from opbench_probe.devices import backend_of
 from opbench_probe.workload import Call
 
+# In the caller's own process, Kineto would write to stderr, and attach itself to a card for good.
+may_use_kineto = True
+
 
 class Profile(NamedTuple):
     operators: list[str]  # ATen's, such as "add_": each call, and those that it makes in turn.
@@ -24,19 +27,40 @@ def profiled(
     """`reset` undoes a call. On an accelerator, the peak takes a call of its own."""
     if backend := backend_of(device):
         return _watched(call, backend, reset, with_peak)
+    if may_use_kineto:
+        names, changes = _by_kineto(call)
+    elif hasattr(torch.autograd, "profiler_legacy") and not torch._C._autograd._profiler_enabled():
+        names, changes = _by_the_older_profiler(call)
+    else:
+        return _watched(call, None, reset, with_peak=False)
+    operators = [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
+    allocations = [change for change in changes if change > 0]
+    return Profile(operators, max(accumulate(changes, initial=0)), allocations)
+
+
+def _by_kineto(call: Call) -> tuple[list[str], list[int]]:
+    """Return the events' names, and the bytes that each allocation or release adds."""
     profiler: Any = torch.autograd.profiler.profile(profile_memory=True)
     with profiler:
         call()
     events = profiler.kineto_results.events()
     names = [event.name() for event in events]
-    changes = [
+    return names, [
         event.nbytes()
         for event, name in zip(events, names)
         if name == "[memory]" and event.device_type().name == "CPU"
     ]
-    operators = [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
-    allocations = [change for change in changes if change > 0]
-    return Profile(operators, max(accumulate(changes, initial=0)), allocations)
+
+
+def _by_the_older_profiler(call: Call) -> tuple[list[str], list[int]]:
+    autograd: Any = torch.autograd
+    autograd._enable_profiler_legacy(autograd.profiler_legacy.profile(profile_memory=True).config())
+    try:
+        call()
+    finally:
+        events = [event for thread in autograd._disable_profiler_legacy() for event in thread]
+    names = [event.name() for event in events if event.kind() == "push"]
+    return names, [event.cpu_memory_usage() for event in events if event.kind() == "memory_alloc"]
 
 
 def _watched(call: Call, backend: Any, reset: Call, with_peak: bool) -> Profile:

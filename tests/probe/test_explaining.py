@@ -29,7 +29,7 @@ class Scaled(op_bench.TorchBenchmarkBase):
 
 
 def script_of(config, kind="slower"):
-    lines = record(lambda: cases.build(config))
+    lines = record(lambda: lambda: cases.build(config))
     how = {"kind": kind, "threads": torch.get_num_threads(), "call_us": 10}
     return write_script(SimpleNamespace(device="cpu"), lines, **how, notes=["a\nraise SystemExit"])
 

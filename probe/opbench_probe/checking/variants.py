@@ -9,7 +9,7 @@ from opbench_probe.checking.check import check
 from opbench_probe.checking.judging import Options
 from opbench_probe.checking.subject import Subject
 from opbench_probe.functions.calls import CallBenchmark
-from opbench_probe.messages.checking import DIFFERS, UNCHECKED, UNLIKE, Agreement
+from opbench_probe.messages.checking import DIFFERS, OTHER_WORK, UNCHECKED, Agreement
 from opbench_probe.registry import Config
 from opbench_probe.tolerances import require_valid
 from opbench_probe.workload import Workload
@@ -43,7 +43,7 @@ def unless_other_work(found: Agreement, work: Workload, reference: str) -> Agree
     """Another harness may set calls side by side that were never meant to agree."""
     if found.output_check != DIFFERS or work.benchmark.must_agree_with(reference):
         return found
-    return Agreement(UNCHECKED, f"it computes something else: {found.words}", cause=UNLIKE)
+    return Agreement(UNCHECKED, f"{OTHER_WORK}: {found.words}", cause=OTHER_WORK)
 
 
 def options_of(work: Workload, tolerance: float | None) -> Options:

@@ -1,4 +1,4 @@
-"""The lines that give a reproducer the custom operators which it calls."""
+"""The lines that give a reproducer the libraries and the custom operators which it calls."""
 
 from __future__ import annotations
 
@@ -23,22 +23,20 @@ _REGISTER_NOTHING = ("torch", "numpy", "triton", "operator_benchmark")
 
 
 def imports_for(lines: Recording, file: Path) -> list[str]:
-    """Repeat the benchmark file's imports of libraries, and the libraries that it loads."""
+    """`lines.imports` are the modules that they name. A custom operator needs the file's own."""
     found, source = [f"import {name}" for name in targets_imports()], source_of(file)
-    if not any(_CUSTOM.search(line) for line in (*lines.setup, *lines.restore, *lines.call)):
-        return found
-    for name in dict.fromkeys(_imported(source)):
+    is_custom = any(_CUSTOM.search(line) for line in (*lines.setup, *lines.restore, *lines.call))
+    of_the_file = [*_imported(source)] if is_custom else []
+    of_the_file = [name for name in of_the_file if name.partition(".")[0] not in _REGISTER_NOTHING]
+    for name in dict.fromkeys([*lines.imports, *of_the_file]):
         origin = origin_of(getattr(sys.modules.get(name), "__dict__", {}))
-        is_needed = origin and name.partition(".")[0] not in _REGISTER_NOTHING
-        if is_needed and origin and is_part_of_a_build(Path(origin)):
-            if origin in registry.DECLARING_FILES:
-                continue
+        if origin and is_part_of_a_build(Path(origin)) and origin not in registry.DECLARING_FILES:
             depth = name.count(".") + origin.endswith("__init__.py")
             in_its_place = Path(origin.rpartition(KEPT_FILES)[2])
             if (folder := str(in_its_place.parents[depth])) in neighbours.folders_around(file):
                 found.append(f"import sys; sys.path.append({folder!r})")
             found.append(f"import {name}")
-    if re.search(r"\bload(_library|_inline)?\(", source):
+    if is_custom and re.search(r"\bload(_library|_inline)?\(", source):
         found += [
             f"torch.ops.load_library({path!r})" for path in sorted(torch.ops.loaded_libraries)
         ]

@@ -1,17 +1,20 @@
-"""Writes down a case as Python that needs only torch, by watching its calls of torch."""
+"""Writes down a case as Python, by watching its calls of torch and of its libraries."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 
-from opbench_probe.explaining.source import Names, expression
+from opbench_probe.explaining.library_calls import LibraryCall, Watcher
+from opbench_probe.explaining.source import Names, expression, is_named
 from opbench_probe.failures import Unsupported
 from opbench_probe.messages.explaining import Recording
+from opbench_probe.tensors import attributes_of
 from opbench_probe.workload import Workload
 
 _WRITES = re.compile(r"[^_]_(\.\w+)?$|__set(item)?__|__i(add|sub|mul|div|and|or|xor)__")
@@ -27,43 +30,69 @@ class _Step(NamedTuple):
 
     @property
     def written(self) -> list[Any]:
+        if isinstance(self.function, LibraryCall):  # Such as `model.eval()`.
+            returns_nothing = self.result is None or any(self.result is a for a in self.args[:1])
+            return [*_values(self.args[:1])] if returns_nothing else []
         in_place = _WRITES.search(getattr(self.function, "__name__", ""))
         return [*_values(self.args[:1] if in_place else ()), *_values(self.kwargs.get("out"))]
 
     @property
     def works(self) -> bool:
         """Not a mere question about a tensor, such as its shape."""
+        if isinstance(self.function, LibraryCall):
+            return True
         reads = getattr(self.function, "__name__", "") in _READS
         return reads or bool(self.written or [*_values(self.result)])
 
 
-def record(build: Callable[[], Workload]) -> Recording:
-    """The lines that make the inputs, those that restore them, and those of the timed call."""
+def record(
+    prepare: Callable[[], Callable[[], Workload]], with_libraries: bool = False
+) -> Recording:
+    """The lines that make the inputs, those that restore them, and those of the timed call.
+
+    `prepare` runs the case's file, and returns what builds the case. Without `with_libraries`,
+    the lines hold the calls of torch that a library makes, and need nothing else.
+    """
     if not hasattr(torch.overrides, "TorchFunctionMode"):
         raise Unsupported(f"torch {torch.__version__} cannot record its calls")
     steps: list[_Step] = []
 
+    def note(function: Any, args: Any, kwargs: Any, result: Any) -> None:
+        steps.append(_Step(function, args, kwargs or {}, result, torch.is_grad_enabled()))
+
     class Recorder(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             result = func(*args, **(kwargs or {}))
-            steps.append(_Step(func, args, kwargs or {}, result, torch.is_grad_enabled()))
+            if not watcher.is_within:
+                note(func, args, kwargs, result)
             return result
 
-    with Recorder():
-        work = build()
-        built = len(steps)
-        work.reset()
-        restored = len(steps)
-        work.call()
+    watcher = Watcher(note)
+    with watcher.watching() if with_libraries else nullcontext():
+        build = prepare()
+        with Recorder():
+            work = build()
+            built = len(steps)
+            work.reset()
+            restored = len(steps)
+            work.call()
     restore = [step for step in steps[built:restored] if step.works]
     call = [step for step in steps[restored:] if step.works]
     if not call:
         raise Unsupported("the case calls no operator of torch's")
     names = Names()
     parts = {"setup": _needed(steps[:built], restore + call), "restore": restore, "call": call}
+    functions = (step.function for own in parts.values() for step in own)
+    if with_libraries and all(getattr(one, "is_torchs", True) for one in functions):
+        raise Unsupported("the case calls no library")
     lines = {part: [_line(step, names) for step in own] for part, own in parts.items()}
     setup = _chained(lines["setup"], lines["restore"] + lines["call"])
-    return Recording(names.stand_ins + setup, lines["restore"], lines["call"])
+    return Recording(names.stand_ins + setup, lines["restore"], lines["call"], [*names.modules])
+
+
+def require_that_it_runs(lines: Recording) -> None:
+    imports = [f"import {name}" for name in ("torch", *lines.imports)]
+    exec("\n".join([*imports, *lines.setup, *lines.restore, *lines.call]), {})
 
 
 def _needed(earlier: list[_Step], later: list[_Step]) -> list[_Step]:
@@ -110,9 +139,11 @@ def _chained(setup: list[str], later: list[str]) -> list[str]:
 
 
 def _values(value: Any) -> Iterator[Any]:
-    """Tensors, and packed weights."""
-    if isinstance(value, (list, tuple, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _values(item)
-    elif isinstance(value, (torch.Tensor, torch.ScriptObject)):
+    """Tensors, packed weights, and a library's objects."""
+    if is_named(value):
         yield value
+    if isinstance(value, (list, tuple, dict)):
+        for item in dict.values(value) if isinstance(value, dict) else value:
+            yield from _values(item)
+    elif hasattr(type(value), "__dataclass_fields__"):
+        yield from filter(torch.is_tensor, (attributes_of(value) or {}).values())

@@ -1,14 +1,20 @@
-"""Python's words for a call of torch and for its arguments."""
+"""Python's words for a call of torch or of a library, and for its arguments."""
 
 from __future__ import annotations
 
+import enum
 import functools
 import math
+import re
+import sys
+from types import FunctionType
 from typing import Any
 
 import torch
 
+from opbench_probe.explaining.library_calls import LibraryCall, public_name
 from opbench_probe.failures import Unsupported
+from opbench_probe.tensors import attributes_of
 
 _HOMES = ["torch", "torch.nn.functional", "torch.autograd"]
 _HOMES += ["torch._C._nn", "torch._C._sparse", "torch._VF"]
@@ -16,20 +22,49 @@ _SPELT_OUT = 64  # Elements. Offsets and lengths are valid only as they are.
 _CONSTANTS = (torch.dtype, torch.layout, torch.memory_format, torch.qscheme, torch.Size)
 
 
+def is_named(value: object) -> bool:
+    """Say whether it gets a variable, where other values are spelt out."""
+    if isinstance(value, (torch.Tensor, torch.ScriptObject, torch.nn.Module)):
+        return True
+    package = type(value).__module__.partition(".")[0]
+    return not (isinstance(value, (enum.Enum, type)) or package in ("builtins", "numpy", "torch"))
+
+
 class Names(dict[int, str]):
-    """A variable for each tensor, by its id."""
+    """A variable for each tensor and each object, by its id."""
 
     def __init__(self) -> None:
-        self.stand_ins: list[str] = []  # The lines for those that no recorded call has made.
+        self.stand_ins: list[str] = []  # The lines for tensors that no recorded call has made.
+        self.modules: dict[str, None] = {}  # Those that the lines need, beside torch.
+        self._parts: dict[int, str] = {}  # By id: the way from a variable to one of its tensors.
 
     def bind(self, result: Any) -> str:
         if isinstance(result, (list, tuple)):
             return f"[{', '.join(map(self.bind, result))}]"
-        if isinstance(result, (torch.Tensor, torch.ScriptObject)) and id(result) not in self:
-            return self.setdefault(id(result), f"t{len(self)}")
-        return "_"
+        if id(result) in self or not (is_named(result) or isinstance(result, dict)):
+            return "_"
+        name = self[id(result)] = f"t{len(self)}"
+        if isinstance(result, torch.nn.Module):
+            for path, tensor in (*result.named_parameters(), *result.named_buffers()):
+                self._parts[id(tensor)] = name + re.sub(r"\.(\d+)", r"[\1]", f".{path}")
+        elif isinstance(result, dict):
+            self._parts |= {id(v): f"{name}[{k!r}]" for k, v in dict.items(result)}
+        elif not isinstance(result, (torch.Tensor, torch.ScriptObject)):
+            attributes = attributes_of(result) or {}
+            self._parts |= {id(v): f"{name}.{k}" for k, v in attributes.items()}
+        return name
+
+    def imported(self, path: str) -> str:
+        """Note the module that a dotted name lies in."""
+        parts = path.split(".")
+        above = (".".join(parts[:depth]) for depth in range(len(parts) - 1, 0, -1))
+        if parts[0] != "torch":
+            self.modules[next(module for module in above if module in sys.modules)] = None
+        return path
 
     def literal(self, value: Any) -> str:
+        if is_named(value) and id(value) in self._parts and id(value) not in self:
+            return self._parts[id(value)]
         if isinstance(value, torch.Tensor) and id(value) not in self:
             self.stand_ins.append(f"{self.bind(value)} = {_stand_in(value)}")
         if id(value) in self:
@@ -47,13 +82,22 @@ class Names(dict[int, str]):
             return repr(value)
         if isinstance(value, torch.device):
             return repr(str(value))
-        if hasattr(value, "tolist"):  # NumPy's.
+        if type(value) is dict:
+            pairs = (f"{self.literal(key)}: {self.literal(item)}" for key, item in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        if isinstance(value, enum.Enum):
+            return f"{self.literal(type(value))}.{value.name}"
+        if isinstance(value, (type, FunctionType)):
+            return self.imported(public_name(value))
+        if type(value).__module__ == "numpy":
             return self.literal(value.tolist())
         raise Unsupported(f"an argument of type {type(value).__name__} cannot be written down")
 
 
 def expression(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], names: Names) -> str:
     words = [*map(names.literal, args), *(f"{k}={names.literal(v)}" for k, v in kwargs.items())]
+    if isinstance(function, LibraryCall):
+        return _of_a_library(function, words, names)
     name = _name(function)
     if not name.startswith("torch.Tensor."):
         return f"{name}({', '.join(words)})"
@@ -63,6 +107,15 @@ def expression(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], nam
     if member == "__getitem__":
         return f"{words[0]}[{words[1]}]"
     return f"{words[0]}.{member}({', '.join(words[1:])})"
+
+
+def _of_a_library(call: LibraryCall, words: list[str], names: Names) -> str:
+    if not call.path:
+        raise Unsupported("it calls a function that cannot be imported from its library")
+    if not call.path.startswith("."):
+        return f"{names.imported(call.path)}({', '.join(words)})"
+    member = words[0] + call.path.removesuffix(".__call__")
+    return member if call.is_a_property else f"{member}({', '.join(words[1:])})"
 
 
 def _name(function: Any) -> str:

@@ -61,8 +61,8 @@ def circumstances_of(caller: FrameType, is_own: IsOwn) -> Circumstances:
     words = {word for frame in frames for word in _words_in(_source_of(frame))}
     for frame in frames:
         code, own = frame.f_code, dict[str, str]()
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        _add(found, own, {name: frame.f_locals.get(name) for name in names if name != "self"})
+        given = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        _add(found, own, {name: frame.f_locals.get(name) for name in given if name != "self"})
         for name, text in own.items():
             if text not in (found.who, *found.of_loops.values()):
                 found.of_calls.setdefault(name, text)
@@ -105,7 +105,7 @@ def _flattened(values: dict[str, object]) -> Iterator[tuple[str, object]]:
         if kind is SimpleNamespace or hasattr(kind, "__dataclass_fields__"):
             value = attributes_of(value)
         elif isinstance(value, tuple) and hasattr(kind, "_fields"):
-            value = dict(zip(kind._fields, value))  # type: ignore[attr-defined]
+            value = dict(zip(kind._fields, value))
         if type(value) is dict:
             yield from ((key, item) for key, item in value.items() if isinstance(key, str))
         else:

@@ -1,4 +1,4 @@
-"""Stands in for the timers of Triton, torch and Inductor, and hands on what they are given to time."""
+"""Stands in for the timers of Triton, torch and Inductor, and hands on the calls that they get."""
 
 from __future__ import annotations
 

@@ -136,7 +136,7 @@ def live_bench(
 
 
 def _device_of(benchmark: object, result: list[torch.Tensor]) -> str:
-    """A call that shows no tensor at all, such as a graph's replay, may use what has been started."""
+    """A call that shows no tensor, such as a graph's replay, may use any started back end."""
     tensors = [*result, *State(benchmark).tensors.values()]
     devices = [str(tensor.device) for tensor in tensors if not (tensor.is_cpu or tensor.is_meta)]
     if not tensors:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from opbench_probe import placement
+from opbench_probe import placement, profiling
 from opbench_probe.devices import started_back_ends
 from opbench_probe.restoring import snapshots_of
 from opbench_probe.seeding import preserved_generators
@@ -31,6 +31,8 @@ def borrowed_process(state: State, threads: int) -> Iterator[Switches]:
                 stack.callback(backend.set_stream, backend.current_stream())
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         stack.callback(setattr, placement, "current", placement.current)
+        stack.callback(setattr, profiling, "may_use_kineto", profiling.may_use_kineto)
+        profiling.may_use_kineto = False
         torch.set_num_threads(threads)
         placement.current = placement.Placement(threads, [])
         # Handing backward to autograd's own thread would add a tenth to its launch.

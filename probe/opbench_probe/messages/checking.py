@@ -12,6 +12,7 @@ SAME, DIFFERS, FORM_ONLY = "same", "differs", "same form"
 OTHER_INPUTS, UNCHECKED = "other inputs", "unchecked"
 # Why a check could not be made, in words that hold nothing of the user's.
 NO_NUMBERS, NO_MEMORY, NO_TIME = "no number to compare", "out of memory", "out of time"
+OTHER_WORK = "it computes something else"  # A script has only set the two side by side.
 CALL_FAILS, UNLIKE, INPUTS_DIFFER = "a call fails", "results of unlike kinds", "the inputs differ"
 
 Change = Literal["scaled", "reversed", "raised"]

@@ -53,3 +53,4 @@ class Recording(Message):
 @dataclass(frozen=True)
 class Record(Request[Recording]):
     address: Address
+    with_libraries: bool = False  # The lines call them, in place of the operators that they call.

@@ -28,7 +28,8 @@ class Benchmark:
         self._item, self._hear, self._is_used = item, hear, False
         self.name, self.fullname, self.group = item.name, item.nodeid, group_of(item)
         callspec = getattr(item, "callspec", None)
-        self.param, self.params = (callspec.id, callspec.params) if callspec else (None, None)
+        self.param: str | None = callspec and callspec.id
+        self.params: dict[str, object] | None = callspec and callspec.params
         self.extra_info: dict[str, object] = {}
 
     def __call__(
@@ -47,7 +48,7 @@ class Benchmark:
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
-        """opbench chooses the numbers of calls. `setup` and `teardown` run between them, untimed."""
+        """opbench chooses how many calls to make. `setup` and `teardown` run between, untimed."""
         if not (setup or teardown):
             return self(target, *args, **kwargs or {})
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import os
+from collections.abc import Callable
 from dataclasses import replace
 
 from opbench_probe import cases, loading
@@ -10,7 +12,7 @@ from opbench_probe.bench import BENCH
 from opbench_probe.explaining.calls import export_trace, profile_calls, python_calls
 from opbench_probe.explaining.configuration import configuration
 from opbench_probe.explaining.imports import imports_for
-from opbench_probe.explaining.recording import record
+from opbench_probe.explaining.recording import record, require_that_it_runs
 from opbench_probe.messages.explaining import (
     CallDescription,
     CallProfile,
@@ -46,9 +48,16 @@ def describe_call(_: DescribeCall) -> CallDescription:
 
 @answers(Record)
 def record_case(request: Record) -> Recording:
-    config = loading.config_at(request.address)
-    lines = record(functools.partial(cases.build, config, request.address.grad_input))
-    return replace(lines, imports=imports_for(lines, ROOT / config.file))
+    def prepare() -> Callable[[], Workload]:
+        config = loading.config_at(request.address)
+        return functools.partial(cases.build, config, request.address.grad_input)
+
+    if request.with_libraries:  # Compiled code would not show its calls. This probe ends here.
+        os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    lines = record(prepare, request.with_libraries)
+    if request.with_libraries:
+        require_that_it_runs(lines)
+    return replace(lines, imports=imports_for(lines, ROOT / request.address.file))
 
 
 def _to_profile() -> Workload:
