@@ -68,7 +68,7 @@ def inquire(
             if inquiry.row.verdict == Verdict.SLOWER:
                 inquiry.growth = _growth(inquiry, wave)
             try:  # On the baseline, since the candidate may fail.
-                recorded.append((inquiry, _recorded(inquiry.case, wave)))
+                recorded.append((inquiry, recorded_lines(inquiry.case, wave)))
             except ProbeFailure as failure:
                 inquiry.script_note = f"No script can be written: {failure}"
     with open_wave(sides, timing) as wave:  # Without whatever a benchmark's file has loaded.
@@ -76,7 +76,7 @@ def inquire(
             _write_and_try(inquiry, lines, wave)
 
 
-def _recorded(case: Case, wave: Wave) -> Recording:
+def recorded_lines(case: Case, wave: Wave) -> Recording:
     """Prefer lines that call the library, since only they can show a change in its Python."""
     if home_of(case.file) != BUILT_IN:
         with suppress(ProbeFailure):

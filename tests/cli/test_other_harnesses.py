@@ -1,6 +1,7 @@
 """Files that were written for Triton's timers, or for torch's, run as they are."""
 
 import json
+import os
 
 import pytest
 
@@ -98,3 +99,118 @@ def test_each_callable_that_a_script_times_is_a_case(opbench, tmp_path):
     ), rows
     assert 1000 < rows["wait_1_cpu"]["median_us"] < 4000 < rows["wait_4_cpu"]["median_us"]
     assert (tmp_path / "results.csv").read_text() == "real"
+
+
+def listed(opbench, file):
+    rows = json.loads(opbench("list", f"--suite={file}", "--format=json").stdout)
+    return [row["case_name"] for row in rows]
+
+
+def ranked(opbench, file, *fields, status=0):
+    done = opbench("rank", f"--suite={file}", "--format=json", status=status, env=QUICK)
+    return [tuple(map(row.get, fields)) for row in json.loads(done.stdout)]
+
+
+PROVIDERS = """
+import dataclasses, torch, triton
+
+@dataclasses.dataclass
+class Input:
+    rows: int
+    kernel_provider: str
+    mode: str
+
+def bench(given):
+    x = torch.rand(given.rows)
+    calls = {"torch": lambda: x * 2, "mine": lambda: x + x, "bad": lambda: x + 2}
+    return triton.testing.do_bench(calls[given.kernel_provider])
+
+def run_benchmarks(kernel_name, modes, kernel_providers):
+    for mode in modes:
+        for kernel_provider in kernel_providers:
+            for rows in 4, 8:
+                bench(Input(rows, kernel_provider, mode))
+
+run_benchmarks("double", ["full"], ["torch", "mine", "bad"])
+"""
+
+
+def test_providers_in_a_scripts_loops_are_variants(opbench, tmp_path):
+    (tmp_path / "script.py").write_text(PROVIDERS)
+    assert ranked(opbench, "script.py", "case_name", "variant", "output_check", status=1) == [
+        (f"double_full_rows{rows}_cpu", *rest)
+        for rows in (4, 8)
+        for rest in [("torch", None), ("mine", "same"), ("bad", "differs")]
+    ]
+
+
+def test_descriptions_are_variants_and_need_not_agree(opbench, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import torch\nfrom torch.utils.benchmark import Timer\nx = torch.rand(9)\n"
+        "for name, stmt in {'a': 'x * 2', 'b': 'x + x', 'c': 'x.sum()'}.items():\n"
+        "    how = {'label': 'twice', 'sub_label': 'n9', 'description': name}\n"
+        "    Timer(stmt, globals={'x': x}, **how).timeit()"
+    )
+    assert ranked(opbench, "script.py", "case_name", "variant", "output_check") == [
+        ("twice_n9_cpu", *rest) for rest in [("a", None), ("b", "same"), ("c", "unchecked")]
+    ]
+
+
+OPERATORS = """
+import torch, triton.testing as tt
+
+@tt.perf_report(tt.Benchmark(
+    x_names=["N"], x_vals=[9], line_arg="provider", line_vals=["sin", "cos"],
+    line_names=["Sin", "Cos"], plot_name="ops", args={},
+))
+def bench(N, provider):
+    x = torch.rand(N)
+    def call():
+        assert not torch.is_grad_enabled() and torch.is_autocast_enabled("cpu")
+        return getattr(x, provider)()
+    return tt.do_bench(call)
+
+with torch.no_grad(), torch.autocast("cpu"):
+    frame = bench.run(diff_col=True, save_precision=3, return_df=True)
+assert frame["N"][0] == 9
+"""
+
+
+def test_a_report_is_timed_within_its_run_and_may_show_other_operators(opbench, tmp_path):
+    (tmp_path / "report.py").write_text(OPERATORS)
+    sin, cos = ranked(opbench, "report.py", "time_us", "output_gap")
+    assert sin[0] and cos[0] and cos[1] == "it computes something else"
+
+
+def test_a_timer_keeps_its_threads(opbench, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "from torch.utils.benchmark import Timer\nfor n in 1, 2, 4096:\n"
+        "    Timer(f'assert torch.get_num_threads() == {n}', label='t', num_threads=n).timeit()"
+    )
+    rows = json.loads(opbench("run", "--suite=script.py", "--format=json", env=QUICK).stdout)
+    statuses = {row["case_name"]: row["status"] for row in rows}
+    assert statuses.pop("t_n2_threads2_cpu") == ("ok" if os.cpu_count() > 1 else "skipped")
+    assert statuses == {"t_n1_cpu": "ok", "t_n4096_threads4096_cpu": "skipped"}
+
+
+@pytest.mark.parametrize(
+    ("module", "call"),
+    [
+        ("torch._inductor.utils import do_bench_using_profiling", "do_bench_using_profiling(f)"),
+        ("torch._inductor.utils import print_performance", "print_performance(f)"),
+        ("torch._inductor.runtime.benchmarking import benchmarker", "benchmarker.benchmark_gpu(f)"),
+        ("distant.tools import seconds", "seconds(f)"),
+    ],
+)
+def test_a_timer_is_found_by_running_the_file(opbench, tmp_path, module, call):
+    for folder in "distant", "perf":
+        (tmp_path / folder).mkdir()
+    (tmp_path / "distant/tools.py").write_text(
+        "from torch.utils.benchmark import Timer\n"
+        "def seconds(call): return Timer('call()', globals={'call': call}).timeit().median"
+    )
+    (tmp_path / "perf/windows.py").write_text(
+        f"import sys, torch\nsys.path.append('.')\nfrom {module}\nfor side in 4, 8:\n"
+        f"    x = torch.rand(side)\n    f = lambda: torch.tanh(x)\n    {call}"
+    )
+    assert listed(opbench, "perf/windows.py") == ["tanh_side4_cpu", "tanh_side8_cpu"]

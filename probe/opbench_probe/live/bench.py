@@ -28,6 +28,7 @@ from opbench_probe.timer_choice import l2_flush
 from opbench_probe.workload import Call
 
 _in_use = threading.RLock()  # Two rankings at once would disturb each other's times.
+_is_running = threading.Event()
 
 
 class Misuse(BaseException):
@@ -118,8 +119,10 @@ def live_bench(
 ) -> Iterator[LiveBench]:
     scopes = [callers_globals, *(getattr(call, "__globals__", {}) for call in calls.values())]
     with _in_use, ExitStack() as stack:
-        if BENCH.slots:
+        if _is_running.is_set() or BENCH.slots:
             raise Misuse("a callable that is being timed cannot start another ranking")
+        _is_running.set()
+        stack.callback(_is_running.clear)
         # Their globals are the benchmark's own state, and not a library's.
         files = {origin_of(scope) or "" for scope in scopes} - DECLARING_FILES
         DECLARING_FILES.update(files)
