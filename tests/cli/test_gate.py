@@ -108,7 +108,10 @@ def test_a_new_operator_hides_no_slowdown(opbench, project, tmp_path):
     text = BENCHMARK.format(top=str(tmp_path), names="swish, mish, broken")
     (tmp_path / "benchmarks/b.py").write_text(text)
     said = opbench("compare", "main", ".", "--suite=benchmarks", status=1, env=QUICK).stdout
-    assert said.startswith("1 slower, 1 failing in the candidate only, 1 new\n")
+    assert said.startswith(
+        "1 slower, 1 failing in the candidate only, 1 new, "
+        "the outputs of 1 not checked (no number to compare)\n"
+    )
     assert "Baseline: merge base with main" in said
     assert "ran its own commit's benchmarks/b.py" in said and "cannot import name 'mish'" in said
 
@@ -131,7 +134,7 @@ def test_an_edited_helper_is_compared_wherever_it_lies(opbench, project, tmp_pat
     write(0.9)
     flags = "--suite=perf", "--suite=workbench/b.py"
     said = opbench("compare", "HEAD", ".", *flags, status=1, env=QUICK).stdout
-    assert said.startswith("2 slower\n")
+    assert said.startswith("2 slower, the outputs of 2 not checked (no number to compare)\n")
     assert "its own commit's perf/b.py, since the change edits perf/perf_helper.py" in said
     assert "workbench/b.py" not in said
 

@@ -113,7 +113,8 @@ def test_a_change_to_docs_and_benchmarks_passes_even_there(untidy):
     untidy[1].write(benchmark("sound", "from plain import op", call="[op(x), op(x), op(x)]"))
     untidy[1].write({"benchmarks/scripts/broken.py": "import absent"})
     done = gate(*untidy, "--exclude=scripts")
-    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "8 same")
+    first_line = "8 same, the outputs of 8 not checked (no number to compare)"
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, first_line)
 
 
 @pytest.mark.slow
@@ -147,7 +148,10 @@ def test_each_case_is_accounted_for_when_the_benchmarks_change_too(tmp_path):
     repository.write({"benchmarks/unrelated.py": "import absent"})
     done = gate(environment, repository)
     first_line, *sections = done.stdout.split("\n\n")
-    assert first_line == "3 slower, 4 unchecked, 1 new, 1 removed, 1 same, 1 file failed to import"
+    assert first_line == (
+        "3 slower, 4 unchecked, 1 new, 1 removed, 1 same, "
+        "the outputs of 6 not checked (no number to compare), 1 file failed to import"
+    )
     under = {title: text.splitlines() for title, text in itertools.pairwise(sections)}
     names = {title: {line.split()[0] for line in lines} for title, lines in under.items()}
     assert names["Slower"] == {"case", "renamed", "helper", "inline"}
@@ -197,7 +201,8 @@ def test_edits_to_the_benchmarks_of_a_library_pass_and_are_named(tmp_path):
     repository.commit(**files(4, 0))
     repository.write(files(8, 1))
     done = gate(environment, repository)
-    assert (done.returncode, done.stdout.splitlines()[0]) == (0, "2 new, 1 removed, 2 same")
+    first_line = "2 new, 1 removed, 2 same, the outputs of 1 not checked (no number to compare)"
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, first_line)
     assert "not compared: benchmarks/common.py, benchmarks/wrapper.py" in done.stdout
 
 

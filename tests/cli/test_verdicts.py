@@ -204,7 +204,8 @@ def test_an_edit_in_place_is_an_alert_that_can_be_reproduced_and_explained(
     for bad in False, True:
         (tmp_path / "ops.py").write_text(f"BAD = {bad}")
         summary = opbench("run", "--config=c.toml").stdout
-    assert summary.startswith("Action needed: 1 new alert\n") and "Changed: ops\n" in summary
+    first_line = "Action needed: 1 new alert, some outputs not checked (no number to compare)\n"
+    assert summary.startswith(first_line) and "Changed: ops\n" in summary
     [alert] = json.loads(opbench("alerts", "--format=json").stdout)
     (tmp_path / "ops.py").unlink()
     flags = alert["alert_id"], "--config=c.toml"

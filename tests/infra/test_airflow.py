@@ -90,7 +90,10 @@ def test_the_dag_the_flow_and_a_direct_run_give_the_same_rows_summary_and_bisect
     rows, summary, answers = found("dag")
     assert (rows, summary, answers) == found("flow") == found("direct")
     assert len(rows) == 4
-    assert summary.startswith("# Action needed: 1 new alert, 1 still failing, 2 skipped\n")
+    assert summary.startswith(
+        "# Action needed: 1 new alert, some outputs not checked (no number to compare), "
+        "1 still failing, 2 skipped\n"
+    )
     assert [(good[:4], bad[:4]) for good, bad in answers] == [("old:", "new:")]
     assert list(tmp_path.glob("dag/index/*/*"))
 
