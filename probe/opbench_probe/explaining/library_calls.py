@@ -54,7 +54,9 @@ class Watcher:
         if event == "return" and frame is self._within:
             if self._call:
                 call, args, kwargs = self._call
-                if frame.f_code.co_name == "__init__":
+                if not call.path:  # What it has given gets a stand-in.
+                    result = None
+                elif frame.f_code.co_name == "__init__":
                     result, args = args[0], args[1:]
                 self._hear(call, args, kwargs, result)
             self._within = None
@@ -93,12 +95,17 @@ def _is_made_by_a_library(value: object) -> bool:
     return home.startswith("torch.nn.") or _is_of_a_library(home)
 
 
-@functools.cache
 def _is_of_a_library(module: str) -> bool:
+    origin = _file_in_a_build(module)
+    return bool(origin) and origin not in registry.DECLARING_FILES
+
+
+@functools.cache
+def _file_in_a_build(module: str) -> str | None:
     origin = origin_of(getattr(sys.modules.get(module), "__dict__", {}))
     if not origin or module.partition(".")[0] in _NO_LIBRARIES or origin.endswith("conftest.py"):
-        return False
-    return is_part_of_a_build(Path(origin)) and origin not in registry.DECLARING_FILES
+        return None
+    return origin if is_part_of_a_build(Path(origin)) else None
 
 
 def _call_in(frame: FrameType) -> tuple[LibraryCall, tuple[Any, ...], dict[str, Any]]:

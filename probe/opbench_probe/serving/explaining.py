@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from opbench_probe import cases, loading
+from opbench_probe import cases, loading, registry
 from opbench_probe.bench import BENCH
 from opbench_probe.explaining.calls import export_trace, profile_calls, python_calls
 from opbench_probe.explaining.configuration import configuration
@@ -49,6 +49,7 @@ def describe_call(_: DescribeCall) -> CallDescription:
 @answers(Record)
 def record_case(request: Record) -> Recording:
     def prepare() -> Callable[[], Workload]:
+        registry.DECLARING_FILES.add(str(ROOT / request.address.file))  # It is no library.
         config = loading.config_at(request.address)
         return functools.partial(cases.build, config, request.address.grad_input)
 
