@@ -102,7 +102,10 @@ def variant_of(name: str, row: Any, dtype: torch.dtype, operator: Any, arguments
 
 
 def agreement(config: registry.Config) -> Row:
-    work = cases.build(replace(config, variant="own"))
+    try:
+        work = cases.build(replace(config, variant="own"))
+    except Exception as error:  # The command would say that it fails, which is as bad.
+        return {"check": "differs", "words": f"it fails: {error}"}
     try:
         from opbench_probe.checking.variants import check_variant
     except ImportError:  # This is the release.

@@ -17,17 +17,20 @@ class Placement(NamedTuple):
 
 usual = Placement(1, [])
 current: Placement | None = None
+_of_the_case: tuple[int | None, list[int] | None] = None, None
 
 
 def settle(threads: int, cores: list[int]) -> None:
+    """Set the usual ones. A case that has its own keeps them."""
     global usual
     usual = Placement(threads, cores)
-    use()
+    use(*_of_the_case)
 
 
 def use(threads: int | None = None, cores: list[int] | None = None) -> Placement:
     """Take these for a case, or with neither the usual ones."""
-    global current
+    global current, _of_the_case
+    _of_the_case = threads, cores
     wanted = Placement(threads or usual.threads, cores or usual.cores)
     if torch.get_num_threads() != wanted.threads or current is None:  # A benchmark may set it.
         torch.set_num_threads(wanted.threads)

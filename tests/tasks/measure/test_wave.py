@@ -267,6 +267,20 @@ def test_a_case_may_take_all_cores_and_keeps_its_time_if_inspection_fails(
     assert [(m.status, m.peak_bytes) for m in measured] == [("ok", 0)] * 2 + [("ok", None)] * 2
 
 
+@pytest.mark.parametrize("processes", [1, 3])
+def test_every_timed_call_has_the_threads_and_the_cores_of_its_case(tmp_path, processes):
+    cores = len(os.sched_getaffinity(0))
+    (file := tmp_path / "threaded.py").write_text(
+        "import opbench, os, torch\n@opbench.benchmark(threads=['all'])\ndef work():\n"
+        "    def call():\n"
+        f"        assert torch.get_num_threads() == len(os.sched_getaffinity(0)) == {cores}\n"
+        "    return call"
+    )
+    with open_wave([Target()], Timing(processes=processes, rounds=3)) as wave:
+        [case] = discover(wave, Selection(suite=(str(file),))).cases
+        assert wave.measure(case)[0].status == "ok"
+
+
 def test_a_wrapper_that_prints_is_a_target(cases, tmp_path):
     wrapper = tmp_path / "wrapper"
     wrapper.write_text(f'#!/bin/sh\necho welcome\n"{sys.executable}" "$@"\n')
