@@ -33,10 +33,12 @@ class HostTimer:
 
     def __call__(self, work: Workload, calls: int) -> Block:
         call, restore, clocked = work.call, work.restore, work.clocked
+        total, whole_ns = 0.0, 0
         if restore and calls == 1:  # A wait within the restoring is then none of the call's.
+            began = perf_counter_ns()
             restore()
-            restore = None
-        total, whole_ns, waited_ns = 0.0, 0, -own_wait_ns()
+            restore, whole_ns = None, (perf_counter_ns() - began) // _MOST_RESTORING
+        waited_ns = -own_wait_ns()
         if clocked:
             start = perf_counter_ns()
             spans = [clocked() for _ in repeat(None, calls)]

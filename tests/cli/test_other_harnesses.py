@@ -95,9 +95,9 @@ def test_each_callable_that_a_script_times_is_a_case(opbench, tmp_path):
     done = opbench("run", "--suite=script.py", "--format=json", env=QUICK)
     rows = {row["case_name"]: row for row in json.loads(done.stdout)}
     assert {name: row["status"] for name, row in rows.items()} == dict.fromkeys(
-        ["wait_1_cpu", "wait_4_cpu", "backward_3_1_cpu", "mm_plain_2x2_cpu"], "ok"
+        ["wait_size1_cpu", "wait_size4_cpu", "backward_3_1_cpu", "mm_2x2_cpu_plain"], "ok"
     ), rows
-    assert 1000 < rows["wait_1_cpu"]["median_us"] < 4000 < rows["wait_4_cpu"]["median_us"]
+    assert 1000 < rows["wait_size1_cpu"]["median_us"] < 4000 < rows["wait_size4_cpu"]["median_us"]
     assert (tmp_path / "results.csv").read_text() == "real"
 
 

@@ -87,7 +87,7 @@ def write(folder, **files):
 
 def test_pytest_collects_and_runs_them(opbench, tmp_path):
     write(tmp_path / "perf", conftest=CONFTEST, test_all=TESTS)
-    done = opbench("run", "--suite=perf", "--format=json", status=1, env=QUICK)
+    done = opbench("run", "--suite=perf", "--format=json", env=QUICK)
     rows = {row["case_name"]: row for row in json.loads(done.stdout)}
     assert {name: row["status"] for name, row in rows.items()} == {
         "test_fixtures[2]": "ok",

@@ -30,7 +30,11 @@ def called_by(call: Any, script: Scope, path: Path) -> str:
         elif name not in known:
             words.append(name)
         elif callable(value):
-            words.append(_name_of(value, script, path).replace("<lambda>", name))
+            is_handed_on = call.__name__ == "statement" and name not in script
+            if is_handed_on and getattr(value, "__name__", "") == "<lambda>":  # Such as `fn()`.
+                words.append(called_by(value, script, path))
+            else:
+                words.append(_name_of(value, script, path).replace("<lambda>", name))
     return slug("_".join(dict.fromkeys(words)))
 
 

@@ -108,6 +108,8 @@ class Script:
             config.benchmark._timed = timed
             self._hold(config)
             config.benchmark._timed = None
+        if around.who:  # The next provider then draws the same inputs, and can be checked.
+            torch.manual_seed(torch.initial_seed())
 
     def _is_wanted(self, config: Config) -> bool:
         return bool(self._wanted and has_reached(config, self._wanted[0]))
