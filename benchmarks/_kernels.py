@@ -140,7 +140,7 @@ def planted(
     fault: str, operator: Operator, arguments: Arguments, dtype: torch.dtype, earlier: Arguments
 ) -> Call:
     """`earlier` are the arguments of the call whose result a stale variant has kept."""
-    kept = tensors_of(operator(*earlier))[0].detach() if fault == "stale part" else None
+    kept = tensors_of(operator(*earlier))[0].detach().clone() if fault == "stale part" else None
 
     def call() -> Any:
         given, x = arguments, next(iter(_floats(arguments)), None)

@@ -1,13 +1,14 @@
 """How often the check of outputs calls a right kernel wrong, and how many wrong ones it catches.
 
-python -m benchmarks.right_and_wrong RELEASE [--tuning] [--compiled N] [--keep FOLDER]
+python -m benchmarks.right_and_wrong RELEASE [--tuning] [--compiled N] [--draw N] [--keep FOLDER]
 
 RELEASE is a folder with the files of commit 4e84cb9. The operators are those of the built-in
 suite's tables at their medium size, in float32, bfloat16 and float16, forward and backward. The
 check was tuned on a fifth of them, which --tuning takes; without it, the others are taken.
 Right variants are torch's decompositions, its references, and for N cases `torch.compile`.
 Each case also gets two planted faults, which count if they change its float64 result by over 3
-epsilons. With --keep, what the folder already holds is not checked again.
+epsilons. --draw chooses other faults and compiled cases. With --keep, what
+the folder already holds is not checked again.
 """
 
 import argparse
@@ -137,6 +138,8 @@ def judged(name: str, row: Any, dtype: torch.dtype, is_backward: bool) -> Row | 
         if not (own := variant_of(name, row, dtype, operator, arguments)):
             return None
         now, was = (results(call, arguments) for call in (own, lambda: operator(*arguments)))
+        if ends := [t for t in tensors_of(own()) if t.requires_grad]:  # Some references fail here.
+            torch.autograd.backward(ends, [*map(torch.ones_like, ends)], retain_graph=True)
         # A variant whose result needs no gradient has only a forward case.
         has_backward = is_backward and any(t.requires_grad for t in tensors_of(own()))
         if name in RIGHT and is_backward and not has_backward:
@@ -167,16 +170,16 @@ def _raises(test: Callable[..., object], *arguments: object) -> bool:
     return True
 
 
-def variants(is_tuning: bool, compiled: int) -> Iterator[tuple[str, str, Any, torch.dtype, bool]]:
+def variants(given: argparse.Namespace) -> Iterator[tuple[str, str, Any, torch.dtype, bool]]:
     every = [
         (name, row, dtype, is_backward)
-        for name, row in operators(is_tuning).items()
+        for name, row in operators(given.tuning).items()
         for dtype in DTYPES
         if dtype in row.dtypes
         for is_backward in ([False, True] if row.backward else [False])
     ]
-    draw = random.Random(0)
-    to_compile = {*draw.sample(range(len(every)), compiled)}
+    draw = random.Random(given.draw)
+    to_compile = {*draw.sample(range(len(every)), given.compiled)}
     for number, case in enumerate(every):
         faults = draw.sample([f for f in FAULTS if case[-1] or "gradient" not in f], 2)
         for variant in (
@@ -188,13 +191,13 @@ def variants(is_tuning: bool, compiled: int) -> Iterator[tuple[str, str, Any, to
             yield variant, *case
 
 
-def work(file: Path, is_tuning: bool, compiled: int) -> None:
+def work(file: Path, given: argparse.Namespace) -> None:
     """Add a line for each variant. One that ends its process is left out."""
     torch.set_num_threads(1)
     torch._functorch.config.donated_buffer = False  # Or a compiled backward could run only once.
     warnings.simplefilter("ignore")
     done = {json.loads(line)["key"] for line in file.read_text().splitlines()}
-    for variant, name, row, dtype, is_backward in variants(is_tuning, compiled):
+    for variant, name, row, dtype, is_backward in variants(given):
         key = f"{name} {dtype} {'backward' if is_backward else 'forward'}: {variant}"
         if key not in done:
             with file.open("a") as lines:
@@ -244,10 +247,11 @@ def main() -> int:
     for name in "release", "--keep", "--work":
         parser.add_argument(name, type=lambda path: Path(path).absolute())
     parser.add_argument("--tuning", action="store_true")
-    parser.add_argument("--compiled", type=int, default=150)
+    parser.add_argument("--compiled", type=int, default=100)
+    parser.add_argument("--draw", type=int, default=0)
     given = parser.parse_args()
     if given.work:
-        work(given.work, given.tuning, given.compiled)
+        work(given.work, given)
         return 0
     with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor() as threads:
         (folder := given.keep or Path(temporary)).mkdir(exist_ok=True)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import random
 import types
 
@@ -156,6 +157,7 @@ WRONG = [
     (padded(torch.empty, torch.tanh), padded(torch.zeros, torch.tanh), "unwritten in 1,024 of"),
     (padded(torch.empty, torch.sin), padded(torch.empty, torch.tanh), "output differs in"),
     (padded(torch.zeros, torch.sin), padded(torch.empty, torch.tanh), "output differs in"),
+    (lambda a, b: torch.empty_like(a, dtype=torch.bool), torch.ne, "unwritten in 4,096 of 4,096"),
     # Containers.
     (lambda a, b: {"x": b, "y": a}, lambda a, b: {"y": b, "x": a}, "output.y differs"),
     (lambda a, b: {"z": a}, lambda a, b: {"y": a}, "output.y is missing"),
@@ -245,6 +247,32 @@ def test_a_variant_may_be_more_exact_than_the_reference(checked):
 
     assert verdict(lambda a, b: variance(a.float() + 8).bfloat16()).output_check == "same"
     assert verdict(lambda a, b: ((a + 8) ** 2).mean(-1)).output_check == "differs"
+
+
+def config_of_a_closure(benchmark):
+    declare(benchmark, {})
+    _backward, forward = CONFIGS.pop(), CONFIGS.pop()
+    return dataclasses.replace(forward, variant="own")
+
+
+def test_labels_are_not_nudged_to_excuse_a_loss():
+    def benchmark():
+        x, signs = torch.rand(N, N), torch.randn(N, N).sign()
+        loss = functools.partial(F.hinge_embedding_loss, x, signs)
+        return {"reference": loss, "own": lambda: loss() * 1.03}
+
+    config = config_of_a_closure(benchmark)
+    assert check_variant(build(config), config).output_check == "differs"
+
+
+def test_a_kept_result_is_no_prepared_input():
+    def benchmark():
+        a, b = torch.rand(N), torch.rand(N)
+        kept = a.sin()
+        return {"reference": lambda: (a.sin(), b.cos()), "own": lambda: (kept + 0, b.cos())}
+
+    config = config_of_a_closure(benchmark)
+    assert "once the input" in check_variant(build(config), config).words
 
 
 def test_a_reference_with_a_kernel_of_its_own_is_not_widened(checked):

@@ -32,7 +32,8 @@ def change_each_input(comparer: Comparer, given: Outcome) -> bool:
         if not (outcome := _once_changed(comparer, given, one)):
             continue
         when = f"once the input {one.form} has changed, "
-        if not (outcome.fault and _may_be_prepared(given, outcome, one)):
+        is_excusable = outcome.fault and _may_be_prepared(given, outcome, one)
+        if not is_excusable or _has_kept_a_result(comparer, given):
             followed += _has_moved(outcome.theirs, given.theirs)
             comparer.count(outcome, when)
             continue
@@ -107,6 +108,18 @@ def _may_be_prepared(given: Outcome, changed: Outcome, one: Input) -> bool:
         return False
     is_stale = given.own.unshared or not _has_moved(changed.own, given.own)
     return bool(is_stale) and _has_moved(changed.theirs, given.theirs)
+
+
+def _has_kept_a_result(comparer: Comparer, given: Outcome) -> bool:
+    """Say whether it holds a tensor, which it does not write, that equals one of its outputs."""
+    timed, found = comparer.own.timed, comparer.own.observe(comparer.given)
+    outputs = (one for one in found.values if one.label.role == "output")
+    results = {(one.label.form, crc_of(one.flat)) for one in outputs}
+    return any(
+        (one.form, crc_of(Values.of(timed.values_of(number), "output").flat)) in results
+        for number, one in enumerate(timed.described)
+        if number not in given.own.written and not given.twins.among(given.twins.theirs, one)
+    )
 
 
 def _has_moved(now: Sketch, was: Sketch) -> bool:

@@ -125,6 +125,8 @@ def _maker(work: Workload, config: Config | None, grad_input: int) -> Callable[[
 
 def _nudged(values: torch.Tensor, nudge: int, number: int) -> torch.Tensor:
     """Move each value by a rounding error. Nudges come in pairs, which go opposite ways."""
+    if values.equal(values.sgn()):  # Labels and masks are exact, and would lose their meaning.
+        return values
     generator = torch.Generator().manual_seed((nudge + 1) // 2 * 1009 + number)
     is_up = torch.randint(2, values.shape, generator=generator, dtype=torch.int8, device="cpu")
     step = 0.8 * bounds_for(name_of(numbers_of(values).dtype)).norm

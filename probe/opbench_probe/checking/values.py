@@ -26,8 +26,9 @@ class Values(NamedTuple):
         numbers = numbers_of(tensor)
         # Few other devices have float64.
         device = numbers.device if numbers.device.type == "cuda" else "cpu"
-        flat = numbers.to(device, copy=True, memory_format=torch.contiguous_format).view(-1)
-        flat = flat.view(torch.uint8) if flat.dtype == torch.bool else flat
+        # A copy of booleans would turn what is unwritten into True.
+        raw = numbers.view(torch.uint8) if numbers.dtype == torch.bool else numbers
+        flat = raw.to(device, copy=True, memory_format=torch.contiguous_format).view(-1)
         dtype = name_of(flat.dtype)
         given = {"path": "", "precision": dtype, "floor": _floor(tensor, flat.dtype), **more}
         form, shape = describe_inputs([tensor]), [*numbers.shape]
