@@ -66,6 +66,9 @@ def is_script(file: Path) -> bool:
         return True
     if any(_OUR_APIS.search(source_of(helper)) for helper in _helpers_beside(file)):
         return False
+    # It reads the clock around its calls, and running it might take hours.
+    if len(re.findall(r"\bperf_counter(_ns)?\(", source)) > 1 and "sys.path" not in source:
+        return False
     return _does_work(source) and not is_imported_by(file, file.parent.glob("*.py"))
 
 

@@ -106,7 +106,7 @@ def test_pytest_collects_and_runs_them(opbench, tmp_path):
         "test_fails_after": "one is not two",
         "test_fails_before": "no input",
     }.items():
-        assert words in rows[name]["message"]
+        assert words in rows[name]["reason"]
     assert {path.name for path in (tmp_path / "perf").iterdir()} == {"conftest.py", "test_all.py"}
 
 
@@ -135,11 +135,13 @@ def test_they_gate_a_commit(opbench, tmp_path):
 
 def test_a_class_for_asv_is_named_as_such(opbench, tmp_path):
     write(tmp_path / "perf", sums="class Sums:\n    def time_sum(self):\n        sum(range(9))")
-    write(tmp_path / "perf", test_groups=GROUPS, bench_nothing="import timeit", helper="N = 1")
+    write(tmp_path / "perf", test_groups=GROUPS, helper="N = 1")
+    own_clock = "t = time.perf_counter(); time.sleep(999); print(time.perf_counter() - t)"
+    write(tmp_path / "perf", by_hand=f"import json, time\nif __name__ == '__main__': {own_clock}")
     assert "asv" in opbench("list", "--suite=perf/sums.py", status=2).stderr
     lines = opbench("list", "--suite=perf").stderr.splitlines()
     assert [line.removeprefix(f"{tmp_path}/perf/").split(":")[0] for line in lines] == [
-        f"{name}.py looks like a benchmark, and gives no case" for name in ("bench_nothing", "sums")
+        f"{name}.py looks like a benchmark, and gives no case" for name in ("by_hand", "sums")
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import gc
 import inspect
@@ -52,7 +53,7 @@ class Watcher:
 
     def _note(self, frame: FrameType, event: str, result: Any) -> None:
         if event == "return" and frame is self._within:
-            if self._call:
+            if self._call and not _has_raised(frame):
                 call, args, kwargs = self._call
                 if not call.path:  # What it has given gets a stand-in.
                     result = None
@@ -80,6 +81,11 @@ def public_name(value: Any) -> str:
                 if value in (found, inspect.unwrap(found)):
                     return f"{module}.{name}"
     raise Unsupported(f"{name} cannot be imported from a library")
+
+
+def _has_raised(frame: FrameType) -> bool:
+    last = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return not (last.startswith("RETURN") or frame.f_code.co_flags & inspect.CO_GENERATOR)
 
 
 def _is_watched(frame: FrameType) -> bool:
@@ -113,6 +119,8 @@ def _call_in(frame: FrameType) -> tuple[LibraryCall, tuple[Any, ...], dict[str, 
     args, kwargs = _arguments_of(function, frame.f_locals)
     name, kind = _ALIASES.get(function.__name__, function.__name__), type(args[0] if args else None)
     is_torchs = kind.__module__.startswith("torch.nn.")
+    if name == "__getattr__":
+        return LibraryCall(f".{args[1]}", True, is_torchs), args[:1], {}
     if name == "__init__":
         return LibraryCall(public_name(kind), is_torchs=is_torchs), args, kwargs
     if args and isinstance(args[0], type) and inspect.ismethod(getattr(args[0], name, None)):
