@@ -42,7 +42,7 @@ class ScriptCall(Foreign):
             has_a_key = key not in ("inputs", "label") and _NEEDS_ITS_KEY.fullmatch(text)
             key = "threads" if key == TIMER_THREADS else key
             words.append(f"{key}{text}" if has_a_key else text.removeprefix("torch."))
-        return "_".join(words).replace(" ", "")
+        return re.sub(r"\s+", "_", "_".join(words).replace(", ", ","))
 
 
 class _Declared(NamedTuple):
