@@ -1,5 +1,6 @@
 """A script that needs only torch and the case's libraries, around a probe's recorded lines."""
 
+import ast
 from collections.abc import Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -41,6 +42,7 @@ def write_script(
     return templates.get_template("reproducer.py.jinja").render(
         **vars(lines),
         notes=[plain(Quoted(note)) for note in notes],
+        made_anew=[name for line in lines.restore for name in _assigned_in(line)],
         kind=kind,
         threads=threads,
         accelerator=case.device,
@@ -50,3 +52,8 @@ def write_script(
         blocks=max(5, min(2000, round(_TOTAL_US / calls / call_us))),
         allocator={name: value for name, value in FIXED_ALLOCATOR.items() if "THRESHOLD" in name},
     )
+
+
+def _assigned_in(line: str) -> list[str]:
+    names = (node for node in ast.walk(ast.parse(line)) if isinstance(node, ast.Name))
+    return [name.id for name in names if isinstance(name.ctx, ast.Store) and name.id != "_"]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from opbench_probe.protocol import PYTEST_GROUP
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import OutputCheck, Reason, Status
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
@@ -20,7 +21,7 @@ class Contest:
 
     def __init__(self, cases: Sequence[Case], rules: Rules, must_agree: bool) -> None:
         self.cases, self.reference, self._must_agree = cases, cases[0], must_agree
-        self._tolerance = rules.tolerance
+        self._rules = rules
         # All by case id.
         self.trials = {case.case_id: Trial(case, rules, 1, rank) for case in cases[1:]}
         self.timed: dict[str, list[Measurement]] = defaultdict(list)  # By wave.
@@ -34,6 +35,15 @@ class Contest:
         checked = self.checked.get(case.case_id)
         found = checked and checked.against_reference
         return bool(self._must_agree and found and found.output_check == OutputCheck.DIFFERS)
+
+    def without_a_skipped_test(self) -> "Contest | None":
+        """A group of tests names no reference. If its first is skipped, hand the others on."""
+        ended, rest = self.ended.get(self.reference.case_id), self.cases[1:]
+        is_skipped = ended and ended.status == Status.SKIPPED
+        if not (is_skipped and rest and PYTEST_GROUP in self.reference.params):
+            return None
+        self.cases = [self.reference]
+        return Contest(rest, self._rules, self._must_agree)
 
     def next_jobs(self) -> Iterator[Job]:
         """Yield one for the variants that are undecided, and one for each that needs more room."""
@@ -90,7 +100,7 @@ class Contest:
         variants = self.reference, *others
         return Job(
             self.reference,
-            tolerance=self._tolerance,
+            tolerance=self._rules.tolerance,
             variants=variants,
             is_a_heat=self._is_a_race and not self.timed[self.reference.case_id],
             unchecked=tuple(n for n, one in enumerate(variants) if one.case_id not in self.checked),

@@ -8,7 +8,7 @@ from typing import Any
 
 from scipy.special import stdtrit
 
-from opbench_probe.messages.checking import INPUTS_DIFFER, NO_NUMBERS, UNLIKE, Agreement
+from opbench_probe.messages.checking import NO_NUMBERS, UNLIKE, Agreement
 from opbench_tasks.base.cases import Case, CaseLabels
 from opbench_tasks.base.verdicts import COMPARED, OutputCheck, Reason, Status, Verdict
 from opbench_tasks.base.wording import microseconds
@@ -20,7 +20,6 @@ from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import median_us
 
 _OF_AN_AGREEMENT = "largest_error", "relative_error", "tolerance", "passing_tolerance"
-_EXCUSED = NO_NUMBERS, INPUTS_DIFFER
 _WRONG_ELSEWHERE = "it is wrong in another case"
 
 
@@ -74,7 +73,9 @@ def _may_be_right(row: Ranked) -> bool:
     if row.verdict in (Verdict.WRONG, Verdict.FAILED):
         return False
     is_checked = row.output_check in (OutputCheck.SAME, OutputCheck.FORM_ONLY)
-    return is_checked or not row.ratio or row.variant == row.reference or row.output_gap in _EXCUSED
+    return (
+        is_checked or not row.ratio or row.variant == row.reference or row.output_gap == NO_NUMBERS
+    )
 
 
 def rows_of(contest: Contest, has_modes: bool, if_untimed: str) -> Iterator[Ranked]:
@@ -107,7 +108,7 @@ def _of_its_check(found: Agreement | None) -> dict[str, Any]:
     words = found.words and fault_in_words(found)
     figures = {name: getattr(found, name) for name in _OF_AN_AGREEMENT}
     figures["output_gap"] = (
-        UNLIKE if found.is_own_fault and found.cause in _EXCUSED else found.cause
+        UNLIKE if found.is_own_fault and found.cause == NO_NUMBERS else found.cause
     )
     return {"output_check": OutputCheck(found.output_check), "output_change": words, **figures}
 

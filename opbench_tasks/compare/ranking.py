@@ -82,7 +82,11 @@ def rank_variants(
             contest.ended[contest.reference.case_id] = why
         try:
             wave = stack.enter_context(open_wave([opened.ready], timing))
-            hold_contests(contests, wave, rules, shown=not are_statements)
+            due = [contest for contest in contests if contest.reference.device in models]
+            while due:
+                hold_contests(due, wave, rules, shown=not are_statements)
+                due = [*filter(None, (contest.without_a_skipped_test() for contest in due))]
+                contests += due
             interrupted = False
         except KeyboardInterrupt:
             interrupted = True

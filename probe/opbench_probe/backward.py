@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
@@ -112,6 +112,11 @@ def _nodes(outputs: list[torch.Tensor], ends: set[Any]) -> set[Any]:
             found.add(node)
             pending += [parent for parent, _ in node.next_functions]
     return found
+
+
+def leaves_behind(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """Return the leaves that a backward from these would reach."""
+    return _graph_inputs([tensor for tensor in tensors if tensor.grad_fn], [])
 
 
 def _graph_inputs(outputs: list[torch.Tensor], computed: list[torch.Tensor]) -> list[torch.Tensor]:

@@ -22,7 +22,7 @@ _OUR_APIS = re.compile(
 )
 _TIMERS = re.compile(r"\b(do_bench\w*|perf_report)\b|\bTimer\(")
 _TAKES_THE_FIXTURE = r"def +{}\((?:[^()]|\([^()]*\))*?(?<![\w.=])benchmark\b(?! *=)"
-_A_TEST = re.compile(r"^\s*def +test", re.MULTILINE)
+_A_TEST = re.compile(r"^\s*def +(test|bench)", re.MULTILINE)
 _FOR_ASV = re.compile(r"^\s*def +(time|timeraw|mem|peakmem|track)_\w+\((self\b|\))", re.MULTILINE)
 _A_CLOCK = re.compile(r"\b(timeit|perf_counter|time\.time|elapsed_time)\b")
 _HAVE_NO_TIMER = {"torch", "numpy", "os", "sys", "time", "math", "pathlib", "functools", "typing"}

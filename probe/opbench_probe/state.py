@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -73,17 +73,19 @@ class Holder:
 class State:
     """All that can be reached from a value, as it is now. Torch's own globals are left out."""
 
-    def __init__(self, root: object) -> None:
+    def __init__(self, root: object, is_left_out: Callable[[object], bool] | None = None) -> None:
         self.tensors: dict[int, torch.Tensor] = {}  # By id.
-        self.generators: list[torch.Generator] = []
         self.entries: dict[object, tuple[Holder, dict[Any, Any]]] = {}  # By the holder's identity.
         self._seen: dict[object, object] = {}  # It keeps them alive, so that no id comes twice.
         self._pending: deque[tuple[object, bool]] = deque([(root, False)])
         while self._pending and len(self._seen) < _MOST_OBJECTS:
             value, of_library = self._pending.pop()
-            if id(value) not in self._seen:
+            if id(value) not in self._seen and not (is_left_out and is_left_out(value)):
                 self._seen[id(value)] = value
                 self._visit(value, of_library)
+
+    def objects_of(self, *kinds: type) -> list[Any]:
+        return [value for value in self._seen.values() if type(value) in kinds]
 
     def _add(self, values: Collection[object], of_library: bool) -> None:
         """A library's turn comes last, so that what the benchmark holds too counts as its own."""
@@ -101,8 +103,6 @@ class State:
             if not torch.nn.parameter.is_lazy(value):
                 self.tensors[id(value)] = value
                 self._add([value.grad] if value.is_leaf else [], of_library)
-        elif kind is torch.Generator:
-            self.generators.append(value)
         elif issubclass(kind, _BOXES):
             base: Any = next(one for one in _BOXES if issubclass(kind, one))
             if kind is CellType or base.__len__(value) < _MOST_OBJECTS:

@@ -1,14 +1,16 @@
 """`opbench.rank`, `opbench.time` and `opbench.compare`, on the caller's own closures."""
 
 import gc
+import itertools
 import json
 import os
 import random
+import statistics
 import subprocess
 import sys
 import time
+import types
 import weakref
-from collections import Counter
 
 import numpy
 import pytest
@@ -112,6 +114,54 @@ def test_the_process_is_left_as_it_was(capfd):
     assert state() == before and capfd.readouterr() == ("", "")
 
 
+def test_a_backward_of_the_callers_graph_is_checked_and_leaves_no_gradient():
+    x = torch.rand(16, requires_grad=True)
+    results, seed = {"sin": x.sin(), "again": x.sin(), "cos": x.cos()}, torch.ones(16)
+    calls = {name: lambda y=y: y.backward(seed, retain_graph=True) for name, y in results.items()}
+    checks = by_variant(opbench.rank(calls), "output_check")
+    assert (checks["again"], checks["cos"], x.grad) == ("same", "differs", None)
+
+
+def test_an_optimizer_and_what_a_call_replaces_are_put_back():
+    model, x, out = torch.nn.Linear(4, 4), torch.rand(2, 4), torch.empty(0)
+    optimizer = torch.optim.Adam(model.parameters())
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    cache, array = types.SimpleNamespace(keys=x[:1]), numpy.ones(3)
+    generator, keys = numpy.random.default_rng(0), cache.keys
+    pending = model(x.clone().requires_grad_()).sum()
+
+    def step():
+        optimizer.zero_grad()
+        model(x).sum().backward()
+        optimizer.step(), schedule.step()
+        cache.keys = torch.cat([cache.keys, x])
+        torch.sin(x, out=out), array.__iadd__(generator.random())
+
+    opbench.time(step)
+    assert not optimizer.state and optimizer.param_groups[0]["lr"] == 1e-3
+    assert (schedule.last_epoch, cache.keys is keys, out.shape) == (0, True, (0,))
+    assert array.tolist() == [1, 1, 1]
+    assert generator.random() == numpy.random.default_rng(0).random()
+    pending.backward()
+    assert model.bias.grad.tolist() == [2] * 4
+
+
+def test_a_call_that_lengthens_the_callers_graph_is_refused():
+    x = torch.ones(3, requires_grad=True)
+    h = x * 3
+    with pytest.raises(opbench.OpbenchError, match="overwrites a tensor that autograd"):
+        opbench.time(lambda: h.mul_(2))
+    h.sum().backward()
+    assert h.tolist() == x.grad.tolist() == [3, 3, 3]
+
+
+def test_autocasts_cache_makes_no_variant_wrong():
+    model, x = torch.nn.Linear(64, 64, bias=False), torch.randn(4, 64)
+    calls = {"a": lambda: model(x), "b": lambda: x.bfloat16() @ model.weight.bfloat16().T}
+    with torch.autocast("cpu"), torch.no_grad():
+        assert by_variant(opbench.rank(calls), "output_check")["b"] == "same"
+
+
 def test_an_interrupt_leaves_the_inputs_too():
     x, calls = torch.zeros(3), iter(range(10**9))
 
@@ -145,18 +195,16 @@ def test_a_running_profiler_goes_on():
 
 
 def test_clear_losers_among_many_stop_early():
-    x, calls = torch.rand(8), Counter()
+    x, times_us = torch.rand(8), {"torch": 400, "best": 200} | {f"loser{n}": 400 for n in range(30)}
+    counters = {name: itertools.count() for name in times_us}  # A number would be put back.
 
-    def variant(name, microseconds):
-        # A method of C's hides the counter, which would otherwise be put back as state.
-        count = calls.update
-        return taking(microseconds, lambda: count([name]) or x.sin())
+    def variant(counter, microseconds):
+        return taking(microseconds, lambda: (next(counter), x.sin())[1])
 
-    times_us = {"torch": 400, "best": 200} | {f"loser{n}": 400 for n in range(30)}
-    ranked = opbench.rank({name: variant(name, us) for name, us in times_us.items()})
+    ranked = opbench.rank({name: variant(counters[name], us) for name, us in times_us.items()})
+    calls = {name: next(counter) for name, counter in counters.items()}
     assert ranked.best == "best"
-    losers = sorted(count for name, count in calls.items() if name.startswith("loser"))
-    assert losers[len(losers) // 2] < 0.7 * calls["torch"]
+    assert statistics.median(calls.values()) < 0.7 * calls["torch"]
 
 
 def test_the_first_call_imports_no_server_library():

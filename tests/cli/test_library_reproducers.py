@@ -1,12 +1,17 @@
 """The reproducer of a library's case calls that library."""
 
 import json
+import os
+import subprocess
+import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.cause.inquiry import recorded_lines
+from opbench_tasks.cause.reproducer import write_script
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
@@ -114,6 +119,17 @@ def test_a_backward_goes_through_the_library(record):
 def test_the_objects_of_a_test_or_a_script_are_made_again(record, source):
     lines = record(source)
     assert any("lib.Net(4)" in line for line in lines.setup) and len(lines.call) == 1
+
+
+def test_a_script_uses_the_arguments_that_a_setup_makes(record, tmp_path):
+    lines = record(
+        "import lib, torch\ndef test_it(benchmark):\n"
+        "    benchmark.pedantic(lib.scale, setup=lambda: ((torch.rand(4),), {}))"
+    )
+    script = write_script(SimpleNamespace(device="cpu"), lines, kind="slower", threads=1, call_us=9)
+    env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    shown = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
+    assert "lib.scale(" in script and " us with torch" in shown
 
 
 def test_what_cannot_be_written_is_replayed_in_torch(record):

@@ -214,3 +214,14 @@ def test_a_timer_is_found_by_running_the_file(opbench, tmp_path, module, call):
         f"    x = torch.rand(side)\n    f = lambda: torch.tanh(x)\n    {call}"
     )
     assert listed(opbench, "perf/windows.py") == ["tanh_side4_cpu", "tanh_side8_cpu"]
+
+
+def test_a_provider_on_other_inputs_is_neither_wrong_nor_the_best(opbench, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import time, torch\nfrom triton.testing import do_bench\nw = torch.randn(8, 8)\n"
+        "for provider in 'torch', 'mine':\n    x = torch.randn(8, 8)\n"
+        "    do_bench(lambda: (provider == 'mine' or time.sleep(1e-3), x @ w)[1])"
+    )
+    first_line = opbench("rank", "--suite=script.py", env=QUICK).stdout.splitlines()[0]
+    assert first_line.startswith("torch is the fastest that is known to be right, mine is ")
+    assert "other inputs" in first_line

@@ -13,7 +13,7 @@ QUICK = {
     "OPBENCH_COMPARE__MAX_WAVES": "3",
 }
 CONFTEST = """
-import pytest, torch
+import os, pathlib, pytest, torch
 
 def pytest_addoption(parser):
     parser.addoption("--sides", default="2,3")
@@ -27,6 +27,14 @@ def pytest_generate_tests(metafunc):
 def image(side):
     with torch.no_grad():
         yield torch.ones(side, side)
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch():
+    (folder := pathlib.Path(__file__).with_name(f"scratch{os.getpid()}")).mkdir()
+    yield
+    folder.rmdir()
+
+collect_ignore = ["test_ignored.py"]
 
 @pytest.fixture
 def timed(benchmark):
@@ -61,6 +69,13 @@ def test_fails_after(benchmark):
 def test_fails_before(benchmark):
     raise KeyError("no input")
 
+@pytest.mark.xfail(reason="a known bug")
+def test_expected_to_fail(benchmark):
+    assert benchmark(int) == 1
+
+def test_skips_in_its_call(benchmark):
+    benchmark(pytest.skip, "not here")
+
 def test_of_another_kind():
     raise SystemExit("this must not run")
 """
@@ -86,7 +101,9 @@ def write(folder, **files):
 
 
 def test_pytest_collects_and_runs_them(opbench, tmp_path):
-    write(tmp_path / "perf", conftest=CONFTEST, test_all=TESTS)
+    write(tmp_path / "perf", conftest=CONFTEST, test_all=TESTS, test_ignored=f"1 / 0{GROUPS}")
+    (tmp_path / "pytest.ini").write_text("[pytest]\nlog_file = real.log")
+    (tmp_path / "real.log").write_text("real")
     done = opbench("run", "--suite=perf", "--format=json", env=QUICK)
     rows = {row["case_name"]: row for row in json.loads(done.stdout)}
     assert {name: row["status"] for name, row in rows.items()} == {
@@ -98,6 +115,8 @@ def test_pytest_collects_and_runs_them(opbench, tmp_path):
         "test_skips_itself": "skipped",
         "test_fails_after": "error",
         "test_fails_before": "error",
+        "test_expected_to_fail": "skipped",
+        "test_skips_in_its_call": "skipped",
     }
     assert rows["test_pedantic"]["median_us"] < 1000 < rows["TestSleep::test_for[1]"]["median_us"]
     for name, words in {
@@ -107,7 +126,16 @@ def test_pytest_collects_and_runs_them(opbench, tmp_path):
         "test_fails_before": "no input",
     }.items():
         assert words in rows[name]["reason"]
-    assert {path.name for path in (tmp_path / "perf").iterdir()} == {"conftest.py", "test_all.py"}
+    assert {path.suffix for path in (tmp_path / "perf").iterdir()} == {".py"}
+    assert (tmp_path / "real.log").read_text() == "real"
+
+
+def test_a_group_outlives_a_skipped_first_test(opbench, tmp_path):
+    skipped = "def test_absent(benchmark, n):\n    pytest.skip('no card')\n\ndef test_slow"
+    write(tmp_path, test_groups=GROUPS.replace("def test_slow", skipped))
+    flags = "--suite=test_groups.py", "--case=double[4]", "--format=json"
+    rows = json.loads(opbench("rank", *flags, env=QUICK).stdout)
+    assert [row["verdict"] for row in rows] == ["skipped", "reference", "faster"]
 
 
 def test_a_group_is_ranked_where_its_parameters_are_the_same(opbench, tmp_path):

@@ -123,6 +123,7 @@ class Instance:
         try:
             for number, values in new.items():
                 self.roots[number].data.copy_(values)  # No version counter tells a cache of it.
+            torch.clear_autocast_cache()  # It would go on with its casts of the weights.
             yield touched
         except BaseException:
             touched.update(range(len(self.roots)))
@@ -134,6 +135,7 @@ class Instance:
             for leaf, grad in self._grads:
                 if leaf.is_leaf and leaf.grad is not grad:
                     leaf.grad = grad
+            torch.clear_autocast_cache()
             self._reset()
 
     @contextlib.contextmanager

@@ -48,7 +48,11 @@ class Twins:
         written = _by_input(side, "update of")
         # A tensor that takes the result may have begun with anything.
         read = [one for n, one in enumerate(side.about.inputs) if n not in written]
-        return sum(not self.among(other.about.inputs, one) for one in read or side.about.inputs)
+        own, theirs = side.about.inputs, other.about.inputs
+        return sum(
+            not (twins := self.among(theirs, one)) or len(twins) < len(self.among(own, one))
+            for one in read or own
+        )
 
 
 def matches_of(

@@ -33,7 +33,8 @@ def imports_for(lines: Recording, file: Path) -> list[str]:
         if origin and is_part_of_a_build(Path(origin)) and origin not in registry.DECLARING_FILES:
             depth = name.count(".") + origin.endswith("__init__.py")
             in_its_place = Path(origin.rpartition(KEPT_FILES)[2])
-            if (folder := str(in_its_place.parents[depth])) in neighbours.folders_around(file):
+            folder = str(in_its_place.parents[depth])
+            if folder in neighbours.folders_around(file) or file.is_relative_to(folder):
                 found.append(f"import sys; sys.path.append({folder!r})")
             found.append(f"import {name}")
     if is_custom and re.search(r"\bload(_library|_inline)?\(", source):

@@ -16,7 +16,7 @@ import torch
 from opbench_probe.functions.callers import IsOwn, stack_from
 from opbench_probe.tensors import attributes_of
 
-_WHO = r"(.*_)?(provider|impl|implementation|backend|variant|framework|lib|library|engine|kernel)"
+_WHO = r"(.*_)?(provider|impl|implementation|backend|variant|framework|lib|library|engine)"
 _LABEL = re.compile(r"(.*_)?(name|label|title)")
 _LONGEST_TEXT, _MOST_ITEMS = 60, 8
 _COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp

@@ -11,10 +11,12 @@ import torch
 
 import opbench_probe.serving.start  # noqa: F401 - It registers the answers.
 from opbench_probe import cases
+from opbench_probe.backward import leaves_behind
 from opbench_probe.bench import BENCH, Slot, described
 from opbench_probe.devices import device_model, started_back_ends
 from opbench_probe.functions.calls import CallBenchmark, subclass
 from opbench_probe.functions.captured import Scope, captured
+from opbench_probe.live.callers_state import CallersState
 from opbench_probe.live.leaving import borrowed_process, without_collections
 from opbench_probe.messages.timing import Build, Built
 from opbench_probe.messages.wire import Request
@@ -24,6 +26,7 @@ from opbench_probe.serving.loop import answer, refusal_for
 from opbench_probe.sources import origin_of
 from opbench_probe.state import State
 from opbench_probe.switches import Switches
+from opbench_probe.tensors import tensors_in
 from opbench_probe.timer_choice import l2_flush
 from opbench_probe.workload import Call
 
@@ -54,13 +57,16 @@ class _Live(CallBenchmark):
         return self._calls
 
     def inputs_of(self, call: Call | None) -> list[torch.Tensor]:
-        return captured(call, self._globals)
+        inputs = captured(call, self._globals)
+        return tensors_in([inputs, leaves_behind(inputs)])  # A backward within it writes to those.
 
 
 class LiveBench:
-    def __init__(self, own: type[Any], switches: Switches, device: str | None) -> None:
+    def __init__(
+        self, own: type[Any], switches: Switches, state: CallersState, device: str | None
+    ) -> None:
         self._class, self._switches, self._threads = own, switches, torch.get_num_threads()
-        self._device = device
+        self._state, self._device = state, device
         self.devices: dict[str, str] = {}  # By variant.
         self.with_backward: list[str] = []
         self.errors: dict[str, Exception] = {}  # By variant: what its first call has raised.
@@ -87,7 +93,14 @@ class LiveBench:
         benchmark._is_backward = direction == "backward"
         values = {"device": self.devices.get(variant)}
         config = Config(direction, "", self._class, values, "", direction, None, None, variant)
-        work = cases.build(config, clocked=True, shared=benchmark)
+        try:
+            work = cases.build(config, clocked=True, shared=benchmark)
+        finally:
+            if self._state.has_a_changed_graph:
+                raise Misuse(
+                    f"{variant!r} overwrites a tensor that autograd has computed, so each call "
+                    "would lengthen its graph. Detach that tensor, or clone it within the call"
+                )
         work.reset()
         if direction == "forward":
             result = [*result_tensors(work.call())]
@@ -127,7 +140,8 @@ def live_bench(
         files = {origin_of(scope) or "" for scope in scopes} - DECLARING_FILES
         DECLARING_FILES.update(files)
         stack.callback(DECLARING_FILES.difference_update, files)
-        switches = stack.enter_context(borrowed_process(State([*calls.values()]), threads))
+        switches = stack.enter_context(borrowed_process(threads))
+        stack.enter_context((state := CallersState([*calls.values()])).preserved())
         stack.callback(l2_flush.cache_clear)  # It holds twice the size of the device's cache.
         stack.callback(BENCH.slots.clear)
         own: Any = subclass(
@@ -135,7 +149,7 @@ def live_bench(
         )
         # Only a collection frees a class, and the caller's tensors must not wait for that.
         stack.callback(setattr, own, "_calls", {})
-        yield LiveBench(own, switches, device)
+        yield LiveBench(own, switches, state, device)
 
 
 def _device_of(benchmark: object, result: list[torch.Tensor]) -> str:

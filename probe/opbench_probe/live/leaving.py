@@ -10,20 +10,16 @@ import torch
 
 from opbench_probe import placement, profiling
 from opbench_probe.devices import started_back_ends
-from opbench_probe.restoring import snapshots_of
 from opbench_probe.seeding import preserved_generators
-from opbench_probe.state import State
 from opbench_probe.switches import Switches
 
 
 @contextmanager
-def borrowed_process(state: State, threads: int) -> Iterator[Switches]:
-    """Work on so many threads. Afterwards put back the process, and all that the state holds."""
+def borrowed_process(threads: int) -> Iterator[Switches]:
+    """Work on so many threads. Afterwards put back the process's settings."""
     with ExitStack() as stack:
         stack.enter_context(preserved_generators(started_back_ends()))
-        stack.enter_context(_preserved_tensors([*state.tensors.values()]))
-        for generator in state.generators:
-            stack.callback(generator.set_state, generator.get_state())
+        stack.callback(torch.clear_autocast_cache)
         for backend in started_back_ends():
             if hasattr(backend, "current_device") and hasattr(backend, "set_device"):
                 stack.callback(backend.set_device, backend.current_device())
@@ -50,16 +46,3 @@ def without_collections() -> Iterator[None]:
         yield
     finally:
         (gc.enable if was_enabled else gc.disable)()
-
-
-@contextmanager
-def _preserved_tensors(tensors: list[torch.Tensor]) -> Iterator[None]:
-    snapshots, gradients = snapshots_of(tensors), [(t, t.grad) for t in tensors if t.is_leaf]
-    try:
-        yield
-    finally:
-        for step in [step for snapshot in snapshots for step in snapshot.undo()]:
-            step()
-        for tensor, gradient in gradients:
-            if tensor.is_leaf and tensor.grad is not gradient:
-                tensor.grad = gradient

@@ -13,6 +13,7 @@ from typing import Any
 
 import pytest
 from _pytest.config import _prepareconfig  # The workers of pytest-xdist start with it too.
+from _pytest.skipping import evaluate_xfail_marks
 
 from opbench_probe.declarations import conftests_of
 from opbench_probe.pytest_files.fixture import Benchmark, Hear
@@ -34,7 +35,8 @@ class Session:
         sys.path += [str(conftest.parent) for conftest in conftests_of(folder / "test.py")]
         has_coverage = importlib.util.find_spec("pytest_cov") is not None
         start = folder / "conftest.py" if (folder / "conftest.py").exists() else folder
-        config = _prepareconfig([*_FLAGS, *["--no-cov"] * has_coverage, str(start)])
+        flags = [*_FLAGS, "-o", f"log_file={os.devnull}", *["--no-cov"] * has_coverage]
+        config = _prepareconfig([*flags, str(start)])
         for name in filter(config.pluginmanager.has_plugin, _UNWANTED_PLUGINS):
             config.pluginmanager.unregister(name=name)
         for mark in "benchmark", "timeout", "flaky":
@@ -51,6 +53,9 @@ class Session:
     def collect(self, path: Path, load: Callable[[], ModuleType]) -> list[Any]:
         """Return the file's tests that take the fixture. `load` imports it."""
         self._load, self._errors, self._reports = load, [], []
+        hooks, config = self._session.gethookproxy(path.parent), self._session.config
+        if hooks.pytest_ignore_collect(collection_path=path, config=config):
+            return []
         try:
             items = self._session.perform_collect([str(path)])
         finally:
@@ -61,15 +66,17 @@ class Session:
         return [item for item in items if "benchmark" in getattr(item, "fixturenames", ())]
 
     def run(self, item: Any, hear: Hear) -> tuple[BaseException | None, str | None]:
-        """Return what the test has raised, and why it was skipped. Its module's fixtures stay."""
+        """Return what the test has raised, and why it was skipped.
+
+        The fixtures of all scopes are torn down, since a probe may be ended after any test.
+        """
         self._hear, self._errors, self._reports = hear, [], []
-        item.ihook.pytest_runtest_protocol(item=item, nextitem=item.getparent(pytest.Module))
+        if expected := evaluate_xfail_marks(item):
+            return None, f"it is expected to fail: {expected.reason}"
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         for report in self._reports:
             if report.skipped:
-                why = getattr(report, "wasxfail", None)
-                return None, _last_words(
-                    report
-                ) if why is None else f"it is expected to fail: {why}"
+                return None, getattr(report, "wasxfail", None) or _last_words(report)
         return next(iter(self._errors), None), None
 
     @pytest.fixture

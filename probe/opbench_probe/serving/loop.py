@@ -32,6 +32,8 @@ def answer(request: Request[Any]) -> object:
 
 
 def refusal_for(error: BaseException, file: str | None) -> Refusal:
+    if type(error).__name__ in ("Skipped", "XFailed") and not isinstance(error, Exception):
+        return Refusal("skipped", str(error))  # Those are pytest's.
     if status := _STATUSES.get(type(error)):
         return Refusal(status, str(error))
     status = "crashed" if isinstance(error, SystemExit) else "error"

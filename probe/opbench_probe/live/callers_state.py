@@ -1,0 +1,111 @@
+"""Keeps all that the caller's callables can reach, and puts it back."""
+
+from __future__ import annotations
+
+import functools
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from opbench_probe.backward import leaves_behind
+from opbench_probe.restoring import Snapshot, snapshots_of
+from opbench_probe.state import ABSENT, Holder, State
+from opbench_probe.tensors import tensors_in
+
+
+class CallersState:
+    def __init__(self, root: object) -> None:
+        found = State(root, _sets_itself_up)
+        self._state = State([root, leaves_behind(found.tensors.values())], _sets_itself_up)
+        bases = [t._base for t in self._state.tensors.values() if t._base is not None and t.grad_fn]
+        self._tensors = tensors_in([*self._state.tensors.values(), *bases])
+        self._nodes = [(tensor, tensor.grad_fn) for tensor in self._tensors if _is_computed(tensor)]
+
+    @property
+    def has_a_changed_graph(self) -> bool:
+        return any(tensor.grad_fn is not node for tensor, node in self._nodes)
+
+    @contextmanager
+    def preserved(self) -> Iterator[None]:
+        with ExitStack() as stack:  # It works backwards.
+            keeping_version = getattr(torch.autograd, "_unsafe_preserve_version_counter", None)
+            for tensor in self._tensors:
+                if keeping_version and not tensor.is_inference():
+                    stack.enter_context(keeping_version(tensor))
+                if tensor.is_leaf:
+                    stack.callback(_put_gradient_back, tensor, tensor.grad)
+            for snapshot in snapshots_of(self._tensors):
+                stack.callback(_put_values_back, snapshot)
+            with torch.inference_mode(False), torch.enable_grad():
+                for tensor, node in self._nodes:
+                    stack.callback(_put_graph_back, tensor, node, tensor.clone())
+            for holder, entries in self._state.entries.values():
+                if not holder.of_library:
+                    stack.callback(_put_entries_back, holder, entries)
+            for put_back in _steps_for_arrays_and_generators(self._state):
+                stack.callback(put_back)
+            yield
+
+
+def _sets_itself_up(value: object) -> bool:
+    """What a tuner has chosen, or a lazy module has made, cannot be taken back in part."""
+    is_lazy = issubclass(type(value), torch.nn.modules.lazy.LazyModuleMixin)
+    return is_lazy or str(type(value).__module__).partition(".")[0] == "triton"
+
+
+def _is_computed(tensor: torch.Tensor) -> bool:
+    """A view's node is made anew after any write. Its base tells."""
+    return tensor._base is None and tensor.grad_fn is not None
+
+
+def _put_gradient_back(tensor: torch.Tensor, gradient: torch.Tensor | None) -> None:
+    if tensor.is_leaf and tensor.grad is not gradient:
+        tensor.grad = gradient
+
+
+def _put_values_back(snapshot: Snapshot) -> None:
+    with torch.inference_mode(snapshot.tensor.is_inference()), torch.no_grad():
+        if snapshot.dense and snapshot.tensor.shape != snapshot.view.shape:
+            snapshot.tensor.data = snapshot.view
+        for step in snapshot.undo():
+            step()
+
+
+def _put_graph_back(tensor: torch.Tensor, node: object, copy: torch.Tensor) -> None:
+    """Its gradient then flows through the copy, to where it did before."""
+    if tensor.grad_fn is not node:
+        with torch.enable_grad():
+            tensor.detach_().copy_(copy)
+
+
+def _put_entries_back(holder: Holder, before: dict[Any, Any]) -> None:
+    now = holder.read()
+    changed = {key: before.get(key, ABSENT) for key in {**before, **now}}
+    changed = {key: was for key, was in changed.items() if now.get(key, ABSENT) is not was}
+    if holder.names is not None:  # A global flag may say that an extension has been loaded.
+        changed = {key: was for key, was in changed.items() if _is_data([was, now.get(key)])}
+    if changed:
+        holder.write(changed)
+
+
+def _is_data(values: list[object]) -> bool:
+    return any(type(value) in (int, float) or torch.is_tensor(value) for value in values)
+
+
+def _steps_for_arrays_and_generators(state: State) -> Iterator[functools.partial[object]]:
+    for own in state.objects_of(torch.Generator):
+        yield functools.partial(own.set_state, own.get_state())
+    for own in state.objects_of(random.Random):
+        yield functools.partial(own.setstate, own.getstate())
+    if numpy := sys.modules.get("numpy"):
+        for own in state.objects_of(numpy.random.RandomState):
+            yield functools.partial(own.set_state, own.get_state(legacy=False))
+        for own in state.objects_of(numpy.random.Generator):
+            yield functools.partial(setattr, own.bit_generator, "state", own.bit_generator.state)
+        for array in state.objects_of(numpy.ndarray):
+            if array.flags.writeable:
+                yield functools.partial(numpy.copyto, array, array.copy())
