@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 import time
 
 from opbench_probe.checking.instance import Instance
@@ -11,6 +12,7 @@ from opbench_probe.workload import Call
 
 MOST_GAIN = 2
 _TURNS = 7
+_TURNS_WITH_THE_SAME_OPERATORS = 24
 _LEAST_SAVED_NS = 5000
 _BEYOND_DOUBT = 8  # A smaller gain counts only if the repeated call runs fewer operators.
 
@@ -18,7 +20,9 @@ _BEYOND_DOUBT = 8  # A smaller gain counts only if the repeated call runs fewer 
 def gain_from_repeats(instance: Instance, number: int, device: str) -> float:
     """Return how many times as fast a call is if that input is as it was in the last call.
 
-    The input is scaled, which keeps the branches that the processor has learnt.
+    The input is scaled, which keeps the branches that the processor has learnt. The fastest call
+    after a change is held to the median of the repeated ones, since on a busy machine nearly every
+    call waits, and one that did not would pass for a cache.
     """
     synchronize = getattr(backend_of(device), "synchronize", lambda: None)
 
@@ -33,10 +37,14 @@ def gain_from_repeats(instance: Instance, number: int, device: str) -> float:
         return len(profiled(call, device, with_peak=False).operators)
 
     times_ns: tuple[list[int], list[int]] = [], []
-    for turn in range(1, _TURNS + 1):
+    for turn in range(1, _TURNS_WITH_THE_SAME_OPERATORS + 1):
         for own in times_ns:
-            own.append(instance.after_a_change(number, 1 - turn / 16, time_ns))
-        if (gain := min(times_ns[0]) / (min(times_ns[1]) + _LEAST_SAVED_NS)) < MOST_GAIN:
+            own.append(instance.after_a_change(number, 1 - turn / 32, time_ns))
+        gain = min(times_ns[0]) / (statistics.median_low(times_ns[1]) + _LEAST_SAVED_NS)
+        if gain < MOST_GAIN:
             return gain
-    first, second = (instance.after_a_change(number, 0.5, operators) for _ in range(2))
-    return gain if first > second or gain > _BEYOND_DOUBT else 1
+        if turn == _TURNS:
+            first, second = (instance.after_a_change(number, 0.125, operators) for _ in range(2))
+            if first > second:
+                return gain
+    return gain if gain > _BEYOND_DOUBT else 1

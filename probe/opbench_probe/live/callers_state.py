@@ -96,7 +96,7 @@ def _is_data(values: list[object]) -> bool:
     return any(type(value) in (int, float) or torch.is_tensor(value) for value in values)
 
 
-def _steps_for_arrays_and_generators(state: State) -> Iterator[functools.partial[object]]:
+def _steps_for_arrays_and_generators(state: State) -> Iterator[Callable[[], object]]:
     for own in state.objects_of(torch.Generator):
         yield functools.partial(own.set_state, own.get_state())
     for own in state.objects_of(random.Random):
