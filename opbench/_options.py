@@ -56,7 +56,7 @@ Baseline = Annotated[
 Track = Annotated[str | None, Option(help="The line of builds to compare within (nightly).")]
 Day = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="In UTC. That day counts.")]
 Output = Annotated[Format, Option()]
-HARMS = "slower,failed,wrong,memory,suspect,unchecked"
+HARMS = "slower,failed,wrong,memory,suspect,unchecked,step"
 _FINDINGS = (*split_names(HARMS), "faster", "inconclusive", "none")
 FailOn = Annotated[str, Option(metavar="A,B", help=f"Exit with 1 on: {', '.join(_FINDINGS)}.")]
 

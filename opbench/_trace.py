@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from opbench._options import Config, Target, settings_from
+from opbench_probe.tracing.profiles import is_a_profile
 from opbench_probe.tracing.trace_file import TraceError, checked_output
 from opbench_tasks.base.errors import UsageError, WorkError
 
@@ -18,7 +19,7 @@ app = typer.Typer(rich_markup_mode=None)
 
 @app.command("trace", context_settings={"ignore_unknown_options": True})
 def trace_script(
-    script: Annotated[Path, Argument(help="A script that runs a training or inference step.")],
+    script: Annotated[Path, Argument(help="A script that runs a step, or a profile's .json or .json.gz.")],
     arguments: Annotated[
         list[str] | None, Argument(help="The script's. Put -- before any that opbench has too.")
     ] = None,
@@ -31,14 +32,17 @@ def trace_script(
     target: Target = None,
     config: Config = None,
 ) -> None:
-    """Record the operators that a script runs, as a suite with call counts."""
+    """Record the operators of a script or a profile, as a suite with call counts."""
     from opbench_tasks.measure.script import run_script
     from opbench_tasks.targets.resolve import resolve
 
     if not script.is_file():
         raise UsageError(f"{script} is no file. Name the script first, and then its arguments")
+    if is_a_profile(script) and (arguments or with_setup):
+        extra = " ".join(arguments or ["--with-setup"])
+        raise UsageError(f"{script} is a profile, which is not run, so {extra} has no meaning")
     with _as_usage_error():
-        path = checked_output(output or f"{script.stem}_trace.py")
+        path = checked_output(output or f"{script.stem.removesuffix('.json')}_trace.py")
     settings = settings_from(config, target=target)
     before = _written_ns(path)
     flags = [str(path), "with-setup" if with_setup else "", *(arguments or [])]

@@ -76,8 +76,18 @@ class MetricEstimate:
             baseline_processes_us=baseline,
             candidate_processes_us=candidate,
         )
+        self._conclude()
+
+    def ignore_changes_below(self, least_us: float) -> None:
+        """Raise the threshold, so that a change counts only if it is that long."""
+        percent = float(f"{100 * least_us / (self.row.baseline_us or math.inf):.2g}")
+        if percent > self.row.threshold_percent:
+            self.row = replace(self.row, threshold_percent=percent)
+            self._conclude()
+
+    def _conclude(self) -> None:
         verdict, code = self._judge()
-        reason = _IN_WORDS[code].format(waves=count(waves, "wave")) if code else None
+        reason = _IN_WORDS[code].format(waves=count(self.row.waves, "wave")) if code else None
         self.row = replace(self.row, verdict=verdict, reason_code=code, reason=reason)
 
     @property

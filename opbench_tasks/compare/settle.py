@@ -26,6 +26,7 @@ def settle(
     rules: Rules,
     between_cases: Callable[[], None] = lambda: None,
     shown: bool = True,
+    between_waves: Callable[[], None] = lambda: None,
 ) -> None:
     """Decide the trials. `sides` is the candidate and any baseline. Each gets a first wave."""
     budget = _Budget(rules, trials)
@@ -39,6 +40,7 @@ def settle(
                 for _ in _time_wave(opened(), due, len(sides) > 1, budget):
                     progress.advance()
                     between_cases()
+            between_waves()
         for launches in shared_launches(trials, rules):
             while launches.can_go_on and budget.left_s > 0:
                 _time_launches(opened(), launches, budget, between_cases)

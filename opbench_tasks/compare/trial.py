@@ -57,7 +57,8 @@ class Trial:
         self.usual: UsualTimes | None = None  # The baseline's, if earlier runs have timed it.
         self.baseline_case: Case | None = None  # What that side times, if not the same case.
         self.loaded: tuple[LoadedCode, ...] = ()  # By side, if a job has asked for it.
-        self._maps_blocks = self._is_in_one_process = False
+        self.serves: MetricEstimate | None = None  # A traced step that needs more of its times.
+        self._maps_blocks = self._is_in_one_process = self._is_weighed = False
         self.side_effects = SideEffects(rules)
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
         wider = max(self.result.threshold_percent, _MEAN_THRESHOLD_PERCENT)
@@ -101,7 +102,9 @@ class Trial:
 
     @property
     def can_go_on(self) -> bool:
-        """Whether it is undecided, and more waves may yet decide it."""
+        """Whether more waves may yet decide it, or the step that it serves."""
+        if self.serves and self.result.waves < self.most_waves and not self._lost_waves:
+            return True
         if not self.undecided or self.result.waves >= self.most_waves:
             return False
         if self._lost_waves >= WAVES_TO_CONFIRM and self.result.reason_code in _FOR_GOOD:
@@ -133,9 +136,22 @@ class Trial:
         if self.case.device != "cpu" and is_in_doubt:  # The processes that showed it live on.
             return _are_of_one_generation(self._wave_id, wave_id)
         waves_left = self.most_waves - self.result.waves
-        kinds = self._typical, self._mean, self.launch
+        kinds = self._typical, self._mean, self.launch, *filter(None, [self.serves])
         needy = [one for one in kinds if one.needs_interpreters(waves_left)]
         return any(_are_of_one_generation(one.row.wave_ids[-1], wave_id) for one in needy)
+
+    @property
+    def work(self) -> MetricEstimate:
+        """The metric that stands for the call's own work, as in `of_the_work`."""
+        return self._mean if self.result.metric == Metric.MEAN else self._main
+
+    def ignore_changes_below(self, least_us: float) -> None:
+        """Raise its thresholds to that time. Only the first call that finds it timed does so."""
+        if self.has_only_times and self.result.ratio and not self._is_weighed:
+            self._is_weighed = True
+            for metric in self._typical, self._mean, self.launch:
+                metric.ignore_changes_below(least_us)
+            self._sum_up(is_shared=False)
 
     @property
     def _main(self) -> MetricEstimate:

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from opbench_tasks.base.verdicts import CHANGED
+from opbench_tasks.base.verdicts import CHANGED, Verdict
 from opbench_tasks.compare.comparison import Comparison
 
 
@@ -13,39 +14,51 @@ class WeighedCase:
     row: Comparison
     share: float  # Of the step's time in the baseline.
 
-    def change(self, bound: str = "ratio") -> float:
-        """Return what the case adds to the step's time, as a share of that time."""
-        return self.share * (float(getattr(self.row, bound) or self.row.ratio or 1) - 1)
+    @property
+    def change(self) -> float:
+        """What the case adds to the step's time, as a share of that time."""
+        return self.share * ((self.row.ratio or 1) - 1)
+
+    @property
+    def has_surely_moved(self) -> bool:
+        return (self.row.ratio_low or 0) > 1 or (self.row.ratio_high or 2) < 1
+
+
+class Operator(NamedTuple):
+    op: str
+    share: float
+    change: float
 
 
 @dataclass(frozen=True)
 class ModelStep:
-    baseline_us: float  # The sum of each case's time and count.
+    whole: Comparison  # The step's own ratio and verdict.
     cases: list[WeighedCase]
     left_out: int  # Traced cases that were not timed on both sides.
 
-    def ratio(self, bound: str = "ratio") -> float:
-        """The cases share their processes, so their intervals are added as if they erred alike."""
-        return 1 + sum(case.change(bound) for case in self.cases)
+    @property
+    def is_slower(self) -> bool:
+        return self.whole.verdict == Verdict.SLOWER
 
-    def confirmed(self) -> "ModelStep":
-        moved = [case for case in self.cases if case.row.verdict in CHANGED]
-        return ModelStep(self.baseline_us, moved, self.left_out)
-
-    def by_operator(self) -> list[tuple[str, "ModelStep"]]:
+    def by_operator(self, only_sure: bool = False) -> list[Operator]:
         """Split the step by operator, beginning with the one that does most to move it."""
         cases = defaultdict(list)
-        for case in self.cases:
+        for case in (case for case in self.cases if case.has_surely_moved or not only_sure):
             cases[case.row.op].append(case)
-        parts = [(op, ModelStep(self.baseline_us, own, 0)) for op, own in cases.items()]
-        return sorted(parts, key=lambda part: part[1].ratio(), reverse=self.ratio() >= 1)
+        parts = [
+            Operator(op, sum(case.share for case in own), sum(case.change for case in own))
+            for op, own in cases.items()
+        ]
+        if self.whole.verdict not in CHANGED and not self.whole.is_suspect:
+            return sorted(parts, key=lambda part: -part.share)
+        return sorted(parts, key=lambda part: part.change, reverse=(self.whole.ratio or 1) > 1)
 
 
-def weigh(rows: Sequence[Comparison], calls: Mapping[str, int]) -> ModelStep | None:
-    """Weigh the rows by each case's `calls`. A step runs in one mode: the first that was timed."""
-    traced = [row.of_its_work() for row in rows if row.case_id in calls]
-    traced = [row for row in traced if row.mode == traced[0].mode]
-    times_us = [(row, calls[row.case_id] * row.baseline_us) for row in traced if row.baseline_us]
-    total_us = sum(time_us for _, time_us in times_us)
-    cases = [WeighedCase(row, time_us / total_us) for row, time_us in times_us]
-    return ModelStep(total_us, cases, len(traced) - len(cases)) if cases else None
+def weigh(rows: Sequence[Comparison], calls: Mapping[str, int], whole: Comparison) -> ModelStep:
+    """Weigh the rows in the step's mode by each case's `calls`."""
+    traced = [row.of_its_work() for row in rows if row.case_id in calls and row.mode == whole.mode]
+    timed = [row for row in traced if row.is_compared]
+    times_us = [calls[row.case_id] * (row.baseline_us or 0) for row in timed]
+    total_us = sum(times_us)
+    cases = [WeighedCase(row, own / total_us) for row, own in zip(timed, times_us, strict=True)]
+    return ModelStep(whole, cases, len(traced) - len(cases))

@@ -27,7 +27,12 @@ class InitFailure(NamedTuple):
 
 
 def modes_of(config: Config, modes: Iterable[str]) -> list[str]:
-    """Return those of the modes that the config can run in. Caffe2 has no compiler."""
+    """Return those of the modes that the config can run in. Caffe2 has no compiler.
+
+    One that has a mode of its own runs in that, also in place of the default.
+    """
+    if config.own_mode:
+        return [config.own_mode] if {"eager", config.own_mode} & {*modes} else []
     return [mode for mode in modes if mode == "eager" or config.framework == "pytorch"]
 
 

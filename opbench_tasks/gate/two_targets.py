@@ -14,6 +14,7 @@ from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.metrics import ON_ACCELERATORS, result_for
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
+from opbench_tasks.compare.step import StepTrial
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.compare.weights import ModelStep, weigh
 from opbench_tasks.discovery.discover import among
@@ -34,6 +35,7 @@ from opbench_tasks.targets.resolve import resolve
 from opbench_tasks.targets.trees import from_merge_base
 
 _log = logging.getLogger("opbench")
+_OF_THE_STEP = "verdict", "ratio", "ratio_low", "ratio_high"
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,11 @@ class ComparisonReport:
                     own[f"{metric}_verdict"] = found.verdict if found else None
                     own[f"{metric}_ratio"] = found.ratio if found else None
         if self.step:
-            shares = {c.row.case_id: (100 * c.share, 100 * c.change()) for c in self.step.cases}
+            shares = {c.row.case_id: (100 * c.share, 100 * c.change) for c in self.step.cases}
             for own, row in zip(rows, self.rows, strict=True):
                 share, change = shares.get(row.case_id, (None, None))
                 own |= {"step_share_percent": share, "step_change_percent": change}
+                own |= {f"step_{name}": getattr(self.step.whole, name) for name in _OF_THE_STEP}
         return rows
 
 
@@ -126,7 +129,8 @@ def compare_targets(
             is_lost = trial.case.device in earlier_models
             verdict = Verdict.CANDIDATE_FAILED if is_lost else Verdict.SKIPPED
             trial.close(verdict, Reason.NO_DEVICE, f"no {trial.case.device} device")
-        rows, interrupted = _time(trials, attempts, [own, other], timing, rules)
+        step = StepTrial(trials, rules)
+        rows, interrupted = _time(trials, attempts, step, [own, other], timing, rules)
     rows = [*map(unless_its_outputs_are_lost, rows)]
     for case in removed:
         threshold = rules.threshold_for(case)
@@ -144,13 +148,14 @@ def compare_targets(
         edited_files=sorted(attempts.edited_files) if attempts else [],
         stopped_early=pairing.stopped_early if not change or change.code_files else {},
         interrupted=interrupted,
-        step=weigh(rows, calls_per_step),
+        step=weigh(rows, calls_per_step, whole) if (whole := step.result(rows)) else None,
     )
 
 
 def _time(
     trials: list[Trial],
     attempts: Attempts | None,
+    step: StepTrial,
     sides: list[OpenTarget],
     timing: Timing,
     rules: Rules,
@@ -160,7 +165,7 @@ def _time(
     def settle_on(timed: list[OpenTarget], due: list[Trial]) -> None:
         for side in sides:
             side.wave.close()
-        settle(due, [side.ready for side in timed], timing, rules)
+        settle(due, [side.ready for side in timed], timing, rules, between_waves=step.steer)
 
     seconds: dict[Trial, Trial] = {}
     try:

@@ -17,9 +17,10 @@ from opbench_tasks.compare.agreement import causes_in_words
 from opbench_tasks.compare.comparison import Comparison, first_call_in_words, for_a_mean
 from opbench_tasks.compare.groups import across_processes, moved_together
 from opbench_tasks.compare.metrics import Metric
+from opbench_tasks.compare.step import NEGLIGIBLE
 from opbench_tasks.gate.outcomes import Outcome, outcome_of, remedy_for
 from opbench_tasks.gate.two_targets import ComparisonReport
-from opbench_tasks.summary.model_step import step_lines, step_section
+from opbench_tasks.summary.model_step import step_section, step_total, step_verdict
 from opbench_tasks.summary.overall import overall_lines
 from opbench_tasks.summary.render import sentence, with_commas
 from opbench_tasks.summary.suspect_lines import suspects_in_brief, suspects_section
@@ -44,6 +45,7 @@ _VERDICTS = {
 
 
 def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> Summary:
+    step = compared.step
     having = {v: [row for row in compared.rows if _shown_as(row) == v] for v in _VERDICTS}
     for verdict in Verdict.FASTER, Verdict.SAME:  # With another answer, neither is good news.
         having[verdict] = [row for row in having[verdict] if not row.output_change]
@@ -83,10 +85,11 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
         lines.insert(before + compared.interrupted, suspects_in_brief(suspects))
     if not compared.has_timed_a_case:
         lines.insert(compared.interrupted, ("Nothing was compared",))
-    title = sentence(with_commas(lines))
+    counts = with_commas(lines)
+    title = sentence((*step_verdict(step), ". Of its cases: ", *counts) if step else counts)
 
     facts: list[Line] = [
-        *(step_lines(compared.step) if compared.step else ()),
+        *([step_total(step)] if step else []),
         ("Baseline: ", Quoted(compared.baseline)),
         ("Candidate: ", Quoted(compared.candidate)),
         ("Timed side by side on ", Quoted(compared.testbed)),
@@ -106,8 +109,8 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     sections += [_cases(verdict, rows, most_rows) for verdict, rows in having.items() if rows]
     if suspects:
         sections.insert(before, suspects_section(suspects).cut(most_rows))
-    if compared.step:
-        sections.insert(sum(map(bool, effects.values())), step_section(compared.step))
+    if step:
+        sections.insert(sum(map(bool, effects.values())), step_section(step))
     if others := [(row, str(gap.words)) for row, gap in gaps if row.verdict != Verdict.UNCHECKED]:
         sections.append(_effects("outputs not checked", others).cut(most_rows))
     if broken:
@@ -116,6 +119,9 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     thresholds = " or ".join(
         f"{t:g}%" for t in sorted({r.threshold_percent for r in compared.rows})
     )
+    if step:
+        own = step.whole.threshold_percent
+        thresholds = f"{own:g}%, and a case's only if it moves the step by {NEGLIGIBLE * own:.2g}%"
     # After a long table, the first line has left the screen.
     footer: list[Line] = [
         (
@@ -123,7 +129,6 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
             f". A change counts from {thresholds}; intervals are 95%.",
         )
     ]
-    footer += facts[:1] if compared.step else []
     return Summary(title, facts, sections, footer)
 
 

@@ -1,46 +1,47 @@
 """What `opbench compare` says of a model's step, when the suite was traced from one."""
 
 from opbench_tasks.base.document import MOST_ROWS, Line, Quoted, Section
+from opbench_tasks.base.verdicts import CHANGED, Verdict
 from opbench_tasks.base.wording import count, interval, microseconds, percent
 from opbench_tasks.compare.weights import ModelStep
 
 _NAMED = 3
 
 
-def step_lines(step: ModelStep) -> list[Line]:
-    low, high, confirmed = step.ratio("ratio_low"), step.ratio("ratio_high"), step.confirmed()
-    within = interval(low, high)
-    if low > 1 or high < 1:
-        verdict = ("The candidate ", *_effect(step), f" ({within})")
-    elif confirmed.cases:
-        whole = f"; the whole step is within {within}"
-        verdict = ("What is confirmed ", *_effect(confirmed), whole)
-    else:
-        verdict = (f"No change shows in your model: its step is within {within}",)
-    total = f"The traced calls add up to {microseconds(step.baseline_us)} in the baseline"
+def step_verdict(step: ModelStep) -> Line:
+    whole = step.whole
+    figures = f"{percent(whole.ratio or 1)} ({interval(whole.ratio_low, whole.ratio_high)})"
+    subject = "Your model's step"
     if step.left_out:
-        total += f", less {count(step.left_out, 'case')} that a side did not time"
-    return [verdict, (total,)]
+        subject += f", less {count(step.left_out, 'case')} that could not be compared,"
+    if whole.verdict in CHANGED:
+        return f"{subject} is {whole.verdict}: {figures}", *_causes(step)
+    if whole.verdict == Verdict.SAME:
+        return (f"{subject} is the same: {figures}",)
+    if whole.is_suspect:
+        return f"{subject} may be slower, which is not confirmed: {figures}", *_causes(step)
+    return (f"{subject} is inconclusive: {figures}, {whole.reason}",)
+
+
+def step_total(step: ModelStep) -> Line:
+    total = microseconds(step.whole.baseline_us or 0)
+    return (f"The traced calls add up to {total} in the baseline",)
 
 
 def step_section(step: ModelStep) -> Section:
-    rows: list[list[str]] = []
-    for op, part in step.by_operator():
-        share = sum(case.share for case in part.cases)
-        own = 1 + (part.ratio() - 1) / share
-        rows.append([Quoted(op), f"{share:.1%}", percent(own), f"{part.ratio() - 1:+.2%}"])
+    rows: list[list[str]] = [
+        [Quoted(op), f"{share:.1%}", percent(1 + change / share), f"{change:+.2%}"]
+        for op, share, change in step.by_operator()
+    ]
     columns = ["operator", "share of the step", "its change", "the step's change"]
     return Section("Your model's step, by operator", columns, rows).cut(MOST_ROWS)
 
 
-def _effect(step: ModelStep) -> Line:
-    """Word the change, with the fewest operators that make nine tenths of it; three at most."""
-    change, named, explained = step.ratio() - 1, [], 0.0
-    for op, part in step.by_operator()[:_NAMED]:
-        if abs(explained) <= 0.9 * abs(change):
-            named.append(op)
-            explained += part.ratio() - 1
-    size = f"{abs(change):.{1 if abs(change) < 0.1 else 0}%}"
-    where = "mostly" if abs(explained) >= abs(change) / 2 else "most of all"
-    words = f"{'costs' if change > 0 else 'saves'} your model about {size}, {where} in "
-    return words, Quoted(", ".join(named))
+def _causes(step: ModelStep) -> Line:
+    """Name up to three operators that have surely moved, each by a tenth of the step's change."""
+    change = (step.whole.ratio or 1) - 1
+    named = [one for one in step.by_operator(only_sure=True)[:_NAMED] if one.change / change >= 0.1]
+    if not named:
+        return (", spread over many operators",)
+    how = "mostly" if sum(one.change for one in named) / change >= 0.5 else "partly"
+    return f", {how} in ", Quoted(", ".join(one.op for one in named))

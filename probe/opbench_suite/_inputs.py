@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -46,6 +47,13 @@ class Inputs:
     def pick(self, small: T, medium: T, large: T) -> T:
         return (small, medium, large)[SIZES.index(self.size) if self.size in SIZES else -1]
 
+    def by_device(self, on_the_cpu: T, on_an_accelerator: T) -> T:
+        return on_the_cpu if self.device == "cpu" else on_an_accelerator
+
+    def scaled(self, first: int, *rest: int) -> torch.Tensor:
+        """A tensor whose first side is 64 times as long on an accelerator."""
+        return self.tensor(first * self.by_device(1, 64), *rest)
+
     def tensor(self, *shape: int, low: float = -1, high: float = 1) -> torch.Tensor:
         """Uniform. Integers have one digit, and are positive unless `low` is negative."""
         if self.distinct:
@@ -87,10 +95,12 @@ class Inputs:
         bound = math.prod(shape[1:]) ** -0.5
         return self.tensor(*shape, low=-bound, high=bound)
 
-    def definite(self) -> torch.Tensor:
+    def definite(self, side: int = 0, batch: Sequence[int] = ()) -> torch.Tensor:
         """Symmetric, with distinct eigenvalues from about 0.4 to 2 whose product is near 1."""
-        noise = (torch.rand(self.n, self.n) - 0.5) / (4 * self.n**0.5)
-        return self.place(noise + noise.t() + torch.logspace(-1, 1, self.n, base=2).diag())
+        side = side or self.n
+        noise = (torch.rand(*batch, side, side) - 0.5) / (4 * side**0.5)
+        diagonal = torch.logspace(-1, 1, side, base=2).diag()
+        return self.place(noise + noise.transpose(-1, -2) + diagonal)
 
     def matrices(self) -> list[torch.Tensor]:
         """Eight, which together are as large as one `matrix`."""
@@ -109,7 +119,10 @@ class Inputs:
 
     def indices(self, *shape: int) -> torch.Tensor:
         """Below `n`, with repeats."""
-        return torch.randint(self.n, shape).to(self.device)
+        return self.below(self.n, *shape)
+
+    def below(self, bound: int, *shape: int) -> torch.Tensor:
+        return torch.randint(bound, shape).to(self.device)
 
     def permutation(self) -> torch.Tensor:
         """For writes, whose result would depend on their order if an index came twice."""

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +23,9 @@ HALVES = (torch.bfloat16, torch.float16)
 FLOATS = (*WIDE, *HALVES)
 INTEGERS = (torch.int32, torch.int64)
 REALS = (*FLOATS, *INTEGERS)
+USUAL = (torch.float32, *HALVES)
+BFLOAT16 = (torch.bfloat16,)
+WITH_BFLOAT16 = (torch.float32, *BFLOAT16)
 
 MATRIX = ("transposed", "strided")
 BROADCAST = (*MATRIX, "broadcast")
@@ -44,6 +50,11 @@ _PREFIXES = {
     "sparse": "_sparse_",
     **{n: f"{n}_" for n in ("fft", "linalg", "quantized", "special")},
 }
+_FLEX = "torch.nn.attention.flex_attention"  # Torch does not import it.
+_NO_COMPILER = re.compile(
+    r"No working C\+\+ compiler|Failed to find C compiler|working triton|Python\.h"
+    r"|is not supported for CPU|too old to be supported by the triton"
+)
 
 Arguments = Callable[[Inputs], Sequence[Any]]
 
@@ -66,26 +77,35 @@ class Row:
     sparse_result: bool = False
     autocast: bool = False
     path: str = ""
+    # These are for kinds.
+    more_dtypes: Sequence[torch.dtype] = USUAL
+    layout: str = "contiguous"
+    all_threads: bool = False
+    own_mode: str | None = None
+    since: str = "0"
 
 
 class Table(Benchmark):
     def init(
         self,
         op_func: Row,
-        size: str,
         device: str,
+        size: str = "",
+        kind: str = "",
         dtype: torch.dtype | None = None,
-        layout: str = "contiguous",
+        layout: str = "",
         threads: str | None = None,  # The harness reads it.
         under: str | None = None,
     ) -> None:
         if self._rehearsing:
             return
         row, dtype = op_func, dtype or op_func.dtypes[0]
-        function = resolve(row.path)
+        if _release(torch.__version__) < _release(row.since):
+            raise Unsupported(f"it needs torch {row.since}, and this is torch {torch.__version__}")
+        function, layout = resolve(row.path), layout or row.layout
         if self._is_backward and not row.backward_in_torch_1 and torch.__version__.startswith("1."):
             raise Unsupported(f"torch {torch.__version__} has no backward for {row.path}")
-        inputs = Inputs(size, row.sides, dtype, layout, device, self._is_backward, row.distinct)
+        inputs = Inputs(size or kind, row.sides, dtype, layout, device, self._is_backward, row.distinct)
         arguments = list(row.arguments(inputs))
         if isinstance(arguments[-1], dict):
             function = functools.partial(function, **arguments.pop())
@@ -108,6 +128,11 @@ class Table(Benchmark):
         words = [f"{v}threads" if k == "threads" else str(v) for k, v in config.items()]
         return "_".join([self.module_name(), *words]).replace("torch.", "")
 
+    @classmethod
+    def _is_unsupported(cls, values: Mapping[str, Any], error: Exception) -> bool:
+        lacks_a_compiler = "kind" in values and bool(_NO_COMPILER.search(str(error)))
+        return lacks_a_compiler or super()._is_unsupported(values, error)
+
     @staticmethod
     def _may_lack_a_kernel(values: Mapping[str, Any]) -> bool:
         return "dtype" in values or "under" in values or values["device"] != "cpu"
@@ -117,13 +142,25 @@ def family(key: str, **defaults: Any) -> Callable[..., None]:
     """A family's `table(names, arguments, **fields)`. `key` is the operator that stands for it."""
 
     def table(names: str, arguments: Arguments, **fields: Any) -> None:
-        row = Row(arguments, key, **{**defaults, **fields})
-        for entry in names.split():
-            name, _, path = entry.rpartition("=")
-            namespace, _, function = path.rpartition(".")
-            _declare(name or _PREFIXES.get(namespace, "") + function, replace(row, path=path))
+        for name, row in _rows(names, Row(arguments, key, **{**defaults, **fields})):
+            _declare(name, row, [*_grid(name, row)])
 
     return table
+
+
+def kind(names: str, label: str, arguments: Arguments, **fields: Any) -> None:
+    """Declare operators on one kind of input. `short` has its `dtypes`, and `long` the others."""
+    for name, row in _rows(names, Row(arguments, "", **{"dtypes": [torch.float32], **fields})):
+        _declare(name, row, [*_grid_of_a_kind(label, row)])
+
+
+def shapes(*operands: list[int], **options: object) -> Arguments:
+    """Tensors of these shapes, on any device, and keywords."""
+    return lambda x: (*(x.tensor(*shape) for shape in operands), options)
+
+
+def along(dim: object, *shape: int, **options: object) -> Arguments:
+    return lambda x: (x.scaled(*shape), dim, options)
 
 
 def in_models(path: str, shape: str, arguments: Arguments) -> None:
@@ -141,10 +178,12 @@ def in_models(path: str, shape: str, arguments: Arguments) -> None:
 def resolve(path: str) -> Callable[..., Any]:
     first, dot, rest = path.partition(".")
     try:
-        found: Any = functools.reduce(
-            getattr, (_NAMESPACES.get(first, first) + dot + rest).split("."), torch
-        )
-    except (AttributeError, RuntimeError):  # The latter from torch.ops, before torch 1.13.
+        if first == "flex":
+            found: Any = getattr(importlib.import_module(_FLEX), rest)
+        else:
+            names = (_NAMESPACES.get(first, first) + dot + rest).split(".")
+            found = functools.reduce(getattr, names, torch)
+    except (AttributeError, ImportError, RuntimeError):  # The last from torch.ops before 1.13.
         raise Unsupported(f"torch {torch.__version__} has no {path}") from None
     return found  # type: ignore[no-any-return]
 
@@ -164,8 +203,19 @@ def _under_autocast(device: str, function: Callable[..., Any], *arguments: objec
         return function(*arguments)
 
 
-def _declare(name: str, row: Row) -> None:
-    ops, grid = [{"op_name": name, "op_func": row}], list(_grid(name, row))
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
+
+
+def _rows(names: str, row: Row) -> Iterator[tuple[str, Row]]:
+    for entry in names.split():
+        name, _, path = entry.rpartition("=")
+        namespace, _, function = path.rpartition(".")
+        yield name or _PREFIXES.get(namespace, "") + function, replace(row, path=path)
+
+
+def _declare(name: str, row: Row, grid: list[dict[str, Any]]) -> None:
+    ops = [{"op_name": name, "op_func": row}]
     op_bench.generate_pt_tests_from_op_list(ops, [[values] for values in grid], Table)
     if row.backward:
         plain = [values for values in grid if "under" not in values]
@@ -195,3 +245,12 @@ def _grid(name: str, row: Row) -> Iterator[dict[str, Any]]:
             yield {"size": HUGE, "device": device, "tags": "short"}
     for tag in ("short", "long") if name == row.key else ("long",):
         yield {"size": "large", "threads": "all", "device": "cpu", "tags": tag}
+
+
+def _grid_of_a_kind(label: str, row: Row) -> Iterator[dict[str, Any]]:
+    for dtype, device in itertools.product(dict.fromkeys([*row.dtypes, *row.more_dtypes]), row.devices):
+        is_short = dtype in row.dtypes or (device != "cpu" and dtype == torch.bfloat16)
+        point: dict[str, Any] = {"kind": label}
+        point |= {} if dtype == row.dtypes[0] == torch.float32 else {"dtype": dtype}
+        point |= {"threads": "all"} if row.all_threads and device == "cpu" else {}
+        yield {**point, "device": device, "tags": "short" if is_short else "long"}

@@ -22,6 +22,7 @@ class DeclaredConfig(Message):
     params: dict[str, str]
     benchmark_version: str
     calls_per_step: int | None
+    own_mode: str | None  # The only one that it is timed in.
     renamed: dict[str, str]
     warnings: list[str]
     stopped_early: str | None

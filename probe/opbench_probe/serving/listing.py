@@ -40,6 +40,7 @@ def list_configs(request: ListConfigs) -> list[DeclaredConfig]:
             params=config.params,
             benchmark_version=str(getattr(config.benchmark, "opbench_version", 1)),
             calls_per_step=getattr(config.op_func, "calls_per_step", None),
+            own_mode=getattr(config.op_func, "own_mode", None),
             renamed=registry.former_names(config.benchmark),
             warnings=registry.WARNINGS,
             stopped_early=registry.STOPPED_EARLY.get(config.file),

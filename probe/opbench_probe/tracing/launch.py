@@ -1,4 +1,4 @@
-"""What `opbench trace` starts in a target: the script as `__main__`, while it is recorded."""
+"""What `opbench trace` starts in a target, to record a script or to read a profile."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import NoReturn
 
 from opbench_probe.devices import import_back_ends
 from opbench_probe.failures import failure_in_words
-from opbench_probe.tracing.session import tracing
+from opbench_probe.tracing.profiles import is_a_profile
+from opbench_probe.tracing.session import trace_profile, tracing
 from opbench_probe.tracing.trace_file import TraceError
 
 
@@ -17,11 +18,14 @@ def main() -> None:
     _, script, output, with_setup, *arguments = sys.argv
     path = Path(script).absolute()
     sys.argv[:] = [script, *arguments]
-    sys.path.insert(0, str(path.resolve().parent))
     import_back_ends()
     try:
-        with tracing(output, bool(with_setup)):
-            _run(path)
+        if is_a_profile(path):
+            trace_profile(Path(script), output)
+        else:
+            sys.path.insert(0, str(path.resolve().parent))
+            with tracing(output, bool(with_setup)):
+                _run(path)
     except TraceError as error:
         _stop(str(error), 2)
 

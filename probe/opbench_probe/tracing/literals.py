@@ -27,7 +27,8 @@ class Spec(NamedTuple):
 def encode(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         _require_plain(value)
-        return "tensor", _name(value.dtype), [*value.shape], [*value.stride()], value.device.type
+        device = getattr(value, "recorded_device", value.device.type)  # A profile's has no memory.
+        return "tensor", _name(value.dtype), [*value.shape], [*value.stride()], device
     if isinstance(value, (list, tuple)):
         return [encode(item) for item in value]
     if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):

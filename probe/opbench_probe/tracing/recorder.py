@@ -13,7 +13,7 @@ from opbench_probe.tracing.literals import Unwritable, device_of, encode
 from opbench_probe.tracing.stand_ins import without_data
 
 # Autograd calls `detach` only because a mode is watching; the others are bookkeeping.
-_NO_WORK = ("aten::detach", "aten::lift_fresh", "aten::sym_", "profiler::", "prim::")
+NO_WORK = ("aten::detach", "aten::lift_fresh", "aten::sym_", "profiler::", "prim::")
 
 
 class Recorder(TorchDispatchMode):
@@ -28,10 +28,12 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.name()
-        if name.startswith(_NO_WORK):
+        if name.startswith(NO_WORK):
             return func(*args, **kwargs)
         try:  # Before the call, which may change its arguments' shapes.
-            positional, keywords = _describe(func, args, kwargs)
+            if not isinstance(func, torch._ops.OpOverload):
+                raise Unwritable("it is a higher-order operator, which takes functions")
+            positional, keywords = describe(func._schema, args, kwargs)
             counter, text = self.calls, repr((positional, keywords))
             counts = device_of(positional, keywords) != "meta"
         except Unwritable as error:
@@ -50,12 +52,10 @@ class Recorder(TorchDispatchMode):
         return forgotten
 
 
-def _describe(func: Any, args: Any, kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    if not isinstance(func, torch._ops.OpOverload):
-        raise Unwritable("it is a higher-order operator, which takes functions")
-    types = {argument.name: str(argument.type) for argument in func._schema.arguments}
+def describe(schema: Any, args: Any, kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    types = {argument.name: str(argument.type) for argument in schema.arguments}
     given = {**dict(zip(types, args)), **kwargs}
     encode([*given.values()])  # Refuses the tensors that have no shape to ask for.
-    cleaned = without_data(func._schema.name.removeprefix("aten::"), given, types)
+    cleaned = without_data(schema.name.removeprefix("aten::"), given, types)
     positional = {name: encode(cleaned[name]) for name in given if name not in kwargs}
     return positional, {name: encode(cleaned[name]) for name in kwargs}

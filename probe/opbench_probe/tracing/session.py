@@ -13,18 +13,20 @@ from typing import TYPE_CHECKING
 import torch
 
 from opbench_probe.tracing import checking, trace_file
+from opbench_probe.tracing.literals import device_of
+from opbench_probe.tracing.profiles import outermost_events
 from opbench_probe.tracing.replay import import_advice
 from opbench_probe.tracing.trace_file import Omission, TracedCall, TraceError
 
 if TYPE_CHECKING:
+    from opbench_probe.tracing.profiled_calls import ProfiledCalls
     from opbench_probe.tracing.recorder import Recorder
 
 
 @contextlib.contextmanager
 def tracing(output: str | os.PathLike[str], with_setup: bool = True) -> Iterator[None]:
     """Writes nothing if the body raises."""
-    if int(torch.__version__.partition(".")[0]) < 2:
-        raise TraceError(f"recording a trace needs torch 2, and this is torch {torch.__version__}")
+    _require_torch_2()
     from opbench_probe.tracing.recorder import Recorder
 
     path = trace_file.checked_output(output)
@@ -52,7 +54,23 @@ def tracing(output: str | os.PathLike[str], with_setup: bool = True) -> Iterator
     _save(recorder, path)
 
 
-def _save(recorder: Recorder, path: Path) -> None:
+def trace_profile(profile: Path, output: str) -> None:
+    """Write the operators of a file from torch's profiler as a trace."""
+    _require_torch_2()
+    from opbench_probe.tracing.profiled_calls import ProfiledCalls
+
+    counted = ProfiledCalls(outermost_events(profile))
+    _save(counted, trace_file.checked_output(output))
+    if guesses := ", ".join(f"{what} ({n} calls)" for what, n in counted.guesses.items()):
+        _say(f"A profile lacks these, so they are guessed; an execution trace has them: {guesses}")
+
+
+def _require_torch_2() -> None:
+    if int(torch.__version__.partition(".")[0]) < 2:
+        raise TraceError(f"recording a trace needs torch 2, and this is torch {torch.__version__}")
+
+
+def _save(recorder: Recorder | ProfiledCalls, path: Path) -> None:
     calls = [TracedCall(n, op, *ast.literal_eval(text)) for (op, text), n in recorder.calls.items()]
     omissions = [Omission(n, op, reason) for (op, reason), n in recorder.unwritable.items()]
     if not calls and not omissions:
@@ -66,7 +84,9 @@ def _save(recorder: Recorder, path: Path) -> None:
         omissions.append(Omission(count, op, f"it is skipped until you {import_advice(op)}"))
     kept = [call for call, why in tried if not why] + custom
     trace_file.write(path, kept, omissions)
-    _say(f"Wrote {sum(call.calls for call in kept)} calls as {len(kept)} cases to {path}")
+    devices = ", ".join(sorted({device_of(call.positional, call.keywords) for call in kept}))
+    total = sum(call.calls for call in kept)
+    _say(f"Wrote {total} calls as {len(kept)} cases to {path}" + (devices and f", for {devices}"))
     for omission in omissions:
         _say(f"Not replayed: {omission.calls} × {omission.operator}: {omission.reason}")
 
