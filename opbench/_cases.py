@@ -32,6 +32,7 @@ from opbench._options import (
     Threshold,
     Tolerance,
     Track,
+    asks_for_a_step,
     findings_named,
     settings_from,
 )
@@ -75,7 +76,7 @@ def run(
     places = {"store": store, "target": target, "baseline": baseline, "track": track}
     settings, wanted = (
         settings_from(config, exclude=exclude, **choice, **places),
-        findings_named(fail_on),
+        findings_named(fail_on, of_a_run=True),
     )
     show = partial(_report.print_report, format=format)
     found = run_locally(settings, resume, prefect, track is not None, show)
@@ -107,7 +108,7 @@ def compare(
     rules = {"threshold_percent": threshold, "tolerance": tolerance}
     wanted = findings_named(fail_on)
     compared = run_comparison(
-        baseline, candidate, choice | {"exclude": exclude}, rules, case, config, comment
+        baseline, candidate, choice | {"exclude": exclude}, rules, case, config, comment, wanted
     )
     found = print_compared(compared, format)
     compared.require_a_timed_case()
@@ -122,6 +123,7 @@ def run_comparison(
     case: list[str] | None,
     config: Path | None,
     comment: bool,
+    wanted: set[str],
 ) -> "ComparisonReport":
     from opbench_tasks.gate.two_targets import compare_targets
     from opbench_tasks.summary.comparison import summarise_comparison
@@ -149,6 +151,7 @@ def run_comparison(
             settings.compare,
             settings.cache,
             only=case or (),
+            needs_a_step=asks_for_a_step(wanted),
         )
     tell(summarise_comparison(compared, MARKDOWN_ROWS))
     return compared

@@ -84,6 +84,7 @@ def compare(
         _listed(case),
         None if config is None else Path(config),
         comment,
+        wanted,
     )
     if compared.interrupted:
         raise KeyboardInterrupt

@@ -78,8 +78,15 @@ def store_from(config: Path | None, place: str | None) -> "Store":
     return store
 
 
-def findings_named(fail_on: str) -> set[str]:
+def findings_named(fail_on: str, of_a_run: bool = False) -> set[str]:
+    if of_a_run and "step" in split_names(fail_on):
+        raise UsageError("--fail-on step is for opbench compare, on a suite from opbench trace")
     for name in split_names(fail_on):
         if name not in _FINDINGS:
             raise UsageError(f"--fail-on: {unknown('finding', name, _FINDINGS)}")
     return set(split_names(fail_on))
+
+
+def asks_for_a_step(wanted: set[str]) -> bool:
+    """The default names it too, and suits any suite."""
+    return "step" in wanted and not wanted >= findings_named(HARMS)

@@ -42,7 +42,7 @@ def report(
     from opbench_tasks.outputs.post import posting as posts
     from opbench_tasks.report.assembly import read_report
 
-    wanted = findings_named(fail_on)
+    wanted = findings_named(fail_on, of_a_run=True)
     found = read_report(settings_from(config, store=store), run_id)
     if (post or dry_run) and not found.settings.destinations(found.plan.track):
         raise UsageError(f"nothing under [post] in the config follows the track {found.plan.track}")

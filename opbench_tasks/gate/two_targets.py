@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from opbench_tasks.base.cases import BrokenFile, Selection
-from opbench_tasks.base.errors import WorkError
+from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.base.verdicts import Reason, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.metrics import ON_ACCELERATORS, result_for
@@ -101,6 +101,7 @@ def compare_targets(
     rules: Rules,
     cache: Cache,
     only: Collection[str] = (),
+    needs_a_step: bool = False,
 ) -> ComparisonReport:
     """Give each selected case a verdict, or `only` the cases with those ids or names."""
     for target in (target for target in (candidate, baseline) if not target.expected):
@@ -122,6 +123,8 @@ def compare_targets(
         devices = dict.fromkeys(case.device for case in pairing.cases)
         earlier_models, models = (side.device_models(devices) for side in (other, own))
         cases, change = among(pairing.cases, only), Change.between(other, own, pairing.cases)
+        if needs_a_step and not any(case.calls_per_step for case in cases):
+            raise UsageError("--fail-on step needs a suite that opbench trace has written")
         attempts = Attempts(change, pairing, selection, rules, len(cases)) if change else None
         trials = [attempts.first(c) if attempts else Trial(c, rules, len(cases)) for c in cases]
         removed = attempts.removed() if attempts and not only else []

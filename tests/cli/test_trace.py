@@ -1,8 +1,10 @@
+import gzip
 import json
 import subprocess
 import sys
 
 import pytest
+import torch
 
 TRAIN = """\
 import os, sys, torch
@@ -79,3 +81,30 @@ def test_the_output_is_checked_before_the_script_runs(opbench, tmp_path, output,
 def test_importing_opbench_imports_no_torch():
     code = "import sys, opbench._cli; opbench.trace; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_gzipped_profile_becomes_a_suite(opbench, tmp_path):
+    layer, x = torch.nn.Linear(6, 3), torch.ones(4, 6)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        torch.nn.functional.gelu(layer(x))
+    profile.export_chrome_trace(str(tmp_path / "plain.json"))
+    (tmp_path / "host.1.pt.trace.json.gz").write_bytes(gzip.compress((tmp_path / "plain.json").read_bytes()))
+    said = opbench("trace", "host.1.pt.trace.json.gz").stderr
+    assert "3 calls as 3 cases" in said and "aten::gelu's approximate (1 call)" in said
+    listed = opbench("list", "--suite", "host.1.pt.trace_trace.py", "--format", "json")
+    assert {row["op"] for row in json.loads(listed.stdout)} == {"t", "addmm", "gelu"}
+    assert "has no meaning" in opbench("trace", "plain.json", "--with-setup", status=2).stderr
+
+
+def test_a_profile_with_no_shapes_is_told_how_to_record_them(opbench, tmp_path):
+    with torch.profiler.profile() as profile:
+        torch.ones(2) * 2
+    profile.export_chrome_trace(str(tmp_path / "p.json"))
+    assert "record_shapes=True" in opbench("trace", "p.json", status=2).stderr
+    assert not (tmp_path / "p_trace.py").exists()
+
+
+def test_only_a_comparison_of_a_trace_can_fail_on_a_step(opbench):
+    chosen = "--operators=abs", "--fail-on=step"
+    assert "opbench trace" in opbench("compare", "current", "current", *chosen, status=2).stderr
+    assert "opbench compare" in opbench("run", *chosen, status=2).stderr

@@ -29,12 +29,14 @@ CONFIGS = [
     config for file in suite_files(Selection()) for config in load(file) if config.device == "cpu"
 ]
 CONFIGS = [config for config in CONFIGS if config.framework == "pytorch"]
-SHORT = [(config, name_cases(config)) for config in CONFIGS if config.tag == "short"]
+SHORT = [(c, name_cases(c)) for c in CONFIGS if c.tag == "short" and "kind" not in c.values]
 OPS = sorted({named.op for _, named in SHORT})
 CLASSIC = sorted({named.op for config, named in SHORT if config.benchmark is not Table})
-ROWS, FAMILIES = defaultdict(list), defaultdict(list)
+ROWS, FAMILIES, KINDS = defaultdict(list), defaultdict(list), defaultdict(list)
 for config in CONFIGS:
-    if config.benchmark is Table:
+    if "kind" in config.values:
+        KINDS[Path(config.file).stem].append(config)
+    elif config.benchmark is Table:
         ROWS[config.op_name].append(config)
         FAMILIES[Path(config.file).stem].append(config)
 
@@ -96,6 +98,40 @@ def test_each_long_variant_runs_and_few_lack_a_kernel(family):
     assert ran > 0.9 * len(configs)
 
 
+@pytest.mark.parametrize("family", KINDS)
+@pytest.mark.slow
+def test_each_kind_runs_and_stays_finite(family):
+    for config in KINDS[family]:
+        with contextlib.suppress(*[Unsupported] * (config.tag == "long")):
+            _assert_finite(build(config))
+
+
+def test_no_kind_has_the_name_of_another_case():
+    kinds = [config for own in KINDS.values() for config in own]
+    names = Counter((name_cases(c).cases[0].case_name, c.direction) for c in kinds)
+    others = {case.case_name for _, named in SHORT for case in named.cases}
+    assert [name for name, number in names.items() if number > 1 or name[0] in others] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel"),
+    [
+        ("conv2d_dilated_cpu", "mkldnn_convolution"),
+        ("conv2d_dilated_small_float64_cpu", "slow_conv_dilated2d"),
+        ("conv2d_one_image_cpu", "_slow_conv2d_forward"),
+        ("matmul_folded_cpu", "mm"),
+        ("cdist_euclidean_cpu", "_euclidean_dist"),
+        ("scaled_dot_product_attention_dropout_cpu", "_scaled_dot_product_attention_math"),
+        ("scaled_dot_product_attention_grouped_query_cpu", "_scaled_dot_product_flash_attention_for_cpu"),
+        ("unique_rows_int64_cpu", "unique_dim"),
+    ],
+)
+def test_a_kind_selects_its_kernel(name, kernel):
+    kinds = (config for own in KINDS.values() for config in own if config.direction == "forward")
+    config = next(one for one in kinds if name_cases(one).cases[0].case_name == name)
+    assert kernel in profiled(build(config).call).operators
+
+
 @pytest.mark.parametrize("op", [*CLASSIC, "cat", "lstm_cell", "_foreach_add"])
 @pytest.mark.slow
 def test_operators_compile_with_torchscript(op):
@@ -140,6 +176,7 @@ def test_short_has_the_conditions_that_public_regressions_needed():
 
 def test_the_tags_stay_within_what_their_time_allows():
     assert sum(len(named.cases) for _, named in SHORT) <= 1300
+    assert sum(config.tag == "short" for own in KINDS.values() for config in own) <= 350
     configs = Counter(config.tag for config in CONFIGS)
     assert configs["quick"] <= 160 and configs["long"] <= 11_000
 
@@ -263,7 +300,8 @@ def test_on_old_torch_each_operator_runs_or_is_skipped(old_torch):
         from opbench_probe.loading import load
 
         for config in (config for file in sys.argv[1:] for config in load(file)):
-            if config.tag == "long" and config.values == {"size": "small", "device": "cpu"}:
+            is_a_kind = "kind" in config.values and (config.tag, config.device) == ("short", "cpu")
+            if is_a_kind or config.values == {"size": "small", "device": "cpu"} and config.tag == "long":
                 with contextlib.suppress(Unsupported):
                     build(config)
                     print(config.op_name)

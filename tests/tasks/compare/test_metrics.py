@@ -9,6 +9,7 @@ from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.compare.comparison import for_a_mean
 from opbench_tasks.compare.rules import Rules
+from opbench_tasks.compare.step import StepTrial
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.compare.weights import weigh
 from opbench_tasks.measure.measurement import Measurement
@@ -24,8 +25,12 @@ def launching(launch_us):
 
 
 def compared(name, before, after, **facts_after):
+    return tried(name, before, after, **facts_after).result
+
+
+def tried(name, before, after, calls=None, **facts_after):
     """`before` and `after` are a kernel's time and a launch's."""
-    trial = Trial(Case(name, name, name, "cuda", "forward", "short", {}, "f.py", name), Rules(), 1)
+    trial = Trial(Case(name, name, name, "cuda", "forward", "short", {}, "f.py", name, calls_per_step=calls), Rules(), 1)
     facts_before = {"first_call_us": 9e3}
     sides = [
         Measurement("ok", samples_us=[[kernel_us]] * 4, **launching(launch_us) | facts)
@@ -36,7 +41,7 @@ def compared(name, before, after, **facts_after):
     ]
     while trial.can_go_on:
         trial.add(str(trial.result.waves), *sides)
-    return trial.result
+    return trial
 
 
 def test_each_metric_has_its_own_verdict_and_exact_figures():
@@ -54,10 +59,11 @@ def test_each_metric_has_its_own_verdict_and_exact_figures():
 
 
 def test_a_traced_step_is_weighed_by_its_kernels():
-    rows = [compared("mm", (2000, 8), (2000, 16)), compared("add", (2, 2), (4, 2))]
-    step = weigh(rows, {"mm": 10, "add": 100})
-    assert step.baseline_us == pytest.approx(20_200)
-    assert step.ratio() == pytest.approx(20_400 / 20_200)
+    trials = [tried("mm", (2000, 8), (2000, 16), 10), tried("add", (2, 2), (4, 2), 100)]
+    whole = StepTrial(trials, Rules()).result(rows := [trial.result for trial in trials])
+    assert (whole.baseline_us, whole.ratio) == pytest.approx((20_200, 20_400 / 20_200))
+    changes = [case.change for case in weigh(rows, {"mm": 10, "add": 100}, whole).cases]
+    assert changes == pytest.approx([0, 200 / 20_200])
 
 
 def test_the_store_keeps_them_and_levels_follow_the_kernel(track):
