@@ -46,6 +46,8 @@ class _Surroundings:
 _entered = _Surroundings()
 _surroundings: dict[str, _Surroundings] = {}  # By file that has begun to run.
 _executed: dict[str, ModuleType] = {}  # By path.
+# What a script has loaded by its path would go with the script, before a survey could find it.
+_of_scripts: set[ModuleType] = set()
 _Loaded = tuple[_Surroundings, dict[tuple[str, str], Config]]
 _loaded: dict[str, _Loaded] = {}  # By file.
 
@@ -136,6 +138,7 @@ def _execute(file: str, until: tuple[Key, holding.Stop] | None = None) -> _Loade
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         Script(vars(module), path).run(lambda: loader.run(module), until)
+        _of_scripts.update(one for one in vars(module).values() if type(one) is ModuleType)
     else:
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         if is_for_pytest(path):

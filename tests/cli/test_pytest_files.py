@@ -126,7 +126,9 @@ def test_pytest_collects_and_runs_them(opbench, tmp_path):
         "test_fails_before": "no input",
     }.items():
         assert words in rows[name]["reason"]
-    assert {path.suffix for path in (tmp_path / "perf").iterdir()} == {".py"}
+    assert {path.name for path in (tmp_path / "perf").iterdir() if path.suffix != ".py"} <= {
+        "__pycache__"
+    }
     assert (tmp_path / "real.log").read_text() == "real"
 
 

@@ -372,6 +372,7 @@ def test_calls_with_a_graph_of_their_own(way):
 
     assert verdict(lambda a, b: (a + b).detach(), torch.add, leaf) == "differs"
     assert [verdict(steps(factor), steps(1), leaf) for factor in (1, 2)] == ["same", "differs"]
+    assert verdict(steps(2), steps(3), leaf) == "differs"  # Here no gradient equals an input.
     in_place = [lambda a, b: a.relu_(), lambda a, b: a.tanh_()]
     found = [verdict(own, in_place[0], lambda: leaf().clone(), True) for own in in_place]
     assert found == ["same", "differs"]

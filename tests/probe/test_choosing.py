@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.utils.benchmark import Timer
 
-from opbench_probe.functions import foreign
+from opbench_probe.functions import reports
 from opbench_probe.functions.choosing import _orders_result, measured_ms
 
 
@@ -23,7 +23,7 @@ def test_a_line_is_timed_by_its_reported_call_however_many_trials_come_first():
             best = found
         return bench(lambda: "the reported call")
 
-    timed = foreign._timed_by(None, lambda scope: scope is globals(), line, {})
+    timed = reports._timed_by(None, lambda scope: scope is globals(), line, {})
     assert timed.call() == "the reported call"
 
 

@@ -240,10 +240,14 @@ def test_neither_a_case_nor_a_build_knows_of_the_scratch_copy(wave, project, scr
 
     # It is no script, so it is loaded where it lies although it comes later.
     plain = write(
-        project / "plain.py", f"import os\nassert os.getcwd() == '{project}'\nimport late"
+        project / "plain.py",
+        f"import operator_benchmark, os\nassert os.getcwd() == '{project}'\nimport late",
+    )
+    other = write(
+        file.with_name("other.py"), "from torch.utils.benchmark import Timer\nTimer().timeit(1)"
     )
     write(project / "late.py", "")
-    code = survey(wave, [str(file), str(plain)], [], digests := tmp_path / "digests")
+    code = survey(wave, [str(file), str(other), str(plain)], [], digests := tmp_path / "digests")
     paths = {Path(root.path) for root in code.roots}
     names = "own", "by_path.py", "native.so", "plain.py", "late.py"
     assert {path for path in paths if str(project) in str(path)} == {project / n for n in names}

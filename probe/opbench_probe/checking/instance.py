@@ -170,6 +170,7 @@ class Instance:
         is_saved = tensor.requires_grad and any(t.grad_fn for t in self.roots)
         is_float = tensor.is_floating_point() or tensor.is_complex()
         has_a_crc = not is_float and numbers.numel() <= _LARGEST_WITH_A_CRC
+        leaf = next((leaf for leaf, grad in self._grads if grad is tensor), None)
         return Input(
             describe_inputs([tensor]),
             sample,
@@ -178,6 +179,7 @@ class Instance:
             is_float=is_float,
             is_weight=isinstance(tensor, torch.nn.Parameter),
             crc=crc_of(Values.of(tensor, "output").flat) if has_a_crc else None,
+            gradient_of=next((n for n, one in enumerate(self._inputs) if one is leaf), None),
         )
 
 

@@ -45,10 +45,10 @@ class Twins:
 
     def count_unshared(self, side: Observation, other: Observation) -> int:
         """Count the inputs that one side reads, and the other does not have."""
-        written = _by_input(side, "update of")
+        own, theirs = _without_results(side), _without_results(other)
+        written = [side.about.inputs[number] for number in _by_input(side, "update of")]
         # A tensor that takes the result may have begun with anything.
-        read = [one for n, one in enumerate(side.about.inputs) if n not in written]
-        own, theirs = side.about.inputs, other.about.inputs
+        read = [one for one in own if not any(one is buffer for buffer in written)]
         return sum(
             not (twins := self.among(theirs, one)) or len(twins) < len(self.among(own, one))
             for one in read or own
@@ -147,6 +147,12 @@ def _updates(
             raise Fault(f"it overwrites the input {one.form}, which the reference leaves alone")
     buffers = [v for n, v in left.items() if not twins.among(twins.theirs, twins.own[n])]
     return matches, buffers, their_buffers
+
+
+def _without_results(side: Observation) -> list[Input]:
+    """List its inputs, less the gradients that a backward within an earlier call has left."""
+    reached = _by_input(side, "gradient for")
+    return [one for one in side.about.inputs if one.gradient_of not in reached]
 
 
 def _by_input(side: Observation, role: str) -> dict[int, Values]:

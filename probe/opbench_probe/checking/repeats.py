@@ -20,9 +20,9 @@ _BEYOND_DOUBT = 8  # A smaller gain counts only if the repeated call runs fewer 
 def gain_from_repeats(instance: Instance, number: int, device: str) -> float:
     """Return how many times as fast a call is if that input is as it was in the last call.
 
-    The input is scaled, which keeps the branches that the processor has learnt. The fastest call
-    after a change is held to the median of the repeated ones, since on a busy machine nearly every
-    call waits, and one that did not would pass for a cache.
+    The input is scaled, which keeps the branches that the processor has learnt. Where only times
+    tell, the median of the repeated calls counts: on a busy machine nearly every call waits, and
+    one that did not would pass for a cache.
     """
     synchronize = getattr(backend_of(device), "synchronize", lambda: None)
 
@@ -40,8 +40,9 @@ def gain_from_repeats(instance: Instance, number: int, device: str) -> float:
     for turn in range(1, _TURNS_WITH_THE_SAME_OPERATORS + 1):
         for own in times_ns:
             own.append(instance.after_a_change(number, 1 - turn / 32, time_ns))
-        gain = min(times_ns[0]) / (statistics.median_low(times_ns[1]) + _LEAST_SAVED_NS)
-        if gain < MOST_GAIN:
+        repeated_ns = min(times_ns[1]) if turn <= _TURNS else statistics.median_low(times_ns[1])
+        gain = min(times_ns[0]) / (repeated_ns + _LEAST_SAVED_NS)
+        if gain < MOST_GAIN and turn > 1:  # One call may have been disturbed.
             return gain
         if turn == _TURNS:
             first, second = (instance.after_a_change(number, 0.125, operators) for _ in range(2))

@@ -48,6 +48,7 @@ class Input(Message):
     is_float: bool
     is_weight: bool
     crc: int | None = None  # Of integers, which another build may round the other way anywhere.
+    gradient_of: int | None = None  # The number of the input whose `.grad` it is.
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Which processes time what, on the tests' own device and on the CPU. Each is counted."""
 
+import itertools
 import json
 import textwrap
 from pathlib import Path
@@ -22,6 +23,7 @@ from tests.conftest import ROOT
 
 TIMING = Timing(processes=2)
 START = """
+import itertools
 import json, os, time, torch
 def note(*what):
     with open(os.environ["NOTES"], "a") as file:
@@ -155,9 +157,14 @@ def test_variants_take_turns_in_one_process_on_the_same_inputs(wave, cases_of, n
             }
     """)
     assert [row.verdict for row in ranked(wave, cases)] == ["reference", "faster", "slower"]
+    together = []
     for process in {pid for pid, _ in notes()}:  # The check of outputs makes fresh inputs later.
-        first, *calls = [what for pid, what in notes() if pid == process][:4]
-        assert first == "init" and sorted(calls) in ([], [20, 200, 2000])
+        first, *rest = [what for pid, what in notes() if pid == process]
+        assert first == "init"
+        together.append(sorted(itertools.takewhile(lambda what: what != "init", rest)))
+    # A later wave has the reference, and only the variants that are still undecided.
+    assert [20, 200, 2000] in together
+    assert all(calls in ([], [20, 200], [200, 2000], [20, 200, 2000]) for calls in together)
 
 
 @pytest.mark.parametrize("fault", ["1 / 0", "os.abort()", "torch.set_grad_enabled(False)"])
