@@ -178,3 +178,24 @@ def test_a_class_for_asv_is_named_as_such(opbench, tmp_path):
 def test_a_broken_conftest_is_named(opbench, tmp_path):
     write(tmp_path / "perf", conftest="import no_such_module", test_groups=GROUPS)
     assert "no_such_module" in opbench("list", "--suite=perf", status=2).stderr
+
+
+SAVING = """
+import os, pathlib, pytest, torch
+
+@pytest.mark.parametrize("number", range(3))
+def test_save(benchmark, tmp_path, number):
+    log = pathlib.Path(os.environ["FOLDERS"], str(os.getpid()))
+    earlier = log.read_text().split() if log.exists() else []
+    assert not any(map(os.path.exists, earlier))
+    log.write_text(" ".join([*earlier, str(tmp_path)]))
+    benchmark(torch.save, torch.ones(3), tmp_path / "saved")
+"""
+
+
+def test_what_a_test_has_saved_is_gone_before_the_next(opbench, tmp_path):
+    write(tmp_path / "perf", test_saving=SAVING)
+    (folders := tmp_path / "folders").mkdir()
+    done = opbench("run", "--suite=perf", "--format=json", env=QUICK | {"FOLDERS": str(folders)})
+    assert [row["status"] for row in json.loads(done.stdout)] == ["ok"] * 3
+    assert max(len(log.read_text().split()) for log in folders.iterdir()) > 1

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import pytest
@@ -30,7 +33,7 @@ class Session:
     """It is also the plugin that gives the fixture."""
 
     def __init__(self, folder: Path) -> None:
-        os.environ["PYTEST_DEBUG_TEMPROOT"] = str(ROOT)  # The probe's parent removes that.
+        os.environ["PYTEST_DEBUG_TEMPROOT"] = str(ROOT)  # For a plugin that makes one as it starts.
         # Last, so that a target's own copy of the project's package is the one that is timed.
         sys.path += [str(conftest.parent) for conftest in conftests_of(folder / "test.py")]
         has_coverage = importlib.util.find_spec("pytest_cov") is not None
@@ -73,11 +76,23 @@ class Session:
         self._hear, self._errors, self._reports = hear, [], []
         if expected := evaluate_xfail_marks(item):
             return None, f"it is expected to fail: {expected.reason}"
-        item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        with self._own_temporary_folder():
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         for report in self._reports:
             if report.skipped:
                 return None, getattr(report, "wasxfail", None) or _last_words(report)
         return next(iter(self._errors), None), None
+
+    @contextlib.contextmanager
+    def _own_temporary_folder(self) -> Iterator[None]:
+        """Pytest would keep each `tmp_path`, and some tests write a model to it in every call."""
+        factory = getattr(self._session.config, "_tmp_path_factory", SimpleNamespace())
+        # The probe's parent removes ROOT, and so what a killed probe has left.
+        factory._basetemp = folder = Path(tempfile.mkdtemp(prefix="pytest-", dir=ROOT)).resolve()
+        try:
+            yield
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)  # A thread of the test may still write.
 
     @pytest.fixture
     def benchmark(self, request: pytest.FixtureRequest) -> Benchmark:
