@@ -19,7 +19,9 @@ app = typer.Typer(rich_markup_mode=None)
 
 @app.command("trace", context_settings={"ignore_unknown_options": True})
 def trace_script(
-    script: Annotated[Path, Argument(help="A script that runs a step, or a profile's .json or .json.gz.")],
+    script: Annotated[
+        Path, Argument(help="A script that runs a step, or a profile's .json or .json.gz.")
+    ],
     arguments: Annotated[
         list[str] | None, Argument(help="The script's. Put -- before any that opbench has too.")
     ] = None,

@@ -78,7 +78,9 @@ class StepTrial:
             share = _time_us(trial) / total_us
             bias += share * trial.work.errors.bias
             unseen += share * (error_of(row) or 0) * math.sqrt(1 - (seen / len(sums)) ** 2)
-        empty = Comparison(**timed[0].case.labels(), threshold_percent=self._rules.threshold_percent)
+        empty = Comparison(
+            **timed[0].case.labels(), threshold_percent=self._rules.threshold_percent
+        )
         step = MetricEstimate(empty, confirm, self._rules.alpha(1), one_generation=False)
         errors = replace(longest.errors, bias=math.hypot(bias, unseen))
         for number, (wave_id, (own_us, other_us)) in enumerate(sums.items(), 1):

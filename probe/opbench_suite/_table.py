@@ -105,7 +105,9 @@ class Table(Benchmark):
         function, layout = resolve(row.path), layout or row.layout
         if self._is_backward and not row.backward_in_torch_1 and torch.__version__.startswith("1."):
             raise Unsupported(f"torch {torch.__version__} has no backward for {row.path}")
-        inputs = Inputs(size or kind, row.sides, dtype, layout, device, self._is_backward, row.distinct)
+        inputs = Inputs(
+            size or kind, row.sides, dtype, layout, device, self._is_backward, row.distinct
+        )
         arguments = list(row.arguments(inputs))
         if isinstance(arguments[-1], dict):
             function = functools.partial(function, **arguments.pop())
@@ -248,8 +250,10 @@ def _grid(name: str, row: Row) -> Iterator[dict[str, Any]]:
 
 
 def _grid_of_a_kind(label: str, row: Row) -> Iterator[dict[str, Any]]:
-    for dtype, device in itertools.product(dict.fromkeys([*row.dtypes, *row.more_dtypes]), row.devices):
-        is_short = dtype in row.dtypes or (device != "cpu" and dtype == torch.bfloat16)
+    for dtype, device in itertools.product(
+        dict.fromkeys([*row.dtypes, *row.more_dtypes]), row.devices
+    ):
+        is_short = dtype in row.dtypes or (device != "cpu" and dtype in HALVES)
         point: dict[str, Any] = {"kind": label}
         point |= {} if dtype == row.dtypes[0] == torch.float32 else {"dtype": dtype}
         point |= {"threads": "all"} if row.all_threads and device == "cpu" else {}

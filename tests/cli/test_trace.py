@@ -88,7 +88,9 @@ def test_a_gzipped_profile_becomes_a_suite(opbench, tmp_path):
     with torch.profiler.profile(record_shapes=True) as profile:
         torch.nn.functional.gelu(layer(x))
     profile.export_chrome_trace(str(tmp_path / "plain.json"))
-    (tmp_path / "host.1.pt.trace.json.gz").write_bytes(gzip.compress((tmp_path / "plain.json").read_bytes()))
+    (tmp_path / "host.1.pt.trace.json.gz").write_bytes(
+        gzip.compress((tmp_path / "plain.json").read_bytes())
+    )
     said = opbench("trace", "host.1.pt.trace.json.gz").stderr
     assert "3 calls as 3 cases" in said and "aten::gelu's approximate (1 call)" in said
     listed = opbench("list", "--suite", "host.1.pt.trace_trace.py", "--format", "json")

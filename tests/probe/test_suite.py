@@ -122,7 +122,10 @@ def test_no_kind_has_the_name_of_another_case():
         ("matmul_folded_cpu", "mm"),
         ("cdist_euclidean_cpu", "_euclidean_dist"),
         ("scaled_dot_product_attention_dropout_cpu", "_scaled_dot_product_attention_math"),
-        ("scaled_dot_product_attention_grouped_query_cpu", "_scaled_dot_product_flash_attention_for_cpu"),
+        (
+            "scaled_dot_product_attention_grouped_query_cpu",
+            "_scaled_dot_product_flash_attention_for_cpu",
+        ),
         ("unique_rows_int64_cpu", "unique_dim"),
     ],
 )
@@ -300,8 +303,9 @@ def test_on_old_torch_each_operator_runs_or_is_skipped(old_torch):
         from opbench_probe.loading import load
 
         for config in (config for file in sys.argv[1:] for config in load(file)):
+            is_small = config.tag == "long" and config.values == {"size": "small", "device": "cpu"}
             is_a_kind = "kind" in config.values and (config.tag, config.device) == ("short", "cpu")
-            if is_a_kind or config.values == {"size": "small", "device": "cpu"} and config.tag == "long":
+            if is_small or is_a_kind:
                 with contextlib.suppress(Unsupported):
                     build(config)
                     print(config.op_name)

@@ -1,4 +1,4 @@
-"""Finds the overload that a profiler's event stands for, and its arguments as the recorder has them."""
+"""Finds the overload of a profiler's event, and its arguments as the recorder has them."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def full_name(schema: Any) -> str:
 
 
 def schema_of(event: Event) -> Any:
-    """Return the event's overload. If an argument that it needs is unrecorded, return the nearest."""
+    """Return the event's overload. If an argument is unrecorded, return the nearest one."""
     inputs = event.inputs or []
     schemas = [one for one in overloads_of(event.name) if len(one.arguments) == len(inputs)]
     if named := [one for one in schemas if event.schema.startswith(f"{full_name(one)}(")]:
@@ -84,11 +84,12 @@ def arguments_of(
             return _hollow_tensor(value, device, dtype_in_lists)
         return [*map(made, value)] if isinstance(value, list) else value
 
+    is_a_factory = not any(isinstance(one, Shaped) for one in event.inputs or [])
     positional, keywords, needed = [], {}, 0
     for argument, given in zip(schema.arguments, event.inputs or []):
         kind, value = _plain(argument.real_type), made(given)
         if given is UNRECORDED:
-            value = device if kind == "Device" else argument.default_value
+            value = device if kind == "Device" and is_a_factory else argument.default_value
         is_default = argument.has_default_value() and value == argument.default_value
         if value is not None and kind in _NUMBERED:
             value = _constant(kind, value)

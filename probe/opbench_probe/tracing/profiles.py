@@ -82,7 +82,9 @@ def _of_a_profile(path: Path, events: list[dict[str, Any]]) -> list[Event]:
         event = Event(call["name"], _profiled_inputs(about))
         if work := launched.get(about.get("External id", 0)):
             event.device = "xpu" if is_intels else "cuda"
-            event.crosses_devices = any(re.search(r"\b(Hto[DH]|DtoH|[HM]2D|D2[HM])\b", w) for w in work)
+            event.crosses_devices = any(
+                re.search(r"\b(Hto[DH]|DtoH|[HM]2D|D2[HM])\b", w) for w in work
+            )
         while stack and stack[-1][0] <= call["ts"]:
             stack.pop()
         (stack[-1][1].children if stack else outermost).append(event)
@@ -119,7 +121,8 @@ def _number(text: str) -> object:
 
 
 def _of_an_execution_trace(nodes: list[dict[str, Any]]) -> list[Event]:
-    events, outermost = {}, []
+    events = {}
+    outermost: list[Event] = []
     for node in sorted(nodes, key=lambda one: one["id"]):
         given = node["inputs"]
         strides = given.get("strides") or [None] * len(given["types"])
@@ -137,7 +140,9 @@ def _traced_input(kind: str, value: Any, shape: list[Any], strides: list[Any] | 
     if kind == "None" or kind.startswith("Tensor(nullptr"):
         return None
     if kind.startswith("Tensor("):
-        return Shaped(kind[len("Tensor(") : -1], shape, strides, value[-1].partition(":")[0])
+        device = value[-1].partition(":")[0]
+        is_dense = device or 0 in shape  # A sparse one has no device here, and strides of 0.
+        return Shaped(kind[len("Tensor(") : -1], shape, strides if is_dense else [], device)
     if kind.startswith("GenericList[") and kind.count("[") == 1:
         kinds = kind[len("GenericList[") : -1].split(",")
         return [*map(_traced_input, kinds, value, shape, strides or [None] * len(shape))]

@@ -61,7 +61,9 @@ def trace_profile(profile: Path, output: str) -> None:
 
     counted = ProfiledCalls(outermost_events(profile))
     _save(counted, trace_file.checked_output(output))
-    if guesses := ", ".join(f"{what} ({n} call{'s' * (n > 1)})" for what, n in counted.guesses.items()):
+    if guesses := ", ".join(
+        f"{what} ({n} call{'s' * (n > 1)})" for what, n in counted.guesses.items()
+    ):
         _say(f"A profile lacks these, so they are guessed; an execution trace has them: {guesses}")
 
 

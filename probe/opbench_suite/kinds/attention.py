@@ -38,6 +38,14 @@ def _one_query(x: Inputs) -> list[object]:
     return [x.scaled(1, 8, 1, 64), *keys, {"enable_gqa": True}]
 
 
+def _layer(x: Inputs) -> list[object]:
+    """Self-attention with its projections, as a transformer's layer calls it."""
+    width = x.by_device(128, 1024)
+    tokens = x.tensor(x.by_device(64, 512), x.by_device(2, 32), width)
+    inward, outward = ([x.weight(n, width), x.tensor(n)] for n in (3 * width, width))
+    return [*[tokens] * 3, width, 8, *inward, None, None, False, 0.0, *outward, True, None, False]
+
+
 def _windows(x: Inputs) -> list[torch.Tensor]:
     return [x.scaled(32, 3, 49, 32) for _ in "qkv"]
 
@@ -49,5 +57,6 @@ kind(_ATTENTION, "padded", _padded)
 kind(_ATTENTION, "biased", _biased)
 kind(_ATTENTION, "dropout", heads(dropout_p=0.1))
 kind(_ATTENTION, "windows", _windows)
+kind("F.multi_head_attention_forward", "layer", _layer)
 kind("_scaled_dot_product_attention_math", "heads", heads(), dtypes=HALVES)
 kind("_safe_softmax", "scores", lambda x: (x.tensor(8, _length(x), _length(x)), -1))

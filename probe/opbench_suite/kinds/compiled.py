@@ -1,4 +1,4 @@
-"""The cases that are timed under `torch.compile`. Each takes seconds to compile, so they are few."""
+"""The cases that are timed under `torch.compile`. They are few, since each takes seconds."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import torch
 from opbench_suite._inputs import Inputs
 from opbench_suite._table import kind, resolve, shapes
 
-compiled = functools.partial(kind, own_mode="compile", more_dtypes=(), backward=False, since="2.1")
+compiled = functools.partial(kind, own_mode="compile", backward=False, since="2.1")
 
 
 def _side(x: Inputs) -> int:
@@ -39,7 +39,8 @@ compiled("bmm", "compiled", lambda x: (x.scaled(8, 128, 128), x.scaled(8, 128, 1
 compiled("matmul", "compiled", lambda x: (x.scaled(8, 64, 256), x.weight(256, 256)))
 compiled("F.linear", "compiled", lambda x: (_rows(x), _rows(x), x.tensor(_side(x))))
 compiled("conv2d", "compiled", shapes([2, 32, 28, 28], [32, 32, 3, 3]))
-compiled("softmax sum", "compiled", lambda x: (_rows(x), 1))
+compiled("softmax", "compiled", lambda x: (x.scaled(2, 12, 128, 128), -1))
+compiled("sum", "compiled", lambda x: (_rows(x), 1))
 compiled("F.layer_norm", "compiled", _normalised)
 compiled("F.gelu", "compiled", lambda x: (_rows(x),))
 compiled("flex.flex_attention", "compiled_causal", _causal, since="2.6")

@@ -26,12 +26,28 @@ def _photo(x: Inputs) -> tuple[object, ...]:
     return pixels, [112, 112], False
 
 
-copied("Tensor.contiguous", "to_channels_last", lambda x: (_images(x), {"memory_format": torch.channels_last}))
+copied(
+    "Tensor.contiguous",
+    "to_channels_last",
+    lambda x: (_images(x), {"memory_format": torch.channels_last}),
+)
 copied("Tensor.contiguous", "from_channels_last", lambda x: (_images(x),), layout=_LAST)
 copied("Tensor.contiguous", "heads", lambda x: (x.scaled(2, 128, 12, 64).transpose(1, 2),))
 copied("Tensor.copy_", "views", lambda x: (_rows(x)[:, 1:257], _rows(x)[:, ::2]))
-copied("Tensor.copy_", "narrowing", lambda x: (_rows(x), _rows(x).float()), dtypes=HALVES, more_dtypes=())
-copied("Tensor.copy_", "widening", lambda x: (_rows(x).float(), _rows(x)), dtypes=HALVES, more_dtypes=())
+copied(
+    "Tensor.copy_",
+    "narrowing",
+    lambda x: (_rows(x), _rows(x).float()),
+    dtypes=HALVES,
+    more_dtypes=(),
+)
+copied(
+    "Tensor.copy_",
+    "widening",
+    lambda x: (_rows(x).float(), _rows(x)),
+    dtypes=HALVES,
+    more_dtypes=(),
+)
 copied("Tensor.to", "float8", lambda x: (_rows(x), torch.float8_e4m3fn), since="2.1")
 
 copied("cat", "rows", lambda x: ([_rows(x), _rows(x)], 0))

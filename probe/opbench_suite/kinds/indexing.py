@@ -22,11 +22,11 @@ def _into_nodes(x: Inputs, is_expanded: bool) -> tuple[object, ...]:
     return x.tensor(_NODES, _WIDTH), 0, index, x.tensor(_edges(x), _WIDTH)
 
 
-def _reduced(how: str) -> Arguments:
+def _reduced(how: str, batch: int) -> Arguments:
     def arguments(x: Inputs) -> tuple[object, ...]:
-        source = x.scaled(4, 256, 32)
+        source = x.scaled(batch, 256, 32)
         index = x.below(16, *source.shape)
-        return x.scaled(4, 16, 32), 1, index, source, how, {"include_self": False}
+        return x.scaled(batch, 16, 32), 1, index, source, how, {"include_self": False}
 
     return arguments
 
@@ -37,7 +37,7 @@ def _accumulated(x: Inputs) -> tuple[object, ...]:
 
 
 def _few(x: Inputs) -> tuple[object, ...]:
-    return x.tensor(1000), [torch.randperm(1000)[:100].to(x.device)], x.tensor(100)
+    return x.tensor(1000), torch.randperm(1000)[:100].to(x.device), x.tensor(100)
 
 
 def _masked(x: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
@@ -58,12 +58,12 @@ def _weighted_bags(x: Inputs) -> tuple[object, ...]:
 
 
 kind("scatter_add", "repeated", lambda x: _into_nodes(x, is_expanded=True))
-kind("scatter_reduce", "repeated_amax", _reduced("amax"), since="1.12")
-kind("scatter_reduce", "repeated_mean", _reduced("mean"), since="1.12")
+kind("scatter_reduce", "repeated_amax", _reduced("amax", 32), all_threads=True, since="1.12")
+kind("scatter_reduce", "repeated_mean", _reduced("mean", 4), since="1.12")
 kind("index_add", "repeated", lambda x: _into_nodes(x, is_expanded=False), dtypes=WITH_BFLOAT16)
 kind("index_add", "columns", lambda x: (x.scaled(128, 64), 1, x.below(64, 512), x.scaled(128, 512)))
 kind("index_put", "accumulated", _accumulated)
-kind("index_put", "few", _few)
+kind("index_put=Tensor.__setitem__", "few", _few, backward=False)
 kind("index_put", "masked", lambda x: ((own := _masked(x))[0], [own[1]], x.tensor()))
 kind(_INDEX, "masked", _masked)
 kind(_INDEX, "pairs", lambda x: (x.tensor(512, 512), (*x.below(512, 2, 16 * _edges(x)),)))

@@ -21,14 +21,20 @@ def _einsum(equation: str, *operands: list[int]) -> Arguments:
     return lambda x: (equation, *(x.scaled(*shape) for shape in operands))
 
 
+def _of_views(x: Inputs) -> tuple[object, ...]:
+    """Queries and keys that are sliced and permuted from one projection."""
+    queries, keys, _ = x.scaled(2, 64, 3, 8, 32).permute(2, 0, 3, 1, 4)
+    return "bhid,bhjd->bhij", queries, keys
+
+
 def _wide(x: Inputs) -> list[torch.Tensor]:
     return [x.tensor(*[x.by_device(192, 2048)] * 2) for _ in "ab"]
 
 
 def _in_float8(x: Inputs, by_row: bool) -> tuple[object, ...]:
-    if x.device == "cuda" and torch.cuda.is_available():
-        if torch.cuda.get_device_capability() < (8, 9):
-            raise Unsupported("this card has no float8")
+    has_a_card = x.device == "cuda" and torch.cuda.is_available()
+    if has_a_card and torch.cuda.get_device_capability() < (8, 9):
+        raise Unsupported("this card has no float8")
     side = x.by_device(128, 4096)
     left, right = (x.tensor(side, side).to(torch.float8_e4m3fn) for _ in "ab")
     scales = [(side, 1), (1, side)] if by_row else [(), ()]
@@ -61,6 +67,7 @@ kind("mm", "wide", _wide, dtypes=HALVES, all_threads=True, backward=False)
 kind("mv", "tall", lambda x: (x.scaled(32768, 16), x.tensor(16)))
 
 kind("bmm", "dots", _batched(64, 1, 4096, 1))
+kind("bmm", "one_dot", shapes([1, 1, 65536], [1, 65536, 1]))
 kind("bmm", "one_row", _batched(8, 1, 1024, 64))
 kind("bmm", "tiny", _batched(4096, 3, 3, 3))
 kind("bmm", "heads", _batched(12, 64, 64, 64), layout="transposed", dtypes=WITH_BFLOAT16)
@@ -70,6 +77,7 @@ kind("matmul", "broadcast_heads", lambda x: (x.scaled(2, 8, 64, 64), x.scaled(2,
 
 kind("einsum", "scores", _einsum("bid,bjd->bij", [8, 128, 40], [8, 128, 40]))
 kind("einsum", "heads", _einsum("bqhd,bkhd->bhqk", [2, 64, 8, 32], [2, 64, 8, 32]))
+kind("einsum", "views", _of_views)
 kind("einsum", "dots", _einsum("bi,bi->b", [1024, 128], [1024, 128]))
 kind("einsum", "three", _einsum("bi,bij,bj->b", [256, 32], [256, 32, 32], [256, 32]))
 kind("cdist", "euclidean", shapes([256, 64], [256, 64]), more_dtypes=[torch.float64])

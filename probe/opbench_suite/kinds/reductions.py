@@ -45,5 +45,7 @@ ranked("median", "whole", lambda x: (_long(x, 1),))
 integers = functools.partial(kind, dtypes=[torch.int64], more_dtypes=[torch.int32])
 
 integers("sort", "stable_ties", lambda x: _repeated(x, x.by_device(1 << 15, 1 << 23), stable=True))
-integers("unique", "counted", lambda x: _repeated(x, 1 << 15, return_inverse=True, return_counts=True))
+integers(
+    "unique", "counted", lambda x: _repeated(x, 1 << 15, return_inverse=True, return_counts=True)
+)
 integers("unique", "rows", lambda x: _repeated(x, 256, 3, dim=0))

@@ -30,7 +30,11 @@ def compared(name, before, after, **facts_after):
 
 def tried(name, before, after, calls=None, **facts_after):
     """`before` and `after` are a kernel's time and a launch's."""
-    trial = Trial(Case(name, name, name, "cuda", "forward", "short", {}, "f.py", name, calls_per_step=calls), Rules(), 1)
+    trial = Trial(
+        Case(name, name, name, "cuda", "forward", "short", {}, "f.py", name, calls_per_step=calls),
+        Rules(),
+        1,
+    )
     facts_before = {"first_call_us": 9e3}
     sides = [
         Measurement("ok", samples_us=[[kernel_us]] * 4, **launching(launch_us) | facts)

@@ -23,7 +23,7 @@ from tests.invented_wave import InventedWave
 MODEL = {
     **{f"addmm {n}": (1600, 6) for n in range(4)},
     "gelu": (200, 6),
-    "view": (1, 70),
+    "view": (1, 8),
     **{f"small{n}": (10, 4) for n in range(50)},
 }
 
@@ -51,9 +51,13 @@ def compared(monkeypatch):
         ]
         trials = [Trial(case, Rules(), len(cases)) for case in cases]
         step = StepTrial(trials, Rules())
-        settle.settle(trials, [None, None], Timing(), Rules(), shown=False, between_waves=step.steer)
+        settle.settle(
+            trials, [None, None], Timing(), Rules(), shown=False, between_waves=step.steer
+        )
         rows = [trial.result for trial in trials]
-        report = ComparisonReport(None, None, "", rows, [], step=weigh(rows, calls, step.result(rows)))
+        report = ComparisonReport(
+            None, None, "", rows, [], step=weigh(rows, calls, step.result(rows))
+        )
         return report, "".join(step_verdict(report.step)), waves
 
     return run
