@@ -17,7 +17,7 @@ from opbench_probe.functions.captured import names_in
 from opbench_probe.registry import DECLARING_FILES
 from opbench_probe.sources import ROOT, origin_of
 from opbench_probe.surveying.uses import is_standard
-from opbench_probe.tensors import attributes_of, contents_of
+from opbench_probe.tensors import attributes_of, contents_of, has_own_values
 
 ABSENT = object()
 _MOST_OBJECTS = 50_000  # What lies beyond them is left to the watch for drift.
@@ -100,7 +100,7 @@ class State:
     def _visit(self, value: Any, of_library: bool) -> None:
         kind = type(value)
         if issubclass(kind, torch.Tensor):
-            if not torch.nn.parameter.is_lazy(value):
+            if has_own_values(value):
                 self.tensors[id(value)] = value
                 self._add([value.grad] if value.is_leaf else [], of_library)
         elif issubclass(kind, _BOXES):

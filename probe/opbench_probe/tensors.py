@@ -9,10 +9,18 @@ from typing import Any
 
 import torch
 
+_IS_A_WRAPPER = getattr(getattr(torch._C, "_functorch", None), "is_batchedtensor", None)
+
 
 def tensors_in(value: object) -> list[torch.Tensor]:
     """Each tensor once, through lists, tuples, dicts, and modules with their attributes."""
     return list(_walk(value, set()))
+
+
+def has_own_values(tensor: torch.Tensor) -> bool:
+    """A lazy parameter has none yet, and what a cache has kept from within `vmap` is a wrapper."""
+    is_wrapper = _IS_A_WRAPPER is not None and _IS_A_WRAPPER(tensor)
+    return not (is_wrapper or torch.nn.parameter.is_lazy(tensor))
 
 
 def contents_of(value: Any) -> list[Any]:
@@ -49,7 +57,7 @@ def _walk(value: object, seen: set[int]) -> Iterator[torch.Tensor]:
         return
     seen.add(id(value))
     if isinstance(value, torch.Tensor):
-        if not torch.nn.parameter.is_lazy(value):
+        if has_own_values(value):
             yield value
     elif isinstance(value, torch.nn.Module):
         # A scripted module keeps its weights out of its attributes.

@@ -265,3 +265,15 @@ def test_compare_gives_the_commands_rows(opbench, tmp_path):
     assert row.keys() == expected.keys() and not compared.passed
     for field in "case_id", "case_name", "output_check", "output_change":
         assert row[field] == expected[field]
+
+
+def test_a_cache_may_keep_a_tensor_from_within_vmap():
+    x, cache = torch.rand(3, 4), {}
+
+    def row(values):
+        cache["last"] = values
+        return values * 2
+
+    torch.vmap(row)(x)
+    ranked = opbench.rank({"vmap": lambda: torch.vmap(row)(x), "plain": lambda: x * 2})
+    assert ranked.rows.output_check[1] == "same"
