@@ -74,7 +74,7 @@ class ScriptCalls:
             if "label" not in values:
                 values |= _leading_to_all_variants(around)
         values = {k: v for k, v in {**values, "device": device_of(timed)}.items() if v}
-        self._repeats[key := repr((op, values)), variant] += 1
+        self._repeats[(key := repr((op, values))), variant] += 1
         if (key, repeat := self._repeats[key, variant]) not in self.declared:
             values |= {"call": str(repeat)} if repeat > 1 else {}
             how = {"_places": {}, "_are_providers": not timed.variant}
