@@ -52,7 +52,9 @@ def attention():
     def step():
         y = F.scaled_dot_product_attention(q, q, q, is_causal=True).transpose(1, 2).reshape(4, 16)
         y = torch.cat([F.layer_norm(y, [16]) * 2.5, y], 1).to(torch.bfloat16)
-        torch.einsum("ij,jk->ik", y, y.T.contiguous()).masked_fill(torch.ones(4, 4, dtype=torch.bool), -torch.inf)
+        torch.einsum("ij,jk->ik", y, y.T.contiguous()).masked_fill(
+            torch.ones(4, 4, dtype=torch.bool), -torch.inf
+        )
         F.embedding(words, table).sum(-1, keepdim=True)
 
     return step
@@ -74,7 +76,10 @@ def test_the_calls_are_the_recorders(files_of, make):
     with Recorder() as recorder:
         step()
     # No file has the value of a number that stands for a tensor, such as a batch counter's 1.
-    expected = {(op, text.replace("'other': 1}", "'other': 5}")): n for (op, text), n in recorder.calls.items()}
+    expected = {
+        (op, text.replace("'other': 1}", "'other': 5}")): n
+        for (op, text), n in recorder.calls.items()
+    }
     for kind, file in files_of(step).items():
         found = counted(file)
         assert (kind, found.calls, found.unwritable) == (kind, expected, {})

@@ -71,7 +71,7 @@ def test_a_slower_view_is_no_finding_and_gets_no_further_wave(compared):
 
 
 def test_slower_products_make_the_step_slower(compared):
-    report, line, waves = compared({"addmm": 1.08, "view": 1.5})
+    report, line, waves = compared({"addmm": 1.08, "view": 1.14})
     assert line.startswith("Your model's step is slower: +") and line.endswith("mostly in addmm")
     assert "step" in findings_of(report) and waves["view"] == 1
     assert report.step.whole.ratio_low < 1.075 < report.step.whole.ratio_high
