@@ -101,7 +101,7 @@ class ScriptCalls:
                 is_bare = not values.keys() - {TIMER_THREADS}
                 if one.shapes and (is_bare or len(shapes[key]) > 1):
                     values["inputs"] = one.shapes
-                repeats[key := repr((key, values))] += 1
+                repeats[(key := repr((key, values)))] += 1
                 show_values(one.config.values, values)
                 one.config.values.update({"call": str(repeats[key])} if repeats[key] > 1 else {})
 
