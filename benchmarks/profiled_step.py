@@ -6,6 +6,7 @@ It needs Hugging Face's `transformers`, and downloads nothing: the weights are r
 """
 
 import argparse
+import ast
 import importlib
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 import torch
 from torch.profiler import ExecutionTraceObserver, profile
 
+from opbench_probe.tracing.literals import tagged
 from opbench_probe.tracing.profiled_calls import ProfiledCalls
 from opbench_probe.tracing.profiles import outermost_events
 from opbench_probe.tracing.recorder import Recorder
@@ -44,6 +46,12 @@ def make_step(name: str) -> Callable[[], None]:
     return train if model.train(name.endswith("training")).training else infer
 
 
+def with_their_tensors(calls: Counter[tuple[str, str]]) -> Counter[tuple[str, str]]:
+    """No profile has the number in `x + 1`, so only the operators and their tensors must agree."""
+    tensors = ((op, tagged([*ast.literal_eval(text)], "tensor")) for op, text in calls.elements())
+    return Counter((op, repr([*own])) for op, own in tensors)
+
+
 def by_operator(calls: Counter[tuple[str, str]]) -> dict[str, int]:
     return dict(Counter(op for op, _ in calls.elements()))
 
@@ -63,7 +71,8 @@ def main() -> int:
                 step()
             profiled.export_chrome_trace(str(files[0]))
             for file in files:
-                found, recorded = ProfiledCalls(outermost_events(file)).calls, recorder.calls
+                found = with_their_tensors(ProfiledCalls(outermost_events(file)).calls)
+                recorded = with_their_tensors(recorder.calls)
                 equal = (found & recorded).total()
                 print(f"{name}, {file.name}: {equal} of {recorded.total()} calls are equal")
                 for words, own in ("lacks", recorded - found), ("adds", found - recorded):

@@ -59,9 +59,8 @@ def findings_of(compared: "ComparisonReport") -> set[str]:
     found = {row.verdict.replace("candidate ", "") for row in compared.rows}
     found |= {"wrong" for row in compared.rows if row.output_change}
     found |= {"suspect" for row in compared.rows if row.is_suspect}
-    if step := compared.step:
-        found |= {"step"} if step.is_slower else set()
-        found |= {"suspect"} if step.whole.is_suspect else set()
+    found |= {"step"} if compared.has_a_harmed_step else set()
+    found |= {"suspect" for step in compared.steps if step.whole.is_suspect}
     found |= {"failed"} if compared.broken_files else set()
     found |= {"unchecked"} if compared.has_unchecked else set()
     return found | {"memory" for row in compared.rows if row.memory_change}

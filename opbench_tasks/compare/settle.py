@@ -10,6 +10,7 @@ from opbench_tasks.base.progress import CaseProgress
 from opbench_tasks.base.verdicts import FAILURES, Reason, Verdict
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.shared_launches import SharedLaunches, shared_launches
+from opbench_tasks.compare.step import StepTrial
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.job import Job, home_of
 from opbench_tasks.measure.target import Target
@@ -26,7 +27,7 @@ def settle(
     rules: Rules,
     between_cases: Callable[[], None] = lambda: None,
     shown: bool = True,
-    between_waves: Callable[[], None] = lambda: None,
+    steps: Sequence[StepTrial] = (),
 ) -> None:
     """Decide the trials. `sides` is the candidate and any baseline. Each gets a first wave."""
     budget = _Budget(rules, trials)
@@ -40,7 +41,8 @@ def settle(
                 for _ in _time_wave(opened(), due, len(sides) > 1, budget):
                     progress.advance()
                     between_cases()
-            between_waves()
+            for step in steps:
+                step.steer()
         for launches in shared_launches(trials, rules):
             while launches.can_go_on and budget.left_s > 0:
                 _time_launches(opened(), launches, budget, between_cases)

@@ -1,14 +1,17 @@
 """Decides a traced step as a whole, and chooses the cases whose times that needs. No clock."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from opbench_tasks.base.verdicts import DECIDED
+from opbench_tasks.base.verdicts import DECIDED, Verdict
+from opbench_tasks.base.wording import count
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.evidence import MetricEstimate
+from opbench_tasks.compare.model_step import ModelStep, WeighedCase
 from opbench_tasks.compare.overall import error_of
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.stopping import confirm, is_hopeless
@@ -19,53 +22,68 @@ from opbench_tasks.compare.trial import Trial
 NEGLIGIBLE = 0.1
 
 
+class _Part:
+    """What one case adds to the step."""
+
+    def __init__(self, trial: Trial, metric: MetricEstimate) -> None:
+        self.trial, self.metric, self.row = trial, metric, metric.row
+        self.calls = trial.case.calls_per_step or 1
+        self.time_us = self.calls * (self.row.baseline_us or 0)
+        # By how much it may move the step, as far as its waves have shown.
+        low, high = self.row.ratio_low or 1, self.row.ratio_high or 1
+        self.doubt_us = self.time_us * max(high - 1, 1 - low)
+
+
 class StepTrial:
     def __init__(self, trials: Sequence[Trial], rules: Rules) -> None:
-        """A step runs in one mode: the first that is timed."""
-        traced = [trial for trial in trials if trial.case.calls_per_step]
-        self._all, self._rules = traced, rules
-        self._trials = [trial for trial in traced if trial.case.mode == traced[0].case.mode]
+        self._trials, self._rules = trials, rules
 
     def steer(self) -> None:
         """Tell each trial how little of it matters, and whether the step needs another wave."""
-        if not all(trial.result.waves or not trial.undecided for trial in self._trials):
+        if any(trial.undecided and not trial.result.waves for trial in self._trials):
             return
-        timed = [trial for trial in self._trials if trial.has_only_times and trial.work.found]
-        if not timed:
-            return
-        least_us = NEGLIGIBLE * self._rules.threshold_percent / 100 * sum(map(_time_us, timed))
-        for trial in self._all:
+        parts = _parts_of(trial for trial in self._trials if trial.has_only_times)
+        total_us = sum(part.time_us for part in parts)
+        least_us = NEGLIGIBLE * self._rules.threshold_percent / 100 * total_us
+        for trial in self._trials:
             trial.ignore_changes_below(least_us / (trial.case.calls_per_step or 1))
             trial.serves = None
-        step = self._estimate(timed)
-        if step.row.verdict in DECIDED or not step.found:
+        if not parts or (step := self._estimate(parts)).row.verdict in DECIDED or not step.found:
             return
         if is_hopeless(step.found, step.row, step.alpha, self._rules.max_waves):
             return
         left_us = 0.0
-        for trial in sorted(timed, key=_doubt_us):
-            left_us += _doubt_us(trial)
-            if left_us > least_us or trial is max(timed, key=_time_us):
-                trial.serves = step
+        for part in sorted(parts, key=lambda part: part.doubt_us):
+            left_us += part.doubt_us
+            part.trial.serves = step if left_us > least_us else None
+        _longest(parts).trial.serves = step
 
-    def result(self, rows: Sequence[Comparison]) -> Comparison | None:
-        """Return the step's verdict, from the cases that have ended as compared."""
-        compared = {row.case_id for row in rows if row.is_compared}
-        timed = [t for t in self._trials if t.case.case_id in compared and t.work.found]
-        return self._estimate(timed).row if timed else None
+    def result(self, rows: Sequence[Comparison]) -> ModelStep | None:
+        """Give the step its verdict, from the cases that have ended as compared."""
+        by_id = {row.case_id: row for row in rows}
+        if not (parts := _parts_of(t for t in self._trials if by_id[t.case.case_id].is_compared)):
+            return None
+        whole, total_us = self._estimate(parts).row, sum(part.time_us for part in parts)
+        weighed = {part.trial for part in parts}
+        left_out = [by_id[trial.case.case_id] for trial in self._trials if trial not in weighed]
+        if left_out and whole.verdict != Verdict.SLOWER:  # They may be most of the step.
+            why = f"without {count(len(left_out), 'case')} that could not be compared"
+            whole = replace(whole, verdict=Verdict.INCONCLUSIVE, reason=why)
+        cases = [WeighedCase(part.row, part.time_us / total_us) for part in parts]
+        return ModelStep(self._trials[0].case.file, whole, cases, left_out)
 
-    def _estimate(self, timed: list[Trial]) -> MetricEstimate:
+    def _estimate(self, parts: list[_Part]) -> MetricEstimate:
         """Add up the cases process by process, in the waves of the one that takes longest.
 
         Where a case was not timed, its estimate stands in. The scatter that is thus not seen is
         allowed for as a bias.
         """
-        longest = max(timed, key=_time_us).work
-        waves = dict(zip(longest.row.wave_ids, longest.row.baseline_processes_us, strict=True))
-        sums = {wave_id: np.zeros((2, len(times))) for wave_id, times in waves.items()}
-        total_us, bias, unseen = sum(map(_time_us, timed)), 0.0, 0.0
-        for trial in timed:
-            row, seen = trial.work.row, 0
+        longest = _longest(parts)
+        waves = zip(longest.row.wave_ids, longest.row.baseline_processes_us, strict=True)
+        sums = {wave_id: np.zeros((2, len(times))) for wave_id, times in waves}
+        total_us, bias, unseen = sum(part.time_us for part in parts), 0.0, 0.0
+        for part in parts:
+            row, seen, share = part.row, 0, part.time_us / total_us
             sides = zip(row.candidate_processes_us, row.baseline_processes_us, strict=True)
             times_us = dict(zip(row.wave_ids, map(np.array, sides), strict=True))
             for wave_id, total in sums.items():
@@ -74,25 +92,35 @@ class StepTrial:
                     seen += 1
                 else:
                     own = np.array([[row.candidate_us], [row.baseline_us]])
-                total += own * (trial.case.calls_per_step or 1)
-            share = _time_us(trial) / total_us
-            bias += share * trial.work.errors.bias
+                total += own * part.calls
+            bias += share * part.metric.errors.bias
             unseen += share * (error_of(row) or 0) * math.sqrt(1 - (seen / len(sums)) ** 2)
-        empty = Comparison(
-            **timed[0].case.labels(), threshold_percent=self._rules.threshold_percent
-        )
+        labels, threshold = longest.trial.case.labels(), self._rules.threshold_percent
+        empty = Comparison(**labels, threshold_percent=threshold, metric=longest.row.metric)
         step = MetricEstimate(empty, confirm, self._rules.alpha(1), one_generation=False)
-        errors = replace(longest.errors, bias=math.hypot(bias, unseen))
+        errors = replace(longest.metric.errors, bias=math.hypot(bias, unseen))
         for number, (wave_id, (own_us, other_us)) in enumerate(sums.items(), 1):
             step.add(wave_id, number, own_us.tolist(), other_us.tolist(), errors)
         return step
 
 
-def _time_us(trial: Trial) -> float:
-    return (trial.case.calls_per_step or 1) * (trial.work.row.baseline_us or 0)
+def steps_of(trials: Iterable[Trial], rules: Rules) -> list[StepTrial]:
+    """Make a step of each trace in each mode."""
+    groups = defaultdict(list)
+    for trial in (trial for trial in trials if trial.case.calls_per_step):
+        groups[trial.case.file, trial.case.mode].append(trial)
+    return [StepTrial(group, rules) for group in groups.values()]
 
 
-def _doubt_us(trial: Trial) -> float:
-    """Return by how much the case may move the step, as far as its waves have shown."""
-    row = trial.work.row
-    return _time_us(trial) * max((row.ratio_high or 1) - 1, 1 - (row.ratio_low or 1))
+def _parts_of(trials: Iterable[Trial]) -> list[_Part]:
+    """Kernels overlap with launches, so a step takes as long as the larger of those two sums."""
+    timed = [trial for trial in trials if trial.work.row.ratio]
+    work = [_Part(trial, trial.work) for trial in timed]
+    launches = [_Part(t, t.launch if t.launch.row.wave_ids else t.work) for t in timed]
+    return max(
+        work, launches, key=lambda own: sum(p.time_us * (1 + (p.row.ratio or 1)) for p in own)
+    )
+
+
+def _longest(parts: list[_Part]) -> _Part:
+    return max(parts, key=lambda part: part.time_us)

@@ -103,7 +103,7 @@ class Trial:
     @property
     def can_go_on(self) -> bool:
         """Whether more waves may yet decide it, or the step that it serves."""
-        if self.serves and self.result.waves < self.most_waves and not self._lost_waves:
+        if self.serves and self.result.waves < self.most_waves and self.has_only_times:
             return True
         if not self.undecided or self.result.waves >= self.most_waves:
             return False
@@ -142,8 +142,8 @@ class Trial:
 
     @property
     def work(self) -> MetricEstimate:
-        """The metric that stands for the call's own work, as in `of_the_work`."""
-        return self._mean if self.result.metric == Metric.MEAN else self._main
+        """The metric that stands for the call's own work, with its pauses if it has any."""
+        return self._mean if self._mean.row.ratio else self._main
 
     def ignore_changes_below(self, least_us: float) -> None:
         """Raise its thresholds to that time. Only the first call that finds it timed does so."""
@@ -166,7 +166,8 @@ class Trial:
             screened = (CANDIDATE,)
         elif timed_waves == 1 and self._main.is_past_the_threshold:
             screened = (BASELINE,)  # Its own pauses or drift may be all of the difference.
-        uneven = bool(self._mean.row.wave_ids) and self._mean.row.verdict not in DECIDED
+        is_needed = bool(self.serves) or self._mean.row.verdict not in DECIDED
+        uneven = bool(self._mean.row.wave_ids) and is_needed
         effort = 2 if self.result.waves >= _HARD_AFTER_WAVES and not self.is_small else 1
         return Job(
             self.case,

@@ -36,6 +36,7 @@ class Discovery:
     unmet: str | None = None  # What is lacking, if the selection may be met partly.
     named: set[str] = field(default_factory=set)  # The configs whose `init` has worked, by id.
     stopped_early: dict[str, str] = field(default_factory=dict)  # By script: what has ended it.
+    partly_chosen: set[str] = field(default_factory=set)  # The files with configs left out.
 
 
 def discover(
@@ -72,7 +73,9 @@ def discover(
             raise UsageError(unmet) from None
     wanted = selection.operators
     cases = [case for case in cases if not wanted or case.op in wanted]
-    return Discovery(cases, broken, init_failures, unmet, named, stopped)
+    chosen = {case.config_id for case in cases}
+    cut = {config.file for config in configs if config.config_id not in chosen}
+    return Discovery(cases, broken, init_failures, unmet, named, stopped, cut)
 
 
 def among(cases: list[Case], only: Collection[str]) -> list[Case]:

@@ -17,6 +17,7 @@ class Pairing:
     lacking: dict[str, str]  # By id: why the baseline cannot make a case that the candidate can.
     dropped: set[str]  # The ids that only the baseline declares, from a file that both import.
     stopped_early: dict[str, str]  # By script: what has ended it on both sides.
+    partly_chosen: set[str]  # As in `Discovery`.
 
 
 def pair(baseline: OpenTarget, candidate: OpenTarget, selection: Selection) -> Pairing:
@@ -48,6 +49,7 @@ def pair(baseline: OpenTarget, candidate: OpenTarget, selection: Selection) -> P
         {case.case_id: whys[case.file] for case in lacking},
         {c.case_id for c in _made_by(old) if new and c.file not in broken[-1]} - declared,
         {file: why for file, why in stopped if file in found[0].stopped_early},
+        found[-1].partly_chosen,
     )
 
 

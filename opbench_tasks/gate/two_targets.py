@@ -12,11 +12,11 @@ from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.base.verdicts import Reason, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.metrics import ON_ACCELERATORS, result_for
+from opbench_tasks.compare.model_step import ModelStep
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.settle import settle
-from opbench_tasks.compare.step import StepTrial
+from opbench_tasks.compare.step import StepTrial, steps_of
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.compare.weights import ModelStep, weigh
 from opbench_tasks.discovery.discover import among
 from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.gate.attempts import Attempts, NewCaseTrial
@@ -46,7 +46,7 @@ class ComparisonReport:
     rows: list[Comparison]
     broken_files: list[BrokenFile]  # Those that neither side can import.
     interrupted: bool = False
-    step: ModelStep | None = None  # Of the model, if the suite was traced from one.
+    steps: list[ModelStep] = field(default_factory=list)  # Of each trace that was timed whole.
     own_files: dict[str, str] = field(default_factory=dict)  # As in `Attempts`.
     edited_files: list[str] = field(default_factory=list)  # Likewise.
     stopped_early: dict[str, str] = field(default_factory=dict)  # As in `Pairing`.
@@ -54,6 +54,13 @@ class ComparisonReport:
     @property
     def has_unchecked(self) -> bool:
         return bool(self.having(Outcome.UNCHECKED) or self.broken_files or self.stopped_early)
+
+    @property
+    def has_a_harmed_step(self) -> bool:
+        """Whether one is slower, or has a call that fails or could not be checked."""
+        lacking = {outcome_of(row) for step in self.steps for row in step.left_out}
+        is_slower = any(step.whole.verdict == Verdict.SLOWER for step in self.steps)
+        return is_slower or bool(lacking & {Outcome.FINDING, Outcome.UNCHECKED})
 
     def having(self, outcome: Outcome) -> list[Comparison]:
         return [row for row in self.rows if outcome_of(row) == outcome]
@@ -84,12 +91,12 @@ class ComparisonReport:
                     found = result_for(metric, row.metrics)
                     own[f"{metric}_verdict"] = found.verdict if found else None
                     own[f"{metric}_ratio"] = found.ratio if found else None
-        if self.step:
-            shares = {c.row.case_id: (100 * c.share, 100 * c.change) for c in self.step.cases}
-            for own, row in zip(rows, self.rows, strict=True):
-                share, change = shares.get(row.case_id, (None, None))
-                own |= {"step_share_percent": share, "step_change_percent": change}
-                own |= {f"step_{name}": getattr(self.step.whole, name) for name in _OF_THE_STEP}
+        if weighed := {c.row.case_id: (c, step) for step in self.steps for c in step.cases}:
+            for own in rows:
+                case, step = weighed.get(str(own["case_id"]), (None, None))
+                own["step_share_percent"] = case and 100 * case.share
+                own["step_change_percent"] = case and 100 * case.change
+                own |= {f"step_{name}": step and getattr(step.whole, name) for name in _OF_THE_STEP}
         return rows
 
 
@@ -123,8 +130,6 @@ def compare_targets(
         devices = dict.fromkeys(case.device for case in pairing.cases)
         earlier_models, models = (side.device_models(devices) for side in (other, own))
         cases, change = among(pairing.cases, only), Change.between(other, own, pairing.cases)
-        if needs_a_step and not any(case.calls_per_step for case in cases):
-            raise UsageError("--fail-on step needs a suite that opbench trace has written")
         attempts = Attempts(change, pairing, selection, rules, len(cases)) if change else None
         trials = [attempts.first(c) if attempts else Trial(c, rules, len(cases)) for c in cases]
         removed = attempts.removed() if attempts and not only else []
@@ -132,15 +137,19 @@ def compare_targets(
             is_lost = trial.case.device in earlier_models
             verdict = Verdict.CANDIDATE_FAILED if is_lost else Verdict.SKIPPED
             trial.close(verdict, Reason.NO_DEVICE, f"no {trial.case.device} device")
-        step = StepTrial(trials, rules)
-        rows, interrupted = _time(trials, attempts, step, [own, other], timing, rules)
+        cut = pairing.partly_chosen | {case.file for case in pairing.cases if only}
+        steps = steps_of((trial for trial in trials if trial.case.file not in cut), rules)
+        if needs_a_step and not steps:
+            raise UsageError(
+                "--fail-on step needs a suite that opbench trace has written, and all its cases"
+            )
+        rows, interrupted = _time(trials, attempts, steps, [own, other], timing, rules)
     rows = [*map(unless_its_outputs_are_lost, rows)]
     for case in removed:
         threshold = rules.threshold_for(case)
         rows.append(
             Comparison(**case.labels(), verdict=Verdict.REMOVED, threshold_percent=threshold)
         )
-    calls_per_step = {case.case_id: case.calls_per_step for case in cases if case.calls_per_step}
     return ComparisonReport(
         old,
         new,
@@ -151,14 +160,14 @@ def compare_targets(
         edited_files=sorted(attempts.edited_files) if attempts else [],
         stopped_early=pairing.stopped_early if not change or change.code_files else {},
         interrupted=interrupted,
-        step=weigh(rows, calls_per_step, whole) if (whole := step.result(rows)) else None,
+        steps=[found for step in steps if (found := step.result(rows))],
     )
 
 
 def _time(
     trials: list[Trial],
     attempts: Attempts | None,
-    step: StepTrial,
+    steps: list[StepTrial],
     sides: list[OpenTarget],
     timing: Timing,
     rules: Rules,
@@ -168,7 +177,7 @@ def _time(
     def settle_on(timed: list[OpenTarget], due: list[Trial]) -> None:
         for side in sides:
             side.wave.close()
-        settle(due, [side.ready for side in timed], timing, rules, between_waves=step.steer)
+        settle(due, [side.ready for side in timed], timing, rules, steps=steps)
 
     seconds: dict[Trial, Trial] = {}
     try:

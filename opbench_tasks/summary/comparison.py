@@ -20,7 +20,7 @@ from opbench_tasks.compare.metrics import Metric
 from opbench_tasks.compare.step import NEGLIGIBLE
 from opbench_tasks.gate.outcomes import Outcome, outcome_of, remedy_for
 from opbench_tasks.gate.two_targets import ComparisonReport
-from opbench_tasks.summary.model_step import step_section, step_total, step_verdict
+from opbench_tasks.summary.model_step import step_sections, step_totals, step_verdicts
 from opbench_tasks.summary.overall import overall_lines
 from opbench_tasks.summary.render import sentence, with_commas
 from opbench_tasks.summary.suspect_lines import suspects_in_brief, suspects_section
@@ -45,7 +45,7 @@ _VERDICTS = {
 
 
 def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> Summary:
-    step = compared.step
+    steps = compared.steps
     having = {v: [row for row in compared.rows if _shown_as(row) == v] for v in _VERDICTS}
     for verdict in Verdict.FASTER, Verdict.SAME:  # With another answer, neither is good news.
         having[verdict] = [row for row in having[verdict] if not row.output_change]
@@ -86,10 +86,10 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     if not compared.has_timed_a_case:
         lines.insert(compared.interrupted, ("Nothing was compared",))
     counts = with_commas(lines)
-    title = sentence((*step_verdict(step), ". Of its cases: ", *counts) if step else counts)
+    title = sentence((*step_verdicts(steps), "Of the cases: ", *counts) if steps else counts)
 
     facts: list[Line] = [
-        *([step_total(step)] if step else []),
+        *step_totals(steps),
         ("Baseline: ", Quoted(compared.baseline)),
         ("Candidate: ", Quoted(compared.candidate)),
         ("Timed side by side on ", Quoted(compared.testbed)),
@@ -109,8 +109,8 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     sections += [_cases(verdict, rows, most_rows) for verdict, rows in having.items() if rows]
     if suspects:
         sections.insert(before, suspects_section(suspects).cut(most_rows))
-    if step:
-        sections.insert(sum(map(bool, effects.values())), step_section(step))
+    place = sum(map(bool, effects.values()))
+    sections[place:place] = step_sections(steps)
     if others := [(row, str(gap.words)) for row, gap in gaps if row.verdict != Verdict.UNCHECKED]:
         sections.append(_effects("outputs not checked", others).cut(most_rows))
     if broken:
@@ -119,8 +119,8 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     thresholds = " or ".join(
         f"{t:g}%" for t in sorted({r.threshold_percent for r in compared.rows})
     )
-    if step:
-        own = step.whole.threshold_percent
+    if steps:
+        own = steps[0].whole.threshold_percent
         thresholds = f"{own:g}%, and a case's only if it moves the step by {NEGLIGIBLE * own:.2g}%"
     # After a long table, the first line has left the screen.
     footer: list[Line] = [

@@ -1,40 +1,63 @@
 """What `opbench compare` says of a model's step, when the suite was traced from one."""
 
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
 from opbench_tasks.base.document import MOST_ROWS, Line, Quoted, Section
 from opbench_tasks.base.verdicts import CHANGED, Verdict
-from opbench_tasks.base.wording import count, interval, microseconds, percent
-from opbench_tasks.compare.weights import ModelStep
+from opbench_tasks.base.wording import interval, microseconds, percent
+from opbench_tasks.compare.metrics import Metric
+from opbench_tasks.compare.model_step import ModelStep
+from opbench_tasks.summary.render import sentence
 
 _NAMED = 3
 
 
-def step_verdict(step: ModelStep) -> Line:
-    whole = step.whole
-    figures = f"{percent(whole.ratio or 1)} ({interval(whole.ratio_low, whole.ratio_high)})"
-    subject = "Your model's step"
-    if step.left_out:
-        subject += f", less {count(step.left_out, 'case')} that could not be compared,"
-    if whole.verdict in CHANGED:
-        return f"{subject} is {whole.verdict}: {figures}", *_causes(step)
-    if whole.verdict == Verdict.SAME:
-        return (f"{subject} is the same: {figures}",)
-    if whole.is_suspect:
-        return f"{subject} may be slower, which is not confirmed: {figures}", *_causes(step)
-    return (f"{subject} is inconclusive: {figures}, {whole.reason}",)
+def step_verdicts(steps: Sequence[ModelStep]) -> Line:
+    """Give each step a sentence, the slowest first."""
+    slowest_first = sorted(steps, key=lambda step: -(step.whole.ratio or 1))
+    return tuple(
+        part for step in slowest_first for part in (*_name(step, steps), *_verdict(step), ". ")
+    )
 
 
-def step_total(step: ModelStep) -> Line:
-    total = microseconds(step.whole.baseline_us or 0)
-    return (f"The traced calls add up to {total} in the baseline",)
+def step_totals(steps: Sequence[ModelStep]) -> Iterator[Line]:
+    for step in steps:
+        what = "launches" if step.whole.metric == Metric.LAUNCH else "calls"
+        total = microseconds(step.whole.baseline_us or 0)
+        yield *_name(step, steps), f" has {what} that add up to {total} in the baseline"
 
 
-def step_section(step: ModelStep) -> Section:
-    rows: list[list[str]] = [
-        [Quoted(op), f"{share:.1%}", percent(1 + change / share), f"{change:+.2%}"]
-        for op, share, change in step.by_operator()
-    ]
+def step_sections(steps: Sequence[ModelStep]) -> Iterator[Section]:
     columns = ["operator", "share of the step", "its change", "the step's change"]
-    return Section("Your model's step, by operator", columns, rows).cut(MOST_ROWS)
+    for step in steps:
+        rows: list[list[str]] = [
+            [Quoted(op), f"{share:.1%}", percent(1 + change / share), f"{change:+.2%}"]
+            for op, share, change in step.by_operator()
+        ]
+        yield Section(sentence((*_name(step, steps), ", by operator")), columns, rows).cut(
+            MOST_ROWS
+        )
+
+
+def _name(step: ModelStep, among: Sequence[ModelStep]) -> Line:
+    mode = f" in the mode {step.whole.mode}" if len({s.whole.mode for s in among}) > 1 else ""
+    if len({other.file for other in among}) > 1:
+        return "The step of ", Quoted(Path(step.file).name), mode
+    return (f"Your model's step{mode}",)
+
+
+def _verdict(step: ModelStep) -> Line:
+    whole = step.whole
+    within = f" ({interval(whole.ratio_low, whole.ratio_high)})" if whole.ratio_low else ""
+    figures = percent(whole.ratio or 1) + within
+    if whole.verdict in CHANGED:
+        return f" is {whole.verdict}: {figures}", *_causes(step)
+    if whole.verdict == Verdict.SAME:
+        return (f" is the same: {figures}",)
+    if whole.is_suspect:
+        return f" may be slower, which is not confirmed: {figures}", *_causes(step)
+    return (f" is inconclusive: {figures}, {whole.reason}",)
 
 
 def _causes(step: ModelStep) -> Line:

@@ -110,3 +110,15 @@ def test_only_a_comparison_of_a_trace_can_fail_on_a_step(opbench):
     chosen = "--operators=abs", "--fail-on=step"
     assert "opbench trace" in opbench("compare", "current", "current", *chosen, status=2).stderr
     assert "opbench compare" in opbench("run", *chosen, status=2).stderr
+
+
+def test_a_whole_trace_gets_a_verdict_and_a_part_of_one_does_not(opbench, tmp_path):
+    (tmp_path / "s.py").write_text("import torch\nx = torch.ones(128, 128)\n(x @ x).view(-1)")
+    opbench("trace", "s.py")
+    command = "compare", "current", "current", "--suite=s_trace.py", "--threshold=50"
+    assert opbench(*command, "--fail-on=step").stdout.startswith("Your model's step is the same: ")
+    rows = json.loads(opbench(*command, "--format=json").stdout)
+    assert sum(row["step_share_percent"] for row in rows) == pytest.approx(100)
+    assert {row["step_verdict"] for row in rows} == {"same"}
+    refused = opbench(*command, "--operators=view", "--fail-on=step", status=2)
+    assert "all its cases" in refused.stderr

@@ -131,3 +131,25 @@ def test_another_file_gets_its_cause(tmp_path, name, content, words):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(TraceError, match=words):
         outermost_events(tmp_path / name)
+
+
+def test_labels_and_compilations_count_for_nothing(files_of):
+    x, weight = torch.rand(4, 4), torch.rand(4, requires_grad=True)
+    compiled = torch.compile(lambda a: a @ a, backend="aot_eager")
+    weight.grad, optimizer = torch.rand(4), torch.optim.AdamW([weight], fused=True)
+
+    def step():
+        with torch.profiler.record_function("Model::forward"):
+            compiled(x.roll(1))
+        optimizer.step()
+
+    for file in files_of(step).values():
+        found = counted(file)
+        calls = Counter(op for op, _ in found.calls.elements())
+        assert [calls[f"aten::{op}"] for op in ("mm", "roll", "view", "_fused_adamw_")] == [
+            1,
+            1,
+            0,
+            1,
+        ]
+        assert [op for op, _ in found.unwritable] == ["torch.compile"]

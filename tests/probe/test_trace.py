@@ -234,3 +234,9 @@ def test_a_failed_or_empty_body_writes_nothing(tmp_path):
     with pytest.raises(opbench.OpbenchError, match="no operator"), opbench.trace(tmp_path / "t.py"):
         pass
     assert not list(tmp_path.iterdir())
+
+
+def test_a_slice_with_no_end_hides_its_start():
+    x = torch.ones(2000)
+    [call] = record(lambda: torch.ops.aten.slice(x, 0, 1237))
+    assert (call.positional["start"], call.positional["end"]) == (0, 763)

@@ -34,12 +34,13 @@ class ProfiledCalls:
             self._visit(event)
 
     def _visit(self, event: Event) -> None:
-        if event.name.startswith(NO_WORK):
+        # What torch.compile calls as it compiles, it calls on tensors with no values.
+        if event.name.startswith(NO_WORK) or event.name.endswith("(dynamo_timed)"):
             return
         if event.name.startswith(_COMPILED):
             self.unwritable["torch.compile", "only the operators that its code calls are kept"] += 1
         try:
-            is_counted = self._count(event)
+            is_counted = event.may_be_an_operator and self._count(event)
         except Unwritable as error:
             is_counted = True
             self.unwritable[event.name, str(error)] += 1
@@ -59,9 +60,7 @@ class ProfiledCalls:
                 return False
             raise Unwritable(f"in torch {torch.__version__}, it takes other arguments")
         name = full_name(schema)
-        # Autocast makes the call again, on inputs that it has cast.
-        again = (child for child in event.children if child.name == event.name)
-        if _only_calls_others(name) or any(schema_of(child) is schema for child in again):
+        if _only_calls_others(name) or _is_made_again_by_autocast(event, schema):
             return False
         if lacking := lacks_an_argument(schema, event):
             if "_foreach_" in name and _works_tensor_by_tensor(event):
@@ -103,6 +102,14 @@ class ProfiledCalls:
 def _only_calls_others(name: str) -> bool:
     has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
     return has("CompositeImplicitAutograd") and not any(map(has, _KERNELS))
+
+
+def _is_made_again_by_autocast(event: Event, schema: Any) -> bool:
+    def dtypes(one: Event) -> list[str | None]:
+        return [tensor.dtype for tensor in _typed_tensors([one]) if tensor.shape]
+
+    again = (child for child in event.children if child.name == event.name)
+    return any(schema_of(child) is schema and dtypes(child) != dtypes(event) for child in again)
 
 
 def _is_a_custom_operator(event: Event) -> bool:

@@ -33,6 +33,7 @@ class Event:
     name: str
     inputs: list[Any] | None
     schema: str = ""
+    may_be_an_operator: bool = True  # And is no label of the user's.
     device: str | None = None  # Of a kernel that it has launched itself.
     crosses_devices: bool = False
     children: list[Event] = field(default_factory=list)
@@ -97,13 +98,19 @@ def _profiled_inputs(about: dict[str, Any]) -> list[Any] | None:
         return None
     kinds = about["Input type"]
     strides = about.get("Input Strides") or [None] * len(kinds)
-    return [*map(_profiled_input, kinds, about["Concrete Inputs"], about["Input Dims"], strides)]
+    inputs = [*map(_profiled_input, kinds, about["Concrete Inputs"], about["Input Dims"], strides)]
+    # A list that is too long looks like an empty one. An operator's lists have one length.
+    lists = [one for one, kind in zip(inputs, kinds) if kind == "TensorList"]
+    are_too_long = not any(lists)
+    return [
+        UNRECORDED if are_too_long and k == "TensorList" else one for one, k in zip(inputs, kinds)
+    ]
 
 
 def _profiled_input(kind: str, text: str, shape: list[Any], strides: list[Any] | None) -> object:
     if kind == "TensorList":
         pairs = zip(shape, strides or [None] * len(shape))
-        return [Shaped(None, *pair, None) for pair in pairs] or UNRECORDED  # If it is a long one.
+        return [Shaped(None, *pair, None) for pair in pairs]
     if kind not in ("", "Scalar", "ScalarList"):
         return Shaped(kind, shape, strides, None)
     try:
@@ -128,7 +135,7 @@ def _of_an_execution_trace(nodes: list[dict[str, Any]]) -> list[Event]:
         strides = given.get("strides") or [None] * len(given["types"])
         inputs = map(_traced_input, given["types"], given["values"], given["shapes"], strides)
         schema = next((a["value"] for a in node["attrs"] if a["name"] == "op_schema"), "")
-        events[node["id"]] = Event(node["name"], [*inputs], schema)
+        events[node["id"]] = Event(node["name"], [*inputs], schema, bool(schema))
     parents = {node["id"]: node["ctrl_deps"] for node in nodes}
     for number, event in events.items():
         is_inside = parents[number] != number and parents[number] in events

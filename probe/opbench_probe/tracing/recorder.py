@@ -57,5 +57,5 @@ def describe(schema: Any, args: Any, kwargs: Any) -> tuple[dict[str, Any], dict[
     given = {**dict(zip(types, args)), **kwargs}
     encode([*given.values()])  # Refuses the tensors that have no shape to ask for.
     cleaned = without_data(schema.name.removeprefix("aten::"), given, types)
-    positional = {name: encode(cleaned[name]) for name in given if name not in kwargs}
+    positional = {name: encode(cleaned[name]) for name in cleaned if name not in kwargs}
     return positional, {name: encode(cleaned[name]) for name in kwargs}

@@ -29,9 +29,9 @@ def without_data(op: str, arguments: dict[str, Any], types: dict[str, str]) -> d
     for name in (_POSITIONS.get(op, ""), "zero_point"):
         if type(cleaned.get(name)) is int:
             cleaned[name] = 0
-    if op in ("slice", "slice_backward", "slice_scatter") and "end" in cleaned:
+    if op in ("slice", "slice_backward", "slice_scatter") and "start" in cleaned:
         sizes = cleaned.get("input_sizes") or cleaned["self"].shape
-        span = range(sizes[cleaned["dim"]])[cleaned["start"] : cleaned["end"]]
+        span = range(sizes[cleaned["dim"]])[cleaned["start"] : cleaned.get("end")]
         cleaned.update(start=0, end=len(span))
     if "ctc_loss" in op and isinstance(cleaned.get("target_lengths"), list):
         cleaned.update(_even_lengths(cleaned))

@@ -11,7 +11,6 @@ from opbench_tasks.compare.comparison import for_a_mean
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.step import StepTrial
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.compare.weights import weigh
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.store.sentences import metrics_in, reason_code_in
 from opbench_tasks.store.store import Store
@@ -62,12 +61,19 @@ def test_each_metric_has_its_own_verdict_and_exact_figures():
     assert in_a_mean.ratio_high < 1.01
 
 
+def step_of(*trials):
+    return StepTrial(trials, Rules()).result([trial.result for trial in trials])
+
+
 def test_a_traced_step_is_weighed_by_its_kernels():
-    trials = [tried("mm", (2000, 8), (2000, 16), 10), tried("add", (2, 2), (4, 2), 100)]
-    whole = StepTrial(trials, Rules()).result(rows := [trial.result for trial in trials])
-    assert (whole.baseline_us, whole.ratio) == pytest.approx((20_200, 20_400 / 20_200))
-    changes = [case.change for case in weigh(rows, {"mm": 10, "add": 100}, whole).cases]
-    assert changes == pytest.approx([0, 200 / 20_200])
+    step = step_of(tried("mm", (2000, 8), (2000, 16), 10), tried("add", (2, 2), (4, 2), 100))
+    assert (step.whole.baseline_us, step.whole.ratio) == pytest.approx((20_200, 20_400 / 20_200))
+    assert [case.change for case in step.cases] == pytest.approx([0, 200 / 20_200])
+
+
+def test_a_step_that_waits_for_its_launches_is_weighed_by_those():
+    whole = step_of(tried("add", (3, 12), (3, 18), 100)).whole
+    assert (whole.verdict, whole.baseline_us, whole.ratio) == ("slower", 1200, pytest.approx(1.5))
 
 
 def test_the_store_keeps_them_and_levels_follow_the_kernel(track):

@@ -1,6 +1,6 @@
 """Counts the distinct CPU kernels that the built-in suite's `short` cases reach.
 
-python benchmarks/kernels.py [PROBE ...]
+python benchmarks/kernels_reached.py [PROBE ...]
 
 Each PROBE is the folder probe/ of a checkout; the default is this one's. A kernel is an ATen
 operator with the dtype of its first tensor, by the profiler, or one of oneDNN's primitives with
