@@ -75,6 +75,7 @@ def _assert_finite(work):
     assert outputs or isinstance(result, (bool, float))
     for output in outputs:
         values = output.dequantize() if output.is_quantized else output.to_dense()
+        values = values.float() if values.element_size() == 1 else values  # For float8.
         # rand gives an exact 0 once in 16 million, where log has a pole.
         assert (~values.isfinite()).sum() <= (not isinstance(work.benchmark, Table))
 

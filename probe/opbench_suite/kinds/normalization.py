@@ -58,5 +58,5 @@ kind("softmax log_softmax", "long_rows", along(1, 4, 50257), dtypes=WITH_BFLOAT1
 kind("softmax", "short_rows", along(1, 16384, 8))
 kind("softmax log_softmax", "channels", along(1, 2, 21, 64, 64))
 kind("cross_entropy_loss=F.cross_entropy", "vocabulary", _labelled(8, 32000))
-kind("cross_entropy_loss=F.cross_entropy", "smoothed", _labelled(128, 1000, label_smoothing=0.1))
+kind("cross_entropy_loss=F.cross_entropy", "smoothed", _labelled(8, 1000, label_smoothing=0.1))
 kind("cross_entropy_loss=F.cross_entropy", "pixels", _labelled(2, 21, 64, 64))

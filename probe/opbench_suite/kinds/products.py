@@ -53,7 +53,7 @@ def _int8_weights(x: Inputs) -> tuple[object, ...]:
     return x.tensor(4, 1024), x.below(100, 1024, 1024).to(torch.int8), x.tensor(1024)
 
 
-kind("F.linear", "tall", _linear([65536], 16, 16))
+kind("F.linear", "tall", _linear([65536], 16, 16), more_dtypes=BFLOAT16)  # Float16 overflows.
 kind("F.linear", "five_dims", _linear([4, 8, 16, 32], 32, 32))
 kind("F.linear", "one_row", shapes([1, 1024], [1024, 1024]), dtypes=WITH_BFLOAT16)
 kind("F.linear", "few_rows", shapes([8, 768], [768, 768], [768]), dtypes=WITH_BFLOAT16)

@@ -12,7 +12,8 @@ from opbench_suite._table import BFLOAT16, WITH_BFLOAT16, along, kind
 kind("sum", "whole", lambda x: (x.scaled(1 << 19),), dtypes=WITH_BFLOAT16)
 kind("sum amax var cumsum", "columns", along(0, 1024, 256))
 kind("sum amax", "short_rows", along(1, 32768, 4))
-kind("sum cumsum", "long_rows", along(1, 2, 1 << 17))
+kind("sum", "long_rows", along(1, 2, 1 << 17))
+kind("cumsum", "long_rows", along(1, 2, 1 << 17), more_dtypes=BFLOAT16)  # Float16 overflows.
 kind("sum", "by_channel", along([0, 2, 3], 4, 64, 28, 28))
 kind("sum", "widened", along(1, 512, 512, dtype=torch.float32), dtypes=BFLOAT16, more_dtypes=())
 kind("sum", "count", lambda x: (x.scaled(1 << 18),), dtypes=[torch.bool], more_dtypes=())
