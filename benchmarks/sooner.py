@@ -110,6 +110,13 @@ def quick(given: argparse.Namespace) -> Iterator[Check]:
     yield beside_the_release("quick", 1 / 2, given.release, "compare", "current", "current", *QUICK)
 
 
+def short(given: argparse.Namespace) -> Iterator[Check]:
+    """Each times its own suite. The cache keeps the build first, as on any later night."""
+    for release in None, given.release:
+        opbench("run", "--operators=abs", "--store=store", release=release)
+    yield beside_the_release("short", 1.5, given.release, "run", "--device=cpu", "--store=store")
+
+
 def library(given: argparse.Namespace) -> Iterator[Check]:
     """Its import keeps a core busy for 3 s."""
     yield from with_a_library(given.release, "a library of 3 s", OWN_LIBRARY, "current")
@@ -192,7 +199,8 @@ def lanes(_: argparse.Namespace) -> Iterator[Check]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (quick, library, transformers, script, night, lanes)}
+    every = quick, short, library, transformers, script, night, lanes
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     for name in "release", "--transformers":
         parser.add_argument(name, type=lambda path: Path(path).absolute())
