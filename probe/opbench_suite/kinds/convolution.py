@@ -22,7 +22,7 @@ def _one_image(x: Inputs) -> tuple[object, ...]:
 
 
 def _blurred(x: Inputs) -> tuple[object, ...]:
-    batch, side = x.by_device((2, 64), (64, 512))
+    batch, side = x.by_device((2, 64), (75, 572))
     return x.tensor(batch, 1, side, side), x.weight(1, 1, 51, 51)
 
 

@@ -21,6 +21,11 @@ def _einsum(equation: str, *operands: list[int]) -> Arguments:
     return lambda x: (equation, *(x.scaled(*shape) for shape in operands))
 
 
+def _scores(x: Inputs) -> tuple[object, ...]:
+    """As a diffusion model attends to the pixels of its image."""
+    return "bid,bjd->bij", *(x.tensor(8, x.by_device(128, 4096), 40) for _ in "qk")
+
+
 def _of_views(x: Inputs) -> tuple[object, ...]:
     """Queries and keys that are sliced and permuted from one projection."""
     queries, keys, _ = x.scaled(2, 64, 3, 8, 32).permute(2, 0, 3, 1, 4)
@@ -75,7 +80,7 @@ kind("matmul", "many", _batched(1536, 8, 32, 8), dtypes=HALVES, all_threads=True
 kind("matmul", "folded", lambda x: (x.scaled(8, 64, 128), x.weight(128, 128)))
 kind("matmul", "broadcast_heads", lambda x: (x.scaled(2, 8, 64, 64), x.scaled(2, 1, 64, 64)))
 
-kind("einsum", "scores", _einsum("bid,bjd->bij", [8, 128, 40], [8, 128, 40]))
+kind("einsum", "scores", _scores)
 kind("einsum", "heads", _einsum("bqhd,bkhd->bhqk", [2, 64, 8, 32], [2, 64, 8, 32]))
 kind("einsum", "views", _of_views)
 kind("einsum", "dots", _einsum("bi,bi->b", [1024, 128], [1024, 128]))

@@ -23,6 +23,7 @@ kind("linalg.vector_norm", "rows", lambda x: (x.scaled(512, 512), 2, 1))
 
 # In 16 bits the values would have ties, where any index is right.
 ranked = functools.partial(kind, distinct=True, more_dtypes=[torch.float64], backward=False)
+_TIED = {"dtypes": [torch.float16], "more_dtypes": (), "distinct": False, "one_answer": False}
 
 
 def _long(x: Inputs, rows: int) -> torch.Tensor:
@@ -39,6 +40,7 @@ ranked("sort", "long_row", lambda x: (_long(x, 1), 1))
 ranked("sort", "short_rows", along(1, 4096, 8))
 ranked("sort", "columns", along(0, 256, 64, descending=True))
 ranked("topk", "long_rows", lambda x: (_long(x, 2), 50))
+ranked("topk", "long_rows_with_ties", lambda x: (_long(x, x.by_device(2, 64)), 50), **_TIED)
 ranked("topk", "half", lambda x: (x.scaled(4, 4096), 2048))
 ranked("topk", "short_rows", lambda x: (x.scaled(2048, 64), 8), backward=True)
 ranked("median", "whole", lambda x: (_long(x, 1),))
