@@ -35,6 +35,10 @@ class NotCompiled(Exception):
     """Part of the case would run eagerly, or be compiled while it is timed."""
 
 
+class NoCompiler(Exception):
+    """Not even `x + 1` can be compiled for the device."""
+
+
 class Compiled:
     """A forward in the mode `jit` or `compile`. Both do most of their work on the first calls."""
 
@@ -142,7 +146,10 @@ def _start_compiler(device: str) -> None:
     """Its imports and its tests of the machine take many seconds, which are no case's."""
     if not hasattr(torch, "compile"):
         raise Unsupported(f"torch {torch.__version__} has no torch.compile")
-    torch.compile(lambda x: x + 1)(torch.zeros(1, device=device))
+    try:
+        torch.compile(lambda x: x + 1, fullgraph=True)(torch.zeros(1, device=device))
+    except Exception as error:
+        raise NoCompiler(f"torch.compile does not work on {device} here: {error}") from error
     # Or backward would reuse the memory of its saved tensors, and could run only once.
     if hasattr(settings := torch._functorch.config, "donated_buffer"):
         settings.donated_buffer = False

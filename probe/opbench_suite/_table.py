@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 import operator_benchmark as op_bench
+from opbench_probe.compiling import NoCompiler
 from opbench_probe.failures import Unsupported
 from opbench_suite._base import ACCELERATORS, DEVICES, Benchmark
 from opbench_suite._inputs import HUGE, SIZES, Inputs
@@ -51,10 +52,6 @@ _PREFIXES = {
     **{n: f"{n}_" for n in ("fft", "linalg", "quantized", "special")},
 }
 _FLEX = "torch.nn.attention.flex_attention"  # Torch does not import it.
-_NO_COMPILER = re.compile(
-    r"No working C\+\+ compiler|Failed to find C compiler|working triton|Python\.h"
-    r"|is not supported for CPU|too old to be supported by the triton"
-)
 
 Arguments = Callable[[Inputs], Sequence[Any]]
 
@@ -132,8 +129,9 @@ class Table(Benchmark):
 
     @classmethod
     def _is_unsupported(cls, values: Mapping[str, Any], error: Exception) -> bool:
-        lacks_a_compiler = "kind" in values and bool(_NO_COMPILER.search(str(error)))
-        return lacks_a_compiler or super()._is_unsupported(values, error)
+        # Flex attention needs AVX2 on a CPU.
+        lacks_a_compiler = isinstance(error, NoCompiler) or "not supported for CPU" in str(error)
+        return ("kind" in values and lacks_a_compiler) or super()._is_unsupported(values, error)
 
     @staticmethod
     def _may_lack_a_kernel(values: Mapping[str, Any]) -> bool:

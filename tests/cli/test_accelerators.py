@@ -113,7 +113,8 @@ def test_the_built_in_suite_runs_on_it_here_and_on_a_pool(opbench, tmp_path, con
     flag = config(more="operators = 'abs,mm'\ndevice = 'npu'")
     rows = json.loads(opbench("run", flag, "--format=json").stdout)
     untimed = {row["case_name"]: row["status"] for row in rows if row["status"] != "ok"}
-    assert untimed == {"mm_medium_autocast_npu": "skipped"}  # This back end has no autocast.
+    lacking = "medium_autocast", "compiled", "compiled_bfloat16", "compiled_float16"
+    assert untimed == {f"mm_{name}_npu": "skipped" for name in lacking}  # It has no such kernels.
     assert {"mm_huge_npu", "mm_square_bfloat16_npu"} <= {row["case_name"] for row in rows}
     assert "imports" in opbench("list", "--device=npu", status=2).stderr
 

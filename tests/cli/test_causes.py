@@ -113,7 +113,7 @@ def test_a_night_explains_and_bisects_its_alert(
     assert {answer["first_bad"] for a in alerts for answer in a["bisection"]} == {commits[1]}
     script = opbench("alerts", "script", alerts[0]["alert_id"]).stdout
     assert (
-        ".neg()" in script
+        "ops.work(" in script
         and script in opbench("alerts", "bug-report", alerts[0]["alert_id"]).stdout
     )
 

@@ -9,12 +9,12 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 def test_list_has_cuda_cases_without_a_gpu(opbench):
     listed = opbench("list", "--operators", "add", "--device", "cuda", "--format", "json")
     rows = json.loads(listed.stdout)
-    assert len(rows) == 8
+    assert len([row for row in rows if "kind" not in row["params"]]) == 8
     assert rows[0]["case_name"] == "add_M64_N64_K64_cuda"
     assert rows[0]["params"] == {"M": "64", "N": "64", "K": "64", "device": "cuda"}
-    assert opbench("list", "--operators", "unique", "--device", "cpu").stdout == (
-        "op      device  direction  mode   tag    case_name\n"
-        "unique  cpu     forward    eager  short  unique_M512_N512_cpu\n"
+    assert opbench("list", "--operators", "argsort", "--device", "cpu").stdout == (
+        "op       device  direction  mode   tag    case_name\n"
+        "argsort  cpu     forward    eager  short  argsort_M512_N512_cpu\n"
     )
 
 

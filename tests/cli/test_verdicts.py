@@ -209,7 +209,8 @@ def test_an_edit_in_place_is_an_alert_that_can_be_reproduced_and_explained(
     [alert] = json.loads(opbench("alerts", "--format=json").stdout)
     (tmp_path / "ops.py").unlink()
     flags = alert["alert_id"], "--config=c.toml"
-    assert opbench("alerts", "reproduce", *flags, status=1).stdout.startswith("1 slower\n")
+    shown = opbench("alerts", "reproduce", *flags, status=1).stdout
+    assert shown.startswith("1 slower, the outputs of 1 not checked (no number to compare)\n")
     explained = json.loads(opbench("explain", *flags, "--format=json").stdout)
     assert [row["verdict"] for row in explained] == ["slower"]
 

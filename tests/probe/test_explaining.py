@@ -8,6 +8,7 @@ from opbench_probe import cases
 from opbench_probe.explaining import calls
 from opbench_probe.explaining.configuration import configuration
 from opbench_probe.explaining.recording import record
+from opbench_probe.failures import Unsupported
 from opbench_probe.loading import load
 from opbench_probe.profiling import profiled
 from opbench_probe.protocol import OUTSIDE
@@ -46,6 +47,10 @@ def operators(work):
 def test_a_reproducer_makes_the_calls_of_its_case(file):
     short = [c for c in load(file) if (c.device, c.tag) == ("cpu", "short")]
     for config in {(c.op_name, c.benchmark, c.direction): c for c in reversed(short)}.values():
+        if config.op_name == "flex_attention":  # Its mask is a function of the benchmark's own.
+            with pytest.raises(Unsupported, match="_is_earlier cannot be imported"):
+                script_of(config)
+            continue
         script = script_of(config)
         assert "op_bench" not in script
         assert len(script.splitlines()) < 120 or config.op_name in OF_VERY_MANY_TENSORS

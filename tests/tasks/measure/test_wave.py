@@ -298,8 +298,12 @@ def test_the_built_in_suite_runs_on_torch_1_10_with_nothing_installed(old_torch,
         assert wave.probe().ask(DescribeBuild()).torch_version.startswith("1.10")
         measured = [(c.case_name, wave.measure(c)[0]) for c in found.cases if c.device == "cpu"]
     assert [(name, m.error) for name, m in measured if m.status not in ("ok", "skipped")] == []
-    lacking = [m.error for _, m in measured if m.status == "skipped"]
-    assert all("torch 1.10" in why for why in lacking) and len(lacking) < len(measured) / 5
+    lacking = [(name, m.error) for name, m in measured if m.status == "skipped"]
+    # It also lacks many kernels for 16 bits.
+    assert [
+        name for name, why in lacking if "torch 1.10" not in why and "float16" not in name
+    ] == []
+    assert len(lacking) < len(measured) / 5
 
 
 NEIGHBOURLY = """
