@@ -153,3 +153,9 @@ def test_labels_and_compilations_count_for_nothing(files_of):
             1,
         ]
         assert [op for op, _ in found.unwritable] == ["torch.compile"]
+
+
+def test_an_operator_that_only_asks_for_memory_counts_itself(files_of):
+    x = torch.rand(2, 3, 16)
+    for file in files_of(lambda: F.max_pool1d(x, 2)).values():
+        assert [op for op, _ in counted(file).calls] == ["aten::max_pool1d"]

@@ -60,7 +60,8 @@ class ProfiledCalls:
                 return False
             raise Unwritable(f"in torch {torch.__version__}, it takes other arguments")
         name = full_name(schema)
-        if _only_calls_others(name) or _is_made_again_by_autocast(event, schema):
+        is_made_of_others = _only_calls_others(name) and not _fills_its_own_result(event)
+        if is_made_of_others or _is_made_again_by_autocast(event, schema):
             return False
         if lacking := lacks_an_argument(schema, event):
             if "_foreach_" in name and _works_tensor_by_tensor(event):
@@ -102,6 +103,13 @@ class ProfiledCalls:
 def _only_calls_others(name: str) -> bool:
     has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
     return has("CompositeImplicitAutograd") and not any(map(has, _KERNELS))
+
+
+def _fills_its_own_result(event: Event) -> bool:
+    """Without gradients, `max_pool1d` asks only for memory, and computes by itself."""
+    return bool(event.children) and all(
+        child.name.startswith("aten::empty") for child in event.children
+    )
 
 
 def _is_made_again_by_autocast(event: Event, schema: Any) -> bool:
