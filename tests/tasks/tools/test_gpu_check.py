@@ -84,10 +84,11 @@ def test_the_whole_check_runs_on_the_tests_own_device(tmp_path):
     # This device's launches are Python's, whose times a busy machine may leave undecided.
     sure = ["card", "3% in the kernel", "device_assert", "out_of_memory", "the suite"]
     sure += ["rank", "second night", "compare"]
-    assert [statuses[name] for name in sure] == ["ok"] * 8, done.stdout
+    report = json.loads((tmp_path / "opbench-gpu-report.json").read_text())
+    [compared] = (step["details"] for step in report["checks"] if step["step"] == "compare")
+    assert [statuses[name] for name in sure] == ["ok"] * 8, f"{done.stdout}\n{compared}"
     times = {"rank's time", "that night's time", "compare's time"}
     assert statuses.keys() - sure == {"against itself", "20% in the launch", *times}
-    report = json.loads((tmp_path / "opbench-gpu-report.json").read_text())
     assert report["machine"]["accelerator"] == "Late NPU"
     assert len(report["checks"][-1]["details"]) == 4
     [night] = (step["details"][0] for step in report["checks"] if step["step"] == "second night")
