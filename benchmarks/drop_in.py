@@ -12,7 +12,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from opbench_probe.registry import without_addresses
+from opbench_probe.registering.registry import without_addresses
 
 ONCE = ["--iterations=1", "--warmup-iterations=1"]
 

@@ -37,8 +37,9 @@ from torch.utils._pytree import tree_map_only
 
 import opbench_suite
 from benchmarks._kernels import FAULTS, RIGHT, Call, planted, tensors_of
-from opbench_probe import cases, registry
 from opbench_probe.functions.declaring import declare
+from opbench_probe.registering import registry
+from opbench_probe.workloads import cases
 from opbench_suite._inputs import Inputs
 from opbench_suite._table import HALVES, resolve
 

@@ -21,7 +21,7 @@ import opbench
 import operator_benchmark as op_bench
 from opbench_probe.messages.timing import Build, TimeBlock, WarmUp
 from opbench_probe.messages.wire import Address
-from opbench_probe.registry import CONFIGS
+from opbench_probe.registering.registry import CONFIGS
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.target import Target

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from opbench._consent import with_consent
 from opbench._formats import Format, print_rows, print_summary
 from opbench._options import Config, Exclude, Mode, Output, StoreAt, Suite, Tag, settings_from
-from opbench_probe.choices import split_names
+from opbench_probe.base.choices import split_names
 from opbench_tasks.base.errors import OpbenchError, UsageError
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from opbench import (
     _trace,
 )
 from opbench._formats import emit
-from opbench_probe.streams import forgiving_streams
+from opbench_probe.base.streams import forgiving_streams
 from opbench_tasks.base.errors import OpbenchError
 
 app = typer.Typer(

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_rows
 from opbench._options import Config, Output, StoreAt, settings_from
-from opbench_probe.choices import split_names, unknown
+from opbench_probe.base.choices import split_names, unknown
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.tools.doctor.checks import Check, CheckStatus
 

@@ -11,8 +11,8 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from opbench_probe.spreadsheets import without_formulas
-from opbench_probe.streams import is_unread
+from opbench_probe.base.spreadsheets import without_formulas
+from opbench_probe.base.streams import is_unread
 
 if TYPE_CHECKING:
     from opbench_tasks.base.document import Summary

@@ -109,10 +109,10 @@ def _rank(
 ) -> Ranked:
     import torch
 
-    from opbench_probe.choices import unknown
-    from opbench_probe.devices import device_model
+    from opbench_probe.base.choices import unknown
+    from opbench_probe.base.tolerances import require_valid
     from opbench_probe.live.bench import Misuse, live_bench
-    from opbench_probe.tolerances import require_valid
+    from opbench_probe.runtime.devices import device_model
     from opbench_tasks.compare.ranked import ranked_rows
     from opbench_tasks.compare.ranking import Ranking, rank_in_this_process
     from opbench_tasks.compare.rules import Rules

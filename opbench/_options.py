@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from opbench._formats import Format
-from opbench_probe.choices import split_names, unknown
+from opbench_probe.base.choices import split_names, unknown
 from opbench_tasks.base.errors import UsageError
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typer import Option
 from opbench._formats import Format, print_rows
 from opbench._options import Config, Device, Mode, Operators, Tag, Track, settings_from
 from opbench._report import print_report
-from opbench_probe.choices import unknown
+from opbench_probe.base.choices import unknown
 from opbench_tasks.base.errors import UsageError, raise_if_any
 
 if TYPE_CHECKING:

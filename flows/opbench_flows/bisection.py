@@ -8,7 +8,7 @@ from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 
 from opbench_flows.context import PARENT_STAGES, current_stages
-from opbench_probe.choices import split_names
+from opbench_probe.base.choices import split_names
 
 
 @flow(name="opbench-bisect")

@@ -19,7 +19,7 @@ from opbench_flows.bisection import bisect
 from opbench_flows.context import PARENT_STAGES, current_stages
 from opbench_flows.dispatch import Dispatch
 from opbench_flows.heartbeats import beating
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.pipeline.plan import resume_run
 from opbench_tasks.pipeline.shard import ShardWork, run_shard

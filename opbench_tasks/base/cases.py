@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from opbench_probe.base.protocol import PYTEST_GROUP, TIMER_THREADS
 from opbench_probe.messages.wire import Address
-from opbench_probe.protocol import PYTEST_GROUP, TIMER_THREADS
 
 
 @dataclass(frozen=True, kw_only=True)

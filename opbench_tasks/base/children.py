@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from opbench_probe import lifeline
+from opbench_probe.base import lifeline
 
 
 class Child:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from opbench_probe.aliases import MASK
+from opbench_probe.base.aliases import MASK
 from opbench_probe.messages.wire import Message
 from opbench_tasks.base.errors import WorkError
 

@@ -2,7 +2,7 @@
 
 from enum import IntEnum, StrEnum
 
-from opbench_probe import protocol
+from opbench_probe.base import protocol
 from opbench_probe.messages import checking
 
 

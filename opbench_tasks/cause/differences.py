@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from opbench_probe.protocol import OUTSIDE, PATH_MARK
+from opbench_probe.base.protocol import OUTSIDE, PATH_MARK
 from opbench_tasks.base.wording import microseconds, size
 from opbench_tasks.cause.profiles import Node, Profiles
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.cause.search import BisectStep
 from opbench_tasks.cause.subject import Subject

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from opbench_probe.choices import unknown
+from opbench_probe.base.choices import unknown
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.errors import OpbenchError, UsageError, WorkError
 from opbench_tasks.base.wording import case_title, direction_and_mode

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from opbench_probe.protocol import PATH_MARK
+from opbench_probe.base.protocol import PATH_MARK
 from opbench_tasks.base.document import Line, Quoted, Section, Summary
 from opbench_tasks.base.wording import case_title, microseconds, size
 from opbench_tasks.cause.explain import Explanation

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from opbench_probe.protocol import PYTEST_GROUP
+from opbench_probe.base.protocol import PYTEST_GROUP
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import OutputCheck, Reason, Status
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules

@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
+from opbench_probe.base.protocol import digest
 from opbench_probe.messages.describing import DescribeBuild
-from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.progress import CaseProgress

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from opbench_probe.tolerances import require_valid
+from opbench_probe.base.tolerances import require_valid
 from opbench_tasks.base.cases import Case, CaseLabels
 
 WAVES_TO_CONFIRM = 3  # The screening, and two more.

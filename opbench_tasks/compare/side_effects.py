@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from opbench_probe.protocol import CHECKSUM_TOLERANCE
+from opbench_probe.base.protocol import CHECKSUM_TOLERANCE
 from opbench_tasks.base.verdicts import OutputCheck, Reason, Verdict
 from opbench_tasks.base.wording import percent, size
 from opbench_tasks.compare.agreement import fault_in_words

@@ -3,8 +3,8 @@
 import statistics
 from dataclasses import replace
 
+from opbench_probe.base.protocol import DEVICE_TIMERS
 from opbench_probe.messages.inspecting import LoadedCode
-from opbench_probe.protocol import DEVICE_TIMERS
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import COMPARED, DECIDED, Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison, first_call_in_words

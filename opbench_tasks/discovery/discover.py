@@ -6,8 +6,8 @@ from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opbench_probe.choices import unknown
-from opbench_probe.declarations import (
+from opbench_probe.base.choices import unknown
+from opbench_probe.base.declarations import (
     LOOKED_FOR,
     MAY_DECLARE,
     is_for_asv,
@@ -16,8 +16,8 @@ from opbench_probe.declarations import (
     looks_like_a_benchmark,
     source_of,
 )
+from opbench_probe.base.protocol import digest
 from opbench_probe.messages.describing import IsKnownDevice
-from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.discovery.naming import Config, Earlier, InitFailure, modes_of, name_cases

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from opbench_probe.base.protocol import digest
 from opbench_probe.messages.listing import NamedCase, Naming
-from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.secret_names import Config as Config

@@ -4,7 +4,7 @@ import functools
 import logging
 from pathlib import Path
 
-from opbench_probe.declarations import forget_files
+from opbench_probe.base.declarations import forget_files
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.measure.target import PROBE_HOME

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
 
-from opbench_probe.protocol import SOURCE_FILES
-from opbench_probe.sources import is_named_for_benchmarks
+from opbench_probe.base.protocol import SOURCE_FILES
+from opbench_probe.importing.sources import is_named_for_benchmarks
 from opbench_tasks.base.cases import Case
 from opbench_tasks.targets.opening import OpenTarget
 from opbench_tasks.targets.tree_build import commit_to_build, top_of

@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from opbench_probe.declarations import source_of
+from opbench_probe.base.declarations import source_of
+from opbench_probe.importing.distributions import canonical, is_in_a_site
 from opbench_probe.messages.inspecting import LoadedCode
-from opbench_probe.surveying.distributions import canonical, is_in_a_site
 from opbench_tasks.base.verdicts import Reason
 from opbench_tasks.gate.change import Change, Tree
 from opbench_tasks.gate.packages import Packages

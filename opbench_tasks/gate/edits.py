@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from opbench_probe.declarations import source_of
+from opbench_probe.base.declarations import source_of
 from opbench_probe.messages.inspecting import LoadedCode
 from opbench_tasks.gate.change import Change
 

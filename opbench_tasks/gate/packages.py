@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PurePath
 
-from opbench_probe.declarations import source_of
-from opbench_probe.surveying.distributions import canonical
+from opbench_probe.base.declarations import source_of
+from opbench_probe.importing.distributions import canonical
 from opbench_tasks.gate.change import Tree
 
 _EMPTY_FILE = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"  # Git's id of it.

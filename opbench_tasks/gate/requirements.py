@@ -10,8 +10,8 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from opbench_probe.declarations import source_of
-from opbench_probe.surveying.distributions import canonical
+from opbench_probe.base.declarations import source_of
+from opbench_probe.importing.distributions import canonical
 from opbench_tasks.gate.change import Change, Tree
 
 _ByName = Mapping[str, set[Requirement]]

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from opbench_probe.base.protocol import DEVICE_TIMERS
 from opbench_probe.messages.timing import BlockSize, Build, ChooseTimer, WarmUp
-from opbench_probe.protocol import DEVICE_TIMERS
 from opbench_tasks.base.cases import Case
 from opbench_tasks.measure.contenders import Contender, ask_together, turns_of, working
 from opbench_tasks.measure.crew import Crew

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from opbench_probe.declarations import is_for_pytest
+from opbench_probe.base.declarations import is_for_pytest
 from opbench_probe.messages.checking import CALL_FAILS, NO_MEMORY
 from opbench_probe.messages.inspecting import Facts, Inspect, MeasurePeak, TraceCode
 from opbench_probe.messages.timing import FinishTest

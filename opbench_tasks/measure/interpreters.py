@@ -17,9 +17,9 @@ from pathlib import Path
 
 import psutil
 
+from opbench_probe.base.protocol import digest
 from opbench_probe.messages.forking import FindLibraries, Preload, Preloaded, Start
 from opbench_probe.messages.listing import Load
-from opbench_probe.protocol import digest
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.cores import running_on

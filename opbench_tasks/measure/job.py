@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opbench_probe.declarations import is_script
+from opbench_probe.base.declarations import is_script
 from opbench_tasks.base.cases import Case
 
 CANDIDATE, BASELINE = 0, 1  # The places of a wave's sides.

@@ -6,8 +6,8 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from opbench_probe.base.protocol import TIMER_THREADS
 from opbench_probe.messages.timing import Build
-from opbench_probe.protocol import TIMER_THREADS
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Reason, Status
 from opbench_tasks.measure.building import (

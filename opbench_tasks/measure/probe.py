@@ -13,10 +13,10 @@ from typing import Any
 
 import psutil
 
+from opbench_probe.base.protocol import MARK
 from opbench_probe.messages.forking import Start
 from opbench_probe.messages.timing import TimeBlock
 from opbench_probe.messages.wire import Refusal, Reply, Request, decode, encode
-from opbench_probe.protocol import MARK
 from opbench_tasks.base.secrets import masked, masked_within
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.processes import Process

@@ -11,7 +11,7 @@ from typing import IO, Protocol
 
 import psutil
 
-from opbench_probe.protocol import FORK_FILES
+from opbench_probe.base.protocol import FORK_FILES
 from opbench_tasks.base.children import Child
 
 

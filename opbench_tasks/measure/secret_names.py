@@ -1,7 +1,7 @@
 """Takes secrets out of the configs and the names of cases that a probe has listed.
 
 Some of those texts are used again to ask for a case. They are replaced by the aliases of
-`opbench_probe.aliases`, which any probe can resolve.
+`opbench_probe.base.aliases`, which any probe can resolve.
 """
 
 import functools
@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opbench_probe.aliases import MASK, config_aliases, place_suffix, variant_alias
-from opbench_probe.declarations import source_of
+from opbench_probe.base.aliases import MASK, config_aliases, place_suffix, variant_alias
+from opbench_probe.base.declarations import source_of
 from opbench_probe.messages.listing import DeclaredConfig, Naming
 from opbench_tasks.base.secrets import is_a_word, masked, secret_finder
 

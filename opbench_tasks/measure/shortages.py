@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from opbench_probe.protocol import DEVICE_IS_FULL, HOST_IS_FULL
+from opbench_probe.base.protocol import DEVICE_IS_FULL, HOST_IS_FULL
 
 
 class Shortage(Enum):

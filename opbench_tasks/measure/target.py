@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import opbench_probe
-from opbench_probe.protocol import IMPORTS, UNGUARDED, WRITABLE
+from opbench_probe.base.protocol import IMPORTS, UNGUARDED, WRITABLE
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.base.secrets import is_withheld, revealed

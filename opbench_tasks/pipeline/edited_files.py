@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from opbench_probe.declarations import MAY_DECLARE
-from opbench_probe.protocol import digest
+from opbench_probe.base.declarations import MAY_DECLARE
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.verdicts import CHANGED
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import median_us

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from opbench_probe.protocol import METHOD_VERSION
+from opbench_probe.base.protocol import METHOD_VERSION
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import OpbenchError, UsageError

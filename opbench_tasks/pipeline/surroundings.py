@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.secrets import is_secret, masked
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing

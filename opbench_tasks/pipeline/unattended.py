@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import DamagedFile, OpbenchError, WorkError, in_words
 from opbench_tasks.pipeline.finish import finish_run, record_failure

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from urllib.parse import quote
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.cases import CaseLabels
 from opbench_tasks.base.document import Link, Quoted
 from opbench_tasks.base.verdicts import Status, Verdict

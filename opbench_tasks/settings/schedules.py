@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from opbench_probe.choices import MODES, split_names, unknown
+from opbench_probe.base.choices import MODES, split_names, unknown
 from opbench_tasks.targets.entries import Name
 
 SPLIT = BeforeValidator(lambda value: split_names(value) if isinstance(value, str) else value)

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from opbench_probe.choices import split_names
+from opbench_probe.base.choices import split_names
 from opbench_tasks.base.secrets import declare
 from opbench_tasks.discovery.suite import BUILT_IN
 from opbench_tasks.settings.file import SettingsFile

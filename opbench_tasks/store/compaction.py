@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import groupby
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import OpbenchError, StoreDown
 from opbench_tasks.store import layout, parts, tables
 from opbench_tasks.store.gathering import gather

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.store import layout
 
 # A run, and a batch of its results or a shard of its comparisons. Its own files count down from -1.

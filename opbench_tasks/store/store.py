@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
-from opbench_probe.choices import unknown
-from opbench_probe.protocol import digest
+from opbench_probe.base.choices import unknown
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import DamagedFile, UsageError, WorkError
 from opbench_tasks.store import layout
 from opbench_tasks.store.files import Files, LocalFiles

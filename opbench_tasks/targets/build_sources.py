@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_probe.surveying.contents import digests_of, stamp, walk
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import Target

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.wording import build_title
 from opbench_tasks.measure.target import ExpectedBuild, Target

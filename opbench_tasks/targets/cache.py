@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opbench_probe.protocol import KEPT_FILES, digest
+from opbench_probe.base.protocol import KEPT_FILES, digest
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.scratch import remove_abandoned
 from opbench_tasks.base.wording import size as size_in_words

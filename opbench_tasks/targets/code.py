@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from opbench_probe.declarations import is_script, mentions_a_timer
+from opbench_probe.base.declarations import is_script, mentions_a_timer
+from opbench_probe.base.protocol import digest
 from opbench_probe.messages.describing import BeginSurvey, Surveyed, TakeSurvey
-from opbench_probe.protocol import digest
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.wave import Wave
 

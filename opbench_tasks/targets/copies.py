@@ -15,8 +15,8 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from opbench_probe.base.protocol import KEPT_FILES
 from opbench_probe.messages.describing import Root
-from opbench_probe.protocol import KEPT_FILES
 from opbench_probe.surveying.contents import file_digest, stream_digest
 from opbench_tasks.targets.code import Code
 

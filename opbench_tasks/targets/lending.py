@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from opbench_probe.protocol import digest
-from opbench_probe.surveying.distributions import installed_in, is_in_a_site
+from opbench_probe.base.protocol import digest
+from opbench_probe.importing.distributions import installed_in, is_in_a_site
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import run_for
 

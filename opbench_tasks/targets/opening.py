@@ -7,9 +7,9 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from opbench_probe.base.protocol import KEPT_FILES, digest
 from opbench_probe.messages.describing import DescribeBuild, DigestTorch, FindDeviceModel
 from opbench_probe.messages.wire import Reply, Request
-from opbench_probe.protocol import KEPT_FILES, digest
 from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import ExpectedBuild, Target

@@ -11,7 +11,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from opbench_probe.protocol import SOURCE_FILES, SOURCE_NOTE
+from opbench_probe.base.protocol import SOURCE_FILES, SOURCE_NOTE
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.measure.target import Target

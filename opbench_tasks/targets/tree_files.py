@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_probe.surveying.contents import MARKERS
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import Target

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from opbench_probe.protocol import SUITE_FOLDERS
+from opbench_probe.base.protocol import SUITE_FOLDERS
 from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import git

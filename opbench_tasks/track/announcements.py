@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from pydantic import BaseModel
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.compare.groups import Shift
 from opbench_tasks.track.alerts import Alert, AlertKind, Change, Member
 from opbench_tasks.track.decisions import Decisions, precedes

@@ -2,7 +2,7 @@
 
 import logging
 
-from opbench_probe.choices import unknown
+from opbench_probe.base.choices import unknown
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.alert_rows import AlertRow, alert_row, alert_rows

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.cases import LABELS, Case
 from opbench_tasks.base.verdicts import OutputCheck, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison

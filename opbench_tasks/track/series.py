@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.cases import CaseLabels
 from opbench_tasks.base.verdicts import CHANGED, DECIDED, Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison

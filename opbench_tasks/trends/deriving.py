@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pyarrow as pa
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.cases import LABELS
 from opbench_tasks.base.verdicts import COMPARED, Status
 from opbench_tasks.compare.metrics import of_the_work

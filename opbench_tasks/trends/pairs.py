@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import OpbenchError, StoreDown
 from opbench_tasks.store import layout, tables
 from opbench_tasks.store.compaction import CompactedFolder

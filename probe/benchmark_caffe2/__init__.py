@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from opbench_probe import caffe2_modules
-from opbench_probe.registry import register
+from opbench_probe.importing import caffe2_modules
+from opbench_probe.registering.registry import register
 from operator_benchmark import numpy_random
 
 __all__ = ["Caffe2BenchmarkBase", "generate_c2_gradient_test", "generate_c2_test"]

@@ -10,7 +10,8 @@ import random
 import sys
 from pathlib import Path
 
-FIRST_PATH = tuple(sys.path)  # Before torch, or anything else, adds to it.
+import opbench_probe.importing.first_path  # noqa: F401 (It notes the path before torch adds to it.)
+
 _ATTRIBUTE_CACHE_SLOTS = 4096
 
 

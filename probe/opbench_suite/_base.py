@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import operator_benchmark as op_bench
-from opbench_probe.devices import devices_to_plan
+from opbench_probe.runtime.devices import devices_to_plan
 
 DEVICES = devices_to_plan()
 ACCELERATORS = DEVICES[1:]

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 import opbench_probe.functions.decorator as opbench
-from opbench_probe.workload import Call
+from opbench_probe.runtime.workload import Call
 from opbench_suite._base import ACCELERATORS
 
 KERNELS: dict[str, Callable[[torch.Tensor], object]] = {

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 import operator_benchmark as op_bench
-from opbench_probe.compiling import NoCompiler
-from opbench_probe.failures import Unsupported
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.workloads.compiling import NoCompiler
 from opbench_suite._base import ACCELERATORS, DEVICES, Benchmark
 from opbench_suite._inputs import HUGE, SIZES, Inputs
 

@@ -7,7 +7,7 @@ import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from opbench_probe import registry
+from opbench_probe.registering import registry
 
 
 def cross_product_configs(**axes: Iterable[Any]) -> list[Sequence[dict[str, Any]]]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from opbench_probe.base_class import TorchBenchmarkBase
-from opbench_probe.registry import register
+from opbench_probe.registering.base_class import TorchBenchmarkBase
+from opbench_probe.registering.registry import register
 
 Configs = Sequence[Sequence[Mapping[str, Any]]]
 Operators = Iterable[Mapping[str, Any]]

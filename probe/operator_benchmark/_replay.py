@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opbench_probe.base_class import TorchBenchmarkBase
-from opbench_probe.protocol import digest
-from opbench_probe.registry import register
+from opbench_probe.base.protocol import digest
+from opbench_probe.registering.base_class import TorchBenchmarkBase
+from opbench_probe.registering.registry import register
 from opbench_probe.tracing.literals import device_of, tagged
 from opbench_probe.tracing.replay import find_operator, make_inputs, short_name
 from opbench_probe.tracing.trace_file import FORMAT, TracedCall

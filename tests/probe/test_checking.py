@@ -11,7 +11,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from opbench_probe.cases import build
 from opbench_probe.checking import poison
 from opbench_probe.checking.check import check
 from opbench_probe.checking.other_build import OtherBuild, piece_to_send, to_send
@@ -21,7 +20,8 @@ from opbench_probe.functions.declaring import declare
 from opbench_probe.inspection.facts import inspect
 from opbench_probe.messages.checking import FetchValues, Observe
 from opbench_probe.messages.wire import decode, encode
-from opbench_probe.registry import CONFIGS
+from opbench_probe.registering.registry import CONFIGS
+from opbench_probe.workloads.cases import build
 
 N = 64
 

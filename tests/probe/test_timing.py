@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from opbench_probe import device_timers, sampling, timer_choice, timers
-from opbench_probe.device_timers import EventTimer, SynchronizingTimer
-from opbench_probe.failures import Uncapturable
-from opbench_probe.timer_choice import timer_for
-from opbench_probe.timers import Block, HostTimer
-from opbench_probe.waiting import Threads
-from opbench_probe.workload import Workload
+from opbench_probe.runtime.failures import Uncapturable
+from opbench_probe.runtime.workload import Workload
+from opbench_probe.timing import device_timers, sampling, timer_choice, timers
+from opbench_probe.timing.device_timers import EventTimer, SynchronizingTimer
+from opbench_probe.timing.timer_choice import timer_for
+from opbench_probe.timing.timers import Block, HostTimer
+from opbench_probe.timing.waiting import Threads
 
 
 class Machine:

@@ -9,13 +9,14 @@ from torch import nn
 
 import opbench
 import operator_benchmark as op_bench
-from opbench_probe import cases, naming
-from opbench_probe.failures import Unsupported
-from opbench_probe.registry import CONFIGS
+from opbench_probe.registering.registry import CONFIGS
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.suite_files import naming
 from opbench_probe.tracing import checking
 from opbench_probe.tracing.recorder import Recorder
 from opbench_probe.tracing.replay import find_operator, make_inputs
 from opbench_probe.tracing.trace_file import TracedCall
+from opbench_probe.workloads import cases
 
 
 def record(step):

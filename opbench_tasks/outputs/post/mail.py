@@ -9,7 +9,7 @@ from email import policy
 from email.message import EmailMessage
 from email.utils import format_datetime
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.document import Quoted
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.outputs.post.sender import (

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import OpbenchError, UsageError, WorkError
 from opbench_tasks.base.secrets import masked
 from opbench_tasks.measure.target import Target

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.outputs.post.sender import TEST_TEXT, TEST_TITLE, Message, News, Sender
 from opbench_tasks.outputs.post.web import request
 from opbench_tasks.settings.destinations import Webhook

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from opbench_probe.choices import unknown
+from opbench_probe.base.choices import unknown
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.store.layout import RUN_ID_PATTERN

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from opbench_probe.choices import unknown
+from opbench_probe.base.choices import unknown
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.wording import build_title, case_title
 from opbench_tasks.store.schema import FACETS

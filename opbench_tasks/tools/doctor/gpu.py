@@ -10,8 +10,8 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from opbench_probe.base.protocol import METHOD_VERSION
 from opbench_probe.messages.describing import DescribeBuild, ListDevices
-from opbench_probe.protocol import METHOD_VERSION
 from opbench_tasks.base.deadline import DeadlineReached, until
 from opbench_tasks.base.errors import UsageError, in_words
 from opbench_tasks.base.secrets import masked

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from datetime import date
 
-from opbench_probe.registry import without_addresses
+from opbench_probe.registering.registry import without_addresses
 
 MICROSECONDS = {"ns": 1e-3, "us": 1, "ms": 1e3, "s": 1e6}
 # A name holds its device bare, among the values of other axes. Early ones had `device` before it.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from opbench_probe.choices import MODES
+from opbench_probe.base.choices import MODES
 from opbench_tasks.tools.importing.readings import MICROSECONDS, Reading, UnclearInput, shown
 
 _BETWEEN = re.compile(r"[\s,\[\]]*")

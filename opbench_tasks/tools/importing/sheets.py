@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opbench_probe.choices import FRAMEWORKS
+from opbench_probe.base.choices import FRAMEWORKS
 from opbench_tasks.tools.importing.readings import Reading, UnclearInput, shown
 
 # By a part of its title. Older files have "Benchamrking Module Name".

@@ -9,8 +9,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
-from opbench_probe.choices import MODES, unknown
-from opbench_probe.protocol import digest
+from opbench_probe.base.choices import MODES, unknown
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.verdicts import Status

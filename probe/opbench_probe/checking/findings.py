@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from opbench_probe.base.protocol import DEVICE_IS_FULL, HOST_IS_FULL
 from opbench_probe.messages.checking import CALL_FAILS, NO_MEMORY, NO_TIME
-from opbench_probe.protocol import DEVICE_IS_FULL, HOST_IS_FULL
 
 
 class Fault(Exception):

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from opbench_probe.backward import find_backward, weights_for
 from opbench_probe.checking.poison import FILLER, MARKER, fresh_memory, marking_what_is_empty
 from opbench_probe.checking.values import Values, crc_of, numbers_of, outputs_of, scaled
 from opbench_probe.messages.checking import Input, Observed, Run
-from opbench_probe.restoring import have_equal_values, snapshots_of, version_of
-from opbench_probe.results import result_tensors
-from opbench_probe.seeding import generator_states, seed_all
-from opbench_probe.tensors import describe_inputs, tensors_in
-from opbench_probe.workload import Call
+from opbench_probe.resetting.restoring import have_equal_values, snapshots_of, version_of
+from opbench_probe.runtime.results import result_tensors
+from opbench_probe.runtime.seeding import generator_states, seed_all
+from opbench_probe.runtime.tensors import describe_inputs, tensors_in
+from opbench_probe.runtime.workload import Call
+from opbench_probe.workloads.backward import find_backward, weights_for
 
 _SAMPLE = 32  # About so many values of an input tell it from the others.
 _LARGEST_WITH_A_CRC = 1 << 24  # In values.

@@ -15,7 +15,7 @@ from typing import Any, cast
 
 import torch
 
-from opbench_probe.devices import backend_of
+from opbench_probe.runtime.devices import backend_of
 
 # As every byte of a number. The first is huge in every dtype, and the second is NaN or -1.
 FILLER, MARKER = 0x7E, 0xFF

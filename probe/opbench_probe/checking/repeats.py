@@ -6,9 +6,9 @@ import statistics
 import time
 
 from opbench_probe.checking.instance import Instance
-from opbench_probe.devices import backend_of
-from opbench_probe.profiling import profiled
-from opbench_probe.workload import Call
+from opbench_probe.runtime.devices import backend_of
+from opbench_probe.runtime.profiling import profiled
+from opbench_probe.runtime.workload import Call
 
 MOST_GAIN = 2
 _TURNS = 7

@@ -11,20 +11,20 @@ from typing import Any
 
 import torch
 
-from opbench_probe.aliases import real_variant
-from opbench_probe.cases import forward_of
+from opbench_probe.base.aliases import real_variant
 from opbench_probe.checking.instance import Instance, Observation
 from opbench_probe.checking.precision import bounds_for
 from opbench_probe.checking.repeats import gain_from_repeats
 from opbench_probe.checking.values import name_of, numbers_of, scaled
-from opbench_probe.inspection.tf32 import uses_tf32
-from opbench_probe.instance import ready
 from opbench_probe.messages.checking import Change, Run
-from opbench_probe.profiling import profiled
-from opbench_probe.registry import Config
-from opbench_probe.restoring import in_turn
-from opbench_probe.tensors import tensors_in
-from opbench_probe.workload import Workload
+from opbench_probe.registering.instance import ready
+from opbench_probe.registering.registry import Config
+from opbench_probe.resetting.restoring import in_turn
+from opbench_probe.runtime.profiling import profiled
+from opbench_probe.runtime.tensors import tensors_in
+from opbench_probe.runtime.tf32 import uses_tf32
+from opbench_probe.runtime.workload import Workload
+from opbench_probe.workloads.cases import forward_of
 
 _CHANGES: dict[Change, Callable[[torch.Tensor], torch.Tensor]] = {
     "scaled": lambda values: scaled(values, 0.625),  # It keeps signs, orders and ranges.

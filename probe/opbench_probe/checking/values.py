@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 
 from opbench_probe.messages.checking import Label
-from opbench_probe.results import Leaf, leaves_of
-from opbench_probe.tensors import describe_inputs
+from opbench_probe.runtime.results import Leaf, leaves_of
+from opbench_probe.runtime.tensors import describe_inputs
 
 _PIECE_ON_THE_HOST, _PIECE_ON_A_GPU = 1 << 16, 1 << 22  # In values. The first fits a cache.
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from opbench_probe.aliases import real_variant
+from opbench_probe.base.aliases import real_variant
+from opbench_probe.base.tolerances import require_valid
 from opbench_probe.checking.check import check
 from opbench_probe.checking.judging import Options
 from opbench_probe.checking.subject import Subject
 from opbench_probe.functions.calls import CallBenchmark
 from opbench_probe.messages.checking import DIFFERS, OTHER_WORK, UNCHECKED, Agreement
-from opbench_probe.registry import Config
-from opbench_probe.tolerances import require_valid
-from opbench_probe.workload import Workload
+from opbench_probe.registering.registry import Config
+from opbench_probe.runtime.workload import Workload
 
 
 def check_variant(

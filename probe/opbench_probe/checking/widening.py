@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from opbench_probe.tensors import tensors_in
+from opbench_probe.runtime.tensors import tensors_in
 
 _WIDER = {
     **dict.fromkeys([torch.float16, torch.bfloat16, torch.float32], torch.float64),

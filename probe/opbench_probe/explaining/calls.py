@@ -14,10 +14,10 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
-from opbench_probe.devices import backend_of
+from opbench_probe.base.protocol import OUTSIDE, PATH_MARK
 from opbench_probe.messages.explaining import CallProfile, Tally
-from opbench_probe.protocol import OUTSIDE, PATH_MARK
-from opbench_probe.workload import Workload, call_watched
+from opbench_probe.runtime.devices import backend_of
+from opbench_probe.runtime.workload import Workload, call_watched
 
 # The profiler drains glibc's cache of seven small blocks. Until that is full again, no freed tensor
 # can be reused, and a call spends most of its time on page faults.

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import torch
 
-from opbench_probe import neighbours, registry
-from opbench_probe.declarations import source_of
-from opbench_probe.devices import targets_imports
+from opbench_probe.base.declarations import source_of
+from opbench_probe.base.protocol import KEPT_FILES
+from opbench_probe.importing import neighbours
+from opbench_probe.importing.sources import origin_of
+from opbench_probe.importing.uses import is_part_of_a_build
 from opbench_probe.messages.explaining import Recording
-from opbench_probe.protocol import KEPT_FILES
-from opbench_probe.sources import origin_of
-from opbench_probe.surveying.uses import is_part_of_a_build
+from opbench_probe.registering import registry
+from opbench_probe.runtime.devices import targets_imports
 
 _CUSTOM = re.compile(r"torch\.ops\.(?!(?:aten|prims?|quantized)\.)\w+\.")
 _REGISTER_NOTHING = ("torch", "numpy", "triton", "operator_benchmark")

@@ -13,10 +13,10 @@ from pathlib import Path
 from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from opbench_probe import registry
-from opbench_probe.failures import Unsupported
-from opbench_probe.sources import origin_of
-from opbench_probe.surveying.uses import is_part_of_a_build
+from opbench_probe.importing.sources import origin_of
+from opbench_probe.importing.uses import is_part_of_a_build
+from opbench_probe.registering import registry
+from opbench_probe.runtime.failures import Unsupported
 
 _NO_LIBRARIES = ("torch", "numpy", "pytest", "_pytest", "pluggy", "__main__")
 _ALIASES = {"_wrapped_call_impl": "__call__", "_call_impl": "__call__"}  # Those of a module.

@@ -12,10 +12,10 @@ import torch
 
 from opbench_probe.explaining.library_calls import LibraryCall, Watcher
 from opbench_probe.explaining.source import Names, expression, is_named
-from opbench_probe.failures import Unsupported
 from opbench_probe.messages.explaining import Recording
-from opbench_probe.tensors import attributes_of
-from opbench_probe.workload import Workload
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.runtime.tensors import attributes_of
+from opbench_probe.runtime.workload import Workload
 
 _WRITES = re.compile(r"[^_]_(\.\w+)?$|__set(item)?__|__i(add|sub|mul|div|and|or|xor)__")
 _READS = {"item", "tolist", "equal", "allclose", "is_nonzero", "__bool__", "__int__", "__float__"}

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from opbench_probe.failures import Unsupported
-from opbench_probe.tensors import tensors_in
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.runtime.tensors import tensors_in
 
 _FACTOR = 8
 _LARGE = 1 << 16  # Elements, at which the work on the data outweighs that of the call.

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from opbench_probe.explaining.library_calls import LibraryCall, public_name
-from opbench_probe.failures import Unsupported
-from opbench_probe.tensors import attributes_of
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.runtime.tensors import attributes_of
 
 _HOMES = ["torch", "torch.nn.functional", "torch.autograd"]
 _HOMES += ["torch._C._nn", "torch._C._sparse", "torch._VF"]

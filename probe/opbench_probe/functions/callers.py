@@ -16,9 +16,9 @@ from types import FrameType, FunctionType, MethodType, ModuleType
 
 import torch
 
-from opbench_probe.functions.captured import Scope
-from opbench_probe.sources import is_named_for_benchmarks, origin_of
-from opbench_probe.tensors import contents_of
+from opbench_probe.importing.sources import is_named_for_benchmarks, origin_of
+from opbench_probe.resetting.captured import Scope
+from opbench_probe.runtime.tensors import contents_of
 
 IsOwn = Callable[[Scope], bool]  # Whether these are the globals of the script or of its helper.
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from opbench_probe.aliases import real_variant
-from opbench_probe.base_class import TorchBenchmarkBase
-from opbench_probe.functions.captured import Scope, captured
-from opbench_probe.results import result_tensors
-from opbench_probe.workload import Call
+from opbench_probe.base.aliases import real_variant
+from opbench_probe.registering.base_class import TorchBenchmarkBase
+from opbench_probe.resetting.captured import Scope, captured
+from opbench_probe.runtime.results import result_tensors
+from opbench_probe.runtime.workload import Call
 
 
 class CallBenchmark(TorchBenchmarkBase):

@@ -16,11 +16,11 @@ from types import FrameType
 
 import torch
 
-from opbench_probe.devices import started_back_ends
-from opbench_probe.restoring import find_restore, in_turn
-from opbench_probe.seeding import preserved_generators
-from opbench_probe.timer_choice import best_timer, block_size, timer_named
-from opbench_probe.workload import Call, Workload
+from opbench_probe.resetting.restoring import find_restore, in_turn
+from opbench_probe.runtime.devices import started_back_ends
+from opbench_probe.runtime.seeding import preserved_generators
+from opbench_probe.runtime.workload import Call, Workload
+from opbench_probe.timing.timer_choice import best_timer, block_size, timer_named
 
 _ORDERING_CALL = re.compile(
     r"(nan)?(arg|idx|a|f)?(min|max)(imum)?|(arg)?sort(ed|_.*)?|n(smallest|largest)|heap.*|topk"

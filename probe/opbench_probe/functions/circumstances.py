@@ -14,7 +14,7 @@ from types import FrameType, SimpleNamespace
 import torch
 
 from opbench_probe.functions.callers import IsOwn, stack_from
-from opbench_probe.tensors import attributes_of
+from opbench_probe.runtime.tensors import attributes_of
 
 _WHO = r"(.*_)?(provider|impl|implementation|backend|variant|framework|lib|library|engine)"
 _LABEL = re.compile(r"(.*_)?(name|label|title)")

@@ -7,12 +7,12 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from opbench_probe.choices import unknown
-from opbench_probe.devices import devices_at_hand
+from opbench_probe.base.choices import unknown
+from opbench_probe.base.tolerances import require_valid
 from opbench_probe.functions.calls import CallBenchmark, subclass
-from opbench_probe.registry import register
-from opbench_probe.tolerances import require_valid
-from opbench_probe.workload import Call
+from opbench_probe.registering.registry import register
+from opbench_probe.runtime.devices import devices_at_hand
+from opbench_probe.runtime.workload import Call
 
 _OPTIONS = (
     "opbench_version",

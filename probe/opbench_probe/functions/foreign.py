@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from opbench_probe.functions.calls import CallBenchmark
-from opbench_probe.functions.captured import captured
 from opbench_probe.functions.intercepting import TimedCall
+from opbench_probe.resetting.captured import captured
 
 _OURS = ("device", "threads", "tags", "variant")  # A case's values of these names steer opbench.
 _A_DIRECTION = re.compile(r"(?<![a-z])(fwd|bwd|fw|bw|fwdbwd|forward|backward)(?![a-z])")

@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, cast
 
+from opbench_probe.base.patching import after_import
+from opbench_probe.base.protocol import TIMER_THREADS
 from opbench_probe.functions.callers import IsOwn, is_for_the_script
-from opbench_probe.functions.captured import Scope, captured
 from opbench_probe.functions.choosing import measured_ms, will_choose
 from opbench_probe.functions.statements import as_call, scope_after
-from opbench_probe.patching import after_import
-from opbench_probe.protocol import TIMER_THREADS
-from opbench_probe.workload import Call
+from opbench_probe.resetting.captured import Scope, captured
+from opbench_probe.runtime.workload import Call
 
 INVENTED_MS = 1.0
 TIMER_MODULES = "triton.testing", "torch.utils.benchmark.utils.timer"

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from opbench_probe.declarations import source_of
-from opbench_probe.functions.captured import Scope, names_in
+from opbench_probe.base.declarations import source_of
+from opbench_probe.resetting.captured import Scope, names_in
 
 
 def called_by(call: Any, script: Scope, path: Path) -> str:

@@ -12,19 +12,19 @@ from typing import Any
 
 import torch
 
-from opbench_probe import registry
-from opbench_probe.aliases import real_variant
-from opbench_probe.devices import devices_at_hand
+from opbench_probe.base.aliases import real_variant
 from opbench_probe.functions import holding
 from opbench_probe.functions.callers import IsOwn, own_code
 from opbench_probe.functions.calls import subclass
-from opbench_probe.functions.captured import Scope
 from opbench_probe.functions.circumstances import says_who
 from opbench_probe.functions.foreign import Foreign, device_of
 from opbench_probe.functions.intercepting import INVENTED_MS, Listener, TimedCall, listening
 from opbench_probe.functions.labels import slug
-from opbench_probe.registry import Config, without_addresses
-from opbench_probe.seeding import seed_all
+from opbench_probe.registering import registry
+from opbench_probe.registering.registry import Config, without_addresses
+from opbench_probe.resetting.captured import Scope
+from opbench_probe.runtime.devices import devices_at_hand
+from opbench_probe.runtime.seeding import seed_all
 from opbench_probe.sheltering import shelter
 
 # The lines that lead to a timer call, and how often they have before. Its number among all calls

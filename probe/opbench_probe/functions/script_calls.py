@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opbench_probe import registry
+from opbench_probe.base.protocol import TIMER_THREADS
 from opbench_probe.functions.calls import subclass
-from opbench_probe.functions.captured import Scope, captured
 from opbench_probe.functions.circumstances import Circumstances
 from opbench_probe.functions.foreign import Foreign, device_of, show_values
 from opbench_probe.functions.intercepting import TimedCall
 from opbench_probe.functions.labels import called_by, slug
-from opbench_probe.protocol import TIMER_THREADS
-from opbench_probe.registry import Config
+from opbench_probe.registering import registry
+from opbench_probe.registering.registry import Config
+from opbench_probe.resetting.captured import Scope, captured
 from opbench_probe.sheltering import shelter
 
 _SHAPES_IN_A_NAME = 3

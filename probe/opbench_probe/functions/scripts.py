@@ -13,19 +13,19 @@ from typing import Any
 
 import torch
 
-from opbench_probe import registry
-from opbench_probe.aliases import real_variant
-from opbench_probe.declarations import mentions_a_timer, source_of
-from opbench_probe.devices import started_back_ends
-from opbench_probe.failures import failure_in_words
+from opbench_probe.base.aliases import real_variant
+from opbench_probe.base.declarations import mentions_a_timer, source_of
 from opbench_probe.functions import holding
 from opbench_probe.functions.callers import own_code
 from opbench_probe.functions.circumstances import circumstances_of
 from opbench_probe.functions.intercepting import TIMER_MODULES, Listener, TimedCall, listening
 from opbench_probe.functions.reports import declare_report
 from opbench_probe.functions.script_calls import ScriptCall, ScriptCalls
-from opbench_probe.registry import Config, real_id
-from opbench_probe.seeding import preserved_generators
+from opbench_probe.registering import registry
+from opbench_probe.registering.registry import Config, real_id
+from opbench_probe.runtime.devices import started_back_ends
+from opbench_probe.runtime.failures import failure_in_words
+from opbench_probe.runtime.seeding import preserved_generators
 from opbench_probe.sheltering import shelter
 
 Key = tuple[str, str]  # A config's id, and a variant.

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from opbench_probe.functions.calls import CallBenchmark, subclass
-from opbench_probe.functions.captured import Scope
-from opbench_probe.registry import register
-from opbench_probe.workload import Call
+from opbench_probe.registering.registry import register
+from opbench_probe.resetting.captured import Scope
+from opbench_probe.runtime.workload import Call
 
 
 def scope_after(setup: str, given: Scope) -> Scope:

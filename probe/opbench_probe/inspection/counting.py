@@ -16,9 +16,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from opbench_probe.checking.poison import UNINITIALISED
 from opbench_probe.inspection.flops import flops_of, is_costly, is_simple
-from opbench_probe.results import result_tensors
-from opbench_probe.tensors import tensors_in
-from opbench_probe.workload import Call
+from opbench_probe.runtime.results import result_tensors
+from opbench_probe.runtime.tensors import tensors_in
+from opbench_probe.runtime.workload import Call
 
 _FILLER = 0x47  # As every byte of a number, it is far from 0 and finite in every dtype.
 _MOVES_NOTHING = re.compile(r"_unsafe_view|unsafe_split.*|is_.*|sym_.*")

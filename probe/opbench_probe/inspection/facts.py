@@ -10,10 +10,10 @@ import torch
 
 from opbench_probe.inspection import limits
 from opbench_probe.inspection.outputs import Outputs
-from opbench_probe.inspection.tf32 import uses_tf32
 from opbench_probe.messages.inspecting import Facts
-from opbench_probe.profiling import profiled
-from opbench_probe.workload import Workload
+from opbench_probe.runtime.profiling import profiled
+from opbench_probe.runtime.tf32 import uses_tf32
+from opbench_probe.runtime.workload import Workload
 
 
 def inspect(work: Workload, eager: Callable[[], Workload], method: limits.Method | None) -> Facts:

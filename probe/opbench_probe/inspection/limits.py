@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import torch
 
-from opbench_probe.inspection.tf32 import products_in_tf32
-from opbench_probe.timer_choice import block_size, timer_for
-from opbench_probe.workload import Call, Workload
+from opbench_probe.runtime.tf32 import products_in_tf32
+from opbench_probe.runtime.workload import Call, Workload
+from opbench_probe.timing.timer_choice import block_size, timer_for
 
 # Below the first a copy is mostly its call; beyond the second no cache helps.
 _FEWEST_BYTES, _MOST_BYTES = 1 << 18, 1 << 29

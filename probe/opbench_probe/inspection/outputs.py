@@ -7,14 +7,14 @@ from dataclasses import replace
 
 import torch
 
-from opbench_probe.backward import weights_for
+from opbench_probe.base.protocol import CHECKSUM_TOLERANCE
 from opbench_probe.checking.poison import FILLER, fresh_memory
 from opbench_probe.checking.values import crc_of, numbers_of, pieces_of, tensor_of
 from opbench_probe.messages.inspecting import Facts, OutputSummary
-from opbench_probe.protocol import CHECKSUM_TOLERANCE
-from opbench_probe.results import leaves_of
-from opbench_probe.tensors import describe_inputs, tensors_in
-from opbench_probe.workload import Call, Workload
+from opbench_probe.runtime.results import leaves_of
+from opbench_probe.runtime.tensors import describe_inputs, tensors_in
+from opbench_probe.runtime.workload import Call, Workload
+from opbench_probe.workloads.backward import weights_for
 
 _FILLERS = (0x00, FILLER)  # For fresh memory.
 

@@ -10,25 +10,25 @@ from typing import Any
 import torch
 
 import opbench_probe.serving.start  # noqa: F401 - It registers the answers.
-from opbench_probe import cases
-from opbench_probe.backward import leaves_behind
-from opbench_probe.bench import BENCH, Slot, described
-from opbench_probe.devices import device_model, started_back_ends
 from opbench_probe.functions.calls import CallBenchmark, subclass
-from opbench_probe.functions.captured import Scope, captured
+from opbench_probe.importing.sources import origin_of
 from opbench_probe.live.callers_state import CallersState
 from opbench_probe.live.leaving import borrowed_process, without_collections
 from opbench_probe.messages.timing import Build, Built
 from opbench_probe.messages.wire import Request
-from opbench_probe.registry import DECLARING_FILES, Config
-from opbench_probe.results import result_tensors
+from opbench_probe.registering.registry import DECLARING_FILES, Config
+from opbench_probe.resetting.captured import Scope, captured
+from opbench_probe.resetting.state import State
+from opbench_probe.resetting.switches import Switches
+from opbench_probe.runtime.devices import device_model, started_back_ends
+from opbench_probe.runtime.results import result_tensors
+from opbench_probe.runtime.tensors import tensors_in
+from opbench_probe.runtime.workload import Call
+from opbench_probe.serving.bench import BENCH, Slot, described
 from opbench_probe.serving.loop import answer, refusal_for
-from opbench_probe.sources import origin_of
-from opbench_probe.state import State
-from opbench_probe.switches import Switches
-from opbench_probe.tensors import tensors_in
-from opbench_probe.timer_choice import l2_flush
-from opbench_probe.workload import Call
+from opbench_probe.timing.timer_choice import l2_flush
+from opbench_probe.workloads import cases
+from opbench_probe.workloads.backward import leaves_behind
 
 _in_use = threading.RLock()  # Two rankings at once would disturb each other's times.
 _is_running = threading.Event()

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from opbench_probe.backward import leaves_behind
-from opbench_probe.restoring import Snapshot, snapshots_of
-from opbench_probe.state import ABSENT, Holder, State
-from opbench_probe.tensors import tensors_in
+from opbench_probe.resetting.restoring import Snapshot, snapshots_of
+from opbench_probe.resetting.state import ABSENT, Holder, State
+from opbench_probe.runtime.tensors import tensors_in
+from opbench_probe.workloads.backward import leaves_behind
 
 
 class CallersState:

@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from opbench_probe import placement, profiling
-from opbench_probe.devices import started_back_ends
-from opbench_probe.seeding import preserved_generators
-from opbench_probe.switches import Switches
+from opbench_probe.resetting.switches import Switches
+from opbench_probe.runtime import placement, profiling
+from opbench_probe.runtime.devices import started_back_ends
+from opbench_probe.runtime.seeding import preserved_generators
 
 
 @contextmanager

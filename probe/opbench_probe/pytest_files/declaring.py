@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opbench_probe import registry
-from opbench_probe.aliases import real_variant
-from opbench_probe.declarations import conftests_of, source_of
-from opbench_probe.devices import backend_of, devices_at_hand
+from opbench_probe.base.aliases import real_variant
+from opbench_probe.base.declarations import conftests_of, source_of
+from opbench_probe.base.protocol import PYTEST_GROUP
 from opbench_probe.functions import holding
 from opbench_probe.functions.calls import subclass
 from opbench_probe.functions.circumstances import plain_text
 from opbench_probe.functions.foreign import Foreign, device_of, show_values
 from opbench_probe.functions.intercepting import TimedCall
-from opbench_probe.protocol import PYTEST_GROUP
 from opbench_probe.pytest_files.fixture import group_of
 from opbench_probe.pytest_files.running import timed_by
 from opbench_probe.pytest_files.session import Session, session_for
+from opbench_probe.registering import registry
+from opbench_probe.runtime.devices import backend_of, devices_at_hand
 
 
 class _Test(NamedTuple):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from opbench_probe.functions.intercepting import TimedCall
-from opbench_probe.seeding import seed_all
-from opbench_probe.workload import Call
+from opbench_probe.runtime.seeding import seed_all
+from opbench_probe.runtime.workload import Call
 
 Hear = Callable[[TimedCall], object]
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from opbench_probe.failures import Unsupported, failure_in_words
 from opbench_probe.functions import holding
 from opbench_probe.functions.intercepting import TimedCall
 from opbench_probe.pytest_files.session import Session
+from opbench_probe.runtime.failures import Unsupported, failure_in_words
 
 _failures: list[str] = []  # Of the test that was last held, after its call.
 

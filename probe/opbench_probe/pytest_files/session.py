@@ -18,9 +18,9 @@ import pytest
 from _pytest.config import _prepareconfig  # The workers of pytest-xdist start with it too.
 from _pytest.skipping import evaluate_xfail_marks
 
-from opbench_probe.declarations import conftests_of
+from opbench_probe.base.declarations import conftests_of
+from opbench_probe.importing.sources import ROOT
 from opbench_probe.pytest_files.fixture import Benchmark, Hear
-from opbench_probe.sources import ROOT
 
 # With these, pytest leaves the path and the importing of modules alone.
 _FLAGS = "--import-mode=importlib", "--assert=plain", "--capture=no", "--no-header", "-q"

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import torch
 
-from opbench_probe import naming
-from opbench_probe.choices import unknown
-from opbench_probe.devices import accelerators, is_known
+from opbench_probe.base.choices import unknown
 from opbench_probe.messages.listing import Naming
-from opbench_probe.registry import CONFIGS, Config
+from opbench_probe.registering.registry import CONFIGS, Config
+from opbench_probe.runtime.devices import accelerators, is_known
+from opbench_probe.suite_files import naming
 
 
 class Chosen(NamedTuple):

@@ -13,14 +13,15 @@ from typing import Any
 
 import torch
 
-from opbench_probe import cases, sampling
-from opbench_probe.devices import device_model
-from opbench_probe.failures import Unsupported, failure_in_words
-from opbench_probe.registry import CONFIGS
+from opbench_probe.base.streams import forgiving_streams
+from opbench_probe.registering.registry import CONFIGS
+from opbench_probe.runtime.devices import device_model
+from opbench_probe.runtime.failures import Unsupported, failure_in_words
 from opbench_probe.script import flags, outputs
 from opbench_probe.script.choosing import Chosen, choose
-from opbench_probe.streams import forgiving_streams
-from opbench_probe.timer_choice import best_timer, block_size, timer_named
+from opbench_probe.timing import sampling
+from opbench_probe.timing.timer_choice import best_timer, block_size, timer_named
+from opbench_probe.workloads import cases
 
 _BLOCK_NS = 1e6
 _MOST_BLOCKS, _FEWEST_BLOCKS = 25, 3

@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-from opbench_probe.choices import FRAMEWORKS, split_names, unknown
+from opbench_probe.base.choices import FRAMEWORKS, split_names, unknown
 
 _YES, _NO = ("yes", "true", "t", "y", "1"), ("no", "false", "f", "n", "0")
 

@@ -6,9 +6,9 @@ import runpy
 import sys
 from pathlib import Path
 
-from opbench_probe import neighbours
-from opbench_probe.devices import import_back_ends
-from opbench_probe.failures import failure_in_words
+from opbench_probe.importing import neighbours
+from opbench_probe.runtime.devices import import_back_ends
+from opbench_probe.runtime.failures import failure_in_words
 from opbench_probe.script import driver
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opbench_probe.choices import FRAMEWORKS, MODES
-from opbench_probe.devices import device_model
+from opbench_probe.base.choices import FRAMEWORKS, MODES
+from opbench_probe.base.spreadsheets import without_formulas
+from opbench_probe.runtime.devices import device_model
 from opbench_probe.script.choosing import Chosen
-from opbench_probe.spreadsheets import without_formulas
 
 _RULE = "# " + "-" * 40
 _COLUMNS = [

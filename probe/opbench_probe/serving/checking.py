@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from opbench_probe.bench import BENCH
 from opbench_probe.checking.check import check
 from opbench_probe.checking.findings import CallFails
 from opbench_probe.checking.other_build import OtherBuild, piece_to_send, to_send
@@ -22,6 +21,7 @@ from opbench_probe.messages.checking import (
     TimeRepeats,
 )
 from opbench_probe.messages.wire import Request
+from opbench_probe.serving.bench import BENCH
 from opbench_probe.serving.loop import answers, ask_back
 
 

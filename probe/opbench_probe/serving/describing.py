@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import torch
 
-from opbench_probe import build, devices
 from opbench_probe.messages.describing import (
     BeginSurvey,
     BuildDescription,
@@ -18,6 +17,7 @@ from opbench_probe.messages.describing import (
     Surveyed,
     TakeSurvey,
 )
+from opbench_probe.runtime import build, devices
 from opbench_probe.serving.loop import answers
 from opbench_probe.sheltering import shelter
 from opbench_probe.surveying.strays import strays

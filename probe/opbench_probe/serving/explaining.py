@@ -7,12 +7,11 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from opbench_probe import cases, loading, registry
-from opbench_probe.bench import BENCH
 from opbench_probe.explaining.calls import export_trace, profile_calls, python_calls
 from opbench_probe.explaining.configuration import configuration
 from opbench_probe.explaining.imports import imports_for
 from opbench_probe.explaining.recording import record, require_that_it_runs
+from opbench_probe.importing.sources import ROOT
 from opbench_probe.messages.explaining import (
     CallDescription,
     CallProfile,
@@ -22,10 +21,13 @@ from opbench_probe.messages.explaining import (
     Record,
     Recording,
 )
-from opbench_probe.profiling import profiled
+from opbench_probe.registering import registry
+from opbench_probe.runtime.profiling import profiled
+from opbench_probe.runtime.workload import Workload
+from opbench_probe.serving.bench import BENCH
 from opbench_probe.serving.loop import answers
-from opbench_probe.sources import ROOT
-from opbench_probe.workload import Workload
+from opbench_probe.suite_files import loading
+from opbench_probe.workloads import cases
 
 
 @answers(ProfileCalls)

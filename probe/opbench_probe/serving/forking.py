@@ -5,9 +5,11 @@ from __future__ import annotations
 import importlib
 import os
 
-from opbench_probe import build, devices, forking, kept, placement, preloading, sources
+from opbench_probe.importing import kept, sources
 from opbench_probe.messages.forking import FindLibraries, Fork, Place, Preload, Reap, Start, Started
+from opbench_probe.runtime import build, devices, forking, placement
 from opbench_probe.serving.loop import answers, serve
+from opbench_probe.suite_files import preloading
 from opbench_probe.surveying.loaded import note_missed_imports
 
 

@@ -7,10 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO, NoReturn
 
-from opbench_probe.failures import AlreadyPassed, Uncapturable, Unsupported, failure_in_words
+from opbench_probe.base.protocol import MARK, PASSED, UNCAPTURABLE
 from opbench_probe.functions import holding
 from opbench_probe.messages.wire import Refusal, Reply, Request, decode, encode
-from opbench_probe.protocol import MARK, PASSED, UNCAPTURABLE
+from opbench_probe.runtime.failures import (
+    AlreadyPassed,
+    Uncapturable,
+    Unsupported,
+    failure_in_words,
+)
 
 _STATUSES: dict[type, str] = {
     Unsupported: "skipped",

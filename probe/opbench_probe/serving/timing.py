@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import functools
 
-from opbench_probe import placement, sampling
-from opbench_probe.bench import BENCH
-from opbench_probe.control import control_ns
 from opbench_probe.messages.timing import (
     BlockSize,
     BlockTimes,
@@ -20,8 +17,12 @@ from opbench_probe.messages.timing import (
     TimeStretch,
     WarmUp,
 )
+from opbench_probe.runtime import placement
+from opbench_probe.serving.bench import BENCH
 from opbench_probe.serving.loop import answers
-from opbench_probe.timer_choice import best_timer, block_size
+from opbench_probe.timing import sampling
+from opbench_probe.timing.control import control_ns
+from opbench_probe.timing.timer_choice import best_timer, block_size
 
 
 @answers(Build)

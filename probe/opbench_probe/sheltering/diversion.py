@@ -15,7 +15,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from opbench_probe.patching import after_import
+from opbench_probe.base.patching import after_import
 from opbench_probe.sheltering.guard import OPEN_FILES, WRITING, Guard
 from opbench_probe.sheltering.scratch_copy import ScratchCopy, entries_of
 

@@ -13,8 +13,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from opbench_probe.patching import after_import
-from opbench_probe.protocol import digest
+from opbench_probe.base.patching import after_import
+from opbench_probe.base.protocol import digest
 from opbench_probe.sheltering.shelter import may_write, original_of, without_scratch
 
 

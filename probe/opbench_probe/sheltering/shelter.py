@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from opbench_probe.protocol import UNGUARDED, WRITABLE
+from opbench_probe.base.protocol import UNGUARDED, WRITABLE
 from opbench_probe.sheltering import bytecode, landlock, read_only_mounts, seatbelt
 from opbench_probe.sheltering.caches import shared_caches
 from opbench_probe.sheltering.diversion import Diversion

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from io import RawIOBase
 from pathlib import Path
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 
 # An installer replaces a file, so a hard link to it keeps the old content. People edit the small
 # ones in place all the same.

@@ -9,12 +9,11 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from opbench_probe import sources
+from opbench_probe.importing import sources, uses
+from opbench_probe.importing.distributions import installed_in, is_in_a_site
 from opbench_probe.messages.inspecting import LoadedCode
+from opbench_probe.runtime.workload import Workload, call_watched
 from opbench_probe.sheltering.shelter import original_of
-from opbench_probe.surveying import uses
-from opbench_probe.surveying.distributions import installed_in, is_in_a_site
-from opbench_probe.workload import Workload, call_watched
 
 _missed: dict[str, list[str]] = {}  # By module: the folders that were searched for it.
 

@@ -6,11 +6,11 @@ import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from opbench_probe import registry
-from opbench_probe.declarations import source_of
-from opbench_probe.protocol import KEPT_FILES
-from opbench_probe.surveying import uses
-from opbench_probe.surveying.distributions import is_in_a_site
+from opbench_probe.base.declarations import source_of
+from opbench_probe.base.protocol import KEPT_FILES
+from opbench_probe.importing import uses
+from opbench_probe.importing.distributions import is_in_a_site
+from opbench_probe.registering import registry
 from opbench_probe.surveying.survey import Survey
 
 

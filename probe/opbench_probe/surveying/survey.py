@@ -10,16 +10,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from opbench_probe import neighbours, registry
-from opbench_probe.declarations import DECLARES, MAY_DECLARE, source_of
-from opbench_probe.entry import FIRST_PATH
+from opbench_probe.base.declarations import DECLARES, MAY_DECLARE, source_of
+from opbench_probe.base.protocol import digest
+from opbench_probe.importing import neighbours, uses
+from opbench_probe.importing.distributions import Distribution, canonical, installed_in
+from opbench_probe.importing.first_path import FIRST_PATH
+from opbench_probe.importing.sources import ROOT
 from opbench_probe.messages.describing import Root, Surveyed
-from opbench_probe.protocol import digest
+from opbench_probe.registering import registry
 from opbench_probe.sheltering.shelter import original_of
-from opbench_probe.sources import ROOT
-from opbench_probe.surveying import uses
 from opbench_probe.surveying.contents import LINKED_FROM_BYTES, digests_of, walk
-from opbench_probe.surveying.distributions import Distribution, canonical, installed_in
 
 _OF_THE_SYSTEM = ("proc",), ("sys",), ("dev",)
 _OF_CODE = ".py", ".pyc"

@@ -12,9 +12,9 @@ import sys
 
 import torch
 
-from opbench_probe.devices import backend_of, import_back_ends
-from opbench_probe.failures import failure_in_words
-from opbench_probe.protocol import MARK
+from opbench_probe.base.protocol import MARK
+from opbench_probe.runtime.devices import backend_of, import_back_ends
+from opbench_probe.runtime.failures import failure_in_words
 from opbench_probe.tracing.literals import device_of
 from opbench_probe.tracing.replay import find_operator, make_inputs
 from opbench_probe.tracing.trace_file import TracedCall

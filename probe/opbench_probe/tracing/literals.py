@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opbench_probe.failures import Unsupported
+from opbench_probe.runtime.failures import Unsupported
 
 
 class Unwritable(Exception):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from opbench_probe.failures import Unsupported
+from opbench_probe.runtime.failures import Unsupported
 from opbench_probe.tracing import indices
 from opbench_probe.tracing.literals import Spec, decode
 from opbench_probe.tracing.trace_file import TracedCall

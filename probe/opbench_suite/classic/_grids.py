@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import operator_benchmark as op_bench
-from opbench_probe.failures import Unsupported
+from opbench_probe.runtime.failures import Unsupported
 
 Configs = list[Sequence[dict[str, Any]]]
 

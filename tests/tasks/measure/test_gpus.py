@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from opbench_probe.inspection.tf32 import uses_tf32
 from opbench_probe.messages.timing import (
     BlockSize,
     BlockTimes,
@@ -18,6 +17,7 @@ from opbench_probe.messages.timing import (
     TimeBlock,
     WarmUp,
 )
+from opbench_probe.runtime.tf32 import uses_tf32
 from opbench_tasks.base.cases import Case
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial

@@ -1,0 +1,1 @@
+"""Decides which files a benchmark's imports lead to, in each kind of target."""

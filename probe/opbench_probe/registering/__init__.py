@@ -1,0 +1,1 @@
+"""The registry of the benchmarks that files declare, and the objects made from them."""

@@ -1,0 +1,1 @@
+"""Finds what a call changes, and puts it back before the next call or case."""
