@@ -226,6 +226,21 @@ def test_a_block_that_waited_for_its_core_is_timed_again(waits, kept):
     assert sampling.undisturbed(lambda _: next(blocks), 5) == Block(kept * 1e5)
 
 
+def test_launches_that_waited_for_their_core_are_timed_again(machine, monkeypatch):
+    """A neighbour takes the core once, and leaves the caches cold for that launch."""
+    launches, waited_ns = itertools.count(1), [0]
+
+    def launch():
+        if next(launches) == 10:
+            waited_ns[0] += 4e6
+            machine.host_ns += 4e6 + 1e5
+        machine.launch()
+
+    monkeypatch.setattr(timers, "own_wait_ns", lambda: waited_ns[0])
+    block = EventTimer(machine, "cuda")(Workload(launch, None, "cuda", ""), 100)
+    assert block.launch_ns == pytest.approx(500_000)
+
+
 @pytest.mark.parametrize("restores", [False, True])
 def test_the_wait_for_a_core_is_taken_off_a_long_call(machine, monkeypatch, restores):
     """A neighbour has the core for as long as the probe does, also while it restores."""

@@ -13,6 +13,7 @@ import torch
 from opbench_probe.messages.timing import BlockSize
 from opbench_probe.runtime.failures import Uncapturable
 from opbench_probe.runtime.workload import Call, Workload
+from opbench_probe.timing.sampling import undisturbed
 from opbench_probe.timing.timers import Block, HostTimer
 
 _LEAST_HOLD_NS = 200e3  # It covers recording the events themselves.
@@ -146,11 +147,14 @@ class EventTimer:
         return [step for step in (work.restore, self._flush) if step]
 
     def _launch_ns(self, work: Workload, calls: int) -> float:
+        def time_launches(launches: int) -> Block:
+            self._backend.synchronize()
+            if calls > 1:  # The first launches after a wait are slow.
+                _run([work.reset, work.call], _LEAD_LAUNCHES)
+            return HostTimer()(work, launches)
+
         launches = min(calls, _MOST_LAUNCHES)
-        self._backend.synchronize()
-        if calls > 1:  # The first launches after a wait are slow.
-            _run([work.reset, work.call], _LEAD_LAUNCHES)
-        return HostTimer()(work, launches).time_ns / launches
+        return undisturbed(time_launches, launches).time_ns / launches
 
     def _device_ns(self, steps: list[Call], calls: int) -> float:
         kind, enqueue = (len(steps), calls), functools.partial(_run, steps, calls)
