@@ -1,4 +1,4 @@
-"""The API in which benchmarks are written, under the names of PyTorch's operator_benchmark."""
+"""The API for writing benchmarks, with the names that PyTorch's operator_benchmark uses."""
 
 from opbench_probe.registering.base_class import TorchBenchmarkBase
 from operator_benchmark import benchmark_runner

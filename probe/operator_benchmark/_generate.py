@@ -1,4 +1,4 @@
-"""The calls with which a file declares its benchmarks."""
+"""The functions that a file calls to declare its benchmarks."""
 
 from __future__ import annotations
 

@@ -1,9 +1,11 @@
-"""Addresses for a config or a variant whose real name holds a secret. No torch is imported here.
+"""Aliases for configs and variants whose real names contain a secret. No torch is imported here.
 
-The parent knows the secrets and makes an alias. A probe resolves it without knowing any. An alias
-is made from the texts around the secret, so it cannot confirm a guess, and it stays the same when
-the secret changes. Those that differ only in the hidden texts are told apart by their place, such
-as `2of3`. The total keeps a machine that declares more of them from timing the wrong one.
+The parent process knows the secrets and makes the alias. A probe resolves the alias without knowing
+any secret. An alias is computed only from the texts that hold no secret, so it cannot be used to
+confirm a guess, and it stays the same when the secret changes.
+
+Configs that differ only in their hidden texts are told apart by position, such as `2of3`. The total
+is included so that a machine that declares more such configs does not time the wrong one.
 """
 
 from __future__ import annotations
@@ -20,7 +22,11 @@ _PLACE = re.compile(r"_\d+of\d+$")
 
 
 def config_aliases(identities: Mapping[str, Sequence[str]], hidden: int) -> dict[str, str]:
-    """Give an alias to each config of a file, by its id. `hidden` has a bit for each text."""
+    """Return the alias of each of a file's configs, by config id.
+
+    `identities` has the texts that each config's id is made from. Bit n of `hidden` is set if text
+    n contains a secret and must be left out of the alias.
+    """
     alike = defaultdict(list)
     for config_id, texts in identities.items():
         shown = [None if hidden >> number & 1 else text for number, text in enumerate(texts)]
@@ -33,19 +39,23 @@ def config_aliases(identities: Mapping[str, Sequence[str]], hidden: int) -> dict
 
 
 def hidden_texts(config_id: str) -> int:
-    """Return the `hidden` that an alias was made with, or 0 for an ordinary id."""
+    """Return the bit mask of hidden texts that an alias encodes, or 0 for an ordinary config id."""
     alias = _CONFIG_ALIAS.fullmatch(config_id)
     return int(alias[2]) if alias else 0
 
 
 def place_suffix(config_id: str) -> str:
-    """Return what tells a config's masked name from those that would read the same."""
+    """Return a suffix such as `_2of3` if several configs share a masked name, or else ""."""
     alias = _CONFIG_ALIAS.fullmatch(config_id)
     return f"_{alias[3]}of{alias[4]}" if alias and alias[4] != "1" else ""
 
 
 def variant_alias(name: str, masked: str, names: Collection[str]) -> str | None:
-    """Return None if `masked` cannot be that variant's name with parts of it masked."""
+    """Return the alias of the variant `name`, given its name with the secrets masked.
+
+    The alias is `masked`, plus a suffix such as `_2of3` if several of `names` match `masked`.
+    Return None if `name` does not match `masked`.
+    """
     pattern = re.compile(".+".join(map(re.escape, masked.split(MASK))), re.DOTALL)
     alike = [other for other in names if pattern.fullmatch(other)]
     if name not in alike:
@@ -54,7 +64,7 @@ def variant_alias(name: str, masked: str, names: Collection[str]) -> str | None:
 
 
 def real_variant(asked: str, names: Collection[str]) -> str:
-    """Return the name that an alias stands for. Any other text is returned as it is."""
+    """Return the variant in `names` that the alias `asked` stands for, or else `asked` itself."""
     if MASK not in asked or asked in names:
         return asked
     masked = _PLACE.sub("", asked)

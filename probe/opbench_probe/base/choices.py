@@ -1,11 +1,11 @@
-"""Names that users type, and what to say when one is wrong. No torch is imported here."""
+"""Option values that users type, and the error for an unknown value. No torch is imported here."""
 
 from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
 
-# Each with the way in which operator_benchmark writes it.
+# Each name maps to its spelling in operator_benchmark's output.
 MODES = {"eager": "Eager", "jit": "JIT", "compile": "Compile"}
 FRAMEWORKS = {"pytorch": "PyTorch", "caffe2": "Caffe2"}
 

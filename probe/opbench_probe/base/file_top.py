@@ -10,7 +10,7 @@ from opbench_probe.base.declarations import source_of
 
 _IMPORTS = ast.Import, ast.ImportFrom
 _MAY_LEAD = (*_IMPORTS, ast.Expr, ast.Assign, ast.If, ast.Try, ast.Pass)
-# What files call to get ready for an import. Calling any of these twice does no harm.
+# Functions that files call to prepare for an import. Calling any of them twice is harmless.
 _PREPARATIONS = {
     *("Path", "absolute", "abspath", "dirname", "join", "realpath", "resolve", "str"),
     *("append", "insert", "setdefault", "filterwarnings", "simplefilter"),
@@ -18,10 +18,13 @@ _PREPARATIONS = {
 
 
 def leading_statements(path: Path) -> list[ast.stmt]:
-    """Return the file's first imports, with what sets the path or a variable between them."""
+    """Return the statements at the top of the file that are safe to run twice.
+
+    They are its first imports, and any statements between those that set `sys.path` or a variable.
+    """
     try:
         statements = [*takewhile(_can_run_twice, ast.parse(source_of(path)).body)]
-    except (SyntaxError, ValueError):  # Whoever imports it will say so.
+    except (SyntaxError, ValueError):  # The error is reported when the file is imported.
         return []
     while statements and not any(isinstance(node, _IMPORTS) for node in ast.walk(statements[-1])):
         statements.pop()
@@ -29,7 +32,10 @@ def leading_statements(path: Path) -> list[ast.stmt]:
 
 
 def leading_imports(path: Path) -> list[tuple[str, bool]]:
-    """List the modules that it imports before all else, and whether it takes names from each."""
+    """List the modules that the file imports before any other statement.
+
+    Each module comes with True if the import has the form `from module import name`.
+    """
     found = []
     for statement in leading_statements(path):
         if isinstance(statement, ast.Import):

@@ -1,4 +1,4 @@
-"""Ends a process group with the process that started it. No torch is imported here."""
+"""Kills a process group when the process that started it dies. No torch is imported here."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ import signal
 
 
 def arm(read_end: int, group: int) -> None:
-    """Have Linux kill the group when the pipe's other end closes, however its holder died.
+    """Have Linux kill the process group when the pipe's write end closes, as when its owner dies.
 
-    Unlike a parent-death signal, that reaches grandchildren and is tied to no thread; unlike a
-    watchdog thread, it works while the group hangs in native code.
+    Unlike a parent-death signal, this also reaches grandchildren and does not depend on one thread
+    of the parent. Unlike a watchdog thread, it works while the group hangs in native code.
     """
     if hasattr(fcntl, "F_SETSIG"):
         fcntl.fcntl(read_end, fcntl.F_SETOWN, -group)

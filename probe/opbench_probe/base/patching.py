@@ -1,4 +1,7 @@
-"""Patches a module once it is imported. A script may set the module's variables before that."""
+"""Patches a module when it is imported, without importing it early.
+
+An early import would ignore the environment variables that a script sets for that module.
+"""
 
 from __future__ import annotations
 

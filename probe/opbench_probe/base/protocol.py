@@ -1,6 +1,7 @@
-"""What a probe and its parent share. No torch is imported here.
+"""Constants that a probe and its parent process share. No torch is imported here.
 
-A request is a line that holds one of `messages`. A reply is such a line that starts with MARK.
+A request is one line of JSON that holds a class of the `messages` package. A reply has the same
+form, with MARK in front.
 """
 
 from __future__ import annotations
@@ -8,49 +9,58 @@ from __future__ import annotations
 import hashlib
 import json
 
-# Tells replies from whatever the interpreter, or a wrapper around it, prints as it starts.
+# Distinguishes replies from anything that Python, or a wrapper script, prints as it starts.
 MARK = b"\x1eopbench "
 
-# The files through which a forked probe speaks, and how it opens each. The last is a plain file.
+# The files that connect a forked probe to its parent, with the mode in which the probe opens each.
+# "errors" is a regular file, and the others are named pipes.
 FORK_FILES = {"requests": "rb", "lifeline": "rb", "replies": "wb", "errors": "ab"}
 
-# A device's timers. Each serves any case that those before it do.
-# Another, "launch", is for a case with no kernel.
+# The timers for accelerators, from the most precise to the most general: each can time any case
+# that the ones before it can. A fourth timer, "launch", is for a case that runs no kernel.
 DEVICE_TIMERS = ("graph", "events", "synchronize")
 
-# The status of a case that failed in a CUDA graph, and is to be tried without.
+# The status of a case that a CUDA graph could not capture. The case is retried without a graph.
 UNCAPTURABLE = "uncapturable"
-# That of a script's timer call which its probe has already run past.
+# The status of a case that needs a new probe, as when its script has run past the timer call.
 PASSED = "passed"
 
-# Allocators raise plain errors, so only their words tell. The first are CUDA's and cuBLAS's.
+# Allocators raise ordinary errors, so running out of memory is recognised by the message. The
+# device's pattern matches the messages of CUDA and cuBLAS.
 DEVICE_IS_FULL = r"out of memory|ALLOC_FAILED"
 HOST_IS_FULL = r"can't allocate memory|MemoryError"
 
-# Outputs whose checksums differ by less are the same but for the order of some additions.
+# Outputs whose checksums differ by less than this count as equal: summing in another order explains
+# the difference.
 CHECKSUM_TOLERANCE = 1e-5
 
-# In a profile: what joins the names on the way to a call, and the time that is in none.
+# For profiles: the separator between the names of nested calls, and the label for time spent
+# outside any operator.
 PATH_MARK = " > "
 OUTSIDE = "(outside any operator)"
 
-# In the environment that is a kept copy of a build: the folder that holds its code.
+# In a kept copy of a build, the folder of the environment that holds the copied code.
 KEPT_FILES = "opbench-kept"
-# In one that was built from a commit: that commit's files, and a note of where they came from.
+# In an environment built from a commit: the folder of the commit's files, and the file that records
+# which repository they came from.
 SOURCE_FILES, SOURCE_NOTE = "source", "opbench-source.json"
-SUITE_FOLDERS = "PROBE_SUITE_FOLDERS"  # The variable that lists the folders of benchmarks there.
-UNGUARDED = "PROBE_UNGUARDED"  # The variable that stands for `timing.unguarded_scripts`.
-WRITABLE = "PROBE_WRITABLE"  # The variable that lists the folders of `timing.writable`.
-IMPORTS = "PROBE_IMPORTS"  # The variable that lists a target's `imports`.
 
-# Part of a series' identity. Raise it with any change that can move a reported time.
+# Environment variables through which the parent configures a probe.
+SUITE_FOLDERS = "PROBE_SUITE_FOLDERS"  # Lists the repository's folders that hold benchmarks.
+UNGUARDED = "PROBE_UNGUARDED"  # Carries `timing.unguarded_scripts`.
+WRITABLE = "PROBE_WRITABLE"  # Lists the folders of `timing.writable`.
+IMPORTS = "PROBE_IMPORTS"  # Lists the target's `imports`.
+
+# The version of the timing method, which is part of a series' identity. Raise it with any change
+# that can move a reported time.
 METHOD_VERSION = "6"
 
 
 def digest(*identity: object) -> str:
-    """A short id that is the same in every process, on every machine."""
+    """Hash the arguments into a short id that is the same in every process, on every machine."""
     return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
 
 
-# Values of a case that opbench sets itself: the threads that a Timer names, and a test's group.
+# Parameters that opbench adds to a case: the thread count of a torch `Timer`, and the group of a
+# pytest benchmark.
 TIMER_THREADS, PYTEST_GROUP = "timer_threads", "pytest_group"

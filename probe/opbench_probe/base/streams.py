@@ -1,4 +1,4 @@
-"""Standard streams on which printing cannot fail, whatever reads them."""
+"""Wraps stdout and stderr so that a limited encoding or a closed pipe cannot break printing."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-_PLAINER = str.maketrans(
+_ASCII_SPELLINGS = str.maketrans(
     {"µ": "u", "×": "x", "–": "-", "−": "-", "…": "...", "→": "->", "±": "+-", "•": "*"}  # noqa: RUF001
     | {"┤": "|", "│": "|", "└": "+", "─": "-"}
 )
 
 
 class ForgivingStream:
-    """It spells out what its encoding lacks, and drops what a closed pipe would refuse."""
+    """A stream that replaces characters it cannot encode, and discards output to a closed pipe."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream, self.is_unread = stream, False
@@ -25,7 +25,7 @@ class ForgivingStream:
             return self._stream.write(text)
         except UnicodeEncodeError:
             encoding = self._stream.encoding
-            plain = text.translate(_PLAINER).encode(encoding, "backslashreplace")
+            plain = text.translate(_ASCII_SPELLINGS).encode(encoding, "backslashreplace")
             return self.write(plain.decode(encoding))
         except BrokenPipeError:
             self._drop_the_rest()

@@ -1,1 +1,1 @@
-"""Decides which files a benchmark's imports lead to, in each kind of target."""
+"""Decides which files a benchmark's imports resolve to, for each kind of target."""

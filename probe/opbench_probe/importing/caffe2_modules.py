@@ -1,4 +1,4 @@
-"""Imports Caffe2. Where there is none, stand-ins let its benchmarks be named, and then skipped."""
+"""Imports Caffe2, or stubs if it is missing, so that its benchmarks can be listed and skipped."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
 MISSING = (
-    "no Caffe2 in this target; for one with it: micromamba create -p DIR -c conda-forge "
+    "no Caffe2 in this target; to create a target that has Caffe2, run: "
+    "micromamba create -p DIR -c conda-forge "
     'python=3.9 "pytorch-cpu=1.10" "protobuf<3.21" future six "numpy<1.24"'
 )
 _MODULES = ("caffe2.python.core", "caffe2.python.workspace", "caffe2.proto.caffe2_pb2")
@@ -26,7 +27,8 @@ class Caffe2(NamedTuple):
 
 @functools.cache
 def load() -> Caffe2:
-    # Torch 1.11 to 2.3 ship its Python without its library. That complains, and exits or raises.
+    # Torch 1.11 to 2.3 ship Caffe2's Python files without its native library. Importing those
+    # prints a warning, and then exits or raises.
     with contextlib.suppress(Exception, SystemExit), contextlib.redirect_stderr(io.StringIO()):
         return Caffe2(True, *map(importlib.import_module, _MODULES))
     for name in [name for name in sys.modules if name.partition(".")[0] == "caffe2"]:
@@ -37,7 +39,7 @@ def load() -> Caffe2:
 
 
 class _StandIns:
-    """Finds and loads, under any name in `caffe2`, a module that takes every call."""
+    """An importer that answers every import from `caffe2` with a stub that accepts any call."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         loader: Any = self

@@ -1,4 +1,4 @@
-"""What an installer has put into a folder, by its own records."""
+"""Reads the dist-info records of a folder, to find out which distributions are installed there."""
 
 from __future__ import annotations
 
@@ -16,20 +16,20 @@ from urllib.parse import unquote, urlsplit
 class Distribution:
     name: str
     version: str
-    record: Path  # Its dist-info folder.
-    entries: frozenset[Path]  # Its top-level packages, modules and libraries.
-    editable_folder: Path | None = None  # If it is editable, its code lies there instead.
+    record: Path  # The dist-info folder.
+    entries: frozenset[Path]  # The top-level packages, modules and libraries that it installed.
+    editable_folder: Path | None = None  # For an editable install, the folder with its code.
 
     @property
     def made_from(self) -> str | None:
-        """The folder that it was installed from, if it was from one."""
+        """The local folder that the distribution was installed from, or None."""
         return _origin_of(self.record)[0]
 
     def recorded_entries(self) -> frozenset[Path]:
         return _entries(self.record) if (self.record / "RECORD").exists() else frozenset()
 
     def requirements(self) -> list[str]:
-        """Name all that it may need on some platform, but for its extras."""
+        """Name the distributions that this one requires on any platform, leaving out extras."""
         text = (self.record / "METADATA").read_text(encoding="utf-8", errors="replace")
         lines = re.findall(r"^Requires-Dist: *([\w.-]+)(.*)", text, re.MULTILINE)
         return [canonical(name) for name, rest in lines if not re.search(r"\bextra *==", rest)]
@@ -40,7 +40,7 @@ def canonical(name: str) -> str:
 
 
 def installed_in(folder: Path) -> list[Distribution]:
-    """List the folder's distributions. The code of an editable one lies elsewhere."""
+    """List the distributions whose dist-info is in the folder, including editable installs."""
     try:
         return _installed_in(folder, folder.stat().st_mtime_ns)
     except OSError:
@@ -65,7 +65,7 @@ def is_in_a_site(path: Path) -> bool:
 
 
 def _origin_of(record: Path) -> tuple[str | None, bool]:
-    """Return the folder that it was installed from, and whether it is editable."""
+    """Return the folder that a distribution was installed from, and whether it is editable."""
     with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
         origin = json.loads((record / "direct_url.json").read_bytes())
         return unquote(urlsplit(origin["url"]).path), bool(origin["dir_info"].get("editable"))
@@ -76,6 +76,7 @@ def _entries(record: Path) -> frozenset[Path]:
     text = (record / "RECORD").read_text(encoding="utf-8", errors="replace")
     names = set(re.findall(r'^"?([^/,"\n]+)', text, re.MULTILINE))
     names -= {"..", "__pycache__", record.name}
-    # Beyond the folder lie its scripts, which name their environment, and maybe its libraries.
+    # Of the files installed outside the folder, keep only shared libraries. Scripts are left out,
+    # since they contain their environment's path.
     names |= set(re.findall(r"^(\.\./[^,]*\.so[.\d]*),", text, re.MULTILINE))
     return frozenset(Path(os.path.normpath(record.parent / name)) for name in names)

@@ -1,4 +1,4 @@
-"""The import path that the interpreter began with. A probe imports this before torch."""
+"""Saves `sys.path` as it was when Python started. A probe imports this module before torch."""
 
 import sys
 

@@ -1,7 +1,7 @@
-"""In a kept copy of a build, leads imports from where the code was to where its copy is.
+"""Redirects imports to the copied code when the target is a kept copy of an earlier build.
 
-The copy's own path does that for most. These are the folders that a benchmark file adds, or lies
-in, and the libraries that it loads by their paths.
+The copy's `sys.path` already handles most imports. This module handles the rest: the folder of a
+benchmark file, folders that the file adds to `sys.path`, and libraries that it loads by path.
 """
 
 from __future__ import annotations
@@ -21,14 +21,14 @@ _FILES = Path(sys.prefix, KEPT_FILES)
 
 
 def redirect() -> None:
-    """Do nothing, unless this interpreter is that of a kept copy."""
+    """Install the import and `dlopen` hooks, if this interpreter belongs to a kept copy."""
     if not _FILES.is_dir():
         return
     plain, dlopen = sys.path_hooks[-1], vars(ctypes)["_dlopen"]
 
     def hook(folder: str) -> Any:
         if not _copy_of(folder):
-            raise ImportError("none of it was kept")
+            raise ImportError(f"the kept copy of the build has no files from {folder}")
         return finder_for(folder, plain)
 
     def open_library(name: Any, *arguments: object) -> object:
@@ -36,14 +36,18 @@ def redirect() -> None:
         copy = is_path and (_copy_of(name) or _copy_of(os.path.realpath(name)))
         return dlopen(copy or name, *arguments)
 
-    sys.dont_write_bytecode = False  # Or each probe would compile whatever the copy has none for.
+    # Otherwise every probe would recompile the files that have no bytecode in the copy.
+    sys.dont_write_bytecode = False
     sys.path_hooks.insert(0, hook)
     sys.path_importer_cache.clear()
     vars(ctypes)["_dlopen"] = open_library
 
 
 def finder_for(folder: str, make: Callable[[str], Any]) -> Any:
-    """Make the folder's finder. It prefers what was kept of the folder, if anything was."""
+    """Return an import finder for the folder that prefers the kept copy of its files, if any.
+
+    `make` creates an ordinary finder for a folder.
+    """
     if not (copy := _copy_of(folder)):
         return make(folder)
     return _KeptFirst(copy, make(copy), make(folder) if Path(folder).is_dir() else None)
@@ -79,5 +83,5 @@ def _copy_of(path: str | Path) -> str | None:
 
 
 def _is_kept(copy: Path) -> bool:
-    """What lies around the kept code is there too, but as links to today's files."""
+    """Say whether a path in the kept copy was really copied, and is not a link to the original."""
     return copy.resolve() == _FILES.resolve() / copy.relative_to(_FILES)

@@ -1,4 +1,4 @@
-"""What a benchmark file must be able to import."""
+"""Makes available what a benchmark file expects to import: nearby modules, and Caffe2."""
 
 from __future__ import annotations
 
@@ -10,7 +10,11 @@ from opbench_probe.importing import caffe2_modules
 
 
 def folders_around(path: Path) -> list[str]:
-    """Where the file finds its neighbours, and the packages that it lies in."""
+    """List the folders that must be on `sys.path` for the file's local imports to work.
+
+    These are the file's own folder and, if the file is in a package, each folder up to the one that
+    contains the top-level package.
+    """
     folders = []
     for folder in path.parents:
         folders.append(str(folder))
@@ -20,7 +24,7 @@ def folders_around(path: Path) -> list[str]:
 
 
 def provide_caffe2(path: Path) -> None:
-    """A file may import Caffe2 itself before it imports `benchmark_caffe2`."""
+    """Load Caffe2 or its stubs if the file imports `caffe2`, which it may do before all else."""
     if _imports(path, "caffe2"):
         caffe2_modules.load()
 

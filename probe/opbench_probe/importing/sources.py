@@ -1,7 +1,8 @@
-"""In an environment that was built from a commit, leads the working tree's paths to that commit.
+"""Redirects paths in the working tree to a commit's files, in a target built from that commit.
 
-The benchmarks stay those of the working tree. But whatever they import from it, add to the path, or
-find from their own `__file__` is this build's. No torch is imported here.
+The benchmark files themselves still come from the working tree. Whatever they import from the
+repository, add to `sys.path` or find through `__file__` comes from the commit. No torch is imported
+here.
 """
 
 from __future__ import annotations
@@ -22,11 +23,11 @@ from opbench_probe.base.protocol import SOURCE_FILES, SOURCE_NOTE, SUITE_FOLDERS
 from opbench_probe.importing.distributions import is_in_a_site
 from opbench_probe.sheltering.shelter import original_of
 
-ROOT = Path(__file__).absolute().parents[2]  # Of the probe's own code.
+ROOT = Path(__file__).absolute().parents[2]  # The folder that holds the probe's packages.
 
 
 def redirect() -> None:
-    """Do nothing, unless this interpreter is that of such an environment."""
+    """Redirect imports and the current folder, if this target was built from a commit."""
     if not working_tree():
         return
     plain = sys.path_hooks[-1]
@@ -34,27 +35,31 @@ def redirect() -> None:
     def hook(folder: str) -> Any:
         if finder := finder_for(folder, plain):
             return finder
-        raise ImportError("it lies outside the working tree")
+        raise ImportError(f"{folder} is outside the working tree, or holds benchmarks")
 
     sys.path_hooks.insert(0, hook)
     sys.path_importer_cache.clear()
-    # Or both sides would compile an extension into one folder, each over the other's.
+    # Otherwise the baseline and the candidate would overwrite each other's compiled extensions.
     os.environ["TORCH_EXTENSIONS_DIR"] = str(Path(sys.prefix, "extensions"))
     if Path(here := in_this_build(Path.cwd())).is_dir():
         os.chdir(here)
 
 
 def in_this_build(path: str | Path) -> str:
-    """Return the place in this build's source that stands for a path; or else that path."""
+    """Map a path in the working tree to the commit's files. Other paths are returned unchanged."""
     relative = in_the_working_tree(path)
     return str(path if relative is None else Path(sys.prefix, SOURCE_FILES, relative))
 
 
 def finder_for(folder: str, make: Callable[[str], Any]) -> Any:
-    """Make the finder of a folder of the working tree. Any other folder has none here."""
+    """Return an import finder that serves a working-tree folder from the commit's files.
+
+    Return None for a folder that is outside the working tree or holds benchmarks. `make` creates an
+    ordinary finder for a folder.
+    """
     relative = in_the_working_tree(folder)
     if relative is None or _holds_benchmarks(relative):
-        return None  # Their helpers go with them.
+        return None  # Like the benchmarks, their helper modules come from the working tree.
     return _BuiltFirst(make(in_this_build(folder)))
 
 
@@ -70,9 +75,10 @@ def is_named_for_benchmarks(folder: str) -> bool:
 
 
 def packages_of_benchmarks(file: Path) -> dict[str, str]:
-    """By name: the folders of benchmarks around a file of the working tree, as their parents.
+    """Map the name of each benchmark folder above the file to that folder's parent.
 
-    Imported as packages, they must be the working tree's too, and not this build's copies of it.
+    If such a folder is imported as a package, it must come from the working tree, like the
+    benchmark file, and not from the commit.
     """
     folders = file.parents if in_the_working_tree(file) is not None else ()
     own = (f for f in folders if (path := in_the_working_tree(f)) and _holds_benchmarks(path))
@@ -86,13 +92,16 @@ def origin_of(module: Mapping[str, Any]) -> str | None:
 
 
 def place(module: ModuleType, origin: str) -> None:
-    """Have a file of the working tree believe that it lies in this build's source."""
+    """If `origin` is in the working tree, set the module's `__file__` to the commit's version."""
     if (there := in_this_build(origin)) != origin:
         vars(module).update(__file__=there, __opbench_origin__=origin)
 
 
 class _BuiltFirst(machinery.FileFinder):
-    """What was installed from the source comes first, since it has its compiled parts."""
+    """Finds modules in a commit's source, but prefers a package installed from that source.
+
+    Only the installed package has its compiled extensions.
+    """
 
     def __init__(self, of_source: Any) -> None:
         super().__init__(of_source.path)
@@ -114,15 +123,16 @@ def _note() -> dict[str, Any]:
 
 
 def working_tree() -> Path | None:
-    """Return the top of the repository, if this environment was built from one of its commits."""
+    """Return the repository's root if this target was built from one of its commits, else None."""
     return Path(_note()["working_tree"]) if _note() else None
 
 
 def in_the_working_tree(path: str | Path) -> Path | None:
-    """Return the path from the top of the repository, if it is a place of the repository's own."""
+    """Return the path relative to the repository's root, or None if it is not the repository's."""
     if not (tree := working_tree()) or not (full := Path(path).resolve()).is_relative_to(tree):
         return None
-    # Environments, the cache, the temporary folder and other projects may lie in it too.
+    # Environments, opbench's cache, the temporary folder and other projects may be inside the
+    # working tree without belonging to the repository.
     others = sys.prefix, sys.base_prefix, str(ROOT), *_note().get("lent", ())
     homes = (Path(home).resolve() for home in others)
     is_foreign = any(full.is_relative_to(home) for home in homes if home.is_relative_to(tree))

@@ -1,1 +1,1 @@
-"""The registry of the benchmarks that files declare, and the objects made from them."""
+"""The registry of the configs that benchmark files declare, and the base class of benchmarks."""

@@ -9,31 +9,33 @@ import torch
 
 
 class TorchBenchmarkBase(torch.nn.Module):
-    """Subclass it with `init(self, **config)`, which makes the inputs, and `forward`.
+    """The base class of a benchmark. Define `init(self, **config)` to make inputs, and `forward`.
 
-    `forward` is called with the values of `self.inputs`, in order. A benchmark may instead keep
-    its inputs in attributes and take no arguments.
+    `forward` is called with the values of `self.inputs`, in order. A benchmark may instead keep its
+    inputs in attributes, and define `forward` without arguments.
     """
 
-    if TYPE_CHECKING:  # TorchScript reads a class's annotations, and knows neither of these.
+    if TYPE_CHECKING:  # Hidden at run time, since TorchScript would reject these annotations.
         init: Callable[..., None]
         inputs: dict[str, Any]
-    _traced = False  # Whether TorchScript is to trace `forward`, and not to compile its source.
-    _closes_over_inputs = False  # Its `forward` takes no argument, and calls a closure.
-    _naming = False  # Only the cases' names are wanted,
-    _rehearsing = False  # and its tensors are on the meta device.
+    _traced = False  # If True, TorchScript traces `forward` instead of compiling its source.
+    _closes_over_inputs = False  # If True, `forward` takes no argument and calls a closure.
+    _naming = False  # If True, `init` is being run only to find out the names of the cases.
+    _rehearsing = False  # If True, `_naming` is set and tensors are created on the meta device.
 
     def __init__(self) -> None:
         super().__init__()
         self.user_given_name: str | None = None
         self._is_backward = False
-        self._grad_input = 0  # Which call of auto_set says yes, from 1; 0 for all of them.
+        self._grad_input = 0  # Which call of `auto_set` returns True, counting from 1; 0 for all.
         self._auto_set_calls = 0
 
     def auto_set(self) -> bool:
-        """The value for an input's `requires_grad`.
+        """Return the value to pass as an input's `requires_grad`.
 
-        With n calls in `init`, a gradient test has the cases `bwdall` and `bwd1` to `bwdn`.
+        If `init` calls this n times, a gradient test gets the cases `bwd1` to `bwdn`, in each of
+        which one call returns True, and `bwdall`, in which all do. In a forward test it returns
+        False.
         """
         if not self._is_backward:
             return False
@@ -48,7 +50,11 @@ class TorchBenchmarkBase(torch.nn.Module):
         return self.user_given_name or type(self).__name__
 
     def get_memory_traffic_bytes(self) -> int | None:
-        """What a call reads and writes: by default each input, and an output like the largest."""
+        """Return the bytes that one call reads and writes, or None if there is no tensor input.
+
+        The default assumes that the call reads each input, and writes one output as large as the
+        largest input.
+        """
         inputs = getattr(self, "inputs", {}).values()
         sizes = [t.numel() * t.element_size() for t in inputs if isinstance(t, torch.Tensor)]
         return sum(sizes) + max(sizes) if sizes else None

@@ -11,7 +11,10 @@ from opbench_probe.runtime.seeding import seed_all
 
 
 def ready(config: Config, grad_input: int = 0, draw: int = 0) -> Any:
-    """Each `draw` has other random inputs. Those of 0 are the ones to time."""
+    """Create the config's benchmark object and run its `init`.
+
+    Each value of `draw` seeds different random inputs. Draw 0 gives the inputs that are timed.
+    """
     accelerators = config.values.get("device") != "cpu"
     benchmark = instantiate(config, grad_input, accelerators)
     if draw:
@@ -27,7 +30,9 @@ def instantiate(config: Config, grad_input: int = 0, accelerators: bool = True) 
     except TypeError as error:
         if hasattr(config.benchmark, "init"):
             raise
-        raise TypeError(f"the config goes to a method named init, not __init__: {error}") from None
+        raise TypeError(
+            f"a benchmark receives its config in a method named init, not __init__: {error}"
+        ) from None
     benchmark._is_backward = config.direction == "backward"
     benchmark._grad_input, benchmark._variant = grad_input, config.variant
     if config.op_name is not None:
@@ -37,5 +42,5 @@ def instantiate(config: Config, grad_input: int = 0, accelerators: bool = True) 
 
 def initialise(benchmark: Any, config: Config, values: Mapping[str, Any]) -> None:
     operator = {} if config.op_name is None else {"op_func": config.op_func}
-    # Configs share their lists, and init may change those that it is given.
+    # Copy the values, because configs share lists and `init` may modify them.
     benchmark.init(**copy.deepcopy(values), **operator)

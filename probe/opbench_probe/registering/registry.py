@@ -21,7 +21,10 @@ _ADDRESS = re.compile(r" ?at ?0x[0-9a-fA-F]+")
 
 @dataclass(frozen=True)
 class Config:
-    """One point of a benchmark's grid, in one direction: a case, or several with `auto_set`."""
+    """One combination of a benchmark's parameters, for either forward or backward.
+
+    A config yields one case, or several if it has variants or its `init` calls `auto_set`.
+    """
 
     config_id: str
     file: str
@@ -31,8 +34,8 @@ class Config:
     direction: str
     op_name: str | None
     op_func: Any
-    variant: str = ""  # The one that is asked for, if its benchmark has several.
-    identity: tuple[str, ...] = ()  # The texts that its id is made from, for an alias.
+    variant: str = ""  # The requested variant, if the benchmark has several.
+    identity: tuple[str, ...] = ()  # The texts that `config_id` is made from, to compute an alias.
 
     @property
     def device(self) -> str:
@@ -48,14 +51,17 @@ class Config:
 
     @property
     def former_params(self) -> dict[str, str]:
-        """Less the axes that were added since its history began."""
+        """The parameters as they were before the axes in `opbench_added_axes` were added.
+
+        An added axis is left out only where it has the value that the earlier cases implied.
+        """
         return _without_added_axes(self.benchmark, self.params)
 
 
 CONFIGS: list[Config] = []
-DECLARING_FILES: set[str] = set()  # Also those that have declared an empty list.
+DECLARING_FILES: set[str] = set()  # Includes files that declared an empty list of configs.
 WARNINGS: list[str] = []
-STOPPED_EARLY: dict[str, str] = {}  # By script: the refused write at which it has ended.
+STOPPED_EARLY: dict[str, str] = {}  # For each script that a refused write stopped, the message.
 
 
 def register(
@@ -66,10 +72,11 @@ def register(
     op_func: Any = None,
     module: dict[str, Any] | None = None,
 ) -> None:
-    """Add configs on behalf of a module's file, by default the one that is being imported.
+    """Register a benchmark's configs under the file of `module`, a module's globals.
 
-    An id leaves out the file's folder, which differs between machines, and the name set in
-    `init`, which a failing `init` loses.
+    By default that is the file being imported. A config's id does not depend on the file's folder,
+    which differs between machines. Nor does it depend on the operator name that `init` sets, which
+    is unknown if `init` fails.
     """
     module = module or _running_module()
     file = Path(origin_of(module) or "<stdin>").absolute()
@@ -86,7 +93,8 @@ def register(
         identity = digest(*names, params, direction, tag)
         repeats[identity] += 1
         config_id = digest(identity, repeats[identity])
-        # The first text holds what cannot be a secret, or is stored in any case.
+        # The first text can never be hidden in an alias. It covers only what is not secret, or is
+        # stored anyway.
         texts = [digest(names[0], direction, [name for name, _ in params]), tag]
         texts += [*(name or "" for name in names[1:]), *(value for _, value in params)]
         fields = config_id, str(file), benchmark, values, tag, direction, op_name, op_func
@@ -94,9 +102,10 @@ def register(
 
 
 def real_id(file: str, asked: str, is_running: bool = False) -> str:
-    """Return the id that an alias stands for. Any other id is returned as it is.
+    """Return the config id that the alias `asked` stands for. Other ids are returned unchanged.
 
-    A script that `is_running` has yet to declare the rest of its configs.
+    Set `is_running` for a script that has not declared all its configs yet. The total in an alias,
+    such as the 3 of `2of3`, is then ignored.
     """
     if not (hidden := hidden_texts(asked)):
         return asked
@@ -108,13 +117,16 @@ def real_id(file: str, asked: str, is_running: bool = False) -> str:
 
 
 def warn(text: str) -> None:
-    """Tell of a slip in the file that is being imported: a script prints it, a probe replies."""
+    """Warn about a mistake in the file being imported, both on stderr and in `WARNINGS`."""
     WARNINGS.append(f"{Path(_running_module().get('__file__', '<stdin>')).name}: {text}")
     print(f"# Warning: {WARNINGS[-1]}", file=sys.stderr)
 
 
 def former_names(benchmark: type[Any]) -> dict[str, str]:
-    """By today's name of a file, class, operator or variant: the one that its history has."""
+    """Return `opbench_renamed`, which maps current names to the names in the stored history.
+
+    A name may be that of a file, class, operator or variant.
+    """
     renamed = getattr(benchmark, "opbench_renamed", {})
     if not isinstance(renamed, dict):
         raise TypeError('opbench_renamed must be a dict, such as {"new name": "old name"}')
@@ -130,9 +142,9 @@ def _without_added_axes(benchmark: type[Any], params: dict[str, str]) -> dict[st
 
 
 def without_addresses(text: str) -> str:
-    """`<function f at 0x7f…>` differs in every process; `<function f>` does not.
+    """Remove what differs between processes: memory addresses, and the scratch copy's prefix.
 
-    Nor does a path, once it is rid of the scratch copy in which a script runs.
+    For example, `<function f at 0x7f…>` becomes `<function f>`.
     """
     return _ADDRESS.sub("", without_scratch(text))
 
@@ -142,7 +154,7 @@ def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _in_order(value: Any) -> object:
-    """With sorted lists for its sets, whose order follows the hash seed of the process."""
+    """Replace the sets within a value with sorted lists, since set order varies between runs."""
     if isinstance(value, (set, frozenset)):
         return sorted(map(_in_order, value), key=repr)
     if type(value) in (list, tuple):

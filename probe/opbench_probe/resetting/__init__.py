@@ -1,1 +1,1 @@
-"""Finds what a call changes, and puts it back before the next call or case."""
+"""Finds the state that a call changes, and restores it before the next call or case."""

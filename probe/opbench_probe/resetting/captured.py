@@ -1,4 +1,4 @@
-"""Finds a callable's inputs: the tensors that it closes over, in the same order in any process."""
+"""Finds a callable's inputs, which are the tensors that it captures, in a reproducible order."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ Scope = dict[str, Any]
 
 
 def captured(call: object, scopes: Sequence[Scope]) -> list[torch.Tensor]:
-    """Only the globals of these scopes count. A library's hold caches, which come and go."""
+    """List the tensors that a callable reaches through its closure, arguments and globals.
+
+    Only the globals in `scopes` are searched. A library's globals hold caches, whose tensors are
+    not inputs and vary from run to run.
+    """
     seen: dict[int, object] = {}
     pending, found = [call], []
     while pending:
@@ -47,7 +51,7 @@ def _held_by(value: Any, scopes: Sequence[Scope]) -> Iterator[object]:
     elif isinstance(value, FunctionType):
         yield from (value.__defaults__, value.__kwdefaults__)
         for cell in value.__closure__ or ():
-            with suppress(ValueError):  # It is not bound yet.
+            with suppress(ValueError):  # The closure variable has no value yet.
                 yield cell.cell_contents
         if any(value.__globals__ is scope for scope in scopes):
             yield from map(value.__globals__.get, names_in(value.__code__))

@@ -1,4 +1,4 @@
-"""Notices what a call leaves behind for the next one in its process: a variant's, or a script's."""
+"""Detects side effects of a call that would affect another variant or the rest of a script."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from opbench_probe.runtime.workload import Workload
 
 
 class Surroundings:
-    """The variables, the path of imports and torch's settings, as they are now."""
+    """A snapshot of the environment variables, `sys.path` and torch's global settings."""
 
     def __init__(self) -> None:
         self._values, self._switches = self._read(), Switches()
@@ -35,7 +35,7 @@ class Surroundings:
 
 
 class BeforeAVariant:
-    """The process and the inputs, as a variant's first call finds them."""
+    """A snapshot of the process's settings and the inputs, taken before a variant's first call."""
 
     def __init__(self, inputs: Sequence[torch.Tensor], is_backward: bool) -> None:
         self._inputs, self._is_backward = inputs, is_backward
@@ -48,12 +48,17 @@ class BeforeAVariant:
         return all(snapshot.has_its_values() for snapshot in self._snapshots)
 
     def _read_forms(self) -> list[object]:
-        # Autograd refuses a graph whose input another forward has overwritten.
+        # For backward, the version counter matters too: autograd rejects a graph whose input was
+        # overwritten by another variant's forward.
         return [(_form(t), self._is_backward and version_of(t)) for t in self._inputs]
 
 
 class BeforeAScriptsCall:
-    """A script must go on as if its call had not been made, which is how its cases were named."""
+    """A snapshot of a benchmark's tensors, taken before a call from a timer script is timed.
+
+    The script's cases were named in a run that made no timed calls. To reach the same later cases,
+    the script must continue as if this call had not been made.
+    """
 
     def __init__(self, benchmark: object) -> None:
         self._state = State(benchmark)
@@ -62,7 +67,7 @@ class BeforeAScriptsCall:
         self._without_gradients = [t for t in tensors if t.is_leaf and t.grad is None]
 
     def put_back(self) -> bool:
-        """Drop the gradients that the call has left, and say whether it has left nothing else."""
+        """Drop the gradients that the call created. Return False if other changes remain."""
         for tensor in self._without_gradients:
             if tensor.is_leaf and tensor.grad is not None:
                 tensor.grad = None
@@ -71,7 +76,7 @@ class BeforeAScriptsCall:
 
 
 def variables() -> dict[str, str]:
-    """Torch's compiler sets the folders of its caches itself, so those are left out."""
+    """Return the environment variables, except cache folders, which torch.compile sets itself."""
     return {name: value for name, value in os.environ.items() if not name.endswith("_CACHE_DIR")}
 
 
@@ -80,25 +85,29 @@ def import_path() -> list[str]:
 
 
 def torchs_own_folder() -> str | None:
-    """Earlier versions make a temporary one as they are imported, and put it on the path."""
+    """Return the temporary folder that older versions of torch add to `sys.path`, if any."""
     module = sys.modules.get("torch.distributed.nn.jit.instantiator")
     return getattr(module, "INSTANTIATED_TEMPLATE_DIR_PATH", None)
 
 
 def way_of(work: Workload) -> str:
-    """Call its forward, and return a digest of the functions that this has called, and how often.
+    """Call the case's forward, and return a digest of which functions it called, and how often.
 
-    If that depends on which variants have run before, one has set something that it reads.
+    If the digest depends on which variants ran earlier, then one of those variants changed some
+    state that this case reads.
     """
-    profile, calls = cProfile.Profile(), Counter[str]()  # Dynamo would compile a hook in Python.
+    # cProfile is used because Dynamo would try to compile a profile hook written in Python.
+    profile, calls = cProfile.Profile(), Counter[str]()
     work.reset()
     profile.runcall(work.forwards[0])
     work.reset()
     for caller in profile.getstats():
         file = getattr(caller.code, "co_filename", None)
-        for called in caller.calls or () if file and not is_standard(Path(file)) else ():
+        if not file or is_standard(Path(file)):
+            continue
+        for called in caller.calls or ():
             name = re.sub(r"0x\w+|\d+", "", str(getattr(called.code, "co_name", called.code)))
-            if " time." not in name:  # Whatever waits reads the clock as often as it likes.
+            if " time." not in name:  # Code that waits reads the clock a varying number of times.
                 calls[name] += called.callcount
     return digest(sorted(calls.items()))
 

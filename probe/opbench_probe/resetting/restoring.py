@@ -1,10 +1,11 @@
-"""Notices what a call changes, and puts it back, so that every call does the same work.
+"""Detects what a call changes and restores it, so that every call does the same work.
 
-Tensors are restored in place from one copy each. That caps the memory at twice the inputs', keeps
-views and aliases intact, and leaves the data as warm in the cache as any other operator's.
+Each tensor is restored in place from one saved copy. That limits memory to twice the inputs' size,
+keeps views and aliases intact, and leaves the data as warm in the cache as for any other operator.
 
-What only the first call sets up stays. So do counters, a list that is flushed now and then, and
-what a library piles up in its globals: putting those back would hide a pause or a leak.
+Some state is not restored: what only the first call sets up, counters, a list that is emptied now
+and then, and what a library accumulates in its globals. Restoring those would hide a periodic pause
+or a leak.
 """
 
 from __future__ import annotations
@@ -19,19 +20,26 @@ import torch
 from opbench_probe.resetting.state import ABSENT, Holder, State
 from opbench_probe.runtime.workload import Call
 
-# A layer's weight is seldom written, and one of PyTorch's short cases has one of 8 GB.
+# Larger parameters are not copied. A call seldom writes to a layer's weight, and one of the short
+# cases in PyTorch's suite has a weight of 8 GB.
 _LARGEST_PARAMETER = 1 << 28  # In elements.
-_LONGEST_CYCLE, _LONGEST_WAIT_S = 72, 0.25  # In calls. A longer one would go unseen all the same.
+# For how many calls and seconds a growing list is watched, to see whether a call empties it. The
+# timing would miss a longer cycle anyway.
+_LONGEST_CYCLE, _LONGEST_WAIT_S = 72, 0.25
 Entries = dict[Any, Any]
 
 
 class Restoring(NamedTuple):
-    restore: Call | None = None  # Undoes a call. None if it changes nothing.
-    rewind: Call | None = None  # Sets the counters back too, to where the first call left them.
+    restore: Call | None = None  # Undoes one call. None if a call changes nothing.
+    rewind: Call | None = None  # Resets counters to their values after the first call.
 
 
 def find_restore(benchmark: object, forward: Call) -> Restoring:
-    """Call `forward`, and again if it has replaced or added a tensor."""
+    """Call `forward` to see what it changes, and return the functions that undo the changes.
+
+    If the first call replaces or adds a tensor, `forward` is called again, to tell one-time setup
+    from changes that every call makes.
+    """
     initial = State(benchmark)
     snapshots = snapshots_of(initial.tensors.values())
     forward()
@@ -44,12 +52,14 @@ def find_restore(benchmark: object, forward: Call) -> Restoring:
         snapshots = [*(snapshot for snapshot in steps if not steps[snapshot]), *snapshots_of(made)]
         try:
             forward()
-        except Exception:  # It cannot run on its own result, so each call starts as the first did.
+        except Exception:
+            # `forward` fails on the state that it left, so every call must start from the initial
+            # state.
             rebinding = replaced
         else:
             steps.update((snapshot, snapshot.undo()) for snapshot in snapshots)
             undo = [step for own in steps.values() for step in own]
-            rebinding = _rebinding(initial, settled, _emptied_in_time(settled, forward, undo))
+            rebinding = _rebinding(initial, settled, _flushed_containers(settled, forward, undo))
     every = [*(step for own in steps.values() for step in own), *rebinding]
     numbers = [
         (holder, {key: value for key, value in entries.items() if type(value) in (int, float)})
@@ -60,12 +70,15 @@ def find_restore(benchmark: object, forward: Call) -> Restoring:
 
 
 def has_other_tensors(before: State) -> bool:
-    """Say whether a tensor has been replaced or added since then."""
+    """Say whether a tensor has been replaced or added since the snapshot `before` was taken."""
     return bool(_rebinding(before, before))
 
 
 def _rebinding(initial: State, before: State, left: Container[object] = ()) -> list[Call]:
-    """Return the steps that undo what has been replaced or added since `before`."""
+    """Return the steps that undo each replacement or addition of a tensor since `before`.
+
+    `initial` is the state before the first call. Containers whose keys are in `left` are skipped.
+    """
     steps: list[Call] = []
     for key, (holder, entries) in before.entries.items():
         first = initial.entries[key][1] if key in initial.entries else {}
@@ -74,8 +87,8 @@ def _rebinding(initial: State, before: State, left: Container[object] = ()) -> l
     return steps
 
 
-def _emptied_in_time(before: State, forward: Call, undo: list[Call]) -> set[object]:
-    """Find the lists and dicts that have grown, but that a later call flushes. Those are left."""
+def _flushed_containers(before: State, forward: Call, undo: list[Call]) -> set[object]:
+    """Return the keys of the containers that grew since `before`, but shrink in a later call."""
     holders = {key: holder for key, (holder, _) in before.entries.items() if not holder.of_library}
     sizes = {key: len(holder.read()) for key, holder in holders.items()}
     growing = {key for key, size in sizes.items() if size > len(before.entries[key][1])}
@@ -106,21 +119,27 @@ def _rewind(numbers: list[tuple[Holder, Entries]]) -> None:
 
 
 def _to_put_back(holder: Holder, first: Entries, second: Entries) -> Entries:
-    """Choose the entries to restore, from those before the first call and before the second."""
+    """Return the entries to write back into a container, to undo a call's changes to tensors.
+
+    `first` has the container's entries before the first call, and `second` before the second.
+    """
     now = holder.read()
     changed = [key for key in {**second, **now} if second.get(key) is not now.get(key)]
-    shapes = {key: (_shapes(second.get(key)), _shapes(now.get(key))) for key in changed}
+    shapes = {key: (_tensor_sizes(second.get(key)), _tensor_sizes(now.get(key))) for key in changed}
     keys = [key for key in changed if any(shapes[key])]
     if holder.of_library:
         keys = [key for key in keys if key in second]
     elif any(before != after for before, after in shapes.values()):
-        keys = changed  # Beside a tensor that grows, a counter is its length.
+        keys = changed  # A tensor changed size, so a counter next to it may be its length.
     if holder.is_sequence or len(keys) > sum(any(pair) for pair in shapes.values()):
-        first = {}  # The entries belong together, and so must come from one moment.
-    return {key: first[key] if _shapes(first.get(key)) else second.get(key, ABSENT) for key in keys}
+        first = {}  # These entries depend on each other, so take them all from `second`.
+    return {
+        key: first[key] if _tensor_sizes(first.get(key)) else second.get(key, ABSENT)
+        for key in keys
+    }
 
 
-def _shapes(value: object) -> list[int]:
+def _tensor_sizes(value: object) -> list[int]:
     return [tensor.numel() for tensor in State(value).tensors.values()]
 
 
@@ -147,23 +166,26 @@ class Snapshot:
 
     def undo(self) -> list[Call]:
         steps = [step] if (step := self._undo_values()) else []
-        # Written with an operand that needs a gradient, a tensor would gather an ever longer graph.
+        # After an in-place operation with an operand that needs a gradient, the tensor joins the
+        # graph, which would grow with every call.
         if self.is_plain and self.tensor.requires_grad:
             steps.append(self.tensor.detach_)
         return steps
 
     def _undo_values(self) -> Call | None:
         tensor, view = self.tensor, self.view
-        if not self.dense:  # Such tensors cannot be compared, but do count their writes.
+        if not self.dense:  # Sparse and nested tensors cannot be compared, so use the version.
             written = version_of(tensor) != self.version
             return functools.partial(tensor.copy_, self.copy) if written else None
         overwritten = not have_equal_values(view, self.copy)
         if (tensor.shape, tensor.stride()) != (view.shape, view.stride()):
-            # A resized `out=` stays so, or every call would resize it. `t_` moves no value.
+            # A resized `out=` tensor keeps its new size, or every call would resize it again. A
+            # change of view alone, as by `t_`, is undone.
             resized = overwritten or tensor.numel() != view.numel()
             return None if resized else functools.partial(setattr, tensor, "data", view)
         expanded = any(size > 1 and step == 0 for size, step in zip(view.shape, view.stride()))
-        # Batch norm's statistics change with no new version, and `abs_` the other way round.
+        # Check both values and version. Batch norm changes its statistics without a new version,
+        # and `abs_` may raise the version without changing a value.
         if not expanded and (overwritten or version_of(tensor) != self.version):
             return functools.partial(view.copy_, self.copy)
         return None
@@ -176,5 +198,5 @@ def version_of(tensor: torch.Tensor) -> int:
 def have_equal_values(a: torch.Tensor, b: torch.Tensor) -> bool:
     try:
         return torch.equal(a, b) or bool(((a == b) | ((a != a) & (b != b))).all())
-    except RuntimeError:  # Packed dtypes have no comparison; their version must do.
+    except RuntimeError:  # Packed dtypes cannot be compared, so only the version counts.
         return True

@@ -1,6 +1,6 @@
-"""Notices that a case has changed one of torch's settings, so that its probe can be replaced.
+"""Detects that a case has changed one of torch's global settings, so that its probe is replaced.
 
-A setting is whatever torch has a getter and a setter for.
+Settings are found by name: any `set_x` function that has a matching `get_x` or `is_x`.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class Switches:
     def put_back(self) -> None:
         for one, value in _read(self._values).items():
             if one.write and value != self._values[one]:
-                with suppress(TypeError, RuntimeError):  # Its setter takes other arguments.
+                with suppress(TypeError, RuntimeError):  # The setter needs other arguments.
                     one.write(self._values[one])
 
 
@@ -48,12 +48,13 @@ def _switches() -> Iterator[_Switch]:
     for module in torch, torch._C, *backends:
         names: dict[str, Any] = vars(module)
         for setter in (_SETTER.fullmatch(name) for name in [*names] if "set_" in name):
-            if setter and "threads" not in setter[2]:  # The probe sets these for each case.
+            # The probe itself sets the thread counts for each case.
+            if setter and "threads" not in setter[2]:
                 private, name = setter.groups()
                 getters = f"{private}get_{name}", f"{private}is_{name}", f"is_{name}"
                 found = (names[getter] for getter in getters if getter in names)
                 yield from (_Switch(name, getter, names[setter[0]]) for getter in found)
-    # These have no getter of their own name.
+    # These settings have no getter and setter with matching names.
     smallest = sys.float_info.min
     yield _Switch("flush_denormal", lambda: smallest / 2 == 0, torch.set_flush_denormal)
     yield _Switch("autocast", lambda: torch.is_autocast_enabled("cpu"))
@@ -65,6 +66,6 @@ def _read(switches: Iterable[_Switch]) -> dict[_Switch, object]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for one in switches:
-            with suppress(Exception):  # It needs arguments, or a device.
+            with suppress(Exception):  # The getter needs arguments, or a missing device.
                 values[one] = one.read()
     return values

@@ -1,4 +1,4 @@
-"""What this target is: its build of torch and the devices that it can use."""
+"""Describes this target's build of torch: its version, libraries, operators and settings."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def describe_build(packages: Sequence[str]) -> BuildDescription:
 
 
 def aten_operators() -> dict[str, bool]:
-    """By name, whether it is in the Core ATen set. Torch 1 does not say."""
+    """Map each ATen operator's name to whether it is in the Core ATen set (never, in torch 1)."""
     operators: dict[str, bool] = {}
     for schema in torch._C._jit_get_all_schemas():
         namespace, _, name = schema.name.partition("::")
@@ -52,13 +52,16 @@ def aten_operators() -> dict[str, bool]:
 
 
 def _is_dispatched(schema: torch.FunctionSchema) -> bool:
-    """TorchScript has operators of its own under ATen's name, such as those of strings."""
+    """Say whether the dispatcher knows this operator.
+
+    TorchScript also registers operators of its own under `aten::`, such as those for strings.
+    """
     overload = f".{schema.overload_name}" if schema.overload_name else ""
     return bool(torch._C._dispatch_dump(schema.name + overload))
 
 
 def tf32_settings() -> str:
-    """As they are now: a benchmark may change them."""
+    """Return which of "matmul" and "cudnn" may use TF32 now, joined by a comma, or "off"."""
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     if hasattr(cudnn, "conv"):  # From torch 2.9, reading the older switches may raise.
         precisions = (backend.fp32_precision for backend in (matmul, cudnn.conv))
@@ -77,7 +80,10 @@ def _versions(packages: Sequence[str]) -> dict[str, str]:
 
 
 def torch_id() -> str:
-    """Digest torch's libraries and source. Stored builds that list no parts are known by this."""
+    """Hash torch's libraries and source.
+
+    This identifies a stored build whose record has no list of the packages that it consists of.
+    """
     content = hashlib.sha256()
     libraries = [*_TORCH.glob("_C.*"), *_TORCH.glob("lib/libtorch*"), *_TORCH.glob("lib/libc10*")]
     for path in sorted([*libraries, *_TORCH.rglob("*.py")]):
@@ -88,7 +94,7 @@ def torch_id() -> str:
 
 
 def _date() -> datetime.date:
-    """A nightly's own date. Other builds hold none: for them, the day they came to this disk."""
+    """Return the date in a nightly's version, or else the date when torch was installed here."""
     if day := _find(r"dev(20\d{6})", torch.__version__):
         return datetime.datetime.strptime(day, "%Y%m%d").date()
     written = Path(torch._C.__file__).stat().st_mtime

@@ -1,4 +1,4 @@
-"""The devices that this torch offers. A back end is a module of torch under its device's name."""
+"""Finds the devices that torch can use. A back end is a device's module, such as `torch.cuda`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from opbench_probe.base.protocol import IMPORTS
 
 
 def targets_imports() -> list[str]:
-    """Name the modules that the target wants imported before all else, such as a back end."""
+    """Return the target's `imports` setting: modules to import first, such as a back end."""
     return list(json.loads(os.environ.get(IMPORTS, "[]")))
 
 
@@ -26,7 +26,7 @@ def import_back_ends() -> None:
 
 
 def backend_of(device: str) -> Any:
-    """Return an accelerator's module, such as `torch.cuda`. The CPU has none."""
+    """Return an accelerator's module, such as `torch.cuda`, or None for the CPU."""
     kind = device.partition(":")[0]
     backend = vars(torch).get(kind)
     return backend if kind != "cpu" and hasattr(backend, "synchronize") else None
@@ -40,13 +40,13 @@ def is_known(device: str) -> bool:
 
 
 def accelerators() -> list[str]:
-    """Name those that torch has a back end for. No driver is asked."""
+    """Name the device types that torch has a back end for, without calling any driver."""
     return _accelerators(len(vars(torch)))
 
 
 @functools.lru_cache(1)
 def _accelerators(_names_in_torch: int) -> list[str]:
-    """A back end that is added gives torch a further name."""
+    """The argument is only a cache key: adding a back end adds an attribute to `torch`."""
     modules = (name for name, value in [*vars(torch).items()] if not callable(value))
     return sorted(name for name in modules if backend_of(name) and is_known(name))
 
@@ -57,7 +57,7 @@ def device_model(device: str) -> str | None:
         return ""
     backend = backend_of(device)
     owner = backend if hasattr(backend, "is_available") else getattr(torch.backends, device, None)
-    if not (backend and getattr(owner, "is_available", bool)()):
+    if not (backend and getattr(owner, "is_available", lambda: False)()):
         return None
     return str(backend.get_device_name(0)) if hasattr(backend, "get_device_name") else device
 
@@ -68,18 +68,22 @@ def devices_at_hand(but: Container[str] = ()) -> list[str]:
 
 
 def devices_to_plan() -> list[str]:
-    """CUDA and an added back end always count. Asking their drivers would forbid forks."""
-    added = getattr(torch._C, "_get_privateuse1_backend_name", str)()
+    """List the devices for which the built-in suite declares cases.
+
+    CUDA and an out-of-tree back end are listed without checking that they are available, because a
+    process that has called their drivers can no longer fork.
+    """
+    added = getattr(torch._C, "_get_privateuse1_backend_name", lambda: "")()
     always = ["cuda", *([added] if backend_of(added) else [])]
     return ["cpu", *always, *devices_at_hand(but=always)[1:]]
 
 
 def started_back_ends() -> list[Any]:
     every = map(backend_of, accelerators())
-    return [backend for backend in every if getattr(backend, "is_initialized", bool)()]
+    return [backend for backend in every if getattr(backend, "is_initialized", lambda: False)()]
 
 
 def is_in_a_bad_fork() -> bool:
-    """Say whether a back end refuses to work here, because the parent had touched its driver."""
+    """Say whether a back end is unusable here because its driver was called before the fork."""
     every = map(backend_of, accelerators())
     return any(getattr(backend, "_is_in_bad_fork", lambda: False)() for backend in every)

@@ -1,4 +1,4 @@
-"""How a case or a file says that it could not run."""
+"""The exceptions for a case that cannot run, and the text that describes a failure to the user."""
 
 from __future__ import annotations
 
@@ -7,27 +7,32 @@ from pathlib import Path
 
 from opbench_probe.sheltering import shelter
 
-_MESSAGE_CHARS = 1000  # A dispatcher error goes on to list every back end.
+# Long enough for the cause. A dispatcher error goes on to list every back end.
+_MESSAGE_CHARS = 1000
 _NOT_FOUND = (
-    ". Install it in the target, or put its folder on the target's PYTHONPATH. If it is this "
-    "repository's own, give `.` for the target"
+    ". Install it in the target, or put its folder on the target's PYTHONPATH. If the module "
+    "belongs to this repository, pass `.` as the target"
 )
 
 
 class Unsupported(Exception):
-    """The target lacks what the case needs. The case is skipped, and has not failed."""
+    """The target lacks something that the case needs, so the case is skipped and does not fail."""
 
 
 class Uncapturable(Exception):
-    """The case runs, but not while a CUDA graph is being recorded."""
+    """The case runs normally, but cannot be captured in a CUDA graph."""
 
 
 class AlreadyPassed(Exception):
-    """The case needs a new process: a script has run past its call, or its inputs cannot move."""
+    """The case must be built in a new process.
+
+    Either its script has already run past the case's timer call, or its inputs on the device were
+    made at import and so cannot be allocated again at other addresses.
+    """
 
 
 def failure_in_words(error: BaseException, file: str | None) -> str:
-    """The error in words, led by the line of the benchmark file at which it arose."""
+    """Describe the error for the user, starting with the line of `file` where it was raised."""
     text, where = str(error), ""
     if isinstance(error, SyntaxError) and error.filename:
         text, where = error.msg, f"{Path(error.filename).name}:{error.lineno}: "

@@ -1,4 +1,4 @@
-"""Forks probes from an interpreter that has imported torch, and has run nothing."""
+"""Forks probes from an interpreter: a process that has imported torch but run no operator."""
 
 from __future__ import annotations
 
@@ -18,19 +18,27 @@ from opbench_probe.runtime.devices import is_in_a_bad_fork, started_back_ends
 
 
 def is_safe() -> bool:
-    """A fork has none of its parent's other threads, such as OpenMP's or a GPU driver's."""
+    """Say whether this process can fork probes that will work.
+
+    It cannot if it has other threads, such as those of OpenMP or a GPU driver, since a fork would
+    lack them.
+    """
     if sys.platform != "linux" or started_back_ends():
         return False
-    # OpenBLAS ends its own threads before any fork. A driver may spoil forks without a thread.
-    is_spoilt = reap(os.fork() or os._exit(is_in_a_bad_fork()))
-    return not is_spoilt and _thread_count() == 1
+    # Try a real fork. That makes OpenBLAS end its threads before they are counted, and it detects a
+    # driver that breaks forks without having started a thread.
+    pid = os.fork()
+    if pid == 0:
+        os._exit(1 if is_in_a_bad_fork() else 0)
+    return reap(pid) == 0 and _thread_count() == 1
 
 
 @contextmanager
 def watching_what_forks_would_share() -> Iterator[set[str]]:
-    """Fill the set with what the block leaves that forks cannot each have for themselves.
+    """Detect resources that the `with` block creates and that later forks would have to share.
 
-    That is a file's or socket's place for reading, shared memory, and a temporary file or folder.
+    After the block, the yielded set describes each file or socket that is open for reading, each
+    shared memory mapping, and each temporary file or folder that the block left behind.
     """
     shared, temporary, before = set[str](), list[Any](), _open_to_all_forks()
 
@@ -54,34 +62,35 @@ def watching_what_forks_would_share() -> Iterator[set[str]]:
 def _open_to_all_forks() -> set[str]:
     found = {line for line in Path("/proc/self/maps").read_text().splitlines() if " rw-s " in line}
     for link in [*Path("/proc/self/fd").iterdir()]:
-        with suppress(OSError):  # The listing's own has been closed.
+        with suppress(OSError):  # The descriptor used for this listing is closed by now.
             if link.lstat().st_mode & stat.S_IRUSR and not link.is_char_device():
                 found.add(f"{link.name} {link.readlink()}")
     return found
 
 
 def fork(folder: str, serve: Callable[[BinaryIO, BinaryIO], object]) -> int:
-    """Start a probe that speaks through the files in the folder, and return its process id."""
+    """Fork a probe that communicates through the pipes in `folder`. Return its process id."""
     with ExitStack() as files:
         requests, held, replies, errors = (
             files.enter_context(Path(folder, name).open(mode)) for name, mode in FORK_FILES.items()
         )
         if pid := os.fork():
-            with suppress(OSError):  # It does so too, and may have ended by now.
+            with suppress(OSError):  # The child sets its group too, and may have exited by now.
                 os.setpgid(pid, pid)
             return pid
         try:
             os.setpgid(0, 0)
             lifeline.arm(held.fileno(), os.getpid())
             os.dup2(errors.fileno(), 2)
-            _offset = bytearray(random.randrange(1024, 1 << 16))  # Shifts the cases' tensors.
+            # Gives the tensors of each fork different addresses.
+            _offset = bytearray(random.randrange(1024, 1 << 16))
             serve(requests, replies)  # type: ignore[arg-type]
         finally:
             os._exit(0)
 
 
 def reap(pid: int) -> int:
-    """Wait for a fork's end. Return its exit status, or the negated number of its signal."""
+    """Wait for a fork to end. Return its exit status, or minus the signal number."""
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 

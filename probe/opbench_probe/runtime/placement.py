@@ -1,4 +1,4 @@
-"""The threads and the cores that this process runs on."""
+"""Sets the number of threads that torch uses in this process, and the cores that it runs on."""
 
 from __future__ import annotations
 
@@ -17,31 +17,33 @@ class Placement(NamedTuple):
 
 usual = Placement(1, [])
 current: Placement | None = None
-_of_the_case: tuple[int | None, list[int] | None] = None, None
+_case_overrides: tuple[int | None, list[int] | None] = None, None
 
 
 def settle(threads: int, cores: list[int]) -> None:
-    """Set the usual ones. A case that has its own keeps them."""
+    """Set the default thread count and cores. The current case's overrides stay in force."""
     global usual
     usual = Placement(threads, cores)
-    use(*_of_the_case)
+    use(*_case_overrides)
 
 
 def use(threads: int | None = None, cores: list[int] | None = None) -> Placement:
-    """Take these for a case, or with neither the usual ones."""
-    global current, _of_the_case
-    _of_the_case = threads, cores
+    """Apply a case's thread count and cores. An argument that is None takes the default."""
+    global current, _case_overrides
+    _case_overrides = threads, cores
     wanted = Placement(threads or usual.threads, cores or usual.cores)
-    if torch.get_num_threads() != wanted.threads or current is None:  # A benchmark may set it.
+    # Ask torch and not `current`, since a benchmark may have changed the thread count.
+    if torch.get_num_threads() != wanted.threads or current is None:
         torch.set_num_threads(wanted.threads)
     if current != wanted:
         current = wanted
-        # SCHED_BATCH keeps the probe from preempting its parent, which would then finish its turn
-        # in the midst of one block in ten.
+        # SCHED_BATCH keeps the probe from preempting its parent. A preempted parent would run again
+        # in the middle of about one timed block in ten.
         with suppress(OSError, AttributeError):
             policy = os.SCHED_BATCH if wanted.threads == 1 else os.SCHED_OTHER
             os.sched_setscheduler(0, policy, os.sched_param(0))
-        for thread in Path("/proc/self/task").iterdir() if wanted.cores else ():
-            with suppress(ProcessLookupError):
-                os.sched_setaffinity(int(thread.name), wanted.cores)
+        if wanted.cores:
+            for thread in Path("/proc/self/task").iterdir():
+                with suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread.name), wanted.cores)
     return wanted

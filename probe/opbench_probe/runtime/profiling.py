@@ -1,4 +1,4 @@
-"""Runs a call under torch's profiler, which also sees what happens within an operator."""
+"""Finds the operators and allocations of a call, with torch's profiler where that is possible."""
 
 from __future__ import annotations
 
@@ -11,35 +11,39 @@ import torch
 from opbench_probe.runtime.devices import backend_of
 from opbench_probe.runtime.workload import Call
 
-# In the caller's own process, Kineto would write to stderr, and attach itself to a card for good.
+# False while `opbench.rank` or `opbench.time` runs in the user's process, where Kineto would write
+# to stderr and stay attached to the GPU.
 may_use_kineto = True
 
 
 class Profile(NamedTuple):
-    operators: list[str]  # ATen's, such as "add_": each call, and those that it makes in turn.
-    peak_bytes: int | None  # What the device's allocator held, beyond what it held before.
-    allocations: list[int]  # The bytes of each.
+    operators: list[str]  # The name of each ATen call, such as "add_", including nested calls.
+    peak_bytes: int | None  # The allocator's peak, less what it held before the call.
+    allocations: list[int]  # The size of each allocation, in bytes.
 
 
 def profiled(
-    call: Call, device: str = "cpu", reset: Call = bool, with_peak: bool = True
+    call: Call, device: str = "cpu", reset: Call = lambda: None, with_peak: bool = True
 ) -> Profile:
-    """`reset` undoes a call. On an accelerator, the peak takes a call of its own."""
+    """Run the call, and return its operators and its use of memory.
+
+    On an accelerator, `with_peak` costs an extra call, after which `reset` must undo its effects.
+    """
     if backend := backend_of(device):
-        return _watched(call, backend, reset, with_peak)
+        return _without_profiler(call, backend, reset, with_peak)
     if may_use_kineto:
         names, changes = _by_kineto(call)
     elif hasattr(torch.autograd, "profiler_legacy") and not torch._C._autograd._profiler_enabled():
         names, changes = _by_the_older_profiler(call)
     else:
-        return _watched(call, None, reset, with_peak=False)
+        return _without_profiler(call, None, reset, with_peak=False)
     operators = [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
     allocations = [change for change in changes if change > 0]
     return Profile(operators, max(accumulate(changes, initial=0)), allocations)
 
 
 def _by_kineto(call: Call) -> tuple[list[str], list[int]]:
-    """Return the events' names, and the bytes that each allocation or release adds."""
+    """Return the events' names, and the change in bytes from each allocation or release."""
     profiler: Any = torch.autograd.profiler.profile(profile_memory=True)
     with profiler:
         call()
@@ -63,8 +67,11 @@ def _by_the_older_profiler(call: Call) -> tuple[list[str], list[int]]:
     return names, [event.cpu_memory_usage() for event in events if event.kind() == "memory_alloc"]
 
 
-def _watched(call: Call, backend: Any, reset: Call, with_peak: bool) -> Profile:
-    """On an accelerator the profiler would stay attached, and slow every later launch."""
+def _without_profiler(call: Call, backend: Any, reset: Call, with_peak: bool) -> Profile:
+    """Find the operators with a dispatch mode, and the peak from the allocator's statistics.
+
+    On an accelerator, the profiler would stay attached and slow down every later launch.
+    """
     peak_bytes, operators = None, []
     if with_peak and hasattr(backend, "reset_peak_memory_stats"):
         backend.reset_peak_memory_stats()

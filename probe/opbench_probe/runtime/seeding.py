@@ -1,4 +1,4 @@
-"""The same random numbers in every process and on every night."""
+"""Seeds the random generators, so that a case gets the same inputs in every process and run."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import torch
 
 from opbench_probe.runtime.devices import backend_of
 
-# Of each generator: how to seed it, to read its state, and to set that.
+# For each generator, the functions that seed it, get its state and set its state.
 _GENERATORS: list[tuple[Callable[[int], Any], Callable[[], Any], Callable[[Any], Any]]] = [
     (random.seed, random.getstate, random.setstate),
     (torch.default_generator.manual_seed, torch.get_rng_state, torch.set_rng_state),
@@ -26,7 +26,11 @@ with contextlib.suppress(ImportError):
 
 
 def seed_all(identity: str, accelerators: bool = True) -> None:
-    """Seeding accelerators takes longer than all the rest of naming a case."""
+    """Seed the generators of Python, NumPy and torch from a text.
+
+    `accelerators=False` skips those of accelerators, whose seeding takes longer than all the other
+    work of naming a case.
+    """
     number = zlib.crc32(identity.encode())
     for seed, _, _ in _GENERATORS:
         seed(number)
@@ -35,7 +39,7 @@ def seed_all(identity: str, accelerators: bool = True) -> None:
 
 
 def generator_states(device: str) -> list[object]:
-    """They change with any draw, on the host or on that device."""
+    """Return the states of Python's generator, torch's CPU generator and that of the device."""
     states = [torch.get_rng_state()]
     if hasattr(backend := backend_of(device), "get_rng_state"):
         states.append(backend.get_rng_state(device))
@@ -44,9 +48,9 @@ def generator_states(device: str) -> list[object]:
 
 @contextlib.contextmanager
 def preserved_generators(back_ends: Iterable[Any] = ()) -> Iterator[None]:
-    """Draws within leave those after it as they would have been."""
+    """Restore the generators of the host, and those of `back_ends`, after the `with` block."""
     pairs = [(get_state, set_state) for _, get_state, set_state in _GENERATORS]
-    for backend in back_ends:  # A seed reaches all its devices.
+    for backend in back_ends:  # Seeding affects all of a back end's devices, so save them all.
         for names in ("get_rng_state", "set_rng_state"), ("get_rng_state_all", "set_rng_state_all"):
             if all(hasattr(backend, name) for name in names):
                 pairs.append((getattr(backend, names[0]), getattr(backend, names[1])))
@@ -64,7 +68,7 @@ def seeded(identity: str) -> Iterator[None]:
 
 
 def draws_or_seeds(run: Callable[[], object]) -> bool:
-    """Say whether `run` moves one of the host's generators."""
+    """Call `run`, and say whether it changed the state of any random generator on the host."""
 
     def states() -> list[object]:
         return [*generator_states("cpu"), *(pickle.dumps(get()) for _, get, _ in _GENERATORS[2:])]

@@ -13,18 +13,21 @@ _IS_A_WRAPPER = getattr(getattr(torch._C, "_functorch", None), "is_batchedtensor
 
 
 def tensors_in(value: object) -> list[torch.Tensor]:
-    """Each tensor once, through lists, tuples, dicts, and modules with their attributes."""
+    """List the distinct tensors in a value, looking inside lists, tuples, dicts and modules."""
     return list(_walk(value, set()))
 
 
 def has_own_values(tensor: torch.Tensor) -> bool:
-    """A lazy parameter has none yet, and what a cache has kept from within `vmap` is a wrapper."""
+    """Return False for an uninitialised lazy parameter, or a batched tensor leaked by `vmap`."""
     is_wrapper = _IS_A_WRAPPER is not None and _IS_A_WRAPPER(tensor)
     return not (is_wrapper or torch.nn.parameter.is_lazy(tensor))
 
 
 def contents_of(value: Any) -> list[Any]:
-    """List what a dict, list or tuple holds. No method of a subclass runs: it may load anything."""
+    """List the values of a dict, list or tuple. Any other value gives an empty list.
+
+    The methods of subclasses are bypassed, since a lazy container could load anything.
+    """
     if issubclass(kind := type(value), dict):
         return [*dict.values(value)]
     base: Any = next((base for base in (list, tuple) if issubclass(kind, base)), None)
@@ -32,7 +35,7 @@ def contents_of(value: Any) -> list[Any]:
 
 
 def attributes_of(value: object) -> dict[str, Any] | None:
-    """Return an object's own dict, if it has one. No `__getattr__` runs: it may load anything."""
+    """Return an object's `__dict__`, or None. `__getattr__` is bypassed: it may be lazy."""
     with suppress(AttributeError):
         return object.__getattribute__(value, "__dict__")  # type: ignore[no-any-return]
     return None
@@ -60,7 +63,7 @@ def _walk(value: object, seen: set[int]) -> Iterator[torch.Tensor]:
         if has_own_values(value):
             yield value
     elif isinstance(value, torch.nn.Module):
-        # A scripted module keeps its weights out of its attributes.
+        # A scripted module's weights are not among its attributes.
         for item in (vars(value), *value.parameters(), *value.buffers()):
             yield from _walk(item, seen)
     else:

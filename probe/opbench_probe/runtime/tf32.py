@@ -1,4 +1,4 @@
-"""TF32: on a GPU, some operators round float32 operands to the 10 bits that float16 has."""
+"""Detects and enables TF32, in which a GPU rounds float32 operands to a 10-bit mantissa."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A case made ready to time."""
+"""`Workload`: a case whose inputs have been made, and which is ready to be timed."""
 
 from __future__ import annotations
 
@@ -14,34 +14,35 @@ Call = Callable[[], object]
 @dataclass(frozen=True)
 class Workload:
     call: Call
-    restore: Call | None  # To be run, untimed, before each call.
+    restore: Call | None  # Undoes a call's changes. It runs, untimed, before each call.
     device: str  # As torch names it, such as "cuda:1".
-    inputs: str  # Their dtypes and shapes, such as "2*float32[8,16]".
+    inputs: str  # The inputs' dtypes and shapes, such as "2*float32[8,16]".
     benchmark: Any = None
     compile_s: float | None = None
-    loop: Callable[[int], object] | None = None  # Makes so many calls, without Python between.
+    loop: Callable[[int], object] | None = None  # Makes n calls with no Python code between them.
     seeds: Sequence[Any] = ()  # The gradients that backward starts from.
-    forwards: Sequence[Call] = ()  # Its forward in its mode, and eager.
-    random: bool = False  # Its forward draws random numbers.
-    # Makes a call and returns its own nanoseconds, where `call` would add what is not the case's.
+    forwards: Sequence[Call] = ()  # The forward call in the case's mode, and then in eager mode.
+    random: bool = False  # True if the call draws random numbers.
+    # Makes one call and returns its time in ns. It is used where timing `call` from outside would
+    # include overhead, such as that of starting autograd's engine.
     clocked: Callable[[], int] | None = None
-    rewind: Call | None = None  # Makes its state independent of the number of calls so far.
+    rewind: Call | None = None  # Resets counters, so that no state depends on the calls so far.
     first_call_ns: int | None = None
-    footprint_bytes: int = 0  # Of its inputs and its result.
+    footprint_bytes: int = 0  # The size of the inputs and the result together.
     result_bytes: int = 0
-    input_elements: Sequence[int] = ()  # Of each tensor that `inputs` describes.
+    input_elements: Sequence[int] = ()  # The element count of each tensor in `inputs`.
 
     def reset(self) -> None:
         if self.restore:
             self.restore()
 
     def on(self, device: str) -> Workload:
-        """Return it for that device, where its inputs have not shown that it uses one."""
+        """Return a copy that is timed on `device`, for a call whose inputs do not reveal it."""
         return self if device == "cpu" else replace(self, device=device, clocked=None)
 
 
 def call_watched(work: Workload, note: Callable[[FrameType, str, Any], None]) -> None:
-    """Make one call, and tell `note` of each function that it enters and leaves."""
+    """Make one call with `note` as the `sys.setprofile` hook, which sees each function call."""
     work.reset()
     sys.setprofile(note)
     try:

@@ -1,8 +1,9 @@
 """Imports benchmark files, so that each behaves as if it were the only one in the process.
 
-A probe that times or lists cases loads one of the user's files, but one that surveys a build loads
-them all. Every file of a suite, helpers too, runs once and from a seed of its own, and each has its
-own neighbours. A script runs in a scratch copy, and the process stays there, so scripts come last.
+A probe that times or lists cases loads one of the user's files, but a probe that surveys a build
+loads them all. Each file, including a helper module, runs once with its own random seed, and sees
+only its own neighbouring modules. A timer script runs in a scratch copy that the process never
+leaves, so scripts must be loaded last.
 """
 
 from __future__ import annotations
@@ -36,24 +37,26 @@ from opbench_probe.sheltering import native_code, shelter
 
 @dataclass
 class _Surroundings:
-    """What one benchmark file sees of the process."""
+    """The `sys.path` folders and local modules that are visible to one benchmark file."""
 
     folders: list[str] = field(default_factory=list)
     modules: dict[str, ModuleType] = field(default_factory=dict)
-    packages: dict[str, str] = field(default_factory=dict)  # By name: where each is to be found.
+    # For each package of benchmarks, the folder to import it from.
+    packages: dict[str, str] = field(default_factory=dict)
 
 
 _entered = _Surroundings()
-_surroundings: dict[str, _Surroundings] = {}  # By file that has begun to run.
+_surroundings: dict[str, _Surroundings] = {}  # For each file that has started to run.
 _executed: dict[str, ModuleType] = {}  # By path.
-# What a script has loaded by its path would go with the script, before a survey could find it.
-_of_scripts: set[ModuleType] = set()
+# Keeps alive the modules that a script loaded by path. Otherwise they would be freed with the
+# script, before a survey could find them.
+_script_modules: set[ModuleType] = set()
 _Loaded = tuple[_Surroundings, dict[tuple[str, str], Config]]
 _loaded: dict[str, _Loaded] = {}  # By file.
 
 
 def load(file: str) -> list[Config]:
-    """The configs that the file declares, and those of files that it is the first to import."""
+    """Return the configs of the file, and of any other file that it was the first to import."""
     return list(_load(file)[1].values())
 
 
@@ -62,10 +65,10 @@ def config_at(address: Address) -> Config:
 
 
 def run_ahead(file: str, statements: list[ast.stmt]) -> None:
-    """Run the file's first statements for what they import. They run again with the rest."""
+    """Run the file's leading statements, to preload their imports. Loading runs them again."""
     path = ROOT / file
     _start_any_pytest(path)
-    _enter_those_of(file)
+    _enter_surroundings_of(file)
     neighbours.provide_caffe2(path)
     module = ModuleType(_module_name(file))
     module.__file__ = str(path)
@@ -74,7 +77,10 @@ def run_ahead(file: str, statements: list[ast.stmt]) -> None:
 
 
 def find(file: str, config_id: str, variant: str = "", to_run: bool = True) -> Config:
-    """A config of the file, with the process made ready to run it."""
+    """Return a config of the file, and switch `sys.path` and `sys.modules` to that file's.
+
+    With `to_run`, a timer script is run up to the timer call of that config.
+    """
     key = str(ROOT / file), config_id
     is_a_call = to_run and is_script(ROOT / file) and not _is_ready(file, key)
     if is_a_call and (config := _reach_timer_call(file, (config_id, variant))):
@@ -83,10 +89,11 @@ def find(file: str, config_id: str, variant: str = "", to_run: bool = True) -> C
     _enter(surroundings)
     if (key := (key[0], real_id(*key))) not in configs:
         raise LookupError(
-            f"{file} does not declare this case here: the file has changed since planning, "
-            "or a config's value reads differently in each process"
+            f"{file} does not declare this case in this process. Either the file has changed "
+            "since the run was planned, or the text of a config's value differs between processes"
         )
-    return replace(configs[key], config_id=config_id, variant=variant)  # The id seeds its inputs.
+    # Keep the requested id, which may be an alias, because it seeds the inputs.
+    return replace(configs[key], config_id=config_id, variant=variant)
 
 
 @functools.cache
@@ -101,16 +108,22 @@ def _is_ready(file: str, key: tuple[str, str]) -> bool:
 
 
 def _reach_timer_call(file: str, wanted: Key) -> Config | None:
-    """A script's call must be taken as it is made, before its inputs are replaced."""
+    """Run a script up to the wanted timer call, and return that call's config.
+
+    The call must be captured when the script makes it, since the script may replace its inputs
+    later. Return None if the script ends without making the call.
+    """
     if holding.would_stay() and file in _surroundings and not holding.held_at(wanted):
         path, held = str(ROOT / file), holding.held_script()
         passed = next((c for c in CONFIGS if c.file == path and has_reached(c, wanted)), None)
-        # All the cases of one run of a report are timed where the script makes that run.
+        # All cases of one run of a Triton `perf_report` are timed at the point where the script
+        # starts that run.
         if passed and not (held and is_of_the_same_run(passed, held)):
             raise AlreadyPassed
         if holding.is_in_a_script():
             raise holding.MoveOn(wanted)
-        raise AlreadyPassed  # It has ended or failed without that call, perhaps for an earlier one.
+        # The script ended without making the call, perhaps because an earlier call was timed.
+        raise AlreadyPassed
     found: Config | None = holding.reach(
         wanted, lambda stop: _execute(file, (wanted, stop)), is_a_script=True
     )
@@ -124,11 +137,11 @@ def _load(file: str) -> _Loaded:
 def _execute(file: str, until: tuple[Key, holding.Stop] | None = None) -> _Loaded:
     path, name = ROOT / file, _module_name(file)
     if name == "__main__" and str(path) in _executed and not mentions_a_timer(path):
-        return _Surroundings(), {}  # It has been imported as another file's helper.
+        return _Surroundings(), {}  # Already imported as another file's helper.
     _start_any_pytest(path)
-    if name == "__main__":  # Its helpers are imported anew for each run.
+    if name == "__main__":  # A script's helper modules are imported again for each run.
         _surroundings.pop(file, None)
-    surroundings = _enter_those_of(file)
+    surroundings = _enter_surroundings_of(file)
     loader = _Loader(name, str(path))
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
@@ -138,7 +151,7 @@ def _execute(file: str, until: tuple[Key, holding.Stop] | None = None) -> _Loade
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
         Script(vars(module), path).run(lambda: loader.run(module), until)
-        _of_scripts.update(one for one in vars(module).values() if type(one) is ModuleType)
+        _script_modules.update(one for one in vars(module).values() if type(one) is ModuleType)
     else:
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         if is_for_pytest(path):
@@ -156,13 +169,13 @@ def _execute(file: str, until: tuple[Key, holding.Stop] | None = None) -> _Loade
 def _module_name(file: str) -> str:
     path = ROOT / file
     packages = [*takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents)]
-    if packages and is_for_pytest(path):  # It may import from its package, as under pytest.
+    if packages and is_for_pytest(path):  # As under pytest, relative imports must work.
         return ".".join([*(folder.name for folder in reversed(packages)), path.stem])
     return "__main__" if is_script(path) else f"{path.stem}_{digest(file)}".replace(".", "_")
 
 
 def _start_any_pytest(path: Path) -> None:
-    """Its conftests come before the file, and outlast the file's surroundings."""
+    """For a pytest file, load its conftests first, and so that they stay loaded for other files."""
     if is_for_pytest(path):
         from opbench_probe.pytest_files.session import session_for
 
@@ -170,7 +183,7 @@ def _start_any_pytest(path: Path) -> None:
         session_for(path)
 
 
-def _enter_those_of(file: str) -> _Surroundings:
+def _enter_surroundings_of(file: str) -> _Surroundings:
     if file not in _surroundings:
         _enter(_Surroundings())
         path = ROOT / file
@@ -188,7 +201,8 @@ def _enter(surroundings: _Surroundings) -> None:
     for name in _entered.modules:
         sys.modules.pop(name, None)
     sys.modules.update(surroundings.modules)
-    # Last, since benchmark files have names such as select.py and random.py.
+    # These folders go last, since a benchmark file such as select.py or random.py would otherwise
+    # shadow the standard library.
     sys.path[:] = [p for p in sys.path if p not in _entered.folders] + surroundings.folders
     _entered = surroundings
 
@@ -210,11 +224,14 @@ def _enter_scratch_copy(script: Path) -> None:
 
 
 class _OriginalsFirst(machinery.FileFinder):
-    """For a folder of the scratch copy. Code is imported from where it lies in the build."""
+    """An import finder for a folder of the scratch copy, which prefers the original folder.
+
+    Only a module that the script itself has written is imported from the copy.
+    """
 
     def __init__(self, folder: str) -> None:
         if (original := shelter.original_of(folder)) == folder or not Path(original).is_dir():
-            raise ImportError("it is no scratch copy of a folder")
+            raise ImportError(f"{folder} is not a folder of the scratch copy")
         super().__init__(folder)
         self._of_original = _finder_in_this_build(original)
         self._of_copy = _finder(os.path.abspath(folder))  # noqa: PTH100 - It must drop each "..".
@@ -244,7 +261,7 @@ class _PackageFinder:
     def find_spec(
         name: str, path: Any = None, target: object = None
     ) -> machinery.ModuleSpec | None:
-        """Take the package from the working tree, if it would have come from this build."""
+        """Import a package of benchmarks from the working tree, and not from the built commit."""
         if name not in _entered.packages or not (usual := machinery.PathFinder.find_spec(name)):
             return None
         if not any(place.is_relative_to(sys.prefix) for place in kept.places_of(usual)):
@@ -253,7 +270,10 @@ class _PackageFinder:
 
 
 class _Loader(machinery.SourceFileLoader):
-    """Runs a file once, under whichever names it is imported: it may define custom operators."""
+    """Runs each file only once, even if it is imported under several names.
+
+    A file may define custom operators, and defining them twice is an error.
+    """
 
     def create_module(self, spec: machinery.ModuleSpec) -> ModuleType | None:
         return _executed.get(self.path)
@@ -273,7 +293,7 @@ class _Loader(machinery.SourceFileLoader):
             super().exec_module(module)
 
     def _place_in_scratch_copy(self, module: ModuleType) -> None:
-        """Scripts and their helpers save results beside their `__file__`."""
+        """Point `__file__` into the scratch copy, since scripts save results next to that path."""
         copy = shelter.copy_of_code(str(module.__file__), source_of(Path(self.path)))
         vars(module).update(
             __file__=copy, __opbench_origin__=self.path, __opbench_helper__="." not in self.name

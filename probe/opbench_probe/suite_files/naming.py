@@ -1,4 +1,7 @@
-"""Finds the names of a config's cases, which only its `init` knows, without making its inputs."""
+"""Finds the names of a config's cases, by running its `init` on the meta device where possible.
+
+`init` must run because it sets the operator's name and calls `auto_set`.
+"""
 
 from __future__ import annotations
 
@@ -17,36 +20,40 @@ from opbench_probe.registering.registry import Config, former_names, without_add
 
 
 def name_cases(config: Config, without_init_as: str | None = None) -> Naming:
-    """Name the config's operator and its cases.
+    """Return the names of the config's operator and cases. An error in `init` propagates.
 
-    Raises what `init` raises. `without_init_as` then gives the names under that operator.
+    After such an error, call again with `without_init_as`: `init` is then skipped, and the cases
+    are named after that operator.
     """
     if without_init_as is not None:
         benchmark = instantiate(config)
         benchmark.set_module_name(without_init_as)
         return _names(benchmark, config, _variants_of_a_failure(config))
-    # A function's variants are called to see whether they have a backward. Handed tensors with
-    # no memory, a kernel for the CPU would crash.
+    # The variants of a benchmark function are called, to see whether they have a backward. A CPU
+    # kernel would crash on meta tensors, so CPU functions get real tensors.
     if not (issubclass(config.benchmark, CallBenchmark) and config.device == "cpu"):
-        with contextlib.suppress(Exception):  # It needs values, or an operator that meta lacks.
+        with contextlib.suppress(Exception):  # `init` needs values, or an operator that meta lacks.
             return _rehearse(config, "meta")
     return _rehearse(config, "cpu")
 
 
 def name_after_failure(config: Config) -> Naming:
-    """Under the operator that `init` may have set before it failed."""
+    """Name the cases of a config whose `init` fails, using any operator name that `init` set."""
     benchmark = instantiate(config, accelerators=False)
     with contextlib.suppress(Exception), _redirected(config, "meta") as values:
         initialise(benchmark, config, values)
     try:
         return _names(benchmark, config, _variants_of_a_failure(config))
-    except Exception:  # Its `test_name` needs what `init` makes.
+    except Exception:  # A custom `test_name` needs something that `init` did not get to make.
         op = str(benchmark.module_name())
         return Naming(op, [NamedCase("_".join([op, *config.params.values()]))])
 
 
 def _variants_of_a_failure(config: Config) -> list[str]:
-    """A function that fails has one case, since nothing tells that it would have a backward."""
+    """Return the variants to list for a config whose `init` failed: one unnamed variant, or none.
+
+    A benchmark function that fails gets no backward case, since it may not have a backward at all.
+    """
     is_unknown = issubclass(config.benchmark, CallBenchmark) and config.direction == "backward"
     return [] if is_unknown else [""]
 
@@ -64,7 +71,7 @@ def _names(benchmark: Any, config: Config, variants: list[str]) -> Naming:
     for variant, (grad_input, bwd) in itertools.product(variants, enumerate(gradients)):
         own = former = name(config.params | bwd, variant)
         if config.former_params != config.params or variant in renamed:
-            with contextlib.suppress(Exception):  # A `test_name` of its own may need the axis.
+            with contextlib.suppress(Exception):  # A custom `test_name` may need the added axis.
                 former = name(config.former_params | bwd, renamed.get(variant, variant))
         cases.append(NamedCase(own, grad_input, variant, former if former != own else None))
     return Naming(without_addresses(str(benchmark.module_name())), cases)
@@ -87,7 +94,7 @@ def _rehearse(config: Config, stand_in: str) -> Naming:
 
 @contextlib.contextmanager
 def _redirected(config: Config, stand_in: str) -> Iterator[dict[str, Any]]:
-    """Make tensors on the stand-in device, whichever one is asked for. Yields init's values."""
+    """Create all tensors on the device `stand_in` in the block. Yield `init`'s arguments."""
     if not hasattr(torch.device, "__enter__"):  # Before torch 2, only the config can be changed.
         yield {key: stand_in if key == "device" else value for key, value in config.values.items()}
         return

@@ -1,4 +1,4 @@
-"""Imports in an interpreter what each of its forks would import again."""
+"""Imports libraries once in an interpreter, so that its forks need not each import them."""
 
 from __future__ import annotations
 
@@ -25,28 +25,29 @@ from opbench_probe.runtime.seeding import draws_or_seeds
 from opbench_probe.suite_files import loading
 
 _WORTH_A_PROCESS_S = 0.1
-_FEW_MODULES = 100  # Torch's compiler, which any optimizer imports, has many more.
+_FEW_MODULES = 100  # Torch's compiler, which every optimizer imports, has many more than this.
 _PARTS_OF_TORCH = ("torch.", "triton.")
 
-_at_the_fork: set[str] = set()  # The modules.
+_at_the_fork: set[str] = set()  # The modules that were loaded when the process forked.
 
 
 def get_ready_to_fork() -> bool:
-    """Return whether it can be forked."""
+    """Note the loaded modules and freeze the heap. Return whether this process can fork safely."""
     _at_the_fork.update(sys.modules)
-    gc.freeze()  # Spares each later collection a walk through all of torch.
+    gc.freeze()  # Later garbage collections then skip all of torch's objects.
     gc.enable()
     return forking.is_safe()
 
 
 def leading_libraries(file: str) -> list[str]:
-    """Name the packages that the file imports first. Files that begin alike share an interpreter.
+    """Name the packages that the file imports first. Files with equal lists share an interpreter.
 
-    The list ends at the first import that is more than a whole package, so that the order stays.
+    The list ends at the first import of a submodule or of names from a package. Preloading later
+    packages would change the order in which modules are imported.
     """
     path, libraries = ROOT / file, list[str]()
     if is_for_pytest(path) and (conftests := conftests_of(path)):
-        return [str(conftests[0])]  # It stands for all that pytest loads ahead of the file.
+        return [str(conftests[0])]  # The conftest represents all that pytest loads first.
     for module, takes_names in leading_imports(path):
         package = module.partition(".")[0]
         if module in sys.modules and package not in libraries:
@@ -68,22 +69,26 @@ def leading_libraries(file: str) -> list[str]:
 def preload(modules: Sequence[str], top_of: str | None) -> Preloaded:
     conftests = [Path(name) for name in modules if Path(name).name == "conftest.py"]
     for file in (name for name in modules if name.endswith(".py") and not conftests):
-        with suppress(Exception):  # A case of that file will say why.
+        with suppress(Exception):  # The error is reported when a case of that file is built.
             loading.load(file)
 
     def run() -> None:
         for conftest in conftests:
             importlib.import_module("opbench_probe.pytest_files.session").session_for(conftest)
         for name in (name for name in modules if not name.endswith(".py")):
-            # What a probe has listed may include a module that its package puts in place.
-            with suppress(*([Exception] if "." in name else [])):
+            try:
                 importlib.import_module(name)
+            except Exception:
+                # A package may create a submodule at run time, which cannot be imported by name.
+                if "." not in name:
+                    raise
         if top_of:
             loading.run_ahead(top_of, leading_statements(ROOT / top_of))
 
     started_s, declared = time.monotonic(), (len(CONFIGS), len(DECLARING_FILES))
-    gc.disable()  # Collections would take a fifth of the time.
-    # The file's own random numbers would differ, or it would lose the configs of those it imports.
+    gc.disable()  # Garbage collection would take a fifth of the import time.
+    # Preloading is unfit if it uses a random generator, since the file would then get other random
+    # numbers; or if it declares configs, since the file would then not be credited with them.
     with forking.watching_what_forks_would_share() as shared:
         if draws_or_seeds(run) or declared != (len(CONFIGS), len(DECLARING_FILES)):
             return Preloaded.UNFIT
@@ -98,19 +103,20 @@ def late_parts_of_torch() -> list[str]:
 
 
 def late_modules(but_the_first: int = 0) -> list[str]:
-    """Name the modules that it has imported since the fork."""
+    """Name the modules imported since the fork, skipping the first n entries of `sys.modules`."""
     return [name for name in [*sys.modules][but_the_first:] if name not in _at_the_fork]
 
 
 def worth_preloading(modules: Sequence[str]) -> list[str]:
-    """Choose those of torch and of other libraries, if they are many."""
+    """Return the modules that belong to libraries, or none if too few modules were imported."""
     return [*filter(_is_of_a_library, modules)] if len(modules) > _FEW_MODULES else []
 
 
 def leaves_imports_alone(file: str) -> bool:
-    """Load it, and say whether a module would be the same if it were imported before, not after.
+    """Load the file, and say whether it left unchanged all that could affect a later import.
 
-    It may not be if the file sets a variable, the path or a switch of torch's, or patches a module.
+    If so, modules that its cases import can be preloaded before the file. The answer is False if
+    the file sets an environment variable, `sys.path` or a torch setting, or patches a module.
     """
     before_it, switches = variables(), Switches()
     path = {*import_path(), *neighbours.folders_around(ROOT / file)}

@@ -1,1 +1,1 @@
-"""The timers for the host and for accelerators, and the sizing of their blocks."""
+"""Timers for the CPU and for accelerators, and the choice of how many calls to time at once."""

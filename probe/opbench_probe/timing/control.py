@@ -1,4 +1,4 @@
-"""A fixed piece of work without torch, whose time shows how fast the machine is just now."""
+"""Times a fixed piece of pure Python, to show how fast the machine is running at the moment."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ _NUMBERS = [(n * 7919) % 1009 for n in range(100)]
 
 
 def control_ns() -> int:
-    """Like torch's dispatch, it branches, calls and allocates a lot. The best of three, warm."""
+    """Return the best of three times of a fixed workload that uses no torch.
+
+    Like torch's dispatcher, the workload consists mostly of branches, calls and allocations.
+    """
     times = []
     for _ in range(3):
         start = perf_counter_ns()

@@ -1,4 +1,4 @@
-"""Times a block of calls on an accelerator: its kernels, and apart from them their launches."""
+"""Times a block of calls on an accelerator, measuring kernel time and launch time separately."""
 
 from __future__ import annotations
 
@@ -15,18 +15,22 @@ from opbench_probe.runtime.failures import Uncapturable
 from opbench_probe.runtime.workload import Call, Workload
 from opbench_probe.timing.timers import Block, HostTimer
 
-_LEAST_HOLD_NS = 200e3  # It covers recording the events themselves.
+_LEAST_HOLD_NS = 200e3  # Long enough for the host to record the two events.
 _MOST_HOLDS = 4
-_CYCLES_PER_NS = 2.5  # Of a fast card. A slower one is held for longer.
+_CYCLES_PER_NS = 2.5  # The clock rate of a fast GPU. A slower GPU just sleeps for longer.
 _FILLER_SIDE = 1024
-_MOST_CALLS = 256  # Of a block. The events around it then add under 1% to the shortest kernel.
-_LAUNCH_BLOCKS = 4  # The device's time sizes a block, unless its launches would fill so many.
-_MOST_LAUNCHES, _LEAD_LAUNCHES = 24, 3  # That are timed in a block, and that lead into those.
-_SHORT_KERNEL_NS, _TRIAL_CALLS = 50e3, 8  # The events would distort the time of one such call.
+_MOST_CALLS = 256  # Per block. The events around it then add under 1% to the shortest kernel.
+# A block is sized by kernel time, but its launches may take at most this many times the target
+# duration.
+_LAUNCH_BLOCKS = 4
+# Per block: the most launches that are timed, and the untimed launches before them.
+_MOST_LAUNCHES, _LEAD_LAUNCHES = 24, 3
+# A kernel this short is tried in a group of calls, since the events would distort one call's time.
+_SHORT_KERNEL_NS, _TRIAL_CALLS = 50e3, 8
 
 
 class LaunchTimer:
-    """For calls that give the device nothing to do, such as views."""
+    """Times only the host's side, for calls that run no kernel, such as views."""
 
     name = "launch"
 
@@ -41,7 +45,7 @@ class LaunchTimer:
 
 
 class SynchronizingTimer:
-    """The host's clock between two synchronisations, which wait for every stream."""
+    """Times calls by the host's clock, between two synchronisations of the whole device."""
 
     name = "synchronize"
 
@@ -64,16 +68,22 @@ class SynchronizingTimer:
 
 
 class HeldStream:
-    """Events around kernels that are all queued before the first starts, so that no gap counts."""
+    """Times kernels with device events, leaving out the idle gaps between their launches.
+
+    The stream is first held up by a sleeping or filler kernel, so that all the kernels are queued
+    before the first one starts.
+    """
 
     def __init__(self, backend: Any, device: str) -> None:
         self._backend, self._device = backend, device
-        self._holds_ns: dict[object, float] = {}  # By the kind of work: what was needed last.
+        # How long to hold the stream, for each kind of work.
+        self._holds_ns: dict[object, float] = {}
 
     def time_ns(self, enqueue: Call, kind: object) -> tuple[float, bool]:
-        """Return the device's time, and whether the stream was held until all had been queued.
+        """Return the device time of `enqueue`'s kernels, and whether the hold was long enough.
 
-        It is not if the work waits for the device, or fills the queue of launches.
+        No hold is long enough if the work synchronises with the device or fills the launch queue.
+        `kind` is the key under which the length of the hold is remembered for the next time.
         """
         backend, is_held = self._backend, False
         for _ in range(_MOST_HOLDS):
@@ -104,10 +114,11 @@ class HeldStream:
 
 
 class EventTimer:
-    """Kernels by the device's events, and launches by the host's clock.
+    """Times kernels with the device's events, and launches with the host's clock.
 
-    With `graphs`, the kernels are those of a CUDA graph of the whole block. What must come before
-    each call, such as a `flush` of the L2 cache, is timed with the calls, and then alone.
+    With `graphs`, the whole block is captured in a CUDA graph, and the graph's replay is timed.
+    Steps that must precede each call, such as a `flush` of the L2 cache, are timed once with the
+    calls and once alone, and the second time is subtracted.
     """
 
     def __init__(
@@ -115,13 +126,14 @@ class EventTimer:
     ) -> None:
         self.name = "graph" if graphs else "events"
         self._backend, self._flush, self._stream = backend, flush, HeldStream(backend, device)
-        self._graphs: dict[object, Any] = {}  # They share cuBLAS's workspace.
-        self._most_calls = math.inf  # That the queue of launches takes.
+        self._graphs: dict[object, Any] = {}  # Kept together, since they share cuBLAS's workspace.
+        self._most_calls = math.inf  # The most calls that fit into the launch queue.
 
     def block_size(self, work: Workload, block_ns: float) -> BlockSize:
-        """Size a block without a graph, so that only one need be recorded.
+        """Choose the number of calls in a block, from trial calls made without a CUDA graph.
 
-        Its kernels fill half of `block_ns`, since a block runs them twice.
+        That way only the final size needs to be captured. The kernels are sized to fill half of
+        `block_ns`, since each block runs them twice.
         """
         steps, made = [*self._steps_before(work), work.call], 0
         for calls in 1, _TRIAL_CALLS:
@@ -156,7 +168,8 @@ class EventTimer:
         kind, enqueue = (len(steps), calls), functools.partial(_run, steps, calls)
         if self.name == "graph":
             graph = self._graph(enqueue, kind)
-            if calls > 1 and not self._flush:  # Its results have memory of their own to warm.
+            # Replay once untimed, to warm the graph's own output memory.
+            if calls > 1 and not self._flush:
                 graph.replay()
             return self._stream.time_ns(graph.replay, kind)[0]
         if calls <= self._most_calls:
@@ -178,7 +191,7 @@ class EventTimer:
                     graph.capture_end()
             except Exception as error:
                 raise Uncapturable(str(error)) from error
-            graph.replay()  # The first one uploads it.
+            graph.replay()  # The first replay uploads the graph to the device.
         return self._graphs[kind]
 
 
@@ -190,7 +203,7 @@ def _run(steps: list[Call], times: int) -> None:
 
 @functools.cache
 def _filler(backend: Any, device: str) -> tuple[Call, float]:
-    """Return a call that keeps the device busy for much longer than the host, and its time."""
+    """Return a call whose kernel takes much longer than its launch, and the kernel's time in ns."""
     side = _FILLER_SIDE
     while True:
         matrix = torch.ones(side, side, dtype=torch.float32, device=device)

@@ -1,4 +1,4 @@
-"""Finds out, by trying a case, which timer sees all of its work and nothing else."""
+"""Chooses a case's timer by trying the case, so that all of its work is timed and nothing else."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from opbench_probe.timing.timers import HostTimer, Timer
 _TRIES = 3
 _SURELY_A_KERNEL_NS = 20e3
 _EMPTY_CALLS, _EMPTY_CALL_NS = 32, 400  # The shortest kernel takes about a microsecond.
-_LEFT_OVER_NS = 30e3  # Far more than synchronisations scatter.
+_LEFT_OVER_NS = 30e3  # Far above the variation in the time of a synchronisation.
 _UNKNOWN_L2_BYTES = 128 << 20
 
 
@@ -38,7 +38,7 @@ def best_timer(work: Workload, graphs: bool = False) -> str:
         return "synchronize"
     stream = HeldStream(backend, work.device)
     is_held = stream.time_ns(in_turn(work.restore, work.call), "both")[1]
-    if not is_held:  # It waits for the device, which no graph can record.
+    if not is_held:  # The call synchronises with the device, which a graph cannot capture.
         return "synchronize"
     work.reset()
     if stream.time_ns(work.call, "call")[0] < _SURELY_A_KERNEL_NS and _is_empty(stream, work):
@@ -59,14 +59,14 @@ def timer_named(name: str, device: str, flush: bool = False) -> Timer:
 
 
 def timer_for(device: str, graphs: bool = False, flush: bool = False) -> Timer:
-    """For plain kernels, which need no trying."""
+    """Return the best timer for ordinary kernels on the device, without trying any case."""
     backend = backend_of(device)
     name = "graph" if graphs else "events" if backend and _has_events(backend) else "synchronize"
     return timer_named(name, device, flush)
 
 
 def block_size(timer: Timer, work: Workload, block_ns: float, threads: int = 1) -> BlockSize:
-    """Warm the case up under that timer, and size its blocks."""
+    """Warm the case up with the given timer, and choose its calls per block and its lead-in."""
     if isinstance(timer, EventTimer):
         return timer.block_size(work, block_ns)
     warm = sampling.warm_up(functools.partial(timer, work), block_ns)
@@ -77,8 +77,11 @@ def block_size(timer: Timer, work: Workload, block_ns: float, threads: int = 1) 
 
 @functools.cache
 def leave_default_stream() -> bool:
-    """Whether graphs can be used. The default stream cannot be recorded, and backward runs on
-    the stream of its forward, so this comes before a case is built."""
+    """Switch to a new CUDA stream, and return whether CUDA graphs can be used.
+
+    The default stream cannot be captured. Backward runs on the stream of its forward, so this must
+    be called before the case is built.
+    """
     if torch.version.hip is None and torch.cuda.is_available():
         torch.cuda.synchronize()  # A script may have made its inputs already.
         torch.cuda.set_stream(torch.cuda.Stream())
@@ -93,7 +96,7 @@ def _select(backend: Any, device: str) -> None:
 
 @functools.cache
 def _has_events(backend: Any) -> bool:
-    with suppress(Exception):  # A back end may have the class, and leave its methods out.
+    with suppress(Exception):  # A back end may define `Event` without implementing it.
         begin, end = backend.Event(enable_timing=True), backend.Event(enable_timing=True)
         begin.record()
         end.record()
@@ -103,7 +106,11 @@ def _has_events(backend: Any) -> bool:
 
 
 def _uses_another_stream(backend: Any, work: Workload) -> bool:
-    """Python's changes of stream are seen. Others show as work that outlasts the current one's."""
+    """Say whether the call runs kernels on a stream other than the current one.
+
+    A profile hook detects stream switches made from Python. A switch in native code shows as work
+    that is still running after the current stream has finished.
+    """
     switched = []
 
     def note(frame: FrameType, event: str, called: object) -> None:
@@ -117,7 +124,7 @@ def _uses_another_stream(backend: Any, work: Workload) -> bool:
         work.call()
         (end := backend.Event(enable_timing=True)).record()
         end.synchronize()
-        return synchronizing_ns() - synchronizing_ns()  # The second finds the device idle.
+        return synchronizing_ns() - synchronizing_ns()  # The second call is the idle baseline.
 
     def synchronizing_ns() -> int:
         start = perf_counter_ns()
@@ -141,6 +148,6 @@ def _is_empty(stream: HeldStream, work: Workload) -> bool:
 
 @functools.cache
 def l2_flush(backend: Any, device: str) -> Call:
-    properties = getattr(backend, "get_device_properties", str)(device)
+    properties = getattr(backend, "get_device_properties", lambda _: None)(device)
     l2_bytes = getattr(properties, "L2_cache_size", _UNKNOWN_L2_BYTES)
     return torch.empty(2 * l2_bytes // 4, dtype=torch.int32, device=device).zero_

@@ -10,14 +10,17 @@ from typing import NamedTuple, Protocol
 from opbench_probe.runtime.workload import Workload
 from opbench_probe.timing.waiting import own_wait_ns
 
-_MOST_RESTORING = 10  # A block is cut short if its restoring takes so many times its calls.
+# A block gets fewer calls if restoring its inputs would take more than this many times its target
+# duration.
+_MOST_RESTORING = 10
 
 
 class Block(NamedTuple):
     time_ns: float
-    launch_ns: float | None = None  # The host's share, where the device's is timed apart.
-    waited_ns: float = 0  # For a core that other work had taken.
-    whole_ns: float = 0  # With what the block leaves out, if that counts for its size.
+    launch_ns: float | None = None  # The launch time, if kernels are timed separately.
+    waited_ns: float = 0  # Time spent waiting for a core that another process was using.
+    # The duration with untimed steps included, if that is needed to size the block.
+    whole_ns: float = 0
 
 
 class Timer(Protocol):
@@ -27,14 +30,16 @@ class Timer(Protocol):
 
 
 class HostTimer:
-    """The host's clock, less the time spent without a core."""
+    """Times calls by the host's clock, and subtracts the time spent waiting for a core."""
 
     name = "host"
 
     def __call__(self, work: Workload, calls: int) -> Block:
         call, restore, clocked = work.call, work.restore, work.clocked
         total, whole_ns = 0.0, 0
-        if restore and calls == 1:  # A wait within the restoring is then none of the call's.
+        # Restore before the wait is read, so that a wait during restoring is not charged to the
+        # call.
+        if restore and calls == 1:
             began = perf_counter_ns()
             restore()
             restore, whole_ns = None, (perf_counter_ns() - began) // _MOST_RESTORING
@@ -43,11 +48,12 @@ class HostTimer:
             start = perf_counter_ns()
             spans = [clocked() for _ in repeat(None, calls)]
             whole_ns = perf_counter_ns() - start
-            # They are a tenth of the block, so one interrupt would weigh ten times as much.
+            # The spans cover only about a tenth of the block, so one interrupt would weigh ten
+            # times as much as usual. Drop the slowest fifth.
             kept = sorted(spans)[: calls - calls // 5]
             total = sum(kept) * calls / len(kept)
         elif restore:
-            # Reading the clock takes a twentieth of a small call, so one reading is taken off.
+            # Reading the clock costs a twentieth of a small call, so subtract one reading per call.
             total, began = -calls * _clock_reading_ns(), perf_counter_ns()
             for _ in repeat(None, calls):
                 restore()
@@ -59,7 +65,8 @@ class HostTimer:
             total = self._span(work, calls)
         waited_ns += own_wait_ns()
         waited_ns = max(waited_ns, 0)
-        # Where only parts of the block are timed, the wait may have lain between them.
+        # If the calls were timed one by one, the wait may have fallen between them, so it is not
+        # subtracted.
         if calls == 1 or not (clocked or restore):
             total -= waited_ns if waited_ns < total else 0
         return Block(max(total, 1), None, waited_ns, whole_ns)
@@ -75,5 +82,8 @@ class HostTimer:
 
 
 def _clock_reading_ns() -> int:
-    """Return the least of a few, since an interrupt within one would cancel a whole block."""
+    """Return the cost of one clock reading.
+
+    It is the least of five tries, since one interrupted try could outweigh a whole block.
+    """
     return min(-perf_counter_ns() + perf_counter_ns() for _ in range(5))

@@ -1,4 +1,4 @@
-"""How long this process was ready to run while other work had its cores. Only Linux tells."""
+"""Measures how long this process waited for a core that other processes were using (Linux only)."""
 
 from __future__ import annotations
 
@@ -11,7 +11,11 @@ from typing import NamedTuple
 
 
 def own_wait_ns() -> int:
-    """A clock of this thread's waits, less the time that the process's other threads have run."""
+    """Return the main thread's total wait for a core, less the CPU time of the other threads.
+
+    The difference between two readings is the wait that other processes caused. Without Linux's
+    scheduler statistics, the result is always 0.
+    """
     if (descriptor := _statistics(os.getpid())) is None:
         return 0
     waited_ns = int(os.pread(descriptor, 128, 0).split()[1])
@@ -19,10 +23,10 @@ def own_wait_ns() -> int:
 
 
 class Threads(NamedTuple):
-    """Two clocks of the process's threads, added up."""
+    """The scheduler's statistics, summed over the threads of this process."""
 
     waited_ns: int
-    others_active_ns: int  # All but the main one, while they ran or waited.
+    others_active_ns: int  # Time that threads other than the main one ran or waited for a core.
 
 
 def threads_clocks() -> Threads:

@@ -1,4 +1,4 @@
-"""What `opbench trace` starts in a target, to record a script or to read a profile."""
+"""The program that `opbench trace` runs in a target, to record a script or convert a profile."""
 
 from __future__ import annotations
 
