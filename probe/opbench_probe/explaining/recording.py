@@ -1,4 +1,4 @@
-"""Writes down a case as Python, by watching its calls of torch and of its libraries."""
+"""Turns a case into Python source code by recording its calls to torch and to other libraries."""
 
 from __future__ import annotations
 
@@ -37,8 +37,8 @@ class _Step(NamedTuple):
         return [*_values(self.args[:1] if in_place else ()), *_values(self.kwargs.get("out"))]
 
     @property
-    def works(self) -> bool:
-        """Not a mere question about a tensor, such as its shape."""
+    def does_work(self) -> bool:
+        """Whether the step computes something, and does not just read metadata such as a shape."""
         if isinstance(self.function, LibraryCall):
             return True
         reads = getattr(self.function, "__name__", "") in _READS
@@ -48,10 +48,11 @@ class _Step(NamedTuple):
 def record(
     prepare: Callable[[], Callable[[], Workload]], with_libraries: bool = False
 ) -> Recording:
-    """The lines that make the inputs, those that restore them, and those of the timed call.
+    """Return the source lines that create a case's inputs, restore them, and make the timed call.
 
-    `prepare` runs the case's file, and returns what builds the case. Without `with_libraries`,
-    the lines hold the calls of torch that a library makes, and need nothing else.
+    `prepare` runs the case's file and returns a function that builds the case. With
+    `with_libraries`, the lines call the libraries that the case calls. Otherwise they hold the
+    torch calls that those libraries make, and so need only torch.
     """
     if not hasattr(torch.overrides, "TorchFunctionMode"):
         raise Unsupported(f"torch {torch.__version__} cannot record its calls")
@@ -76,15 +77,15 @@ def record(
             work.reset()
             restored = len(steps)
             work.call()
-    restore = [step for step in steps[built:restored] if step.works]
-    call = [step for step in steps[restored:] if step.works]
+    restore = [step for step in steps[built:restored] if step.does_work]
+    call = [step for step in steps[restored:] if step.does_work]
     if not call:
-        raise Unsupported("the case calls no operator of torch's")
+        raise Unsupported("the case calls no torch operator")
     names = Names()
     parts = {"setup": _needed(steps[:built], restore + call), "restore": restore, "call": call}
     functions = (step.function for own in parts.values() for step in own)
-    if with_libraries and all(getattr(one, "is_torchs", True) for one in functions):
-        raise Unsupported("the case calls no library")
+    if with_libraries and all(getattr(one, "is_of_torch_nn", True) for one in functions):
+        raise Unsupported("the case calls no library other than torch")
     lines = {part: [_line(step, names) for step in own] for part, own in parts.items()}
     setup = _chained(lines["setup"], lines["restore"] + lines["call"])
     return Recording(names.stand_ins + setup, lines["restore"], lines["call"], [*names.modules])
@@ -96,7 +97,7 @@ def require_that_it_runs(lines: Recording) -> None:
 
 
 def _needed(earlier: list[_Step], later: list[_Step]) -> list[_Step]:
-    """Those that make or change what the later ones use."""
+    """Return the `earlier` steps that create or modify a value which the `later` steps need."""
     makers: dict[int, _Step] = {}
     seen: set[int] = set()
     for step in earlier:
@@ -106,7 +107,8 @@ def _needed(earlier: list[_Step], later: list[_Step]) -> list[_Step]:
     used = {id(value) for step in later for value in _values((step.args, step.kwargs))}
     kept = []
     for step in reversed(earlier):
-        # What no step has made gets a stand-in, which has its final values already.
+        # A tensor that no step created is made up from its final values, so the steps that wrote to
+        # it are not needed.
         changes = any(id(value) in used and id(value) in makers for value in step.written)
         if changes or any(
             id(v) in used and makers.get(id(v)) is step for v in _values(step.result)
@@ -124,7 +126,7 @@ def _line(step: _Step, names: Names) -> str:
 
 
 def _chained(setup: list[str], later: list[str]) -> list[str]:
-    """`a = f()` and `b = a.g()` become `b = f().g()`, if nothing else needs `a`."""
+    """Merge setup lines: `a = f()` and `b = a.g()` become `b = f().g()` if `a` has no other use."""
     uses = Counter(re.findall(r"\bt\d+\b", " ".join(setup + later)))
     lines = setup[:1]
     for line in setup[1:]:
@@ -139,7 +141,7 @@ def _chained(setup: list[str], later: list[str]) -> list[str]:
 
 
 def _values(value: Any) -> Iterator[Any]:
-    """Tensors, packed weights, and a library's objects."""
+    """Yield the tensors, packed weights and library objects in a possibly nested value."""
     if is_named(value):
         yield value
     if isinstance(value, (list, tuple, dict)):

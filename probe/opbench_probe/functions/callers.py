@@ -1,7 +1,7 @@
-"""Tells a timer call that a script wants from one that a library makes for itself, as to tune.
+"""Decides whether a timer call is a script's benchmark, or a library's internal use of the timer.
 
-A library times for the script when the script hands it the callable, as in `time_it(fn, x)`. An
-operator that tunes itself is handed tensors first, and makes its own callables.
+A library times on the script's behalf if the script passed it the callable, as in `time_it(fn, x)`.
+An autotuned operator is different: it is passed tensors first, and creates the callables itself.
 """
 
 from __future__ import annotations
@@ -20,13 +20,16 @@ from opbench_probe.importing.sources import is_named_for_benchmarks, origin_of
 from opbench_probe.resetting.captured import Scope
 from opbench_probe.runtime.tensors import contents_of
 
-IsOwn = Callable[[Scope], bool]  # Whether these are the globals of the script or of its helper.
+# Given a module's globals, says whether that module is the script or one of its helpers.
+IsOwn = Callable[[Scope], bool]
 
 
 def own_code(script: Path, *scopes: Scope) -> IsOwn:
-    """Its helpers are the single modules that it imports from its project, and its folder's files.
+    """Return a function that says whether a module's globals belong to the script or its helpers.
 
-    A folder that is a package is a library, unless it is named for benchmarks.
+    Helpers are the top-level modules that the script imports from its project, and the files in its
+    folder. If that folder is a package, it counts as a library instead, unless it has a name such
+    as `benchmarks`.
     """
     folder = script.parent.resolve()
 
@@ -44,18 +47,22 @@ def own_code(script: Path, *scopes: Scope) -> IsOwn:
 
 
 def is_for_the_script(caller: FrameType, timed: Sequence[object], is_own: IsOwn) -> bool:
-    """`timed` is the callable of a `do_bench`, or the values that a `Timer` is given."""
+    """Say whether the timer call in the frame `caller` is made by the script or on its behalf.
+
+    `timed` holds the callable that was passed to `do_bench`, or the globals of a `Timer`.
+    """
     timed = [value for value in timed if not isinstance(value, ModuleType)]
     if timed and all(_is_own_function(value, is_own) for value in timed):
         return True
     frames = [*stack_from(caller)]
-    # A script may give a tuner a timer of its own, which then calls ours on the tuner's behalf.
+    # A script may pass its own timing function to an autotuner. That function's timer calls are the
+    # autotuner's, so start from the frame that created the callable.
     makers = (n for n, frame in enumerate(frames) if any(_has_made(frame, one) for one in timed))
     start = next(makers, 0) if is_own(caller.f_globals) else 0
     library = [*takewhile(lambda frame: not is_own(frame.f_globals), frames[start:])]
     if not library:
         return True
-    if start + len(library) == len(frames):  # The script has not called it at all.
+    if start + len(library) == len(frames):  # No frame of the script led to this call.
         return False
     handed = _callables_handed_to(library)
     timing = [frame for frame in library if frame.f_globals is library[0].f_globals]
@@ -64,9 +71,10 @@ def is_for_the_script(caller: FrameType, timed: Sequence[object], is_own: IsOwn)
 
 
 def _callables_handed_to(library: list[FrameType]) -> set[int]:
-    """Return the ids of those among the outermost call's arguments, up to its first tensor.
+    """Return the ids of the callables that the script passed to the library before any tensor.
 
-    One that is running is not being timed: it is the operator, or the tuner itself.
+    `library` holds the library's frames, innermost first. Callables that are running in those
+    frames are left out: they are the operator or the autotuner, not what is being timed.
     """
     given = inspect.getargvalues(library[-1])
     positional = library[-1].f_code.co_argcount
@@ -84,7 +92,7 @@ def _callables_handed_to(library: list[FrameType]) -> set[int]:
 
 
 def _within(values: Iterable[object], closures: bool = True) -> Iterator[object]:
-    """Yield the values in order, each followed by what it contains or closes over."""
+    """Yield each value, then recursively its items and, with `closures`, what it captures."""
     pending, seen = [*values][::-1], {}
     while pending:
         if id(value := pending.pop()) in seen:
@@ -97,7 +105,7 @@ def _within(values: Iterable[object], closures: bool = True) -> Iterator[object]
             pending += [value.func, value.args, value.keywords]
         elif closures and isinstance(value, FunctionType):
             for cell in value.__closure__ or ():
-                with suppress(ValueError):  # It is not bound yet.
+                with suppress(ValueError):  # The closure's variable has no value yet.
                     pending.append(cell.cell_contents)
 
 

@@ -1,4 +1,4 @@
-"""The cases that a script's flags choose among those declared."""
+"""Selects the declared cases that match a script's command-line flags."""
 
 from __future__ import annotations
 
@@ -27,8 +27,12 @@ class Chosen(NamedTuple):
 
 
 def choose(args: Namespace, tag: str | None) -> list[Chosen]:
-    """Raises ValueError for a name that can only be a slip."""
-    if not CONFIGS:  # A file may declare its cases only where their hardware is.
+    """Return the cases that match the flags and `tag`.
+
+    Raise ValueError for a tag, device, test name or operator that does not exist at all, since that
+    is probably a typo.
+    """
+    if not CONFIGS:  # A file may declare cases only if the machine has their hardware.
         print("# The file declares no benchmark on this machine", file=sys.stderr)
         return []
     tags = {"all", "short", "long", *(config.tag for config in CONFIGS)}
@@ -70,7 +74,11 @@ def _require(kind: str, asked: list[str], at_hand: set[str], declared: set[str])
 
 
 def _named(numbers: list[int]) -> list[Chosen]:
-    """In a child, so that the stand-in tensors stay out of whatever cache an `init` fills."""
+    """Return the named cases of the configs with these indices in `CONFIGS`.
+
+    Naming runs each `init` with placeholder tensors. It is done in a child process, so that those
+    tensors cannot end up in a cache that the timed cases would use.
+    """
     sys.stdout.flush()
     with ProcessPoolExecutor(1, get_context("fork"), _keep_quiet) as child:
         namings = list(child.map(_name_cases, numbers, chunksize=64))
@@ -87,7 +95,7 @@ def _named(numbers: list[int]) -> list[Chosen]:
 
 
 def _keep_quiet() -> None:
-    """What an `init` prints may be about an operator that was not asked for."""
+    """Discard the child's output, which may concern operators that the user did not ask for."""
     torch.set_num_threads(1)
     for descriptor in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
@@ -97,5 +105,5 @@ def _name_cases(number: int) -> Naming:
     config = CONFIGS[number]
     try:
         return naming.name_cases(config)
-    except Exception:  # Timing the case will meet the same failure, and report it.
+    except Exception:  # Timing the case will raise the same error, and report it.
         return naming.name_after_failure(config)

@@ -1,4 +1,4 @@
-"""The case that a probe is timing: one workload, or one for each variant, on the same inputs."""
+"""Holds the case that a probe is timing: one workload per variant, all on the same inputs."""
 
 from __future__ import annotations
 
@@ -34,19 +34,21 @@ from opbench_probe.timing.timer_choice import leave_default_stream, timer_named
 from opbench_probe.timing.timers import Timer
 from opbench_probe.workloads import cases
 
-_PROMPT_NS = 2e8
-# An allocator such as CUDA's keeps small and large blocks apart, so each kind gets a pad.
+_SLOW_FIRST_CALL_NS = 2e8
+# A caching allocator has separate pools for small and large blocks, so each pool gets padding.
 _MOST_PAD_BYTES = 1 << 19, 1 << 27
 
 
 @dataclass
 class Slot:
+    """One variant of the current case, built and ready to time."""
+
     work: Workload
-    config: Config | None  # A reproducer has none.
+    config: Config | None  # None for a reproducer script.
     request: Build
     timers: dict[str, Timer] = field(default_factory=dict)
-    subject: Subject | None = None  # Once its outputs are being checked,
-    observation: Observation | None = None  # and what the other build's probe last asked for.
+    subject: Subject | None = None  # Set once the check of its outputs has begun.
+    observation: Observation | None = None  # The last call that the other probe asked for.
 
     def timer(self, name: str) -> Timer:
         if name not in self.timers:
@@ -62,16 +64,18 @@ class Slot:
 class Bench:
     def __init__(self) -> None:
         self.slots: dict[int, Slot] = {}
-        self.is_spent = False  # It has done what would distort a later case.
-        self._switches: Switches | None = None  # As its file has set them.
+        # Set if this process has done something that would distort a later case's times.
+        self.is_tainted = False
+        self._switches: Switches | None = None  # Torch's settings once the file had loaded.
         self._pads: list[torch.Tensor] = []
-        self._inputs: dict[object, list[weakref.ref[torch.Tensor]]] = {}  # By case built so far.
-        self._variables: dict[str, str] = {}  # As its file has set them.
+        # The device inputs of each case that this process has built.
+        self._inputs: dict[object, list[weakref.ref[torch.Tensor]]] = {}
+        self._variables: dict[str, str] = {}  # The environment once the file had loaded.
         self._has_set_the_path = False
         self._before_the_script: BeforeAScriptsCall | None = None
 
     def build(self, request: Build) -> Built:
-        # For its first case, all that its file has imported counts too.
+        # For a process's first case, the modules that its file imported count as well.
         known = len(sys.modules) if self._inputs else 0
         config = None if request.script else loading.config_at(request.address)
         placement.use(request.threads, request.cores)
@@ -83,11 +87,12 @@ class Bench:
         self._variables, path = self._variables or variables(), import_path()
         work, way, disturbs = self._make(request, config)
         self._has_set_the_path |= path != import_path()
-        placement.use(request.threads, request.cores)  # More threads would not fit the cores.
+        # The benchmark may have set more threads than there are cores for.
+        placement.use(request.threads, request.cores)
         self.slots[request.slot] = Slot(work, config, request)
-        gc.disable()  # Until the release: a collection would land in some block's time.
+        gc.disable()  # Until `release`, so that no garbage collection is timed.
         if backend := devices.backend_of(work.device):
-            backend.synchronize()  # Or its kernel's fault would be taken for the next variant's.
+            backend.synchronize()  # Otherwise a kernel's error would be blamed on the next variant.
 
         case = request.address, request.mode, request.resize, request.script
         is_new = case not in self._inputs
@@ -101,17 +106,18 @@ class Bench:
         )
 
     def end_turn(self, slot: Slot) -> None:
-        """Leave the inputs as the next variant expects them."""
+        """Restore the inputs after a variant's calls, if other variants share them."""
         if len(self.slots) > 1:
             slot.work.reset()
 
     def release(self) -> bool:
+        """Free the current case, and say whether this process is still fit to time another."""
         if self._before_the_script:
             for slot in self.slots.values():
-                slot.work.reset()  # The script goes on with these tensors.
-            self.is_spent |= not self._before_the_script.put_back()
+                slot.work.reset()  # The script will continue with these tensors.
+            self.is_tainted |= not self._before_the_script.put_back()
             self._before_the_script = None
-        holding.leave_any_line()
+        holding.leave_report_or_test()
         used = {devices.backend_of(slot.work.device) for slot in self.slots.values()}
         self.slots, self._pads = {}, []
         placement.use()
@@ -119,23 +125,31 @@ class Bench:
         gc.collect()
         gc.freeze()
         for backend in {*devices.started_back_ends(), *used} - {None}:
-            backend.synchronize()  # Raises after a fault of the device, which ends this probe.
-            getattr(backend, "empty_cache", bool)()
-        is_fit = not self.is_spent and (not self._switches or self._switches.are_unchanged())
-        if holding.is_in_a_script():  # It may rightly set others before its next timer call.
+            backend.synchronize()  # Raises if a kernel has failed, which ends this probe.
+            if hasattr(backend, "empty_cache"):
+                backend.empty_cache()
+        is_fit = not self.is_tainted and (not self._switches or self._switches.are_unchanged())
+        if holding.is_in_a_script():
+            # A script is free to change torch's settings before its next timer call.
             self._switches = None
         return is_fit
 
     def _prepare_device(self, device: str) -> None:
-        # Handing backward to autograd's own thread would add a tenth to its launch.
+        # Running backward on autograd's worker thread would add about 10% to its launch time.
         if not self._switches and hasattr(torch.autograd, "set_multithreading_enabled"):
             torch.autograd.set_multithreading_enabled(False)
-        # A kernel's time depends on where its tensors lie, so each build puts them elsewhere.
+        # A kernel's time depends on its tensors' addresses. Padding of a random size moves them
+        # each time that the case is built.
         sizes = (random.SystemRandom().randrange(1, most) for most in _MOST_PAD_BYTES)
         self._pads = [torch.empty(size, dtype=torch.uint8, device=device) for size in sizes]
 
     def _make(self, request: Build, config: Config | None) -> tuple[Workload, str, bool]:
-        """Return the workload, its way, and whether it does what the other variants would feel."""
+        """Build the workload, and return it with two facts for `Built`.
+
+        The first is a digest of the functions that it calls. The second says whether it changes
+        state that would affect the other variants. They are empty and False unless the request has
+        `watches_rivals`.
+        """
         if not config:
             return cases.from_script(request.script), "", False
         others = [slot.work.benchmark for slot in self.slots.values()]
@@ -146,7 +160,7 @@ class Bench:
             if request.watches_rivals:
                 inputs = tensors_in([benchmark, *others])
                 watched.append(BeforeAVariant(inputs, config.direction == "backward"))
-            if holding.is_in_a_script() and not holding.is_in_a_line():
+            if holding.is_in_a_script() and not holding.is_in_a_report_or_test():
                 self._before_the_script = BeforeAScriptsCall(benchmark)
 
         how = request.mode, request.resize, request.stateless, request.clocked
@@ -159,7 +173,11 @@ class Bench:
         return work, way, not (shares and watched[0].is_as_it_was())
 
     def _require_new_inputs(self, case: object, work: Workload) -> None:
-        """What a file makes at its top lies elsewhere on the device only in another process."""
+        """Raise `AlreadyPassed` if a rebuilt case reuses most of its earlier device inputs.
+
+        Each build is meant to put the inputs at new addresses. For tensors that a file creates at
+        its top level, that takes a new process.
+        """
         inputs = [tensor for tensor in tensors_in(work.benchmark) if tensor.device.type != "cpu"]
         earlier = {id(tensor()) for tensor in self._inputs.get(case, [])}
         self._inputs[case] = [*map(weakref.ref, inputs)]
@@ -167,14 +185,20 @@ class Bench:
             raise AlreadyPassed
 
     def _imports_to_preload(self, request: Build, work: Workload, known: int) -> list[str]:
-        """What the first call imports is its cost, and must not be taken from it."""
-        if request.mode != "eager" or (work.first_call_ns or 0) >= _PROMPT_NS:
+        """List the modules that the case imported and that could be imported before the fork.
+
+        If the first call was slow or compiled, there are none: its imports are part of its cost.
+        """
+        if request.mode != "eager" or (work.first_call_ns or 0) >= _SLOW_FIRST_CALL_NS:
             return []
         modules = preloading.worth_preloading(preloading.late_modules(but_the_first=known))
         return modules if modules and not self._has_set_anything() else []
 
     def _has_set_anything(self) -> bool:
-        """Say whether a case has set what a module may read as it is imported."""
+        """Say whether a case has changed the environment, `sys.path` or torch's settings.
+
+        A module may read those on import, so importing it earlier could change its behaviour.
+        """
         assert self._switches
         is_the_same = self._variables == variables() and self._switches.are_unchanged()
         return self._has_set_the_path or not is_the_same

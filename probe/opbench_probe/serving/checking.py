@@ -49,7 +49,7 @@ def check_a_build(request: CheckBuild) -> Step:
 @answers(Observe)
 def observe(request: Observe) -> Observed:
     slot = BENCH.slots[0]
-    slot.observation = None  # Its memory is free for the next.
+    slot.observation = None  # Free the last observation before making the next.
     slot.observation = _subject().observe(request.run)
     return to_send(slot.observation)
 
@@ -68,7 +68,8 @@ def time_repeats(request: TimeRepeats) -> float:
 
 def _subject() -> Subject:
     slot = BENCH.slots[0]
-    config = None if slot.request.resize else slot.config  # A draw would have the usual size.
+    # Without a config no fresh inputs are made, which would not be resized.
+    config = None if slot.request.resize else slot.config
     slot.subject = slot.subject or Subject.of(slot.work, config, slot.request.address.grad_input)
     return slot.subject
 

@@ -1,4 +1,4 @@
-"""Answers what this target holds."""
+"""Answers the requests that describe a target: its torch build, its devices and its code."""
 
 from __future__ import annotations
 
@@ -59,7 +59,8 @@ def is_known_device(request: IsKnownDevice) -> bool:
 @answers(BeginSurvey)
 def begin_survey(request: BeginSurvey) -> None:
     _survey.watch_reading()
-    shelter.also_writable.append(request.cache)  # Even after it has loaded a script.
+    # The cache must stay writable after a script's write guard has been turned on.
+    shelter.also_writable.append(request.cache)
 
 
 @answers(TakeSurvey)

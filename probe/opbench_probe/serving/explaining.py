@@ -51,11 +51,13 @@ def describe_call(_: DescribeCall) -> CallDescription:
 @answers(Record)
 def record_case(request: Record) -> Recording:
     def prepare() -> Callable[[], Workload]:
-        registry.DECLARING_FILES.add(str(ROOT / request.address.file))  # It is no library.
+        # The benchmark's own file must not be recorded as a library.
+        registry.DECLARING_FILES.add(str(ROOT / request.address.file))
         config = loading.config_at(request.address)
         return functools.partial(cases.build, config, request.address.grad_input)
 
-    if request.with_libraries:  # Compiled code would not show its calls. This probe ends here.
+    if request.with_libraries:
+        # Calls inside compiled code cannot be recorded. The probe is not reused after this.
         os.environ["TORCHDYNAMO_DISABLE"] = "1"
     lines = record(prepare, request.with_libraries)
     if request.with_libraries:
@@ -65,5 +67,6 @@ def record_case(request: Record) -> Recording:
 
 def _to_profile() -> Workload:
     work = BENCH.slots[0].work
-    BENCH.is_spent |= work.device != "cpu"  # There the profiler's hooks stay, and slow each launch.
+    # On an accelerator, the profiler's hooks stay installed and slow every later launch.
+    BENCH.is_tainted |= work.device != "cpu"
     return work

@@ -1,4 +1,4 @@
-"""Answers an interpreter's requests."""
+"""Answers the requests to an interpreter: to start up, to preload modules, and to fork probes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from opbench_probe.surveying.loaded import note_missed_imports
 
 @answers(Start)
 def start(_: Start) -> Started:
-    # Before any suite's folder is on the path, where it might hold another of that name.
+    # Import ours before a suite's folder is on `sys.path`, since that may hold a package of the
+    # same name.
     importlib.import_module("operator_benchmark")
     kept.redirect()
     sources.redirect()

@@ -1,4 +1,4 @@
-"""Answers what else there is to know of the case that has been timed."""
+"""Answers the requests for a timed case's memory use, work, outputs and loaded code."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Answers what a file declares, and what its cases are called."""
+"""Answers the requests to load a benchmark file, to list its configs and to name its cases."""
 
 from __future__ import annotations
 

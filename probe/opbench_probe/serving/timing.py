@@ -84,6 +84,7 @@ def release(_: Release) -> bool:
 
 
 def _led_in(request: TimeBlock | TimeStretch) -> sampling.Run:
+    """Make the request's untimed warm-up calls, and return the function that times a block."""
     slot = BENCH.slots[request.slot]
     run = functools.partial(slot.timer(request.timer), slot.work)
     if request.lead_calls:

@@ -13,11 +13,17 @@ from opbench_probe.runtime.results import result_tensors
 from opbench_probe.runtime.tensors import tensors_in
 from opbench_probe.runtime.workload import Call
 
-_PERIOD = 1009  # A prime, so that it lines up with no tensor's rows.
+# The length of the pattern of gradients. It is prime, so that the pattern does not repeat in step
+# with a tensor's rows.
+_PERIOD = 1009
 
 
 class Backward(NamedTuple):
-    """It reduces nothing to a scalar and adds nothing to `.grad`."""
+    """The arguments of a `torch.autograd.grad` call that runs only a benchmark's backward.
+
+    `seeds` are the `grad_outputs`. Unlike `output.sum().backward()`, the call includes no reduction
+    to a scalar and no accumulation into `.grad`.
+    """
 
     outputs: list[torch.Tensor]
     inputs: list[torch.Tensor]
@@ -28,10 +34,11 @@ class Backward(NamedTuple):
         return functools.partial(torch.autograd.grad, self.outputs, self.inputs, **options)
 
     def clocked(self) -> Callable[[], int] | None:
-        """Return a call that tells the time from its graph's first node to the end of its last.
+        """Return a function that runs the backward and returns the nanoseconds spent in the graph.
 
-        That leaves out what `torch.autograd.grad` takes to check its arguments and to start the
-        engine. It is None if the operator only hands its input on, and so has no node.
+        The time runs from the start of the first node to the end of the last. It excludes what
+        `torch.autograd.grad` spends on checking its arguments and starting the engine. Return None
+        if the graph has no node, as when the operator returns its input unchanged.
         """
         ends = {tensor.grad_fn for tensor in self.inputs} - {None}
         last = [
@@ -49,7 +56,8 @@ class Backward(NamedTuple):
         def stop(*_: object) -> None:
             marks[1] = perf_counter_ns()
 
-        # A scalar stands before the outputs. Handed gradients, torch would first import SymPy.
+        # Start from a scalar whose backward supplies the seeds. Passing them as `grad_outputs`
+        # would make torch import SymPy.
         class Root(torch.autograd.Function):
             @staticmethod
             def forward(*_: Any) -> torch.Tensor:
@@ -77,22 +85,24 @@ class Backward(NamedTuple):
 def find_backward(
     benchmark: object, forward: Call, leave_out: list[torch.Tensor]
 ) -> Backward | None:
-    """Run `forward` once. Return None if there is no gradient to compute.
+    """Run `forward` once and return its backward, or None if there is no gradient to compute.
 
-    `leave_out` holds only if another gradient remains.
+    No gradient is computed for the tensors in `leave_out`, unless that would leave none at all.
     """
     computed = [(t, t.grad_fn) for t in tensors_in(benchmark) if t.grad_fn is not None]
     outputs = [tensor for tensor in result_tensors(forward()) if tensor.requires_grad]
-    # An input that forward overwrote has become a result, and the walk must pass through it.
+    # An input that forward overwrote in place is now a result, so the search of the graph must not
+    # stop at it.
     inputs = _graph_inputs(outputs, [t for t, node in computed if t.grad_fn is node])
     inputs = [t for t in inputs if not any(t is other for other in leave_out)] or inputs
     return Backward(outputs, inputs, [*map(torch.ones_like, outputs)]) if inputs else None
 
 
 def weights_for(count: int, start: int = 0) -> torch.Tensor:
-    """Return gradients to start from in a check. With ones, that of softmax would be all zeros.
+    """Return `count` values of a fixed pattern, from index `start`, to use as `grad_outputs`.
 
-    They lie in [0.5, 1.5), in no order, and are the same in every build: no generator is asked.
+    A check of outputs cannot use ones, since the gradient of softmax would then be all zeros. The
+    values lie in [0.5, 1.5) and use no random generator, so they are the same in every build.
     """
     return _period().roll(-start % _PERIOD).repeat(count // _PERIOD + 1)[:count]
 
@@ -104,7 +114,7 @@ def _period() -> torch.Tensor:
 
 
 def _nodes(outputs: list[torch.Tensor], ends: set[Any]) -> set[Any]:
-    """Return the graph's nodes, from the outputs down to those ends."""
+    """Return the autograd nodes that the outputs lead to, stopping before the nodes in `ends`."""
     found: set[Any] = set()
     pending: list[Any] = [output.grad_fn for output in outputs]
     while pending:
@@ -115,12 +125,15 @@ def _nodes(outputs: list[torch.Tensor], ends: set[Any]) -> set[Any]:
 
 
 def leaves_behind(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
-    """Return the leaves that a backward from these would reach."""
+    """Return the leaf tensors that a backward pass from these tensors would reach."""
     return _graph_inputs([tensor for tensor in tensors if tensor.grad_fn], [])
 
 
 def _graph_inputs(outputs: list[torch.Tensor], computed: list[torch.Tensor]) -> list[torch.Tensor]:
-    """Where the graph starts: at leaves, or at inputs that `init` computed from leaves."""
+    """Return the tensors that the outputs' graph starts from.
+
+    These are leaves, or tensors in `computed`: inputs that the benchmark's `init` made from leaves.
+    """
     inputs = [output for output in outputs if output.grad_fn is None]
     pending: list[Any] = [output.grad_fn for output in outputs]
     seen = {None}

@@ -1,4 +1,4 @@
-"""Makes a case of Caffe2 ready to time: a net of one operator, which is created once."""
+"""Makes a Caffe2 case ready to time, as a net with one operator that is created only once."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def build(config: Config) -> Workload:
     return Workload(
         functools.partial(workspace.C.run_net, _NET, 1, False),
         restore if overwritten else None,
-        "cpu",  # A net waits for its GPU, so the host's clock will do.
+        "cpu",  # Running a net waits for the GPU, so the CPU's timer is right for any device.
         describe_inputs(blob for blob in blobs.values() if hasattr(blob, "shape")),
         benchmark,
         loop=loop,
@@ -51,5 +51,5 @@ def build(config: Config) -> Workload:
 def _operator(benchmark: Any, method: str, protos: Any) -> Any:
     op = getattr(benchmark, method)()
     if not isinstance(op, protos.OperatorDef):
-        raise TypeError(f"{method} must return one operator, as core.CreateOperator makes it")
+        raise TypeError(f"{method} must return one operator, as made by core.CreateOperator")
     return op

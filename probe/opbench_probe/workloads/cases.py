@@ -1,4 +1,4 @@
-"""Makes a case ready to time."""
+"""Builds a case's `Workload`: the call to time, and the function that restores its inputs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ from opbench_probe.workloads import caffe2_cases
 from opbench_probe.workloads.backward import find_backward
 from opbench_probe.workloads.compiling import Compiled, begin_case
 
-# As autograd words it for torch's own operators. A custom operator's lack is its author's fault.
+# Autograd's error when a built-in operator has no derivative; such a case is skipped. The pattern
+# does not match custom operators, where a missing derivative is a failure.
 _NO_DERIVATIVE = re.compile(r"derivative for (aten::\S+|'[^':]+(: \w+)?') is not implemented")
 
 
@@ -40,18 +41,21 @@ def build(
     shared: Any = None,
     before_any_call: Callable[[Any], None] = lambda _: None,
 ) -> Workload:
-    """Run the benchmark's `init`, and make the first call, with whatever that sets up lazily.
+    """Run the benchmark's `init` and make its first call, so that any lazy set-up is done.
 
-    A case that is known to be `stateless` is spared the copies that show what its calls change.
-    With `clocked`, a backward on the CPU is made ready to tell its own time. A `shared` benchmark
-    has had its `init`. `before_any_call` is shown the benchmark.
+    `stateless` says that the calls are known to change nothing, so no copies are taken to find out.
+    `clocked` makes a backward on the CPU measure its own time (see `Backward.clocked`). `shared` is
+    a benchmark object to use whose `init` has already run. `before_any_call` is called with the
+    benchmark object before its first call.
     """
     if config.framework == "caffe2":
         return caffe2_cases.build(config)
     if shared is None:
         begin_case()
     try:
-        # `bwdN` leaves out what needs a gradient even when every auto_set says no, such as weights.
+        # A `bwdN` case computes the gradient of one input only. To leave out the tensors that
+        # always need a gradient, such as weights, find them with every `auto_set()` returning
+        # False.
         fixed = [t.requires_grad for t in tensors_in(ready(config, -1))] if grad_input else []
         benchmark = ready(config, grad_input) if shared is None else shared
         if resize:
@@ -59,16 +63,16 @@ def build(
         before_any_call(benchmark)
         return _first_called(benchmark, config, grad_input, fixed, mode, stateless, clocked)
     except Exception as error:
-        if config.direction == "backward" and (lack := _NO_DERIVATIVE.search(str(error))):
-            raise Unsupported(f"in torch {torch.__version__}, the {lack[0]}") from error
-        excuses = getattr(config.benchmark, "_is_unsupported", None)
-        if excuses and excuses(config.values, error):
+        if config.direction == "backward" and (missing := _NO_DERIVATIVE.search(str(error))):
+            raise Unsupported(f"in torch {torch.__version__}, the {missing[0]}") from error
+        is_unsupported = getattr(config.benchmark, "_is_unsupported", None)
+        if is_unsupported and is_unsupported(config.values, error):
             raise Unsupported(str(error).partition("\n")[0]) from error
         raise
 
 
 def from_script(text: str) -> Workload:
-    """A reproducer's own call."""
+    """Execute a reproducer's source code, and return a workload for the `call` that it defines."""
     names: dict[str, Any] = {"__name__": "reproducer"}
     exec(text, names)
     device = next((str(t.device) for t in tensors_in(names) if t.device.type != "cpu"), "cpu")
@@ -76,7 +80,7 @@ def from_script(text: str) -> Workload:
 
 
 def forward_of(benchmark: Any) -> functools.partial[object]:
-    """Return its eager forward, bound to its inputs."""
+    """Return the benchmark's uncompiled `forward`, with the benchmark's inputs bound to it."""
     takes_inputs = bool(inspect.signature(benchmark.forward).parameters)
     arguments = getattr(benchmark, "inputs", {}) if takes_inputs else {}
     if not isinstance(arguments, Mapping):
@@ -147,7 +151,7 @@ def _first_called(
 
 
 class _FirstCall:
-    """Makes calls, and keeps what the first has shown."""
+    """Makes calls, and records the duration and the result's size of the first one."""
 
     def __init__(self) -> None:
         self.time_ns: int | None = None
@@ -157,7 +161,7 @@ class _FirstCall:
         started_ns, waited_ns = time.perf_counter_ns(), own_wait_ns()
         result = call()
         if self.time_ns is None:
-            # Probes build side by side, perhaps on one core.
+            # Several probes may build at once on one core, so subtract the time spent waiting.
             waited_ns = max(0, own_wait_ns() - waited_ns)
             self.time_ns = max(1, time.perf_counter_ns() - started_ns - waited_ns)
             self.result_bytes = bytes_of(result_tensors(result))
@@ -167,7 +171,9 @@ def _without_backward(benchmark: Any, grad_input: int) -> Exception:
     if grad_input:
         return Unsupported("the operator has no gradient for that input")
     if benchmark._closes_over_inputs:
-        return Unsupported("its result needs no gradient here")
+        return Unsupported(
+            "the result does not require a gradient, so there is no backward to time"
+        )
     return RuntimeError(
         "forward's result depends on no input that needs a gradient, so it has no "
         "backward: make one with requires_grad=self.auto_set()"
