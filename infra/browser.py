@@ -1,4 +1,4 @@
-"""Chromium for tests and benchmarks, kept from calling home."""
+"""Starts Chromium for tests and benchmarks, with all network access except loopback blocked."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

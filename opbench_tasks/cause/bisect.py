@@ -1,4 +1,4 @@
-"""Searches a range of builds for one case, and words what it finds."""
+"""Bisects a range of builds for one case, and describes the result."""
 
 import logging
 import re
@@ -27,7 +27,10 @@ _log = logging.getLogger("opbench")
 def bisect(
     settings: Settings, subject: Subject, targets: Sequence[Target], end: datetime | None = None
 ) -> list[BisectAnswer]:
-    """Find the steps. After Ctrl-C, or at the `end`, one of the answers is `unfinished`."""
+    """Find the builds among `targets` at which the case got worse, and return an answer for each.
+
+    If Ctrl-C or the deadline `end` stops the search, one answer is `unfinished`.
+    """
     judge, timing = BisectJudge(settings, subject, targets), subject.timing
     search = Search(judge, len(targets))
     _log.info("Bisecting %s over %d builds", subject, len(targets))
@@ -77,7 +80,10 @@ def _answer(
 
 
 def _link(settings: Settings, build: Build, name: str, commits: str) -> str | None:
-    """Link torch's commits to `report.repository`, and a checkout's to its origin."""
+    """Return a URL that shows the range `commits` of the repository `name`, or None.
+
+    A checkout links to its origin, and torch otherwise links to `report.repository`.
+    """
     home = settings.report.repository if name == "torch" else None
     for checkout in (path for path in build.target.checkouts if Path(path).name == name):
         origin = git(build.target, checkout, "config", "--default=", "--get", "remote.origin.url")

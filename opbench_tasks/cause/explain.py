@@ -1,4 +1,4 @@
-"""The whole of `opbench explain`."""
+"""Implements `opbench explain`."""
 
 import logging
 from contextlib import ExitStack
@@ -34,7 +34,7 @@ class Explanation:
 def explain(
     settings: Settings, subject: Subject, baseline: Target, candidate: Target, folder: Path | None
 ) -> Explanation:
-    """Time and profile the case in both builds. The traces go into the folder."""
+    """Time and profile the case in both builds. If `folder` is given, write the traces to it."""
     case, timing = subject.case, subject.timing
     with ExitStack() as stack:
         stack.enter_context(take_seat(timing, (candidate, baseline), case.device == "cuda"))

@@ -1,4 +1,4 @@
-"""All that is found out about a changed case: what differs, how it scales, and a reproducer."""
+"""Investigates a changed case: what differs, how it scales, and how to reproduce it."""
 
 import time
 from collections.abc import Sequence
@@ -39,7 +39,8 @@ class Inquiry:
     differences: list[str] = field(default_factory=list)
     growth: Growth | None = None
     script: str | None = None
-    script_note: str | None = None  # Whether it shows the change, or why there is none.
+    # Whether the script shows the change, or why there is no script.
+    script_note: str | None = None
 
     @property
     def kind(self) -> AlertKind:
@@ -57,7 +58,11 @@ def inquire(
     traces: Sequence[Path] = (),
     budget_s: float = float("inf"),
 ) -> None:
-    """Fill in the inquiries while the budget lasts. `sides` are candidate and baseline."""
+    """Add profiles, scaling and a reproducer script to each inquiry, in place.
+
+    No further inquiry is started after `budget_s`. `sides` holds the candidate and then the
+    baseline.
+    """
     deadline, recorded = time.monotonic() + budget_s, []
     with open_wave(sides, timing) as wave:
         for inquiry in inquiries:
@@ -67,17 +72,22 @@ def inquire(
                 _profile(inquiry, wave, sides, timing, traces)
             if inquiry.row.verdict == Verdict.SLOWER:
                 inquiry.growth = _growth(inquiry, wave)
-            try:  # On the baseline, since the candidate may fail.
+            try:  # Record on the baseline, since the candidate may fail.
                 recorded.append((inquiry, recorded_lines(inquiry.case, wave)))
             except ProbeFailure as failure:
                 inquiry.script_note = f"No script can be written: {failure}"
-    with open_wave(sides, timing) as wave:  # Without whatever a benchmark's file has loaded.
+    # Fresh probes, so that scripts cannot rely on what a benchmark file has imported.
+    with open_wave(sides, timing) as wave:
         for inquiry, lines in recorded:
             _write_and_try(inquiry, lines, wave)
 
 
 def recorded_lines(case: Case, wave: Wave) -> Recording:
-    """Prefer lines that call the library, since only they can show a change in its Python."""
+    """Record the case on the baseline as lines of Python, for a reproducer script.
+
+    For a user's benchmark, lines that call the user's libraries are preferred to plain torch calls,
+    since only they can show a change in a library's Python code.
+    """
     if home_of(case.file) != BUILT_IN:
         with suppress(ProbeFailure):
             return wave.ask_baseline(Record(case.address, with_libraries=True))
@@ -91,7 +101,7 @@ def _profile(
         found = profile(wave, inquiry.case, timing, traces)
     except ProbeFailure as failure:
         wave.close()
-        inquiry.differences = [f"It cannot be profiled: {failure}"]
+        inquiry.differences = [f"The case cannot be profiled: {failure}"]
         return
     for settings, target in zip(found.configuration, reversed(sides), strict=True):
         settings.update({f"${name}": value for name, value in target.env.items()})
@@ -106,7 +116,8 @@ def _growth(inquiry: Inquiry, wave: Wave) -> Growth:
     for which in "all", "first":
         row, resized = _time(wave, inquiry.case, resize=which)
         if row.baseline_us:
-            # The ratio is known, but the machine's speed may have changed since.
+            # The ratio at the original size is known, but that size is timed again, since the
+            # machine's speed may have changed.
             now, own = _time(wave, inquiry.case)
             if resized.input_elements != own.input_elements and now.baseline_us:
                 here = added(inquiry.row, now.baseline_us, own)
@@ -139,7 +150,7 @@ def _write_and_try(inquiry: Inquiry, lines: Recording, wave: Wave) -> None:
 
 
 def _time(wave: Wave, case: Case, **instead: str) -> tuple[Comparison, Measurement]:
-    """Time the case on one wave, and return the comparison and the candidate's measurement."""
+    """Time the case in one wave, and return the comparison and the candidate's measurement."""
     trial, found = Trial(case, Rules(), 1), wave.measure(case, EFFORT, False, **instead)
     trial.add(wave.id, *found)
     return trial.result, found[0]

@@ -1,4 +1,4 @@
-"""A script that needs only torch and the case's libraries, around a probe's recorded lines."""
+"""Writes a reproducer script, which needs only torch and the case's libraries."""
 
 import ast
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from opbench_tasks.summary.render import plain
 from opbench_tasks.track.alerts import AlertKind
 
 _BLOCK_US, _TOTAL_US = 1e3, 1e6
-_MOST_QUEUED = 50  # Calls.
+_MOST_QUEUED = 50  # The most calls in one timed block on an accelerator.
 
 
 def write_script(
@@ -27,7 +27,11 @@ def write_script(
     timer: str | None = None,
     is_the_launch: bool = False,
 ) -> str:
-    """`timer` is the one that has timed the case."""
+    """Return the source of a standalone script that runs the recorded `lines` of a case.
+
+    `timer` is the timer that measured the case, which the script imitates. `notes` become comments
+    at the top.
+    """
     measure = "host" if case.device == "cpu" else "whole"
     if is_the_launch or timer in ("graph", "events"):
         measure = "launch" if is_the_launch else "kernel"

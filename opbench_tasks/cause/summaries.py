@@ -1,4 +1,4 @@
-"""What `opbench bisect` and `opbench explain` print, and the text of a bug report."""
+"""Builds the output of `opbench bisect` and `opbench explain`, and the text of a bug report."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -70,7 +70,7 @@ def _facts(explained: Explanation) -> list[Line]:
 
 
 def _in_order(tree: list[Node]) -> list[Node]:
-    """Put each call under its caller, and otherwise in the order in which they were seen."""
+    """Sort the nodes so that each call follows its caller, keeping the order of siblings."""
     seen = {node.name: number for number, node in enumerate(tree)}
 
     def place(node: Node) -> list[int]:
@@ -97,7 +97,7 @@ def _settings(profiles: Profiles) -> Iterator[list[str]]:
     for name in old | new:
         if name in _ALWAYS_SHOWN or old.get(name) != new.get(name):
             was, now = (own.get(name, "").split() for own in (old, new))
-            if name.endswith("FLAGS"):  # Only what the other lacks.
+            if name.endswith("FLAGS"):  # Show only the flags that the other build lacks.
                 was, now = [w for w in was if w not in now], [w for w in now if w not in was]
             yield [Quoted(name), *(Quoted(_short(" ".join(words))) for words in (was, now))]
 

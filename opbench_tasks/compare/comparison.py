@@ -18,7 +18,7 @@ class Comparison(CaseLabels):
     """One row of `opbench compare`, and of `<store>/comparisons/`."""
 
     verdict: Verdict = Verdict.INCONCLUSIVE
-    reason: str | None = None  # For people. Code reads `reason_code` and `metrics`.
+    reason: str | None = None  # For people to read. Code uses `reason_code` and `metrics`.
     ratio: float | None = None
     ratio_low: float | None = None
     ratio_high: float | None = None
@@ -28,18 +28,21 @@ class Comparison(CaseLabels):
     baseline_us: float | None = None
     candidate_us: float | None = None
     output_check: OutputCheck | None = None
-    output_change: str | None = None  # In words, once confirmed; and so is the next.
+    # This and `memory_change` describe a confirmed change in words.
+    output_change: str | None = None
     memory_change: str | None = None
-    output_gap: Agreement | None = None  # The check that could not be made. It is not stored.
+    # The output check that could not be made, if any. It is not stored.
+    output_gap: Agreement | None = None
     baseline_peak_bytes: int | None = None
     candidate_peak_bytes: int | None = None
     waves: int = 0
-    # Of the waves that timed both sides.
+    # These three cover the waves that timed both builds.
     wave_ids: list[str] = field(default_factory=list)
     baseline_processes_us: list[list[float]] = field(default_factory=list)
     candidate_processes_us: list[list[float]] = field(default_factory=list)
     reason_code: Reason | None = None
-    metric: Metric | None = None  # The one that decides, and whose figures these are.
+    # The metric that decided the verdict, and that the figures above describe.
+    metric: Metric | None = None
     metrics: tuple[MetricResult, ...] = ()
 
     @property
@@ -49,12 +52,20 @@ class Comparison(CaseLabels):
 
     @property
     def is_compared(self) -> bool:
-        """A trial that has ended in failures may still have the ratio of its first waves."""
+        """Whether the row has a ratio and a verdict that is based on it.
+
+        A ratio alone is not enough: a case that ended in failures may still have one from its first
+        waves.
+        """
         return bool(self.ratio) and self.verdict in COMPARED
 
     @property
     def is_suspect(self) -> bool:
-        """Whether it is inconclusive, yet surely past the threshold or failing in every wave."""
+        """Whether the row is inconclusive but looks like a regression.
+
+        That is so if its whole interval is above the threshold, or if the candidate failed in every
+        wave.
+        """
         if self.verdict != Verdict.INCONCLUSIVE:
             return False
         always_failed = self.reason_code == Reason.CANDIDATE_FAILS
@@ -70,7 +81,10 @@ class Comparison(CaseLabels):
         return MetricResult(**shared, baseline_fastest_us=fastest_us)
 
     def of_its_work(self) -> Self:
-        """Return the row with the kernel's verdict and figures, if it has those of the launch."""
+        """If the launch time decided this row, return a copy with the kernel's verdict and figures.
+
+        Any other row is returned unchanged.
+        """
         work = of_the_work(self.metric, self.metrics)
         if not work or work.metric == self.metric:
             return self
@@ -78,7 +92,10 @@ class Comparison(CaseLabels):
 
 
 def for_a_mean(rows: Iterable[Comparison]) -> Iterator[Comparison]:
-    """Yield the rows whose ratios belong in one mean: of a call's work, with the same output."""
+    """Yield the rows that may be averaged, with kernel figures in place of launch figures.
+
+    Rows that are unchecked, or whose output has changed, are left out.
+    """
     sound = (row for row in rows if not row.output_change and row.verdict != Verdict.UNCHECKED)
     return (row.of_its_work() for row in sound)
 

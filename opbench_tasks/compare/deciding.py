@@ -1,4 +1,4 @@
-"""Chooses the metric that gives a case its verdict, and tells of the others in its reason. Pure."""
+"""Chooses the metric that decides a case's verdict, and mentions the others in its reason."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,7 +12,11 @@ _MOST_TELLING_FIRST = Verdict.SLOWER, Verdict.INCONCLUSIVE, Verdict.FASTER, Verd
 
 
 def deciding_row(rows: Mapping[Metric, Comparison]) -> Comparison:
-    """Return the row that says most, of those of the metrics that have been timed."""
+    """Given one comparison for each timed metric, return the one that decides the case's verdict.
+
+    Between kernel and launch, the order of priority is slower, inconclusive, faster, same. The
+    returned row's reason describes both.
+    """
     work = rows.get(Metric.TYPICAL) or rows.get(Metric.KERNEL)
     launch, mean = rows.get(Metric.LAUNCH), rows.get(Metric.MEAN)
     if work and not launch:
@@ -31,7 +35,11 @@ def with_note(row: Comparison, note: str) -> Comparison:
 
 
 def _what_users_feel(typical: Comparison, mean: Comparison | None) -> Comparison:
-    """Choose the mean where it tells more than the typical call does."""
+    """Choose between the comparisons of the typical call and of the mean call.
+
+    The mean wins if its verdict differs and is not `same`, except that an inconclusive mean does
+    not override a slower typical call.
+    """
     if not mean or mean.verdict in (typical.verdict, Verdict.SAME):
         return typical
     if mean.verdict not in CHANGED and typical.verdict == Verdict.SLOWER:

@@ -1,4 +1,4 @@
-"""Compares two targets on this machine: the whole of `opbench compare`."""
+"""Compares two targets on this machine. This is the entry point of `opbench compare`."""
 
 import logging
 from collections import Counter
@@ -44,11 +44,11 @@ class ComparisonReport:
     candidate: Build
     testbed: str
     rows: list[Comparison]
-    broken_files: list[BrokenFile]  # Those that neither side can import.
+    broken_files: list[BrokenFile]  # The files that neither side can import.
     interrupted: bool = False
-    steps: list[ModelStep] = field(default_factory=list)  # Of each trace that was timed whole.
+    steps: list[ModelStep] = field(default_factory=list)  # One for each fully selected trace.
     own_files: dict[str, str] = field(default_factory=dict)  # As in `Attempts`.
-    edited_files: list[str] = field(default_factory=list)  # Likewise.
+    edited_files: list[str] = field(default_factory=list)  # As in `Attempts`.
     stopped_early: dict[str, str] = field(default_factory=dict)  # As in `Pairing`.
 
     @property
@@ -57,7 +57,7 @@ class ComparisonReport:
 
     @property
     def has_a_harmed_step(self) -> bool:
-        """Whether one is slower, or has a call that fails or could not be checked."""
+        """Whether any traced step is slower, or contains a call that fails or is unchecked."""
         lacking = {outcome_of(row) for step in self.steps for row in step.left_out}
         is_slower = any(step.whole.verdict == Verdict.SLOWER for step in self.steps)
         return is_slower or bool(lacking & {Outcome.FINDING, Outcome.UNCHECKED})
@@ -67,11 +67,11 @@ class ComparisonReport:
 
     @property
     def has_timed_a_case(self) -> bool:
-        """That is on both sides, or on the candidate if the baseline never had the case."""
+        """Whether any case was timed on both sides, or any new case was timed on the candidate."""
         return any(row.ratio or row.verdict == Verdict.NEW for row in self.rows)
 
     def require_a_timed_case(self) -> None:
-        """A gate that has compared nothing must not pass."""
+        """Raise WorkError if no case was timed: a gate that compared nothing must not pass."""
         if self.has_timed_a_case:
             return
         verdicts = Counter(row.verdict for row in self.rows)
@@ -110,9 +110,13 @@ def compare_targets(
     only: Collection[str] = (),
     needs_a_step: bool = False,
 ) -> ComparisonReport:
-    """Give each selected case a verdict, or `only` the cases with those ids or names."""
+    """Time the selected cases in both targets, and return a report with each case's verdict.
+
+    If `only` is given, just the cases with those ids or names are timed. With `needs_a_step`, the
+    suite must contain a complete traced step.
+    """
     for target in (target for target in (candidate, baseline) if not target.expected):
-        target.interpreter()  # A slip in one is told before the other is installed.
+        target.interpreter()  # Report a bad target before spending time on installing the other.
     files, baseline = suite_files(selection), from_merge_base(baseline, candidate)
     with ExitStack() as stack:
         stack.enter_context(take_seat(timing, (candidate, baseline), selection.may_use_cuda))
@@ -141,7 +145,8 @@ def compare_targets(
         steps = steps_of((trial for trial in trials if trial.case.file not in cut), rules)
         if needs_a_step and not steps:
             raise UsageError(
-                "--fail-on step needs a suite that opbench trace has written, and all its cases"
+                "--fail-on step needs a suite that opbench trace has written, with all its cases "
+                "selected"
             )
         rows, interrupted = _time(trials, attempts, steps, [own, other], timing, rules)
     rows = [*map(unless_its_outputs_are_lost, rows)]
@@ -172,7 +177,7 @@ def _time(
     timing: Timing,
     rules: Rules,
 ) -> tuple[list[Comparison], bool]:
-    """Return a row for each trial, and whether the user has interrupted them."""
+    """Run the trials. Return a row for each, and whether the user interrupted them with Ctrl-C."""
 
     def settle_on(timed: list[OpenTarget], due: list[Trial]) -> None:
         for side in sides:

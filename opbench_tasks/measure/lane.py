@@ -1,4 +1,4 @@
-"""Times one case after another on some cores, and tries again where a case needs another way."""
+"""A lane times cases one after another on fixed cores, and retries them with fallbacks."""
 
 import contextlib
 import functools
@@ -40,16 +40,20 @@ from opbench_tasks.measure.rounds import time_rounds
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave_state import WaveState
 
-_MOST_FORKING_S = 0.2  # Any more was for starting interpreters, which the next wave is spared.
-DEVICE_PROBES = 2  # A side. Each takes seconds to open the device, and kernels hardly vary by them.
+# At most this much of the time to get probes counts as a case's set-up cost. The rest went into
+# starting interpreters, which the next wave does not repeat.
+_MOST_FORKING_S = 0.2
+# The number of probes for each build on an accelerator. Each takes seconds to open the device, and
+# kernel times hardly vary between processes.
+DEVICE_PROBES = 2
 
 
 class _ForkAgain(Exception):
-    """The interpreters will now import what each of these probes would."""
+    """The interpreters can now preload more imports, so the probes should be forked again."""
 
 
 class _NeedsAnUnusedHeap(Exception):
-    """See `is_mapped`."""
+    """The case allocates large blocks, so it must be timed in fresh probes. See `is_mapped`."""
 
 
 class Lane:
@@ -60,13 +64,17 @@ class Lane:
         memory: MemoryBudget,
         room: Room | None = None,
     ) -> None:
-        """It times on the first of the `places`. With no `room` to share, it has the machine."""
+        """Create a lane that times cases on the first set of cores in `places`.
+
+        `cache_budget` is shared with the lanes that run in parallel, and is None if this lane runs
+        alone.
+        """
         self.cores, self._state, self._memory, self._room = places[0], state, memory, room
         self._room_for = room.claim if room else _no_room
         self._keeper = CrewKeeper(state, places, memory)
 
     def seating(self, case: Case) -> tuple[int, list[int]]:
-        """Return the threads of the target under test, and the cores."""
+        """Return the number of threads and the cores with which the candidate runs `case`."""
         timing = self._state.timing
         if case.has_own_threads:
             cores = timing.all_cores()
@@ -78,12 +86,19 @@ class Lane:
         return self._state.sides[CANDIDATE].target.thread_count(timing), self.cores
 
     def measure(self, job: Job) -> list[Measurement] | None:
-        """Measure each side or variant. Return None if it may need the other lanes' memory."""
+        """Measure the job's case in each build, or each of its variants.
+
+        Return None if the job ran out of memory while other lanes were running, so that it can be
+        retried alone.
+        """
         found: Measurements = {}
         numbers = range(len(job.cases(len(self._state.sides))))
         threads, cores = self.seating(job.case)
         if (named := int(job.case.params.get(TIMER_THREADS, 0))) > threads:
-            why = f"its Timer names {named} threads, and this machine has cores for {threads}"
+            why = (
+                f"the case's Timer asks for {named} threads, but this machine has cores for "
+                f"{threads}"
+            )
             found = dict.fromkeys(
                 numbers, _skipped(Measurement(Status.OK), Reason.UNSUPPORTED, why)
             )
@@ -98,7 +113,10 @@ class Lane:
 
     @contextlib.contextmanager
     def built(self, case: Case, timing: Timing) -> Iterator[list[Contender]]:
-        """Give each side's probes with the case built in them, or with their failure."""
+        """Build `case` in each build's probes without timing it, and yield the contenders.
+
+        A contender that could not be built has its `failure` set.
+        """
         job, numbers = Job(case), range(len(self._state.sides))
         count = min(timing.processes, self._most_probes(job))
         for is_fresh in False, True:
@@ -121,9 +139,10 @@ class Lane:
         self._keeper.close()
 
     def _is_anothers_fault(self, job: Job, found: Measurements, numbers: Sequence[int]) -> bool:
-        """Say whether a variant that has failed beside others works alone, and fails there again.
+        """Return whether a variant failed only because it shared probes with other variants.
 
-        If it does not fail again, it is one that fails now and then.
+        That is so if it works alone and then fails again among the others. If it does not fail
+        again, its failure is intermittent and is its own.
         """
         failed = [n for n, one in found.items() if one.status in (Status.ERROR, Status.CRASHED)]
         if not (failed and len(numbers) > 1 and self._state.share_probes(job)):
@@ -137,9 +156,11 @@ class Lane:
         return works_among(failed) and not works_among(numbers)
 
     def _measure_some(self, job: Job, numbers: Sequence[int]) -> Measurements | None:
-        """Measure those sides or variants, or else find one variant that fails.
+        """Measure the builds or variants with these `numbers`, retrying with fallbacks as needed.
 
-        If one needs fewer probes or another timer, so it is for all.
+        A fallback, such as fewer probes or no CUDA graph, applies to all of them. If a variant
+        fails, only its failure is returned. None means that the job must be retried with no other
+        lane running.
         """
         timing, count = self._state.timing, self._most_probes(job)
         while True:
@@ -158,7 +179,7 @@ class Lane:
                 continue
             statuses = {one.status for one in found.values()}
             shortages = [one.shortage for one in found.values()]
-            # Recording a graph may also abort.
+            # Capturing a CUDA graph may also crash the process.
             is_spoilt = statuses & {Status.UNCAPTURABLE, Status.CRASHED}
             if Status.PASSED in statuses:
                 self.close()
@@ -188,7 +209,10 @@ class Lane:
     def _attempt(
         self, job: Job, numbers: Sequence[int], timing: Timing, count: int
     ) -> tuple[bool, Measurements]:
-        """Return whether the probes had timed another case, and the measurements."""
+        """Build, time and inspect the case once.
+
+        Return whether the probes had already timed another case, and the measurements.
+        """
         started_s, crew = time.monotonic(), self._keeper.crew_for(job, count)
         started_s = max(started_s, time.monotonic() - _MOST_FORKING_S)
         was_used = self._keeper.is_used
@@ -261,7 +285,10 @@ class Lane:
         }
 
     def _request(self, job: Job, contender: Contender, timing: Timing) -> Build:
-        """It also gives the contender the timer that it is known to need."""
+        """Return the request that builds the contender's case.
+
+        As a side effect, this sets the contender's timer if an earlier wave has already chosen one.
+        """
         request = replace(
             build_request(contender.case, timing),
             slot=contender.slot,

@@ -1,4 +1,4 @@
-"""Keeps lanes from disturbing each other through the cache and the memory bus that they share."""
+"""Keeps parallel lanes from disturbing each other through their shared cache and memory bus."""
 
 import threading
 from collections.abc import Iterator
@@ -8,15 +8,17 @@ from opbench_tasks.measure.cores import Caches
 
 
 class Room:
-    """One shared cache. The cases that are timed at one moment must fit into it together.
+    """Limits the cases that are timed at the same moment to what fits in one shared CPU cache.
 
-    A case that fits its core's own cache claims none of it. One that streams from memory claims it
-    all, and so has the bus to itself as well.
+    `claim` blocks until the case's data fits. A case that fits in its core's private cache claims
+    nothing. A case larger than the shared cache claims all of it, and so also has the memory bus to
+    itself.
     """
 
     def __init__(self, caches: Caches) -> None:
         self._caches, self._free_bytes = caches, caches.shared_bytes
-        self._queue = threading.Lock()  # So that small claims cannot keep a large one waiting.
+        # Claims queue here, so that small ones cannot starve a large one.
+        self._queue = threading.Lock()
         self._freed = threading.Condition()
 
     @contextmanager

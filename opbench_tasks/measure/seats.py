@@ -1,7 +1,8 @@
 """Shares a machine's cores and GPUs among all the opbench processes on it.
 
-Whoever times, plans or installs holds a seat, and stays on that seat's cores with all its children.
-Locks end with their process, however it dies.
+A process that times, plans or installs first takes a reservation, and then runs on the reserved
+cores, as do its children. Reservations are file locks, so they are released however the process
+ends.
 """
 
 import fcntl
@@ -26,12 +27,16 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 @dataclass(frozen=True)
 class Seat:
-    cores: list[int]  # Empty where the system cannot pin.
+    cores: list[int]  # Empty if the system cannot pin processes to cores.
     card: Card | None = None
 
 
 def seats_for(timing: Timing, threads: int, cuda: bool) -> list[Seat]:
-    """List the seats that will do. Unless `timing.cores` is set, the CPU's is the whole machine."""
+    """List the possible reservations, any one of which would do.
+
+    With `cuda`, there is one for each visible GPU. Otherwise there is a single one, which covers
+    `timing.cores` if that is set, and the whole machine if not.
+    """
     allowed = sorted(os.sched_getaffinity(0)) if timing.pinned_cores(threads) else []
     own = sorted(set(timing.cores)) if allowed else []
     cards = visible_cards() if cuda else []
@@ -41,11 +46,15 @@ def seats_for(timing: Timing, threads: int, cuda: bool) -> list[Seat]:
 
 @contextmanager
 def take_seat(timing: Timing, targets: Iterable[Target] = (), cuda: bool = False) -> Iterator[Seat]:
-    """Wait for a seat that suits the targets. Probes that start meanwhile see its GPU alone."""
+    """Wait until enough cores for the targets are free, and with `cuda` a GPU, and reserve them.
+
+    During the `with` block, this process is pinned to those cores, and its children see only that
+    GPU.
+    """
     threads = max((target.thread_count(timing) for target in targets), default=1)
     seat, locks = _wait_for_one(seats_for(timing, threads, cuda), Path(timing.lock_folder))
     with locks:
-        if seat.cores:  # Linux gives a process memory from the node that it runs on.
+        if seat.cores:  # Linux allocates a process's memory on the NUMA node that it runs on.
             locks.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
             os.sched_setaffinity(0, seat.cores)
         if seat.card:
@@ -71,7 +80,10 @@ def _wait_for_one(seats: list[Seat], folder: Path) -> tuple[Seat, ExitStack]:
 
 
 def _open_lock(folder: Path, name: str) -> int:
-    """A lock is a folder, since any user can open that, and none can write through it."""
+    """Open the lock with this name, creating it if needed, and return its file descriptor.
+
+    A lock is a folder, because every user can open a folder but nobody can write data through it.
+    """
     try:
         for path, mode in (folder, 0o1777), (folder / name, 0o755):
             with suppress(FileExistsError):
@@ -79,11 +91,17 @@ def _open_lock(folder: Path, name: str) -> int:
                 path.chmod(mode)
         return os.open(folder / name, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
-        raise WorkError(f"no lock can be taken (set timing.lock_folder): {error}") from error
+        raise WorkError(
+            f"cannot create a lock (set timing.lock_folder to a writable folder): {error}"
+        ) from error
 
 
 def _share(card: Card, allowed: list[int], threads: int) -> list[int]:
-    """The cores of the card's NUMA node, split evenly among all the cards there."""
+    """Return this GPU's share of the `allowed` cores.
+
+    The cores of a NUMA node are split evenly among the node's GPUs. If a share has fewer than
+    `threads` cores, the whole node is used, or else all the allowed cores.
+    """
 
     def near(card: Card) -> list[int]:
         return [core for core in allowed if core in card.cores] or allowed

@@ -1,4 +1,4 @@
-"""All the code that a suite runs in a target, as a probe has surveyed it."""
+"""Finds all the code that a suite runs in a target, and identifies it by its content."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from opbench_tasks.measure.wave import Wave
 class Code(Surveyed):
     @cached_property
     def parts(self) -> dict[str, str]:
-        """By name: each part's version, if it has one, and the digest of its content."""
+        """Map each part of the code, such as a package, to its version and content digest."""
         by_part = defaultdict(list)
         for root in self.roots:
             by_part[root.part].append(root)
@@ -32,22 +32,27 @@ class Code(Surveyed):
 
     @cached_property
     def copy_key(self) -> str:
-        """Names the kept copy. That repeats where the code lies, so the places count too."""
+        """The cache key for a copy of this code.
+
+        A copy reproduces the code's paths, so the key covers the paths as well as the content.
+        """
         places = [root.path for root in self.roots]
         return digest(self.parts, places, self.path, str(Path(self.executable).resolve()))
 
 
 def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: Path) -> Code:
-    """Load the suite's files in one probe, and have it find what they use."""
+    """Load the suite's files in one probe, and return all the code that they use."""
     broken: list[str] = []
     first = None
-    # A script moves the probe into a scratch copy for good, which other files must not notice.
-    # One that names no timer may be another's helper, and is then not run again.
+    # Scripts are loaded last, because a script moves the probe into a scratch copy for good.
+    # Scripts that mention no timer come last of all: they may be helpers of other scripts, and are
+    # then not run a second time.
     scripts_last = sorted(
         files, key=lambda file: is_script(Path(file)) * (2 - mentions_a_timer(Path(file)))
     )
     wave.close()
-    while first is not (first := wave.probe()):  # A file may bring the probe down.
+    # If a file kills the probe, start again in a new one.
+    while first is not (first := wave.probe()):
         first.ask(BeginSurvey(str(digests)))
         for file in (file for file in scripts_last if file not in broken):
             try:
@@ -63,7 +68,7 @@ def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: P
 
 
 def changed_parts(earlier: Mapping[str, str], later: Mapping[str, str]) -> list[str]:
-    """Name the parts in which two builds differ, with their versions where those differ too."""
+    """List the parts that differ between two builds, with their versions if those differ too."""
     names = []
     for name in sorted(earlier.keys() | later.keys()):
         old, new = (parts.get(name, "").rpartition(" ")[0] for parts in (earlier, later))

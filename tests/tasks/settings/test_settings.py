@@ -83,7 +83,7 @@ def test_workers_find_the_deployed_settings(config, monkeypatch):
         ("timing.l2_cache = 'cold'", "'warm' or 'flushed'"),
         ("deadline_hours = 0", "greater than 0"),
         ("[targets.a]\nrequirement = 'torch'", "nearest: targets.a.requirements"),
-        ("[targets.a]\npre = true", "need requirements"),
+        ("[targets.a]\npre = true", "only to a target that has requirements"),
         ("[targets.a]\nrequirements = 't'\nindex = 'https://me:pw@host'", "netrc"),
         ("[compare.thresholds]\n'conv*' = -1", r"thresholds.conv\* must be above 0"),
         ("targets.a.env.PIP_INDEX_URL = 'https://me:pw@host'", "netrc"),

@@ -59,5 +59,5 @@ def test_a_checkout_counts_with_its_untracked_files_and_without_its_ignored(
 
 
 def test_an_earlier_build_with_no_parts_is_never_made_from_todays_sources(builds_again):
-    with pytest.raises(BuildReplaced, match="nothing tells which sources"):
+    with pytest.raises(BuildReplaced, match=r"sources that .* were not recorded"):
         builds_again(None, "make", expected=ExpectedBuild("id", {}, None))
