@@ -195,7 +195,7 @@ def list_cases(
     """List the cases that a run would have."""
     from opbench_tasks.discovery.coverage import coverage_in_words, find_coverage
     from opbench_tasks.discovery.discover import discover
-    from opbench_tasks.measure.seats import take_seat
+    from opbench_tasks.measure.reservations import reserve
     from opbench_tasks.targets.opening import open_target
     from opbench_tasks.targets.resolve import resolve
 
@@ -203,7 +203,7 @@ def list_cases(
     settings = settings_from(config, exclude=exclude, **choice, target=target)
     resolved = resolve(settings.target_named(settings.target), settings.cache.downloads)
     with (
-        take_seat(settings.timing) if coverage else nullcontext(),
+        reserve(settings.timing) if coverage else nullcontext(),
         open_target(resolved, settings.cache, settings.timing, pinned=False) as opened,
     ):
         found = discover(opened.wave, settings.selection)

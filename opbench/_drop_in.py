@@ -24,8 +24,8 @@ def script(
     config: Config = None,
 ) -> None:
     """Run a benchmark file as a script, in a target and on opbench's harness."""
+    from opbench_tasks.measure.reservations import reserve
     from opbench_tasks.measure.script import run_script
-    from opbench_tasks.measure.seats import take_seat
     from opbench_tasks.targets.resolve import resolve
 
     if not file.is_file():
@@ -33,7 +33,7 @@ def script(
     settings = settings_from(config, target=target)
     named = settings.target_named(settings.target)
     with (
-        take_seat(settings.timing),
+        reserve(settings.timing),
         settings.cache.ready(resolve(named, settings.cache.downloads)) as ready,
     ):
         raise typer.Exit(run_script(ready, settings.timing, file, flags or []))

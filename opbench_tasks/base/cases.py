@@ -27,6 +27,8 @@ LABELS = tuple(field.name for field in fields(CaseLabels))
 
 @dataclass(frozen=True)
 class Case:
+    """One thing to time: an operator with one config, device, direction and mode."""
+
     case_id: str
     case_name: str
     op: str

@@ -46,7 +46,10 @@ def remove_abandoned(paths: Iterable[Path]) -> None:
             is_filled = any(path.iterdir()) if is_folder else status.st_size
             if is_filled or time.time() - status.st_mtime > _YOUNG_S:
                 _require_unused(path)
-                (shutil.rmtree if is_folder else os.unlink)(path)
+                if is_folder:
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
 
 
 def _require_unused(path: Path) -> None:

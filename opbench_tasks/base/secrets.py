@@ -202,8 +202,10 @@ def _values_of(variables: tuple[tuple[str, str], ...], named: frozenset[str]) ->
 def _in_addresses(text: str) -> Iterator[str]:
     for found in _IN_ADDRESSES.findall(text):
         user, _, password = found.partition(":")
-        yield from (found, unquote(password)) if password else ()
-        yield from _uncommon([unquote(user)]) if len(user) > 15 or not password else ()
+        if password:
+            yield from (found, unquote(password))
+        if len(user) > 15 or not password:  # The user name may itself be a token.
+            yield from _uncommon([unquote(user)])
 
 
 def _in_netrc() -> Iterator[str]:

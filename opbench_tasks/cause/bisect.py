@@ -12,7 +12,7 @@ from opbench_tasks.cause.judge import BisectJudge
 from opbench_tasks.cause.search import BuildSpan, Search
 from opbench_tasks.cause.subject import Subject
 from opbench_tasks.compare.comparison import change_in_words
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import BisectAnswer, BisectVerdict
@@ -35,7 +35,7 @@ def bisect(
     search = Search(judge, len(targets))
     _log.info("Bisecting %s over %d builds", subject, len(targets))
     try:
-        with until(end), take_seat(timing, targets, subject.case.device == "cuda"):
+        with until(end), reserve(timing, targets, subject.case.device == "cuda"):
             spans = search.run()
         judge.forget()
     except (KeyboardInterrupt, DeadlineReached):

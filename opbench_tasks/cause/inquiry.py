@@ -20,7 +20,7 @@ from opbench_tasks.compare.comparison import Comparison, change_in_words
 from opbench_tasks.compare.metrics import Metric, slower_on_the_device
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.measure.job import BASELINE, BUILT_IN, home_of
+from opbench_tasks.measure.job import BASELINE, BUILT_IN, isolation_key_of
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
@@ -88,7 +88,7 @@ def recorded_lines(case: Case, wave: Wave) -> Recording:
     For a user's benchmark, lines that call the user's libraries are preferred to plain torch calls,
     since only they can show a change in a library's Python code.
     """
-    if home_of(case.file) != BUILT_IN:
+    if isolation_key_of(case.file) != BUILT_IN:
         with suppress(ProbeFailure):
             return wave.ask_baseline(Record(case.address, with_libraries=True))
     return wave.ask_baseline(Record(case.address))
@@ -128,7 +128,7 @@ def _growth(inquiry: Inquiry, wave: Wave) -> Growth:
 def _write_and_try(inquiry: Inquiry, lines: Recording, wave: Wave) -> None:
     case, row = inquiry.case, inquiry.row
     how: dict[str, Any] = {"kind": inquiry.kind, "call_us": row.baseline_us or 1}
-    how["threads"] = wave.lane.seating(case)[0]
+    how["threads"] = wave.lane.threads_and_cores(case)[0]
     if case.device != "cpu":
         how["timer"] = wave.measure(case, 1, False)[BASELINE].timer
         how["is_the_launch"] = slower_on_the_device(row.metrics) == [Metric.LAUNCH]

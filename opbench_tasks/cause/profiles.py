@@ -72,8 +72,9 @@ def profile(wave: Wave, case: Case, timing: Timing, traces: Sequence[Path] = ())
 
 def _calls(sides: Sequence[Contender], timing: Timing) -> int:
     """Warm up each probe, and return how many calls each profile should contain."""
-    for failure in (side.failure for side in sides if side.failure):
-        raise failure
+    for side in sides:
+        if side.failure:
+            raise side.failure
     warm = (probe.ask(WarmUp("synchronize", timing.block_ms)) for s in sides for probe in s.probes)
     return min(_MOST_CALLS, *(size.calls for size in warm))
 

@@ -16,7 +16,7 @@ from opbench_tasks.targets.commands import git, pip_beside, run_pip
 from opbench_tasks.targets.entries import SECRET_REFUSED
 from opbench_tasks.targets.nightlies import commit_on_main
 from opbench_tasks.targets.resolve import read_commits, resolve
-from opbench_tasks.targets.trees import AS_IT_SUGGESTS
+from opbench_tasks.targets.trees import AUTOMATIC_BUILD
 
 
 def of_versions(like: Target, package: str, span: str, index: str | None = None) -> list[Target]:
@@ -56,7 +56,7 @@ def of_commits(like: Target, repository: Path, span: str, build: str | None) -> 
     if not (build or (like.build and own)):
         if like.build:
             raise UsageError("--commits needs --build: a command that installs the checkout")
-        like = replace(like, build=AS_IT_SUGGESTS, build_folder=str(repository.resolve()))
+        like = replace(like, build=AUTOMATIC_BUILD, build_folder=str(repository.resolve()))
     checkout = own[0] if own else checkout
     like = replace(like, checkouts=tuple(dict.fromkeys([*like.checkouts, checkout])))
     like = replace(resolve(like), commits=read_commits(like))
@@ -77,7 +77,8 @@ def between(good: Build, bad: Build) -> list[Target]:
         if package in new and Version(version) < Version(new[package]):
             later = [*_versions_between(good.target, package, version, new[package]), new[package]]
             path += [_with_version(path[-1], package, one) for one in later]
-    for checkout in good.target.checkouts if good.target.build else ():
+    built_checkouts = good.target.checkouts if good.target.build else ()
+    for checkout in built_checkouts:
         ends = [
             b.target.commits.get(Path(checkout).name, "").partition("+")[0] for b in (good, bad)
         ]

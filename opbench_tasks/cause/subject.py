@@ -11,7 +11,7 @@ from opbench_tasks.base.wording import case_title, direction_and_mode
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.discovery.suite import suite_files
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.settings.model import Settings
@@ -114,7 +114,7 @@ class _NoSuchCase(UsageError):
 
 def _find(settings: Settings, target: Target, name: str, direction: str | None) -> Case:
     with (
-        take_seat(settings.timing, [target]),
+        reserve(settings.timing, [target]),
         open_target(
             resolve(target, settings.cache.downloads), settings.cache, settings.timing, pinned=False
         ) as opened,

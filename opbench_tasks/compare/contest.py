@@ -121,7 +121,7 @@ class Contest:
             self.reference,
             tolerance=self._rules.tolerance,
             variants=variants,
-            is_a_heat=self._is_a_race and not self.timed[self.reference.case_id],
+            is_preliminary=self._is_a_race and not self.timed[self.reference.case_id],
             unchecked=tuple(n for n, one in enumerate(variants) if one.case_id not in self.checked),
             screened=tuple(n for n, one in enumerate(variants) if not self.timed[one.case_id]),
             uneven=any(self.trials[case.case_id].next_job().uneven for case in others),

@@ -20,12 +20,12 @@ def deciding_row(rows: Mapping[Metric, Comparison]) -> Comparison:
     work = rows.get(Metric.TYPICAL) or rows.get(Metric.KERNEL)
     launch, mean = rows.get(Metric.LAUNCH), rows.get(Metric.MEAN)
     if work and not launch:
-        return _what_users_feel(work, mean)
+        return _typical_or_mean(work, mean)
     assert launch
     if not work:
-        row = _what_users_feel(launch, mean)
+        row = _typical_or_mean(launch, mean)
         return with_note(row, f"{_in_words(Metric.LAUNCH, row)}, it launches no kernel")
-    work = _what_users_feel(work, mean)
+    work = _typical_or_mean(work, mean)
     row = min(work, launch, key=lambda r: (_MOST_TELLING_FIRST.index(r.verdict), not r.is_suspect))
     return with_note(row, f"{_in_words(Metric.KERNEL, work)}, {_in_words(Metric.LAUNCH, launch)}")
 
@@ -34,7 +34,7 @@ def with_note(row: Comparison, note: str) -> Comparison:
     return replace(row, reason="; ".join(filter(None, [row.reason, note])))
 
 
-def _what_users_feel(typical: Comparison, mean: Comparison | None) -> Comparison:
+def _typical_or_mean(typical: Comparison, mean: Comparison | None) -> Comparison:
     """Choose between the comparisons of the typical call and of the mean call.
 
     The mean wins if its verdict differs and is not `same`, except that an inconclusive mean does

@@ -36,6 +36,8 @@ _IN_WORDS = {
 
 
 class MetricEstimate:
+    """The ratio and verdict for one metric of a case, updated after each wave."""
+
     def __init__(
         self, empty: Comparison, stop: StoppingRule, alpha: float, one_generation: bool
     ) -> None:

@@ -34,8 +34,8 @@ class Shift:
     size: float  # In µs, or the log of a ratio.
 
     def fits(self, row: Comparison) -> bool:
-        room = _SHIFTS[self.kind][1]
-        return self.size / room <= _size(self.kind, row) <= self.size * room
+        margin = _SHIFTS[self.kind][1]
+        return self.size / margin <= _size(self.kind, row) <= self.size * margin
 
     def __str__(self) -> str:
         return f"{self.size:.2g} µs" if self.kind == "per call" else f"{math.expm1(self.size):.0%}"
@@ -99,7 +99,7 @@ def _shared_launches(rows: list[Comparison]) -> Group | None:
 def _widest_shift(rows: list[Comparison]) -> Group | None:
     timed = [row for row in rows if row.verdict in CHANGED and row.ratio]
     groups = []
-    for kind in _SHIFTS if timed else ():
+    for kind in _SHIFTS:
         sizes = sorted(_size(kind, row) for row in timed)
         for size in sizes[:: max(1, len(sizes) // 20)]:
             groups.append(Group([r for r in timed if Shift(kind, size).fits(r)], Shift(kind, size)))

@@ -22,7 +22,7 @@ from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.job import Job
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.own_process import OwnProcess
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing
@@ -72,7 +72,7 @@ def rank_variants(
     # The default of Triton's do_bench.
     timing = replace(timing, l2_cache=timing.l2_cache or "flushed")
     with ExitStack() as stack:
-        stack.enter_context(take_seat(timing, [target], selection.may_use_cuda))
+        stack.enter_context(reserve(timing, [target], selection.may_use_cuda))
         resolved = resolve(target, cache.downloads)
         opened = stack.enter_context(open_target(resolved, cache, timing, False, files))
         opened.wave.launch(files)

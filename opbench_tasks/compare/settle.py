@@ -12,7 +12,7 @@ from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.shared_launches import SharedLaunches, shared_launches
 from opbench_tasks.compare.step import StepTrial
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.measure.job import Job, home_of
+from opbench_tasks.measure.job import Job, isolation_key_of
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import Wave, open_wave
@@ -51,7 +51,7 @@ def settle(
         for launches in shared_launches(trials, rules):
             while launches.can_go_on and budget.left_s > 0:
                 _time_launches(opened(), launches, budget, between_cases)
-            launches.tell_the_cases()
+            launches.update_trials()
     for trial in trials:
         if trial.can_go_on and not trial.has_its_verdict:
             why = trial.result.reason or "the case's output or peak memory may have changed"
@@ -66,12 +66,14 @@ def _begin_wave(wave: Wave, due: list[Trial], budget: "_Budget") -> list[Trial]:
     Accelerator cases go first, one file at a time, because a process that holds a device is slow to
     start and serves only one file.
     """
-    going = [trial for trial in due if not trial.has_used_up(wave.id)]
+    going = [trial for trial in due if not trial.needs_other_interpreters(wave.id)]
     if on_devices := [trial for trial in going if trial.case.device != "cpu"]:
         first = max(on_devices, key=lambda trial: wave.has_probes_for(trial.next_job()))
         wave.renew(interpreters=False, on_devices=True)
         return [
-            trial for trial in on_devices if home_of(trial.case.file) == home_of(first.case.file)
+            trial
+            for trial in on_devices
+            if isolation_key_of(trial.case.file) == isolation_key_of(first.case.file)
         ]
     are_new = _needs_interpreters(due, going, budget)
     wave.renew(interpreters=are_new)
@@ -84,7 +86,7 @@ def _time_launches(
     wave: Wave, launches: SharedLaunches, budget: "_Budget", between_cases: Callable[[], None]
 ) -> None:
     started_s, measured = time.monotonic(), []
-    wave.renew(interpreters=launches.has_used_up(wave.id), on_devices=True)
+    wave.renew(interpreters=launches.needs_other_interpreters(wave.id), on_devices=True)
     jobs = [Job(one.case, inspect=False, baseline=one.baseline_case) for one in launches.trials]
     with closing(wave.measure_each(jobs)) as ended:
         for timed in ended:

@@ -56,7 +56,7 @@ class SharedLaunches:
     def can_go_on(self) -> bool:
         return self._is_in_doubt and self._waves < self._most_waves
 
-    def has_used_up(self, wave_id: str) -> bool:
+    def needs_other_interpreters(self, wave_id: str) -> bool:
         *earlier, own = generations_of([*self._wave_ids, wave_id])
         return own in earlier
 
@@ -73,7 +73,7 @@ class SharedLaunches:
         self._wave_ids.append(wave_id)
         self._add(wave_id, sides)
 
-    def tell_the_cases(self) -> None:
+    def update_trials(self) -> None:
         """Replace each trial's launch result with the joint result.
 
         If the joint result is `same`, the trials are left alone, unless an earlier run found a

@@ -35,6 +35,8 @@ class _Part:
 
 
 class StepTrial:
+    """Combines the trials of a traced model step's calls into one verdict for the step."""
+
     def __init__(self, trials: Sequence[Trial], rules: Rules) -> None:
         self._trials, self._rules = trials, rules
 

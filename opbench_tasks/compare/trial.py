@@ -1,4 +1,4 @@
-"""A trial accumulates one case's measurements, wave by wave, and derives the case's verdict.
+"""Derives one case's verdict from its measurements, and decides whether it needs more waves.
 
 This module only decides; it starts no process and reads no clock.
 """
@@ -45,10 +45,12 @@ _KERNELS_SHARE_PERCENT = 0.2
 # only two values for each build, so it gets this many times more waves.
 _MORE_WAVES_IF_IT_WAITS = 4
 # Reasons for skipping a case that another wave would not remove.
-_FOR_GOOD = Reason.TOO_LARGE, Reason.UNSUPPORTED, Reason.GPU_EXCLUSIVE
+_PERMANENT_SKIPS = Reason.TOO_LARGE, Reason.UNSUPPORTED, Reason.GPU_EXCLUSIVE
 
 
 class Trial:
+    """Accumulates the measurements of one case in two builds, and derives its verdict."""
+
     def __init__(self, case: Case, rules: Rules, cases: int, stop: StoppingRule = confirm) -> None:
         """`cases` is the number of cases in the whole run, which sets the significance level."""
         self.case, self._rules, self._alpha, self._stop = case, rules, rules.alpha(cases), stop
@@ -121,7 +123,7 @@ class Trial:
             return True
         if not self.undecided or self.result.waves >= self.most_waves:
             return False
-        if self._lost_waves >= WAVES_TO_CONFIRM and self.result.reason_code in _FOR_GOOD:
+        if self._lost_waves >= WAVES_TO_CONFIRM and self.result.reason_code in _PERMANENT_SKIPS:
             return False
         found, row = self._main.found, self._main.row
         if self._is_in_one_process and found and not self._mean.found:
@@ -148,7 +150,7 @@ class Trial:
         """
         return (self.result.baseline_us or SMALL_CALL_US) < SMALL_CALL_US
 
-    def has_used_up(self, wave_id: str) -> bool:
+    def needs_other_interpreters(self, wave_id: str) -> bool:
         """Return whether this trial needs interpreters other than those of the wave `wave_id`."""
         is_in_doubt = any(self._failures.values()) or self.shared_failure or self.side_effects.seen
         # The processes that showed the problem are still alive, and cannot confirm it.

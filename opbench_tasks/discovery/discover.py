@@ -49,7 +49,7 @@ class Discovery:
 def discover(
     wave: Wave,
     selection: Selection,
-    earlier: Earlier = tuple,
+    earlier: Earlier = lambda: (),
     partly: bool = False,
     files: list[str] | None = None,
 ) -> Discovery:
@@ -122,7 +122,7 @@ def declared_beyond(
     if _digest(configs) == declared:
         return [], broken
     new = [config for config in _matching(configs, selection) if config.config_id not in known]
-    cases, *_ = name_cases(wave, new, selection, tuple)
+    cases, *_ = name_cases(wave, new, selection, earlier=lambda: ())
     wave.close()  # Naming may have left stand-in tensors in a benchmark's caches.
     wanted = selection.operators
     return [case for case in cases if not wanted or case.op in wanted], broken

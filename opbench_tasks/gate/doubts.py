@@ -73,12 +73,15 @@ class Doubts:
         change, projects = self._change, self._packages.projects
         for name, (record, origin) in loaded.installs.items():
             made_from = change.within(origin) if origin else None
-            for project in () if self._is_its_own(record) else projects:
+            if self._is_its_own(record):
+                continue
+            for project in projects:
                 if project == made_from or projects[project] == name:
                     yield name, project
         for root in (Path(root) for root in loaded.roots if not self._is_its_own(root)):
-            is_shared = not is_in_a_site(root) and change.within(str(root))
-            for package in () if is_shared else self._packages.originals_of(root):
+            if not is_in_a_site(root) and change.within(str(root)):
+                continue  # Both sides share this part of the working tree.
+            for package in self._packages.originals_of(root):
                 project = next(
                     (folder for folder in package.parents if folder in projects), package
                 )

@@ -83,7 +83,9 @@ class Edits:
             for statement in _statements(self._tree_of(folder / file)):
                 if name := _name_of(statement):
                     found[name].append(_Definition(file, statement))
-                for alias in statement.names if isinstance(statement, ast.ImportFrom) else ():
+                if not isinstance(statement, ast.ImportFrom):
+                    continue
+                for alias in statement.names:
                     if alias.asname:
                         found[alias.asname].append(_Definition(file, ast.Name(alias.name)))
         return found

@@ -54,7 +54,7 @@ def outcome_of(row: Comparison) -> Outcome:
     return Outcome.CHECKED if is_timed else Outcome.UNCHECKED
 
 
-def unless_its_outputs_are_lost(row: Comparison) -> Comparison:
+def with_output_gap_marked(row: Comparison) -> Comparison:
     """Mark a case as unchecked if only the baseline's outputs can be checked."""
     gap = row.output_gap
     if not (gap and gap.is_own_fault and outcome_of(row) == Outcome.CHECKED):

@@ -21,9 +21,9 @@ from opbench_tasks.discovery.discover import among
 from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.gate.attempts import Attempts, NewCaseTrial
 from opbench_tasks.gate.change import Change
-from opbench_tasks.gate.outcomes import Outcome, outcome_of, remedy_for, unless_its_outputs_are_lost
+from opbench_tasks.gate.outcomes import Outcome, outcome_of, remedy_for, with_output_gap_marked
 from opbench_tasks.gate.pairing import pair
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing
@@ -119,7 +119,7 @@ def compare_targets(
         target.interpreter()  # Report a bad target before spending time on installing the other.
     files, baseline = suite_files(selection), from_merge_base(baseline, candidate)
     with ExitStack() as stack:
-        stack.enter_context(take_seat(timing, (candidate, baseline), selection.may_use_cuda))
+        stack.enter_context(reserve(timing, (candidate, baseline), selection.may_use_cuda))
         own, other = (
             stack.enter_context(
                 open_target(resolve(target, cache.downloads), cache, timing, False, files)
@@ -141,7 +141,9 @@ def compare_targets(
             is_lost = trial.case.device in earlier_models
             verdict = Verdict.CANDIDATE_FAILED if is_lost else Verdict.SKIPPED
             trial.close(verdict, Reason.NO_DEVICE, f"no {trial.case.device} device")
-        cut = pairing.partly_chosen | {case.file for case in pairing.cases if only}
+        cut = set(pairing.partly_chosen)  # A step has a verdict only if all its cases are timed.
+        if only:
+            cut |= {case.file for case in pairing.cases}
         steps = steps_of((trial for trial in trials if trial.case.file not in cut), rules)
         if needs_a_step and not steps:
             raise UsageError(
@@ -149,7 +151,7 @@ def compare_targets(
                 "selected"
             )
         rows, interrupted = _time(trials, attempts, steps, [own, other], timing, rules)
-    rows = [*map(unless_its_outputs_are_lost, rows)]
+    rows = [*map(with_output_gap_marked, rows)]
     for case in removed:
         threshold = rules.threshold_for(case)
         rows.append(

@@ -12,7 +12,7 @@ from opbench_tasks.measure.timing import Timing
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownSetup:
     """What an earlier timing of a case found: its timer, and whether its calls are stateless."""
 
     timer: str
@@ -46,7 +46,8 @@ def build(
     groups = [*_with_probes_of_their_own([*requests])]
     first_alone = any(_first_should_lead(one, requests[one], crew) for one in requests)
     count = len(crew.probes[0])
-    for numbers in filter(None, [range(1), range(1, count)] if first_alone else [range(count)]):
+    phases = [range(1), range(1, count)] if first_alone and count > 1 else [range(count)]
+    for numbers in phases:
         # The second probe builds the variants in reverse order, which reveals any variant that
         # depends on another having been built first.
         for forwards, backwards in zip(groups, reversed(groups), strict=True):
@@ -56,8 +57,9 @@ def build(
                 for one in (backwards if number == 1 else forwards)
             ]
             for (contender, *_), built in zip(asked, ask_together(asked), strict=True):
-                contender.built += [built] if built else []
-            if any(map(_feels_or_disturbs_others, requests)):
+                if built:
+                    contender.built.append(built)
+            if any(map(_interferes_with_others, requests)):
                 raise NeedsOwnProbes
             built_now = working([*dict.fromkeys(one for one, *_ in asked)])
             tell_imports(built_now, numbers[-1] < count - 1)
@@ -143,7 +145,7 @@ def _as_far_as_known(contender: Contender, request: Build, probe_number: int) ->
     return replace(request, stateless=stateless, watches_rivals=watches_rivals)
 
 
-def _feels_or_disturbs_others(contender: Contender) -> bool:
+def _interferes_with_others(contender: Contender) -> bool:
     ways = {built.way for built in contender.built if built.way}
     return len(ways) > 1 or any(built.disturbs_variants for built in contender.built)
 

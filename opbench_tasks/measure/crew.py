@@ -11,7 +11,7 @@ from opbench_probe.messages.listing import Load
 from opbench_probe.messages.timing import Release
 from opbench_tasks.measure.contenders import shuffled
 from opbench_tasks.measure.interpreters import Interpreters
-from opbench_tasks.measure.job import BUILT_IN, home_of, is_a_script
+from opbench_tasks.measure.job import BUILT_IN, is_a_script, isolation_key_of
 from opbench_tasks.measure.probe import Probe, ProbeFailure, ask_each
 from opbench_tasks.measure.timing import Timing
 
@@ -64,7 +64,7 @@ class Crew:
         due = [
             (probe, Load(file))
             for own, file in zip(self.probes, files, strict=True)
-            if file and home_of(file) != BUILT_IN and not is_a_script(file)
+            if file and isolation_key_of(file) != BUILT_IN and not is_a_script(file)
             for probe in own
         ]
         for asked in [[one] for one in due] if in_turn else [due]:
@@ -126,7 +126,8 @@ def get_ready(wanted: Sequence[tuple[Group, int, list[int]]], wait: bool = True)
     threads = ThreadPoolExecutor(max(1, len(wanted)))
     try:
         started = [threads.submit(g.side.ready, n, g.file, cores) for g, n, cores in wanted]
-        for one in started if wait else ():
-            one.result()
+        if wait:
+            for one in started:
+                one.result()
     finally:  # An interrupt must not wait for the threads, which end when their interpreters do.
         threads.shutdown(wait=False)

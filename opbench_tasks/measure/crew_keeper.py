@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from opbench_tasks.measure.cores import running_on
 from opbench_tasks.measure.crew import Crew, Group, fork_probes
-from opbench_tasks.measure.interpreters import Residents
+from opbench_tasks.measure.interpreters import ResidentProbes
 from opbench_tasks.measure.job import CANDIDATE, Job
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.probe import Probe
@@ -34,8 +34,8 @@ class CrewKeeper:
             has_enough = len(crew.probes) >= len(groups) and len(crew.probes[0]) == count
             return has_enough and crew.is_whole
 
-        is_at_home = self._job and state.purpose(self._job) == state.purpose(job)
-        if self._crew and is_at_home and will_do(self._crew):
+        may_reuse = self._job and state.purpose(self._job) == state.purpose(job)
+        if self._crew and may_reuse and will_do(self._crew):
             return self._crew
         self.close()
         residents = self._take_residents() if job.is_on_a_device else []
@@ -73,28 +73,29 @@ class CrewKeeper:
     def rest(self) -> None:
         """Close the probes at the end of a wave, but keep any that hold a GPU for the next wave."""
         if not (self._crew and self._job and self._job.is_on_a_device):
-            return self.close()
-        self._take_a_last_look()
-        residents = Residents(self._state.purpose(self._job), self._crew.probes)
+            self.close()
+            return
+        self._call_last_look()
+        residents = ResidentProbes(self._state.purpose(self._job), self._crew.probes)
         for side in self._state.sides:
             side.residents = residents
         self._crew = None
-        return None
 
     def close(self) -> None:
         try:
-            self._take_a_last_look()
+            self._call_last_look()
         finally:
             if self._crew:
                 self._crew.close()
             self._crew = None
 
-    def _take_a_last_look(self) -> None:
+    def _call_last_look(self) -> None:
         if self._crew and self.is_used and not self._state.stopped.is_set():
-            for probe in [probe for probe in self._crew.probes[CANDIDATE] if probe.usable][:1]:
-                self._state.last_look(probe)
+            usable = [probe for probe in self._crew.probes[CANDIDATE] if probe.usable]
+            if usable:
+                self._state.last_look(usable[0])
 
-    def _take_residents(self) -> list[Residents]:
+    def _take_residents(self) -> list[ResidentProbes]:
         residents = [side.residents for side in self._state.sides if side.residents]
         for side in self._state.sides:
             side.residents = None

@@ -24,7 +24,7 @@ from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.cores import running_on
 from opbench_tasks.measure.interpreter import Interpreter
-from opbench_tasks.measure.job import BUILT_IN, home_of, is_a_script
+from opbench_tasks.measure.job import BUILT_IN, is_a_script, isolation_key_of
 from opbench_tasks.measure.memory import MemoryBudget, free_bytes
 from opbench_tasks.measure.page_cache import forget_libraries
 from opbench_tasks.measure.preloads import Preloads
@@ -40,7 +40,7 @@ _registry = threading.RLock()
 
 
 @dataclass(frozen=True)
-class Residents:
+class ResidentProbes:
     """Probe processes that hold an accelerator, and are kept alive from one wave to the next."""
 
     purpose: object  # They are reused only for jobs with the same `WaveState.purpose`.
@@ -71,7 +71,7 @@ class Interpreters:
         self._leaves_imports_alone: dict[str, bool] = {}
         self.are_forked = True  # If False, each probe is a newly started interpreter.
         self.preloads = Preloads()
-        self.residents: Residents | None = None
+        self.residents: ResidentProbes | None = None
         # By config and variant: the position of the case's timer call in its script.
         self.places: dict[tuple[str, str], int] = {}
         self.libraries: str | None = None  # The folder of torch's shared libraries.
@@ -153,7 +153,7 @@ class Interpreters:
         """
         if not (modules and self.are_forked) or is_a_script(file):
             return False
-        if home_of(file) != BUILT_IN and file not in self._leaves_imports_alone:
+        if isolation_key_of(file) != BUILT_IN and file not in self._leaves_imports_alone:
             self._leaves_imports_alone[file] = False
             with closing(self.probe(0, self._timing, cores, file)) as probe, suppress(ProbeFailure):
                 self._leaves_imports_alone[file] = probe.ask(Load(file, watched=True))
@@ -192,13 +192,13 @@ class Interpreters:
         Return None if a step proves unsafe or unnecessary, in which case the caller starts over
         without that step.
         """
-        if home_of(file) != BUILT_IN and file not in self.preloads.libraries:
+        if isolation_key_of(file) != BUILT_IN and file not in self.preloads.libraries:
             with interpreter.lock:
                 self.preloads.libraries[file] = tuple(interpreter.probe.ask(FindLibraries(file)))
         steps, closings = self.preloads.steps_for(file, is_planning), self._closings
         for taken, step in enumerate(steps, 1):
             if step not in interpreter.preloaded:
-                self._make_room(but=interpreter)
+                self._free_memory(but=interpreter)
             parent, interpreter = interpreter, interpreter.fork_for(step, self._timing, cores)
             with interpreter.lock:
                 if interpreter.forks is None:
@@ -225,7 +225,7 @@ class Interpreters:
         probe.close()
         return Preloaded.UNFIT
 
-    def _make_room(self, but: Interpreter) -> None:
+    def _free_memory(self, but: Interpreter) -> None:
         """Close idle preloaded interpreters, except `but`, while memory is short.
 
         The least recently used go first, until half of the memory that was free at the start is

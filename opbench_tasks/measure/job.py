@@ -1,4 +1,4 @@
-"""A job: one case to time in a wave, with the options for timing and checking it."""
+"""Describes the jobs of a wave, and which jobs may share probe processes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ BUILT_IN = "the built-in suite"
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """One case to time in a wave, with the options for timing and checking it."""
+
     case: Case
     effort: int = 1  # Multiplies the number of rounds, and the time allowed for them.
     inspect: bool = True  # Also record the case's output and peak memory.
@@ -31,25 +33,25 @@ class Job:
     variants: tuple[Case, ...] = ()
     unchecked: tuple[int, ...] = ()  # The indexes of the variants whose outputs are to be checked.
     # There are many variants, and this wave only needs to eliminate the clearly slow ones.
-    is_a_heat: bool = False
+    is_preliminary: bool = False
     is_in_one_process: bool = False  # The case is timed in the process of a caller who is waiting.
 
     @property
-    def home(self) -> str:
+    def isolation_key(self) -> str:
         """The key that decides which jobs may share probe processes: those with equal keys.
 
         CPU and accelerator cases get different keys, because inspecting a CPU case leaves hooks in
         its probe that would slow kernel launches.
         """
-        home = "a reproducer" if "script" in self.instead else home_of(self.case.file)
-        return f"{home} on a device" if self.is_on_a_device else home
+        key = "a reproducer" if "script" in self.instead else isolation_key_of(self.case.file)
+        return f"{key} on a device" if self.is_on_a_device else key
 
     @property
     def is_on_a_device(self) -> bool:
         return self.case.device != "cpu"
 
     @property
-    def minds_the_heap(self) -> bool:
+    def depends_on_the_heap(self) -> bool:
         """Whether the case may need probes with a heap that no earlier case has used.
 
         This applies to CPU cases, except those of timer scripts: a script's set-up uses the heap
@@ -67,7 +69,7 @@ class Job:
         return self.case.has_own_threads or self.is_on_a_device
 
 
-def home_of(file: str) -> str:
+def isolation_key_of(file: str) -> str:
     """Return the key that decides which benchmark files may be loaded in the same probe.
 
     A user's file may change global settings, so its key is its own path. The built-in files change
@@ -77,4 +79,4 @@ def home_of(file: str) -> str:
 
 
 def is_a_script(file: str) -> bool:
-    return home_of(file) != BUILT_IN and is_script(Path(file))
+    return isolation_key_of(file) != BUILT_IN and is_script(Path(file))

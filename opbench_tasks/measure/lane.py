@@ -11,13 +11,14 @@ from opbench_probe.protocol import TIMER_THREADS
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Reason, Status
 from opbench_tasks.measure.building import (
-    Known,
+    KnownSetup,
     NeedsOwnProbes,
     build,
     build_request,
     choose_timers,
     warm_up,
 )
+from opbench_tasks.measure.cache_budget import CacheBudget
 from opbench_tasks.measure.cards import EXCLUSIVE, is_refused_a_context
 from opbench_tasks.measure.contenders import Contender, VariantFailed
 from opbench_tasks.measure.cores import cpu_quota
@@ -35,7 +36,6 @@ from opbench_tasks.measure.interpreters import Interpreters
 from opbench_tasks.measure.job import CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement, is_mapped
 from opbench_tasks.measure.memory import MemoryBudget
-from opbench_tasks.measure.room import Room
 from opbench_tasks.measure.rounds import time_rounds
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave_state import WaveState
@@ -57,23 +57,26 @@ class _NeedsAnUnusedHeap(Exception):
 
 
 class Lane:
+    """Times one case after another on a fixed set of cores."""
+
     def __init__(
         self,
         state: WaveState,
         places: Sequence[list[int]],
         memory: MemoryBudget,
-        room: Room | None = None,
+        cache_budget: CacheBudget | None = None,
     ) -> None:
         """Create a lane that times cases on the first set of cores in `places`.
 
         `cache_budget` is shared with the lanes that run in parallel, and is None if this lane runs
         alone.
         """
-        self.cores, self._state, self._memory, self._room = places[0], state, memory, room
-        self._room_for = room.claim if room else _no_room
+        self.cores, self._state, self._memory = places[0], state, memory
+        self._cache_budget = cache_budget
+        self._claim_cache = cache_budget.claim if cache_budget else _claim_nothing
         self._keeper = CrewKeeper(state, places, memory)
 
-    def seating(self, case: Case) -> tuple[int, list[int]]:
+    def threads_and_cores(self, case: Case) -> tuple[int, list[int]]:
         """Return the number of threads and the cores with which the candidate runs `case`."""
         timing = self._state.timing
         if case.has_own_threads:
@@ -93,7 +96,7 @@ class Lane:
         """
         found: Measurements = {}
         numbers = range(len(job.cases(len(self._state.sides))))
-        threads, cores = self.seating(job.case)
+        threads, cores = self.threads_and_cores(job.case)
         if (named := int(job.case.params.get(TIMER_THREADS, 0))) > threads:
             why = (
                 f"the case's Timer asks for {named} threads, but this machine has cores for "
@@ -105,7 +108,7 @@ class Lane:
         while left := [number for number in numbers if number not in found]:
             if (more := self._measure_some(job, left)) is None:
                 return None
-            if self._is_anothers_fault(job, more, left):
+            if self._fails_only_among_others(job, more, left):
                 self._state.apart.add(job.case.config_id)
             else:
                 found |= more
@@ -121,7 +124,7 @@ class Lane:
         count = min(timing.processes, self._most_probes(job))
         for is_fresh in False, True:
             crew = self._keeper.crew_for(job, count)
-            with self._keeper.working(crew, self.seating(case)[1]):
+            with self._keeper.working(crew, self.threads_and_cores(case)[1]):
                 contenders = self._contenders(job, numbers, crew)
                 requests = self._requests(job, contenders, timing)
                 build(requests, crew, lambda *_: None)
@@ -138,7 +141,9 @@ class Lane:
     def close(self) -> None:
         self._keeper.close()
 
-    def _is_anothers_fault(self, job: Job, found: Measurements, numbers: Sequence[int]) -> bool:
+    def _fails_only_among_others(
+        self, job: Job, found: Measurements, numbers: Sequence[int]
+    ) -> bool:
         """Return whether a variant failed only because it shared probes with other variants.
 
         That is so if it works alone and then fails again among the others. If it does not fail
@@ -164,7 +169,7 @@ class Lane:
         """
         timing, count = self._state.timing, self._most_probes(job)
         while True:
-            if job.unused_heap and self._keeper.is_used and job.minds_the_heap:
+            if job.unused_heap and self._keeper.is_used and job.depends_on_the_heap:
                 self.close()
             try:
                 was_used, found = self._attempt(job, numbers, timing, count)
@@ -185,9 +190,11 @@ class Lane:
                 self.close()
             elif is_spoilt and timing.cuda_graphs and job.case.device == "cuda":
                 timing = replace(timing, cuda_graphs=False)
-            elif was_used and job.minds_the_heap and any(m.maps_blocks for m in found.values()):
+            elif (
+                was_used and job.depends_on_the_heap and any(m.maps_blocks for m in found.values())
+            ):
                 job = replace(job, unused_heap=True)
-            elif self._room and any(map(self._memory.is_short, shortages)):
+            elif self._cache_budget and any(map(self._memory.is_short, shortages)):
                 self.close()
                 return None
             elif count > 1 and any(map(self._memory.fewer_may_fit, shortages)):
@@ -216,23 +223,23 @@ class Lane:
         started_s, crew = time.monotonic(), self._keeper.crew_for(job, count)
         started_s = max(started_s, time.monotonic() - _MOST_FORKING_S)
         was_used = self._keeper.is_used
-        with self._keeper.working(crew, self.seating(job.case)[1]):
+        with self._keeper.working(crew, self.threads_and_cores(job.case)[1]):
             contenders = self._contenders(job, numbers, crew)
             try:
                 requests = self._requests(job, contenders, timing)
                 build(requests, crew, functools.partial(self._learn_imports, job))
                 results = (built.result_bytes for one in contenders for built in one.built)
-                if was_used and job.minds_the_heap and any(map(is_mapped, results)):
+                if was_used and job.depends_on_the_heap and any(map(is_mapped, results)):
                     raise _NeedsAnUnusedHeap
                 further = choose_timers(contenders)
                 warm_up([*contenders, *further], crew, timing)
                 setup_s = time.monotonic() - started_s
-                found = time_rounds(job, contenders, further, timing, setup_s, self._room_for)
+                found = time_rounds(job, contenders, further, timing, setup_s, self._claim_cache)
             except VariantFailed as failed:
                 return was_used, {failed.contender.number: failed.contender.as_failed()}
             if not job.instead and all(one.status == Status.OK for one in found.values()):
                 for one in contenders:
-                    known = Known(one.timer, stateless=not one.built[0].restored)
+                    known = KnownSetup(one.timer, stateless=not one.built[0].restored)
                     self._state.known[self._side_of(one), one.case.case_id] = known
             self._inspect(job, contenders, crew, found)
             if "script" not in job.instead:
@@ -247,19 +254,19 @@ class Lane:
         if job.trace_code:
             add_loaded_code(found, firsts)
         if job.unchecked:
-            with self._room_for(footprint_bytes):
+            with self._claim_cache(footprint_bytes):
                 add_agreements(found, contenders, job)
         elif job.inspect and self._state.timing.inspect and not job.variants:
             if not contenders[0].pause:
                 crew.spread()
             # The machine's limits are measured on as much data as the case has.
-            with self._room_for(footprint_bytes if job.limits else 0):
+            with self._claim_cache(footprint_bytes if job.limits else 0):
                 add_facts(found, firsts, job.limits, in_turn=contenders[0].pause)
                 add_checks(found, firsts, job)
 
     def _contenders(self, job: Job, numbers: Collection[int], crew: Crew) -> list[Contender]:
         cases, share = job.cases(len(self._state.sides)), self._state.share_probes(job)
-        pause = max(self.seating(job.case)[0], self._state.threads) > 1
+        pause = max(self.threads_and_cores(job.case)[0], self._state.threads) > 1
         return [
             Contender(
                 number,
@@ -297,7 +304,7 @@ class Lane:
             script=job.instead.get("script", ""),
         )
         if job.case.has_own_threads:
-            threads, cores = self.seating(job.case)
+            threads, cores = self.threads_and_cores(job.case)
             request = replace(request, threads=threads, cores=cores)
         known = self._state.known.get((self._side_of(contender), contender.case.case_id))
         if not known or job.instead:
@@ -326,5 +333,5 @@ def _skipped(measurement: Measurement, code: Reason, why: str) -> Measurement:
     return replace(measurement, status=Status.SKIPPED, skip_reason=code, error=why)
 
 
-def _no_room(_: int) -> contextlib.AbstractContextManager[None]:
+def _claim_nothing(_: int) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()

@@ -24,7 +24,7 @@ Answer = Callable[[Request[Any]], Any]
 # A wave starts no process here, so waves are short, and a clear result needs only one. Kernels are
 # timed with CUDA events, because a failed graph capture would damage the caller's allocator.
 TIMING = Timing(rounds=3, block_ms=0.5, cuda_graphs=False, l2_cache="flushed")
-_REPLICATES_IN_A_HEAT = 2
+_PRELIMINARY_REPLICATES = 2
 _SLOW_CALL_NS = 20e6
 
 
@@ -93,9 +93,9 @@ class OwnProcess:
         for one in every:
             sized = self._sized[one.case.case_id, one.timer]
             one.size, one.sizes = sized.size, sized.sizes
-        is_brief = job.is_a_heat or any(one.size.call_ns > _SLOW_CALL_NS for one in every)
+        is_brief = job.is_preliminary or any(one.size.call_ns > _SLOW_CALL_NS for one in every)
         for one in every:
-            one.probes = self._replicates[: _REPLICATES_IN_A_HEAT if is_brief else None]
+            one.probes = self._replicates[: _PRELIMINARY_REPLICATES if is_brief else None]
         found = time_rounds(job, contenders, further, TIMING, 0, lambda _: nullcontext())
         add_agreements(found, contenders, job)
         for one in contenders:

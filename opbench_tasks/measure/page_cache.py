@@ -19,7 +19,9 @@ def forget_libraries(folders: Collection[str]) -> None:
 
     Linux ignores the request for pages that a process has mapped, and for files on tmpfs.
     """
-    for name in _ON_EVERY_CALL if sys.platform == "linux" else ():
+    if sys.platform != "linux":
+        return
+    for name in _ON_EVERY_CALL:
         with contextlib.suppress(OSError):
             paths = [Path(folder, name) for folder in folders]
             # Both builds use the same file, so any bias affects them equally.

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from opbench_probe.messages.listing import ListLateImports
 from opbench_tasks.measure.interpreters import Interpreters
-from opbench_tasks.measure.job import home_of
+from opbench_tasks.measure.job import isolation_key_of
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.timing import Timing
@@ -30,8 +30,10 @@ class Planner:
 
         If `file` is None, any running probe will do.
         """
-        is_at_home = not file or (self.file and home_of(self.file) == home_of(file))
-        if not (self._probe and self._probe.usable and is_at_home):
+        may_reuse = not file or (
+            self.file and isolation_key_of(self.file) == isolation_key_of(file)
+        )
+        if not (self._probe and self._probe.usable and may_reuse):
             self._pass_on_imports()
             self.close()
             if file:

@@ -9,12 +9,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
 from opbench_probe.messages.forking import Preload, Preloaded
-from opbench_tasks.measure.job import BUILT_IN, home_of
+from opbench_tasks.measure.job import BUILT_IN, isolation_key_of
 
 Steps = tuple[Preload, ...]
 
 
 class Preloads:
+    """The import steps for each benchmark file, and what is known about their safety."""
+
     def __init__(self) -> None:
         # By file: the libraries that it imports first.
         self.libraries: dict[str, tuple[str, ...]] = {}
@@ -26,7 +28,7 @@ class Preloads:
 
     def steps_for(self, file: str, is_planning: bool) -> Steps:
         steps, are_all_taken = self._taken((), self._ahead_of(file, is_planning))
-        learnt = self._learnt[steps if is_planning else home_of(file)]
+        learnt = self._learnt[steps if is_planning else isolation_key_of(file)]
         return self._taken(steps, learnt if are_all_taken or is_planning else ())[0]
 
     def note(self, steps: Steps, outcome: Preloaded) -> Preloaded:
@@ -54,14 +56,14 @@ class Preloads:
         Return whether that changes the file's import steps.
         """
         before = self.steps_for(file, is_planning=False)
-        _add(self._learnt[home_of(file)], modules)
+        _add(self._learnt[isolation_key_of(file)], modules)
         return self.steps_for(file, is_planning=False) != before
 
     def learn_for_planning(self, file: str, modules: Iterable[str]) -> None:
         _add(self._learnt[self._taken((), self._ahead_of(file, True))[0]], modules)
 
     def _ahead_of(self, file: str, is_planning: bool) -> list[Preload]:
-        if home_of(file) == BUILT_IN:
+        if isolation_key_of(file) == BUILT_IN:
             return [] if is_planning else self._built_in_files
         libraries = self.libraries.get(file)
         return [*([Preload(libraries)] if libraries else []), Preload(top_of=file)]

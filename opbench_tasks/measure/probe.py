@@ -53,6 +53,8 @@ class Stopped(BaseException):
 
 
 class Probe:
+    """A child process that builds and times cases on request."""
+
     def __init__(self, process: Process, timing: Timing, side: str) -> None:
         self.process, self.pid, self._timing, self.side = process, process.pid, timing, side
         self.limit_bytes: float = float("inf")

@@ -28,7 +28,8 @@ _DRIFTS = (
     "restore, such as a counter. Reset that state in forward"
 )
 
-RoomFor = Callable[[int], AbstractContextManager[None]]  # Called with a case's footprint in bytes.
+# Takes a case's footprint in bytes, as `CacheBudget.claim` does.
+ClaimCache = Callable[[int], AbstractContextManager[None]]
 
 
 def time_rounds(
@@ -37,7 +38,7 @@ def time_rounds(
     further: Sequence[Contender],
     timing: Timing,
     setup_s: float,
-    room_for: RoomFor,
+    claim_cache: ClaimCache,
 ) -> dict[int, Measurement]:
     """Time the contenders in rounds, and return their measurements by contender number.
 
@@ -51,13 +52,13 @@ def time_rounds(
     # detect the caller's own work.
     is_on_cuda = any(one.device.startswith("cuda") for one in built)
     watch = GpuWatch(is_on_cuda and not job.is_in_one_process, len(probes))
-    room = partial(room_for, max((one.footprint_bytes for one in built), default=0))
-    with room():
+    claim = partial(claim_cache, max((one.footprint_bytes for one in built), default=0))
+    with claim():
         rounds = _take_turns([*contenders, *further], timing, job.effort, setup_s, watch)
     if not watch.accepts_case():
         rounds = []
     if rounds:
-        _look_further(job, contenders, rounds, room)
+        _look_further(job, contenders, rounds, claim)
 
     def measurement(one: Contender) -> Measurement:
         if one.failure:
@@ -114,7 +115,7 @@ def _look_further(
     job: Job,
     contenders: Sequence[Contender],
     rounds: list[Round],
-    room: Callable[[], AbstractContextManager[None]],
+    claim: Callable[[], AbstractContextManager[None]],
 ) -> None:
     """Screen the contenders for drift and for occasional pauses, using longer runs of calls.
 
@@ -142,7 +143,7 @@ def _look_further(
             one.fail(ProbeFailure(Status.ERROR, _DRIFTS.format(first.drift)))
             due += [other for other in able if other not in due]
     if is_uneven:
-        with room():
+        with claim():
             means_ns = {
                 (one, p): stretches.mean_ns(_stretch(one, p), _pieces(one, job))
                 for one, p in turns_of(able)

@@ -12,6 +12,7 @@ from opbench_probe.messages.explaining import Record, Recording
 from opbench_probe.messages.listing import ListConfigs, NameCases, Naming
 from opbench_tasks.base.cases import TO_EXCLUDE, Case
 from opbench_tasks.base.verdicts import Status
+from opbench_tasks.measure.cache_budget import CacheBudget
 from opbench_tasks.measure.contenders import shuffled
 from opbench_tasks.measure.cores import caches_of, lane_cores, places_to_build
 from opbench_tasks.measure.crew import Group, get_ready
@@ -23,13 +24,19 @@ from opbench_tasks.measure.interpreters import (
     generation,
     interpreters_of,
 )
-from opbench_tasks.measure.job import BASELINE, BUILT_IN, CANDIDATE, Job, home_of, is_a_script
+from opbench_tasks.measure.job import (
+    BASELINE,
+    BUILT_IN,
+    CANDIDATE,
+    Job,
+    is_a_script,
+    isolation_key_of,
+)
 from opbench_tasks.measure.lane import DEVICE_PROBES, Lane
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.planner import Planner
 from opbench_tasks.measure.probe import Probe, ProbeFailure
-from opbench_tasks.measure.room import Room
 from opbench_tasks.measure.secret_names import Config, masked_configs, masked_naming
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
@@ -127,8 +134,9 @@ class Wave:
         numbers = range(self._memory.most_probes)
         for side, number in shuffled([(s, n) for s in self._state.sides for n in numbers]):
             side.launch(number)
-        for file in [file for file in files if home_of(file) != BUILT_IN][:1]:
-            self._get_ready([file] * len(self._state.sides), numbers[:DEVICE_PROBES], wait=False)
+        if user_files := [file for file in files if isolation_key_of(file) != BUILT_IN]:
+            for_each_side = [user_files[0]] * len(self._state.sides)
+            self._get_ready(for_each_side, numbers[:DEVICE_PROBES], wait=False)
 
     def has_probes_for(self, job: Job) -> bool:
         """Return whether accelerator probes kept from an earlier wave can run this job."""
@@ -214,7 +222,7 @@ class Wave:
         """Close what the jobs do not need, and preload imports before the lanes start."""
         self._planner.close()
         end_all_but(sides := self._state.sides)
-        built_in = [job.case.file for job in jobs if home_of(job.case.file) == BUILT_IN]
+        built_in = [job.case.file for job in jobs if isolation_key_of(job.case.file) == BUILT_IN]
         for side in sides:
             side.preloads.add_built_in_files(built_in)
         if shared:
@@ -222,9 +230,10 @@ class Wave:
             self._get_ready(files, range(self._memory.most_probes))
 
     def _alone(self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool]) -> Iterator[Timed]:
-        homes = {home: n for n, home in enumerate(dict.fromkeys(job.home for job in jobs))}
-        for job in filter(is_wanted, sorted(jobs, key=lambda job: homes[job.home])):
-            yield from filter(None, [timed_on(self.lane, job)])
+        order = {key: n for n, key in enumerate(dict.fromkeys(job.isolation_key for job in jobs))}
+        for job in filter(is_wanted, sorted(jobs, key=lambda job: order[job.isolation_key])):
+            if timed := timed_on(self.lane, job):
+                yield timed
 
     def _lanes(self, jobs: int) -> list[Lane]:
         # Without forking, probes share no memory, so one lane needs as much as all forked lanes.
@@ -240,9 +249,9 @@ class Wave:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(needed, hard)), hard))
         memory = replace(self._memory, lanes=len(cores))
         caches = [caches_of(own[0]) for own in cores]
-        rooms = {one: Room(one) for one in caches}
+        budgets = {one: CacheBudget(one) for one in caches}
         return [
-            Lane(self._state, [own], memory, rooms[one])
+            Lane(self._state, [own], memory, budgets[one])
             for own, one in zip(cores, caches, strict=True)
         ]
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from opbench_tasks.measure.building import Known
+from opbench_tasks.measure.building import KnownSetup
 from opbench_tasks.measure.interpreters import Interpreters
 from opbench_tasks.measure.job import Job, is_a_script
 from opbench_tasks.measure.probe import Probe
@@ -17,7 +17,7 @@ class WaveState:
     timing: Timing
     stopped: threading.Event = field(default_factory=threading.Event)
     # By build and case id.
-    known: dict[tuple[Interpreters, str], Known] = field(default_factory=dict)
+    known: dict[tuple[Interpreters, str], KnownSetup] = field(default_factory=dict)
     apart: set[str] = field(default_factory=set)  # Configs whose variants need separate probes.
     # Called with one of the candidate's probes before each set of probes ends.
     last_look: Callable[[Probe], None] = lambda _: None
@@ -37,5 +37,5 @@ class WaveState:
 
     def purpose(self, job: Job) -> object:
         """Return a key for the job's probes. Probes are reused among jobs whose keys are equal."""
-        of_the_baseline = job.baseline and Job(job.baseline).home
-        return [*self.sides], self.timing, job.home, of_the_baseline
+        of_the_baseline = job.baseline and Job(job.baseline).isolation_key
+        return [*self.sides], self.timing, job.isolation_key, of_the_baseline

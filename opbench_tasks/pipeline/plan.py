@@ -10,7 +10,7 @@ from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.discovery.discover import Discovery, declarations, discover
 from opbench_tasks.discovery.suite import suite_files
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.pipeline.earlier_runs import (
     cases_of_broken_files,
@@ -60,7 +60,7 @@ def planning(
                 resolve(named.pop("target"), settings.cache.downloads),
             )
             others = {role: _resolved_if_possible(settings, one) for role, one in named.items()}
-            with take_seat(settings.timing):
+            with reserve(settings.timing):
                 opening = open_target(target, settings.cache, settings.timing, False, files)
                 opened = stack.enter_context(opening)
                 found, declared, asked = _discover(settings, store, opened, on_pools)

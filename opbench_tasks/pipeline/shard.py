@@ -19,8 +19,8 @@ from opbench_tasks.discovery.discover import declaring_files
 from opbench_tasks.measure.dealing import Timed
 from opbench_tasks.measure.job import CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.roofline import roofline
-from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.spread import median_and_spread
 from opbench_tasks.measure.target import allocator_setting
 from opbench_tasks.measure.testbed import describe_machine
@@ -69,7 +69,7 @@ class ShardWork:
         pool = settings.pools.get(self._shard.pool) if is_scout else None
         cuda = "cuda" in devices or bool(pool and pool.takes("cuda"))
         require_trusted(settings, [self._plan.target], self._whole.suite_files())
-        stack.enter_context(take_seat(timing, self._plan.targets(), cuda))
+        stack.enter_context(reserve(timing, self._plan.targets(), cuda))
         ledger = read_ledger(self._store, self._plan.track, before=run_id)
         _log.info("%s: asking the target for its build and devices", self._shard.pool)
         if not opened:
@@ -152,7 +152,7 @@ class ShardWork:
         for batch in left:
             if batch.device not in models:  # There is nothing to time, and so no task.
                 for case in self._untimed(batch):
-                    threads, cores = self._wave.lane.seating(case)
+                    threads, cores = self._wave.lane.threads_and_cores(case)
                     why = f"no {batch.device} device"
                     skipped = Measurement(Status.SKIPPED, why, threads=threads, pinned_cores=cores)
                     self._add(batch, case, [skipped], 0)

@@ -17,6 +17,8 @@ class BuildReplaced(WorkError):
 
 @dataclass(frozen=True)
 class Build:
+    """The exact code that was found in a target, identified by its content."""
+
     target: Target  # Resolved, and not yet installed.
     build_id: str
     torch_version: str

@@ -43,28 +43,37 @@ class Code(Surveyed):
 def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: Path) -> Code:
     """Load the suite's files in one probe, and return all the code that they use."""
     broken: list[str] = []
-    first = None
-    # Scripts are loaded last, because a script moves the probe into a scratch copy for good.
-    # Scripts that mention no timer come last of all: they may be helpers of other scripts, and are
-    # then not run a second time.
-    scripts_last = sorted(
-        files, key=lambda file: is_script(Path(file)) * (2 - mentions_a_timer(Path(file)))
-    )
+    scripts_last = sorted(files, key=_loading_order)
     wave.close()
-    # If a file kills the probe, start again in a new one.
-    while first is not (first := wave.probe()):
-        first.ask(BeginSurvey(str(digests)))
+    probe = wave.probe()
+    while True:
+        probe.ask(BeginSurvey(str(digests)))
         for file in (file for file in scripts_last if file not in broken):
             try:
-                wave.load(file, first)
+                wave.load(file, probe)
             except ProbeFailure:
                 broken.append(file)
-                if not first.usable:
+                if not probe.usable:
                     break
-    found = first.ask(TakeSurvey(files, broken, packages, str(digests)))
+        if (current := wave.probe()) is probe:
+            break
+        probe = current  # A file has killed the probe, so start again in its replacement.
+    found = probe.ask(TakeSurvey(files, broken, packages, str(digests)))
     if len(files) == 1 and not broken:
         wave.keep_probe_for(files[0])
     return Code(**vars(found))
+
+
+def _loading_order(file: str) -> int:
+    """Return a sort key that puts timer scripts after the other files.
+
+    A script moves its probe into a scratch copy for good, which other files must not notice. A
+    script that mentions no timer comes last of all: it may be a helper that another script has
+    already imported, and is then not run a second time.
+    """
+    if not is_script(Path(file)):
+        return 0
+    return 1 if mentions_a_timer(Path(file)) else 2
 
 
 def changed_parts(earlier: Mapping[str, str], later: Mapping[str, str]) -> list[str]:

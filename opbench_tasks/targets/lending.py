@@ -22,6 +22,8 @@ _RUNS_CODE = re.compile(rb"^import[ \t]", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Loan:
+    """The packages of one environment that a new environment may import."""
+
     python: str
     torch_version: str | None
     paths: list[Path]

@@ -23,6 +23,8 @@ from opbench_tasks.targets.trees import with_suite
 
 @dataclass(eq=False)
 class OpenTarget:
+    """An installed target, with probes that can describe its build and list its cases."""
+
     resolved: Target
     ready: Target  # The installed target, from which further waves can be opened.
     wave: Wave  # Its probes start on first use, and may be closed early.
@@ -140,7 +142,11 @@ def _check(opened: OpenTarget, expected: ExpectedBuild) -> None:
     # A cached part that no probe loads any more is ignored: the suite has merely stopped using it.
     # Any other missing part may have been removed, and counts as a change.
     installed = {name for name, part in expected.parts.items() if " " in part}
-    held = expected.parts.keys() if expected.copy else installed if opened.resolved.pins else set()
+    held: set[str] = set()
+    if expected.copy:
+        held = set(expected.parts)
+    elif opened.resolved.pins:
+        held = installed
     names = expected.parts.keys() - (held - found.keys())
     was, now = ({n: parts[n] for n in names if n in parts} for parts in (expected.parts, found))
     if not (changed := ", ".join(changed_parts(was, now))):

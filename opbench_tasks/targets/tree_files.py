@@ -54,7 +54,8 @@ def tree_files(target: Target, top: Path, commit: str | None) -> TreeFiles:
             inner[name] = commit and own
         else:
             found.empty_submodules[name] = own
-    for name in () if commit else _changed(target, top):
+    uncommitted = [] if commit else _changed(target, top)
+    for name in uncommitted:
         found.ids.pop(name, None)
         if (path := top / name).is_symlink():
             found.ids[name] = _as_git_names_it(os.fsencode(path.readlink()))
@@ -98,7 +99,9 @@ def clone(target: Target, top: Path, place: Path, commit: str | None) -> None:
         if kind == _SUBMODULE and (top / name / ".git").exists():
             with _naming_the_submodule(name, own):
                 clone(target, top / name, place / name, commit and own)
-    for name in () if commit else _changed(target, top):
+    if commit:
+        return
+    for name in _changed(target, top):
         source, copy = top / name, place / name
         if (source / ".git").exists():
             if not (copy / ".git").exists():

@@ -11,7 +11,7 @@ from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import git
 
-AS_IT_SUGGESTS = "# pip installs a package, and any other folder is put on the path"
+AUTOMATIC_BUILD = "# pip installs a package, and any other folder is put on the path"
 WORKING_TREE = "."
 _MARK = "::"  # Separates a folder from a ref. Git allows no colon in a ref.
 _ASKER = Target("git")
@@ -41,7 +41,7 @@ def tree_target(name: str) -> Target:
         raise UsageError(f"the target {ref} is not a commit in {folder}: {error}") from None
     return Target(
         "working tree" if ref == WORKING_TREE else ref,
-        build=AS_IT_SUGGESTS,
+        build=AUTOMATIC_BUILD,
         build_folder=str(Path(folder).resolve()),
         checkouts=(top,),
         commits=commits,
@@ -50,7 +50,7 @@ def tree_target(name: str) -> Target:
 
 
 def is_a_tree(target: Target) -> bool:
-    return target.build == AS_IT_SUGGESTS
+    return target.build == AUTOMATIC_BUILD
 
 
 def with_suite(ready: Target, files: Sequence[str]) -> Target:

@@ -16,7 +16,7 @@ from opbench_tasks.base.deadline import DeadlineReached, until
 from opbench_tasks.base.errors import UsageError, in_words
 from opbench_tasks.base.secrets import masked
 from opbench_tasks.measure.cards import visible_cards
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing
@@ -35,7 +35,7 @@ def check_gpu(
     """Fill in the report as it goes. With no `device`, take the first accelerator at hand."""
     end_s = time.monotonic() + _WHOLE_S
     with ExitStack() as stack:
-        stack.enter_context(take_seat(timing, cuda=True))
+        stack.enter_context(reserve(timing, cuda=True))
         opened = stack.enter_context(open_target(target, Cache(), timing))
         device = device or next(iter(opened.ask(ListDevices())[1:]), "cuda")
         if not (model := opened.device_models([device]).get(device)):

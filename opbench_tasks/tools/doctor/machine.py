@@ -11,7 +11,7 @@ from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.cards import visible_cards
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.spread import process_times
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
@@ -28,7 +28,7 @@ _SAMPLE = Selection(operators=("abs", "add", "bmm", "relu"), devices=("cpu",))
 def check_machine(settings: Settings) -> Iterator[Check]:
     yield check_governor(Path("/sys/devices/system/cpu"))
     try:
-        with take_seat(settings.timing, [Target()]):
+        with reserve(settings.timing, [Target()]):
             busy = sum(psutil.cpu_percent(interval=2, percpu=True)) / 100
             remedy = "stop the other work, or keep it off timing.cores"
             yield warn_unless(busy < _BUSY_CORES, "load", f"{busy:.1f} cores are busy", remedy)

@@ -8,7 +8,7 @@ from opbench_tasks.base.document import Quoted
 from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.base.wording import count
 from opbench_tasks.discovery.discover import discover
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.outputs.post.posting import post_test
 from opbench_tasks.outputs.post.secrets import ReadBlock, Secrets
 from opbench_tasks.settings.model import Settings
@@ -93,7 +93,7 @@ def check_cases(settings: Settings, pool: str | None) -> Iterator[Check]:
         try:
             own = with_parameters(settings, name, {})
             target = resolve(own.target_named(own.target, pool), settings.cache.downloads)
-            with take_seat(own.timing), open_target(target, own.cache, own.timing, False) as opened:
+            with reserve(own.timing), open_target(target, own.cache, own.timing, False) as opened:
                 found = discover(opened.wave, own.selection)
             problems = [*map(str, (*found.broken_files, *found.init_failures))]
             said = "; ".join([count(len(found.cases), "case"), *problems[:3]])
@@ -112,7 +112,7 @@ def check_targets(settings: Settings, pool: str | None) -> Iterator[Check]:
         try:
             target = resolve(settings.target_named(name, pool), settings.cache.downloads)
             with (
-                take_seat(settings.timing),
+                reserve(settings.timing),
                 open_target(target, settings.cache, settings.timing) as opened,
             ):
                 build, devices = opened.build, opened.ask(ListDevices())

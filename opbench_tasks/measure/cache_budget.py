@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from opbench_tasks.measure.cores import Caches
 
 
-class Room:
+class CacheBudget:
     """Limits the cases that are timed at the same moment to what fits in one shared CPU cache.
 
     `claim` blocks until the case's data fits. A case that fits in its core's private cache claims

@@ -26,12 +26,14 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 
 
 @dataclass(frozen=True)
-class Seat:
+class Reservation:
+    """The cores, and any GPU, that one opbench process has to itself."""
+
     cores: list[int]  # Empty if the system cannot pin processes to cores.
     card: Card | None = None
 
 
-def seats_for(timing: Timing, threads: int, cuda: bool) -> list[Seat]:
+def possible_reservations(timing: Timing, threads: int, cuda: bool) -> list[Reservation]:
     """List the possible reservations, any one of which would do.
 
     With `cuda`, there is one for each visible GPU. Otherwise there is a single one, which covers
@@ -40,39 +42,47 @@ def seats_for(timing: Timing, threads: int, cuda: bool) -> list[Seat]:
     allowed = sorted(os.sched_getaffinity(0)) if timing.pinned_cores(threads) else []
     own = sorted(set(timing.cores)) if allowed else []
     cards = visible_cards() if cuda else []
-    seats = [Seat(own or _share(card, allowed, threads), card) for card in cards]
-    return seats or [Seat(own or allowed)]
+    reservations = [Reservation(own or _share(card, allowed, threads), card) for card in cards]
+    return reservations or [Reservation(own or allowed)]
 
 
 @contextmanager
-def take_seat(timing: Timing, targets: Iterable[Target] = (), cuda: bool = False) -> Iterator[Seat]:
+def reserve(
+    timing: Timing, targets: Iterable[Target] = (), cuda: bool = False
+) -> Iterator[Reservation]:
     """Wait until enough cores for the targets are free, and with `cuda` a GPU, and reserve them.
 
     During the `with` block, this process is pinned to those cores, and its children see only that
     GPU.
     """
     threads = max((target.thread_count(timing) for target in targets), default=1)
-    seat, locks = _wait_for_one(seats_for(timing, threads, cuda), Path(timing.lock_folder))
+    reservation, locks = _wait_for_one(
+        possible_reservations(timing, threads, cuda), Path(timing.lock_folder)
+    )
     with locks:
-        if seat.cores:  # Linux allocates a process's memory on the NUMA node that it runs on.
+        if (
+            reservation.cores
+        ):  # Linux allocates a process's memory on the NUMA node that it runs on.
             locks.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
-            os.sched_setaffinity(0, seat.cores)
-        if seat.card:
+            os.sched_setaffinity(0, reservation.cores)
+        if reservation.card:
             locks.callback(_show_cards, os.environ.get(_VISIBLE))
-            _show_cards(seat.card.uuid)
-        yield seat
+            _show_cards(reservation.card.uuid)
+        yield reservation
 
 
-def _wait_for_one(seats: list[Seat], folder: Path) -> tuple[Seat, ExitStack]:
+def _wait_for_one(reservations: list[Reservation], folder: Path) -> tuple[Reservation, ExitStack]:
     has_warned = False
     while True:
-        for seat in seats:
-            names = {f"core-{physical_core(core)}" for core in seat.cores} or {"machine"}
+        for reservation in reservations:
+            names = {f"core-{physical_core(core)}" for core in reservation.cores} or {"machine"}
             with suppress(BlockingIOError), ExitStack() as locks:
-                for name in sorted(names | ({seat.card.uuid} if seat.card else set())):
+                for name in sorted(
+                    names | ({reservation.card.uuid} if reservation.card else set())
+                ):
                     locks.callback(os.close, lock := _open_lock(folder, name))
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return seat, locks.pop_all()
+                return reservation, locks.pop_all()
         if not has_warned:
             logging.getLogger("opbench").warning("Waiting for another opbench on this machine")
             has_warned = True
@@ -117,5 +127,7 @@ def _share(card: Card, allowed: list[int], threads: int) -> list[int]:
 
 
 def _show_cards(names: str | None) -> None:
-    os.environ.pop(_VISIBLE, None)
-    os.environ.update({} if names is None else {_VISIBLE: names})
+    if names is None:
+        os.environ.pop(_VISIBLE, None)
+    else:
+        os.environ[_VISIBLE] = names

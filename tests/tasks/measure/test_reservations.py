@@ -7,14 +7,14 @@ import pytest
 
 from opbench_tasks.base.deadline import DeadlineReached, until
 from opbench_tasks.base.errors import WorkError
-from opbench_tasks.measure import seats
+from opbench_tasks.measure import reservations
 from opbench_tasks.measure.timing import Timing
 
 HOLDER = """
 import sys, time
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.timing import Timing
-with take_seat(Timing(lock_folder=sys.argv[1])):
+with reserve(Timing(lock_folder=sys.argv[1])):
     print("seated", flush=True)
     time.sleep(600)
 """
@@ -22,7 +22,7 @@ with take_seat(Timing(lock_folder=sys.argv[1])):
 
 def is_free(timing):
     try:
-        with until(datetime.now(UTC) + timedelta(seconds=1.5)), seats.take_seat(timing):
+        with until(datetime.now(UTC) + timedelta(seconds=1.5)), reservations.reserve(timing):
             return True
     except DeadlineReached:
         return False
@@ -40,11 +40,13 @@ def test_a_seat_is_held_against_other_processes_until_its_holder_dies(tmp_path):
     assert is_free(timing)
 
 
-def test_seats_on_other_cores_do_not_wait_and_children_stay_on_their_own(tmp_path, monkeypatch):
-    monkeypatch.setattr(seats, "physical_core", int)
+def test_reservations_of_other_cores_do_not_wait_and_children_stay_on_their_own(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(reservations, "physical_core", int)
     first, *_, last = allowed = sorted(os.sched_getaffinity(0))
     one, other = (Timing(lock_folder=str(tmp_path), cores=(core,)) for core in (first, last))
-    with seats.take_seat(one):
+    with reservations.reserve(one):
         assert subprocess.check_output(["nproc"], env={}) == b"1\n"
         os.sched_setaffinity(0, allowed)  # As another process has it.
         assert (is_free(other), is_free(one)) == (True, False)
