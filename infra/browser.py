@@ -1,4 +1,4 @@
-"""Starts Chromium for tests and benchmarks, with all network access except loopback blocked."""
+"""Starts Chromium for tests and benchmarks, with name lookups and background traffic turned off."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

@@ -1,4 +1,4 @@
-"""Builds the output of `opbench bisect` and `opbench explain`, and the text of a bug report."""
+"""Builds the summaries that `opbench bisect` and `opbench explain` print."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict

@@ -60,9 +60,8 @@ def reserve(
         possible_reservations(timing, threads, cuda), Path(timing.lock_folder)
     )
     with locks:
-        if (
-            reservation.cores
-        ):  # Linux allocates a process's memory on the NUMA node that it runs on.
+        # Linux allocates a process's memory on the NUMA node that it runs on.
+        if reservation.cores:
             locks.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
             os.sched_setaffinity(0, reservation.cores)
         if reservation.card:
