@@ -21,6 +21,7 @@ from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.discovery.naming import Config, Earlier, InitFailure, modes_of, name_cases
+from opbench_tasks.discovery.other_selections import flags_that_select
 from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.wave import Wave
@@ -48,6 +49,7 @@ def discover(
 ) -> Discovery:
     """With `partly`, what the suite lacks of the selection is no error: a pool may add it."""
     empty: list[str] = []
+    lists_some_files = partly and files is not None  # The operators may well be in the other files.
     configs, broken = _load(wave, files := files or suite_files(selection), empty)
     _name_those_without_a_case([file for file in empty if file not in selection.suite], files)
     for warning in dict.fromkeys(text for config in configs for text in config.warnings):
@@ -66,7 +68,8 @@ def discover(
             wave, _selected(wave, configs, selection), selection, earlier
         )
         failures += map(str, init_failures)
-        _require_operators(selection, cases, broken, earlier)
+        if not lists_some_files:
+            _require_operators(wave, configs, selection, cases, broken, earlier)
     except UsageError as error:
         unmet = "\n".join([str(error), *failures])
         if not partly:
@@ -193,14 +196,28 @@ def _matching(configs: list[Config], selection: Selection) -> list[Config]:
 
 
 def _require_operators(
-    selection: Selection, cases: list[Case], broken: list[BrokenFile], earlier: Earlier
+    wave: Wave,
+    configs: list[Config],
+    selection: Selection,
+    cases: list[Case],
+    broken: list[BrokenFile],
+    earlier: Earlier,
 ) -> None:
     known = {case.op for case in cases}
     if broken and known & set(selection.operators):  # The others still run.
         files = {file.file for file in broken}
         known |= {case.op for case in earlier() if case.file in files}
-    suite = "" if selection.suite else " of the built-in suite"
-    _require(f"operator (for the {_scope(selection)}{suite})", selection.operators, known)
+    if not (missing := [op for op in selection.operators if op not in known]):
+        return
+    flags = flags_that_select(wave, configs, selection, missing)
+    scope = _scope(selection) + ("" if selection.suite else " of the built-in suite")
+    problems = [
+        f"the operator {op!r} has no case for the {scope}. It has cases under {flags[op]}"
+        if op in flags
+        else unknown(f"operator (for the {scope})", op, known)
+        for op in missing
+    ]
+    raise UsageError("\n".join(problems))
 
 
 def _scope(selection: Selection) -> str:

@@ -92,6 +92,13 @@ def test_a_script_names_the_nearest_operator(script):
     assert "unknown operator 'ad'; nearest: add" in done.stderr
 
 
+def test_a_script_says_where_an_operator_has_its_cases(script):
+    assert (
+        "# No case of 'bad' passes the filters. It has cases under "
+        "--tag-filter bad --device cpu; --tag-filter bad --device xpu\n"
+    ) in script("--operators", "bad").stderr
+
+
 def test_a_filter_prints_nothing_of_other_operators(script, monkeypatch):
     monkeypatch.setenv("LOUD", "1")
     done = script("--operator", "exp", "--tag", "all", "--iter=1")

@@ -51,10 +51,11 @@ def choose(args: Namespace, tag: str | None) -> list[Chosen]:
     ops, names = {case.op for case in cases}, {case.name for case in cases}
     if args.test_name and args.test_name not in names:
         _require("test name", [args.test_name], names, {case.name for case in _named(everything)})
-    if args.operators and not ops & {*args.operators}:
-        _require("operator", args.operators, ops, {case.op for case in _named(everything)})
-    for op in sorted({*(args.operators or ())} - ops):
-        print(f"# No case of {op!r} passes the filters", file=sys.stderr)
+    if missing := sorted({*(args.operators or ())} - ops):
+        declared = _named(everything)
+        _require("operator", args.operators, ops, {case.op for case in declared})
+        for op in missing:
+            print(f"# No case of {op!r} passes the filters{_where(op, declared)}", file=sys.stderr)
     return [
         case
         for case in cases
@@ -67,6 +68,13 @@ def choose(args: Namespace, tag: str | None) -> list[Chosen]:
 def _require(kind: str, asked: list[str], at_hand: set[str], declared: set[str]) -> None:
     if not declared & {*asked}:
         raise ValueError(unknown(kind, asked[0], at_hand or declared))
+
+
+def _where(op: str, declared: list[Chosen]) -> str:
+    """Return a sentence that names the operator's tags and devices, if it has any case."""
+    places = sorted({(case.config.tag, case.config.device) for case in declared if case.op == op})
+    flags = "; ".join(f"--tag-filter {tag} --device {device}" for tag, device in places)
+    return f". It has cases under {flags}" if flags else ""
 
 
 def _named(numbers: list[int]) -> list[Chosen]:
