@@ -35,13 +35,14 @@ def results(
 
     `store` is a folder or s3://bucket/prefix; by default the one that the command line would take.
     Each filter is a value or several. `since` and `until` are days in UTC, and both count.
-    `columns` may name those of the table `calls` too.
+    `columns` may also name columns of the table `calls`. The last column, `dtype`, is derived from
+    the stored ones.
     """
-    from opbench_tasks.tools.analysis.rows import read_rows
+    from opbench_tasks.tools.analysis.rows import read_results
 
     case = {"op": op, "case_name": case_name, "device": device, "direction": direction}
     wanted = case | {"mode": mode, "track": track, "status": status, "run_id": run_id}
-    return _frame(read_rows(_open(store), "results", columns, since, until, wanted))
+    return _frame(read_results(_open(store), columns, since, until, wanted))
 
 
 def comparisons(

@@ -15,6 +15,7 @@ from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.store.reader import TableReader, Wanted
 from opbench_tasks.store.schema import INDEX, INDEXED, TABLES
 from opbench_tasks.store.store import Store
+from opbench_tasks.tools.analysis.dtypes import DTYPE_SQL
 from opbench_tasks.tools.analysis.records import read_alerts, read_runs
 from opbench_tasks.trends.levels import LEVELS, read_levels
 from opbench_tasks.trends.pairs import counted_runs
@@ -78,8 +79,8 @@ def _work_out(
 
     def attempt(scan: TableReader) -> None:
         for name in TABLES.keys() & named:
-            database.register(
-                name, scan.dataset(name, Wanted(columns=INDEXED if is_narrow else None))
+            _register(
+                database, name, scan.dataset(name, Wanted(columns=INDEXED if is_narrow else None))
             )
         scan.limit_read_ahead(limit_mb * 1e6 * _ARROWS_SHARE)
         try:
@@ -90,6 +91,13 @@ def _work_out(
             raise
 
     store.read_tables(attempt)
+
+
+def _register(database: duckdb.DuckDBPyConnection, name: str, rows: ds.Dataset) -> None:
+    """Make a stored table visible to the query. The results gain `dtype`, unless read by index."""
+    has_dtype = name == "results" and rows.schema.names != INDEX.names
+    columns = f"*, {DTYPE_SQL} as dtype" if has_dtype else "*"
+    database.from_arrow(rows).project(columns).create_view(name)
 
 
 def _levels(store: Store, spill: Path) -> ds.Dataset:
@@ -109,7 +117,7 @@ def _needs_only_the_index(database: duckdb.DuckDBPyConnection, sql: str) -> bool
     plans = []
     for results in TABLES["results"], INDEX:
         for name, schema in (TABLES | {"results": results}).items():
-            database.register(name, ds.dataset(schema.empty_table()))
+            _register(database, name, ds.dataset(schema.empty_table()))
         try:
             plan = database.execute(f"explain (format json) {sql}").fetchall()
             plans.append((plan, database.sql(sql).description))
