@@ -42,11 +42,11 @@ class TrialStack(Services):
     def s3(self) -> "S3Client":
         return s3_server.client(self.env)
 
-    def shell(self, command: str, status: int = 0) -> str:
+    def shell(self, command: str) -> str:
         done = subprocess.run(
             f". ./env && {command}", shell=True, cwd=self.folder, capture_output=True, text=True
         )
-        if done.returncode != status:
+        if done.returncode:
             raise RuntimeError(
                 f"{command} exited with {done.returncode}\n{done.stdout}{done.stderr}"
             )
