@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from opbench_tasks.pipeline.stages import Stages
 
 app = typer.Typer(
-    help="One stage of a run, for a scheduler other than Prefect.",
+    help="Run one stage of a run, from a scheduler other than Prefect.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -29,8 +29,10 @@ def plan(
     operators: Operators = None,
     device: Device = None,
     mode: Mode = None,
-    target: Annotated[str | None, Option(help="A name under [targets].")] = None,
-    baseline: Annotated[str | None, Option(help="Likewise, or none.")] = None,
+    target: Annotated[str | None, Option(help="The build to time: a name under [targets].")] = None,
+    baseline: Annotated[
+        str | None, Option(help="A name under [targets] to compare with, or `none`.")
+    ] = None,
     track: Track = None,
     config: Config = None,
 ) -> None:
@@ -47,13 +49,13 @@ def plan(
 
 @app.command()
 def shard(run_id: str, number: int, config: Config = None) -> None:
-    """Time what the store lacks of one shard."""
+    """Time the cases of one shard that have no result in the store yet."""
     _stages(config).start_shard(run_id, number)
 
 
 @app.command()
 def report(run_id: str, config: Config = None) -> None:
-    """End a run, post its summary and print it as Markdown. Fail if a shard or a post did."""
+    """Finish a run, post its summary and print it as Markdown. Fail if a shard or a post failed."""
     from opbench_tasks.pipeline.stages import ShardOutcomes
     from opbench_tasks.store.store import Store
 
@@ -81,7 +83,7 @@ def bisect(
 
 @app.command()
 def record(config: Config = None) -> None:
-    """Add to their alerts the answers of `stage bisect --pool`, and publish those again."""
+    """Add the results of `stage bisect --pool` to their alerts, and post those alerts again."""
     raise_if_any(_stages(config).record_bisections())
 
 

@@ -1,4 +1,8 @@
-"""A run's parameters. Anyone who reaches the scheduler sets them, so they name no program."""
+"""Applies a run's parameters to the settings.
+
+Anyone who can reach the scheduler can set parameters. So a parameter can only choose among the
+configured targets, and can never name a program to run.
+"""
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -23,8 +27,11 @@ def with_parameters(
 
 
 def _one_of(role: str, value: object, names: list[str]) -> str:
-    """Prefect reads `--param baseline=2.10` as the number 2.1."""
-    matches = [name for name in names if value in _readings(name)]
+    """Return the name that `value` stands for.
+
+    The value may be a number, since Prefect parses `--param baseline=2.10` as 2.1.
+    """
+    matches = [name for name in names if value in _as_text_and_number(name)]
     if len(matches) > 1:
         example = f"""--param {role}='"{matches[-1]}"'"""
         raise UsageError(f"{role} {value} may be {' or '.join(matches)}: quote it, as in {example}")
@@ -33,7 +40,7 @@ def _one_of(role: str, value: object, names: list[str]) -> str:
     return matches[0]
 
 
-def _readings(name: str) -> Iterable[object]:
+def _as_text_and_number(name: str) -> Iterable[object]:
     with suppress(ValueError):
         return name, float(name)
     return (name,)

@@ -1,4 +1,4 @@
-"""A schedule of the settings: when it is due, and what its runs choose."""
+"""The settings of a schedule: when it is due, and which settings its runs override."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -43,7 +43,7 @@ class SettingsTable(BaseModel):
 class Schedule(SettingsTable):
     cron: Annotated[str, AfterValidator(_valid_cron)]
     timezone: Name = "UTC"
-    # None keeps the setting of the same name.
+    # Each of these overrides the top-level setting of the same name, unless it is None.
     tag: Name | None = None
     operators: Names | None = None
     device: Names | None = None
@@ -58,7 +58,7 @@ class Schedule(SettingsTable):
         try:
             ZoneInfo(self.timezone)
         except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"{self.timezone!r} is no time zone, such as Europe/Paris") from None
+            raise ValueError(f"{self.timezone!r} is not a time zone such as Europe/Paris") from None
         return self
 
     @property

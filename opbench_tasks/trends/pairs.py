@@ -139,7 +139,7 @@ def _open(reader: TableReader, runs: Collection[str], verify: bool = False) -> _
     months = {layout.month_of(run_id) for run_id in runs}
     found = filter(None, map(layout.PAIRS_FILE.fullmatch, reader.keys(layout.PAIRS)))
     files = reader.derived((m[0] for m in found if m[1] in months), _SIZES_KEY, PAIRS.names)
-    return {k: own for k, own in files.items() if not verify or reader.whole(k, own[0]) is not None}
+    return {k: f for k, f in files.items() if not verify or reader.read_whole(k, f[0]) is not None}
 
 
 def _chosen(files: _Sources, runs: Collection[str]) -> list[tuple[Any, list[str]]]:

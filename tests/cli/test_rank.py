@@ -158,7 +158,7 @@ def test_statements_need_no_file_and_need_not_agree(opbench):
     assert (
         alone["time_us"] > 1000 and alone["time_low_us"] < alone["time_us"] < alone["time_high_us"]
     )
-    assert "is no Python" in opbench("time", "x.sin(", status=2).stderr
+    assert "is not valid Python" in opbench("time", "x.sin(", status=2).stderr
     assert "--setup fails" in opbench("time", "x", "--setup=x = y", status=2, env=QUICK).stderr
 
 

@@ -1,4 +1,8 @@
-"""Compares two sides of the history, case by case, by the best evidence that there is."""
+"""Compares two sets of stored results, case by case, for `opbench diff`.
+
+Each case uses the best evidence available: a side-by-side comparison of the two builds, else a
+chain of such comparisons (their levels), else only the two times.
+"""
 
 import bisect
 from collections import defaultdict
@@ -22,7 +26,8 @@ from opbench_tasks.tools.analysis.diff_sides import Side, Timed
 from opbench_tasks.trends.lines import NEEDED
 from opbench_tasks.trends.pairs import counted_runs, read_lines
 
-_NEARBY_RUNS = 40  # Those before and after the two sides may link them too.
+# How many runs before and after the two sides are searched for linking comparisons.
+_NEARBY_RUNS = 40
 _Row = tuple[str, str, str]  # A run, a pool and a case.
 
 
@@ -32,7 +37,7 @@ class Diff:
     after: Side
     paired: list[Comparison]
     only_times: list[Comparison]
-    others: list[Comparison]  # Those that failed, or that one side lacks.
+    others: list[Comparison]  # Cases that failed, or that only one side has.
 
     def as_rows(self) -> list[dict[str, object]]:
         sides = {"baseline": self.before.title, "candidate": self.after.title}
@@ -58,7 +63,7 @@ def diff(settings: Settings, store: Store, before: Side, after: Side) -> Diff:
         elif not after.within_a_run and (direct := _side_by_side(old, new)):
             found.paired.append(direct)
         elif link := links.get((old.run_id, _row_of(new))):
-            found.paired.append(_linked(row, *link, settings.compare.alpha(len(matches))))
+            found.paired.append(_from_levels(row, *link, settings.compare.alpha(len(matches))))
         else:
             unpaired.append((row, old, new))
     found.only_times.extend(_by_times(unpaired, settings.report.threshold_percent))
@@ -66,6 +71,7 @@ def diff(settings: Settings, store: Store, before: Side, after: Side) -> Diff:
 
 
 def _side_by_side(old: Timed, new: Timed) -> Comparison | None:
+    """Return the stored comparison of the two builds, if they were timed side by side."""
     direct = new.comparisons.get(old.result.build.key)
     is_another = old.result.build.key != new.result.build.key
     return direct.row if direct and direct.row.ratio and is_another else None
@@ -76,6 +82,8 @@ def _row_of(one: Timed) -> _Row:
 
 
 def _matched(before: Side, after: Side) -> Iterator[tuple[Timed | None, Timed | None]]:
+    """Pair each result with the same case's on the other side, preferably of the same pool."""
+
     def identity(one: Timed) -> Hashable:
         case = one.result.case
         if not after.within_a_run:
@@ -98,7 +106,11 @@ def _matched(before: Side, after: Side) -> Iterator[tuple[Timed | None, Timed | 
 
 
 def _links(store: Store, before: Side, after: Side) -> dict[tuple[str, _Row], tuple[float, float]]:
-    """By the earlier side's run and the later side's row: a log ratio, and its standard error."""
+    """Estimate ratios from chains of side-by-side comparisons.
+
+    The keys are the first side's run id and the second side's row. The values are the log of the
+    ratio, and its standard error.
+    """
     both = [*before.timed, *after.timed]
     runs = counted_runs(store, sorted({one.track for one in both}))
     first, last = (bisect.bisect(runs, end(one.run_id for one in both)) for end in (min, max))
@@ -117,20 +129,21 @@ def _links(store: Store, before: Side, after: Side) -> dict[tuple[str, _Row], tu
         references[lines.line[list(olds)]] = list(olds)
         found = lines.relative_to(references)
         for number, key in rows_of(after).items():
-            # The same build on both sides has no error, and nothing was measured between them.
+            # An error of 0 means that both sides are the same build, so nothing was measured.
             if (old := olds.get(references[lines.line[number]])) and found.error[number] > 0:
                 links[old[0], key] = float(found.log_ratio[number]), float(found.error[number])
     return links
 
 
-def _linked(row: Comparison, log_ratio: float, error: float, alpha: float) -> Comparison:
+def _from_levels(row: Comparison, log_ratio: float, error: float, alpha: float) -> Comparison:
     ratio, low, high = with_interval(log_ratio, error)
     p_value, bound = 2 * NormalDist().cdf(-abs(log_ratio) / error), 1 + row.threshold_percent / 100
     verdict = Verdict.SAME if 1 / bound <= low and high <= bound else Verdict.INCONCLUSIVE
     if p_value < alpha and not 1 / bound <= ratio <= bound:
         verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
     figures: dict[str, Any] = {"ratio": ratio, "ratio_low": low, "ratio_high": high}
-    figures["baseline_us"] = (row.candidate_us or 1) / ratio  # At the machine's later speed.
+    # As if it had been timed in the later run.
+    figures["baseline_us"] = (row.candidate_us or 1) / ratio
     figures |= {"reason": "from levels", "reason_code": Reason.FROM_LEVELS}
     return replace(row, verdict=verdict, p_value=p_value, **figures)
 
@@ -139,7 +152,8 @@ def _by_times(
     unpaired: list[tuple[Comparison, Timed, Timed]], threshold_percent: float
 ) -> Iterator[Comparison]:
     pairs = [
-        # Between two testbeds, the machine's speed is what is asked about.
+        # Do not correct for the machine's speed between two testbeds: it is what the user asks
+        # about.
         (new.result, old.result)
         if old.result.testbed == new.result.testbed
         else (replace(new.result, control_us=None), replace(old.result, control_us=None))

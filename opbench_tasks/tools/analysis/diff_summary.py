@@ -1,4 +1,4 @@
-"""What the summary of `opbench diff` says."""
+"""Puts the result of `opbench diff` into words."""
 
 from collections import Counter
 
@@ -8,6 +8,15 @@ from opbench_tasks.base.wording import case_cells, interval, microseconds, perce
 from opbench_tasks.compare.comparison import Comparison, for_a_mean
 from opbench_tasks.summary.overall import overall_lines
 from opbench_tasks.tools.analysis.diff import Diff
+
+_PAIRED = (
+    "Paired: the two builds were timed side by side or, where a row says 'from levels', are linked "
+    "by a chain of such comparisons. Changes in the machine's speed do not affect these ratios"
+)
+_ONLY_TIMES = (
+    "Only times: the two times were measured at different moments, so a difference may come from "
+    "the machine and is not confirmed"
+)
 
 
 def summarise_diff(found: Diff, most_rows: int | None) -> Summary:
@@ -31,10 +40,9 @@ def summarise_diff(found: Diff, most_rows: int | None) -> Summary:
     sections.append(Section("No ratio", ["case", "direction", "verdict", "message"], others))
     footer: list[Line] = []
     if found.paired:
-        said = "Paired: the builds were timed side by side, or (from levels) each beside others"
-        footer.append((f"{said} that link them. The machine's speed is no part of these ratios",))
+        footer.append((_PAIRED,))
     if found.only_times:
-        footer.append(("Only times: taken at different moments, so they confirm nothing",))
+        footer.append((_ONLY_TIMES,))
     return Summary(headline, facts, [own.cut(most_rows) for own in sections if own], footer)
 
 

@@ -75,7 +75,7 @@ def read_rows(
 
     condition = functools.reduce(operator.and_, conditions)
     read = list(dict.fromkeys([*columns, "run_id"]))
-    narrowed = reader.Wanted(first, end, {*read, *values}, values.get("case_name"))
+    narrowed = reader.ReadHint(first, end, {*read, *values}, values.get("case_name"))
     found = store.read_tables(lambda scan: scan.dataset(table, narrowed).to_table(read, condition))
     return found.sort_by("run_id").select(columns)
 

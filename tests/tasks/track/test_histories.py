@@ -292,7 +292,7 @@ def rows_in_memory(monkeypatch):
         monkeypatch.setattr(module, name, remembering(getattr(module, name)))
     silent = SimpleNamespace(advance=int, close=int)
     monkeypatch.setattr(settle, "CaseProgress", lambda *_: silent)
-    monkeypatch.setattr(Store, "_hand_in", write)
+    monkeypatch.setattr(Store, "_upload_rows", write)
     monkeypatch.setattr(Store, "_rows_of_run", read)
 
 

@@ -185,5 +185,5 @@ def test_a_dry_run_shows_exactly_what_is_then_sent(track, slack, hook, github, o
     bodies = [row["body"] for row in shown if not row["action"].endswith("/labels")]
     assert bodies == slack.bodies + hook.bodies + github.bodies and len(bodies) == 3
     text = opbench("report", "--config=c.toml", "--dry-run").stdout
-    assert "=== slack: POST env:SLACK_WEBHOOK_URL (sent already" in text
+    assert "=== slack: POST env:SLACK_WEBHOOK_URL (already sent" in text
     assert "=== github: nothing to send" in text and "hunter2" not in text
