@@ -5,13 +5,16 @@ It is defined once, in SQL, for both `opbench query` and `opbench.results`.
 
 import pyarrow as pa
 
-SOURCE_COLUMNS = ("params", "inputs", "outputs", "case_name")
+SOURCE_COLUMNS = ("params", "inputs", "outputs", "case_name", "file")
 
 # Torch's and NumPy's names, such as bfloat16, quint4x2 and float8_e4m3fn.
 _DTYPE = r"(?:b?float|complex|q?u?int)\d+(?:x\d+|_e\dm\d[a-z]*(?:_x\d+)?)?|bool"
 # operator_benchmark's binary operators have `dtype_one` and `dtype_two` in place of `dtype`.
 _IN_THE_CONFIG = rf"""
     regexp_extract(coalesce(params['dtype'], params['dtype_one']), '\b({_DTYPE})\b', 1)"""
+# The built-in suite labels a case with complex inputs by the dtype of their parts. Its `fft_fft` on
+# complex128 has float64 in its config, so the one on complex64 must be float32 to pair with it.
+_BUILT_IN_AND_COMPLEX = "file like 'opbench_suite/%' and inputs like 'complex64[%'"
 # A result that was imported from a CSV file has neither `params` nor `inputs`.
 _IN_THE_NAME = rf"regexp_extract(case_name, '(?:dtype|dtype_one|torch\.)({_DTYPE})', 1)"
 
@@ -39,6 +42,7 @@ def _of_the_main_tensor(column: str) -> str:
 DTYPE_SQL = f"""
     coalesce(
         nullif({_IN_THE_CONFIG}, ''),
+        case when {_BUILT_IN_AND_COMPLEX} then 'float32' end,
         {_of_the_main_tensor("inputs")},
         {_of_the_main_tensor("outputs")},
         nullif({_IN_THE_NAME}, '')

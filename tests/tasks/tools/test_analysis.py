@@ -46,7 +46,8 @@ def history(track):
         gpu |= {"timer": "graph", "median_us": 5, "launch_us": 7.5, "limit_percent": 30}
         backward = {"case_id": "back", "direction": "backward", "median_us": 3 * add_us}
         half = {"case_id": "half", "case_name": f"{ADD}_dtypetorch.bfloat16"}
-        half |= {"inputs": "2*bfloat16[64,64,64]", "median_us": add_us / 1.5, "process_sd_us": 0.1}
+        half |= {"params": {"M": "8", "dtype": "torch.bfloat16"}, "inputs": "2*bfloat16[64,64,64]"}
+        half |= {"median_us": add_us / 1.5, "process_sd_us": 0.1}
         track.store.write_results(run_id, 0, [add, add | gpu, add | backward, add | half])
         finish_run(track.settings, run_id, {})
     list(compact(track.store, compact_pairs))

@@ -15,6 +15,7 @@ ROWS = [
     ({"inputs": "int64[4096];bool[4096];float32[8,8]"}, "float32"),
     ({"inputs": "", "outputs": "float32[8,8]"}, "float32"),
     ({"inputs": "float32[16];quint8[2,16,8,8]"}, "quint8"),
+    ({"file": "opbench_suite/fft.py", "inputs": "complex64[8,8]"}, "float32"),
     # operator_benchmark's files
     ({"params": {"dtype": "torch.quint4x2"}, "inputs": "float32[8]"}, "quint4x2"),
     ({"params": {"dtype_two": "torch.float32", "dtype_one": "torch.int32"}}, "int32"),
@@ -26,6 +27,7 @@ ROWS = [
     ({"inputs": "float16[8];float32[8]"}, "float16"),
     ({"inputs": "2*float8_e4m3fn[64,64];float32[]"}, "float8_e4m3fn"),
     ({"inputs": "int64[3];float16[nested]"}, "float16"),
+    ({"inputs": "complex64[8,8]"}, "complex64"),
     # Imported from a CSV file
     ({"case_name": "add_M1_cpu_dtype_onetorch.int32_dtype_twotorch.float32"}, "int32"),
     ({"case_name": "clip_ranges_M1_dtypeint32_bwd1"}, "int32"),
