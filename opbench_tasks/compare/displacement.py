@@ -6,8 +6,9 @@ Both sides then share a cause that is no part of a build, and their ratio cannot
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.compare.metrics import Metric, MetricResult
-from opbench_tasks.measure.stretches import MACHINE_EXPONENT
+from opbench_tasks.compare.unpaired import judge_unpaired
 
 # A slow spell that the control misses can double a time, but seldom in every process of a wave.
 WAVES_TO_OUTLAST_A_SPELL = 6
@@ -29,9 +30,9 @@ class UsualTimes:
 
     def exceeded(self, fastest_us: Mapping[Metric, float], factor: float = FAR) -> Metric | None:
         """Return the first metric in which even the fastest process takes that much longer."""
-        allowed = factor * max(1, self.control_ratio) ** MACHINE_EXPONENT
         for metric, time_us in fastest_us.items():
-            if (usual_us := self.of(metric)) and time_us > allowed * usual_us:
+            ratio = time_us / (self.of(metric) or time_us)
+            if judge_unpaired(ratio, 1, self.control_ratio, factor - 1).verdict == Verdict.SLOWER:
                 return metric
         return None
 

@@ -56,7 +56,7 @@ class Shard(BaseModel):
         return f"shard {self.number} ({self.pool}): {why}"
 
 
-class Lack(BaseModel, frozen=True):
+class CoverageGap(BaseModel, frozen=True):
     """Something that keeps a run from being all clear."""
 
     what: str  # For the first line, in our own words alone.
@@ -72,7 +72,7 @@ class ShardRecord(BaseModel):
     build: Build | None = None
     files: dict[str, str] = {}  # The digest of each benchmark file.
     batches: list[Batch] = []  # The cases that are declared there, and were not on the planner.
-    lacks: list[Lack] = []
+    lacks: list[CoverageGap] = []
     disagreements: dict[str, str] = {}  # By case: how a variant differs from its reference.
     # What is no part of a build, and may move its times: a mark of each variable and data file.
     surroundings: dict[str, str] = {}

@@ -193,7 +193,6 @@ SERIES = pa.schema(
     [
         *map(_required, ["series_id", "lineage", "case_id", "run_id", "status"]),
         *map(_required, ["good", "good_run", "origin", "origin_run"]),
-        _required("drift", pa.float64()),
         _required("worked", pa.bool_()),
         *map(RESULTS.field, ["inputs", "median_us", "control_us"]),
         _required("processes_us", _TIMES),
@@ -205,6 +204,7 @@ SERIES = pa.schema(
         *map(_optional, ["paired_run", "origin_kept_run", "benchmark_version", "file_digest"]),
         *(_optional(name, pa.float64()) for name in ["worked_us", "launch_us", "usual_us"]),
         *(_optional(name, pa.float64()) for name in ["usual_launch_us", "usual_control_us"]),
+        *map(_optional, ["usual_build", "usual_run"]),
     ]
 )
 

@@ -15,7 +15,8 @@ from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.verdicts import Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.overall import with_interval
-from opbench_tasks.report.screening import screen
+from opbench_tasks.compare.unpaired import judge_unpaired
+from opbench_tasks.report.noise import margins_between_processes
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.tools.analysis.diff_sides import Side, Timed
@@ -138,16 +139,13 @@ def _linked(row: Comparison, log_ratio: float, error: float, alpha: float) -> Co
 def _by_times(
     unpaired: list[tuple[Comparison, Timed, Timed]], threshold_percent: float
 ) -> Iterator[Comparison]:
-    pairs = [
+    pairs = [(new.result.processes_us, old.result.processes_us) for _, old, new in unpaired]
+    for (row, old, new), margin in zip(unpaired, margins_between_processes(pairs), strict=True):
+        ratio = (row.candidate_us or 1) / (row.baseline_us or 1)
+        machine = (new.result.control_us or 1) / (old.result.control_us or 1)
         # Between two testbeds, the machine's speed is what is asked about.
-        (new.result, old.result)
-        if old.result.testbed == new.result.testbed
-        else (replace(new.result, control_us=None), replace(old.result, control_us=None))
-        for _, old, new in unpaired
-    ]
-    for (row, old, new), found in zip(
-        unpaired, screen(pairs, threshold_percent / 100), strict=True
-    ):
+        machine = machine if old.result.testbed == new.result.testbed else 1
+        found = judge_unpaired(ratio, margin, machine, threshold_percent / 100)
         row = replace(row, **vars(found), threshold_percent=threshold_percent)
         row = replace(row, reason="only times", reason_code=Reason.ONLY_TIMES)
         if old.result.place == new.result.place and old.result.series_key != new.result.series_key:

@@ -1,5 +1,6 @@
 """Suspects, and all else that keeps a night from being all clear."""
 
+import pickle
 import re
 
 import pytest
@@ -7,10 +8,12 @@ import pytest
 from opbench._report import findings_of
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.report.assembly import read_report
+from opbench_tasks.report.judged_run import judge_run
 from opbench_tasks.summary.render import as_markdown, as_text
 from opbench_tasks.summary.run import summarise
 from opbench_tasks.track import snapshots
 from opbench_tasks.track.deciding import decide
+from opbench_tasks.track.pool_run import read_pool_runs
 from opbench_tasks.track.snapshots import read_ledger
 
 
@@ -365,3 +368,40 @@ def test_a_ratio_that_failures_have_ended_checks_nothing(track, monkeypatch, fai
     monkeypatch.setattr(track, "_measure_all", once_and_then_failing)
     said = headline(track.night({"a": 20}, noise=0.5 * (len(failing) - 1)))
     assert "1 suspect slower" in said
+
+
+def test_judging_a_run_leaves_the_ledger_as_it_was(world):
+    world.evict(0)
+    world.change(a1=200)
+    world.night()
+    world.change(b1=200)
+    run = world.plan()
+    world.time(run, run.plan.shards[0])
+    ledger, pool_runs = read_ledger(world.store, "nightly"), read_pool_runs(world.store, run.plan)
+    before = pickle.dumps(ledger)
+    judged = judge_run(world.settings, world.store, run.plan, pool_runs, {}, ledger)
+    assert [one.verdict for one in judged.judgements.values()] == ["same", "same", "slower"]
+    assert [suspect.case_id for suspect in judged.suspects] == ["a1"]
+    assert pickle.dumps(ledger) == before
+
+
+def test_accepting_a_run_does_not_accept_a_further_step_after_it(world):
+    runs = []
+    for time_us in 200, 200, 400:
+        world.evict(len(world.builds) - 1)
+        world.change(a1=time_us)
+        runs.append(world.night().plan.run_id)
+    decide(world.store, "accept", runs[1], "known")
+    [suspect] = world.night().suspects
+    assert (suspect.since_run, suspect.ratio) == (runs[0], pytest.approx(4, rel=0.01))
+
+
+def test_history_follows_the_builds_that_a_waiting_series_has_not_measured(world):
+    world.evict(0, for_good=False)
+    for time_us in 50, 50:
+        world.change(a1=time_us)
+        report = world.night()
+    assert not report.suspects and not report.moved("faster", False)
+    world.evicted.clear()
+    world.change()
+    assert not world.night().suspects  # The last good build takes twice the usual time, rightly.
