@@ -56,9 +56,7 @@ class Year:
             self.store.files.write(layout.run_key("results", run_id, 1), data)
         ledger, plan = read_ledger(self.store, "nightly"), self.write_night(-2)
         gathering.gather(self.store, plan)
-        ledger.take_in(
-            plan.run_id, map(ledger.without_void_baselines, read_pool_runs(self.store, plan)), []
-        )
+        ledger.take_in(plan.run_id, read_pool_runs(self.store, plan), [])
         ledger.runs[:0] = self.runs[:-2]
         self._give_usual_times(ledger)
         write_ledger(self.store, ledger)

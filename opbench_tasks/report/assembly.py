@@ -202,9 +202,9 @@ def _figures(one: Judgement) -> dict[str, Any]:
         figures["confirmed"] = measured.row.verdict in DECIDED
         figures["baseline"] = str(measured.baseline)
         figures["baseline_run_id"] = evidence.own_builds.get(measured.key) or None
-    elif series and one.from_history:
-        figures |= {name: getattr(one.from_history, name) for name in _RATIO}
-        figures |= {"baseline_us": series.usual_us, "baseline_run_id": series.usual_run}
+    elif history := one.from_history:
+        figures |= {name: getattr(history, name) for name in _RATIO}
+        figures |= {"baseline_us": history.before_us, "baseline_run_id": history.before_run}
     elif series:
         figures |= {"baseline_us": series.median_us, "baseline_run_id": series.run_id}
     if one.result.status != Status.OK:

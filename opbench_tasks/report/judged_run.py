@@ -11,8 +11,8 @@ from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.report.coverage_gaps import coverage_gaps
 from opbench_tasks.report.expected import missing_cases
 from opbench_tasks.report.findings import Finding
+from opbench_tasks.report.history import EarlierResults
 from opbench_tasks.report.judging import Judgement, judge_pool_run, unpaired_results
-from opbench_tasks.report.noise import margin_between_runs
 from opbench_tasks.report.surroundings import Surroundings
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import CoverageGap, Plan
@@ -21,7 +21,7 @@ from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import PoolRun
 from opbench_tasks.track.suspects import Suspect
 
-_RUNS_FOR_NOISE = 120
+_RUNS_READ = 120
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def judge_run(
     pool_runs = [ledger.without_void_baselines(pool_run) for pool_run in pool_runs]
     unreadable = [*ledger.unreadable]
     unpaired = {one.series_id for own in pool_runs for _, one in unpaired_results(own, ledger)}
-    margins = _read_margins(store, ledger, sorted(unpaired), unreadable)
+    earlier = _read_earlier_results(store, ledger, sorted(unpaired), unreadable)
     describe_changes = Surroundings(store, plan.run_id, ledger.runs).describe_changes
     return JudgedRun(
         plan=plan,
@@ -62,7 +62,7 @@ def judge_run(
         judgements={
             (pool_run.pool, one.result.case.case_id): one
             for pool_run in pool_runs
-            for one in judge_pool_run(settings, pool_run, ledger, margins, describe_changes)
+            for one in judge_pool_run(settings, pool_run, ledger, earlier, describe_changes)
         },
         missing=missing_cases(store, plan, pool_runs, shard_problems, ledger, unreadable),
         shard_problems=shard_problems,
@@ -72,11 +72,11 @@ def judge_run(
     )
 
 
-def _read_margins(
+def _read_earlier_results(
     store: Store, ledger: Ledger, series_ids: list[str], unreadable: list[str]
-) -> dict[str, float | None]:
-    """Estimate each series' noise between runs, from the ledger files of the last runs."""
-    runs, columns = ledger.runs[-_RUNS_FOR_NOISE:], ["median_us", "control_us"]
+) -> dict[str, EarlierResults]:
+    """Read those series' times from the ledger files of the last runs."""
+    runs, columns = ledger.runs[-_RUNS_READ:], ["median_us", "control_us"]
     values = np.full((len(series_ids), len(columns), len(runs)), np.nan, np.float32)
     for number, run_id in enumerate(runs if series_ids else ()):
         try:
@@ -87,4 +87,5 @@ def _read_margins(
         table = table.filter(pc.field("run_id") == run_id)
         rows = pc.index_in(pa.array(series_ids), value_set=table["series_id"].combine_chunks())
         values[:, :, number] = np.transpose([table[name].take(rows).to_numpy() for name in columns])
-    return {key: margin_between_runs(*own) for key, own in zip(series_ids, values, strict=True)}
+    run_ids = np.array(runs, str)
+    return {key: EarlierResults(run_ids, *own) for key, own in zip(series_ids, values, strict=True)}

@@ -1,15 +1,14 @@
 """Gives each result of a run its verdict. It changes neither the ledger nor the store.
 
 There are two ways to a verdict. A paired comparison with an earlier build is preferred, and only
-that can confirm a change. Without one, the result is compared with its series' usual time.
+that can confirm a change. Without one, the result is judged from its series' history.
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from opbench_tasks.base.verdicts import Status, Verdict
-from opbench_tasks.compare.unpaired import UnpairedVerdict, judge_unpaired
-from opbench_tasks.report.noise import margins_between_processes
+from opbench_tasks.report.history import EarlierResults, HistoryVerdict, judge_from_history
 from opbench_tasks.report.suspicions import DescribeChanges, suspect_after
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.track.alerts import AlertKind
@@ -24,7 +23,6 @@ from opbench_tasks.track.pool_run import (
 )
 from opbench_tasks.track.series import Series
 from opbench_tasks.track.suspects import Suspect
-from opbench_tasks.track.usual import usual_times
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +33,7 @@ class Judgement:
     evidence: CaseEvidence
     verdict: Verdict
     measured: BaselineComparison | None  # The paired comparison that gives the verdict, if any.
-    from_history: UnpairedVerdict | None  # The comparison with the usual time, if one was needed.
+    from_history: HistoryVerdict | None  # The verdict from history, if one was needed.
     suspect: Suspect | None
     # The next two are copied into the `Finding`, and are described there.
     checked: bool
@@ -47,15 +45,16 @@ def judge_pool_run(
     settings: Settings,
     pool_run: PoolRun,
     ledger: Ledger,
-    margins: Mapping[str, float | None],
+    earlier_results: Mapping[str, EarlierResults],
     describe_changes: DescribeChanges,
 ) -> Iterator[Judgement]:
     """Judge one pool's results against the ledger as it was before the run.
 
-    `margins` has the noise between runs, by series id, for the series in `unpaired_results`.
+    `earlier_results` is by series id, and has the series that `unpaired_results` lists.
     """
     run_id, threshold = pool_run.plan.run_id, settings.report.threshold_percent / 100
-    history = judge_from_history(settings, unpaired_results(pool_run, ledger), margins)
+    unpaired, accepted = unpaired_results(pool_run, ledger), ledger.last_accepted_before(run_id)
+    history = judge_from_history(settings, unpaired, earlier_results, accepted)
     for result, evidence in _with_evidence(pool_run, ledger):
         from_history, suspect = history.get(result.case.case_id), None
         measured = _deciding_comparison(result, evidence, from_history)
@@ -99,33 +98,8 @@ def _with_evidence(pool_run: PoolRun, ledger: Ledger) -> Iterator[tuple[Result, 
         yield result, ledger.evidence(result, series, comparisons, alerts, run_id)
 
 
-def judge_from_history(
-    settings: Settings, unpaired: list[tuple[Result, Series]], margins: Mapping[str, float | None]
-) -> dict[str, UnpairedVerdict]:
-    """Compare each result with its series' usual time, and return the verdicts by case id.
-
-    A young series knows only the noise between its processes. That understates the noise between
-    runs, so such a series gets the wider threshold.
-    """
-    young = [(result, series) for result, series in unpaired if not margins[series.series_id]]
-    found = margins_between_processes([(one.processes_us, old.processes_us) for one, old in young])
-    young_margins = dict(zip((series.series_id for _, series in young), found, strict=True))
-    verdicts = {}
-    for result, series in unpaired:
-        margin, percent = margins[series.series_id], settings.compare.threshold_for(result.case)
-        if not margin:
-            margin, percent = young_margins[series.series_id], settings.report.threshold_percent
-        usual = usual_times(series, result)
-        assert usual and result.median_us  # The case has worked tonight and in its last run.
-        ratio = result.median_us / usual.time_us
-        verdicts[result.case.case_id] = judge_unpaired(
-            ratio, margin, usual.control_ratio, percent / 100
-        )
-    return verdicts
-
-
 def _deciding_comparison(
-    result: Result, evidence: CaseEvidence, from_history: UnpairedVerdict | None
+    result: Result, evidence: CaseEvidence, from_history: HistoryVerdict | None
 ) -> BaselineComparison | None:
     measured = evidence.deciding_comparison() if result.status == Status.OK else None
     # A build may be as fast as an anchor, and still be slower than a predecessor that is lost.
@@ -138,7 +112,7 @@ def _verdict(
     result: Result,
     series: Series | None,
     measured: BaselineComparison | None,
-    from_history: UnpairedVerdict | None,
+    from_history: HistoryVerdict | None,
 ) -> Verdict:
     was_failing = series and series.status != Status.OK
     if result.status == Status.SKIPPED:

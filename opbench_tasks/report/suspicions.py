@@ -7,7 +7,7 @@ from dataclasses import replace
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.compare.displacement import FAR, fastest_of_the_baseline
 from opbench_tasks.compare.metrics import Metric
-from opbench_tasks.compare.unpaired import UnpairedVerdict
+from opbench_tasks.report.history import HistoryVerdict
 from opbench_tasks.track.evidence import CaseEvidence
 from opbench_tasks.track.pool_run import Result, confirmed_failure
 from opbench_tasks.track.series import is_lost
@@ -21,7 +21,7 @@ def suspect_after(
     run_id: str,
     result: Result,
     evidence: CaseEvidence,
-    from_history: UnpairedVerdict | None,
+    from_history: HistoryVerdict | None,
     earlier: Suspect | None,
     threshold: float,
     describe_changes: DescribeChanges,
@@ -74,13 +74,13 @@ def _seen_in_history(
     run_id: str,
     result: Result,
     evidence: CaseEvidence,
-    found: UnpairedVerdict,
+    found: HistoryVerdict,
     describe_changes: DescribeChanges,
 ) -> Suspect:
     """Make a suspect of a result that is slower than usual, and say why it is unconfirmed."""
     series = evidence.series
     assert series
-    good, good_run = series.good, series.usual_run or series.run_id
+    good, good_run = series.good, found.before_run
     why = "the earlier build was not run beside it"
     can_run = evidence.can_run_last_good and good != result.build.key
     if result.build.is_known_to_be(good):
@@ -97,8 +97,8 @@ def _seen_in_history(
         good=good,
         good_run=good_run,
         good_can_run=bool(good) and can_run,
-        before_us=series.usual_us,
-        before_control_us=series.usual_control_us,
+        before_us=found.before_us,
+        before_control_us=found.before_control_us,
         ratio=found.ratio,
         ratio_low=found.ratio_low,
         ratio_high=found.ratio_high,

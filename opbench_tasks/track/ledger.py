@@ -107,7 +107,7 @@ class Ledger:
         accepted = (run for run in self.runs if self.decisions.was_accepted(run, run_id))
         return None if suspect and any(map(suspect.is_offered_by, accepted)) else suspect
 
-    def _last_accepted_before(self, run_id: str) -> str:
+    def last_accepted_before(self, run_id: str) -> str:
         """Return the latest run whose suspects the owner had accepted by then, or the first run."""
         accepted = (run for run in self.runs if self.decisions.was_accepted(run, run_id))
         return max(accepted, default=min(self.runs, default=run_id))
@@ -161,7 +161,7 @@ class Ledger:
         The `pool_runs` must have passed through `without_void_baselines`.
         """
         known, suspected = {s.case_id for s in self.all_series()}, {s.place for s in suspects}
-        self._accepted_run = self._last_accepted_before(run_id)
+        self._accepted_run = self.last_accepted_before(run_id)
         for pool_run in pool_runs:
             self._take_in_pool(pool_run, known, suspected)
         memberships = self.unrecovered_members()

@@ -141,7 +141,7 @@ def _replay(store: Store, ledger: Ledger, run_id: str) -> None:
         ledger.unread.append(run_id)
         ledger.runs.append(run_id)
     else:
-        ledger.take_in(run_id, map(ledger.without_void_baselines, pool_runs), suspects)
+        ledger.take_in(run_id, [*map(ledger.without_void_baselines, pool_runs)], suspects)
 
 
 def _restore(store: Store, ledger: Ledger, table: pa.Table, runs: list[str]) -> bool:

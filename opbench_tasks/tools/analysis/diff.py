@@ -16,7 +16,7 @@ from opbench_tasks.base.verdicts import Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.overall import with_interval
 from opbench_tasks.compare.unpaired import judge_unpaired
-from opbench_tasks.report.noise import margins_between_processes
+from opbench_tasks.report.history import margins_between_processes
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 from opbench_tasks.tools.analysis.diff_sides import Side, Timed

@@ -10,8 +10,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from opbench_tasks.report.judging import judge_from_history
-from opbench_tasks.report.noise import margin_between_runs, margins_between_processes
+from opbench_tasks.report.history import (
+    EarlierResults,
+    judge_from_history,
+    margins_between_processes,
+)
 from opbench_tasks.settings.sources import load_settings
 from opbench_tasks.track.series import Series
 from opbench_tasks.track.usual import with_usual_times_updated
@@ -32,11 +35,10 @@ def judge_nights(processes_us, controls_us=None, last=1, is_one_build=False):
         tonight = {"median_us": time_us, "control_us": controls_us[night]}
         tonight["processes_us"], is_slower = [*processes_us[night]], False
         if night >= len(times_us) - last:
-            margins = {
-                None: margin_between_runs(times_us[:night][-120:], controls_us[:night][-120:])
-            }
+            values = np.full(night, "run"), times_us[:night], controls_us[:night]
+            earlier = {None: EarlierResults(*(own[-120:] for own in values))}
             result = SimpleNamespace(case=CASE, **tonight)
-            verdicts += judge_from_history(SETTINGS, [(result, series)], margins).values()
+            verdicts += judge_from_history(SETTINGS, [(result, series)], earlier, "").values()
             is_slower = verdicts[-1].verdict == "slower"
         build, series = "build" if is_one_build else str(night), replace(series, **tonight)
         series = with_usual_times_updated(series, build, {}, SUSPECT if is_slower else None)
@@ -86,6 +88,19 @@ def test_a_speed_up_is_found_and_then_becomes_the_usual_time():
     assert last_verdicts(lambda draw: step(-0.12, 9) + step(0.12, 1), count=50)["slower"] >= 49
 
 
+def test_one_very_fast_result_makes_no_suspect_of_the_next_ones():
+    times_us = [[10]] * 20 + [[6]] + [[10]] * 8
+    assert "slower" not in {found.verdict for found in judge_nights(times_us, last=8)}
+
+
+@pytest.mark.parametrize(("time_us", "verdict"), [(11, "slower"), (9, "faster")])
+def test_a_step_that_is_smaller_than_the_outliers_is_found_once_it_lasts(time_us, verdict):
+    times_us = ([[15]] + [[10]] * 7) * 4 + [[time_us]] * 5
+    *first, fifth = judge_nights(times_us, last=5)
+    assert {found.verdict for found in first} == {"inconclusive"}
+    assert (fifth.verdict, fifth.before_us, fifth.ratio) == (verdict, 10, time_us / 10)
+
+
 def test_an_earlier_step_hides_no_smaller_one():
     assert last_verdicts(lambda draw: step(0.7, 20) + step(0.12, 1), count=50)["slower"] >= 49
 
@@ -119,7 +134,12 @@ def test_a_step_of_10_percent_is_found_once_seven_results_lie_before_it(before):
 
 @pytest.mark.skipif(not LABELLED.exists(), reason="needs the labelled series")
 def test_the_steps_of_real_series():
-    pass
+    found = []
+    for series in map(json.loads, LABELLED.read_text().splitlines()):
+        for at in series["changes"]:
+            verdicts = judge_nights(np.array(series["values"][: at + 10], float)[:, None], last=10)
+            found.append(any(one.verdict in ("slower", "faster") for one in verdicts))
+    print(found)
 
 
 def test_the_margin_of_a_young_series_is_welchs_whatever_the_numbers_of_processes():

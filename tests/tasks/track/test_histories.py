@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from opbench_tasks.compare import evidence, settle, trial
-from opbench_tasks.report import judging
+from opbench_tasks.report import history
 from opbench_tasks.report.assembly import read_report
 from opbench_tasks.store.store import Store
 from opbench_tasks.summary.headline import headline_of
@@ -288,7 +288,7 @@ def rows_in_memory(monkeypatch):
             known.get(key := repr(given)) or known.setdefault(key, function(*given))
         )
 
-    welch = judging, "margins_between_processes"
+    welch = history, "margins_between_processes"
     for module, name in (trial, "process_times"), (evidence, "estimate"), welch:
         monkeypatch.setattr(module, name, remembering(getattr(module, name)))
     silent = SimpleNamespace(advance=int, close=int)
