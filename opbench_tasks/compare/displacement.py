@@ -6,8 +6,9 @@ The cause is then outside the builds and affects both of them, so their ratio ca
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.compare.metrics import Metric, MetricResult
-from opbench_tasks.measure.stretches import MACHINE_EXPONENT
+from opbench_tasks.compare.unpaired import judge_unpaired
 
 # A machine can be slow for a while without the control workload showing it. That can double a time,
 # but seldom in every process of this many waves.
@@ -35,9 +36,9 @@ class UsualTimes:
 
         Return None if there is no such metric.
         """
-        allowed = factor * max(1, self.control_ratio) ** MACHINE_EXPONENT
         for metric, time_us in fastest_us.items():
-            if (usual_us := self.of(metric)) and time_us > allowed * usual_us:
+            ratio = time_us / (self.of(metric) or time_us)
+            if judge_unpaired(ratio, 1, self.control_ratio, factor - 1).verdict == Verdict.SLOWER:
                 return metric
         return None
 

@@ -65,7 +65,7 @@ class Shard(BaseModel):
         return f"shard {self.number} ({self.pool}): {why}"
 
 
-class Lack(BaseModel, frozen=True):
+class CoverageGap(BaseModel, frozen=True):
     """A gap in what a run has checked, which keeps its summary from saying "All clear"."""
 
     what: str  # It goes into the summary's first line, so it must contain no text from a user.
@@ -85,7 +85,7 @@ class ShardRecord(BaseModel):
     files: dict[str, str] = {}  # The digest of each benchmark file.
     # Cases that the suite declares on this worker, but not on the machine that planned the run.
     batches: list[Batch] = []
-    lacks: list[Lack] = []
+    lacks: list[CoverageGap] = []
     disagreements: dict[str, str] = {}  # By case id: how a variant differs from its reference.
     # Short digests of things outside the build that may affect its times, such as environment
     # variables, data files and the driver.
