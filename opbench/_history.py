@@ -18,6 +18,7 @@ app = typer.Typer(rich_markup_mode=None)
 _A_SIDE = "A run's id, a day, a build (its id, version or commit), a mode, a pool or a testbed."
 _MOST_CELLS = 1_000_000  # A table is laid out in memory.
 _BRIEF = ["run_id", "status", "median_us", "process_sd_us", "build", "level"]
+_OF_ACCELERATORS = ["kernel_us", "launch_us", "kernel_limit_percent"]
 
 
 class _NoPandas:
@@ -30,7 +31,7 @@ class _NoPandas:
 
 @contextmanager
 def _starting_quickly() -> Iterator[None]:
-    """Most of a look-up is imports, among which collecting garbage finds none."""
+    """Most of a look-up's time is imports, and collecting garbage during them only slows them."""
     finder: Any = _NoPandas()
     sys.meta_path.insert(0, finder)
     gc.disable()
@@ -58,11 +59,12 @@ def history(
 ) -> None:
     """Plot each series' levels and list its last runs. Other formats list every run."""
     from opbench_tasks.tools.analysis import plots
-    from opbench_tasks.tools.analysis.history import read_histories
+    from opbench_tasks.tools.analysis.history import read_device_pairs, read_histories
     from opbench_tasks.tools.analysis.history_text import in_text
 
     wanted = {"direction": direction, "mode": mode, "track": track}
-    histories = read_histories(store_from(config, store), case, since, until, wanted)
+    opened = store_from(config, store)
+    histories = read_histories(opened, case, since, until, wanted)
     if png:
         try:
             png.write_bytes(plots.png(histories, times))
@@ -70,9 +72,11 @@ def history(
             raise UsageError(f"--png: {error}") from None
     if format is not Format.TABLE:
         rows = [row for series in histories for row in series.rows]
-        print_rows(rows, format, ["case_name", "direction", "mode", "track", "testbed", *_BRIEF])
+        brief = ["case_name", "direction", "mode", "track", "testbed", *_BRIEF]
+        brief += _OF_ACCELERATORS if any(row["device"] != "cpu" for row in rows) else []
+        print_rows(rows, format, brief)
         return
-    emit(in_text(histories, times, plotted=not png))
+    emit(in_text(histories, read_device_pairs(opened, histories), times, plotted=not png))
 
 
 @app.command()

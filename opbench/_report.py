@@ -64,11 +64,13 @@ def report(
 
 def print_report(found: "RunReport", format: Format) -> None:
     from opbench_tasks.summary.run import summarise
+    from opbench_tasks.summary.times import time_fields
 
     if format in (Format.TABLE, Format.MARKDOWN):
         print_summary(summarise(found), format)
     else:
         rows = [{"run_id": found.plan.run_id, **asdict(finding)} for finding in found.findings]
+        rows = [row | time_fields(row) for row in rows]
         print_rows(rows, format, brief=[])
         for problem in filter(None, [*found.plan.broken_files, found.plan.failure]):
             _log.warning("%s", problem)

@@ -176,6 +176,7 @@ def _with_alerted_ratio(
     else:
         level = (level_of(series, comparisons) or math.exp(series.drift)) if series else 1
         ratio, low, high = (first.excess or first.ratio or 1) * level, None, None
+    finding = replace(finding, alerted_metric=(direct and direct.row.metric) or first.metric)
     return replace(finding, alerted_ratio=ratio, alerted_ratio_low=low, alerted_ratio_high=high)
 
 

@@ -10,6 +10,7 @@ from opbench_tasks.base.cases import CaseLabels
 from opbench_tasks.base.document import Link, Quoted
 from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.compare.comparison import Comparison, for_a_mean
+from opbench_tasks.compare.metrics import Metric, MetricResult
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Lack, Plan, site_page
 from opbench_tasks.track.alert_rows import AlertRow
@@ -53,6 +54,20 @@ class Finding(CaseLabels):
     alerted_ratio: float | None = None
     alerted_ratio_low: float | None = None
     alerted_ratio_high: float | None = None
+    alerted_metric: Metric | None = None  # The metric that `alerted_ratio` is about.
+    # As in the comparison that gives the verdict. A verdict from history has none.
+    metric: Metric | None = None
+    metrics: tuple[MetricResult, ...] = ()
+    # As in the results.
+    timer: str | None = None
+    launch_us: float | None = None
+    l2_cache: str | None = None
+    limit_gb_per_s: float | None = None
+    limit_gflop_per_s: float | None = None
+    inputs: str | None = None
+    outputs: str | None = None
+    testbed: str | None = None
+    threads: int | None = None
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from opbench_tasks.track.snapshots import read_past
 from opbench_tasks.track.suspects import Suspect
 
 _RUNS_RECALLED = 365
-_COMPARED = ("baseline_us", "ratio", "ratio_low", "ratio_high", "reason")
+_COMPARED = ("baseline_us", "ratio", "ratio_low", "ratio_high", "reason", "metric", "metrics")
 
 
 def judge_pool_run(

@@ -8,7 +8,7 @@ from opbench_tasks.base.verdicts import COMPARED, Status, Urgency, Verdict
 from opbench_tasks.base.wording import count
 from opbench_tasks.report.findings import RunReport
 from opbench_tasks.summary.render import sentence, with_commas
-from opbench_tasks.summary.suspect_lines import suspects_in_brief
+from opbench_tasks.summary.suspect_lines import suspects_in_brief, suspects_of_run
 from opbench_tasks.track.decisions import AlertState
 from opbench_tasks.track.suspects import FAILURE_RATIO
 
@@ -56,7 +56,7 @@ def suspects_come_first(report: RunReport) -> bool:
 
 
 def _concerns(report: RunReport) -> list[_Concern]:
-    """List all that a headline can say. Only what lacks nothing is left to be all clear."""
+    """List everything that a headline can say. The most urgent that applies gives its lead."""
     act, wait, look, known, clear = Urgency
     verdicts = Counter(finding.verdict for finding in report.findings)
     failing, still_failing = verdicts[Verdict.NEWLY_FAILING], verdicts[Verdict.STILL_FAILING]
@@ -80,7 +80,7 @@ def _concerns(report: RunReport) -> list[_Concern]:
     is_fresh = any(creep.is_fresh for creep in report.creeps)
     changes: list[_Concern] = [
         (new, act, count(new, "new alert")),
-        (report.suspects, look, suspects_in_brief(report.suspects)),
+        (report.suspects, look, suspects_in_brief(suspects_of_run(report))),
     ]
     lacks = {lack.what: lack.urgency for lack in sorted(report.lacks, key=lambda a: a.urgency)}
     return [

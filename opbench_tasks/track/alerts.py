@@ -57,6 +57,11 @@ class Member:
     kind: AlertKind | None = None  # If not the alert's: a slowdown has its growth of memory too.
     metric: Metric | None = None  # As in `Comparison`, and so is the next.
     metrics: tuple[MetricResult, ...] = ()
+    # As in its result of `joined_run`. The alerts that earlier releases stored have none.
+    median_us: float | None = None
+    launch_us: float | None = None
+    timer: str | None = None
+    limit_percent: float | None = None
 
     @property
     def place(self) -> tuple[str, str, int]:
@@ -251,6 +256,10 @@ def new_member(change: Change, run_id: str, of_kind: AlertKind, announced_run: s
         announced_run=announced_run,
         excess=change.row.ratio,
         kind=None if change.kind == of_kind else change.kind,
+        median_us=change.result.median_us,
+        launch_us=change.result.launch_us,
+        timer=change.result.efficiency_columns.get("timer"),
+        limit_percent=change.result.efficiency_columns.get("limit_percent"),
         **change.result.case.labels(),
         **{name: getattr(change.row, name) for name in found},
     )

@@ -18,9 +18,15 @@ from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 
 EFFICIENCY_COLUMNS = ("gb_per_s", "gflop_per_s", "limit_percent", "bound", "peak_bytes")
+# A finding repeats these columns of its result too.
+_DESCRIBING_COLUMNS = (
+    *("timer", "launch_us", "l2_cache", "limit_gb_per_s", "limit_gflop_per_s"),
+    *("inputs", "outputs", "testbed", "threads"),
+)
 _COLUMNS = [
     *FACETS,
     *EFFICIENCY_COLUMNS,
+    *("limit_gb_per_s", "limit_gflop_per_s", "outputs"),
     *("case_id", "status", "error", "inputs", "median_us", "launch_us", "control_us", "samples_us"),
     *("build_id", "torch_version", "torch_commit", "versions", "duration_s", "pool", "timer"),
 ]
@@ -74,7 +80,7 @@ class Result:
             processes_us=[statistics.median(process) for process in row["samples_us"] or ()],
             median_us=row.get("median_us"),
             launch_us=row.get("launch_us"),
-            efficiency_columns={column: row.get(column) for column in EFFICIENCY_COLUMNS},
+            efficiency_columns={c: row.get(c) for c in EFFICIENCY_COLUMNS + _DESCRIBING_COLUMNS},
             **{column: row[column] for column in copied},
         )
 

@@ -27,9 +27,11 @@ from opbench_tasks.outputs.post.sender import (
     is_news,
 )
 from opbench_tasks.settings.destinations import GitHub
-from opbench_tasks.summary.alert_lines import alert_lines, case_figures
+from opbench_tasks.summary.alert_lines import alert_lines
+from opbench_tasks.summary.limits import with_kernel_shares
 from opbench_tasks.summary.render import as_markdown, code_span
 from opbench_tasks.summary.run import summarise
+from opbench_tasks.summary.times import change_cells
 from opbench_tasks.track.alert_rows import AlertRow, by_weight
 from opbench_tasks.track.decisions import AlertState
 
@@ -178,13 +180,14 @@ def _text(alert: AlertRow, news: News) -> dict[str, str]:
         [
             Quoted(case_title(vars(case))),
             Quoted(case.testbed),
-            *(case_figures(case) if case.ratio else ["", Quoted(case.reason), "", ""]),
+            *(change_cells(vars(case)) if case.ratio else ["", Quoted(case.reason), "", ""]),
             case.fixed_run or "",
         ]
         for case in alert.largest_first()
     ]
     columns = ["case", "testbed", "before", "after", "change", "interval", "fixed in"]
-    cases = Section("Cases", columns, rows).cut(_MOST_CASES)
+    fields = [vars(case) for case in alert.largest_first()]
+    cases = with_kernel_shares(Section("Cases", columns, rows), fields).cut(_MOST_CASES)
     heading = f"Alert {alert.alert_id} is {alert.state}"
     footer = [(f"Found by run {alert.opened_run} of track ", Quoted(track))]
     page = Summary(heading, lines, [cases], [*footer, ("Dashboard: ", news.report.dashboard)])
