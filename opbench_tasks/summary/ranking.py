@@ -29,7 +29,9 @@ def summarise_ranking(ranking: Ranking, are_statements: bool = False) -> Summary
     sections = [_table(op, own, are_statements) for op, own in by_op.items()]
     if by_variant and not (are_statements or is_of_one_case):
         sections.append(_means(by_variant))
-    faults = [row for row in rows if row.verdict in _FAULTS and not _is_only_elsewhere(row)]
+    faults = [
+        row for row in rows if row.verdict in _FAULTS and not _is_wrong_only_in_another_case(row)
+    ]
     said = [[*_where(r, are_statements), Quoted(r.reason or r.output_change)] for r in faults]
     columns = [*([] if are_statements else ["case"]), "direction", "variant", "how"]
     sections.append(Section("Wrong or failing", columns, said))
@@ -74,7 +76,9 @@ def _title(
     lines: list[Line] = []
     ops = dict.fromkeys(op for op, _ in by_variant)
     bests = [(op, fastest_right([row for row in ranking.rows if row.op == op])) for op in ops]
-    in_order = sorted(by_variant.items(), key=lambda pair: (not _fault(pair[1]), not _gap(pair[1])))
+    in_order = sorted(
+        by_variant.items(), key=lambda pair: (not _fault(pair[1]), not _unchecked_note(pair[1]))
+    )
     if len(ops) == 1:  # Otherwise the faults come first, since not all lines may fit.
         in_order.sort(key=lambda pair: pair[0] not in bests)
     for op, best in bests if len(ops) == 1 else ():
@@ -92,10 +96,10 @@ def _title(
             is_sure = (mean.ratio_high or 1) < 1
             is_it = f"{_is_fastest(is_sure)}:" if (op, variant) in bests else " is"
             gain = name, f"{is_it} {speed_up(mean.ratio)} as fast as ", Quoted(own[0].reference)
-            lines.append((*gain, *_gap(own)))
+            lines.append((*gain, *_unchecked_note(own)))
     yield from lines[:_MOST_IN_THE_TITLE]
     if lines[_MOST_IN_THE_TITLE:]:
-        gaps = sum(bool(_gap(own)) for _, own in in_order[_MOST_IN_THE_TITLE:])
+        gaps = sum(bool(_unchecked_note(own)) for _, own in in_order[_MOST_IN_THE_TITLE:])
         unchecked = f" ({gaps} not fully checked)" if gaps else ""
         yield (f"and {len(lines) - _MOST_IN_THE_TITLE} more{unchecked}",)
     references = [row for row in ranking.rows if row.variant == row.reference]
@@ -192,7 +196,7 @@ def _fault(rows: list[Ranked]) -> Verdict | None:
     return next((fault for fault in _FAULTS if any(row.verdict == fault for row in rows)), None)
 
 
-def _gap(rows: list[Ranked]) -> Line:
+def _unchecked_note(rows: list[Ranked]) -> Line:
     """Say why a variant's outputs were not checked in full, if they were not."""
     timed = [row for row in rows if row.time_us and row.output_check != OutputCheck.DIFFERS]
     if missed := [row for row in timed if row.output_check not in _CHECKED]:
@@ -203,5 +207,5 @@ def _gap(rows: list[Ranked]) -> Line:
     return (" (not fully checked: ", Quoted(notes[0]), ")") if notes else ()
 
 
-def _is_only_elsewhere(row: Ranked) -> bool:
+def _is_wrong_only_in_another_case(row: Ranked) -> bool:
     return row.verdict == Verdict.WRONG and row.output_check != OutputCheck.DIFFERS

@@ -76,4 +76,5 @@ def _change(kind: str, ratio: float, low: float | None, high: float | None) -> R
 
 
 def _short(value: float) -> float:
-    return float(f"{value:.5g}")
+    """Seven digits keep the page small, and still round to the summary's percentages."""
+    return float(f"{value:.7g}")

@@ -1,6 +1,6 @@
 """GitHub: an issue for each alert, and the summary of the job under Actions.
 
-The repository's own issues say what is left to do, so an attempt that was cut short doubles none.
+The existing issues are read first, so retrying an interrupted attempt creates no duplicates.
 """
 
 import logging
@@ -63,7 +63,7 @@ class GitHubSender(Sender[GitHub]):
         if os.environ.get(JOB_SUMMARY):
             self.send(Message("test", TEST_TEXT, "job"))
         elif not self.destination.repository:
-            raise WorkError("it has no repository, and this is no job of GitHub Actions")
+            raise WorkError("it has no repository, and this is not a job of GitHub Actions")
         if self.destination.repository:
             home = f"{self._api}/repos/{self.destination.repository}"
             self.send(self._label(home))
@@ -89,7 +89,7 @@ class GitHubSender(Sender[GitHub]):
         try:
             return self._request(method, url, body)
         except Refused as refusal:
-            if url.endswith("/labels"):  # No issue may follow: without it, each night adds one.
+            if url.endswith("/labels"):  # Stop: unlabelled issues would be created each night.
                 raise WorkError(str(refusal)) from None
             if not body.get("assignees") or "assignee" not in str(refusal):
                 raise
@@ -100,7 +100,7 @@ class GitHubSender(Sender[GitHub]):
         return self._write(method, url, body | {"assignees": []})
 
     def _label(self, home: str) -> Message:
-        """Without the right to make the label, GitHub would silently leave it off the issues."""
+        """Create the label first. If the token may not, GitHub would silently leave it off."""
         return Message(f"POST {home}/labels", {"name": self.destination.label, "color": "d55e00"})
 
     @property
@@ -192,7 +192,7 @@ def _text(alert: AlertRow, news: News) -> dict[str, str]:
     footer = [(f"Found by run {alert.opened_run} of track ", Quoted(track))]
     page = Summary(heading, lines, [cases], [*footer, ("Dashboard: ", news.report.dashboard)])
     mark = f"<!-- opbench alert {alert.alert_id} of run {alert.opened_run} -->"
-    # A title's code span may not stop a mention.
+    # In a title, even a code span may turn @name into a mention.
     name = code_span(Quoted(title[: _MOST_TITLE_CHARS - 20])).replace("@", "(at)")
     return {
         "title": f"{alert.kind.capitalize()}: {name}"[:_MOST_TITLE_CHARS],

@@ -21,13 +21,14 @@ function aboutTheLimit() {
 }
 
 // A column with `shown` is left out unless that holds for some case. A narrow screen has no `wide` column.
+// Where space is short, the columns that are `underName` move below the case's name.
 const COLUMNS = {
   case: {
     key: (s) => s.case_name,
     cell: (s) => html("a", { href: seriesAddress(s), "data-more": joined([s.direction, hasPools && s.pool], ", ") }, breakable(s.case_name)),
   },
-  direction: { key: (s) => s.direction, wide: true },
-  pool: { key: (s) => s.pool, wide: true, shown: () => hasPools },
+  direction: { key: (s) => s.direction, underName: true },
+  pool: { key: (s) => s.pool, underName: true, shown: () => hasPools },
   time: {
     key: (s) => s.total_us, cell: (s) => stacked(timesOf(s)), number: true, descending: true,
     means: () => joined(["A typical call in this run. A case that this run has not timed has none.",
@@ -54,7 +55,7 @@ const COLUMNS = {
     shown: (s) => s.bound || s.limit, means: aboutTheLimit,
   },
   "last 30 runs": {
-    cell: (s) => sparkline(s, 130, 22), wide: true, shown: () => data.runs.length > 1,
+    cell: (s) => sparkline(s, hasAccelerators ? 100 : 130, 22), wide: true, shown: () => data.runs.length > 1,
     means: () => "Its levels, which leave the machine's noise out; or its times, if no two builds were timed side by side; or its launches, if those are what got slower.",
   },
 };
@@ -69,7 +70,7 @@ function casesView(query, sort) {
   const [, minus, asked] = sort.match(/^(-?)(.*)/s);
   const by = COLUMNS[asked]?.key ? asked : "verdict";
   const columns = Object.entries(COLUMNS).filter(([, { shown }]) => !shown || data.series.some(shown));
-  const kind = (name, { number, wide }) => [name === "verdict" && name, number && "number", wide && "wide"].filter((own) => own).join(" ");
+  const kind = (name, { number, wide, underName }) => joined([name === "verdict" && name, number && "number", wide && "wide", underName && "under-name"], " ");
   const head = columns.map(([name, column]) => {
     const down = name === by ? !minus : column.descending;
     const onclick = () => {
@@ -85,5 +86,5 @@ function casesView(query, sort) {
   const key = html("details", { class: "key", open: data.runs.length === 1 && innerWidth > 700 ? "" : null },
     html("summary", {}, "What the columns mean"),
     html("dl", {}, columns.filter(([, { means }]) => means).flatMap(([name, { means }]) => [html("dt", {}, name), html("dd", {}, means())])));
-  return [nothingCompared(), key, html("table", {}, html("thead", {}, html("tr", {}, head)), body), foot, query && !series.length && whyNothingMatches(query)].filter((own) => own);
+  return [nothingCompared(), key, html("table", { class: hasAccelerators ? "crowded" : null }, html("thead", {}, html("tr", {}, head)), body), foot, query && !series.length && whyNothingMatches(query)].filter((own) => own);
 }

@@ -35,7 +35,7 @@ const stacked = (lines) => lines.filter((line) => line).map((line) => html("span
 // A name may break after a separator or within a very long word, but never within a number.
 const BREAKS = /(?<=[_;=/\]])|(?<=,)(?!\d{3}\b)|(?<=\d)(?=[A-Zx])|(?<=\p{L}{16})(?=\p{L})/u;
 function breakable(text) {
-  return text.split(/(\d[\d,.]* (?:µs|GB\/s|GFLOP\/s))/).flatMap((piece, n) =>
+  return text.split(/((?:kernel |launch )?\d[\d,.]* (?:µs|GB\/s|GFLOP\/s))/).flatMap((piece, n) =>
     n % 2 ? html("span", { class: "figure" }, piece) : piece.split(BREAKS).flatMap((part, k) => (k ? [html("wbr"), part] : part)));
 }
 

@@ -1,5 +1,6 @@
 """Kernels, launches, the limit and the other device, in Chromium."""
 
+import itertools
 import re
 
 import pytest
@@ -20,7 +21,7 @@ def gpu(visit, gpu_nights):
 
 
 def column(page, name):
-    number = page.locator("#cases th").all_inner_texts().index(name) + 1
+    number = page.locator("#cases th").all_text_contents().index(name) + 1
     return page.locator(f"#cases td:nth-child({number})")
 
 
@@ -114,5 +115,9 @@ def test_the_night_that_an_h100_has_timed(h100_nights, visit, tmp_path):
 
     page = visit("#q=slower", store=h100_nights.folder)
     expect(column(page, "change")).to_contain_text(["▲ launch +50%", "▲ kernel +20"])
-    for view in "cases", "map", "summary":
-        assert visit(f"#view={view}", 390, h100_nights.folder).evaluate(CUT_OFF) == []
+    page.fill("#search", "")
+    for width, view in itertools.product((1280, 800, 390), ("cases", "map", "summary")):
+        page.set_viewport_size({"width": width, "height": 720})
+        page.click(f"#to-{view}")
+        expect(page.locator(f"#{view}")).to_be_visible()
+        assert page.evaluate(CUT_OFF) == [], (width, view)
