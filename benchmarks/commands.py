@@ -1,8 +1,9 @@
-"""The wall time of opbench's commands beside the release's, and of two lanes beside one.
+"""The wall time of opbench's commands, and of two lanes beside one.
 
-python benchmarks/sooner.py RELEASE [--transformers ENVIRONMENT] [--parts PART ...]
+python benchmarks/commands.py [--release FOLDER] [--transformers ENVIRONMENT] [--parts PART ...]
 
-RELEASE is a checkout of commit 4e84cb9. ENVIRONMENT has torch and transformers.
+ENVIRONMENT has torch and transformers. Most aims are shares of the time that commit 4e84cb9 takes,
+so they are checked only if --release names a checkout of that commit.
 """
 
 import argparse
@@ -100,8 +101,11 @@ def opbench(*arguments: str, release: Path | None = None, lanes: int = 0) -> Ran
     return Ran(time.monotonic() - started, json.loads(done.stdout))
 
 
-def beside_the_release(title: str, target: float, release: Path, *arguments: str) -> Check:
-    now, was = opbench(*arguments), opbench(*arguments, release=release)
+def beside_the_release(title: str, target: float, release: Path | None, *arguments: str) -> Check:
+    now = opbench(*arguments)
+    if not release:
+        return f"{title}: {now}", True
+    was = opbench(*arguments, release=release)
     ratio = now.wall_s / was.wall_s
     return f"{title}: {now}, against {was}: {ratio:.2f} (target {target:.2f})", ratio <= target
 
@@ -112,7 +116,7 @@ def quick(given: argparse.Namespace) -> Iterator[Check]:
 
 def short(given: argparse.Namespace) -> Iterator[Check]:
     """Each times its own suite. The cache keeps the build first, as on any later night."""
-    for release in None, given.release:
+    for release in {None, given.release}:
         opbench("run", "--operators=abs", "--store=store", release=release)
     yield beside_the_release("short", 1.5, given.release, "run", "--device=cpu", "--store=store")
 
@@ -128,7 +132,7 @@ def transformers(given: argparse.Namespace) -> Iterator[Check]:
         yield from with_a_library(given.release, "transformers", OF_TRANSFORMERS, target)
 
 
-def with_a_library(release: Path, title: str, top: str, target: str) -> Iterator[Check]:
+def with_a_library(release: Path | None, title: str, top: str, target: str) -> Iterator[Check]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "heavy.py").write_text(HEAVY)
         (ranked := Path(folder, "ranked.py")).write_text(top + RANKED)
@@ -174,13 +178,14 @@ def night(given: argparse.Namespace) -> Iterator[Check]:
                 ran = opbench("run", *flags, release=release)
         return ran.wall_s
 
-    (now, bare), (was, was_bare) = (
-        (second_night(own, 10), second_night(own, 0)) for own in (None, given.release)
-    )
+    now, bare = second_night(None, 10), second_night(None, 0)
+    said = f"explaining: {now - bare:.0f} s of {now:.0f}"
+    if not given.release:
+        yield said, True
+        return
+    was, was_bare = second_night(given.release, 10), second_night(given.release, 0)
     ratio = (now - bare) / (was - was_bare)
-    said = (
-        f"explaining: {now - bare:.0f} s of {now:.0f}, against {was - was_bare:.0f} s of {was:.0f}"
-    )
+    said += f", against {was - was_bare:.0f} s of {was:.0f}"
     yield f"{said}: {ratio:.2f} (target 0.25)", ratio <= 0.25
 
 
@@ -190,19 +195,19 @@ def lanes(_: argparse.Namespace) -> Iterator[Check]:
     walls_s = [run.wall_s for run in runs]
     gain = (walls_s[0] + walls_s[3]) / (walls_s[1] + walls_s[2])
     yield (
-        f"two lanes: {gain:.2f} times the cases a second; {', '.join(map(str, runs))}",
+        f"two lanes: {gain:.2f} times the cases a second; {', '.join(map(str, runs))} (target 1.6)",
         gain >= 1.6,
     )
     a, b, c, d = ({row["case_id"]: row["median_us"] for row in run.rows} for run in runs)
     shift = statistics.median((b[key] * c[key] / a[key] / d[key]) ** 0.5 for key in a) - 1
-    yield f"two lanes move the median stored time by {shift:+.1%}", abs(shift) <= 0.03
+    yield f"two lanes move the median stored time by {shift:+.1%} (target 3%)", abs(shift) <= 0.03
 
 
 def main() -> int:
     every = quick, short, library, transformers, script, night, lanes
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in "release", "--transformers":
+    for name in "--release", "--transformers":
         parser.add_argument(name, type=lambda path: Path(path).absolute())
     parser.add_argument("--parts", nargs="+", choices=parts, default=[*parts])
     given, missed = parser.parse_args(), False
