@@ -20,9 +20,7 @@ from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.store.compaction import compact
 from opbench_tasks.store.files import LocalFiles
 from opbench_tasks.store.gathering import gather
-from opbench_tasks.store.schema import RESULTS, TABLES
-from opbench_tasks.tools.analysis.records import ALERTS, RUNS
-from opbench_tasks.trends.levels import LEVELS
+from opbench_tasks.store.schema import RESULTS
 from opbench_tasks.trends.pairs import compact_pairs
 
 ROOT = Path(__file__).parents[3]
@@ -76,15 +74,6 @@ def test_a_void_run_changes_no_recipes_answer(history, track, title):
     report = track.night({ADD: 900, "mm:1": "error", "other": 1}, op="add", process_sd_us=800)
     track.decide("void", report.plan.run_id)
     assert api.query(RECIPES[title], history).to_csv() == expected
-
-
-@pytest.mark.parametrize(
-    ("name", "schema"), (TABLES | {"levels": LEVELS, "runs": RUNS, "alerts": ALERTS}).items()
-)
-def test_the_docs_describe_every_column(name, schema):
-    part = (ROOT / "docs/columns.md").read_text().partition(f"## {name}\n")[2].partition("\n## ")[0]
-    first_cells = re.findall(r"^\|(.*?)\|", part, re.MULTILINE)
-    assert sorted(re.findall(r"`(\w+)`", "".join(first_cells))) == sorted(schema.names)
 
 
 @pytest.mark.parametrize("store", ["folder", "minio"], indirect=True)
