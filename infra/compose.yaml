@@ -1,4 +1,4 @@
-# The whole fleet on one machine. docs/deploying.md says how to set the four passwords.
+# The whole fleet on one machine. docs/nightly.md says how to set the four passwords.
 name: opbench
 
 x-opbench: &opbench

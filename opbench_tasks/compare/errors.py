@@ -1,4 +1,4 @@
-"""What a comparison allows for beyond the scatter that it sees. docs/verdicts.md says why."""
+"""What a comparison allows for beyond the scatter that it sees. docs/method.md says why."""
 
 import math
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""From the times of blocks to a ratio and its uncertainty. docs/verdicts.md derives it."""
+"""From the times of blocks to a ratio and its uncertainty. docs/method.md derives it."""
 
 import math
 from collections import Counter, defaultdict

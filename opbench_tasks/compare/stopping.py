@@ -27,7 +27,7 @@ StoppingRule = Callable[[Estimate, Comparison, float], tuple[Verdict, Reason | N
 
 
 def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict, Reason | None]:
-    """Hold a case to the standard of an alert. docs/verdicts.md derives it."""
+    """Hold a case to the standard of an alert. docs/method.md derives it."""
     bound = 1 + so_far.threshold_percent / 100
     low, high = found.interval(0.9)
     if 1 / bound < low and high < bound:

@@ -1,4 +1,4 @@
-"""The keys of a store's files. docs/store.md lists them."""
+"""The keys of a store's files. docs/history.md lists them."""
 
 import re
 from urllib.parse import quote

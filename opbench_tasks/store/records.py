@@ -190,7 +190,7 @@ class BisectVerdict(StrEnum):
 
 
 class BisectAnswer(BaseModel):
-    """One row of `opbench bisect`. docs/causes.md explains the fields."""
+    """One row of `opbench bisect`. docs/alerts.md explains the fields."""
 
     verdict: BisectVerdict
     first_bad: str | None

@@ -1,4 +1,4 @@
-"""The columns of the store's tables. docs/columns.md says what each one means."""
+"""The columns of the store's tables. docs/reference.md says what each one means."""
 
 import pyarrow as pa
 

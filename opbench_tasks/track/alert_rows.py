@@ -20,7 +20,7 @@ _INTERNAL = ("good", "explanation", "good_run", "vouched_run", "announced_run", 
 
 @dataclass(frozen=True, kw_only=True)
 class AlertRow:
-    """docs/columns.md explains the fields."""
+    """docs/reference.md explains the fields."""
 
     alert_id: str
     state: AlertState

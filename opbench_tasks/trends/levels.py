@@ -1,4 +1,4 @@
-"""The table `levels`. docs/columns.md says what each column means."""
+"""The table `levels`. docs/reference.md says what each column means."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -58,7 +58,7 @@ Arguments = Callable[[Inputs], Sequence[Any]]
 
 @dataclass(frozen=True)
 class Row:
-    """What the operators of a row share. docs/suite.md explains the fields."""
+    """What the operators of a row share. docs/benchmarks.md explains the fields."""
 
     arguments: Arguments
     key: str

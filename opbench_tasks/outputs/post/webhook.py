@@ -1,4 +1,4 @@
-"""Any service that takes JSON. docs/posting.md gives the fields."""
+"""Any service that takes JSON. docs/nightly.md gives the fields."""
 
 import secrets
 from collections import Counter

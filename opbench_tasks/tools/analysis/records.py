@@ -1,4 +1,4 @@
-"""The runs and the alerts, as tables. docs/columns.md says what each column means."""
+"""The runs and the alerts, as tables. docs/reference.md says what each column means."""
 
 import logging
 from concurrent.futures import ThreadPoolExecutor

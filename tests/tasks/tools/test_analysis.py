@@ -24,7 +24,7 @@ from opbench_tasks.store.schema import RESULTS
 from opbench_tasks.trends.pairs import compact_pairs
 
 ROOT = Path(__file__).parents[3]
-PAGE = (ROOT / "docs/analysts.md").read_text()
+PAGE = (ROOT / "docs/history.md").read_text()
 RECIPES = dict(re.findall(r"^### (.*?)\n.*?```sql\n(.*?)```", PAGE, re.MULTILINE | re.DOTALL))
 ADD = "add_M64_N64_K64_cpu"
 
