@@ -25,7 +25,7 @@ from opbench_tasks.trends.pairs import compact_pairs
 
 ROOT = Path(__file__).parents[3]
 PAGE = (ROOT / "docs/history.md").read_text()
-RECIPES = dict(re.findall(r"^### (.*?)\n.*?```sql\n(.*?)```", PAGE, re.MULTILINE | re.DOTALL))
+RECIPES = dict(re.findall(r"(?s)### (.*?)\n.*?```sql\n(.*?)```", PAGE.partition("## Recipes")[2]))
 ADD = "add_M64_N64_K64_cpu"
 
 
