@@ -28,7 +28,8 @@ from opbench_tasks.tools.analysis.records import ALERTS, RUNS
 from opbench_tasks.trends.levels import LEVELS
 
 PAGE = Path(__file__).with_name("reference.md")
-SCHEMAS = TABLES | {"levels": LEVELS, "runs": RUNS, "alerts": ALERTS}
+_RESULTS_AS_READ = TABLES["results"].append(pa.field("dtype", pa.string()))  # It is derived.
+SCHEMAS = TABLES | {"results": _RESULTS_AS_READ, "levels": LEVELS, "runs": RUNS, "alerts": ALERTS}
 _SHARED_FROM = 4  # An option of this many commands is described once, and not under each.
 _REQUIRED = object()
 

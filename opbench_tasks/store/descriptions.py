@@ -111,6 +111,11 @@ COLUMNS = {
         "driver": "The version of NVIDIA's driver.",
         "cpu_mhz": "The processor's clock.",
         "gpu_mhz": "The median clock of the GPU's SMs.",
+        "dtype": "The case's dtype, such as `float32`. It is not stored: only `opbench query` and "
+        "`opbench.results` have it. It is the config's `dtype` or `dtype_one`. Failing that, it "
+        "is the dtype of the largest input (or of the largest output, if there is no input), "
+        "where integers and booleans count last; or else the dtype in the case's name; or else "
+        "null. The built-in suite's complex inputs count as the dtype of their parts.",
     },
     "comparisons": {
         "role": "[Why](alerts.md#what-a-night-is-compared-with) the comparison was made.",
