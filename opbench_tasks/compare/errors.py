@@ -1,5 +1,5 @@
 """The errors that a comparison allows for in addition to the scatter in its samples.
-docs/verdicts.md explains them.
+docs/method.md explains them.
 """
 
 import math

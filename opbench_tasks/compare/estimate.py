@@ -1,4 +1,4 @@
-"""Estimates the ratio of two builds' times, and its uncertainty. docs/verdicts.md derives it."""
+"""Estimates the ratio of two builds' times, and its uncertainty. docs/method.md derives it."""
 
 import math
 from collections import Counter, defaultdict

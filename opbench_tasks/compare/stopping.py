@@ -33,7 +33,7 @@ def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict,
 
     A case is the same if its 90% interval is within the threshold. It has changed if the builds'
     times are far apart, or if the change is past the threshold, significant at `alpha`, and in the
-    same direction in three waves. docs/verdicts.md derives this rule.
+    same direction in three waves. docs/method.md derives this rule.
     """
     bound = 1 + so_far.threshold_percent / 100
     low, high = found.interval(0.9)

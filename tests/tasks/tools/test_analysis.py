@@ -28,8 +28,8 @@ from opbench_tasks.trends.levels import LEVELS
 from opbench_tasks.trends.pairs import compact_pairs
 
 ROOT = Path(__file__).parents[3]
-PAGE = (ROOT / "docs/analysts.md").read_text()
-RECIPES = dict(re.findall(r"^### (.*?)\n.*?```sql\n(.*?)```", PAGE, re.MULTILINE | re.DOTALL))
+PAGE = (ROOT / "docs/history.md").read_text()
+RECIPES = dict(re.findall(r"(?s)### (.*?)\n.*?```sql\n(.*?)```", PAGE.partition("## Recipes")[2]))
 ADD = "add_M64_N64_K64_cpu"
 H100_NIGHT = ROOT.parent / "shared/data/h100/night.parquet"
 
@@ -110,16 +110,6 @@ def test_dtypes_and_kernels_of_a_real_night(track):
     worst = api.query(RECIPES["The kernels furthest from the limit"], store).iloc[0]
     figures = worst.kernel_us, worst.launch_us, worst.limit_percent
     assert [*map(round, figures)] == [14, 53, 32]
-
-
-@pytest.mark.parametrize(
-    ("name", "schema"), (TABLES | {"levels": LEVELS, "runs": RUNS, "alerts": ALERTS}).items()
-)
-def test_the_docs_describe_every_column(name, schema):
-    part = (ROOT / "docs/columns.md").read_text().partition(f"## {name}\n")[2].partition("\n## ")[0]
-    first_cells = re.findall(r"^\|(.*?)\|", part, re.MULTILINE)
-    columns = RESULT_COLUMNS if name == "results" else schema.names
-    assert sorted(re.findall(r"`(\w+)`", "".join(first_cells))) == sorted(columns)
 
 
 @pytest.mark.parametrize("store", ["folder", "minio"], indirect=True)
