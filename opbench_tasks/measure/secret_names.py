@@ -1,7 +1,7 @@
 """Masks secrets in the configs and case names that a probe has listed.
 
 Some of those strings are later sent back to a probe to request a case. They are replaced by aliases
-from `opbench_probe.aliases`, which any probe can resolve.
+from `opbench_probe.base.aliases`, which any probe can resolve.
 """
 
 import functools

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from opbench_tasks.store.reader import Wanted
+from opbench_tasks.store.reader import ReadHint
 from opbench_tasks.store.store import Store
 
 LAUNCH_COLUMNS = ("timer", "launch_us", "limit_percent")
@@ -20,7 +20,7 @@ def read_launches(
     condition &= pc.field("device") != "cpu"
     if case_names:
         condition &= pc.field("case_name").isin(sorted(case_names))
-    wanted = Wanted(min(run_ids), f"{max(run_ids)}+", case_names=case_names)
+    hint = ReadHint(min(run_ids), f"{max(run_ids)}+", case_names=case_names)
     return store.read_tables(
-        lambda reader: reader.dataset("results", wanted).to_table(_COLUMNS, condition)
+        lambda reader: reader.dataset("results", hint).to_table(_COLUMNS, condition)
     )

@@ -122,7 +122,7 @@ def _mark_accepted(
     report: RunReport, decisions: Decisions, alerts: Sequence[AlertRow], by_case: RowsByCase
 ) -> None:
     """Mark the cases that read as a problem, although the owner has accepted it."""
-    states = defaultdict(set)
+    states = defaultdict[tuple[object, ...], set[AlertState]](set)
     for alert in alerts:
         for member in (member for member in alert.cases if not member.fixed_run):
             states[member.place].add(alert.state)

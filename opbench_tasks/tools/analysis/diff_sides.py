@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from opbench_probe.choices import MODES, unknown
+from opbench_probe.base.choices import MODES, unknown
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.store.layout import RUN_ID_PATTERN

@@ -127,7 +127,9 @@ def png(histories: Sequence[History], times: bool) -> bytes:
     if len(histories) > _MOST_PANELS:
         raise ValueError(f"{len(histories)} series are too many for one picture: name a case")
     # A series that was never timed keeps its panel, which stays empty.
-    panels = [(h.title, curve) for h in histories for curve in [*curves_of(h, times)] or [None]]
+    panels: list[tuple[str, Curve | None]] = []
+    for history in histories:
+        panels += [(history.title, c) for c in curves_of(history, times)] or [(history.title, None)]
     across = 1 if len(panels) <= _PANELS_IN_ONE_COLUMN else 2
     down = math.ceil(len(panels) / across)
     figure = Figure(figsize=(10 if across == 1 else 16, 3 * down), dpi=120, layout="constrained")

@@ -21,10 +21,7 @@ from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.store.compaction import compact
 from opbench_tasks.store.files import LocalFiles
 from opbench_tasks.store.gathering import gather
-from opbench_tasks.store.schema import RESULTS, TABLES
-from opbench_tasks.tools.analysis.records import ALERTS, RUNS
-from opbench_tasks.tools.analysis.rows import RESULT_COLUMNS
-from opbench_tasks.trends.levels import LEVELS
+from opbench_tasks.store.schema import RESULTS
 from opbench_tasks.trends.pairs import compact_pairs
 
 ROOT = Path(__file__).parents[3]
