@@ -23,6 +23,8 @@ from opbench_tasks.track.series import Series
 
 _FEWEST_EARLIER = 7  # With fewer results, the noise between runs cannot be estimated.
 _LASTING = 5  # A change that lasts for this many results is not an outlier.
+_MOST_BEFORE = 30  # The results with which a lasting change is compared.
+_TYPICAL_SHARE = 0.8  # A lasting change must lie further out than this share of those results.
 _STANDARD_DEVIATIONS, _SD_PER_MAD = 4, 1.4826
 _UNUSUAL_CONTROL = 0.2  # If the control's log time is off by more, the machine explains an outlier.
 _CONFIDENCE = 0.99
@@ -62,7 +64,7 @@ def judge_from_history(
         threshold, lasting = settings.report.threshold_percent / 100, None
         if len(own.run_ids) >= _FEWEST_EARLIER:
             threshold = settings.compare.threshold_for(result.case) / 100
-            margin = _margin_between_runs(own)
+            margin = _margin_between_runs(own, series.usual_us or 1, result.median_us or 1)
             # A step before these runs has been measured or accepted, and is not news.
             since_run = max(series.paired_run or "", accepted_run)
             lasting = _lasting_change(result, own, since_run, threshold)
@@ -92,34 +94,39 @@ def _compared(
     )
 
 
-def _margin_between_runs(earlier: EarlierResults) -> float:
-    """Return the factor by which noise may move one result.
+def _margin_between_runs(earlier: EarlierResults, usual_us: float, time_us: float) -> float:
+    """Return the factor by which noise may have moved `time_us` away from `usual_us`.
 
-    That is four standard deviations, or the second largest outlier if that is more. A lasting step
-    enlarges neither: the standard deviation comes from the differences between consecutive results,
-    and outliers are measured from a running median.
+    That is four standard deviations, or the largest outlier in that direction if that is more. A
+    lasting step enlarges neither: the standard deviation comes from the differences between
+    consecutive results, and an outlier must differ from the results both before and after it.
     """
-    logs, controls = np.log(earlier.times_us), np.log(earlier.controls_us)
+    sign = 1 if time_us > usual_us else -1  # From here on, the change in question is a rise.
+    logs, controls = sign * np.log(earlier.times_us), np.log(earlier.controls_us)
     sd = _SD_PER_MAD * float(np.median(np.abs(np.diff(logs)))) / math.sqrt(2)
-    windows = sliding_window_view(np.pad(logs, _LASTING, mode="edge"), 2 * _LASTING + 1)
-    deviations = np.abs(logs - np.median(windows, axis=1))
+    medians = np.median(sliding_window_view(np.pad(logs, _LASTING, mode="edge"), _LASTING), axis=1)
+    before, after = medians[: len(logs)], medians[-len(logs) :]
+    deviations = logs - np.maximum(before, after)
     is_machine_unusual = np.abs(controls - np.median(controls)) > _UNUSUAL_CONTROL
-    outlier = float(np.sort(np.where(is_machine_unusual, 0, deviations))[-2])
-    # A recent low outlier has pulled the usual time down, and returning from it is not a slowdown.
-    dip = float(np.median(logs[-2 * _LASTING - 1 :]) - logs[-_LASTING:].min())
-    return math.exp(max(_STANDARD_DEVIATIONS * sd, outlier, dip))
+    outlier = float(np.where(is_machine_unusual, 0, deviations).max())
+    # A recent low outlier has pulled the usual time down, and returning from it is not a change.
+    lowered = max(sign * math.log(usual_us), logs[-_LASTING:].min())
+    dip = max(0, np.median(logs[-2 * _LASTING - 1 :]) - lowered)
+    return math.exp(max(_STANDARD_DEVIATIONS * sd, outlier) + dip)
 
 
 def _lasting_change(
     result: Result, earlier: EarlierResults, since_run: str, threshold: float
 ) -> HistoryVerdict | None:
-    """Compare the least changed of the last five results with the median of the seven before."""
-    before = slice(1 - _LASTING - _FEWEST_EARLIER, 1 - _LASTING)
-    run_ids = earlier.run_ids[before]
-    if len(run_ids) < _FEWEST_EARLIER or run_ids[0] < since_run:
+    """Compare the least changed of the last five results with the median of those before them."""
+    stop = len(earlier.run_ids) + 1 - _LASTING
+    start = max(stop - _MOST_BEFORE, int(np.searchsorted(earlier.run_ids, since_run)))
+    if stop - start < _FEWEST_EARLIER:
         return None
-    before_us = float(np.median(earlier.times_us[before]))
-    margin = math.exp(np.sort(np.abs(np.log(earlier.times_us[before] / before_us)))[-2])
+    before = slice(start, stop)
+    run_ids, before_us = earlier.run_ids[before], float(np.median(earlier.times_us[before]))
+    deviations = np.abs(np.log(earlier.times_us[before] / before_us))
+    margin = math.exp(np.quantile(deviations, _TYPICAL_SHARE, method="higher"))
     times_us = np.append(earlier.times_us[before.stop :], result.median_us or np.nan)
     time_us = float(np.clip(before_us, times_us.min(), times_us.max()))
     controls_us = earlier.controls_us[before.stop :], earlier.controls_us[before]

@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -95,7 +96,7 @@ def test_one_very_fast_result_makes_no_suspect_of_the_next_ones():
 
 @pytest.mark.parametrize(("time_us", "verdict"), [(11, "slower"), (9, "faster")])
 def test_a_step_that_is_smaller_than_the_outliers_is_found_once_it_lasts(time_us, verdict):
-    times_us = ([[15]] + [[10]] * 7) * 4 + [[time_us]] * 5
+    times_us = ([[15 if verdict == "slower" else 7]] + [[10]] * 7) * 4 + [[time_us]] * 5
     *first, fifth = judge_nights(times_us, last=5)
     assert {found.verdict for found in first} == {"inconclusive"}
     assert (fifth.verdict, fifth.before_us, fifth.ratio) == (verdict, 10, time_us / 10)
@@ -134,12 +135,23 @@ def test_a_step_of_10_percent_is_found_once_seven_results_lie_before_it(before):
 
 @pytest.mark.skipif(not LABELLED.exists(), reason="needs the labelled series")
 def test_the_steps_of_real_series():
-    found = []
+    """A step of twice the threshold or less may stay inconclusive in these noisy series."""
+    found, false_slowdowns, quiet_nights = {}, 0, 0
     for series in map(json.loads, LABELLED.read_text().splitlines()):
+        values = np.array(series["values"], float)
+        for start, end in pairwise([0, *series["changes"], len(values)]):
+            verdicts = judge_nights(values[start:end, None], last=end - start - 7)
+            false_slowdowns += sum(one.verdict == "slower" for one in verdicts)
+            quiet_nights += len(verdicts)
         for at in series["changes"]:
-            verdicts = judge_nights(np.array(series["values"][: at + 10], float)[:, None], last=10)
-            found.append(any(one.verdict in ("slower", "faster") for one in verdicts))
-    print(found)
+            percent = 100 * (np.median(values[at : at + 10]) / np.median(values[at - 10 : at]) - 1)
+            verdicts = {one.verdict for one in judge_nights(values[: at + 10, None], last=10)}
+            found[round(percent)] = verdicts & {"slower", "faster"}
+    assert {percent: own for percent, own in found.items() if abs(percent) > 6} == {
+        **{percent: {"slower"} for percent in (7, 16)},
+        **{percent: {"faster"} for percent in (-8, -9, -12)},
+    }
+    assert false_slowdowns < 0.003 * quiet_nights
 
 
 def test_the_margin_of_a_young_series_is_welchs_whatever_the_numbers_of_processes():
