@@ -28,20 +28,21 @@ class Comparison(CaseLabels):
     baseline_us: float | None = None
     candidate_us: float | None = None
     output_check: OutputCheck | None = None
-    # This and `memory_change` describe a confirmed change in words.
+    # `output_change` and `memory_change` each describe a confirmed change in words.
     output_change: str | None = None
     memory_change: str | None = None
-    # The output check that could not be made, if any. It is not stored.
+    # If the outputs could not be checked, this says why. It is not written to the store.
     output_gap: Agreement | None = None
     baseline_peak_bytes: int | None = None
     candidate_peak_bytes: int | None = None
     waves: int = 0
-    # These three cover the waves that timed both builds.
+    # These three lists have one item for each wave that timed both builds: the wave's id, the time
+    # from each baseline process, and the time from each candidate process.
     wave_ids: list[str] = field(default_factory=list)
     baseline_processes_us: list[list[float]] = field(default_factory=list)
     candidate_processes_us: list[list[float]] = field(default_factory=list)
     reason_code: Reason | None = None
-    # The metric that decided the verdict, and that the figures above describe.
+    # The metric that decided the verdict. The ratio and the times above are those of this metric.
     metric: Metric | None = None
     metrics: tuple[MetricResult, ...] = ()
 
@@ -54,8 +55,8 @@ class Comparison(CaseLabels):
     def is_compared(self) -> bool:
         """Whether the row has a ratio and a verdict that is based on it.
 
-        A ratio alone is not enough: a case that ended in failures may still have one from its first
-        waves.
+        A ratio alone is not enough: a case that failed in its later waves may still have a ratio
+        from its first waves.
         """
         return bool(self.ratio) and self.verdict in COMPARED
 
@@ -63,8 +64,8 @@ class Comparison(CaseLabels):
     def is_suspect(self) -> bool:
         """Whether the row is inconclusive but looks like a regression.
 
-        That is so if its whole interval is above the threshold, or if the candidate failed in every
-        wave.
+        It looks like one if the ratio's whole confidence interval is above the threshold, or if the
+        candidate failed in every wave.
         """
         if self.verdict != Verdict.INCONCLUSIVE:
             return False
@@ -83,7 +84,8 @@ class Comparison(CaseLabels):
     def of_its_work(self) -> Self:
         """If the launch time decided this row, return a copy with the kernel's verdict and figures.
 
-        Any other row is returned unchanged.
+        On an accelerator, the launch time is what the CPU spends to start a kernel, and it overlaps
+        with other work. Any other row, or one with no kernel time, is returned unchanged.
         """
         work = of_the_work(self.metric, self.metrics)
         if not work or work.metric == self.metric:
@@ -92,9 +94,11 @@ class Comparison(CaseLabels):
 
 
 def for_a_mean(rows: Iterable[Comparison]) -> Iterator[Comparison]:
-    """Yield the rows that may be averaged, with kernel figures in place of launch figures.
+    """Yield the rows whose ratios may be averaged over cases.
 
-    Rows that are unchecked, or whose output has changed, are left out.
+    A row is left out if the case's output has changed, or if its verdict is "unchecked", which
+    means that its time says nothing about the change. If an accelerator case was judged by its
+    launch time, its row is yielded with the verdict and figures of its kernel time instead.
     """
     sound = (row for row in rows if not row.output_change and row.verdict != Verdict.UNCHECKED)
     return (row.of_its_work() for row in sound)

@@ -65,7 +65,11 @@ def _from_environment() -> dict[str, Any]:
 
 
 def _with_absolute_paths(settings: Settings, folder: Path) -> Settings:
-    """Resolve relative paths against `folder`, since a deployed run starts in a temporary one."""
+    """Resolve relative paths against `folder`, since a deployed run starts in a temporary one.
+
+    The environment variables that hold secrets for posting are also added to `timing.withheld`, so
+    that probes do not inherit them.
+    """
 
     def absolute(path: str) -> str:
         # Do not resolve symbolic links: a virtual environment's interpreter is one.

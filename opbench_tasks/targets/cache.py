@@ -1,8 +1,11 @@
 """Caches installed environments and copies of builds for all opbench processes on a machine.
 
 Each entry is a folder, which is complete once a `.size` file has been written next to it. Processes
-that use an entry hold a shared lock on it, and eviction needs that lock exclusively. Locks are
-released however their process ends.
+that use an entry hold a shared lock on it, and eviction needs that lock exclusively. The system
+releases a lock when its process ends, even if the process is killed.
+
+A copy of a build lets it be run again after its environment has changed. Copies share their files
+through hard links to the `objects` folder.
 """
 
 import fcntl
@@ -53,7 +56,8 @@ class Cache:
     def ready(self, target: Target) -> Iterator[Target]:
         """Install a resolved target if needed, and yield it with `python` set to its environment.
 
-        The environment is protected from eviction during the `with` block.
+        A target is resolved once `resolve` has fixed its exact package versions and commits. The
+        environment is protected from eviction during the `with` block.
         """
         if target.expected and target.expected.copy:
             with self.copy(target.expected.copy) as folder:
@@ -66,7 +70,8 @@ class Cache:
             return
         if target.requirements and not target.pins:
             raise WorkError(
-                f"target {target.name!r} could not be resolved when the run was planned"
+                f"target {target.name!r}: its requirements could not be resolved to exact versions "
+                "when the run was planned. The planner's log says why; fix that and start a new run"
             )
         if not ((target.sources or target.expected) and self._holds(_key(target))):
             if (
@@ -76,7 +81,8 @@ class Cache:
                 and not target.expected.parts
             ):
                 raise BuildReplaced(
-                    "the sources that the earlier build was made from were not recorded"
+                    "the earlier build cannot be built again, because the sources that it was made "
+                    "from were not recorded"
                 )
             target = self._with_sources(target)  # Only the current sources can be built.
         with self._entry(_key(target), lambda folder: self._install(target, folder)) as folder:
@@ -121,8 +127,8 @@ class Cache:
     def has_installed(self, target: Target) -> bool:
         """Return whether the target is installed here, and would run exactly as it was installed.
 
-        It would not if it has checkouts, or has `env` or `imports` that no build step has already
-        used.
+        The answer is False for a target with checkouts. It is also False for a target that sets
+        `env` or `imports` and has no build step, because its installation did not use those.
         """
         runs_as_built = target.build or not (target.env or target.imports)
         return bool(runs_as_built and not target.checkouts and self._holds(_key(target)))
@@ -135,7 +141,8 @@ class Cache:
     def keep(self, owner: str, targets: Iterable[Target]) -> None:
         """Protect the targets' environments and copies from eviction on behalf of `owner`.
 
-        This replaces the list that the same owner gave earlier.
+        Targets that the same owner protected earlier lose that protection unless they are given
+        again.
         """
         targets = list(targets)
         keys = {_key(target) for target in targets if target.is_installed_by_us}
@@ -186,7 +193,8 @@ class Cache:
         """Return the target with `sources` set to a digest of its build step's current inputs."""
         if not target.build:
             return replace(target, sources="")
-        # The commits already identify the sources.
+        # A target that is built from clones needs no digest of its files, since its commits
+        # identify them. Only the packages that it borrows from another environment can differ.
         if not (is_a_tree(target) or is_built_in_place(target)):
             lent = "" if target.requirements else loan_to_a_build_step(target).identity
             return replace(target, sources=lent)
@@ -202,8 +210,8 @@ class Cache:
     def _entry(self, key: str, make: Callable[[Path], int]) -> Iterator[Path]:
         """Yield the folder of the cache entry `key`, locked against eviction.
 
-        If the entry is missing, `make` is first called to fill the folder, and returns its size in
-        bytes.
+        If the entry is missing, `make` is called first. It must fill the folder and return the
+        folder's size in bytes.
         """
         folder, size = self._root / key, self._root / f"{key}.size"
         with self._locked(f"{key}.use", fcntl.LOCK_SH):
@@ -228,10 +236,10 @@ class Cache:
         return sum(file.lstat().st_size for file in folder.rglob("*"))
 
     def _evict(self, room_bytes: int = 0) -> bool:
-        """Evict entries until `room_bytes` more would fit in the cache, and return whether they do.
+        """Evict entries until the cache has `room_bytes` to spare. Return whether that succeeded.
 
-        The remains of killed installs go first, then pip's downloads, and then the least recently
-        used entries.
+        The remains of killed installs are removed first, then pip's downloads, and then the least
+        recently used entries.
         """
         root, most_bytes = self._root, self.limit_gb * 1e9 - room_bytes
         with self._locked("keep.lock", fcntl.LOCK_EX):
@@ -306,7 +314,8 @@ def _key(target: Target) -> str:
 
     Targets that differ only in how they are run, such as in their thread count, get the same key.
     """
-    # A tree's files identify it, whichever commit they are in.
+    # A git ref or working tree is identified by the digest of its files, so two commits with the
+    # same files share one environment.
     commits = {} if is_a_tree(target) and target.sources else target.commits
     built = target.build and (target.build, target.build_folder, commits, target.env)
     sources = [target.sources] if target.sources else []

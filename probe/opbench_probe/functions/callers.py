@@ -1,7 +1,12 @@
 """Decides whether a timer call is a script's benchmark, or a library's internal use of the timer.
 
-A library times on the script's behalf if the script passed it the callable, as in `time_it(fn, x)`.
-An autotuned operator is different: it is passed tensors first, and creates the callables itself.
+A timer call is a call of `do_bench` or of a torch `Timer`. A library is any code other than the
+script and its helper modules.
+
+If the script passes a callable to a library, as in `time_it(fn, x)`, and the library times that
+callable, the timer call counts as the script's. An autotuned operator also calls a timer, but that
+is not a benchmark. It is told apart by its arguments: they start with tensors, and the operator
+creates the callables that it times.
 """
 
 from __future__ import annotations
@@ -28,8 +33,8 @@ def own_code(script: Path, *scopes: Scope) -> IsOwn:
     """Return a function that says whether a module's globals belong to the script or its helpers.
 
     Helpers are the top-level modules that the script imports from its project, and the files in its
-    folder. If that folder is a package, it counts as a library instead, unless it has a name such
-    as `benchmarks`.
+    folder. If that folder is a package, its files count as a library instead, unless the folder has
+    a name such as `benchmarks`. The globals in `scopes` always count as the script's.
     """
     folder = script.parent.resolve()
 
@@ -55,8 +60,9 @@ def is_for_the_script(caller: FrameType, timed: Sequence[object], is_own: IsOwn)
     if timed and all(_is_own_function(value, is_own) for value in timed):
         return True
     frames = [*stack_from(caller)]
-    # A script may pass its own timing function to an autotuner. That function's timer calls are the
-    # autotuner's, so start from the frame that created the callable.
+    # A script may pass its own timing function to an autotuner. That function is the script's code,
+    # but it calls the timer for the autotuner. So the search for the caller starts at the frame
+    # that created the timed callable.
     makers = (n for n, frame in enumerate(frames) if any(_has_made(frame, one) for one in timed))
     start = next(makers, 0) if is_own(caller.f_globals) else 0
     library = [*takewhile(lambda frame: not is_own(frame.f_globals), frames[start:])]
@@ -71,10 +77,13 @@ def is_for_the_script(caller: FrameType, timed: Sequence[object], is_own: IsOwn)
 
 
 def _callables_handed_to(library: list[FrameType]) -> set[int]:
-    """Return the ids of the callables that the script passed to the library before any tensor.
+    """Return the ids of the callables that the script may have asked a library to time.
 
-    `library` holds the library's frames, innermost first. Callables that are running in those
-    frames are left out: they are the operator or the autotuner, not what is being timed.
+    `library` holds the stack frames between the timer call and the script, innermost first, so its
+    last frame is the function that the script called. That function's arguments are read from left
+    to right, up to the first tensor: `time_it(fn, x)` gives `fn`, and `matmul(x, activation)` gives
+    nothing. A callable that is itself running in one of the frames is left out, because it is the
+    operator or the autotuner, and not what is being timed.
     """
     given = inspect.getargvalues(library[-1])
     positional = library[-1].f_code.co_argcount
@@ -92,7 +101,11 @@ def _callables_handed_to(library: list[FrameType]) -> set[int]:
 
 
 def _within(values: Iterable[object], closures: bool = True) -> Iterator[object]:
-    """Yield each value, then recursively its items and, with `closures`, what it captures."""
+    """Yield each value, followed by the items of any list, tuple or dict, at any depth.
+
+    With `closures`, also yield the variables that a function captures, and the function and
+    arguments of a `functools.partial`.
+    """
     pending, seen = [*values][::-1], {}
     while pending:
         if id(value := pending.pop()) in seen:
@@ -116,6 +129,7 @@ def _is_own_function(value: object, is_own: IsOwn) -> bool:
 
 
 def _has_made(frame: FrameType, value: object) -> bool:
+    """Say whether `value` is a function or lambda that is defined in the frame's code."""
     constants = frame.f_code.co_consts
     return isinstance(value, FunctionType) and any(one is value.__code__ for one in constants)
 
