@@ -84,9 +84,9 @@ def _link(settings: Settings, build: Build, name: str, commits: str) -> str | No
 
     A checkout links to its origin, and torch otherwise links to `report.repository`.
     """
-    home = settings.report.repository if name == "torch" else None
+    url = settings.report.repository if name == "torch" else None
     for checkout in (path for path in build.target.checkouts if Path(path).name == name):
         origin = git(build.target, checkout, "config", "--default=", "--get", "remote.origin.url")
         remote = _REMOTE.fullmatch(origin.strip())
-        home = f"https://{remote[1]}/{remote[2]}" if remote else home
-    return home and f"{home}/compare/{commits}"
+        url = f"https://{remote[1]}/{remote[2]}" if remote else url
+    return url and f"{url}/compare/{commits}"

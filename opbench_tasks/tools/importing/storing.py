@@ -112,7 +112,7 @@ def _running_digests(rows: list[Row]) -> Iterator[str]:
 def _of_day(run_ids: list[str], day: date | None) -> list[str]:
     """Keep the runs of that day or, if no day was stated, all of them.
 
-    A file's modification time is no guide, since copying the file changes it.
+    A file's modification time is not used as its day, since copying the file changes that time.
     """
     return [run_id for run_id in run_ids if not day or run_time(run_id).date() == day]
 

@@ -13,7 +13,8 @@ from opbench_probe.runtime.tf32 import products_in_tf32
 from opbench_probe.runtime.workload import Call, Workload
 from opbench_probe.timing.timer_choice import block_size, timer_for
 
-# A smaller copy would be mostly call overhead. A larger one is no slower, as no cache holds it.
+# The range of sizes for the copy that measures memory bandwidth. A smaller copy would be mostly
+# call overhead. A larger one would give the same rate, since this size already exceeds every cache.
 _FEWEST_BYTES, _MOST_BYTES = 1 << 18, 1 << 29
 _INNER_CALL = 0.4  # The cost of a call from inside an operator, relative to one from Python.
 _BLOCK_NS, _DEVICE_BLOCK_NS, _MOST_BLOCKS, _ENOUGH_NS = 2e5, 1e6, 8, 20e6

@@ -73,9 +73,9 @@ def outermost_events(path: Path) -> list[Event]:
 def _read_chrome_trace(path: Path, events: list[dict[str, Any]]) -> list[Event]:
     calls = [one for one in events if one.get("cat") == "cpu_op" and "dur" in one]
     if not any("Concrete Inputs" in call.get("args", {}) for call in calls):
-        lack = "shapes" if calls else "operator calls"
+        missing = "shapes" if calls else "operator calls"
         advice = f"{_HOW_TO_RECORD}, with ProfilerActivity.CPU among the activities"
-        raise TraceError(f"{path} holds no {lack}: {advice}")
+        raise TraceError(f"{path} holds no {missing}: {advice}")
     is_intels = any(one.get("cat") == "xpu_runtime" for one in events)
     launched = defaultdict(list)
     for one in (one for one in events if one.get("cat") in _ON_A_DEVICE):
