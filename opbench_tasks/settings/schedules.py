@@ -19,9 +19,12 @@ Hours = Annotated[float, Field(gt=0, le=24 * 30)]
 def _valid_cron(cron: str) -> str:
     try:
         if len(cron.split()) != 5 or not any(CronSim(cron, datetime.now())):
-            raise CronSimError("it needs five fields, and a day that exists")
+            raise CronSimError(
+                "a schedule needs five fields (minute, hour, day, month and weekday), and must "
+                "name a date that exists"
+            )
     except CronSimError as error:
-        raise ValueError(f"{cron!r} is not valid: {error}") from None
+        raise ValueError(f"{cron!r} is not a valid cron expression: {error}") from None
     return cron
 
 
@@ -63,6 +66,7 @@ class Schedule(SettingsTable):
 
     @property
     def choices(self) -> dict[str, object]:
+        """The top-level settings that this schedule overrides, by name."""
         return self.model_dump(exclude={"cron", "timezone"}, exclude_none=True)
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:

@@ -1,8 +1,8 @@
 """Decides whether a target or benchmark file that is named in the store may be run here.
 
-Anyone who can write to the store can put any program there. So it is run only if the settings name
-it too (versions and commits may differ), if they have named it on this machine before, or if a
-person has approved it on this machine.
+Anyone who can write to the store can name any program there. So a stored target or file is run only
+if the settings name it too (versions and commits may differ), if the settings have named it on this
+machine before, or if a person has approved it on this machine.
 
 A "recipe" is the description of a target or file that the person is shown. Approvals are kept under
 the recipe's digest, so rewording a recipe would lose them.
@@ -109,7 +109,10 @@ def _is_a_version_of(stored: Target, named: Target) -> bool:
 
 
 def _recipe(target: Target) -> str:
-    """Describe everything that decides which programs a target runs, safely for a terminal."""
+    """Describe everything that decides which programs a target runs.
+
+    Control characters and non-ASCII characters are escaped, so the result is safe to print.
+    """
     fields = {
         "python": target.python,
         "env": dict(sorted(target.env.items())),
@@ -130,7 +133,11 @@ def _file_recipe(file: str) -> str:
 
 
 def _source_of(requirement: str, revision: str = "[0-9a-f]{7,64}") -> str:
-    """Return a requirement without its version or commit, so that resolving does not change it."""
+    """Return a requirement without its version or commit.
+
+    The result is the same before and after the requirement is resolved. `revision` is the pattern
+    of what is removed after the `@` of a repository's URL.
+    """
     with suppress(InvalidRequirement):
         if not (parsed := Requirement(requirement)).url and not requirement.endswith(".whl"):
             extras = f"[{','.join(sorted(parsed.extras))}]" if parsed.extras else ""
@@ -159,7 +166,9 @@ def _require_plain_versions(target: Target) -> None:
     ]
     if invalid:
         raise UsageError(
-            f"the stored target {target.name!r} has the invalid version {invalid[0]!a}"
+            f"the stored target {target.name!r} was not run, because it has the invalid version, "
+            f"commit or requirement {invalid[0]!a}. Check whether the store has been damaged or "
+            "edited"
         )
 
 

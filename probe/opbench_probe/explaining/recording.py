@@ -22,14 +22,17 @@ _READS = {"item", "tolist", "equal", "allclose", "is_nonzero", "__bool__", "__in
 
 
 class _Step(NamedTuple):
+    """One recorded call of a torch function or of a library."""
+
     function: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     result: Any
-    grad: bool
+    grad: bool  # Whether gradients were enabled.
 
     @property
     def written(self) -> list[Any]:
+        """The tensors and objects that the call is taken to have modified in place."""
         if isinstance(self.function, LibraryCall):  # Such as `model.eval()`.
             returns_nothing = self.result is None or any(self.result is a for a in self.args[:1])
             return [*_values(self.args[:1])] if returns_nothing else []
@@ -51,11 +54,14 @@ def record(
     """Return the source lines that create a case's inputs, restore them, and make the timed call.
 
     `prepare` runs the case's file and returns a function that builds the case. With
-    `with_libraries`, the lines call the libraries that the case calls. Otherwise they hold the
-    torch calls that those libraries make, and so need only torch.
+    `with_libraries`, the lines call the same libraries as the case does. Otherwise each call of a
+    library is replaced by the torch calls that it made, so that the lines need only torch.
     """
     if not hasattr(torch.overrides, "TorchFunctionMode"):
-        raise Unsupported(f"torch {torch.__version__} cannot record its calls")
+        raise Unsupported(
+            f"torch {torch.__version__} is too old to record a case's calls as source code: that "
+            "needs torch.overrides.TorchFunctionMode"
+        )
     steps: list[_Step] = []
 
     def note(function: Any, args: Any, kwargs: Any, result: Any) -> None:
@@ -107,8 +113,8 @@ def _needed(earlier: list[_Step], later: list[_Step]) -> list[_Step]:
     used = {id(value) for step in later for value in _values((step.args, step.kwargs))}
     kept = []
     for step in reversed(earlier):
-        # A tensor that no step created is made up from its final values, so the steps that wrote to
-        # it are not needed.
+        # If no recorded step created a tensor, the source code gets a stand-in that is based on the
+        # tensor's final values. The steps that wrote to such a tensor are therefore not needed.
         changes = any(id(value) in used and id(value) in makers for value in step.written)
         if changes or any(
             id(v) in used and makers.get(id(v)) is step for v in _values(step.result)

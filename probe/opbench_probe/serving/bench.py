@@ -48,7 +48,8 @@ class Slot:
     request: Build
     timers: dict[str, Timer] = field(default_factory=dict)
     subject: Subject | None = None  # Set once the check of its outputs has begun.
-    observation: Observation | None = None  # The last call that the other probe asked for.
+    # The results of the last `Observe` request, kept so that another probe can check against them.
+    observation: Observation | None = None
 
     def timer(self, name: str) -> Timer:
         if name not in self.timers:
@@ -68,15 +69,16 @@ class Bench:
         self.is_tainted = False
         self._switches: Switches | None = None  # Torch's settings once the file had loaded.
         self._pads: list[torch.Tensor] = []
-        # The device inputs of each case that this process has built.
+        # For each case that this process has built, its input tensors that are on an accelerator.
         self._inputs: dict[object, list[weakref.ref[torch.Tensor]]] = {}
         self._variables: dict[str, str] = {}  # The environment once the file had loaded.
         self._has_set_the_path = False
         self._before_the_script: BeforeAScriptsCall | None = None
 
     def build(self, request: Build) -> Built:
-        # For a process's first case, the modules that its file imported count as well.
-        known = len(sys.modules) if self._inputs else 0
+        # Modules loaded after this point count as imported by the case. For a process's first case,
+        # so do all those loaded since the fork, which includes the imports of the benchmark file.
+        modules_before = len(sys.modules) if self._inputs else 0
         config = None if request.script else loading.config_at(request.address)
         placement.use(request.threads, request.cores)
         graphs = bool(request.graphs and config and config.device == "cuda")
@@ -100,7 +102,7 @@ class Bench:
         return replace(
             described(work),
             first_call_ns=work.first_call_ns if is_new else None,
-            imports=self._imports_to_preload(request, work, known),
+            imports=self._imports_to_preload(request, work, modules_before),
             disturbs_variants=disturbs,
             way=way,
         )
@@ -111,7 +113,7 @@ class Bench:
             slot.work.reset()
 
     def release(self) -> bool:
-        """Free the current case, and say whether this process is still fit to time another."""
+        """Free the current case, and say whether this process can still time another reliably."""
         if self._before_the_script:
             for slot in self.slots.values():
                 slot.work.reset()  # The script will continue with these tensors.
@@ -144,11 +146,11 @@ class Bench:
         self._pads = [torch.empty(size, dtype=torch.uint8, device=device) for size in sizes]
 
     def _make(self, request: Build, config: Config | None) -> tuple[Workload, str, bool]:
-        """Build the workload, and return it with two facts for `Built`.
+        """Build the workload, and return it with the `way` and `disturbs_variants` of `Built`.
 
-        The first is a digest of the functions that it calls. The second says whether it changes
-        state that would affect the other variants. They are empty and False unless the request has
-        `watches_rivals`.
+        `way` is a digest of the functions that the workload calls. `disturbs_variants` says whether
+        it changes state that would affect the other variants. They are "" and False unless the
+        request sets `watches_rivals`.
         """
         if not config:
             return cases.from_script(request.script), "", False
@@ -175,8 +177,8 @@ class Bench:
     def _require_new_inputs(self, case: object, work: Workload) -> None:
         """Raise `AlreadyPassed` if a rebuilt case reuses most of its earlier device inputs.
 
-        Each build is meant to put the inputs at new addresses. For tensors that a file creates at
-        its top level, that takes a new process.
+        The inputs should get new addresses each time that the case is built. Tensors that a file
+        creates at import keep their addresses, so such a case must be built in a new process.
         """
         inputs = [tensor for tensor in tensors_in(work.benchmark) if tensor.device.type != "cpu"]
         earlier = {id(tensor()) for tensor in self._inputs.get(case, [])}
@@ -184,14 +186,16 @@ class Bench:
         if 2 * bytes_of(tensor for tensor in inputs if id(tensor) in earlier) > bytes_of(inputs):
             raise AlreadyPassed
 
-    def _imports_to_preload(self, request: Build, work: Workload, known: int) -> list[str]:
+    def _imports_to_preload(self, request: Build, work: Workload, modules_before: int) -> list[str]:
         """List the modules that the case imported and that could be imported before the fork.
 
-        If the first call was slow or compiled, there are none: its imports are part of its cost.
+        The interpreter from which probes are forked can then import them once for all its probes.
+        The first `modules_before` entries of `sys.modules` are not counted as the case's. The list
+        is empty if the first call was slow or compiled, since imports are part of that call's cost.
         """
         if request.mode != "eager" or (work.first_call_ns or 0) >= _SLOW_FIRST_CALL_NS:
             return []
-        modules = preloading.worth_preloading(preloading.late_modules(but_the_first=known))
+        modules = preloading.worth_preloading(preloading.late_modules(but_the_first=modules_before))
         return modules if modules and not self._has_set_anything() else []
 
     def _has_set_anything(self) -> bool:
