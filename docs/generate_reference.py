@@ -58,6 +58,7 @@ def _command_sections(command: Any, title: str) -> Iterator[Section]:
     rows = []
     for parameter in command.params:
         name = re.sub(r" <(str|int|path|list\[\w+\])>$", "", parameter.get_help_record(context)[0])
+        name = name.replace("<%Y-%m-%d>", "YYYY-MM-DD")
         if parameter.param_type_name == "argument":
             name = name.upper()
         default = _REQUIRED if parameter.required else parameter.default or None

@@ -210,8 +210,10 @@ COLUMNS = {
         "bisection": "The [answers](alerts.md#find-the-first-bad-build) of its last bisection.",
         "testbeds": "The testbeds on which it was seen.",
         "cases": "Its cases. Each has the figures of its comparison, its own `kind`, and the runs "
-        "in which it joined the alert and was fixed. Its own times are those of `joined_run`, and "
-        "are null in alerts that 4e84cb9 or an earlier release stored.",
+        "in which it joined the alert and was fixed. In `opbench alerts --format json` and in "
+        "webhooks, a case also has its `metric` and `metrics`, and the `median_us`, `launch_us`, "
+        "`timer` and `limit_percent` of its result in `joined_run`. Those four are null in alerts "
+        "that 4e84cb9 or an earlier release stored.",
         "changed": "The [parts](targets.md#what-a-build-is) in which the two builds differ.",
     },
 }
