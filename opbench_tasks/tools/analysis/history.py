@@ -34,7 +34,8 @@ _IDENTITY = [
 ]
 _COLUMNS = [
     *("run_id", "started_at", "status", "median_us", "process_sd_us", "torch_version", "build_id"),
-    *("target", "versions", "inputs", "pool", *dict.fromkeys([*_IDENTITY, *FACETS])),
+    *("target", "versions", "inputs", "pool", "op", "device"),
+    *dict.fromkeys([*_IDENTITY, *FACETS]),
 ]
 _OF_A_LEVEL = ("level", "level_low", "level_high", "seam")
 Row = dict[str, Any]
