@@ -118,20 +118,30 @@ def _margin_between_runs(earlier: EarlierResults, usual_us: float, time_us: floa
 def _lasting_change(
     result: Result, earlier: EarlierResults, since_run: str, threshold: float
 ) -> HistoryVerdict | None:
-    """Compare the least changed of the last five results with the median of those before them."""
+    """Compare the least changed of the last five results with the median of those before them.
+
+    Return None unless the step came after `since_run`. Results from before that run are used only
+    while there are too few later ones.
+    """
     stop = len(earlier.run_ids) + 1 - _LASTING
-    start = max(stop - _MOST_BEFORE, int(np.searchsorted(earlier.run_ids, since_run)))
+    since = int(np.searchsorted(earlier.run_ids, since_run))
+    start = max(stop - _MOST_BEFORE, since if stop - since >= _FEWEST_EARLIER else 0)
     if stop - start < _FEWEST_EARLIER:
         return None
     before = slice(start, stop)
-    run_ids, before_us = earlier.run_ids[before], float(np.median(earlier.times_us[before]))
-    deviations = np.abs(np.log(earlier.times_us[before] / before_us))
-    margin = math.exp(np.quantile(deviations, _TYPICAL_SHARE, method="higher"))
+    before_us = float(np.median(earlier.times_us[before]))
+    deviations = np.log(earlier.times_us[before] / before_us)
+    margin = math.exp(np.quantile(np.abs(deviations), _TYPICAL_SHARE, method="higher"))
     times_us = np.append(earlier.times_us[before.stop :], result.median_us or np.nan)
     time_us = float(np.clip(before_us, times_us.min(), times_us.max()))
+    # The step lies where it best divides the results nearer the old time from those nearer the new.
+    is_old = np.abs(deviations) < np.abs(deviations - math.log(time_us / before_us))
+    before_run = str(earlier.run_ids[start + np.cumsum(np.where(is_old, 1, -1)).argmax()])
+    if before_run <= since_run:
+        return None
     controls_us = earlier.controls_us[before.stop :], earlier.controls_us[before]
     now, then = (float(np.nan_to_num(np.median(own))) or None for own in controls_us)
-    return _compared(time_us, now, before_us, then, str(run_ids[-1]), margin, threshold)
+    return _compared(time_us, now, before_us, then, before_run, margin, threshold)
 
 
 def margins_between_processes(

@@ -33,7 +33,7 @@ def suspect_after(
     suspect = _seen_in_comparisons(run_id, result, evidence)
     if not suspect and from_history and from_history.verdict == Verdict.SLOWER:
         seen = _seen_in_history(run_id, result, evidence, from_history, describe_changes)
-        suspect = seen if _goes_beyond(seen, displaced or earlier, threshold) else None
+        suspect = seen if _goes_beyond(seen, displaced or earlier, evidence, threshold) else None
     if earlier:
         suspect = _carried_on(earlier, suspect, run_id, result, evidence)
     # A case has one suspect at a time. A displaced one gives way to one that can be measured, and
@@ -105,12 +105,17 @@ def _seen_in_history(
     )
 
 
-def _goes_beyond(seen: Suspect, earlier: Suspect | None, threshold: float) -> bool:
+def _goes_beyond(
+    seen: Suspect, earlier: Suspect | None, evidence: CaseEvidence, threshold: float
+) -> bool:
     """Say whether history shows more than the slowdown that the case is already suspected of."""
     if not (earlier and earlier.ratio) or earlier.is_of_the_launch:
         return True
     usual_us = seen.before_us or 1
     suspected_us = (earlier.before_us or usual_us) * earlier.ratio
+    if (series := evidence.series) and (series.paired_run or "") > earlier.began_run:
+        # The time may have risen since by a measured step, which has its own alert.
+        suspected_us = max(suspected_us, series.median_us or 0)
     return usual_us * (seen.ratio_low or 0) > suspected_us * (1 + threshold)
 
 
@@ -179,9 +184,8 @@ def _carried_on(
     if seen and seen.ratio and not earlier.good_can_run:
         # This is a further step, which accepting an earlier run must not accept.
         suspect = replace(suspect, began_run=run_id)
-        if seen.before_us == earlier.before_us:
-            figures = {name: getattr(seen, name) for name in ("ratio", "ratio_low", "ratio_high")}
-            suspect = replace(suspect, **figures)
+        if seen.series_key == earlier.series_key and not earlier.is_of_the_launch:
+            suspect = _with_ratio_of(seen, suspect)
     time_us = _suspected_time(suspect, result)
     if suspect.series_key != result.series_key and suspect.ratio and time_us:
         # A new series starts with the slowdown in it, and must speed up by as much to settle it.
@@ -195,6 +199,15 @@ def _carried_on(
         can_run = not is_lost(one.row, suspect.good_run, run_id)
         return replace(suspect, why=one.row.reason or suspect.why, good_can_run=can_run)
     return suspect
+
+
+def _with_ratio_of(seen: Suspect, suspect: Suspect) -> Suspect:
+    """Give the suspect the ratio of the time that was `seen` to its own time before."""
+    scale = (seen.before_us or 1) / (suspect.before_us or seen.before_us or 1)
+    ratio, low, high = (
+        own and own * scale for own in (seen.ratio, seen.ratio_low, seen.ratio_high)
+    )
+    return replace(suspect, ratio=ratio, ratio_low=low, ratio_high=high)
 
 
 def _is_settled(suspect: Suspect, result: Result, evidence: CaseEvidence, threshold: float) -> bool:

@@ -182,7 +182,7 @@ class Ledger:
             and not any(_covers(*pair, suspect) for pair in memberships.get(suspect.case_id, ()))
         }
         for pool_run in pool_runs:
-            self._update_usual_times(pool_run)
+            self._update_usual_times(pool_run, memberships)
         self.builds = self.needed_builds()
         recent = self.recent_builds.items()
         self.recent_builds = {key: run for key, run in recent if not is_expired(run, run_id)}
@@ -215,13 +215,18 @@ class Ledger:
             if member.place == result.place or self.decisions.was_accepted(alert.alert_id, run_id)
         ]
 
-    def _update_usual_times(self, pool_run: PoolRun) -> None:
+    def _update_usual_times(self, pool_run: PoolRun, memberships: dict[str, Memberships]) -> None:
         """This follows the pruning of suspects, since a replay knows only those that remained."""
         for case_id, result in pool_run.results.items():
             if result.status == Status.OK and (series := self.series_of(result)):
-                comparisons = pool_run.comparisons_of(case_id)
+                build, comparisons = result.build.key, pool_run.comparisons_of(case_id)
                 suspect = self.suspects.get(result.place)
-                self.put(with_usual_times_updated(series, result.build.key, comparisons, suspect))
+                is_alerted = any(
+                    (member.place, member.joined_run) == (result.place, series.run_id)
+                    for alert, member in memberships.get(case_id, ())
+                    if alert.kind_for(member) == AlertKind.SLOWER
+                )
+                self.put(with_usual_times_updated(series, build, comparisons, suspect, is_alerted))
 
     def _take_in_pool(self, pool_run: PoolRun, known: set[str], suspected: set[Place]) -> None:
         run_id, memberships, changes = pool_run.plan.run_id, self.unrecovered_members(), []

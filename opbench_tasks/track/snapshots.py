@@ -167,6 +167,8 @@ def _restore(store: Store, ledger: Ledger, table: pa.Table, runs: list[str]) -> 
     ledger.recent_builds = header.recent_builds
     ledger.suspects = {suspect.place: suspect for suspect in header.suspects}
     for row in table.to_pylist():
+        # An earlier release stored no `paired_run`. Each step that it measured set a new origin.
+        row.setdefault("paired_run", row["origin_run"] or None)
         if row.get("usual_us") and not row.get("usual_build"):
             row |= {"usual_build": row["good"], "usual_run": row["good_run"] or row["run_id"]}
         ledger.put(Series(series_key=row.pop("lineage"), status=Status(row.pop("status")), **row))

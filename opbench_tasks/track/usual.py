@@ -6,7 +6,6 @@ still be seen on the next night. It does not follow a result that is a suspect.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 from opbench_tasks.compare.comparison import Comparison
@@ -41,9 +40,16 @@ def with_usual_times_reset(series: Series, build_key: str, slowed_by: float = 1)
 
 
 def with_usual_times_updated(
-    series: Series, build_key: str, comparisons: Comparisons, suspect: Suspect | None
+    series: Series,
+    build_key: str,
+    comparisons: Comparisons,
+    suspect: Suspect | None,
+    is_alerted: bool = False,
 ) -> Series:
-    """Update the usual times with the series' last result, which was timed in that build."""
+    """Update the usual times with the series' last result, which was timed in that build.
+
+    The result `is_alerted` if it has just been confirmed to be slower than some earlier build.
+    """
     if not series.usual_us:
         slowed_by = suspect.ratio if suspect and suspect.is_displaced else None
         return with_usual_times_reset(series, build_key, slowed_by or 1)
@@ -51,12 +57,14 @@ def with_usual_times_updated(
     step = one.row if one and one.row.is_compared else None
     if series.usual_build == series.good != build_key and (step or suspect):
         return series  # The next run is compared with the same build again.
+    if is_alerted and not (step or suspect):  # The alert accounts for the whole step.
+        return with_usual_times_reset(series, build_key)
     if step or series.usual_build == build_key:
         series = replace(_scaled(series, step) if step else series, usual_build=build_key)
-        return series if suspect else _blended(series, _slowly_towards)
+        return series if suspect else _blended(series, _MOST_RISE)
     if suspect:  # A displaced suspect can only be settled by a build that can still be run.
         return replace(series, usual_build=build_key) if suspect.is_displaced else series
-    return _blended(replace(series, usual_build=build_key), _halfway_towards)
+    return _blended(replace(series, usual_build=build_key))
 
 
 def _scaled(series: Series, step: Comparison) -> Series:
@@ -70,24 +78,34 @@ def _scaled(series: Series, step: Comparison) -> Series:
     )
 
 
-def _blended(series: Series, move: Callable[[float, float], float]) -> Series:
-    def blend(usual_us: float | None, tonight_us: float | None) -> float | None:
-        return move(usual_us, tonight_us) if usual_us and tonight_us else tonight_us or usual_us
-
+def _blended(series: Series, most_rise: float = math.inf) -> Series:
+    """Move the usual times towards the series' last result, raising none by over `most_rise`."""
+    times = (series.usual_us, series.median_us), (series.usual_launch_us, series.launch_us)
+    control = series.usual_control_us, series.control_us
+    time_share, launch_share, control_share = (_share(*own, most_rise) for own in (*times, control))
     return replace(
         series,
         usual_run=series.run_id,
-        usual_us=blend(series.usual_us, series.median_us),
-        usual_launch_us=blend(series.usual_launch_us, series.launch_us),
-        usual_control_us=blend(series.usual_control_us, series.control_us),
+        usual_us=_moved(*times[0], time_share),
+        usual_launch_us=_moved(*times[1], launch_share),
+        # If the control caught up before the times, it would no longer excuse a slower machine.
+        usual_control_us=_moved(*control, min(time_share, launch_share, control_share)),
     )
 
 
-def _halfway_towards(usual_us: float, tonight_us: float) -> float:
-    """Average out one night's noise. A time that is far off is taken as it is."""
-    is_near = 1 / FAR <= tonight_us / usual_us <= FAR
-    return math.sqrt(usual_us * tonight_us) if is_near else tonight_us
+def _share(usual_us: float | None, tonight_us: float | None, most_rise: float) -> float:
+    """Return the share of the way to tonight's time by which a usual time moves.
+
+    Half of the way averages out one night's noise. A time that is far off is taken as it is.
+    """
+    if not (usual_us and tonight_us):
+        return 1
+    ratio = tonight_us / usual_us
+    share = 0.5 if 1 / FAR <= ratio <= FAR else 1
+    return min(share, math.log(most_rise, ratio)) if ratio > 1 else share
 
 
-def _slowly_towards(usual_us: float, tonight_us: float) -> float:
-    return min(_halfway_towards(usual_us, tonight_us), usual_us * _MOST_RISE)
+def _moved(usual_us: float | None, tonight_us: float | None, share: float) -> float | None:
+    if not (usual_us and tonight_us):
+        return tonight_us or usual_us
+    return usual_us * math.pow(tonight_us / usual_us, share)

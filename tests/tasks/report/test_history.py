@@ -191,3 +191,10 @@ def test_a_young_series_allows_for_the_machines_speed(times_us, control_us, verd
 
 def test_one_process_is_no_evidence():
     assert judge_nights([[10], [100]])[0].verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("is_one_build", [False, True])
+def test_a_machine_that_stays_slower_makes_no_suspect_later(is_one_build):
+    controls_us = np.array([1] * 20 + [1.3] * 20)
+    found = judge_nights(controls_us[:, None] ** 1.4, controls_us, 20, is_one_build)
+    assert "slower" not in {one.verdict for one in found}

@@ -405,3 +405,74 @@ def test_history_follows_the_builds_that_a_waiting_series_has_not_measured(world
     world.evicted.clear()
     world.change()
     assert not world.night().suspects  # The last good build takes twice the usual time, rightly.
+
+
+def nights_with_outliers(world):
+    """Time one build for a while. A step of 10% in a1 is then found only once it has lasted."""
+    for night in range(12):
+        world.surroundings["a1"] = 1.15 if night == 2 else 1
+        world.night()
+
+
+def test_a_slowdown_that_an_anchor_has_confirmed_is_no_suspect_afterwards(world):
+    for _ in range(7):
+        world.night()
+    world.change()
+    world.night()
+    world.evict(1)
+    world.change(a1=130)
+    assert world.night(anchor=0).new_alerts
+    assert not any(world.night(anchor=0).suspects for _ in range(8))
+
+
+@pytest.mark.parametrize("event", ["another suspect is accepted", "a build is measured"])
+def test_a_small_step_is_found_soon_after(world, event):
+    nights_with_outliers(world)
+    if event == "a build is measured":
+        world.change()
+        world.night()
+    else:
+        world.surroundings["b1"] = 2
+        decide(world.store, "accept", world.night().plan.run_id, "known")
+    before = world.night().plan.run_id
+    world.surroundings["a1"] = 1.1
+    for _ in range(8):
+        report = world.night()
+    assert [(s.case_id, s.good_run) for s in report.suspects] == [("a1", before)]
+
+
+def test_a_further_step_enlarges_a_suspect_that_had_to_last_and_can_be_accepted(world):
+    nights_with_outliers(world)
+    world.surroundings["a1"] = 1.1
+    for _ in range(5):
+        report = world.night()
+    assert [suspect.ratio for suspect in report.suspects] == [pytest.approx(1.1)]
+    world.surroundings["a1"] = 2
+    stepped = world.night().plan.run_id
+    assert [suspect.ratio for suspect in world.night().suspects] == [pytest.approx(2)]
+    decide(world.store, "accept", stepped, "known")
+    assert not any(world.night().suspects for _ in range(8))
+
+
+def test_an_alert_is_no_further_step_of_a_suspect(world):
+    world.evict(0)
+    world.change(a1=130)
+    first = world.night().plan.run_id
+    world.change(a1=260)
+    assert world.night().new_alerts
+    [suspect] = world.night().suspects
+    assert (suspect.began_run, suspect.ratio) == (first, pytest.approx(1.3))
+
+
+@pytest.mark.parametrize("lacks", [("usual_",), ("usual_", "paired_run")])
+def test_a_measured_step_in_the_ledger_of_an_earlier_release_is_no_suspect(world, lacks):
+    for _ in range(9):
+        world.night()
+    world.change(a1=110)
+    run_id = world.night().plan.run_id
+    table = world.store.read_series("nightly", run_id)
+    kept = [name for name in table.column_names if not name.startswith(lacks)]
+    world.store.write_series("nightly", run_id, table.select(kept))
+    assert not any(world.night().suspects or world.night().moved("slower", False) for _ in range(3))
+    world.surroundings["a1"] = 1.1
+    assert [suspect.ratio for suspect in world.night().suspects] == [pytest.approx(1.1, rel=0.01)]
