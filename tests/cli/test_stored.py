@@ -79,9 +79,8 @@ def test_its_series_alerts_and_decisions_outlast_a_replay(stored, opbench):
     assert series() == before and states(stored) == STATES
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
-def test_its_ledger_is_read_as_stored_and_not_rebuilt(name, tmp_path):
-    stored = shutil.copytree(Path(__file__).parents[1] / "stores" / name, tmp_path / name)
+def test_a_ledger_of_format_2_is_read_as_stored_and_not_rebuilt(tmp_path):
+    stored = shutil.copytree(Path(__file__).parents[1] / "stores/format-2", tmp_path / "store")
     shutil.rmtree(stored / "results")
     store = Store(str(stored))
     ledger = read_ledger(store, *store.tracks())

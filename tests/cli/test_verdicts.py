@@ -181,7 +181,7 @@ def test_a_comparison_of_nothing_says_why(opbench, library):
 )
 def test_what_a_gate_passes(opbench, monkeypatch, rows, broken, status):
     def row(verdict):
-        labels = dict.fromkeys(["case_id", "case_name", "op", "device", "direction"], "x")
+        labels = dict.fromkeys(["case_id", "case_name", "op", "direction"], "x") | {"device": "cpu"}
         timed = {"same": 1, "suspect": 2}.get(verdict)
         figures = dict.fromkeys(["ratio", "ratio_low", "ratio_high"], timed)
         verdict = Verdict(verdict.replace("suspect", "inconclusive"))

@@ -91,7 +91,7 @@ def _compute_answer(
             database.sql(sql).create(_ANSWER)
         except duckdb.Error as error:
             # A file is at fault, not the query.
-            if re.search("arrow_scan|reading the stream", str(error)):
+            if re.search("arrow_scan|reading the (stream|Arrow source)", str(error)):
                 raise OSError(str(error)) from None
             raise
 

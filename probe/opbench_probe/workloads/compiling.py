@@ -140,7 +140,7 @@ class Compiled:
                 raise
         if not isinstance(function, (torch._C.ScriptMethod, torch.jit.ScriptFunction)):
             raise NotCompiled(
-                "TorchScript did not compile forward: either the JIT is disabled, "
+                "TorchScript left forward as Python: either the JIT is disabled, "
                 "or forward is marked with torch.jit.ignore"
             )
         if cast(Any, function).inlined_graph.findAllNodes("prim::PythonOp"):

@@ -320,7 +320,8 @@ def test_a_shared_slowdown_hides_no_slower_build(world):
     [suspect] = world.night("starved").suspects
     assert suspect.ratio == pytest.approx(1.2, rel=0.01) and not suspect.may_be_accepted
     assert len(world.night().new_alerts) == 1
-    assert displaced(world.night()) == {"a1": 1.6}
+    [suspect] = world.night().suspects
+    assert (suspect.case_id, round(suspect.ratio, 1), suspect.may_be_accepted) == ("a1", 1.6, True)
 
 
 def test_a_shared_slowdown_stays_accepted_and_settles_after_later_changes(world):
