@@ -141,7 +141,7 @@ def mute(
 @app.command()
 def void(
     context: typer.Context,
-    run_id: str,
+    run_id: Annotated[str, Argument(help="The id of the run to void.")],
     note: Note = "",
     config: Config = None,
     store: StoreAt = None,

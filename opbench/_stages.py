@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from opbench._formats import Format, print_rows
 from opbench._options import Config, Device, Mode, Operators, Tag, Track, settings_from
@@ -15,6 +15,9 @@ from opbench_tasks.base.errors import UsageError, raise_if_any
 
 if TYPE_CHECKING:
     from opbench_tasks.pipeline.stages import Stages
+
+RunId = Annotated[str, Argument(help="The run's id, as `opbench stage plan` printed it.")]
+ShardNumber = Annotated[int, Argument(help="The shard's number in that plan.")]
 
 app = typer.Typer(
     help="Run one stage of a run, from a scheduler other than Prefect.",
@@ -48,13 +51,13 @@ def plan(
 
 
 @app.command()
-def shard(run_id: str, number: int, config: Config = None) -> None:
+def shard(run_id: RunId, number: ShardNumber, config: Config = None) -> None:
     """Time the cases of one shard that have no result in the store yet."""
     _stages(config).start_shard(run_id, number)
 
 
 @app.command()
-def report(run_id: str, config: Config = None) -> None:
+def report(run_id: RunId, config: Config = None) -> None:
     """Finish a run, post its summary and print it as Markdown. Fail if a shard or a post failed."""
     from opbench_tasks.pipeline.stages import ShardOutcomes
     from opbench_tasks.store.store import Store
@@ -69,7 +72,7 @@ def report(run_id: str, config: Config = None) -> None:
 
 @app.command()
 def bisect(
-    run_id: str,
+    run_id: RunId,
     pool: Annotated[str | None, Option(help="Only the alerts that this pool timed.")] = None,
     config: Config = None,
 ) -> None:

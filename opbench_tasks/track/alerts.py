@@ -164,7 +164,10 @@ def excess_of(member: Member, comparisons: Comparisons, change: float | None) ->
 
 
 def as_alerted(kind: AlertKind, row: Comparison) -> Comparison:
-    """Return the row as an alert of that kind shows it. A side effect has no ratio."""
+    """Return the row as an alert of that kind shows it.
+
+    An alert about outputs or memory shows no ratio of times.
+    """
     if kind not in SIDE_EFFECTS:
         return row
     words = getattr(row, SIDE_EFFECTS[kind])
