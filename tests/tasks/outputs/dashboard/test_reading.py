@@ -40,7 +40,7 @@ def suspects(track):
 
 @pytest.mark.parametrize("time_us", [861.5, 2.115, 9.996, 1234.5])
 def test_a_case_has_one_time_in_every_view(track, visit, opbench, time_us):
-    track.night({"a": 100}, median_us=0.37)
+    track.night({"a": 100})
     report = track.night({"a": 50}, median_us=time_us)
     publish(report, read_block)
     page = visit()
