@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from opbench_tasks.base.document import Quoted, Section
-from opbench_tasks.base.wording import count, direction_and_mode, speed_up
+from opbench_tasks.base.wording import direction_and_mode, speed_up
 from opbench_tasks.report.findings import RunReport
 from opbench_tasks.summary.times import Row, Times, times_of
 
@@ -18,7 +18,8 @@ COLUMNS_FOR_PAIRS = (
 )
 ABOUT_THE_CROSSOVER = (
     "The GPU wins if its kernel and its launch together take less than the CPU's call. "
-    "A size is the number of elements in the largest input. Copies to the device are not counted"
+    "A size is the number of elements in the largest input. The CPU uses one thread unless more "
+    "are named, and copies to the device are not counted"
 )
 _TENSOR = re.compile(r"(\w+)\[([\d,]*)\]")  # As in "2*float32[8,16]".
 
@@ -41,9 +42,10 @@ class DevicePair:
 
     @property
     def in_words(self) -> str:
-        if self.ratio < 1:
-            return f"{speed_up(self.ratio)} faster"
-        return f"{speed_up(1 / self.ratio)} slower"
+        factor = speed_up(min(self.ratio, 1 / self.ratio))
+        if factor == speed_up(1):
+            return "about as fast"
+        return f"{factor} {'faster' if self.ratio < 1 else 'slower'}"
 
 
 @dataclass(frozen=True)
@@ -54,28 +56,35 @@ class Crossover:
     pairs: list[DevicePair]
 
     @property
+    def losses(self) -> list[DevicePair]:
+        return [pair for pair in self.pairs if pair.ratio >= 1]
+
+    @property
     def first_win(self) -> DevicePair | None:
         """The smallest pair such that the accelerator wins every case of that size or more."""
-        largest_loss = max((pair.elements for pair in self.pairs if pair.ratio >= 1), default=-1)
+        largest_loss = self.losses[-1].elements if self.losses else -1
         return next((pair for pair in self.pairs if pair.elements > largest_loss), None)
 
     @property
     def telling_pair(self) -> DevicePair:
         """The pair that shows the answer: the first win, or else the largest loss."""
-        return self.first_win or [pair for pair in self.pairs if pair.ratio >= 1][-1]
+        return self.first_win or self.losses[-1]
 
     @property
     def in_words(self) -> str:
-        """Complete the sentence "The GPU wins ..."."""
-        wins, smallest = sum(pair.ratio < 1 for pair in self.pairs), self.pairs[0].elements
-        if wins == len(self.pairs):
-            return "in every case" + (f", from {smallest:,} elements" if smallest else "")
-        if first := self.first_win:
-            return f"from {first.elements:,} elements"
-        if wins:
-            return f"in {wins} of {count(len(self.pairs), 'case')}, and from no size onward"
-        largest = self.pairs[-1].elements
-        return "in no case" + (f", up to {largest:,} elements" if largest else "")
+        """Complete the sentence "The GPU wins ...". It claims nothing for a size not timed."""
+        smallest, largest = self.pairs[0].elements, self.pairs[-1].elements
+        wins = len(self.pairs) - len(self.losses)
+        if wins and self.losses:
+            if first := self.first_win:
+                return (
+                    f"from {first.elements:,} elements, and loses at {self.losses[-1].elements:,}"
+                )
+            return f"in {wins} of {len(self.pairs)} cases, and loses at the largest size"
+        cases = "in every case" if wins else "in no case"
+        if smallest == largest:
+            return f"{cases}, timed only at {largest:,} elements" if largest else cases
+        return f"{cases}, timed from {smallest:,} to {largest:,} elements"
 
 
 def rows_of(report: RunReport) -> list[Row]:
@@ -101,8 +110,7 @@ def identity_on_any_device(row: Row, devices: Iterable[str]) -> tuple[object, ..
 
 def elements_of(row: Row) -> int:
     """Count the elements of the largest input, or of the largest output if there is no input."""
-    sizes = (math.prod(map(int, filter(None, shape.split(",")))) for _, shape in _tensors(row))
-    return max(sizes, default=0)
+    return max((elements for _, elements in _tensors(row)), default=0)
 
 
 def find_crossovers(rows: Sequence[Row]) -> list[Crossover]:
@@ -153,7 +161,9 @@ def _device_pairs(rows: Sequence[Row]) -> list[DevicePair]:
     by_identity = defaultdict(list)
     for row in rows:
         if times := times_of(row):
-            by_identity[identity_on_any_device(row, devices)].append((row, times))
+            # A benchmark may choose its size or its dtype by the device, and keep its name.
+            work = elements_of(row), _dtype_of(row)
+            by_identity[identity_on_any_device(row, devices), work].append((row, times))
     pairs = []
     for own in by_identity.values():
         on_accelerators = [timed for timed in own if timed[0]["device"] != "cpu"]
@@ -171,7 +181,7 @@ def _group_title(pair: DevicePair, has_several_pools: bool) -> str:
     parts = [
         f"{cpu['op']} {direction_and_mode(cpu['direction'], cpu['mode'])}",
         dict(cpu["params"]).get("variant"),
-        next((dtype for dtype, _ in _tensors(cpu)), None),
+        _dtype_of(cpu),
         f"{cpu['threads']} CPU threads" if (cpu["threads"] or 1) > 1 else None,
         gpu["device"] if gpu["device"] != "cuda" else None,
         f"{gpu['pool']} against {cpu['pool']}" if has_several_pools else None,
@@ -179,5 +189,19 @@ def _group_title(pair: DevicePair, has_several_pools: bool) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _tensors(row: Row) -> list[tuple[str, str]]:
-    return _TENSOR.findall(row.get("inputs") or row.get("outputs") or "")
+def _dtype_of(row: Row) -> str | None:
+    """Return the config's dtype, or else that of the largest tensor which is no index or mask."""
+
+    def rank(tensor: tuple[str, int]) -> tuple[bool, int]:
+        dtype, elements = tensor
+        return not dtype.startswith(("bool", "int", "uint")), elements
+
+    if in_the_config := dict(row["params"]).get("dtype"):
+        return str(in_the_config).removeprefix("torch.")
+    return max(tensors, key=rank)[0] if (tensors := _tensors(row)) else None
+
+
+def _tensors(row: Row) -> list[tuple[str, int]]:
+    """List the dtype and the number of elements of each input, or else of each output."""
+    found = _TENSOR.findall(row.get("inputs") or row.get("outputs") or "")
+    return [(dtype, math.prod(map(int, filter(None, shape.split(","))))) for dtype, shape in found]

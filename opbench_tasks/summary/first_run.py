@@ -19,7 +19,7 @@ def by_operator(report: RunReport, findings: list[Finding], most_operators: int)
     groups: dict[str, dict[str, list[Finding]]] = defaultdict(lambda: defaultdict(list))
     several_pools = len({finding.pool for finding in findings}) > 1
     several_devices = len({finding.device for finding in findings}) > 1
-    for one in sorted(findings, key=lambda f: (f.direction != "forward", f.median_us or 0)):
+    for one in sorted(findings, key=_order):
         label = direction_and_mode(one.direction, one.mode)
         if several_pools or several_devices:
             label = Quoted(f"{label}, {one.pool if several_pools else one.device}")
@@ -28,7 +28,7 @@ def by_operator(report: RunReport, findings: list[Finding], most_operators: int)
     for op in sorted(groups):
         for label, own in groups[op].items():
             cells = [
-                Quoted(f"{times_of(vars(one))} {_shape(one)}".rstrip())
+                _time_and_shape(one)
                 for one in _cases_to_show(own, {one.case_id: params[one.case_id] for one in own})
             ]
             cells[1:1] = [Quoted("")] * (_MOST_SHOWN - len(cells))
@@ -62,6 +62,13 @@ def _cases_to_show(findings: list[Finding], params: dict[str, dict[str, str]]) -
     return [chosen[0], chosen[len(chosen) // 2], chosen[-1]]
 
 
-def _shape(finding: Finding) -> str:
+def _order(finding: Finding) -> tuple[bool, float]:
+    times = times_of(vars(finding))
+    return finding.direction != "forward", times.total_us if times else 0
+
+
+def _time_and_shape(finding: Finding) -> Quoted:
     name = finding.case_name.removeprefix(finding.op).replace(f"_{finding.device}", "", 1)
-    return name.lstrip("_")
+    if (shape := name.lstrip("_")) and finding.device != "cpu":
+        shape = f"({shape})"  # Otherwise it would read "no kernel small".
+    return Quoted(f"{times_of(vars(finding))} {shape}".rstrip())

@@ -12,9 +12,9 @@ _NEAR_THE_LIMIT_PERCENT = 50
 # The bandwidth is measured on at least this much data, since a smaller kernel is mostly its start.
 _FEWEST_KERNEL_BYTES = 1 << 18
 ABOUT_THE_LIMIT = (
-    "The limit is the best rate that the same device reached in this run: in a copy, a fill or a "
-    "sum over as many bytes, or in a large matrix product. With a warm L2 cache, data that fits "
-    "there is held against the cache's bandwidth. A share can pass 100%"
+    "The limit is the best rate that the same device reached in the same run: in a copy, a fill "
+    "or a sum over as many bytes, or in a large matrix product. With a warm L2 cache, data that "
+    "fits there is held against the cache's bandwidth. A share can pass 100%"
 )
 
 

@@ -12,6 +12,7 @@ from opbench_tasks.compare.overall import Ratio, geometric_mean
 from opbench_tasks.compare.ranked import Ranked, fastest_right
 from opbench_tasks.compare.ranking import Ranking
 from opbench_tasks.summary.render import sentence, with_commas
+from opbench_tasks.summary.times import kind_of_median, named
 
 _FAULTS = Verdict.WRONG, Verdict.FAILED
 _CHECKED = OutputCheck.SAME, OutputCheck.FORM_ONLY
@@ -108,7 +109,10 @@ def _title(
     timed = [row for row in references if row.time_us]
     if not (by_variant and timed):
         if timed and timed[0].variant and (are_statements or timed[0].case_name == timed[0].op):
-            yield Quoted(timed[0].variant), f" takes {microseconds(timed[0].time_us or 1)}"
+            first = timed[0]
+            kind = kind_of_median(first.device, first.timer)
+            takes = f" takes {microseconds(first.time_us or 1)}"
+            yield Quoted(first.variant), f"{takes} ({kind})" if kind else takes
         else:
             yield (
                 f"{count(len(timed), 'case')} timed{', with no variant to rank' if timed else ''}",
@@ -132,7 +136,8 @@ def _table(op: str, rows: list[Ranked], are_statements: bool) -> Section:
             if place != last
             else ["", ""]
         )
-        cells += [Quoted(row.variant), microseconds(row.time_us) if row.time_us else ""]
+        time = microseconds(row.time_us) if row.time_us else ""
+        cells += [Quoted(row.variant), named(kind_of_median(row.device, row.timer), time)]
         if is_ranked:
             is_reference = row.verdict == Verdict.REFERENCE
             cells += ["", ""] if is_reference else _speed_up(row)

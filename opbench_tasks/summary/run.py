@@ -14,7 +14,12 @@ from opbench_tasks.summary.alert_lines import alert_lines, answer_lines
 from opbench_tasks.summary.devices import ABOUT_THE_CROSSOVER, devices_section
 from opbench_tasks.summary.first_run import by_operator, next_steps
 from opbench_tasks.summary.headline import headline_of, suspects_come_first
-from opbench_tasks.summary.limits import ABOUT_THE_LIMIT, farthest_sections, with_kernel_shares
+from opbench_tasks.summary.limits import (
+    ABOUT_THE_LIMIT,
+    farthest_sections,
+    kernel_limit_percent,
+    with_kernel_shares,
+)
 from opbench_tasks.summary.overall import overall_lines
 from opbench_tasks.summary.suspect_lines import suspects_of_run, suspects_section
 from opbench_tasks.summary.times import (
@@ -81,12 +86,9 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     alerts.insert(0 if suspects_come_first(report) else 1, suspects)
     sections = [*alerts, *(section.cut(most_rows) for section in sections)]
     sections += [by_operator(report, fresh, 3 * most_rows)] if len(fresh) > most_rows else []
-    devices = devices_section(report, most_rows)
-    kernels, calls = farthest_sections(report.findings, most_rows // 2)
-    sections += [devices, kernels, calls]
+    sections.append(devices_section(report, most_rows))
+    sections += farthest_sections(report.findings, most_rows // 2)
     footer = background(report, most_rows)
-    footer += [(ABOUT_THE_CROSSOVER,)] if devices else []
-    footer += [(ABOUT_THE_LIMIT,)] if kernels else []
     footer += [*_where_to_find_more(report, sections), *next_steps(report)]
     return Summary(headline_of(report).text, _facts(report), [s for s in sections if s], footer)
 
@@ -165,9 +167,18 @@ def background(report: RunReport, most: int) -> list[Line]:
     lines += [("Run again: ", Quoted(why)) for why in report.restarts[:most]]
     lines += [("Noted on ", Quoted(note)) for note in report.notes[-most:]]
     lines += [("Left out of the comparison: ", Quoted(why)) for why in report.unreadable[:most]]
-    if any(finding.device != "cpu" and finding.median_us for finding in report.findings):
-        lines.append((ABOUT_ACCELERATORS,))
-    return lines
+    return lines + _about_accelerators(report)
+
+
+def _about_accelerators(report: RunReport) -> list[Line]:
+    timed = [vars(finding) for finding in report.findings if finding.median_us]
+    on_accelerators = [row for row in timed if row["device"] != "cpu"]
+    notes = {
+        ABOUT_ACCELERATORS: bool(on_accelerators),
+        ABOUT_THE_CROSSOVER: 0 < len(on_accelerators) < len(timed),
+        ABOUT_THE_LIMIT: any(map(kernel_limit_percent, on_accelerators)),
+    }
+    return [(note,) for note, applies in notes.items() if applies]
 
 
 def _where_to_find_more(report: RunReport, sections: list[Section]) -> list[Line]:

@@ -9,6 +9,7 @@ from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.store.layout import RUN_ID_PATTERN
 from opbench_tasks.store.store import Store
+from opbench_tasks.summary.times import Row, Times, times_of
 from opbench_tasks.tools.analysis.rows import parse_day
 from opbench_tasks.track.decisions import Decisions
 from opbench_tasks.track.pool_run import Comparisons, Result, read_pool_runs
@@ -26,6 +27,20 @@ class Timed:
     track: str
     result: Result
     comparisons: Comparisons
+
+    @property
+    def time_columns(self) -> Row:
+        """The columns of its result from which `summary.times` takes its times."""
+        result = self.result
+        own = {"device": result.case.device, "median_us": result.median_us}
+        return result.efficiency_columns | own
+
+    @property
+    def times(self) -> Times:
+        """Only a case that has been timed has these."""
+        times = times_of(self.time_columns)
+        assert times
+        return times
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from opbench_tasks.summary.devices import (
     DevicePair,
     side_by_side_section,
 )
-from opbench_tasks.summary.limits import share_in_words
+from opbench_tasks.summary.limits import ABOUT_THE_LIMIT, share_in_words
 from opbench_tasks.summary.render import plain, text_table
 from opbench_tasks.summary.times import ABOUT_ACCELERATORS, times_of
 from opbench_tasks.tools.analysis import plots
@@ -38,6 +38,12 @@ def in_text(
         blocks.append(f"{ABOUT_THE_CROSSOVER}.")
     if any(series.rows[-1]["device"] != "cpu" for series in histories):
         blocks.append(f"{ABOUT_ACCELERATORS}.")
+    if shared := [
+        row for series in histories for row in series.rows if row["kernel_limit_percent"]
+    ]:
+        caches = " or ".join(sorted({row["l2_cache"] for row in shared if row["l2_cache"]}))
+        timed = f" These kernels were timed with a {caches} L2 cache." if caches else ""
+        blocks.append(f"{ABOUT_THE_LIMIT}.{timed}")
     if any(series.has_levels for series in histories):
         said = "A level is the time over that of the series' first build, from paired comparisons."
         blocks.append(said if times else f"{said} --times plots the raw times.")

@@ -54,7 +54,8 @@ def test_a_kernels_share_of_the_limit_is_shown_whatever_its_launch_costs(gpu):
     page.click("#cases >> text=gather_large_cuda")
     words = "its kernel reaches 29% of the memory limit of 2,800 GB/s, with a warm L2 cache"
     expect(page.locator("dialog")).to_contain_text(words)
-    expect(gpu("#view=summary").locator("#summary")).to_contain_text("Kernels farthest")
+    words = re.compile("Kernels farthest.*The GPU wins if.*The limit is the best rate", re.DOTALL)
+    expect(gpu("#view=summary").locator("#summary")).to_contain_text(words)
 
 
 def test_a_case_links_to_the_other_device_with_the_ratio(gpu):
@@ -88,9 +89,10 @@ def test_the_heat_maps_devices_line_up(gpu, width):
         assert cpu["x"] == cuda["x"] and 0 <= cuda["y"] - cpu["y"] - cpu["height"] < 5
 
 
-def test_on_a_phone_nothing_is_cut_off(gpu):
+@pytest.mark.parametrize("width", [390, 340])
+def test_on_a_phone_nothing_is_cut_off(gpu, width):
     for view in "cases", "map", "devices", "summary":
-        page = gpu(f"#view={view}&q=add", 390)
+        page = gpu(f"#view={view}&q=add", width)
         expect(page.locator(f"#{view} td").first).to_be_visible()
         assert page.evaluate(CUT_OFF) == []
     page.click("#to-cases")
