@@ -47,7 +47,8 @@ def summarise_diff(found: Diff, most_rows: int | None) -> Summary:
         footer.append((_PAIRED,))
     if found.only_times:
         footer.append((_ONLY_TIMES,))
-    if any(row.device != "cpu" for row in paired + only_times):
+    timed = found.paired + found.only_times
+    if any(row.device != "cpu" and not includes_launches(old, new) for row, old, new in timed):
         footer.append((ABOUT_ACCELERATORS,))
     return Summary(headline, facts, [own.cut(most_rows) for own in sections if own], footer)
 

@@ -22,10 +22,11 @@ function standing(series) {
     html("span", { class: needsALook(series) ? "slower" : tone(series) }, `${change(series)} ${verdict(series)}`),
     interval(series) && ` (${interval(series)})`];
   const isOfThisRun = ratioOf(series) === own?.ratio;
-  if (isOfThisRun && !suspect) return [html("p", {}, lead, ofThisRun)];
+  const suspectApart = suspect ? html("p", {}, "A suspect: ", suspect.change && withInterval(suspect.change), ofTheSuspect) : "";
+  if (isOfThisRun && !(suspect && isSuspect(series))) return [html("p", {}, lead, ofThisRun), suspectApart];
   return [
     html("p", {}, lead, alerted ? " against its last good build" : ofTheSuspect),
-    alerted && suspect ? html("p", {}, "A suspect: ", suspect.change && withInterval(suspect.change), ofTheSuspect) : "",
+    alerted ? suspectApart : "",
     own && (!isOfThisRun || others.length) ? html("p", {}, `This run: ${withInterval(own)}`, ofThisRun) : "",
     series.has_failed && series.reason ? html("p", {}, series.reason) : "",
   ];

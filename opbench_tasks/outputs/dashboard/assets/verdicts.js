@@ -4,12 +4,14 @@ const SIGNS = { slower: "▲ ", faster: "▼ ", suspect: "△ " };
 const marksOf = (series) => Object.keys(series.marks ?? {});
 const isWrong = (series) => marksOf(series).includes("another output");
 const isStillSlower = (series) => (series.alerted.low ?? series.alerted.ratio) > 1;
-const isSuspect = (s) => Boolean(s.suspect) || (s.verdict === "slower" && !s.confirmed && !s.accepted);
+const isConfirmedSlower = (series) => series.verdict === "slower" && series.confirmed;
+// A case may have a confirmed slowdown and a suspect at once. The confirmed one is then shown first.
+const isSuspect = (s) => !isConfirmedSlower(s) && (Boolean(s.suspect) || (s.verdict === "slower" && !s.accepted));
 const needsALook = (series) => !series.accepted && (series.has_failed || marksOf(series).length > 0);
 
 // Under an open alert a case is set against its last good build, and a suspect against what it seems slower than.
 // Any other is set against this run's baseline.
-const changeOf = (series) => series.alerted ?? series.suspect?.change ?? series.change;
+const changeOf = (series) => series.alerted ?? ((isSuspect(series) && series.suspect?.change) || series.change);
 const ratioOf = (series) => changeOf(series)?.ratio;
 
 function tone(series) {
@@ -30,7 +32,7 @@ function verdictOnTime(series) {
   if (series.alerted && series.verdict !== "slower") {
     return joined([isStillSlower(series) ? "still slower" : "inconclusive, under an alert", suspect], ", ");
   }
-  if (suspect) return series.has_failed ? `${series.verdict}, ${suspect}` : suspect;
+  if (suspect) return series.has_failed || isConfirmedSlower(series) ? `${series.verdict}, ${suspect}` : suspect;
   return series.verdict in SIGNS && !series.confirmed && !series.accepted ? `suspect ${series.verdict}` : series.verdict;
 }
 
@@ -44,7 +46,7 @@ function verdict(series) {
 // Failures and wrong outputs come first, then confirmed slowdowns, other marks, suspects, and the rest.
 function urgency(series) {
   if (!series.suspect && (!series.verdict || series.verdict === "skipped")) return null;
-  const isConfirmed = series.alerted || (series.verdict === "slower" && series.confirmed);
+  const isConfirmed = series.alerted || isConfirmedSlower(series);
   const ranks = [series.has_failed || isWrong(series), isConfirmed, needsALook(series), isSuspect(series), true];
   return (series.accepted ? 0 : 100 * (4 - ranks.findIndex((applies) => applies))) + Math.log(ratioOf(series) ?? 1);
 }

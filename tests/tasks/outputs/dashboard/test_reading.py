@@ -99,6 +99,17 @@ def test_a_suspect_does_not_look_like_a_confirmed_slowdown(track, visit):
         assert sure.evaluate(style) != unsure.evaluate(style)
 
 
+def test_a_confirmed_slowdown_is_not_hidden_by_a_suspect_of_the_same_case(track, visit):
+    track.night({"a": 100}, median_us=10)  # This build takes ten times as long a night later.
+    publish(track.night({"a": 200}), read_block)
+    page = visit()
+    expect(page.locator("#cases td.verdict")).to_have_text("slower, suspect slower")
+    page.click("#cases td a")
+    words = r"▲ \+\d+% slower.* beside 1: torch 1.*A suspect: \+\d+% against its speed up to run"
+    expect(page.locator("dialog")).to_contain_text(re.compile(words))
+    expect(visit("#view=map").locator("#map a")).to_have_class("cell moved")
+
+
 def test_on_a_phone_a_run_is_chosen_by_buttons_and_by_dragging(suspects, visit):
     page = visit(width=390)
     page.tap("#cases td a >> nth=0")

@@ -145,7 +145,11 @@ def test_no_secret_reaches_a_log_a_file_or_an_error(track, slack, hook, github, 
 
 @pytest.mark.parametrize(
     ("url", "why"),
-    [("", "env:HOOK is not set"), ("hunter2", "no http:// or https:// URL"), ("a\nb", "line br")],
+    [
+        ("", "env:HOOK is not set"),
+        ("hunter2", "not an http:// or https:// URL"),
+        ("a\nb", "line br"),
+    ],
 )
 def test_a_wrong_secret_is_explained(track, hook, failures, monkeypatch, url, why):
     monkeypatch.setenv("HOOK", url)
