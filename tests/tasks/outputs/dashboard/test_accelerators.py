@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from opbench_tasks.outputs.dashboard.page import write_dashboard
+from tests.tasks.gpu_nights import GpuNights, invented_rows
 
 # The elements that reach beyond the screen, or that hide a part of their content.
 CUT_OFF = """() => [...document.querySelectorAll("main *, dialog[open], dialog[open] *")]
@@ -76,6 +77,20 @@ def test_a_view_has_every_pair_and_the_size_from_which_the_gpu_wins(gpu):
     expect(page.locator("#devices td:last-child")).to_have_text(
         ["6.1× slower", "1.11× slower", "61.7× faster"]
     )
+
+
+def test_a_users_text_stays_text_beside_the_other_device(visit, tmp_path):
+    name = "<img src=x><b>f</b>"
+    rows = [row for row in invented_rows() if row["op"] == "gather"]
+    for row in rows:
+        row |= {"op": name, "case_name": f"{name}_{row['device']}"}
+    GpuNights(tmp_path, rows).night()
+    page = visit("#view=devices&q=backward")
+    for place in "#devices summary", "#devices td >> nth=0", "#summary":
+        expect(page.locator(place)).to_contain_text(name)
+    page.click("#devices td a")
+    expect(page.locator(".other-device")).to_contain_text(f"For {name} backward")
+    expect(page.locator("img")).to_have_count(0)
 
 
 @pytest.mark.parametrize("width", [1280, 390])

@@ -54,7 +54,7 @@ def test_a_case_has_one_time_in_every_view(track, visit, opbench, time_us):
     expect(page.locator("output")).to_contain_text(f"UTC · {shown} ·")
     publish(track.night({"a": 50}), read_block)
     page.reload()
-    page.click("text=Earlier")
+    page.click("text=← Earlier")
     expect(page.locator("output")).to_contain_text(f"UTC · {shown} ·")
 
 
