@@ -121,6 +121,7 @@ def test_on_a_phone_a_run_is_chosen_by_buttons_and_by_dragging(suspects, visit):
     for kind, night in ("touchStart", 6), ("touchMove", 4), ("touchMove", 2), ("touchEnd", None):
         points = [] if night is None else [{"x": dots[night]["x"], "y": dots[6]["y"] - 30}]
         finger.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        page.wait_for_timeout(200)  # A faster drag is a fling, and the next tap would only stop it.
     expect(page).to_have_url(re.compile("night=20260201"))
     page.tap("text=Later →")
     expect(page.locator("output")).to_contain_text("2026-02-02")
@@ -199,3 +200,6 @@ def test_the_variants_chart_has_axes_and_a_look_for_each(track, visit):
     expect(page.locator(".variants .date").first).to_have_text("2026-01-30")
     look = "(l) => getComputedStyle(l).stroke + getComputedStyle(l).strokeDasharray"
     assert len({line.evaluate(look) for line in page.locator("[role=img] polyline").all()}) == 9
+    # The speed-ups are the ratios of the times that every other view shows.
+    cells = page.locator(".variants tr >> nth=3").locator("td.number")
+    expect(cells).to_have_text(["40.0 µs", "0.25×"])
