@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from opbench_tasks.outputs.dashboard.page import write_dashboard
+from tests.tasks.gpu_nights import GpuNights, invented_rows
 
 # The elements that reach beyond the screen, or that hide a part of their content.
 CUT_OFF = """() => [...document.querySelectorAll("main *, dialog[open], dialog[open] *")]
@@ -54,7 +55,8 @@ def test_a_kernels_share_of_the_limit_is_shown_whatever_its_launch_costs(gpu):
     page.click("#cases >> text=gather_large_cuda")
     words = "its kernel reaches 29% of the memory limit of 2,800 GB/s, with a warm L2 cache"
     expect(page.locator("dialog")).to_contain_text(words)
-    expect(gpu("#view=summary").locator("#summary")).to_contain_text("Kernels farthest")
+    words = re.compile("Kernels farthest.*The GPU wins if.*The limit is the best rate", re.DOTALL)
+    expect(gpu("#view=summary").locator("#summary")).to_contain_text(words)
 
 
 def test_a_case_links_to_the_other_device_with_the_ratio(gpu):
@@ -77,6 +79,20 @@ def test_a_view_has_every_pair_and_the_size_from_which_the_gpu_wins(gpu):
     )
 
 
+def test_a_users_text_stays_text_beside_the_other_device(visit, tmp_path):
+    name = "<img src=x><b>f</b>"
+    rows = [row for row in invented_rows() if row["op"] == "gather"]
+    for row in rows:
+        row |= {"op": name, "case_name": f"{name}_{row['device']}"}
+    GpuNights(tmp_path, rows).night()
+    page = visit("#view=devices&q=backward")
+    for place in "#devices summary", "#devices td >> nth=0", "#summary":
+        expect(page.locator(place)).to_contain_text(name)
+    page.click("#devices td a")
+    expect(page.locator(".other-device")).to_contain_text(f"For {name} backward")
+    expect(page.locator("img")).to_have_count(0)
+
+
 @pytest.mark.parametrize("width", [1280, 390])
 def test_the_heat_maps_devices_line_up(gpu, width):
     page = gpu("#view=map&q=add+forward", width)
@@ -88,9 +104,10 @@ def test_the_heat_maps_devices_line_up(gpu, width):
         assert cpu["x"] == cuda["x"] and 0 <= cuda["y"] - cpu["y"] - cpu["height"] < 5
 
 
-def test_on_a_phone_nothing_is_cut_off(gpu):
+@pytest.mark.parametrize("width", [390, 340])
+def test_on_a_phone_nothing_is_cut_off(gpu, width):
     for view in "cases", "map", "devices", "summary":
-        page = gpu(f"#view={view}&q=add", 390)
+        page = gpu(f"#view={view}&q=add", width)
         expect(page.locator(f"#{view} td").first).to_be_visible()
         assert page.evaluate(CUT_OFF) == []
     page.click("#to-cases")

@@ -40,7 +40,7 @@ def suspects(track):
 
 @pytest.mark.parametrize("time_us", [861.5, 2.115, 9.996, 1234.5])
 def test_a_case_has_one_time_in_every_view(track, visit, opbench, time_us):
-    track.night({"a": 100}, median_us=0.37)
+    track.night({"a": 100})
     report = track.night({"a": 50}, median_us=time_us)
     publish(report, read_block)
     page = visit()
@@ -54,7 +54,7 @@ def test_a_case_has_one_time_in_every_view(track, visit, opbench, time_us):
     expect(page.locator("output")).to_contain_text(f"UTC · {shown} ·")
     publish(track.night({"a": 50}), read_block)
     page.reload()
-    page.click("text=Earlier")
+    page.click("text=← Earlier")
     expect(page.locator("output")).to_contain_text(f"UTC · {shown} ·")
 
 
@@ -99,6 +99,17 @@ def test_a_suspect_does_not_look_like_a_confirmed_slowdown(track, visit):
         assert sure.evaluate(style) != unsure.evaluate(style)
 
 
+def test_a_confirmed_slowdown_is_not_hidden_by_a_suspect_of_the_same_case(track, visit):
+    track.night({"a": 100}, median_us=10)  # This build takes ten times as long a night later.
+    publish(track.night({"a": 200}), read_block)
+    page = visit()
+    expect(page.locator("#cases td.verdict")).to_have_text("slower, suspect slower")
+    page.click("#cases td a")
+    words = r"▲ \+\d+% slower.* beside 1: torch 1.*A suspect: \+\d+% against its speed up to run"
+    expect(page.locator("dialog")).to_contain_text(re.compile(words))
+    expect(visit("#view=map").locator("#map a")).to_have_class("cell moved")
+
+
 def test_on_a_phone_a_run_is_chosen_by_buttons_and_by_dragging(suspects, visit):
     page = visit(width=390)
     page.tap("#cases td a >> nth=0")
@@ -110,6 +121,7 @@ def test_on_a_phone_a_run_is_chosen_by_buttons_and_by_dragging(suspects, visit):
     for kind, night in ("touchStart", 6), ("touchMove", 4), ("touchMove", 2), ("touchEnd", None):
         points = [] if night is None else [{"x": dots[night]["x"], "y": dots[6]["y"] - 30}]
         finger.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        page.wait_for_timeout(200)  # A faster drag is a fling, and the next tap would only stop it.
     expect(page).to_have_url(re.compile("night=20260201"))
     page.tap("text=Later →")
     expect(page.locator("output")).to_contain_text("2026-02-02")
@@ -188,3 +200,6 @@ def test_the_variants_chart_has_axes_and_a_look_for_each(track, visit):
     expect(page.locator(".variants .date").first).to_have_text("2026-01-30")
     look = "(l) => getComputedStyle(l).stroke + getComputedStyle(l).strokeDasharray"
     assert len({line.evaluate(look) for line in page.locator("[role=img] polyline").all()}) == 9
+    # The speed-ups are the ratios of the times that every other view shows.
+    cells = page.locator(".variants tr >> nth=3").locator("td.number")
+    expect(cells).to_have_text(["40.0 µs", "0.25×"])
