@@ -45,6 +45,7 @@ class Comparison(CaseLabels):
     # The metric that decided the verdict. The ratio and the times above are those of this metric.
     metric: Metric | None = None
     metrics: tuple[MetricResult, ...] = ()
+    timer: str | None = None  # The candidate's. The store has it in `results`, and not here.
 
     @property
     def slower_first_call(self) -> MetricResult | None:

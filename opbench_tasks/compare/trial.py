@@ -215,7 +215,8 @@ class Trial:
 
         Without a baseline, the wave shows only whether the candidate fails.
         """
-        self.result, self._wave_id = replace(self.result, waves=self.result.waves + 1), wave_id
+        self._wave_id, timer = wave_id, candidate.timer or self.result.timer
+        self.result = replace(self.result, waves=self.result.waves + 1, timer=timer)
         sides = {"candidate": candidate} | ({"baseline": baseline} if baseline else {})
         self._maps_blocks |= self.case.device == "cpu" and any(
             one.maps_blocks for one in sides.values()
@@ -302,8 +303,8 @@ class Trial:
         results = (*(one.as_metric_result() for one in timed.values()), *filter(None, [first_call]))
         if first_call and first_call.verdict == Verdict.SLOWER:
             row = with_note(row, first_call_in_words(first_call))
-        effects = self.side_effects.columns()
-        self.result = replace(row, waves=self.result.waves, metrics=results, **effects)
+        row = replace(row, waves=self.result.waves, timer=self.result.timer)
+        self.result = replace(row, metrics=results, **self.side_effects.columns())
 
     def _estimate(self, wave_id: str, own: Measurement, other: Measurement) -> None:
         assert own.samples_us and other.samples_us

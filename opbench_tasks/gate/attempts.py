@@ -200,7 +200,7 @@ def _compares_like_with_like(row: Comparison, runs_a_library: bool) -> bool:
 def _as_new(trial: Trial) -> Comparison:
     row = trial.result
     new = Comparison(**row.labels(), verdict=Verdict.NEW, threshold_percent=row.threshold_percent)
-    return replace(new, candidate_us=row.candidate_us)
+    return replace(new, candidate_us=row.candidate_us, timer=row.timer)
 
 
 def _unchecked(row: Comparison, code: Reason, why: str) -> Comparison:

@@ -89,7 +89,7 @@ def build_report(
         findings=_findings(run, ledger, {suspect.place for suspect in suspects}),
         shard_problems=run.shard_problems,
         unreadable=list(dict.fromkeys(run.unreadable + ledger.unreadable + unavailable)),
-        lacks=run.gaps,
+        gaps=run.gaps,
         alerts=[] if void else _alert_rows(ledger, run_id),
         suspects=[] if void else suspects,
         notes=decisions.notes(previous_run, run_id),

@@ -77,7 +77,7 @@ class RunReport:
     findings: Sequence[Finding] = ()
     shard_problems: Mapping[int, str] = field(default_factory=dict)  # Why each did not finish.
     unreadable: Sequence[str] = ()  # Why earlier runs or builds were left out of the comparison.
-    lacks: Sequence[CoverageGap] = ()
+    gaps: Sequence[CoverageGap] = ()
     suspects: Sequence[Suspect] = ()  # All of the track's unsettled ones, the largest first.
     overdue: int = 0  # How many series have waited a month for their last good build.
     unchanged: Sequence[str] = ()  # The builds under test that the last run also timed.

@@ -28,7 +28,7 @@ from opbench_tasks.summary.suspect_lines import (
     suspects_in_brief,
     suspects_section,
 )
-from opbench_tasks.summary.times import change_cells
+from opbench_tasks.summary.times import change_cells, kind_of_median, named
 from opbench_tasks.track.suspects import FAILURE_RATIO
 
 _HARMS = Verdict.SLOWER, Verdict.CANDIDATE_FAILED
@@ -184,13 +184,16 @@ def _effects(words: str, rows: list[tuple[Comparison, str]]) -> Section:
     return Section(words.capitalize(), ["case", "direction", "time", "how"], cells)
 
 
+def _time_of_a_new_case(row: Comparison) -> str:
+    if not row.candidate_us:
+        return Quoted(row.reason)
+    return named(kind_of_median(row.device, row.timer), microseconds(row.candidate_us))
+
+
 def _cases(verdict: Verdict, rows: list[Comparison], most_rows: int | None) -> Section:
     title = _VERDICTS[verdict].capitalize()
     if verdict == Verdict.NEW:
-        times = [
-            [*case_cells(r), microseconds(r.candidate_us) if r.candidate_us else Quoted(r.reason)]
-            for r in rows
-        ]
+        times = [[*case_cells(row), _time_of_a_new_case(row)] for row in rows]
         return Section(title, ["case", "direction", "time"], times).cut(most_rows)
     if verdict == Verdict.REMOVED:
         return Section(title, ["case", "direction"], [*map(case_cells, rows)]).cut(most_rows)

@@ -88,7 +88,7 @@ class Crossover:
 
 
 def rows_of(report: RunReport) -> list[Row]:
-    """Return the report's findings with the fields of their cases that tell pairs apart."""
+    """Return the findings, each with its case's file and params, which pairing needs."""
     cases = {case.case_id: case for case in report.plan.cases()}
     return [
         vars(finding) | {"file": case.file, "params": case.params}

@@ -28,7 +28,7 @@ class LimitShare:
 
 
 def kernel_limit_percent(row: Row) -> float | None:
-    """Return a kernel's share of the limit. Its launch is no part of that share."""
+    """Return a kernel's share of the limit. The launch time is not counted."""
     times = times_of(row)
     return row.get("limit_percent") if times and times.has_kernel else None
 

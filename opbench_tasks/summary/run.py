@@ -67,7 +67,7 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
         _changes("Faster", report.moved(Verdict.FASTER, True)),
         _failures("Newly failing", report.having(Verdict.NEWLY_FAILING)),
         Section("Not measured", ["what", "why"], _not_measured(report)),
-        Section("Not checked", ["what", "why"], [[a.what, Quoted(a.why)] for a in report.lacks]),
+        Section("Not checked", ["what", "why"], [[a.what, Quoted(a.why)] for a in report.gaps]),
         _changes("Faster: suspects, not confirmed", report.moved(Verdict.FASTER, False)),
         _failures("Still failing", report.having(Verdict.STILL_FAILING)),
         _times("New", fresh) if len(fresh) <= most_rows else Section("New"),

@@ -114,7 +114,8 @@ def kind_of_metric(metric: Metric | None, row: Row) -> TimeKind:
         return TimeKind.CALL
     if metric == Metric.LAUNCH:
         return TimeKind.LAUNCH
-    return times.kind if (times := times_of(row)) else TimeKind.KERNEL
+    is_timed = row.get("timer") or row.get("median_us")
+    return kind_of_median(row["device"], row.get("timer")) if is_timed else TimeKind.KERNEL
 
 
 def changes_of(row: Row) -> list[TimeChange]:

@@ -172,7 +172,8 @@ def read_pool_run(store: Store, plan: Plan) -> PoolRun:
         results[case.case_id] = Result.of(case, builds[row["build_id"]], row, files[case.case_id])
 
     comparisons: dict[str, dict[str, BaselineComparison]] = defaultdict(dict)
-    names = [own.name for own in fields(Comparison) if own.name not in (*LABELS, "output_gap")]
+    not_read = *LABELS, "output_gap", "timer"
+    names = [own.name for own in fields(Comparison) if own.name not in not_read]
     columns = [*(name for name in names if name not in TYPED), "role", "explanation", "script"]
     for row in filter(own, read_comparison_rows(store, run_id, columns, shards)):
         row["output_check"] = row["output_check"] and OutputCheck(row["output_check"])

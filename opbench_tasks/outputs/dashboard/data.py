@@ -94,7 +94,10 @@ def _add_families_and_variants(report: RunReport, by_case: RowsByCase) -> None:
 
 
 def _family(file: str) -> str:
-    """A family is named after its file, or after its folder within the built-in suite."""
+    """Return the group of operators, such as "reductions", under which the page averages a case.
+
+    It is named after the benchmark file, or after its folder within the built-in suite.
+    """
     path = PurePath(file)
     return path.stem if path.is_absolute() or len(path.parts) < 3 else path.parts[1]
 

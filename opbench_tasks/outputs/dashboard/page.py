@@ -93,7 +93,7 @@ def _with_present_alerts(report: RunReport, alerts: Sequence[AlertRow]) -> RunRe
 def _headline(report: RunReport) -> Headline | None:
     """The findings of a void run are left out of its headline."""
     if report.void:
-        return headline_of(replace(report, findings=[], lacks=[], shard_problems={}, restarts=()))
+        return headline_of(replace(report, findings=[], gaps=[], shard_problems={}, restarts=()))
     return None if report.plan.imported else headline_of(report)
 
 

@@ -3,6 +3,7 @@
 The existing issues are read first, so retrying an interrupted attempt creates no duplicates.
 """
 
+import functools
 import logging
 import os
 import re
@@ -28,6 +29,7 @@ from opbench_tasks.outputs.post.sender import (
 )
 from opbench_tasks.settings.destinations import GitHub
 from opbench_tasks.summary.alert_lines import alert_lines
+from opbench_tasks.summary.devices import Crossover, find_crossovers, rows_of, side_by_side_section
 from opbench_tasks.summary.limits import with_kernel_shares
 from opbench_tasks.summary.render import as_markdown, code_span
 from opbench_tasks.summary.run import summarise
@@ -36,6 +38,9 @@ from opbench_tasks.track.alert_rows import AlertRow, by_weight
 from opbench_tasks.track.decisions import AlertState
 
 _MARK = re.compile(r"<!-- opbench alert (?P<alert>\w+) of run (?P<run>[\w-]+) -->")
+# What follows this line has one run's times. Updating it would edit the issue every night.
+_WRITTEN_ONCE = "\n<!-- opbench keeps the rest -->\n"
+_MOST_PAIRS = 5
 JOB_SUMMARY = "GITHUB_STEP_SUMMARY"
 _MOST_TITLE_CHARS = 250
 _MOST_CASES = 50  # At 1,000 characters for the longest row, within the 65,536 of a body.
@@ -112,17 +117,21 @@ class GitHubSender(Sender[GitHub]):
         home, alerts = f"{self._api}/repos/{self.destination.repository}", by_weight(news.alerts)
         issues = {mark["alert"]: (issue, mark["run"]) for mark, issue in self._issues(home)}
         created, changed = [], []
+        crossovers = functools.cache(lambda: find_crossovers(rows_of(news.report)))
         for alert in alerts:
             text = _text(alert, news)
             if alert.alert_id in issues:
                 issue, _ = issues.pop(alert.alert_id)
-                same = issue["body"].replace("\r\n", "\n").strip() == text["body"].strip()
+                body = issue["body"].replace("\r\n", "\n")
+                text["body"] += "".join(body.partition(_WRITTEN_ONCE)[1:])
+                same = body.strip() == text["body"].strip()
                 change = ({} if same else text) | _closing(alert.state)
                 was_fixed = f" {alert.alert_id} is closed" in issue["body"]
                 if was_fixed and alert.state == AlertState.OPEN:
                     change["state"] = "open"  # The run that fixed it was voided.
                 changed.append((issue, change))
             elif alert.state == AlertState.OPEN:
+                text["body"] += _on_both_devices(alert, crossovers(), news.report.plan.run_id)
                 owners = {
                     "labels": [self.destination.label],
                     "assignees": list(self.destination.assignees),
@@ -198,6 +207,20 @@ def _text(alert: AlertRow, news: News) -> dict[str, str]:
         "title": f"{alert.kind.capitalize()}: {name}"[:_MOST_TITLE_CHARS],
         "body": f"{mark}\n{as_markdown(page)}",
     }
+
+
+def _on_both_devices(alert: AlertRow, crossovers: list[Crossover], run_id: str) -> str:
+    """Return the end of a new issue: its cases' CPU and GPU times, if the run has timed both."""
+    own = {case.case_id for case in alert.cases}
+    pairs = [
+        (group, pair)
+        for group in crossovers
+        for pair in group.pairs
+        if own & {pair.cpu["case_id"], pair.gpu["case_id"]}
+    ]
+    section = side_by_side_section(pairs).cut(_MOST_PAIRS)
+    page = Summary(f"In run {run_id}", [], [section], [])
+    return _WRITTEN_ONCE + as_markdown(page) if pairs else ""
 
 
 def _closing(state: AlertState) -> dict[str, str]:

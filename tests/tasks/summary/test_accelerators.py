@@ -8,9 +8,13 @@ import re
 import pytest
 from matplotlib.image import imread
 
-from opbench_tasks.base.verdicts import Verdict
+from opbench_tasks.base.cases import Case
+from opbench_tasks.base.verdicts import Status, Verdict
 from opbench_tasks.compare.ranked import Ranked
 from opbench_tasks.compare.ranking import Ranking
+from opbench_tasks.compare.rules import Rules
+from opbench_tasks.compare.trial import Trial
+from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.outputs.post.github import GitHubSender
 from opbench_tasks.outputs.post.mail import MailSender
 from opbench_tasks.outputs.post.sender import News
@@ -21,7 +25,7 @@ from opbench_tasks.summary.devices import find_crossovers
 from opbench_tasks.summary.ranking import summarise_ranking
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
-from opbench_tasks.summary.times import time_in_words, times_of
+from opbench_tasks.summary.times import change_cells, time_in_words, times_of
 
 SMALL = "kernel 1.10 µs, launch 13.1 µs"  # Of add_small_cuda, in the second invented night.
 LARGE = "kernel 66.0 µs, launch 11.0 µs"
@@ -137,10 +141,9 @@ def test_an_alert_names_the_slower_launch_and_the_slower_kernel_in_each_post(
     mail = email.message_from_string(sent.body, policy=email.policy.default)
     posted = [json.dumps(slack.body, ensure_ascii=False), webhook.body["markdown"]]
     posted += [mail.get_body(kind).get_content() for kind in ("plain", "html")]
-    for text in posted:
-        assert re.search(rf"2.32 µs.*{SMALL}.*6.1× slower.*from 4,194,304 elements", text)
-        assert "The limit is the best rate" in text
+    assert all("The limit is the best rate" in text for text in posted)
     for text in as_text(summarise(report)), *posted, issue.body["body"]:
+        assert re.search(rf"2.32 µs.*{SMALL}.*6.1× slower.*from 4,194,304 elements", text)
         assert "kernel 1.10 µs before, 1.10 µs after, +0.0% " in text
         assert "launch 8.72 µs before, 13.1 µs after, +50% " in text
         assert "kernel 55.0 µs before, 66.0 µs after, +20" in text
@@ -150,6 +153,32 @@ def test_an_alert_names_the_slower_launch_and_the_slower_kernel_in_each_post(
     small, large = webhook.body["new_alerts"][0]["cases"]
     assert [large["kernel_us"], large["candidate_us"]] == pytest.approx([66, 60], rel=1e-3)
     assert small["launch_us"] == pytest.approx(7.93 * 1.5 * 1.1)
+
+
+def test_other_times_on_the_cpu_do_not_edit_an_issue(gpu_nights, monkeypatch):
+    report, sender = (
+        gpu_nights.reports[1],
+        GitHubSender(GitHub(kind="github", repository="a/b"), str),
+    )
+    monkeypatch.setattr(GitHubSender, "_listed", lambda *_: [])
+    _, created = sender.messages(News(report, report.alerts))
+    issue = {"number": 1, "state": "open", "body": created.body["body"]}
+    assert issue["body"].count("2.32 µs") == 1
+    issue["body"] = issue["body"].replace("2.32 µs", "2.50 µs")
+    monkeypatch.setattr(GitHubSender, "_listed", lambda *_: [issue])
+    assert not [*sender.messages(News(report, report.alerts))]
+
+
+@pytest.mark.parametrize(
+    ("timer", "name"), [("graph", "kernel"), ("synchronize", "kernel with launch")]
+)
+def test_a_comparison_names_its_time_by_its_timer(timer, name):
+    case = Case("a", "a", "a", "cuda", "forward", "short", {}, "f.py", "a")
+    trial = Trial(case, Rules(), 1)
+    samples_us = [[10.0] * 3, [10.1] * 3]
+    side = Measurement(status=Status.OK, samples_us=samples_us, timer=timer)
+    trial.add("wave", side, side)
+    assert change_cells(vars(trial.result))[1].startswith(f"{name} 10.")
 
 
 def test_the_reports_rows_have_both_times(gpu_nights, opbench):

@@ -175,7 +175,7 @@ class Histories(RuleBasedStateMachine):
     def _finish(self, run):
         run_id, report = run.plan.run_id, self.world.finish(run)
         self.reports[run_id], self.counted[run_id] = report, dict(run.timed)
-        if headline_of(report).lead == "All clear":
+        if headline_of(report).opening == "All clear":
             assert len(run.timed) == len(run.plan.shards)
             for pool, case in ((pool, case) for pool in run.timed for case in CASES):
                 time_us, normal_us = self._felt_time(run_id, case), self._normal(run_id, pool, case)
@@ -206,7 +206,7 @@ class Histories(RuleBasedStateMachine):
             factor = now.surroundings[case]
             if time_us and run_id in self.accepted_runs:
                 normal_us = max(normal_us or 0, time_us)
-            elif time_us and run_id < last_run and headline_of(report).lead == "All clear":
+            elif time_us and run_id < last_run and headline_of(report).opening == "All clear":
                 normal_us = min(time_us, normal_us or time_us)
             elif time_us and normal_us and (report.unreadable or report.unchecked):
                 # The report has said that it lacked a build, and history sees only so much.
