@@ -12,7 +12,7 @@ from opbench_tasks.measure.target import FIXED_ALLOCATOR
 from opbench_tasks.summary.render import plain
 from opbench_tasks.track.alerts import AlertKind
 
-_BLOCK_US, _TOTAL_US = 1e3, 1e6
+_BLOCK_US = 1e3
 _MOST_QUEUED = 50  # The most calls in one timed block on an accelerator.
 
 
@@ -53,7 +53,6 @@ def write_script(
         measure=measure,
         graph=measure == "kernel" and timer == "graph" and kind == AlertKind.SLOWER,
         calls=calls,
-        blocks=max(5, min(2000, round(_TOTAL_US / calls / call_us))),
         allocator={name: value for name, value in FIXED_ALLOCATOR.items() if "THRESHOLD" in name},
     )
 

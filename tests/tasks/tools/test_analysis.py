@@ -31,9 +31,22 @@ ADD = "add_M64_N64_K64_cpu"
 H100_NIGHT = ROOT.parent / "shared/data/h100/night.parquet"
 
 
+@pytest.fixture(scope="module")
+def original_history(tmp_path_factory):
+    return tmp_path_factory.mktemp("history") / "store"
+
+
 @pytest.fixture
-def history(track):
-    """Five nights from 30 January. `add` slows by half on the fourth."""
+def history(track, original_history):
+    """A copy of the five nights, which only the first test has to make."""
+    if not original_history.exists():
+        shutil.copytree(five_nights(track), original_history)
+    shutil.copytree(original_history, track.store.location, dirs_exist_ok=True)
+    return track.store.location
+
+
+def five_nights(track):
+    """They start on 30 January. `add` slows by half on the fourth."""
     times_us = [10, 10, 10, 15, 15]
     for add_us in times_us:
         run_id = track.night({ADD: add_us, "mm:1": 100, "=bad()": "error"}, finish=False)
@@ -41,6 +54,7 @@ def history(track):
         add |= {"op": "add", "process_sd_us": add_us / 10, "inputs": "2*float32[64,64,64]"}
         gpu = {"case_id": "gpu", "case_name": ADD.replace("cpu", "cuda"), "device": "cuda"}
         gpu |= {"timer": "graph", "median_us": 5, "launch_us": 7.5, "limit_percent": 30}
+        gpu |= {"gb_per_s": 600}
         backward = {"case_id": "back", "direction": "backward", "median_us": 3 * add_us}
         half = {"case_id": "half", "case_name": f"{ADD}_dtypetorch.bfloat16"}
         half |= {"params": {"M": "8", "dtype": "torch.bfloat16"}, "inputs": "2*bfloat16[64,64,64]"}
@@ -76,12 +90,15 @@ def test_the_recipes(history, title, first):
         assert row[name] == (value if isinstance(value, str) else pytest.approx(value, rel=0.03))
 
 
-@pytest.mark.parametrize("title", RECIPES)
-def test_a_void_run_changes_no_recipes_answer(history, track, title):
-    expected = api.query(RECIPES[title], history).to_csv()
+def test_a_void_run_changes_no_recipes_answer(track):
+    def answers():
+        return {title: api.query(sql, history).to_csv() for title, sql in RECIPES.items()}
+
+    history = five_nights(track)
+    expected = answers()
     report = track.night({ADD: 900, "mm:1": "error", "other": 1}, op="add", process_sd_us=800)
     track.decide("void", report.plan.run_id)
-    assert api.query(RECIPES[title], history).to_csv() == expected
+    assert answers() == expected
 
 
 def test_the_biggest_movers_are_found_in_a_stores_first_month(track):
