@@ -11,11 +11,11 @@ from opbench_tasks.base.errors import WorkError
 from opbench_tasks.cause.judge import BisectJudge
 from opbench_tasks.cause.search import BuildSpan, Search
 from opbench_tasks.cause.subject import Subject
-from opbench_tasks.compare.comparison import change_in_words
 from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import BisectAnswer, BisectVerdict
+from opbench_tasks.summary.times import change_in_words
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.commands import git
 from opbench_tasks.targets.nightlies import with_main_commit

@@ -16,7 +16,7 @@ from opbench_tasks.cause.growth import AddedTime, Cost, Growth, growth
 from opbench_tasks.cause.profiles import Profiles, profile
 from opbench_tasks.cause.reproducer import write_script
 from opbench_tasks.cause.subject import EFFORT
-from opbench_tasks.compare.comparison import Comparison, change_in_words
+from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.metrics import Metric, slower_on_the_device
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
@@ -26,6 +26,7 @@ from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import Wave, open_wave
+from opbench_tasks.summary.times import change_in_words
 from opbench_tasks.track.alerts import AlertKind, kind_of
 
 _MOST_LEADS = 3

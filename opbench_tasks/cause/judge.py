@@ -12,7 +12,6 @@ from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.cause.search import BisectStep
 from opbench_tasks.cause.subject import Subject
-from opbench_tasks.compare.comparison import change_in_words
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.stopping import QuickTrial, confirm
 from opbench_tasks.compare.trial import Trial
@@ -21,6 +20,7 @@ from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.files import LocalFiles
+from opbench_tasks.summary.times import change_in_words
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.opening import open_target
 from opbench_tasks.targets.resolve import resolve

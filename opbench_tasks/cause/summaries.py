@@ -9,9 +9,9 @@ from opbench_tasks.base.document import Line, Quoted, Section, Summary
 from opbench_tasks.base.wording import case_title, microseconds, size
 from opbench_tasks.cause.explain import Explanation
 from opbench_tasks.cause.profiles import Node, Profiles
-from opbench_tasks.compare.comparison import change_in_words
 from opbench_tasks.store.records import BisectAnswer, BisectVerdict
 from opbench_tasks.summary.alert_lines import answer_lines
+from opbench_tasks.summary.times import change_in_words
 
 _ALWAYS_SHOWN = ("threads", "CPU capability", "MKL", "oneDNN", "cuDNN")
 _MOST_NODES = 60

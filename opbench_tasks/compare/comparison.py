@@ -6,8 +6,8 @@ from typing import Self
 
 from opbench_probe.messages.checking import Agreement
 from opbench_tasks.base.cases import CaseLabels
-from opbench_tasks.base.verdicts import COMPARED, DECIDED, OutputCheck, Reason, Verdict
-from opbench_tasks.base.wording import interval, microseconds, percent
+from opbench_tasks.base.verdicts import COMPARED, OutputCheck, Reason, Verdict
+from opbench_tasks.base.wording import microseconds
 from opbench_tasks.compare.metrics import Metric, MetricResult, of_the_work, result_for
 
 _OF_A_METRIC = [own.name for own in fields(MetricResult) if own.name != "baseline_fastest_us"]
@@ -108,13 +108,3 @@ def for_a_mean(rows: Iterable[Comparison]) -> Iterator[Comparison]:
 def first_call_in_words(result: MetricResult) -> str:
     was, now = (microseconds(time_us or 1) for time_us in (result.baseline_us, result.candidate_us))
     return f"its first call took {was} before, {now} after"
-
-
-def change_in_words(row: Comparison) -> str:
-    if not (row.ratio and row.baseline_us and row.candidate_us):
-        return f"{row.verdict}: {row.reason}"
-    times = f"{microseconds(row.baseline_us)} before, {microseconds(row.candidate_us)} after"
-    within = f" ({interval(row.ratio_low, row.ratio_high)})" if row.ratio_low else ""
-    effects = filter(None, [row.output_change, row.memory_change])
-    notes = [row.reason] if row.reason and row.verdict in DECIDED else []
-    return "; ".join([*effects, f"{times}, {percent(row.ratio)}{within}", *notes])

@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from opbench_tasks.base.verdicts import DECIDED
 from opbench_tasks.base.wording import interval, microseconds, percent
+from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.metrics import Metric
 
 Row = Mapping[str, Any]
@@ -155,6 +157,18 @@ def change_cells(row: Row) -> list[str]:
         _joined(changes, [percent(change.ratio) for change in changes]),
         _joined(changes, [interval(change.ratio_low, change.ratio_high) for change in changes]),
     ]
+
+
+def change_in_words(row: Comparison) -> str:
+    """Describe a comparison that belongs to no run, such as a step of a bisection."""
+    if not (row.ratio and row.baseline_us and row.candidate_us):
+        return f"{row.verdict}: {row.reason}"
+    times = f"{microseconds(row.baseline_us)} before, {microseconds(row.candidate_us)} after"
+    times = named(kind_of_metric(row.metric, vars(row)), times)
+    within = f" ({interval(row.ratio_low, row.ratio_high)})" if row.ratio_low else ""
+    effects = filter(None, [row.output_change, row.memory_change])
+    notes = [row.reason] if row.reason and row.verdict in DECIDED else []
+    return "; ".join([*effects, f"{times}, {percent(row.ratio)}{within}", *notes])
 
 
 def named(kind: TimeKind, figure: str) -> str:

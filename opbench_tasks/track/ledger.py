@@ -1,6 +1,5 @@
 """The state of a track after some runs, and how one more run changes it. There is no I/O here."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -223,22 +222,23 @@ class Ledger:
             if result.status == Status.OK and (series := self.series_of(result)):
                 build, comparisons = result.build.key, pool_run.comparisons_of(case_id)
                 suspect = self.suspects.get(result.place)
-                if not suspect and self._may_be_an_unrecorded_suspect(series, comparisons):
-                    continue
                 is_alerted = any(
                     (member.place, member.joined_run) == (result.place, series.run_id)
                     for alert, member in memberships.get(case_id, ())
                     if alert.kind_for(member) == AlertKind.SLOWER
                 )
+                if not (suspect or is_alerted) and self._may_hide_a_step(series, comparisons):
+                    continue
                 self.put(with_usual_times_updated(series, build, comparisons, suspect, is_alerted))
 
-    def _may_be_an_unrecorded_suspect(self, series: Series, comparisons: Comparisons) -> bool:
+    def _may_hide_a_step(self, series: Series, comparisons: Comparisons) -> bool:
         """Say whether a far step may have passed unsuspected because of a run that is now void.
 
         A replay knows only the suspects that were recorded. If the usual time followed such a step,
         no later run could find it.
         """
-        is_far_above = (series.median_us or 0) > FAR * (series.usual_us or math.inf)
+        times = (series.median_us, series.usual_us), (series.launch_us, series.usual_launch_us)
+        is_far_above = any(now and usual and now > FAR * usual for now, usual in times)
         since = series.usual_run or ""
         follows_a_void = any(since < run < series.run_id for run in self.decisions.void)
         return is_far_above and follows_a_void and series.usual_build not in comparisons

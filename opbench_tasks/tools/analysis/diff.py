@@ -51,8 +51,12 @@ class Diff:
 
     def as_rows(self) -> list[dict[str, object]]:
         sides = {"baseline": self.before.title, "candidate": self.after.title}
-        kinds = (rows_of(self.paired), True), (rows_of(self.only_times) + self.others, False)
-        return [row.as_row() | sides | {"paired": flag} for rows, flag in kinds for row in rows]
+        timed = [
+            case.row.as_row() | sides | {"paired": flag, "timer": case.new.time_columns["timer"]}
+            for cases, flag in ((self.paired, True), (self.only_times, False))
+            for case in cases
+        ]
+        return timed + [row.as_row() | sides | {"paired": False} for row in self.others]
 
 
 def rows_of(cases: list[CaseDiff]) -> list[Comparison]:

@@ -25,7 +25,7 @@ from opbench_tasks.summary.devices import find_crossovers
 from opbench_tasks.summary.ranking import summarise_ranking
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
-from opbench_tasks.summary.times import change_cells, time_in_words, times_of
+from opbench_tasks.summary.times import change_cells, change_in_words, time_in_words, times_of
 
 SMALL = "kernel 1.10 µs, launch 13.1 µs"  # Of add_small_cuda, in the second invented night.
 LARGE = "kernel 66.0 µs, launch 11.0 µs"
@@ -179,6 +179,7 @@ def test_a_comparison_names_its_time_by_its_timer(timer, name):
     side = Measurement(status=Status.OK, samples_us=samples_us, timer=timer)
     trial.add("wave", side, side)
     assert change_cells(vars(trial.result))[1].startswith(f"{name} 10.")
+    assert change_in_words(trial.result).startswith(f"{name} 10.")
 
 
 def test_the_reports_rows_have_both_times(gpu_nights, opbench):
@@ -219,6 +220,7 @@ def test_a_diff_of_a_cpu_and_a_gpu_includes_the_launch(gpu_nights, opbench):
     assert re.search(rf"2.32 µs +{SMALL} +\+511%, launch included", text.partition(": faster")[0])
     found = {row["case_id"]: row for row in json.loads(opbench(*words, "--format=json").stdout)}
     assert found["add_small-forward-cuda"]["ratio"] == pytest.approx((1 + 7.93 * 1.5) / 2.11)
+    assert found["add_small-forward-cuda"]["timer"] == "graph"
 
 
 def test_a_ranking_names_its_times():

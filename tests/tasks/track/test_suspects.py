@@ -239,6 +239,32 @@ def test_a_slow_machine_makes_no_suspect_of_its_baseline(world, weather):
     assert headline(world.night(weather)).startswith("All clear")
 
 
+def test_a_slower_launch_is_found_again_once_the_run_that_accepted_it_is_void(world, monkeypatch):
+    def night(launch_us):
+        monkeypatch.setattr(world, "_row", lambda *given: row(*given) | {"launch_us": launch_us})
+        return world.night()
+
+    row = world._row
+    night(10)
+    first = night(30).plan.run_id
+    decide(world.store, "accept", first, "known")
+    assert not night(30).suspects
+    decide(world.store, "void", first)
+    assert {round(suspect.ratio) for suspect in night(30).suspects} == {3}
+
+
+def test_an_alert_after_a_void_resets_the_usual_time(world):
+    decide(world.store, "void", world.night().plan.run_id)
+    world.change()
+    world.night()
+    decide(world.store, "void", world.night().plan.run_id)
+    world.evict(1)
+    world.change(a1=200)
+    assert world.night(anchor=0).new_alerts
+    [series] = (s for s in read_ledger(world.store, "nightly").all_series() if s.case_id == "a1")
+    assert series.usual_us == pytest.approx(200, rel=0.01)
+
+
 def test_launches_that_are_slower_on_both_sides_make_a_suspect(track):
     for launch_us in 10, 30:
         facts = {"timer": "graph", "launches_us": [[launch_us]] * 4}
