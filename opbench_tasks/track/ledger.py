@@ -241,7 +241,8 @@ class Ledger:
         is_far_above = any(now and usual and now > FAR * usual for now, usual in times)
         since = series.usual_run or ""
         follows_a_void = any(since < run < series.run_id for run in self.decisions.void)
-        return is_far_above and follows_a_void and series.usual_build not in comparisons
+        step = comparisons.get(series.usual_build or "")
+        return is_far_above and follows_a_void and not (step and step.row.is_compared)
 
     def _take_in_pool(self, pool_run: PoolRun, known: set[str], suspected: set[Place]) -> None:
         run_id, memberships, changes = pool_run.plan.run_id, self.unrecovered_members(), []

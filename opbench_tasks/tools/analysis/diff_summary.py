@@ -68,7 +68,7 @@ def _ratios(title: str, cases: list[CaseDiff]) -> Section:
 def _figures(row: Comparison, old: Timed, new: Timed) -> list[str]:
     """A paired case reads as in its run's summary. Any other shows the stored times of both."""
     if row.reason_code != Reason.ONLY_TIMES:
-        return change_cells(vars(row) | new.time_columns)
+        return change_cells({**vars(row), **new.time_columns})
     change = percent(row.ratio or 1)
     is_whole = includes_launches(old, new)
     change = f"{change}, launch included" if is_whole else named(new.times.kind, change)

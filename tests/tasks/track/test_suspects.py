@@ -246,10 +246,12 @@ def test_a_slower_launch_is_found_again_once_the_run_that_accepted_it_is_void(wo
 
     row = world._row
     night(10)
-    first = night(30).plan.run_id
-    decide(world.store, "accept", first, "known")
+    world.change()
+    runs = [night(30).plan.run_id for _ in range(2)]
+    decide(world.store, "accept", runs[1], "known")
     assert not night(30).suspects
-    decide(world.store, "void", first)
+    for run_id in runs:
+        decide(world.store, "void", run_id)
     assert {round(suspect.ratio) for suspect in night(30).suspects} == {3}
 
 
