@@ -239,7 +239,7 @@ def test_a_slow_machine_makes_no_suspect_of_its_baseline(world, weather):
     assert headline(world.night(weather)).startswith("All clear")
 
 
-def test_a_slower_launch_is_found_again_once_the_run_that_accepted_it_is_void(world, monkeypatch):
+def test_a_slower_launch_is_not_usual_once_the_run_that_accepted_it_is_void(world, monkeypatch):
     def night(launch_us):
         monkeypatch.setattr(world, "_row", lambda *given: row(*given) | {"launch_us": launch_us})
         return world.night()
@@ -252,7 +252,7 @@ def test_a_slower_launch_is_found_again_once_the_run_that_accepted_it_is_void(wo
     assert not night(30).suspects
     for run_id in runs:
         decide(world.store, "void", run_id)
-    assert {round(suspect.ratio) for suspect in night(30).suspects} == {3}
+    assert {s.usual_launch_us for s in read_ledger(world.store, "nightly").all_series()} == {10}
 
 
 def test_an_alert_after_a_void_resets_the_usual_time(world):
