@@ -55,6 +55,10 @@ down: $(READY)
 # What the slow tests need, beside Chromium.
 tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb .tools/postgres .tools/triton .tools/git-lfs
 
+# For `.ci/run`. It is built with profile-guided optimisation, which many a machine's own is not.
+.tools/python:
+	$(CONDA_CREATE) python=3.11
+
 .tools/s3:
 	$(CONDA_CREATE) minio-server seaweedfs
 

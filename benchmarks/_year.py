@@ -1,11 +1,11 @@
 """A year of invented nights, in rows that are as wide and as hard to compress as real ones.
 
 Series have noise of 1 to 4%, the machine is slow on some nights, and one series of a hundred has a
-recent step of 20%.
+step of 20% on the last night.
 """
 
 import functools
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.compare.comparison import Comparison
@@ -22,6 +22,7 @@ from opbench_tasks.store import compaction, gathering, layout, tables
 from opbench_tasks.store.records import Batch, Plan, Shard, new_run_id
 from opbench_tasks.store.schema import RESULTS
 from opbench_tasks.store.store import Store
+from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import (
     BaselineComparison,
     Role,
@@ -32,7 +33,7 @@ from opbench_tasks.track.pool_run import (
 from opbench_tasks.track.snapshots import read_ledger, write_ledger
 from opbench_tasks.trends import deriving, pairs
 
-NIGHTS, PER_OPERATOR, STEP_AGE, STEP_EVERY = 365, 40, 6, 100
+NIGHTS, PER_OPERATOR, STEP_EVERY = 365, 40, 100
 _PROCESSES, _ROUNDS, _WAVES, _ORIGIN_NIGHTS = 4, 10, 3, 30
 
 
@@ -45,7 +46,7 @@ class Year:
         self._controls_us = np.where(draw.random(NIGHTS) < 0.03, 45.0, 30.0)
         noise = draw.normal(0, draw.uniform(0.01, 0.04, (series, 1)), (series, NIGHTS))
         self._times_us = self._controls_us * np.exp(noise + draw.uniform(-3, 5, (series, 1)))
-        self._times_us[::STEP_EVERY, -STEP_AGE:] *= 1.2
+        self._times_us[::STEP_EVERY, -1] *= 1.2
 
     def write_past(self) -> None:
         """As the reports would have left it, but without the shards' many small files first."""
@@ -55,10 +56,9 @@ class Year:
             self.store.files.write(layout.run_key("results", run_id, 1), data)
         ledger, plan = read_ledger(self.store, "nightly"), self.write_night(-2)
         gathering.gather(self.store, plan)
-        ledger.take_in(
-            plan.run_id, map(ledger.without_void_baselines, read_pool_runs(self.store, plan)), []
-        )
+        ledger.take_in(plan.run_id, read_pool_runs(self.store, plan), [])
         ledger.runs[:0] = self.runs[:-2]
+        self._give_usual_times(ledger)
         write_ledger(self.store, ledger)
         table = self.store.read_series("nightly", plan.run_id)
         for night, run_id in enumerate(self.runs[:-2]):
@@ -66,6 +66,15 @@ class Year:
             self.store.write_series("nightly", run_id, _replaced(table, self._tonight(night)))
         self._write_pairs(plan.run_id)
         list(compaction.compact(self.store, pairs.compact_pairs))
+
+    def _give_usual_times(self, ledger: Ledger) -> None:
+        """Each usual time has moved halfway towards each night's time."""
+        nights, weights = slice(-6, -1), np.array([1, 1, 2, 4, 8]) / 16
+        usual_us = np.exp(np.log(self._times_us[:, nights]) @ weights).tolist()
+        control_us = float(np.exp(np.log(self._controls_us[nights]) @ weights))
+        by_case = dict(zip((case.case_id for case in self.cases), usual_us, strict=True))
+        for one in list(ledger.all_series()):
+            ledger.put(replace(one, usual_us=by_case[one.case_id], usual_control_us=control_us))
 
     def _write_pairs(self, last_run: str) -> None:
         """Each build has met the one before, and a tenth of the series their origin too."""

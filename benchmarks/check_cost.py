@@ -5,6 +5,8 @@ python benchmarks/check_cost.py OTHER [--parts quick rank short]
 OTHER is an environment with another release of torch. A share is that of the lanes' time, which
 leaves out the start and the planning. On `short`, a change counts only from 50%, so nearly every
 case ends with the wave that checks it, and the share is the largest that it can be.
+
+The aim is a share of at most 20%, with no output called wrong.
 """
 
 import argparse

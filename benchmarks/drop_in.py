@@ -1,6 +1,8 @@
 """Runs each file of PyTorch's operator_benchmark on its own harness and on opbench's.
 
 python benchmarks/drop_in.py PATH/TO/benchmarks/operator_benchmark/pt [--target PYTHON]
+
+The aim is that as many files finish on opbench as on their own harness.
 """
 
 import argparse
@@ -12,7 +14,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from opbench_probe.registry import without_addresses
+from opbench_probe.registering.registry import without_addresses
 
 ONCE = ["--iterations=1", "--warmup-iterations=1"]
 

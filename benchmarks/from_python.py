@@ -4,6 +4,10 @@ python benchmarks/from_python.py [--parts speed verdicts scatter] [--copies N] [
 
 The rankings are spread over fresh processes, which run one after another. A planted variant makes
 eleven calls where the reference makes ten.
+
+The aims: four variants take at most half the time of `Timer.blocked_autorange`, the first call adds
+at most 1.5 s, no copy is called faster or slower, 95% of the planted slowdowns are confirmed, and
+90% of the intervals hold the median of all processes.
 """
 
 import argparse

@@ -191,7 +191,8 @@ def main() -> int:
     for name, (least, most) in ranges.items():
         share = tally[name] / tally[f"{name}, of"]
         missed |= (is_a_miss := not least <= share <= most)
-        print(f"{name}: {tally[name]} of {tally[f'{name}, of']}, {share:.1%}", "MISSED" * is_a_miss)
+        found = f"{name}: {tally[name]} of {tally[f'{name}, of']}, {share:.1%}"
+        print(f"{found} (the aim is {least:.0%} to {most:.0%})", "MISSED" * is_a_miss)
     for name in "waves", "generations":
         print(f"{name} of an unchanged comparison: {tally[name] / tally[f'{name}, of']:.2f}")
     return missed

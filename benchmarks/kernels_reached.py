@@ -15,9 +15,9 @@ from pathlib import Path
 
 EACH_CASE = """
 import contextlib, pathlib, torch
-from opbench_probe.cases import build
-from opbench_probe.failures import Unsupported
-from opbench_probe.loading import load
+from opbench_probe.workloads.cases import build
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.suite_files.loading import load
 
 for file in sorted(pathlib.Path("opbench_suite").glob("**/[!_]*.py")):
     for config in load(str(file)):

@@ -2,6 +2,8 @@
 
 The bare loops run in as many fresh processes as there are probes, on the same core, in turn with
 the measurements, so that both sides meet the same machine.
+
+The aim is a ratio between 0.9 and 1.1.
 """
 
 import statistics

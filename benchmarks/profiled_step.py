@@ -3,6 +3,8 @@
 python benchmarks/profiled_step.py [--steps distilbert-inference ...]
 
 It needs Hugging Face's `transformers`, and downloads nothing: the weights are random.
+
+The aim is that 95% of the calls are equal.
 """
 
 import argparse

@@ -1,21 +1,22 @@
 """How often the check of outputs calls a right kernel wrong, and how many wrong ones it catches.
 
-python -m benchmarks.right_and_wrong RELEASE [--tuning] [--compiled N] [--draw N] [--keep FOLDER]
+python -m benchmarks.right_and_wrong [--tuning] [--compiled N] [--draw N] [--keep FOLDER]
 
-RELEASE is a folder with the files of commit 4e84cb9. The operators are those of the built-in
-suite's tables at their medium size, in float32, bfloat16 and float16, forward and backward. The
-check was tuned on a fifth of them, which --tuning takes; without it, the others are taken.
+The operators are those of the built-in suite's tables at their medium size, in float32, bfloat16
+and float16, forward and backward. The check was tuned on a fifth of them, which --tuning takes;
+without it, the others are taken.
 Right variants are torch's decompositions, its references, and for N cases `torch.compile`.
 Each case also gets two planted faults, which count if they change its float64 result by over 3
 epsilons. --draw chooses other faults and compiled cases. With --keep, what
 the folder already holds is not checked again.
+
+The aims: at most 0.3% of the right variants are called wrong, and 99.5% of the faults are caught.
 """
 
 import argparse
 import functools
 import importlib
 import json
-import os
 import pkgutil
 import random
 import subprocess
@@ -25,7 +26,6 @@ import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -37,8 +37,10 @@ from torch.utils._pytree import tree_map_only
 
 import opbench_suite
 from benchmarks._kernels import FAULTS, RIGHT, Call, planted, tensors_of
-from opbench_probe import cases, registry
+from opbench_probe.checking.variants import check_variant
 from opbench_probe.functions.declaring import declare
+from opbench_probe.registering import registry
+from opbench_probe.workloads import cases
 from opbench_suite._inputs import Inputs
 from opbench_suite._table import HALVES, resolve
 
@@ -107,15 +109,6 @@ def agreement(config: registry.Config) -> Row:
         work = cases.build(replace(config, variant="own"))
     except Exception as error:  # The command would say that it fails, which is as bad.
         return {"check": "differs", "words": f"it fails: {error}"}
-    try:
-        from opbench_probe.checking.variants import check_variant
-    except ImportError:  # This is the release.
-        check = importlib.import_module("opbench_probe.inspection.agreement").agreement
-        try:
-            found = check(work, replace(config, variant="own"), "eager")
-        except Exception as error:  # Its command calls that wrong.
-            return {"check": "differs", "words": str(error)}
-        return {"check": found["output_check"], "words": found["output_change"]}
     own = check_variant(work, replace(config, variant="own"), reference="eager")
     assert own
     return {"check": own.output_check, "words": own.words}
@@ -209,18 +202,17 @@ def work(file: Path, given: argparse.Namespace) -> None:
                 torch._dynamo.utils.counters.clear()
 
 
-def rows_of(root: Path, file: Path, flags: list[str]) -> dict[str, Row]:
+def rows_of(file: Path, flags: list[str]) -> dict[str, Row]:
     file.touch()
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(root / "probe"), str(ROOT)])}
     command = [sys.executable, "-m", "benchmarks.right_and_wrong", *flags, f"--work={file}"]
-    while (status := subprocess.run(command, env=env, check=False).returncode) < 0:
+    while (status := subprocess.run(command, cwd=ROOT, check=False).returncode) < 0:
         print(f"signal {-status} at {file.read_text().splitlines()[-1]}")
     assert not status
     rows = map(json.loads, file.read_text().splitlines())
     return {row["key"]: row for row in rows if "check" in row}
 
 
-def report(own: dict[str, Row], release: dict[str, Row]) -> bool:
+def report(own: dict[str, Row]) -> bool:
     shares = []
     for is_right in True, False:
         rows = [row for row in own.values() if (row["variant"] in RIGHT) == is_right]
@@ -231,7 +223,6 @@ def report(own: dict[str, Row], release: dict[str, Row]) -> bool:
         verdicts = {
             name: [row[name] for row in rows] for name in ("check", "assert_close", "allclose")
         }
-        verdicts["4e84cb9"] = [release[r["key"]]["check"] for r in rows if r["key"] in release]
         for name, said in verdicts.items():
             print(f"  {name}: {said.count('differs')} of {len(said)} called wrong")
         for row in rows:
@@ -244,7 +235,7 @@ def report(own: dict[str, Row], release: dict[str, Row]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in "release", "--keep", "--work":
+    for name in "--keep", "--work":
         parser.add_argument(name, type=lambda path: Path(path).absolute())
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--compiled", type=int, default=100)
@@ -253,11 +244,10 @@ def main() -> int:
     if given.work:
         work(given.work, given)
         return 0
-    with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor() as threads:
+    with tempfile.TemporaryDirectory() as temporary:
         (folder := given.keep or Path(temporary)).mkdir(exist_ok=True)
-        files = folder / "own.jsonl", folder / "release.jsonl"
-        own, release = threads.map(rows_of, (ROOT, given.release), files, [sys.argv[1:]] * 2)
-    return 0 if report(own, release) else 1
+        own = rows_of(folder / "own.jsonl", sys.argv[1:])
+    return 0 if report(own) else 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 """How long a large run takes to plan and dispatch, and what share of a long shard is not timing.
 
 python benchmarks/scale.py
+
+The aims: 50,000 cases are dispatched within 60 s, and a shard of over ten minutes spends less than
+5% of its time outside its cases.
 """
 
 import sys

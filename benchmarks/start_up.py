@@ -18,4 +18,5 @@ def median_s(*arguments: str) -> float:
 if __name__ == "__main__":
     bare_s, help_s = median_s("-c", "pass"), median_s("-m", "opbench", "--help")
     print(f"--help: {help_s:.3f} s, {help_s / bare_s:.1f} times a bare interpreter")
+    print(f"The aim is {TARGET_S} s")
     sys.exit(0 if help_s < TARGET_S else 1)

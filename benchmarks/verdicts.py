@@ -5,6 +5,10 @@ python benchmarks/verdicts.py ENV_A ENV_B PEER [--keep FOLDER] [--share FRACTION
 ENV_A and ENV_B are two installations of one torch. PEER is PyTorch's benchmarks/operator_benchmark.
 With --keep, the runs that the folder already holds are not made again. With --share, the runs
 that have no target for their wall time get only that share of their unchanged cases.
+
+The aims: no false alarm; at most 2% of the unchanged cases inconclusive on a quiet machine; 99%,
+95% and 80% of the planted slowdowns of 10%, 5% and 3% confirmed; 93% of the intervals covering the
+truth; and at most 1/30 of the peer's wall time.
 """
 
 import argparse

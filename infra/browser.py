@@ -1,4 +1,4 @@
-"""Chromium for tests and benchmarks, kept from calling home."""
+"""Starts Chromium for tests and benchmarks, with name lookups and background traffic turned off."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

@@ -1,9 +1,9 @@
-# The whole fleet on one machine. docs/deploying.md says how to set the four passwords.
+# The whole fleet on one machine. docs/nightly.md says how to set the four passwords.
 name: opbench
 
 x-opbench: &opbench
   image: opbench
-  pull_policy: never # The service prefect builds it, once.
+  pull_policy: never # The `prefect` service builds this image.
   init: true
   restart: unless-stopped
 
@@ -107,7 +107,7 @@ services:
     <<: *worker
     command: --pool opbench-gpu --limit ${GPUS:-1}
     profiles: [gpu]
-    pid: host # Or the driver hides who else uses the GPU.
+    pid: host # Otherwise the driver hides other processes that use the GPU.
     deploy:
       resources:
         reservations:

@@ -14,21 +14,22 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 _FETCH = "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "origin"
-# Listing any case builds the target. These flags override a config, and need none of the suite.
+# Listing any case builds the target. These flags override the config, and do not load the user's
+# suite.
 _BUILD_ONLY = "--suite=built-in", "--operators=abs", "--tag=short", "--device=cpu", "--mode=eager"
-# An ssh key of the job, and a password or token in an address.
+# Matches a job's ssh key, or a password or token in a URL.
 _OTHER_CREDENTIALS = re.compile(r"^core\.sshcommand\n.*\$RUNNER_TEMP|https?://[^/\s]+@")
 
 
 def fetch(base: str) -> None:
-    """No later step has git's credentials, so get every object that the builds will read."""
+    """Fetch every git object that the builds will read, since later steps have no credentials."""
     top = Path(_git(Path.cwd(), "rev-parse", "--show-toplevel"))
     commits = [head := _git(top, "rev-parse", "HEAD")]
     if not _is_a_push_to(base):
         is_shallow = _git(top, "rev-parse", "--is-shallow-repository") == "true"
         wanted = [f"+refs/heads/{base}:refs/remotes/origin/{base}", head]
         _git_with_token(top, *_FETCH, *wanted, *(["--unshallow"] if is_shallow else []))
-        # If they have nothing in common, the comparison will say so.
+        # If there is no merge base, `opbench compare` reports that later.
         commits += _git(top, "merge-base", f"origin/{base}", head, check=False).split()
     for commit in commits:
         _fetch_files(top, commit)
@@ -42,7 +43,8 @@ def run(base: str) -> int:
         command = ["compare", f"origin/{base}", ".", "--suite", os.environ["SUITE"], "--comment"]
         command += os.environ["ARGUMENTS"].split()
     env = os.environ.copy()
-    if "--comment" not in command:  # Only that flag withholds it from the build.
+    # Only with --comment does opbench withhold the token from the build.
+    if "--comment" not in command:
         del env["GITHUB_TOKEN"]
     with _without_persisted_credentials():
         return subprocess.run(["opbench", *command], env=env).returncode
@@ -54,7 +56,7 @@ def _is_a_push_to(base: str) -> bool:
 
 
 def _fetch_files(repository: Path, commit: str) -> None:
-    """Complete the commit in a partial clone, and in the submodules that are checked out."""
+    """Fetch any files of the commit that a partial clone lacks, also in checked-out submodules."""
     empty_tree = _git(repository, "hash-object", "-t", "tree", os.devnull)
     # A diff fetches all the blobs that it lacks in one request.
     _git_with_token(repository, "diff", "--shortstat", empty_tree, commit)
@@ -68,9 +70,10 @@ def _fetch_files(repository: Path, commit: str) -> None:
 
 @contextmanager
 def _without_persisted_credentials() -> Iterator[None]:
-    """Take the tokens that actions/checkout has left off the disk, and put them back afterwards.
+    """Remove the tokens that actions/checkout left on disk, and restore them after the block.
 
-    It writes one into the config of each repository, or into a file that the config includes.
+    That action writes a token into each repository's config, or into a file that the config
+    includes.
     """
     with ExitStack() as restore:
         for repository in _repositories():
@@ -82,7 +85,7 @@ def _without_persisted_credentials() -> Iterator[None]:
                     _git(repository, "config", f"--file={file}", "--unset-all", key, check=False)
                 elif _OTHER_CREDENTIALS.search(f"{key}\n{value}"):
                     sys.exit(
-                        f"opbench: {file} holds an ssh key's place or an address with credentials, "
+                        f"opbench: {file} holds the path of an ssh key or a URL with credentials, "
                         "which the code under test could read. Give actions/checkout "
                         "`persist-credentials: false`, and pass a token as this action's `token`"
                     )
@@ -90,7 +93,7 @@ def _without_persisted_credentials() -> Iterator[None]:
 
 
 def _repositories() -> Iterator[Path]:
-    """Find every checkout of the job, submodules included. They usually share one token."""
+    """Yield every git checkout in the job's workspace, including submodules."""
     for folder, folders, files in os.walk(os.environ.get("GITHUB_WORKSPACE", Path.cwd())):
         if ".git" in folders + files:
             yield Path(folder)
@@ -99,7 +102,7 @@ def _repositories() -> Iterator[Path]:
 
 
 def _settings(repository: Path) -> Iterator[tuple[Path, str, str]]:
-    """List the file, key and value of each setting of git that the job's user could have made."""
+    """Yield the file, key and value of each git setting that is in a file this user can write."""
     listed = _git(repository, "config", "--list", "--show-origin", "-z", check=False)
     for origin, key, value in re.findall(r"([^\0]*)\0([^\n\0]*)\n?([^\0]*)\0", listed):
         file = repository / origin.partition(":")[2]
@@ -108,7 +111,10 @@ def _settings(repository: Path) -> Iterator[tuple[Path, str, str]]:
 
 
 def _git_with_token(repository: Path, *arguments: str, check: bool = True) -> str:
-    """The token goes in git's environment, so it is in no file and no command line."""
+    """Run git with GITHUB_TOKEN as its credentials, and return its output.
+
+    The token is passed in the environment, so it appears in no file and on no command line.
+    """
     server = urlsplit(os.environ.get("GITHUB_SERVER_URL", "https://github.com"))
     home, token = f"{server.scheme}://{server.netloc}/", os.environ["GITHUB_TOKEN"]
     settings = {}

@@ -15,7 +15,8 @@ import polars
 
 from opbench_tasks.store.store import Store
 
-DUCKDB = Path(__file__).absolute().parents[1] / ".tools/duckdb/bin/duckdb"  # It has httpfs.
+# This build has the httpfs extension.
+DUCKDB = Path(__file__).absolute().parents[1] / ".tools/duckdb/bin/duckdb"
 _COLUMNS = ["run_id", "pool", "case_id"]
 Rows = list[tuple[str, ...]]
 
@@ -36,13 +37,17 @@ def with_duckdb(store: str) -> Rows:
     setup = f"""
         set autoinstall_known_extensions = false; load httpfs; set s3_endpoint = '{host}';
         set s3_use_ssl = false; set s3_url_style = 'path';"""
-    flags = ["-json", "-unsigned"]  # conda-forge builds its own httpfs.
+    flags = ["-json", "-unsigned"]  # conda-forge's build of httpfs is not signed.
     output = subprocess.check_output([DUCKDB, *flags, "-c", setup + sql], text=True)
     return [tuple(row.values()) for row in json.loads(output)]
 
 
 class OutsideReaders:
-    """Each must see no row twice, and all the rows of each run that was reported before it read."""
+    """Reads the store repeatedly in a background thread, and records wrong answers and errors.
+
+    An answer is wrong if it has a duplicate row, or lacks rows of a run that was reported before
+    the read began.
+    """
 
     def __init__(self, store: str, every_s: float = 0) -> None:
         self._store, self._every_s, self._ended = store, every_s, threading.Event()
@@ -74,7 +79,7 @@ class OutsideReaders:
         store = Store(self._store)
         outcomes = filter(None, map(store.read_outcome, store.run_ids()))
         reported = Counter({one.run_id: sum(one.statuses.values()) for one in outcomes})
-        if not reported.total():  # Each of these tools refuses a folder that is not there.
+        if not reported.total():  # All three tools raise an error on a folder that does not exist.
             return
         rows = read(self._store)
         self.readings += 1

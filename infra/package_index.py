@@ -17,7 +17,7 @@ class Index:
         requires: str | None = None,
         files: Mapping[str, str] | None = None,
     ) -> Path:
-        """A wheel of one module."""
+        """Add a wheel with one module, whose code is `source`, and return the wheel's path."""
         wheel = self.folder / name.replace("_", "-") / f"{name}-{version}-py3-none-any.whl"
         wheel.parent.mkdir(parents=True, exist_ok=True)
         metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"

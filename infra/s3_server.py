@@ -15,13 +15,14 @@ from infra.services import Services
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-TOOLS = Path(__file__).absolute().parents[1] / ".tools/s3/bin"  # Where `make tools` puts them.
+# Where `make tools` installs the servers.
+TOOLS = Path(__file__).absolute().parents[1] / ".tools/s3/bin"
 PROGRAMS = {"minio": "minio", "seaweedfs": "weed"}
 BUCKET = "opbench"
 
 
 def start_s3(services: Services, program: str, port: int) -> dict[str, str]:
-    """Returns the AWS settings that reach it, once it takes files into BUCKET."""
+    """Start an S3 server, wait until BUCKET accepts files, and return its AWS settings."""
     user, secret = "opbench", secrets.token_hex(20)
     aws = {
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
@@ -51,7 +52,7 @@ def takes_files(aws: dict[str, str]) -> bool:
     with contextlib.suppress(BotoCoreError, ClientError):
         if BUCKET not in [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]]:
             s3.create_bucket(Bucket=BUCKET)
-        # A new SeaweedFS takes one file, and holds the next until it is about 15 s old.
+        # A new SeaweedFS accepts one file, and then delays the next until it is about 15 s old.
         return all(s3.put_object(Bucket=BUCKET, Key="ready", Body=b"ready") for _ in range(3))
     return False
 

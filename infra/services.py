@@ -1,4 +1,4 @@
-"""Background processes that outlive their starter, and are found again through a folder."""
+"""Manages background processes that outlive the starting process, and are recorded in a folder."""
 
 import contextlib
 import json
@@ -22,7 +22,10 @@ class Services:
         self._file = self.folder / "services.json"
 
     def running(self) -> dict[str, psutil.Process]:
-        """A process is known by its start time too, since ids are used again."""
+        """Return the recorded services that are still running, by name.
+
+        Start times are compared too, because process ids are reused.
+        """
         found = {}
         for name, service in self._recorded().items():
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -33,7 +36,7 @@ class Services:
         return found
 
     def start(self, name: str, command: list[str], env: dict[str, str]) -> None:
-        """`env` goes on top of this process's environment."""
+        """Start a service in the background, with `env` added to this process's environment."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self.folder / f"{name}.log").open("ab") as log:
             child = subprocess.Popen(
@@ -56,7 +59,7 @@ class Services:
         self.start(twin, service["command"], service["env"])
 
     def revive(self) -> None:
-        """Start again whatever has died."""
+        """Restart every recorded service that has died."""
         running = self.running()
         for name, service in self._recorded().items():
             if name not in running:
@@ -72,7 +75,7 @@ class Services:
         sys.exit(f"{name} did not start: see {self.folder / name}.log")
 
     def kill(self, name: str, grace_s: float = 0) -> None:
-        """With all its descendants."""
+        """Kill a service and all its descendants, after giving it `grace_s` seconds to exit."""
         if process := self.running().get(name):
             with contextlib.suppress(psutil.NoSuchProcess):
                 family = [process, *process.children(recursive=True)]
@@ -85,7 +88,8 @@ class Services:
                 self._wait_for_end(name, 5)
 
     def down(self) -> None:
-        for name in reversed(self.running()):  # Workers first, while the API answers.
+        # Stop the workers first, while the API still answers.
+        for name in reversed(self.running()):
             self.kill(name, grace_s=10)
         self._file.unlink(missing_ok=True)
 

@@ -29,7 +29,7 @@ _FOREIGN = ["AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL_S3", "PREFECT_API_KEY", "PREF
 
 
 def up(services: Services, s3_program: str, prefect_port: int, s3_port: int) -> dict[str, str]:
-    """Returns the environment that reaches the stack."""
+    """Start all the services, and return the environment variables needed to reach them."""
     settings, api = load_settings(), f"http://127.0.0.1:{prefect_port}/api"
     env = NO_TELEMETRY | {
         "PREFECT_HOME": str(services.folder / "prefect"),
@@ -61,7 +61,8 @@ def up(services: Services, s3_program: str, prefect_port: int, s3_port: int) -> 
 
 
 def _workers_key(s3_program: str, env: dict[str, str]) -> dict[str, str]:
-    if not s3_program.endswith("minio"):  # SeaweedFS serves only the project's own trials.
+    # SeaweedFS is used only in this project's tests, and gets no separate key.
+    if not s3_program.endswith("minio"):
         return {}
     grant_workers(env, [env["OPBENCH_STORE"]], password := secrets.token_hex(20))
     return {"AWS_ACCESS_KEY_ID": WORKER, "AWS_SECRET_ACCESS_KEY": password}

@@ -1,4 +1,4 @@
-"""A stack of its own for a test or a benchmark, and a user's view of it."""
+"""Starts a private stack for a test or benchmark, and operates it as a user would."""
 
 import json
 import os
@@ -27,12 +27,12 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 _ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
-_HTTP = httpx.Client(timeout=60)  # Making one for each request costs more than the request.
-Run = dict[str, Any]  # A flow run, as Prefect's API has it.
+_HTTP = httpx.Client(timeout=60)  # Creating a client costs more than a request, so it is reused.
+Run = dict[str, Any]  # A flow run, as Prefect's API returns it.
 
 
 class TrialStack(Services):
-    _stores = frozenset({"store"})  # Those that the workers' key is good for.
+    _stores = frozenset({"store"})  # The stores that the workers' key may access.
 
     @property
     def env(self) -> dict[str, str]:
@@ -42,11 +42,11 @@ class TrialStack(Services):
     def s3(self) -> "S3Client":
         return s3_server.client(self.env)
 
-    def shell(self, command: str, status: int = 0) -> str:
+    def shell(self, command: str) -> str:
         done = subprocess.run(
             f". ./env && {command}", shell=True, cwd=self.folder, capture_output=True, text=True
         )
-        if done.returncode != status:
+        if done.returncode:
             raise RuntimeError(
                 f"{command} exited with {done.returncode}\n{done.stdout}{done.stderr}"
             )
@@ -64,7 +64,7 @@ class TrialStack(Services):
 
     def api(self, path: str, **body: object) -> Any:
         url = f"{self.env['PREFECT_API_URL']}/{path}"
-        for _ in range(30):  # As Prefect's own client does: 503 means that SQLite is busy.
+        for _ in range(30):  # Retry as Prefect's own client does: 503 means that SQLite is busy.
             if (reply := _HTTP.post(url, json=body, auth=login_of(self.env))).status_code != 503:
                 break
             time.sleep(1)
@@ -77,7 +77,7 @@ class TrialStack(Services):
         return str(run["id"])
 
     def run(self, flags: str = "", deployment: str = "opbench/full", timeout_s: float = 400) -> Run:
-        """Starts it as a user would, and returns its flow run once that has ended."""
+        """Run a deployment with Prefect's CLI, and return its flow run when it has ended."""
         created = self.shell(f"prefect deployment run {deployment} {flags}")
         return self.ended(re.findall(r"UUID: (\S+)", created)[0], timeout_s)
 
@@ -98,7 +98,7 @@ class TrialStack(Services):
         raise TimeoutError(f"the flow run {id} has not ended after {timeout_s} s")
 
     def kill_runs(self, pool: str) -> None:
-        """Only the processes of the worker's flow runs: neither the worker nor their probes."""
+        """Kill the processes of a pool's flow runs, but not its worker or the runs' probes."""
         for process in self.running()[pool].children():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
@@ -120,13 +120,13 @@ class TrialStack(Services):
         return _rows_of(files)
 
     def rows_under_way(self, run_id: str, store: str = "store") -> list[dict[str, Any]]:
-        """Those that the shards have handed in, and that no report has gathered yet."""
-        with suppress(ClientError):  # One has just been gathered.
+        """Return the rows that a run's shards have written but its report has not gathered."""
+        with suppress(ClientError):  # A file was gathered between being listed and being read.
             return _rows_of(self.objects(f"{store}/incoming/{run_id}/results-").values())
         return []
 
     def record(self, run_id: str, name: str, store: str = "store") -> Any:
-        """A run's plan or outcome, or None."""
+        """Return a run's stored JSON record, such as "plan" or "outcome", or None."""
         found = self.objects(f"{store}/runs/{run_id}/{name}.json").values()
         return next(map(json.loads, found), None)
 
@@ -145,7 +145,7 @@ def _rows_of(files: Iterable[bytes]) -> list[dict[str, Any]]:
 
 @contextmanager
 def trial_stack(folder: Path, s3: str) -> Iterator[TrialStack]:
-    """As `make up` starts it, on free ports, with locks and a cache of its own."""
+    """Start a stack as `make up` does, but on free ports and with separate locks and cache."""
     command = [sys.executable, "-m", "infra.stack", f"--folder={folder}"]
     prefect_port, s3_port = s3_server.free_ports(2)
     flags = [f"--s3={s3}", f"--prefect-port={prefect_port}", f"--s3-port={s3_port}"]
@@ -154,7 +154,7 @@ def trial_stack(folder: Path, s3: str) -> Iterator[TrialStack]:
         "OPBENCH_CACHE__FOLDER": str(folder / "cache"),
         "OPBENCH_TIMING__LOCK_FOLDER": str(folder / "locks"),
     }
-    with patch.dict(os.environ, own):  # For the services that are revived, too.
+    with patch.dict(os.environ, own):  # Services that are restarted later need these variables too.
         try:
             subprocess.run([*command, "up", *flags], check=True)
             yield TrialStack(folder)

@@ -11,7 +11,15 @@ from typer import Argument, Option
 
 from opbench._consent import with_consent
 from opbench._formats import Format, emit, print_compared, print_rows
-from opbench._options import HARMS, Config, Day, Output, StoreAt, findings_named, settings_from
+from opbench._options import (
+    DEFAULT_FAIL_ON,
+    Config,
+    Day,
+    Output,
+    StoreAt,
+    findings_named,
+    settings_from,
+)
 from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.base.verdicts import Verdict
 
@@ -21,15 +29,15 @@ if TYPE_CHECKING:
 
 app = typer.Typer(rich_markup_mode=None)
 
-AlertId = Annotated[str, Argument(metavar="ALERT", help="An id from the list.")]
-Note = Annotated[str, Option(help="Why, for whoever reads it next.")]
+AlertId = Annotated[str, Argument(metavar="ALERT", help="An alert's id, from `opbench alerts`.")]
+Note = Annotated[str, Option(help="The reason, which is stored with the decision.")]
 _DATE = ["%Y-%m-%d"]
 
 
 @app.callback(invoke_without_command=True)
 def alerts(
     context: typer.Context,
-    all: Annotated[bool, Option("--all", help="Closed and accepted alerts too.")] = False,
+    all: Annotated[bool, Option("--all", help="Also list closed and accepted alerts.")] = False,
     track: Annotated[str | None, Option(help="Only this track.")] = None,
     since: Day = None,
     until: Day = None,
@@ -38,7 +46,7 @@ def alerts(
     format: Output = Format.TABLE,
 ) -> None:
     """List the open alerts; reproduce, accept or mute one; void a run; annotate a date."""
-    context.obj = config, store  # They may stand before a subcommand, or after it.
+    context.obj = config, store  # These may be given before or after a subcommand.
     if context.invoked_subcommand:
         return
     from opbench_tasks.store.store import Store
@@ -65,14 +73,17 @@ def reproduce(
     store: StoreAt = None,
     format: Output = Format.TABLE,
 ) -> None:
-    """Compare an alert's two builds here, on its largest cases. Exit with 1 if it shows again."""
+    """Compare an alert's two builds on this machine, using its largest changes.
+
+    Exit with 1 if the problem shows again.
+    """
     from opbench_tasks.cause import reproduce
 
     settings = _settings(context, config, store)
     compared = with_consent(settings, lambda: reproduce.reproduce(settings, alert))
-    compared = replace(compared, broken_files=[])  # The alert's own cases are all that counts.
-    harms = findings_named(HARMS) - {Verdict.UNCHECKED} | {Verdict.BOTH_FAILED}
-    shown = print_compared(compared, format) & harms
+    compared = replace(compared, broken_files=[])  # Only the alert's own cases matter here.
+    failures = findings_named(DEFAULT_FAIL_ON) - {Verdict.UNCHECKED} | {Verdict.BOTH_FAILED}
+    shown = print_compared(compared, format) & failures
     if not shown:
         compared.require_a_timed_case()
     raise typer.Exit(bool(shown))
@@ -82,7 +93,7 @@ def reproduce(
 def script(
     context: typer.Context, alert: AlertId, config: Config = None, store: StoreAt = None
 ) -> None:
-    """Print a script that needs only torch, and shows the change."""
+    """Print a standalone script that reproduces an alert's change without opbench."""
     from opbench_tasks.cause.bug_reports import script_of
 
     settings = _settings(context, config, store)
@@ -93,7 +104,7 @@ def script(
 def bug_report(
     context: typer.Context, alert: AlertId, config: Config = None, store: StoreAt = None
 ) -> None:
-    """Print the alert with its script, in Markdown, for whoever can mend it."""
+    """Print a bug report for an alert in Markdown, with the script that reproduces it."""
     from opbench_tasks.cause.bug_reports import bug_report_of
 
     emit(bug_report_of(_settings(context, config, store), alert))
@@ -102,12 +113,12 @@ def bug_report(
 @app.command()
 def accept(
     context: typer.Context,
-    alert: Annotated[str, Argument(metavar="ALERT", help="An id from the list, or a run's.")],
+    alert: Annotated[str, Argument(metavar="ALERT", help="The id of an alert or of a run.")],
     note: Note,
     config: Config = None,
     store: StoreAt = None,
 ) -> None:
-    """Take as the new normal an alert's times, or those of a run's suspects from history."""
+    """Accept an alert's times as the new normal. With a run's id, accept that run's suspects."""
     _decide(_settings(context, config, store), "accept", alert, note)
     what = f"The suspects of run {alert} are" if "-" in alert else f"Alert {alert} is"
     emit(f"{what} accepted.\n")
@@ -117,7 +128,7 @@ def accept(
 def mute(
     context: typer.Context,
     alert: AlertId,
-    until: Annotated[datetime, Option(formats=_DATE, help="The day on which it is open again.")],
+    until: Annotated[datetime, Option(formats=_DATE, help="The day on which the alert reopens.")],
     note: Note = "",
     config: Config = None,
     store: StoreAt = None,
@@ -130,12 +141,12 @@ def mute(
 @app.command()
 def void(
     context: typer.Context,
-    run_id: str,
+    run_id: Annotated[str, Argument(help="The id of the run to void.")],
     note: Note = "",
     config: Config = None,
     store: StoreAt = None,
 ) -> None:
-    """Discount a bad run: it is no baseline and no history, and its alerts are withdrawn."""
+    """Mark a run as invalid: withdraw its alerts, and never use it as a baseline or in a trend."""
     _decide(_settings(context, config, store), "void", run_id, note)
     emit(f"Run {run_id} is void. Its rows stay in the store.\n")
 
@@ -148,7 +159,7 @@ def annotate(
     config: Config = None,
     store: StoreAt = None,
 ) -> None:
-    """Note what happened on a day. Summaries and alerts that span it show the note."""
+    """Attach a note to a day. Summaries and alerts that cover the day show the note."""
     _decide(_settings(context, config, store), "annotate", date.date().isoformat(), note)
     emit(f"Noted on {date.date()}.\n")
 
@@ -163,8 +174,8 @@ def _decide(
     for track in decide(Store(settings.store), kind, subject, note, until):
         try:
             renew_dashboard(settings, track)
-        except OpbenchError as error:  # The decision stands all the same.
-            logging.getLogger("opbench").warning("The dashboard was not written again: %s", error)
+        except OpbenchError as error:  # The decision is already stored.
+            logging.getLogger("opbench").warning("The dashboard was not updated: %s", error)
 
 
 def _settings(context: typer.Context, config: Path | None, store: str | None) -> "Settings":

@@ -1,4 +1,7 @@
-"""The analysts' functions. Each imports what it needs, since the command line loads this file."""
+"""The functions that return a store's history as DataFrames.
+
+Each imports its dependencies when it is called, since the command line loads this module too.
+"""
 
 from collections.abc import Sequence
 from datetime import date
@@ -11,13 +14,13 @@ if TYPE_CHECKING:
 
     from opbench_tasks.store.store import Store
 
-Place = str | PathLike[str] | None
+StoreLocation = str | PathLike[str] | None
 Day = date | str | None
 Wanted = str | Sequence[str] | None
 
 
 def results(
-    store: Place = None,
+    store: StoreLocation = None,
     *,
     op: Wanted = None,
     case_name: Wanted = None,
@@ -31,21 +34,25 @@ def results(
     until: Day = None,
     columns: Sequence[str] | None = None,
 ) -> "DataFrame":
-    """A row per case, pool and run, the oldest first.
+    """Return a row per case, pool and run, the oldest first.
 
-    `store` is a folder or s3://bucket/prefix; by default the one that the command line would take.
-    Each filter is a value or several. `since` and `until` are days in UTC, and both count.
-    `columns` may name those of the table `calls` too.
+    `store` is a folder or s3:
+
+    bucket/prefix, and defaults to the one that the command line uses. Each filter takes one value
+    or a list. `since` and `until` are inclusive days in UTC.
+
+    The last column, `dtype`, is derived from the stored ones. `columns` may also name columns of
+    the table `calls`.
     """
-    from opbench_tasks.tools.analysis.rows import read_rows
+    from opbench_tasks.tools.analysis.rows import read_results
 
     case = {"op": op, "case_name": case_name, "device": device, "direction": direction}
     wanted = case | {"mode": mode, "track": track, "status": status, "run_id": run_id}
-    return _frame(read_rows(_open(store), "results", columns, since, until, wanted))
+    return _frame(read_results(_open(store), columns, since, until, wanted))
 
 
 def comparisons(
-    store: Place = None,
+    store: StoreLocation = None,
     *,
     op: Wanted = None,
     case_name: Wanted = None,
@@ -57,7 +64,10 @@ def comparisons(
     until: Day = None,
     columns: Sequence[str] | None = None,
 ) -> "DataFrame":
-    """A row per case, pool, run and baseline, the oldest first. Filters are as for `results`."""
+    """Return a row per case, pool, run and baseline, the oldest first.
+
+    The arguments are as for `results`.
+    """
     from opbench_tasks.tools.analysis.rows import read_rows
 
     case = {"op": op, "case_name": case_name, "track": track}
@@ -66,7 +76,7 @@ def comparisons(
 
 
 def levels(
-    store: Place = None,
+    store: StoreLocation = None,
     *,
     op: Wanted = None,
     case_name: Wanted = None,
@@ -77,9 +87,10 @@ def levels(
     since: Day = None,
     until: Day = None,
 ) -> "DataFrame":
-    """A row per timed case, pool and run, the oldest first. Filters are as for `results`.
+    """Return a row per timed case, pool and run, the oldest first.
 
-    `level` is its build's time over that of the series' first build, whatever `since` says.
+    `level` is the time of the row's build divided by that of the series' first build, even if
+    `since` leaves that build out. The arguments are as for `results`.
     """
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -97,9 +108,9 @@ def levels(
 
 
 def runs(
-    store: Place = None, *, track: str | None = None, since: Day = None, until: Day = None
+    store: StoreLocation = None, *, track: str | None = None, since: Day = None, until: Day = None
 ) -> "DataFrame":
-    """A row per run, the oldest first. The arguments are as for `results`."""
+    """Return a row per run, the oldest first. The arguments are as for `results`."""
     from opbench_tasks.tools.analysis.records import read_runs
     from opbench_tasks.tools.analysis.rows import run_range
 
@@ -108,17 +119,23 @@ def runs(
 
 
 def alerts(
-    store: Place = None, *, track: str | None = None, since: Day = None, until: Day = None
+    store: StoreLocation = None, *, track: str | None = None, since: Day = None, until: Day = None
 ) -> "DataFrame":
-    """A row per alert, open or not, the newest first. The days are those on which it opened."""
+    """Return a row per alert, open or not, the newest first.
+
+    `since` and `until` refer to the day on which an alert was opened.
+    """
     from opbench_tasks.tools.analysis.records import read_alerts
     from opbench_tasks.tools.analysis.rows import run_range
 
     return _frame(read_alerts(_open(store), track, run_range(since, until)))
 
 
-def query(sql: str, store: Place = None) -> "DataFrame":
-    """Answer read-only DuckDB SQL over results, comparisons, calls, levels, runs and alerts."""
+def query(sql: str, store: StoreLocation = None) -> "DataFrame":
+    """Run one read-only statement of DuckDB's SQL, as `opbench query` does.
+
+    The tables are results, comparisons, calls, metrics, leads, levels, runs and alerts.
+    """
     from opbench._options import settings_from
     from opbench_tasks.tools.analysis.query import open_query
 
@@ -126,7 +143,7 @@ def query(sql: str, store: Place = None) -> "DataFrame":
         return _frame(answer.read_all())
 
 
-def _open(place: Place) -> "Store":
+def _open(place: StoreLocation) -> "Store":
     from opbench._options import store_from
 
     return store_from(None, None if place is None else fspath(place))

@@ -1,4 +1,4 @@
-"""The commands that take a choice of cases: `run`, `compare` and `list`."""
+"""The commands `run`, `compare` and `list`."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +14,7 @@ from typer import Argument, Option
 from opbench import _report
 from opbench._formats import MARKDOWN_ROWS, Format, print_compared, print_rows
 from opbench._options import (
-    HARMS,
+    DEFAULT_FAIL_ON,
     TARGET_HELP,
     Baseline,
     Cases,
@@ -61,10 +61,10 @@ def run(
     baseline: Baseline = None,
     track: Track = None,
     resume: Annotated[
-        str | None, Option(metavar="RUN_ID", help="Finish that run, from what the store holds.")
+        str | None, Option(metavar="RUN_ID", help="Finish an interrupted run.")
     ] = None,
     prefect: Annotated[
-        bool, Option("--prefect", help="Take the flow, on a temporary server if none is set.")
+        bool, Option("--prefect", help="Run through Prefect, on a temporary server if none is set.")
     ] = False,
     fail_on: FailOn = "none",
     format: Output = Format.TABLE,
@@ -86,7 +86,9 @@ def run(
 @app.command()
 def compare(
     baseline: Annotated[str, Argument(help=TARGET_HELP)],
-    candidate: Annotated[str, Argument(help="Likewise. `current` is opbench's own environment.")],
+    candidate: Annotated[
+        str, Argument(help="A target, as for BASELINE. `current` is opbench's own environment.")
+    ],
     tag: Tag = None,
     operators: Operators = None,
     device: Device = None,
@@ -97,10 +99,10 @@ def compare(
     config: Config = None,
     threshold: Threshold = None,
     tolerance: Tolerance = None,
-    fail_on: FailOn = HARMS,
+    fail_on: FailOn = DEFAULT_FAIL_ON,
     format: Output = Format.TABLE,
     comment: Annotated[
-        bool, Option("--comment", help="Under GitHub Actions, keep it on the pull request.")
+        bool, Option("--comment", help="In GitHub Actions, comment on the pull request.")
     ] = False,
 ) -> None:
     """Time two targets side by side on this machine, and give each case a verdict."""
@@ -128,9 +130,9 @@ def run_comparison(
     from opbench_tasks.gate.two_targets import compare_targets
     from opbench_tasks.summary.comparison import summarise_comparison
 
-    # As a destination's, the token is withheld from the code that is built and timed.
+    # Declaring a destination keeps its token hidden from the code that is built and timed.
     post = {"pull-request": {"kind": "github"}} if comment else None
-    with _commenting(comment) as tell:
+    with _commenting(comment) as post_comment:
         settings = settings_from(
             config,
             **choice,
@@ -153,13 +155,17 @@ def run_comparison(
             only=case or (),
             needs_a_step=asks_for_a_step(wanted),
         )
-    tell(summarise_comparison(compared, MARKDOWN_ROWS))
+    post_comment(summarise_comparison(compared, MARKDOWN_ROWS))
     return compared
 
 
 @contextmanager
 def _commenting(is_asked: bool) -> Iterator[Callable[[Summary], None]]:
-    """A failure in the block is told too, or the comment would keep an earlier commit's verdict."""
+    """Yield a function that posts a summary as the pull request's comment, if that is asked for.
+
+    An exception in the block is posted too. Otherwise the comment would keep showing the verdict on
+    an earlier commit.
+    """
     if not is_asked:
         yield lambda _: None
         return
@@ -188,14 +194,14 @@ def list_cases(
     config: Config = None,
     target: Target = None,
     coverage: Annotated[
-        bool, Option("--coverage", help="Run each once, and list the ATen operators they reach.")
+        bool, Option("--coverage", help="Run each case once, and list the ATen operators reached.")
     ] = False,
     format: Output = Format.TABLE,
 ) -> None:
-    """List the cases that a run would have."""
+    """List the cases that a run would time."""
     from opbench_tasks.discovery.coverage import coverage_in_words, find_coverage
     from opbench_tasks.discovery.discover import discover
-    from opbench_tasks.measure.seats import take_seat
+    from opbench_tasks.measure.reservations import reserve
     from opbench_tasks.targets.opening import open_target
     from opbench_tasks.targets.resolve import resolve
 
@@ -203,7 +209,7 @@ def list_cases(
     settings = settings_from(config, exclude=exclude, **choice, target=target)
     resolved = resolve(settings.target_named(settings.target), settings.cache.downloads)
     with (
-        take_seat(settings.timing) if coverage else nullcontext(),
+        reserve(settings.timing) if coverage else nullcontext(),
         open_target(resolved, settings.cache, settings.timing, pinned=False) as opened,
     ):
         found = discover(opened.wave, settings.selection)

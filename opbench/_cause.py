@@ -12,7 +12,7 @@ from typer import Argument, Option
 from opbench._consent import with_consent
 from opbench._formats import Format, print_rows, print_summary
 from opbench._options import Config, Exclude, Mode, Output, StoreAt, Suite, Tag, settings_from
-from opbench_probe.choices import split_names
+from opbench_probe.base.choices import split_names
 from opbench_tasks.base.errors import OpbenchError, UsageError
 
 if TYPE_CHECKING:
@@ -29,32 +29,44 @@ class _Direction(StrEnum):
 
 
 Case = Annotated[str | None, Option(metavar="NAME", help="A case's name or id.")]
-Direction = Annotated[_Direction | None, Option(help="If both have the name (forward).")]
+Direction = Annotated[
+    _Direction | None, Option(help="The case's direction, if it has both (default: forward).")
+]
 
 
 @app.command()
 def bisect(
-    alert: Annotated[str | None, Argument(help="An alert's id, in place of a case.")] = None,
+    alert: Annotated[str | None, Argument(help="An alert's id, instead of --case.")] = None,
     case: Case = None,
     direction: Direction = None,
     targets: Annotated[
-        str | None, Option(metavar="A,B,C", help="Builds in order, the good one first.")
+        str | None, Option(metavar="A,B,C", help="Search these builds, the good one first.")
     ] = None,
     versions: Annotated[
-        str | None, Option(metavar="GOOD..BAD", help="Versions on an index.")
+        str | None, Option(metavar="GOOD..BAD", help="Search the published versions of --package.")
     ] = None,
-    package: Annotated[str, Option(help="Whose versions they are.")] = "torch",
-    index: Annotated[str | None, Option(metavar="URL", help="Where they are.")] = None,
-    commits: Annotated[str | None, Option(metavar="GOOD..BAD", help="Commits of --repo.")] = None,
-    repo: Annotated[Path, Option(metavar="DIR", help="A git checkout.")] = Path(),
+    package: Annotated[str, Option(help="The package whose --versions are searched.")] = "torch",
+    index: Annotated[
+        str | None, Option(metavar="URL", help="The package index that has the --versions.")
+    ] = None,
+    commits: Annotated[
+        str | None, Option(metavar="GOOD..BAD", help="Search these commits of --repo.")
+    ] = None,
+    repo: Annotated[
+        Path, Option(metavar="DIR", help="The git checkout that has the --commits.")
+    ] = Path(),
     build: Annotated[
-        str | None, Option(metavar="COMMAND", help="Installs a commit into a new environment.")
+        str | None,
+        Option(
+            metavar="COMMAND", help="The command that installs a commit into a new environment."
+        ),
     ] = None,
     target: Annotated[
-        str | None, Option(help="The target that the versions or commits are put into.")
+        str | None, Option(help="The target into which each version or commit is installed.")
     ] = None,
     threshold: Annotated[
-        float | None, Option(metavar="PERCENT", help="The smallest step that counts (3).")
+        float | None,
+        Option(metavar="PERCENT", help="The smallest slowdown that counts (default: 3)."),
     ] = None,
     tag: Tag = None,
     mode: Mode = None,
@@ -85,9 +97,9 @@ def bisect(
             str(own.main_commit or own.torch_commit) for own in (found.last_good, found.first_bad)
         )
     if (index and not versions) or (build and not commits):
-        raise UsageError("--index goes with --versions, and --build with --commits")
+        raise UsageError("--index needs --versions, and --build needs --commits")
     if targets is not None:
-        builds = _as_typed(settings, split_names(targets))
+        builds = _targets_named(settings, split_names(targets))
     elif versions is not None:
         like = settings.target_named(settings.target)
         builds = ranges.of_versions(like, package, versions, index)
@@ -113,19 +125,23 @@ def bisect(
     if alert:
         try:
             add_to_alert(Store(settings.store), alert, answers)
-        except OpbenchError as error:  # An analyst may only read.
-            _log.warning("The answer is not added to the alert: %s", error)
+        except OpbenchError as error:  # The user may have read-only access to the store.
+            _log.warning("The result could not be added to the alert: %s", error)
 
 
 @app.command()
 def explain(
     what: Annotated[
-        list[str], Argument(metavar="ALERT | BASELINE CANDIDATE", help="Two targets need --case.")
+        list[str],
+        Argument(
+            metavar="ALERT | BASELINE CANDIDATE", help="An alert's id, or two targets and --case."
+        ),
     ],
     case: Case = None,
     direction: Direction = None,
     output: Annotated[
-        Path, Option(metavar="DIR", help="For the traces, the script and the bug report.")
+        Path,
+        Option(metavar="DIR", help="The folder for the profiles, the script and the bug report."),
     ] = Path("opbench-explain"),
     tag: Tag = None,
     mode: Mode = None,
@@ -152,13 +168,13 @@ def explain(
         good, bad = (build.as_target() for build in ends)
         chosen = with_consent(settings, lambda: subject.of_alert(settings, alert, case, direction))
     else:
-        good, bad = _as_typed(settings, what)
+        good, bad = _targets_named(settings, what)
         good = from_merge_base(good, bad)
         chosen = subject.by_name(settings, [good, bad], case or "", direction)
     files = [output / name for name in (*explain.TRACES, "reproduce.py", "report.md")]
     try:
         output.mkdir(parents=True, exist_ok=True)
-        for file in files:  # None of another case must pass for this one's.
+        for file in files:  # Remove old files, so that none is mistaken for this case's.
             file.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"--output cannot be written: {error}") from None
@@ -175,7 +191,8 @@ def explain(
     _log.info("Wrote %s", ", ".join(str(file) for file in files if file.exists()))
 
 
-def _as_typed(settings: "Settings", names: list[str]) -> "list[Target]":
+def _targets_named(settings: "Settings", names: list[str]) -> "list[Target]":
+    """Return the targets that these arguments name, keeping the names as the user typed them."""
     from opbench_tasks.targets.entries import anchored_name
 
     def absolute(path: str) -> str:
@@ -187,5 +204,5 @@ def _as_typed(settings: "Settings", names: list[str]) -> "list[Target]":
         for a, n in zip(anchored, names, strict=True)
     ]
     for target in found:
-        target.interpreter()  # A slip in one is told before any other is installed.
+        target.interpreter()  # Report an invalid target before any other is installed.
     return found

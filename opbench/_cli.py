@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs, so that `--help` is quick."""
+"""The command line. Each command imports its dependencies late, so that `--help` is fast."""
 
 import atexit
 import gc
@@ -23,7 +23,7 @@ from opbench import (
     _trace,
 )
 from opbench._formats import emit
-from opbench_probe.streams import forgiving_streams
+from opbench_probe.base.streams import forgiving_streams
 from opbench_tasks.base.errors import OpbenchError
 
 app = typer.Typer(
@@ -70,12 +70,12 @@ def main() -> None:
     _log.setLevel(logging.INFO)
     _log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
-    atexit.register(gc.freeze)  # Python's last collections would take a quarter of a second.
+    atexit.register(gc.freeze)  # Skip the garbage collections at exit, which take 0.25 s.
     try:
         app(prog_name="opbench")
     except OpbenchError as error:
         _log.error("opbench: %s", error)
         sys.exit(error.exit_status)
     except Exception:
-        _log.exception("opbench: the work failed unexpectedly")
-        sys.exit(OpbenchError.exit_status)  # Python's own 1 would read as a finding.
+        _log.exception("opbench: an unexpected error occurred")
+        sys.exit(OpbenchError.exit_status)  # Python would exit with 1, which here means a finding.

@@ -1,4 +1,4 @@
-"""Asks before a command runs what only the store names."""
+"""Asks the user before running a target or file that is named in the store but not the settings."""
 
 import sys
 from collections.abc import Callable
@@ -12,7 +12,7 @@ Value = TypeVar("Value")
 
 
 def with_consent(settings: "Settings", step: Callable[[], Value]) -> Value:
-    """Take the step, and take it again if the person agrees to what it has refused to run."""
+    """Call `step`. If it refuses to run untrusted code, ask the user, and retry if they agree."""
     from opbench_tasks.settings.trust import NotTrusted, trust
 
     agreed: list[str] = []
@@ -29,11 +29,11 @@ def with_consent(settings: "Settings", step: Callable[[], Value]) -> Value:
 def _agrees(recipes: list[str]) -> bool:
     lines = "".join(f"  {recipe}\n" for recipe in recipes)
     question = (
-        f"The store names what your settings do not:\n{lines}Run that on this machine? [y/N] "
+        f"The store names code that is not in your settings:\n{lines}Run it on this machine? [y/N] "
     )
     print(question, end="", file=sys.stderr, flush=True)
     answer = ""
-    with suppress(OSError, AttributeError):  # It has no standard input.
+    with suppress(OSError, AttributeError):  # The process may have no standard input.
         answer = sys.stdin.readline()
     if not (answer and sys.stdin.isatty()):
         print(file=sys.stderr)

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from opbench._formats import Format, emit, print_rows
 from opbench._options import Config, Output, StoreAt, settings_from
-from opbench_probe.choices import split_names, unknown
+from opbench_probe.base.choices import split_names, unknown
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.tools.doctor.checks import Check, CheckStatus
 
@@ -26,13 +26,13 @@ app = typer.Typer(rich_markup_mode=None)
 
 @app.command()
 def doctor(
-    pool: Annotated[str | None, Option(help="The pool whose targets this machine runs.")] = None,
+    pool: Annotated[str | None, Option(help="Check this machine as a worker of that pool.")] = None,
     config: Config = None,
     store: StoreAt = None,
     format: Output = Format.TABLE,
     post: Annotated[bool, Option("--post", help="Send each destination a test message.")] = False,
 ) -> None:
-    """Check the set-up, from the store to the cases, and this machine's fitness for timing."""
+    """Check the store, the destinations, the targets, the suite and this machine's noise."""
     from opbench_flows.blocks import read_block
     from opbench_flows.health import check_server
     from opbench_tasks.tools.doctor import setup
@@ -56,15 +56,19 @@ def doctor(
 @app.command()
 def check_gpu(
     python: Annotated[
-        str | None, Argument(help="The interpreter or environment to check, if not this one.")
+        str | None, Argument(help="The interpreter or environment to check (default: this one).")
     ] = None,
     config: Config = None,
     format: Output = Format.TABLE,
-    device: Annotated[str | None, Option(help="By default the first accelerator at hand.")] = None,
-    imports: Annotated[str, Option(metavar="A,B", help="A back end's modules.")] = "",
-    report: Annotated[Path, Option(metavar="FILE", help="All that was measured, as JSON.")] = Path(
-        "opbench-gpu-report.json"
-    ),
+    device: Annotated[
+        str | None, Option(help="The device to check (default: the first accelerator).")
+    ] = None,
+    imports: Annotated[
+        str, Option(metavar="A,B", help="Modules to import so that torch has the device.")
+    ] = "",
+    report: Annotated[
+        Path, Option(metavar="FILE", help="Write all measurements to this JSON file.")
+    ] = Path("opbench-gpu-report.json"),
 ) -> None:
     """Check that timing can be trusted on this GPU. It needs no Prefect, boto3 or pydantic."""
     from opbench_tasks.measure.target import Target
@@ -75,23 +79,28 @@ def check_gpu(
     if not os.access(report if report.exists() else report.absolute().parent, os.W_OK):
         raise UsageError(f"--report: {report} cannot be written")
 
-    def keeping(checks: Iterable[Check]) -> Iterator[Check]:
-        """The report is whole after each check, in case a later one brings the machine down."""
+    def saving_the_report(checks: Iterable[Check]) -> Iterator[Check]:
+        """Save the report after each check, in case a later one crashes the machine."""
         for check in checks:
             report.write_text(json.dumps(found, indent=1, default=str))
             yield check
         logging.getLogger("opbench").info("Wrote %s", report)
 
-    _print_checks(keeping(gpu.check_gpu(target, device, _seating(config), found)), format)
+    _print_checks(
+        saving_the_report(gpu.check_gpu(target, device, _lock_and_cores(config), found)), format
+    )
 
 
-def _seating(config: Path | None) -> "Timing":
-    """Take the lock folder and the cores. Only a file of settings needs pydantic."""
+def _lock_and_cores(config: Path | None) -> "Timing":
+    """Read only `timing.lock_folder` and `timing.cores` from the settings.
+
+    Without a config file this avoids pydantic, which `check-gpu` must not require.
+    """
     from opbench_tasks.measure.timing import Timing
 
     if config or os.environ.get("OPBENCH_CONFIG"):
-        own = settings_from(config).timing
-        return Timing(lock_folder=own.lock_folder, cores=own.cores)
+        timing = settings_from(config).timing
+        return Timing(lock_folder=timing.lock_folder, cores=timing.cores)
     cores = split_names(os.environ.get("OPBENCH_TIMING__CORES", ""))
     if not all(core.isdecimal() for core in cores):
         raise UsageError("OPBENCH_TIMING__CORES takes numbers, such as 2,3")
@@ -100,7 +109,10 @@ def _seating(config: Path | None) -> "Timing":
 
 
 def _print_checks(checks: Iterable[Check], format: Format) -> None:
-    """A table has each line as soon as it is known, since some checks install a target."""
+    """Print the checks, and exit with 1 if one has failed.
+
+    A table is printed line by line, since a check that installs a target takes minutes.
+    """
     rows = []
     for check in checks:
         rows.append(asdict(check))

@@ -1,4 +1,4 @@
-"""The commands that deploy a nightly and keep it up."""
+"""The commands `deploy`, `watch` and `compact`, which set up and maintain a nightly."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -49,7 +49,7 @@ def deploy(
 
 @app.command()
 def watch(config: Config = None, store: StoreAt = None) -> None:
-    """Report the runs that died or never started, each once, and post what is still owed."""
+    """Report each run that died or never started, and retry the posts that were not delivered."""
     from opbench_flows.blocks import read_block
     from opbench_tasks.pipeline.bisection import reports_with_new_answers
     from opbench_tasks.pipeline.publish import catch_up, publish
@@ -71,7 +71,7 @@ def watch(config: Config = None, store: StoreAt = None) -> None:
 
 @app.command()
 def compact(config: Config = None, store: StoreAt = None, format: Output = Format.TABLE) -> None:
-    """Renew the index that makes look-ups fast. It is safe to kill, and beside a run."""
+    """Rebuild the index that makes look-ups fast. It is safe to interrupt, and during a run."""
     from opbench_tasks.store import compaction
     from opbench_tasks.trends.pairs import compact_pairs
 

@@ -11,14 +11,15 @@ from decimal import Decimal
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from opbench_probe.spreadsheets import without_formulas
-from opbench_probe.streams import is_unread
+from opbench_probe.base.spreadsheets import without_formulas
+from opbench_probe.base.streams import is_unread
 
 if TYPE_CHECKING:
     from opbench_tasks.base.document import Summary
     from opbench_tasks.gate.two_targets import ComparisonReport
 
-MARKDOWN_ROWS = 30  # Of each verdict: a comment on a pull request holds 65,536 characters.
+# Per verdict, since a comment on a pull request is limited to 65,536 characters.
+MARKDOWN_ROWS = 30
 
 
 class Format(StrEnum):
@@ -56,6 +57,7 @@ def print_compared(compared: "ComparisonReport", format: Format) -> set[str]:
 
 
 def findings_of(compared: "ComparisonReport") -> set[str]:
+    """Return the names of the comparison's findings, as --fail-on spells them."""
     found = {row.verdict.replace("candidate ", "") for row in compared.rows}
     found |= {"wrong" for row in compared.rows if row.output_change}
     found |= {"suspect" for row in compared.rows if row.is_suspect}
@@ -67,7 +69,7 @@ def findings_of(compared: "ComparisonReport") -> set[str]:
 
 
 def print_rows(rows: Sequence[Mapping[str, Any]], format: Format, brief: Sequence[str]) -> None:
-    """JSON and CSV hold every column; the two formats for people, only the `brief` ones."""
+    """Print rows. JSON and CSV get every column, and a table or Markdown only those in `brief`."""
     if format in (Format.JSON, Format.CSV):
         stream_rows([rows], format, list(rows[0] if rows else brief))
     else:
@@ -82,7 +84,7 @@ def print_rows(rows: Sequence[Mapping[str, Any]], format: Format, brief: Sequenc
 def stream_rows(
     batches: Iterable[Sequence[Mapping[str, Any]]], format: Format, names: Sequence[str]
 ) -> None:
-    """Print JSON or CSV a batch at a time, for as long as someone reads it."""
+    """Print JSON or CSV one batch at a time, and stop if the output's reader has closed it."""
     is_json, is_first = format is Format.JSON, True
     emit("[" if is_json else _as_csv([names]))
     for rows in filter(None, batches):
@@ -110,7 +112,7 @@ def as_json_values(value: object) -> Any:
         return {str(key): as_json_values(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
         return [as_json_values(item) for item in value]
-    if isinstance(value, Decimal):  # DuckDB's sums of integers are.
+    if isinstance(value, Decimal):  # DuckDB returns a sum of integers as a Decimal.
         return int(value) if value == int(value) else float(value)
     if isinstance(value, float) and not math.isfinite(value):
         return None

@@ -15,13 +15,14 @@ from opbench._options import Config, Day, Output, StoreAt, settings_from, store_
 from opbench_tasks.base.errors import UsageError
 
 app = typer.Typer(rich_markup_mode=None)
-_A_SIDE = "A run's id, a day, a build (its id, version or commit), a mode, a pool or a testbed."
-_MOST_CELLS = 1_000_000  # A table is laid out in memory.
+_SIDE_HELP = "A run's id, a day, a build (its id, version or commit), a mode, a pool or a testbed."
+_MOST_CELLS = 1_000_000  # The limit for a table, which is formatted in memory.
 _BRIEF = ["run_id", "status", "median_us", "process_sd_us", "build", "level"]
+_OF_ACCELERATORS = ["kernel_us", "launch_us", "kernel_limit_percent"]
 
 
 class _NoPandas:
-    """Arrow imports pandas wherever it can, which would take a fifth of a look-up's time."""
+    """An import hook that hides pandas. Arrow would import it, which takes a fifth of a look-up."""
 
     def find_spec(self, name: str, *_: object) -> None:
         if name == "pandas":
@@ -30,7 +31,7 @@ class _NoPandas:
 
 @contextmanager
 def _starting_quickly() -> Iterator[None]:
-    """Most of a look-up is imports, among which collecting garbage finds none."""
+    """Speed up a command that mostly imports modules: hide pandas, and pause garbage collection."""
     finder: Any = _NoPandas()
     sys.meta_path.insert(0, finder)
     gc.disable()
@@ -58,11 +59,12 @@ def history(
 ) -> None:
     """Plot each series' levels and list its last runs. Other formats list every run."""
     from opbench_tasks.tools.analysis import plots
-    from opbench_tasks.tools.analysis.history import read_histories
+    from opbench_tasks.tools.analysis.history import read_device_pairs, read_histories
     from opbench_tasks.tools.analysis.history_text import in_text
 
     wanted = {"direction": direction, "mode": mode, "track": track}
-    histories = read_histories(store_from(config, store), case, since, until, wanted)
+    opened = store_from(config, store)
+    histories = read_histories(opened, case, since, until, wanted)
     if png:
         try:
             png.write_bytes(plots.png(histories, times))
@@ -70,19 +72,26 @@ def history(
             raise UsageError(f"--png: {error}") from None
     if format is not Format.TABLE:
         rows = [row for series in histories for row in series.rows]
-        print_rows(rows, format, ["case_name", "direction", "mode", "track", "testbed", *_BRIEF])
+        brief = ["case_name", "direction", "mode", "track", "testbed", *_BRIEF]
+        brief += _OF_ACCELERATORS if any(row["device"] != "cpu" for row in rows) else []
+        print_rows(rows, format, brief)
         return
-    emit(in_text(histories, times, plotted=not png))
+    emit(in_text(histories, read_device_pairs(opened, histories), times, plotted=not png))
 
 
 @app.command()
 def diff(
-    before: Annotated[str, Argument(metavar="FROM", help=_A_SIDE)],
-    after: Annotated[str, Argument(metavar="TO", help="The same, for the other side.")],
+    before: Annotated[str, Argument(metavar="FROM", help=_SIDE_HELP)],
+    after: Annotated[
+        str, Argument(metavar="TO", help="The other side, in the same forms as FROM.")
+    ],
     run: Annotated[
-        str | None, Option(help="The run for two modes or testbeds. By default the latest.")
+        str | None,
+        Option(help="The run in which to compare modes or testbeds (default: the latest)."),
     ] = None,
-    track: Annotated[str | None, Option(help="The track for a date or a build.")] = None,
+    track: Annotated[
+        str | None, Option(help="The track in which to look up a date or a build.")
+    ] = None,
     config: Config = None,
     store: StoreAt = None,
     format: Output = Format.TABLE,
@@ -104,7 +113,10 @@ def diff(
 @app.command()
 def query(
     sql: Annotated[
-        str, Argument(help="Over the tables results, comparisons, calls, levels, runs, alerts.")
+        str,
+        Argument(
+            help="SQL over results, comparisons, calls, metrics, leads, levels, runs and alerts."
+        ),
     ],
     config: Config = None,
     store: StoreAt = None,
@@ -122,7 +134,7 @@ def query(
         elif rows * len(names) > _MOST_CELLS:
             raise UsageError(
                 f"{rows:,} rows of {len(names)} columns are too many to lay out as a table: add a "
-                "LIMIT, or take --format csv or json"
+                "LIMIT, or use --format csv or json"
             )
         else:
             print_rows([row for batch in batches for row in batch], format, names)

@@ -1,4 +1,4 @@
-"""`opbench.rank`, `opbench.time` and `opbench.compare`. Each imports what it needs when called."""
+"""`opbench.rank`, `opbench.time` and `opbench.compare`, which import their dependencies late."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opbench._options import HARMS
+from opbench._options import DEFAULT_FAIL_ON
 from opbench._results import Compared, Ranked
 from opbench_tasks.base.errors import UsageError
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Call = Callable[[], object]
 Names = str | Sequence[str] | None
-Place = str | PathLike[str]
+PathArgument = str | PathLike[str]
 
 
 def rank(
@@ -29,9 +29,10 @@ def rank(
 ) -> Ranked:
     """Time callables side by side in this process, and check their results against the first.
 
-    `tolerance` is the error's norm over the reference's that is allowed, for all or by variant.
-    `threshold` is the smallest difference that counts, in percent. `device` is needed only if
-    neither a call's inputs nor its result lie on the device that it uses.
+    `tolerance` is the largest allowed norm of the error, divided by the norm of the reference's
+    result. It is one number, or a dict by variant. `threshold` is the smallest difference in time
+    that counts, in percent. `device` is needed only if a call uses a device that holds neither its
+    inputs nor its result.
     """
     from opbench_probe.functions.declaring import named_variants
 
@@ -53,23 +54,23 @@ def time(call: Call, *, threads: int = 1, device: "str | torch.device | None" = 
 
 
 def compare(
-    baseline: Place,
-    candidate: Place,
+    baseline: PathArgument,
+    candidate: PathArgument,
     *,
     tag: str | None = None,
     operators: Names = None,
     device: Names = None,
     mode: Names = None,
-    suite: Place | Sequence[Place] | None = None,
+    suite: PathArgument | Sequence[PathArgument] | None = None,
     exclude: Names = None,
     case: Names = None,
-    config: Place | None = None,
+    config: PathArgument | None = None,
     threshold: float | None = None,
     tolerance: float | None = None,
-    fail_on: str | Sequence[str] = HARMS,
+    fail_on: str | Sequence[str] = DEFAULT_FAIL_ON,
     comment: bool = False,
 ) -> Compared:
-    """Do what `opbench compare` does. The keywords are its flags."""
+    """Compare two targets as the command `opbench compare` does. The keywords are its flags."""
     from opbench._cases import run_comparison
     from opbench._formats import findings_of
     from opbench._options import findings_named
@@ -92,7 +93,7 @@ def compare(
     return Compared(compared, passed=not findings_of(compared) & wanted)
 
 
-def _listed(value: Place | Sequence[Place] | None) -> list[str] | None:
+def _listed(value: PathArgument | Sequence[PathArgument] | None) -> list[str] | None:
     if value is None:
         return None
     return [fspath(value)] if isinstance(value, str | PathLike) else [fspath(one) for one in value]
@@ -109,10 +110,10 @@ def _rank(
 ) -> Ranked:
     import torch
 
-    from opbench_probe.choices import unknown
-    from opbench_probe.devices import device_model
+    from opbench_probe.base.choices import unknown
+    from opbench_probe.base.tolerances import require_valid
     from opbench_probe.live.bench import Misuse, live_bench
-    from opbench_probe.tolerances import require_valid
+    from opbench_probe.runtime.devices import device_model
     from opbench_tasks.compare.ranked import ranked_rows
     from opbench_tasks.compare.ranking import Ranking, rank_in_this_process
     from opbench_tasks.compare.rules import Rules
@@ -144,7 +145,7 @@ def _rank(
         raise UsageError(str(misuse)) from None
     rows = [
         replace(row, device=bench.devices.get(row.variant, "cpu").partition(":")[0])
-        for row in ranked_rows(contests, has_modes=False, if_untimed="it has had no turn")
+        for row in ranked_rows(contests, has_modes=False, if_untimed="it was not timed")
     ]
     testbed = str(describe_machine(bench.device_models())["testbed"])
     return Ranked(Ranking(rows, torch.__version__, testbed, [], interrupted=False))

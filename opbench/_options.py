@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from opbench._formats import Format
-from opbench_probe.choices import split_names, unknown
+from opbench_probe.base.choices import split_names, unknown
 from opbench_tasks.base.errors import UsageError
 
 if TYPE_CHECKING:
@@ -15,16 +15,18 @@ if TYPE_CHECKING:
     from opbench_tasks.store.store import Store
 
 TARGET_HELP = (
-    "A name from the config, an interpreter or environment, a wheel, a requirement, a git ref, "
-    "or . for the working tree."
+    "The build to time: a name from the config, an interpreter or environment, a wheel, "
+    "a requirement, a git ref, or . for the working tree."
 )
 
 Tag = Annotated[
     str | None, Option(help="The cases' tag: quick, short (the default), long, or all.")
 ]
 Operators = Annotated[str | None, Option(metavar="A,B", help="Only these operators.")]
-Device = Annotated[str | None, Option(help="Only these devices: cpu, cuda, or any of torch's.")]
-Mode = Annotated[str | None, Option(metavar="A,B", help="eager (the default), jit, compile.")]
+Device = Annotated[str | None, Option(help="Only these devices, such as cpu or cuda.")]
+Mode = Annotated[
+    str | None, Option(metavar="A,B", help="The modes to time: eager (the default), jit, compile.")
+]
 Suite = Annotated[
     list[str] | None,
     Option(
@@ -36,28 +38,32 @@ Exclude = Annotated[
     Option(metavar="PATTERN", help="Leave out the suite's files that match. Repeatable."),
 ]
 Cases = Annotated[
-    list[str] | None, Option(metavar="NAME", help="Only this case's name or id. Repeatable.")
+    list[str] | None, Option(metavar="NAME", help="Only the case with this name or id. Repeatable.")
 ]
 Threshold = Annotated[
-    float | None, Option(metavar="PERCENT", help="The smallest change that counts (3).")
+    float | None, Option(metavar="PERCENT", help="The smallest change that counts (default: 3).")
 ]
 Tolerance = Annotated[
     float | None,
-    Option(metavar="SHARE", help="The norm of an output's error that is allowed, such as 0.05."),
+    Option(metavar="SHARE", help="The allowed relative error of an output, such as 0.05."),
 ]
-Config = Annotated[Path | None, Option(metavar="FILE", help="Settings in TOML.")]
+Config = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")]
 StoreAt = Annotated[
-    str | None, Option(metavar="PLACE", help="A folder (./opbench-store) or s3://bucket/prefix.")
+    str | None,
+    Option(metavar="PLACE", help="A folder or s3://bucket/prefix (default: ./opbench-store)."),
 ]
 Target = Annotated[str | None, Option(help=TARGET_HELP)]
 Baseline = Annotated[
-    str | None, Option(help="The target to time beside it (the last run's build), or none.")
+    str | None,
+    Option(help="The target to compare with, or `none` (default: the last run's build)."),
 ]
-Track = Annotated[str | None, Option(help="The line of builds to compare within (nightly).")]
-Day = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="In UTC. That day counts.")]
-Output = Annotated[Format, Option()]
-HARMS = "slower,failed,wrong,memory,suspect,unchecked,step"
-_FINDINGS = (*split_names(HARMS), "faster", "inconclusive", "none")
+Track = Annotated[
+    str | None, Option(help="The line of builds that the run belongs to (default: nightly).")
+]
+Day = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="A day in UTC, which is included.")]
+Output = Annotated[Format, Option(help="The format of the output.")]
+DEFAULT_FAIL_ON = "slower,failed,wrong,memory,suspect,unchecked,step"
+_FINDINGS = (*split_names(DEFAULT_FAIL_ON), "faster", "inconclusive", "none")
 FailOn = Annotated[str, Option(metavar="A,B", help=f"Exit with 1 on: {', '.join(_FINDINGS)}.")]
 
 
@@ -68,10 +74,10 @@ def settings_from(config: Path | None, **flags: object) -> "Settings":
 
 
 def store_from(config: Path | None, place: str | None) -> "Store":
-    """Open the store, which must hold a run."""
+    """Open the store, and raise if it has no run."""
     from opbench_tasks.store.store import Store
 
-    # These win over the settings, whose loading would take a tenth of a look-up.
+    # An S3 location from the flag or the variable needs no settings, which are slow to load.
     given = place or os.environ.get("OPBENCH_STORE", "")
     store = Store(given if given.startswith("s3://") else settings_from(config, store=place).store)
     store.latest_run()
@@ -79,8 +85,11 @@ def store_from(config: Path | None, place: str | None) -> "Store":
 
 
 def findings_named(fail_on: str, of_a_run: bool = False) -> set[str]:
+    """Parse the value of --fail-on."""
     if of_a_run and "step" in split_names(fail_on):
-        raise UsageError("--fail-on step is for opbench compare, on a suite from opbench trace")
+        raise UsageError(
+            "--fail-on step applies only to opbench compare, on a suite from opbench trace"
+        )
     for name in split_names(fail_on):
         if name not in _FINDINGS:
             raise UsageError(f"--fail-on: {unknown('finding', name, _FINDINGS)}")
@@ -88,5 +97,8 @@ def findings_named(fail_on: str, of_a_run: bool = False) -> set[str]:
 
 
 def asks_for_a_step(wanted: set[str]) -> bool:
-    """The default names it too, and suits any suite."""
-    return "step" in wanted and not wanted >= findings_named(HARMS)
+    """Return whether the user has asked for `step`, which requires a traced suite.
+
+    The default of --fail-on also contains `step`, but must work with any suite.
+    """
+    return "step" in wanted and not wanted >= findings_named(DEFAULT_FAIL_ON)

@@ -1,4 +1,4 @@
-"""The commands that set implementations against each other: `rank` and `time`."""
+"""The commands `rank` and `time`, which compare implementations with each other."""
 
 import ast
 import logging
@@ -49,7 +49,8 @@ def rank(
     threshold: Threshold = None,
     tolerance: Tolerance = None,
     plot: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw time and GB/s against size: png, pdf, svg.")
+        Path | None,
+        Option(metavar="FILE", help="Plot time and GB/s against size, as png, pdf or svg."),
     ] = None,
     format: Output = Format.TABLE,
 ) -> None:
@@ -79,19 +80,26 @@ def rank(
 
 @app.command("time")
 def time_statements(
-    statements: Annotated[list[str], Argument(help="Python. The first is the reference.")],
+    statements: Annotated[
+        list[str], Argument(help="Python statements. The first is the reference.")
+    ],
     setup: Annotated[
         list[str] | None,
-        Option(metavar="CODE", help="Makes the inputs. It has `torch` and `device`. Repeatable."),
+        Option(
+            metavar="CODE",
+            help="Code that makes the inputs, using `torch` and `device`. Repeatable.",
+        ),
     ] = None,
-    device: Annotated[str, Option(help="The value of `device`; or several.")] = "cpu",
+    device: Annotated[
+        str, Option(help="The value of `device`. Separate several with commas.")
+    ] = "cpu",
     mode: Mode = None,
     target: Target = None,
     config: Config = None,
     tolerance: Tolerance = None,
     format: Output = Format.TABLE,
 ) -> None:
-    """Time statements side by side, with no file."""
+    """Time Python statements side by side, without a benchmark file."""
     from opbench_tasks.base.scratch import scratch_folder
     from opbench_tasks.compare.ranking import rank_variants
 
@@ -101,7 +109,7 @@ def time_statements(
             if not ast.parse(textwrap.dedent(text).strip()).body and what != "--setup":
                 raise SyntaxError("it is empty")
         except (SyntaxError, ValueError) as error:
-            raise UsageError(f"{what} is no Python: {error}") from None
+            raise UsageError(f"{what} is not valid Python: {error}") from None
     settings = settings_from(
         config, device=device, mode=mode, target=target, compare={"tolerance": tolerance}
     )

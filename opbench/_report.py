@@ -1,4 +1,4 @@
-"""`opbench report`, whose printing `opbench run` shares."""
+"""`opbench report`, and the printing of a report that `opbench run` also uses."""
 
 import json
 import logging
@@ -24,13 +24,14 @@ _log = logging.getLogger("opbench")
 
 @app.command()
 def report(
-    run_id: Annotated[str | None, Argument(help="By default the latest run.")] = None,
+    run_id: Annotated[str | None, Argument(help="A run's id (default: the latest run).")] = None,
     html: Annotated[Path | None, Option(metavar="DIR", help="Write the dashboard here.")] = None,
     post: Annotated[
-        bool, Option("--post", help="Send it to the destinations that have not got it.")
+        bool,
+        Option("--post", help="Post the summary to the destinations that have not received it."),
     ] = False,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Print what each destination gets, and send nothing.")
+        bool, Option("--dry-run", help="Print what each destination would get, and send nothing.")
     ] = False,
     config: Config = None,
     store: StoreAt = None,
@@ -45,7 +46,7 @@ def report(
     wanted = findings_named(fail_on, of_a_run=True)
     found = read_report(settings_from(config, store=store), run_id)
     if (post or dry_run) and not found.settings.destinations(found.plan.track):
-        raise UsageError(f"nothing under [post] in the config follows the track {found.plan.track}")
+        raise UsageError(f"no destination under [post] follows the track {found.plan.track}")
     if html:
         from opbench_tasks.outputs.dashboard.page import write_dashboard
 
@@ -64,11 +65,13 @@ def report(
 
 def print_report(found: "RunReport", format: Format) -> None:
     from opbench_tasks.summary.run import summarise
+    from opbench_tasks.summary.times import time_fields
 
     if format in (Format.TABLE, Format.MARKDOWN):
         print_summary(summarise(found), format)
     else:
         rows = [{"run_id": found.plan.run_id, **asdict(finding)} for finding in found.findings]
+        rows = [row | time_fields(row) for row in rows]
         print_rows(rows, format, brief=[])
         for problem in filter(None, [*found.plan.broken_files, found.plan.failure]):
             _log.warning("%s", problem)
@@ -98,7 +101,9 @@ def _print_messages(postings: "list[Posting]", format: Format) -> None:
         if not (posting.messages or posting.failure):
             emit(f"=== {posting.name}: nothing to send\n\n")
         for message in posting.messages:
-            note = " (sent already, and not again)" if message.key in posting.sent else ""
+            note = (
+                " (already sent, and will not be sent again)" if message.key in posting.sent else ""
+            )
             is_text = isinstance(message.body, str)
             body = message.body if is_text else json.dumps(message.body, indent=1)
             emit(f"=== {posting.name}: {message.action}{note}\n{body}\n\n")

@@ -1,4 +1,4 @@
-"""What the functions of `_live.py` return. Each prints as the command's table."""
+"""The results of `opbench.rank`, `time` and `compare`. Each prints like the command's table."""
 
 from functools import cached_property
 from os import PathLike
@@ -39,7 +39,7 @@ class _Result:
 
 
 class Ranked(_Result):
-    """`best` is the name of the fastest variant that is right."""
+    """A ranking. `best` is the name of the fastest variant whose result is correct."""
 
     def __init__(self, ranking: "Ranking") -> None:
         from opbench_tasks.compare.ranked import fastest_right
@@ -60,7 +60,7 @@ class Ranked(_Result):
 
 
 class Compared(_Result):
-    """`passed` is false where the command would exit with 1."""
+    """A comparison of two targets. `passed` is False if the command would exit with 1."""
 
     def __init__(self, compared: "ComparisonReport", passed: bool) -> None:
         from opbench_tasks.summary.comparison import summarise_comparison

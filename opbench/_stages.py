@@ -5,19 +5,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from opbench._formats import Format, print_rows
 from opbench._options import Config, Device, Mode, Operators, Tag, Track, settings_from
 from opbench._report import print_report
-from opbench_probe.choices import unknown
+from opbench_probe.base.choices import unknown
 from opbench_tasks.base.errors import UsageError, raise_if_any
 
 if TYPE_CHECKING:
     from opbench_tasks.pipeline.stages import Stages
 
+RunId = Annotated[str, Argument(help="The run's id, as `opbench stage plan` printed it.")]
+ShardNumber = Annotated[int, Argument(help="The shard's number in that plan.")]
+
 app = typer.Typer(
-    help="One stage of a run, for a scheduler other than Prefect.",
+    help="Run one stage of a run, from a scheduler other than Prefect.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -29,8 +32,10 @@ def plan(
     operators: Operators = None,
     device: Device = None,
     mode: Mode = None,
-    target: Annotated[str | None, Option(help="A name under [targets].")] = None,
-    baseline: Annotated[str | None, Option(help="Likewise, or none.")] = None,
+    target: Annotated[str | None, Option(help="The build to time: a name under [targets].")] = None,
+    baseline: Annotated[
+        str | None, Option(help="A name under [targets] to compare with, or `none`.")
+    ] = None,
     track: Track = None,
     config: Config = None,
 ) -> None:
@@ -46,14 +51,14 @@ def plan(
 
 
 @app.command()
-def shard(run_id: str, number: int, config: Config = None) -> None:
-    """Time what the store lacks of one shard."""
+def shard(run_id: RunId, number: ShardNumber, config: Config = None) -> None:
+    """Time the cases of one shard that have no result in the store yet."""
     _stages(config).start_shard(run_id, number)
 
 
 @app.command()
-def report(run_id: str, config: Config = None) -> None:
-    """End a run, post its summary and print it as Markdown. Fail if a shard or a post did."""
+def report(run_id: RunId, config: Config = None) -> None:
+    """Finish a run, post its summary and print it as Markdown. Fail if a shard or a post failed."""
     from opbench_tasks.pipeline.stages import ShardOutcomes
     from opbench_tasks.store.store import Store
 
@@ -67,7 +72,7 @@ def report(run_id: str, config: Config = None) -> None:
 
 @app.command()
 def bisect(
-    run_id: str,
+    run_id: RunId,
     pool: Annotated[str | None, Option(help="Only the alerts that this pool timed.")] = None,
     config: Config = None,
 ) -> None:
@@ -81,7 +86,7 @@ def bisect(
 
 @app.command()
 def record(config: Config = None) -> None:
-    """Add to their alerts the answers of `stage bisect --pool`, and publish those again."""
+    """Add the results of `stage bisect --pool` to their alerts, and post those alerts again."""
     raise_if_any(_stages(config).record_bisections())
 
 

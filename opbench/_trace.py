@@ -1,4 +1,4 @@
-"""Tracing a step, from the command line and from Python."""
+"""`opbench trace` and `opbench.trace`, which record a model's operators as a suite."""
 
 import os
 from collections.abc import Iterator
@@ -23,10 +23,12 @@ def trace_script(
         Path, Argument(help="A script that runs a step, or a profile's .json or .json.gz.")
     ],
     arguments: Annotated[
-        list[str] | None, Argument(help="The script's. Put -- before any that opbench has too.")
+        list[str] | None,
+        Argument(help="The script's arguments. Put -- before any flag that opbench also has."),
     ] = None,
     output: Annotated[
-        Path | None, Option(metavar="FILE", help="The suite to write (./<script>_trace.py).")
+        Path | None,
+        Option(metavar="FILE", help="The suite to write (default: ./<script>_trace.py)."),
     ] = None,
     with_setup: Annotated[
         bool, Option("--with-setup", help="Keep the calls before the first module's forward.")
@@ -39,7 +41,7 @@ def trace_script(
     from opbench_tasks.targets.resolve import resolve
 
     if not script.is_file():
-        raise UsageError(f"{script} is no file. Name the script first, and then its arguments")
+        raise UsageError(f"{script} is not a file. Name the script first, and then its arguments")
     if is_a_profile(script) and (arguments or with_setup):
         extra = " ".join(arguments or ["--with-setup"])
         raise UsageError(f"{script} is a profile, which is not run, so {extra} has no meaning")
@@ -53,14 +55,15 @@ def trace_script(
     ) as ready:
         status = run_script(ready, settings.timing, script, flags, "opbench_probe.tracing.launch")
     if _written_ns(path) == before:
-        if status in (UsageError.exit_status, WorkError.exit_status):  # It has said why.
+        # The error is already printed.
+        if status in (UsageError.exit_status, WorkError.exit_status):
             raise typer.Exit(status)
         raise WorkError(f"the process of {script} ended with status {status}, and left no trace")
 
 
 @contextmanager
 def trace(output: str | os.PathLike[str]) -> Iterator[None]:
-    """Write the operators that the body of the `with` runs to `output`, as a suite."""
+    """Record the operators that run in the `with` block, and write them to `output` as a suite."""
     from opbench_probe.tracing.session import tracing
 
     with _as_usage_error(), tracing(output):

@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import logging
 import os
 import secrets
@@ -60,6 +61,19 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("stack"))
         elif "seaweedfs" in servers:
             item.add_marker(pytest.mark.xdist_group("seaweedfs"))
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector its walks through torch, Prefect and pandas."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power, and the tests of the store write many thousands of small files."""
+    with mock.patch.object(os, "fsync", lambda descriptor: None):
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -173,6 +187,13 @@ def _checked(done, status):
     return done
 
 
+def _asking_prefect_here():
+    """A command asks in a second process, to save an import that the tests have made already."""
+    from prefect.settings import Settings
+
+    return contextlib.nullcontext(functools.cache(lambda: bool(Settings().api.url)))
+
+
 @pytest.fixture
 def opbench(tmp_path, capfd):
     """Runs a command in this process, which has imported most of what the command needs."""
@@ -184,6 +205,7 @@ def opbench(tmp_path, capfd):
             mock.patch.dict(os.environ, env or {}),
             mock.patch.object(sys, "argv", ["opbench", *map(str, arguments)]),
             mock.patch.multiple(logging.getLogger("opbench"), handlers=[], propagate=True),
+            mock.patch("opbench_flows.local.asking_for_server", _asking_prefect_here),
             pytest.raises(SystemExit) as ended,
         ):
             main()

@@ -19,10 +19,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from opbench_probe import loading
-from opbench_probe.backward import find_backward
-from opbench_probe.instance import ready
-from opbench_probe.tensors import bytes_of, tensors_in
+from opbench_probe.registering.instance import ready
+from opbench_probe.runtime.tensors import bytes_of, tensors_in
+from opbench_probe.suite_files import loading
+from opbench_probe.workloads.backward import find_backward
 
 _ANY_DEVICE = [f"Composite{kind}" for kind in ("ExplicitAutograd", "ImplicitAutograd")]
 _ANY_DEVICE.append("CompositeExplicitAutogradNonFunctional")

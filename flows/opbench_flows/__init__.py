@@ -1,1 +1,1 @@
-"""Prefect flows and deployments: thin callers of the stages in opbench_tasks."""
+"""Prefect flows and deployments, which are thin wrappers around the stages in opbench_tasks."""

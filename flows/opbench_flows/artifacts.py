@@ -1,4 +1,4 @@
-"""What a run shows in Prefect's UI."""
+"""Shows a run's summary and progress in Prefect's UI."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,16 +20,23 @@ from opbench_tasks.summary.run import summarise
 
 
 def show_and_publish(report: RunReport) -> list[str]:
-    """Show the summary if the server answers, publish the report, and return what has failed."""
+    """Show the report's summary in Prefect's UI, and publish it to the configured destinations.
+
+    Return the publishing failures. An unreachable Prefect server is ignored.
+    """
     summary = summarise(report)
     with suppress(httpx.HTTPError):
-        description = "".join(map(code_span, summary.first_line))  # It is Markdown too.
+        # The description is rendered as Markdown too.
+        description = "".join(map(code_span, summary.first_line))
         create_markdown_artifact(as_markdown(summary), "opbench-summary", description)
     return publish(report, read_block)
 
 
 class ProgressBars:
-    """A bar for each task of a shard, until the server fails: timing must not wait for it."""
+    """Creates a progress bar in Prefect's UI for each task of a shard.
+
+    After one failed request, all bars are turned off, so that timing never waits for the server.
+    """
 
     def __init__(self, shown: bool) -> None:
         self._shown = shown

@@ -1,10 +1,11 @@
-"""Secrets that are kept in Prefect."""
+"""Reads secrets from Prefect's Secret blocks."""
 
 from opbench_tasks.base.errors import WorkError
 
 
 def read_block(name: str) -> str:
-    # Here, so that a command whose secrets are all in the environment is spared importing Prefect.
+    # Imported here, so that commands whose secrets are all in the environment need not import
+    # Prefect.
     from prefect.blocks.system import Secret
     from prefect.settings import get_current_settings
 

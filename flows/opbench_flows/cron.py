@@ -1,4 +1,4 @@
-"""Prefect starts the nights and the watch expects them, so both must read a schedule alike."""
+"""Checks that Prefect, which starts scheduled runs, and opbench's watch read a schedule alike."""
 
 import asyncio
 from datetime import UTC, datetime
@@ -13,14 +13,18 @@ _TIMES = 400
 
 
 def require_one_meaning(name: str, cron: str) -> None:
-    """Compare their times, and then their days, of which a frequent schedule would show few."""
+    """Raise UsageError unless Prefect and standard cron agree on when the schedule is due.
+
+    The days are also compared separately, because the first 400 times of a frequent schedule cover
+    only a few days.
+    """
     start = datetime(2027, 1, 1, 0, 0, 30, tzinfo=UTC)
     for own in cron, " ".join(["0", "3", *cron.split()[2:]]):
         ours = list(islice(CronSim(own, start), _TIMES))
         try:
             theirs = asyncio.run(CronSchedule(cron=own, timezone="UTC").get_dates(len(ours), start))
         except ValueError:
-            raise UsageError(f"{name}: Prefect does not take the schedule {cron!r}") from None
+            raise UsageError(f"{name}: Prefect does not accept the schedule {cron!r}") from None
         for one, other in zip(ours, theirs, strict=False):
             if one != other:
                 raise UsageError(

@@ -26,20 +26,20 @@ from opbench_tasks.settings.parameters import with_parameters
 from opbench_tasks.settings.sources import for_workers
 from opbench_tasks.store.store import Store
 
-_OURS = "opbench-"  # Starts the slugs of the schedules that come from the settings.
+_OURS = "opbench-"  # The prefix of the slugs of the schedules that opbench manages.
 _HOURLY = Cron("47 * * * *", slug=f"{_OURS}hourly")
 
 
 def deploy(settings: Settings) -> dict[str, str]:
     """Deploy the flows with these settings, and return each deployment's pool."""
     for target in {settings.target, settings.baseline, settings.anchor} - {"none"}:
-        settings.target_named(target)  # A slip is told now, and not at three in the morning.
+        settings.target_named(target)  # Report a bad target now, and not during the nightly run.
     if not get_current_settings().api.url:
         raise UsageError("set PREFECT_API_URL to a server; `prefect server start` starts one")
     require_server()
     nights = []
     for name, s in settings.schedules.items():
-        with_parameters(settings, name, {})  # Likewise.
+        with_parameters(settings, name, {})  # Report bad parameters now, too.
         require_one_meaning(name, s.cron)
         parameters = {"schedule": name}
         nights.append(Cron(s.cron, timezone=s.timezone, parameters=parameters, slug=_OURS + name))
@@ -72,7 +72,8 @@ def deploy(settings: Settings) -> dict[str, str]:
                 job_variables={"env": env},
                 entrypoint_type=EntrypointType.MODULE_PATH,  # Workers need no checkout.
             )
-            # First: an update wakes the scheduler, which might queue a night of a dropped one.
+            # Drop old schedules first: the update wakes the scheduler, which could queue a run for
+            # one.
             with contextlib.suppress(ObjectNotFound):
                 _drop_others(client, f"{flow.name}/{name}", schedules)
             cast(RunnerDeployment, deployment).apply()
@@ -81,7 +82,10 @@ def deploy(settings: Settings) -> dict[str, str]:
 
 
 def _drop_others(client: SyncPrefectClient, name: str, kept: list[Schedule]) -> None:
-    """Prefect keeps a schedule that an update leaves out."""
+    """Delete the deployment's opbench schedules that are not in `kept`.
+
+    Prefect does not delete a schedule merely because an update omits it.
+    """
     deployment = client.read_deployment_by_name(name)
     for schedule in deployment.schedules:
         slug = schedule.slug or ""

@@ -1,4 +1,4 @@
-"""Hands a run's shards to the work pools, watches them, and sends again those that die."""
+"""Sends a run's shards to the work pools, monitors them, and resubmits those that crash."""
 
 import logging
 import secrets
@@ -22,18 +22,21 @@ from opbench_tasks.base.deadline import DeadlineReached, until
 from opbench_tasks.pipeline.stages import ShardOutcomes
 from opbench_tasks.store.records import Plan, Shard
 
-_SILENCE_S = 75  # Prefect itself never notices a run that died with its worker.
-_TO_CANCEL_S = 20  # For its worker to end a silent run, should both live after all.
+# A shard with no heartbeat for this long is considered dead. Prefect itself never notices a run
+# that died with its worker.
+_SILENCE_S = 75
+_TO_CANCEL_S = 20  # The time that a worker gets to cancel a silent run, in case both are alive.
 _LISTEN_EVERY_S = 10
 _POLL_S = 2
-_OUTAGE_S = 12  # With no answer for so long, the server was away. Its client hides that.
+# A gap this long between replies means a server outage, which Prefect's client hides by retrying.
+_OUTAGE_S = 12
 _MOST_ATTEMPTS = 3
-_RESTART_S = 60  # How long a pool that has lost its workers is waited for.
+_RESTART_S = 60  # How long to wait for a pool that has lost its workers.
 _log = logging.getLogger("opbench")
 
 
 class Clock(Protocol):
-    """What Dispatch needs of the module `time`."""
+    """The functions of the `time` module that Dispatch uses."""
 
     def monotonic(self) -> float: ...
     def sleep(self, seconds: float, /) -> None: ...
@@ -54,17 +57,21 @@ class Dispatch:
     def __init__(self, plan: Plan, shards: Iterable[int], clock: Clock = time) -> None:
         self._plan, self._now, self._sleep = plan, clock.monotonic, clock.sleep
         self._live = {number: _Attempt(plan.shards[number], self._now()) for number in shards}
-        self._served_at: dict[str, float] = {}  # By pool: when it last had a worker.
+        self._served_at: dict[str, float] = {}  # By pool: when it last had an online worker.
         self._answered_at, self._token = self._now(), secrets.token_hex(8)
         self._outcomes = ShardOutcomes()
 
     def run(self) -> ShardOutcomes:
-        """Run the shards to their end. However that comes, none stays queued or running."""
+        """Submit the shards and wait until all have ended or the deadline has passed.
+
+        Any shard that is still queued or running is cancelled, even if an exception is raised.
+        """
         plan = self._plan
         assert plan.stop_at and plan.deadline
         with get_client(sync_client=True) as client:
             try:
-                # Shards stop by themselves, and then have a moment to store what they have.
+                # Shards stop themselves at `stop_at`, and then get some time to store their
+                # results.
                 with until(plan.stop_at + (plan.deadline - plan.stop_at) / 4):
                     while self._live:
                         self._poll(client)
@@ -74,7 +81,9 @@ class Dispatch:
                     self._note_problem(attempt, str(reached))
             finally:
                 with suppress(httpx.HTTPError):
-                    runs.stop(client, [a.id for a in self._live.values() if a.id], "Its run ended")
+                    runs.stop(
+                        client, [a.id for a in self._live.values() if a.id], "The parent run ended"
+                    )
         return self._outcomes
 
     def _poll(self, client: SyncPrefectClient) -> None:
@@ -89,7 +98,11 @@ class Dispatch:
             _log.warning("The Prefect server does not answer: %s", type(error).__name__)
 
     def _note_answer(self) -> None:
-        """While the server was away, the heartbeats of shards and workers had nowhere to go."""
+        """Record that the server has answered.
+
+        After an outage, restart the silence timers of shards and workers, whose heartbeats could
+        not be delivered in the meantime.
+        """
         now = self._now()
         if now - self._answered_at > _OUTAGE_S:
             for attempt in self._live.values():
@@ -113,7 +126,10 @@ class Dispatch:
     def _follow(
         self, client: SyncPrefectClient, attempt: _Attempt, found: dict[UUID, FlowRun]
     ) -> bool:
-        """Act on an attempt's state, and return whether it is still queued."""
+        """Handle an attempt's current state, and return whether it is still queued.
+
+        A silent attempt is cancelled, a crashed one is retried, and a finished one is removed.
+        """
         assert attempt.id
         run = found.get(attempt.id)
         state = (run and run.state) or Cancelled(message="its flow run was deleted")
@@ -128,7 +144,7 @@ class Dispatch:
         elif run and not state.is_final() and self._is_silent(client, attempt, run):
             if state.is_cancelling():
                 client.set_flow_run_state(attempt.id, state := Cancelled(message=gone), force=True)
-            else:  # It must not run on beside its replacement.
+            else:  # Cancel it first, so that it cannot run alongside its replacement.
                 client.set_flow_run_state(attempt.id, Cancelling(message=gone), force=True)
                 attempt.given_up_at = self._now()
         if state.is_crashed() and attempt.number < _MOST_ATTEMPTS:
@@ -142,12 +158,15 @@ class Dispatch:
         return False
 
     def _is_silent(self, client: SyncPrefectClient, attempt: _Attempt, run: FlowRun) -> bool:
-        """Say whether its heartbeats have stopped, by this clock: the worker's may be wrong."""
+        """Return whether the attempt's heartbeats have stopped.
+
+        The silence is timed on this machine's clock, since the worker's clock may be wrong.
+        """
         assert attempt.id
         if self._now() - attempt.listened_at < _LISTEN_EVERY_S:
             return False
         heartbeat, attempt.listened_at = last_heartbeat(client, attempt.id), self._now()
-        # It has no heartbeat before it runs, and its worker may take long to start it.
+        # A run sends no heartbeat before it starts, and its worker may be slow to start it.
         is_starting = (
             run.state and run.state.is_pending() and not runs.has_lost_its_worker(client, run)
         )
@@ -157,7 +176,10 @@ class Dispatch:
         return self._now() - attempt.alive_at > _SILENCE_S
 
     def _give_up_on_empty_pools(self, client: SyncPrefectClient, queued: list[_Attempt]) -> None:
-        """Cancel queued shards once nothing else is left, or they would start some other day."""
+        """Cancel the queued shards if no shard is running and their pools have no workers.
+
+        Left in the queue, they would start whenever a worker returned, perhaps days later.
+        """
         pools = {attempt.shard.pool for attempt in self._live.values()}
         for pool in pools:
             with suppress(ObjectNotFound):
@@ -167,7 +189,7 @@ class Dispatch:
         served = [self._served_at[pool] for pool in pools if pool in self._served_at]
         if len(queued) < len(self._live) or any(self._now() - t < _RESTART_S for t in served):
             return
-        runs.stop(client, [a.id for a in queued if a.id], "Its pool has no worker")
+        runs.stop(client, [a.id for a in queued if a.id], "The pool has no worker")
         for attempt in queued:
             shard = self._live.pop(attempt.shard.number).shard
             self._outcomes.problems[shard.number] = f"the pool {shard.pool} has no worker"

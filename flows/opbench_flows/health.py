@@ -1,4 +1,4 @@
-"""Whether the Prefect server has what the settings need."""
+"""Checks that the Prefect server has the deployment, pools and workers that the settings need."""
 
 import time
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def check_server(settings: Settings) -> Iterator[Check]:
     try:
         require_server()
     except WorkError as error:
-        remedy = "start it, or mend PREFECT_API_URL and PREFECT_API_AUTH_STRING"
+        remedy = "start the server, or correct PREFECT_API_URL and PREFECT_API_AUTH_STRING"
         yield Check("server", CheckStatus.FAILED, str(error), remedy)
         return
     yield Check("server", CheckStatus.OK, "it answers")
@@ -56,7 +56,10 @@ def check_server(settings: Settings) -> Iterator[Check]:
 
 
 def _check_events() -> Check:
-    """Without events, the parent takes every shard for dead."""
+    """Check that a heartbeat event can be sent to the server and read back.
+
+    Without events, the parent flow would consider every shard dead.
+    """
     remedy = "let POST /api/events through any proxy, and leave the server's event services on"
     run, deadline = uuid4(), time.monotonic() + _ROUND_TRIP_S
     with get_client(sync_client=True) as client:

@@ -1,4 +1,7 @@
-"""A shard's signs of life. Prefect's own travel by websocket, which a proxy may not let through."""
+"""Sends and reads shards' heartbeats over HTTP.
+
+Prefect's own heartbeats use a websocket, which a proxy may block.
+"""
 
 import threading
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Runs the whole pipeline on this machine: directly, or through the flow of a deployed run."""
+"""Runs the whole pipeline on this machine, either directly or through the Prefect flows."""
 
 import logging
 import os
@@ -22,7 +22,8 @@ from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
 
 _ASIDE = (
-    "The track %s has schedules, so this run goes to %s and is not posted. --track %s overrules"
+    "The track %s has schedules, so this run goes to %s and is not posted. Pass --track %s to "
+    "override this"
 )
 _log = logging.getLogger("opbench")
 
@@ -34,13 +35,17 @@ def run_locally(
     track_is_chosen: bool,
     show: Callable[[RunReport], None],
 ) -> RunReport:
-    """Run and `show` the report. A run that fails is shown too, before its error is raised."""
+    """Run the pipeline here, pass its report to `show`, and return the report.
+
+    If the run fails, its report is still shown before the error is raised.
+    """
     threads = settings.target_named(settings.target).thread_count(settings.timing)
     settings.timing.pinned_cores(threads)
-    os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")  # Errors reach the user as messages.
+    # Errors reach the user as opbench's own messages.
+    os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")
     with ExitStack() as stack:
         has_server = stack.enter_context(asking_for_server())
-        if prefect and not has_server():  # Planning overlaps its start.
+        if prefect and not has_server():  # The server starts in the background during planning.
             stack.enter_context(temporary_server())
         _log.info("Planning")
         if resume:
@@ -56,11 +61,12 @@ def run_locally(
                 _log.warning(_ASIDE, track, settings.track, track)
             empty = empty_plan(settings, datetime.now(UTC)).model_copy(update={"posted": not aside})
             with planning(settings, empty) as (plan, opened):
-                if has_server():  # Before the plan is stored, or the run would never end.
+                # Check before storing the plan, or a failure would leave an unfinished run.
+                if has_server():
                     require_server()
                 Store(settings.store).start_run(plan)
                 skip_absent_devices(settings, plan, opened)
-                # The shards go on with the interpreter that has planned.
+                # Keep the planning interpreter alive for the shards to reuse.
                 stack.enter_context(interpreters_of([opened.ready], settings.timing))
         _log.info("Run %s has %s", plan.run_id, count(plan.size, "case"))
 

@@ -19,7 +19,7 @@ from opbench_flows.bisection import bisect
 from opbench_flows.context import PARENT_STAGES, current_stages
 from opbench_flows.dispatch import Dispatch
 from opbench_flows.heartbeats import beating
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.pipeline.plan import resume_run
 from opbench_tasks.pipeline.shard import ShardWork, run_shard
@@ -58,16 +58,16 @@ def plan(schedule: str | None, parameters: Mapping[str, object], run_id: str | N
     stages = current_stages()
     settings = stages.settings
     if not run_id:
-        # Prefect's is a pendulum time, which loses a standard time zone in arithmetic.
+        # Prefect gives a pendulum datetime, which loses a standard-library time zone in arithmetic.
         due = datetime.fromtimestamp(flow_run.scheduled_start_time.timestamp(), UTC)
         workers = runs.online_workers(settings.pools)
         planned = begin_run(settings, due, schedule, parameters, workers, stages.publish)
     elif isinstance(stages, DeployedStages):
         hours = parameters["deadline_hours"]
         planned = resume_run(settings.overridden(deadline_hours=hours), run_id, patient=True)
-    else:  # `opbench run` has planned or resumed it.
+    else:  # `opbench run` has already planned or resumed the run.
         planned = Store(settings.store).read_plan(run_id)
-    runs.stop_leftovers(planned.run_id, "Its run was resumed")
+    runs.stop_leftovers(planned.run_id, "The parent run was resumed")
     with get_client(sync_client=True) as client:
         client.set_flow_run_name(flow_run.id, planned.run_id)
     return planned
@@ -78,7 +78,7 @@ def shard(run_id: str, number: int) -> None:
     bars = ProgressBars(shown=not PARENT_STAGES.get())
 
     def time_as_task(work: ShardWork, batch: Batch) -> None:
-        # Prefect takes a run's name for a format string.
+        # Prefect treats a run's name as a format string, so braces are escaped.
         name = f"{batch.op} on {batch.device}".replace("{", "{{").replace("}", "}}")
         time_batch.with_options(task_run_name=name)(work, batch, bars)
 
@@ -102,7 +102,7 @@ def report(run_id: str, outcomes: ShardOutcomes) -> list[str]:
 
 
 class SubflowStages(Stages):
-    """Runs each stage as a flow of its own, in this process."""
+    """Runs each stage as a Prefect subflow in this process."""
 
     def start_shard(self, run_id: str, number: int) -> None:
         shard(run_id, number)
@@ -110,7 +110,7 @@ class SubflowStages(Stages):
     def start_report(self, run_id: str, outcomes: ShardOutcomes) -> list[str]:
         try:
             return report(run_id, outcomes)
-        except httpx.HTTPError:  # The store gets its report without the server.
+        except httpx.HTTPError:  # If the server is down, still write the report to the store.
             return self.report(run_id, outcomes)
 
     def start_bisection(self, run_id: str, pool: str, alert_ids: list[str]) -> None:
@@ -118,7 +118,7 @@ class SubflowStages(Stages):
 
 
 class DeployedStages(SubflowStages):
-    """Hands the shards and the bisections to the work pools. It waits for the shards alone."""
+    """Sends the shards and bisections to the work pools, and waits only for the shards."""
 
     def start_shards(self, plan: Plan, numbers: list[int]) -> ShardOutcomes:
         return Dispatch(plan, numbers).run()

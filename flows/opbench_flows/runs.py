@@ -1,4 +1,4 @@
-"""What opbench asks the Prefect server about flow runs and workers."""
+"""Queries and cancels flow runs, and queries workers, on the Prefect server."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -15,9 +15,9 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Cancelling
 
-_PAGE = 200  # The most that the server returns.
+_PAGE = 200  # The most items that the server returns for one request.
 _LIVE = {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING", "PAUSED", "CANCELLING"]}}
-_TO_STOP_S = 12  # A cancelled parent has 30 s in all, before its worker kills it.
+_TO_STOP_S = 12  # A cancelled parent flow has only 30 s in total before its worker kills it.
 Item = TypeVar("Item")
 
 
@@ -34,14 +34,21 @@ def states(client: SyncPrefectClient, ids: Sequence[UUID]) -> dict[UUID, State[A
 
 
 def has_lost_its_worker(client: SyncPrefectClient, run: FlowRun) -> bool:
-    """Say whether the worker that took the run is offline. It has yet to put its name on some."""
+    """Return whether the worker that took the flow run is no longer online.
+
+    This is also True if the run has no worker's name in its labels yet.
+    """
     name = run.labels.get("prefect.worker.name")
     workers = _workers(client, run.work_pool_name or "")
     return not any(w.name == name and w.status == WorkerStatus.ONLINE for w in workers)
 
 
 def stop(client: SyncPrefectClient, ids: Sequence[UUID], why: str) -> None:
-    """Have their workers end them. Those that no worker answers for are ended all the same."""
+    """Cancel the flow runs with these ids, and wait until they have ended.
+
+    Their workers are asked to stop them. A run that has not stopped in time is marked as cancelled
+    anyway.
+    """
     deadline = time.monotonic() + _TO_STOP_S
     while live := {run: s for run, s in states(client, ids).items() if not s.is_final()}:
         for run, state in live.items():
@@ -53,7 +60,10 @@ def stop(client: SyncPrefectClient, ids: Sequence[UUID], why: str) -> None:
 
 
 def stop_leftovers(run_id: str, why: str) -> None:
-    """Stop a run's other flow runs. A parent has its id for a name, and a shard for a tag."""
+    """Cancel all the live flow runs of the opbench run `run_id`, except the current flow run.
+
+    A parent flow run has that id as its name, and a shard has it as a tag.
+    """
     with get_client(sync_client=True) as client:
         found = []
         for mark in {"name": {"any_": [run_id]}}, {"tags": {"all_": [run_id]}}:

@@ -1,4 +1,4 @@
-"""The Prefect server that a command talks to. Prefect itself is imported as late as can be."""
+"""Finds, starts or checks a command's Prefect server, importing Prefect only when needed."""
 
 import functools
 import os
@@ -27,17 +27,18 @@ _TEMPORARY = {
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     "PREFECT_CLIENT_CSRF_SUPPORT_ENABLED": "false",
     "PREFECT_API_REQUEST_TIMEOUT": "300",  # The first request waits for the server to start.
-    "PREFECT__SERVER_EPHEMERAL": "1",  # No scheduler or other service to run beside the probes.
+    # Run no scheduler or other service that could disturb timing.
+    "PREFECT__SERVER_EPHEMERAL": "1",
     "PREFECT__SERVER_FINAL": "1",
 }
 
 
 @contextmanager
 def asking_for_server() -> Iterator[Callable[[], bool]]:
-    """Ask Prefect whether its settings name a server, and give a function that awaits the answer.
+    """Yield a function that returns whether Prefect's settings name a server.
 
-    Another process asks, beside this one's work. Here, importing Prefect would take seconds, and
-    would fix its settings before a temporary server could be named in them.
+    A subprocess finds the answer in the background. Importing Prefect here would take seconds, and
+    would freeze its settings before a temporary server could be added to them.
     """
     command, pipe = [sys.executable, "-P", "-c", _NAMES_A_SERVER], subprocess.PIPE
     env = os.environ | NO_TELEMETRY
@@ -56,11 +57,11 @@ def asking_for_server() -> Iterator[Callable[[], bool]]:
 
 @contextmanager
 def temporary_server() -> Iterator[None]:
-    """Start a server in the background, and name it in the environment.
+    """Start a temporary Prefect server in the background, and point the environment at it.
 
-    Enter it before Prefect is imported, since that is when Prefect reads the environment.
-    Prefect's own temporary server would start only when first needed, keep its runs in the
-    user's database, and outlive a killed parent.
+    Enter this before importing Prefect, which reads the environment on import. Prefect's own
+    temporary server is not used, because it would start only when first needed, keep its runs in
+    the user's database, and outlive a killed parent.
     """
     with scratch_folder("prefect") as home:
         with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -100,7 +101,8 @@ def require_server() -> None:
 
     with get_client(sync_client=True) as client:
         try:
-            client.read_work_pools(limit=1)  # Unlike a greeting, it needs the password.
+            # Unlike a health check, this request needs the password.
+            client.read_work_pools(limit=1)
         except Exception as error:
             url = client.api_url.copy_with(userinfo=b"")
             raise WorkError(f"the Prefect server at {url} does not answer: {error}") from None

@@ -1,4 +1,4 @@
-"""The flows that look after the nights: `opbench-watch` and `opbench-compact`."""
+"""The maintenance flows: `opbench-watch` and `opbench-compact`."""
 
 from datetime import UTC, datetime
 
@@ -18,18 +18,22 @@ from opbench_tasks.trends.pairs import compact_pairs
 
 @flow(name="opbench-watch")
 def watch() -> None:
-    """Report the runs that died or never started, and post what is owed. Fail if any is amiss."""
+    """Report scheduled runs that died or never started, and send any overdue posts.
+
+    Finished bisections are also recorded in their alerts. The flow fails if it finds a dead run, or
+    if any of this fails.
+    """
     settings = (stages := current_stages()).settings
     failures = catch_up(settings, read_block) + stages.record_bisections()
     for found in report_dead_runs(settings, datetime.now(UTC)):
         failures += [f"run {found.plan.run_id} died or never started", *show_and_publish(found)]
-        runs.stop_leftovers(found.plan.run_id, "Its run died")
+        runs.stop_leftovers(found.plan.run_id, "The parent run died")
     raise_if_any(failures)
 
 
 @flow(name="opbench-compact")
 def compact() -> None:
-    """Renew the store's index, and fail if one of its files is damaged or foreign."""
+    """Update the store's index, and fail if any file in the store is damaged or not opbench's."""
     folders = list(compaction.compact(Store(current_stages().settings.store), compact_pairs))
     if skipped := [key for folder in folders for key in folder.skipped]:
         raise WorkError(f"these files are damaged, or not opbench's: {', '.join(skipped)}")

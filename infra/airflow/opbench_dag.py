@@ -12,8 +12,8 @@ from typing import Any
 
 from airflow.sdk import DAG, Param, task
 
-QUEUES = {"opbench-cpu": "cpu", "opbench-gpu": "gpu"}  # By pool of the settings.
-# The shards that a queue's workers take at once. A further one would time out while it is queued.
+QUEUES = {"opbench-cpu": "cpu", "opbench-gpu": "gpu"}  # The Airflow queue for each pool.
+# How many shards each queue's workers run at once. Any more would time out in the queue.
 SLOTS = {"cpu": 1, "gpu": 1}
 CHOICES = ("tag", "operators", "device", "mode", "target", "baseline", "track")
 Shard = dict[str, Any]
@@ -71,14 +71,16 @@ with DAG(
     summary = task(report, trigger_rule="all_done")(shards)
     recorded = task(record, trigger_rule="all_done")()
     summary >> task(compact, trigger_rule="all_done")()
-    # A run takes its state from its last tasks, and the two above succeed after any failure.
+    # A DAG run takes its state from its last tasks, and the two above succeed even after a failure.
+    # This task makes a failure count.
     summary >> (succeeded := task(night_succeeded)())
     for pool, queue in QUEUES.items():
         own = task(of_pool, task_id=f"shards_of_{pool}")(shards, pool)
         again: dict[str, Any] = {"retries": 2, "retry_delay": timedelta(seconds=30)}
         again["max_active_tis_per_dag"] = SLOTS[queue]
         task(run_shard, task_id=pool, queue=queue, **again).expand(shard=own) >> summary
-        # Even after a failed post. Only the pool's own workers can time its alerts again.
+        # Bisect even if posting failed, and on the pool's own workers, since only they can time its
+        # alerts again.
         anyway = {"task_id": f"bisect_on_{pool}", "queue": queue, "trigger_rule": "all_done"}
         summary >> (bisected := task(bisect, **anyway)(shards, pool)) >> recorded
         bisected >> succeeded

@@ -1,4 +1,4 @@
-# kubectl apply -k infra/kubernetes, once the secrets of docs/deploying.md exist.
+# kubectl apply -k infra/kubernetes, once the secrets of docs/nightly.md exist.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [server.yaml, workers.yaml]

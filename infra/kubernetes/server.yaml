@@ -12,7 +12,7 @@ spec:
         - name: server
           image: opbench
           command: [prefect, server, start, --host, 0.0.0.0]
-          env: # Key by key, so that it cannot start without a password.
+          env: # Each key is named, so that the server cannot start without a password.
             - name: PREFECT_SERVER_API_AUTH_STRING
               valueFrom: { secretKeyRef: { name: opbench, key: PREFECT_API_AUTH_STRING } }
             - name: PREFECT_SERVER_DATABASE_CONNECTION_URL

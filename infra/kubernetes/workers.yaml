@@ -46,7 +46,7 @@ spec:
           args: [--pool=opbench-cpu, --limit=1]
           envFrom:
             - configMapRef: { name: opbench }
-            - secretRef: { name: opbench-worker } # With the S3 key of a worker, and no post's.
+            - secretRef: { name: opbench-worker } # A worker's S3 key, without posting secrets.
           volumeMounts: [{ name: cache, mountPath: /home/opbench/.cache }]
           resources: { limits: { cpu: "4", memory: 16Gi } }
   volumeClaimTemplates:
@@ -67,7 +67,7 @@ spec:
           requiredDuringSchedulingIgnoredDuringExecution:
             - labelSelector: { matchLabels: { opbench-times: "yes" } }
               topologyKey: kubernetes.io/hostname
-      hostPID: true # Or the driver hides who else uses the GPU.
+      hostPID: true # Otherwise the driver hides other processes that use the GPU.
       tolerations: [{ key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }]
       containers:
         - name: worker
@@ -76,7 +76,7 @@ spec:
           args: [--pool=opbench-gpu, --limit=1]
           envFrom:
             - configMapRef: { name: opbench }
-            - secretRef: { name: opbench-worker } # With the S3 key of a worker, and no post's.
+            - secretRef: { name: opbench-worker } # A worker's S3 key, without posting secrets.
           volumeMounts: [{ name: cache, mountPath: /home/opbench/.cache }]
           resources: { limits: { cpu: "4", memory: 32Gi, nvidia.com/gpu: 1 } }
   volumeClaimTemplates:

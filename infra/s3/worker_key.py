@@ -1,7 +1,7 @@
-"""Makes MinIO's user for the CPU and GPU workers, with the permissions of worker.json.
+"""Creates the MinIO user for the CPU and GPU workers, with the permissions in worker.json.
 
-Run it with the AWS settings of MinIO's root user. If S3_WORKER_PASSWORD is not set, it only
-changes the stores that an existing user may work on.
+Run it with the AWS settings of MinIO's root user. If S3_WORKER_PASSWORD is not set, it only updates
+which stores the existing user may access.
 """
 
 import argparse
@@ -21,12 +21,15 @@ from botocore.credentials import Credentials
 
 from opbench_tasks.settings.sources import load_settings
 
-WORKER = "opbench-worker"  # The name of the user, which is its key's id, and of its policy.
-_SHORTEST_PASSWORD = 8  # MinIO skips a user with a shorter one, and still reports success.
+WORKER = "opbench-worker"  # The user's name, which is also its access key id and its policy's name.
+_SHORTEST_PASSWORD = 8  # MinIO skips a user with a shorter password, but still reports success.
 
 
 def grant_workers(aws: Mapping[str, str], stores: Iterable[str], password: str | None) -> None:
-    """Use the request of `mc admin cluster iam import`, which needs no client of MinIO's."""
+    """Allow the workers' MinIO user to access `stores`, and create it if `password` is given.
+
+    This sends the same request as `mc admin cluster iam import`, so no MinIO client is needed.
+    """
     files: dict[str, object] = {"policies": {WORKER: _policy(stores)}}
     if password:
         if len(password) < _SHORTEST_PASSWORD:

@@ -1,1 +1,1 @@
-"""What every other floor uses: cases, verdicts, errors, deadlines and wording."""
+"""The basics that every other package uses: cases, verdicts, errors, deadlines and wording."""

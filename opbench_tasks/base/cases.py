@@ -1,15 +1,15 @@
-"""Cases, and the ways to choose them."""
+"""Benchmark cases, and the selection that chooses which of them to run."""
 
 from dataclasses import dataclass, fields
 from typing import Any
 
+from opbench_probe.base.protocol import PYTEST_GROUP, TIMER_THREADS
 from opbench_probe.messages.wire import Address
-from opbench_probe.protocol import PYTEST_GROUP, TIMER_THREADS
 
 
 @dataclass(frozen=True, kw_only=True)
 class CaseLabels:
-    """What a comparison, a finding and a series each say of their case."""
+    """The fields that identify a case, shared by comparisons, findings and series."""
 
     case_id: str
     case_name: str
@@ -27,6 +27,8 @@ LABELS = tuple(field.name for field in fields(CaseLabels))
 
 @dataclass(frozen=True)
 class Case:
+    """One thing to time: an operator with one config, device, direction and mode."""
+
     case_id: str
     case_name: str
     op: str
@@ -34,27 +36,29 @@ class Case:
     direction: str
     tag: str
     params: dict[str, str]
-    file: str  # Absolute, or relative for the built-in suite.
-    config_id: str  # With `file`, how a probe finds it.
-    grad_input: int = 0  # N for `bwdN`.
+    file: str  # An absolute path, or a relative one for the built-in suite.
+    config_id: str  # A probe finds the case by this id and `file`.
+    grad_input: int = 0  # The N of a `bwdN` case: the input whose gradient is timed.
     framework: str = "pytorch"
     mode: str = "eager"
     benchmark_version: str = "1"
-    former_op: str | None = None  # What a renamed operator was first called.
-    calls_per_step: int | None = None  # In a traced suite.
-    variant: str = ""  # Its name ends with it.
-    former_name: str | None = None  # From before an axis was added, or its variant renamed.
+    former_op: str | None = None  # The original name of an operator that has been renamed.
+    # In a traced suite: how often one model step makes this call.
+    calls_per_step: int | None = None
+    variant: str = ""  # The implementation that is timed. `case_name` ends with this name.
+    # The case's name before an axis was added or its variant was renamed.
+    former_name: str | None = None
 
     @property
     def shared_name(self) -> str:
-        """The name that all its variants have in common."""
+        """The case's name without its variant, which is the same for all variants of the case."""
         if PYTEST_GROUP in self.params:
             return self.params[PYTEST_GROUP]
         return self.case_name.removesuffix(f"_{self.variant}") if self.variant else self.case_name
 
     @property
     def has_own_threads(self) -> bool:
-        """Whether it takes all the cores, or as many as its `Timer` names."""
+        """Whether the case sets its own thread count, by `threads="all"` or in its `Timer`."""
         return self.params.get("threads") == "all" or TIMER_THREADS in self.params
 
     @property
@@ -67,14 +71,18 @@ class Case:
 
 @dataclass(frozen=True)
 class Selection:
-    """An empty tuple means all: every operator, every device, the built-in suite."""
+    """The filters that choose which cases to run.
+
+    Empty `operators` or `devices` select all of them, and an empty `suite` selects the built-in
+    suite.
+    """
 
     tag: str = "short"
     operators: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()
     suite: tuple[str, ...] = ()
     modes: tuple[str, ...] = ("eager",)
-    exclude: tuple[str, ...] = ()  # Patterns of the suite's files that are left out.
+    exclude: tuple[str, ...] = ()  # Patterns for the suite's files to leave out.
 
     @property
     def may_use_cuda(self) -> bool:

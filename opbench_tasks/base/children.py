@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive this one."""
+"""Starts child processes that cannot outlive the current process."""
 
 import contextlib
 import os
@@ -7,11 +7,14 @@ import subprocess
 from collections.abc import Sequence
 from typing import Any
 
-from opbench_probe import lifeline
+from opbench_probe.base import lifeline
 
 
 class Child:
-    """A process in a group of its own, which ends with `kill` or with this process."""
+    """A child process in its own process group.
+
+    The whole group ends when `kill` is called, or when the current process dies.
+    """
 
     def __init__(self, command: Sequence[str], pass_fds: Sequence[int] = (), **options: Any):
         held, self._lifeline = os.pipe()
@@ -27,12 +30,12 @@ class Child:
             os.close(held)
 
     def send(self, number: int) -> None:
-        """Signal the whole group."""
+        """Send the signal with this number to the child's whole process group."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, number)
 
     def kill(self) -> None:
-        """End the group and wait for its leader. Call it once."""
+        """Kill the process group and wait for the child to exit. Call this only once."""
         self.send(signal.SIGKILL)
         self.process.wait()
         os.close(self._lifeline)

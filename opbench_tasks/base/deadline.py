@@ -1,4 +1,4 @@
-"""Ends work at a set time, whatever it is waiting for: a probe, pip, a lock or the store."""
+"""Interrupts work at a deadline, even while it waits for a probe, pip, a lock or the store."""
 
 import signal
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from typing import NoReturn
 
 from opbench_tasks.base.errors import WorkError
 
-_AGAIN_S = 30  # In case the clean-up hangs too.
+_AGAIN_S = 30  # The alarm repeats at this interval, in case the clean-up hangs too.
 
 
 class _Expired(BaseException):
-    """Like Ctrl-C, it passes the handlers that would carry on after an error."""
+    """Raised by the alarm. Like KeyboardInterrupt, it is not caught by `except Exception`."""
 
 
 class DeadlineReached(WorkError):
@@ -22,7 +22,11 @@ class DeadlineReached(WorkError):
 
 @contextmanager
 def until(moment: datetime | None) -> Iterator[None]:
-    """Raise DeadlineReached in the block at that moment. Main thread only, and never nested."""
+    """Interrupt the `with` block at `moment` and raise DeadlineReached.
+
+    If `moment` is None, there is no deadline. This uses SIGALRM, so it works only in the main
+    thread and must not be nested.
+    """
     if moment is None:
         yield
         return

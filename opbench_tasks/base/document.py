@@ -1,4 +1,4 @@
-"""The parts of a summary, whichever form it is shown in."""
+"""The structure of a summary, independent of the format that it is rendered in."""
 
 from dataclasses import dataclass, field, replace
 
@@ -6,25 +6,33 @@ MOST_ROWS = 10
 
 
 class Quoted(str):
-    """Text that came from a user, such as a name or an error, and must stay plain text."""
+    """Text that came from a user, such as a name or an error, which renderers must escape."""
 
 
 class Link(str):
-    """A web address from the settings, which allow no character in it that is markup."""
+    """A URL from the settings.
+
+    The settings reject markup characters in it, so it is not escaped.
+    """
 
 
-Line = tuple[str, ...]  # Its parts, to be joined as they are.
+Line = tuple[str, ...]  # The parts of one line, which are joined without a separator.
 
 
 class Sentence(str):
-    """Plain text that keeps its parts, for the forms that mark a user's text among them."""
+    """A string that remembers the `parts` it was joined from, so that a renderer can still escape
+    the parts that came from a user.
+    """
 
     parts: Line
 
 
 @dataclass(frozen=True)
 class Section:
-    """A table, or a list whose items each have a first line and then details."""
+    """A titled part of a summary: either a table, or a list of items.
+
+    Each item is a first line followed by lines of detail.
+    """
 
     title: str
     columns: list[str] = field(default_factory=list)

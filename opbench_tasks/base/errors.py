@@ -1,4 +1,4 @@
-"""The failures that are told to the user as a message, each with its exit status."""
+"""The errors that are shown to the user as a message, and the exit status of each."""
 
 
 class OpbenchError(Exception):
@@ -6,25 +6,25 @@ class OpbenchError(Exception):
 
 
 class UsageError(OpbenchError):
-    """Bad usage or input."""
+    """The user's command, settings or input is invalid."""
 
     exit_status = 2
 
 
 class WorkError(OpbenchError):
-    """The request was sound, but the work could not be done."""
+    """The request was valid, but the work could not be done."""
 
 
 class DamagedFile(WorkError):
-    """A file of the store was read, and does not hold what it should."""
+    """A file in the store could be read, but its contents are invalid."""
 
 
 class StoreDown(WorkError):
-    """The store does not answer, or asks us to come back later."""
+    """The store does not respond, or responds that the request should be retried later."""
 
 
 def in_words(error: Exception) -> str:
-    """Return an error's message, with its type if nobody foresaw it."""
+    """Return the message of an OpbenchError, or the `repr` of any other, unexpected error."""
     return str(error) if isinstance(error, OpbenchError) else repr(error)
 
 

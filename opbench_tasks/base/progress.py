@@ -1,4 +1,4 @@
-"""Shows on standard error how far a wave has come, and how long it has left."""
+"""Shows on standard error how many cases have been timed, and estimates the time left."""
 
 import time
 from datetime import timedelta
@@ -10,7 +10,7 @@ _LINE_EVERY_S = 10
 
 
 class CaseProgress:
-    """A bar on a terminal, and a line now and then in a log."""
+    """Shows progress as a bar on a terminal, and as an occasional line of text in a log."""
 
     def __init__(self, title: str, total: int, shown: bool = True) -> None:
         self._title, self._total, self._done = title, total, 0
@@ -18,7 +18,7 @@ class CaseProgress:
         self._console = Console(
             stderr=True, markup=False, highlight=False, soft_wrap=True, quiet=not shown
         )
-        # No refresh thread: drawing happens between cases, never beside a block.
+        # A refresh thread would disturb the timing, so the bar is redrawn only between cases.
         self._bar = Progress(
             BarColumn(),
             TextColumn("{task.description}", markup=False),
@@ -35,7 +35,8 @@ class CaseProgress:
     def advance(self) -> None:
         self._done += 1
         line = f"{self._title}: {self._done}/{self._total} cases"
-        if self._done == 1:  # The first bears the probes' start.
+        # The first case includes starting the probes, so the estimate leaves it out.
+        if self._done == 1:
             self._first_at = time.monotonic()
         elif self._done < self._total:
             each_s = (time.monotonic() - self._first_at) / (self._done - 1)

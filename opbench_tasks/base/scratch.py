@@ -1,4 +1,7 @@
-"""Temporary files and folders. Each is locked while in use, so a killed process's can be told."""
+"""Temporary files and folders that are cleaned up even if their process is killed.
+
+Each is locked while it is in use, so a later process can recognise and remove the abandoned ones.
+"""
 
 import fcntl
 import os
@@ -10,12 +13,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _SUFFIX = ".opbench-scratch"
-_YOUNG_S = 60  # One that is still empty may be about to get its lock.
+_YOUNG_S = 60  # An empty path younger than this may have just been created, and not be locked yet.
 
 
 @contextmanager
 def scratch_folder(kind: str) -> Iterator[Path]:
-    """Give a temporary folder, and remove those that killed processes have left."""
+    """Yield a new temporary folder, after removing any that killed processes have left behind."""
     remove_abandoned(Path(tempfile.gettempdir()).glob(f"opbench-*{_SUFFIX}"))
     with (
         tempfile.TemporaryDirectory(_SUFFIX, f"opbench-{kind}-") as folder,
@@ -28,7 +31,8 @@ def scratch_folder(kind: str) -> Iterator[Path]:
 def in_use(path: Path) -> Iterator[None]:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        with suppress(OSError):  # Where nothing can be locked, nothing counts as abandoned.
+        # On a file system without locks, `remove_abandoned` removes nothing.
+        with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_SH)
         yield
     finally:
@@ -37,12 +41,15 @@ def in_use(path: Path) -> Iterator[None]:
 
 def remove_abandoned(paths: Iterable[Path]) -> None:
     for path in paths:
-        with suppress(OSError):  # It is in use, gone, or another user's.
+        with suppress(OSError):  # The path is in use, is gone, or belongs to another user.
             status, is_folder = path.lstat(), path.is_dir()
             is_filled = any(path.iterdir()) if is_folder else status.st_size
             if is_filled or time.time() - status.st_mtime > _YOUNG_S:
                 _require_unused(path)
-                (shutil.rmtree if is_folder else os.unlink)(path)
+                if is_folder:
+                    shutil.rmtree(path)
+                else:
+                    path.unlink()
 
 
 def _require_unused(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Knows the secrets of this process's environment, and masks them in text that a child wrote."""
+"""Finds the secrets in this process's environment, and masks them in child processes' output."""
 
 import functools
 import json
@@ -11,20 +11,22 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from opbench_probe.aliases import MASK
+from opbench_probe.base.aliases import MASK
 from opbench_probe.messages.wire import Message
 from opbench_tasks.base.errors import WorkError
 
 REFERENCE = re.compile(r"env:([A-Za-z_]\w*)")
-_SHORTEST = 6  # A shorter value would be found in any text.
-_SHORTEST_CUT = 8  # Of a secret's start, at the end of a text that was cut.
+_SHORTEST = 6  # A secret shorter than this would match ordinary text by chance.
+# A truncated text is masked if it ends with at least this many characters of a secret's start.
+_SHORTEST_CUT = 8
 _SURE_NAME = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|PRIVATE)_?KEY)(?!_ID$)(_|$)", re.I
 )
 _LIKELY_NAME = re.compile(
     r"(^|_)((KEY|PASS|PAT)[_\d]*$|(AUTH|WEBHOOK|DSN|CREDENTIALS?)(?!_ID$)(_|$))|_PWD$", re.I
 )
-# In an address: what stands before its host, or is given as a token. A user of ssh is no secret.
+# Matches the credentials in a URL: the part before the host, or a token in the query string. An ssh
+# user name is not a secret, and is not matched.
 _IN_ADDRESSES = re.compile(
     r"(?<=://)[^/\s\"'@:]*:[^/\s\"']+(?=@)|(?:(?<=http://)|(?<=https://))[^/\s\"']+(?=@)"
     r"|(?:(?<=token=)|(?<=password=)|(?<=secret=)|(?<=signature=)|(?<=[?&]sig=)|(?<=[?&_]key=))"
@@ -40,7 +42,11 @@ _withheld: set[str] = set()
 
 
 def declare(withheld: Iterable[str], texts: Iterable[str]) -> None:
-    """Say which variables no child gets, and give the settings' texts, which may name others."""
+    """Register the secrets that the settings refer to.
+
+    `withheld` names the environment variables that no child process may inherit. `texts` are values
+    from the settings; for each one of the form `env:NAME`, the value of NAME is masked from now on.
+    """
     _withheld.clear()
     _withheld.update(withheld)
     _named.update(found[1] for found in map(REFERENCE.fullmatch, texts) if found)
@@ -51,7 +57,10 @@ def is_withheld(name: str) -> bool:
 
 
 def revealed(text: str) -> str:
-    """Return the secret that `env:NAME` names, which is masked from now on; or any other text."""
+    """Resolve an `env:NAME` reference to the variable's value, or return other text unchanged.
+
+    A value that has been resolved is masked in output from then on.
+    """
     if not (reference := REFERENCE.fullmatch(text)):
         return text
     if not (value := os.environ.get(reference[1])):
@@ -61,20 +70,22 @@ def revealed(text: str) -> str:
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Say whether a variable seems to hold a secret, and not a switch."""
+    """Guess from its name and value whether an environment variable holds a secret."""
     if _SURE_NAME.search(name):
         return bool(value)
     return bool(_LIKELY_NAME.search(name) and len(value) >= 8 and re.search(r"[\d:+=]", value))
 
 
 def holds_a_secret(text: str) -> bool:
-    """Say whether a setting holds credentials, a token in an address, or a known secret."""
+    """Return whether a setting's text contains credentials, a token in a URL, or a known secret."""
     folders = _RANDOM_FOLDER.findall(" ".join(re.findall(r"https?://\S+", text)))
-    # A name such as Llama3Model70bInstruct has longer runs of one kind of character than a token.
+    # A random token switches between upper case, lower case and digits more often than a name such
+    # as Llama3Model70bInstruct does.
     has_token = any(
         len(re.findall(r"[a-z]+|[A-Z]+|\d+", f)) > 0.45 * len(f) or "-" in f for f in folders
     )
-    # What has been deployed must not be refused at night, for one worker's variables.
+    # Deployed settings were checked at deployment. They must not be rejected during a nightly run
+    # because they happen to match one worker's environment variables.
     known = [] if "OPBENCH_SETTINGS" in os.environ else _uncommon(_values())
     return has_token or bool(_IN_ADDRESSES.search(text)) or any(value in text for value in known)
 
@@ -87,7 +98,7 @@ def secret_finder() -> Callable[[str], set[str]]:
     """Return a function that lists the parts of a text that `masked` would hide."""
     values = _values()
 
-    @functools.cache  # The configs of a file repeat most of their texts.
+    @functools.cache  # The configs of a file repeat most of their strings.
     def secrets_in(text: str) -> set[str]:
         found = (value if value in text else _start_at_the_end(text, value) for value in values)
         return {*filter(None, found), *_IN_ADDRESSES.findall(text)}
@@ -96,12 +107,16 @@ def secret_finder() -> Callable[[str], set[str]]:
 
 
 def is_a_word(secret: str) -> bool:
-    """Say whether a secret may also turn up by chance, as `forward` and `float32` do."""
+    """Return whether a secret is an ordinary word, like `forward`, that may occur by chance."""
     return len(secret) < 12 and (secret.isalpha() or bool(_DTYPE.fullmatch(secret)))
 
 
 def masked_within(value: Any) -> Any:
-    """Mask each text of a probe's answer. It is used again, so paths and plain words must stay."""
+    """Return a copy of a probe's reply with the secrets masked in all its nested strings.
+
+    The reply is used in later requests, so existing paths are left unchanged, and so are secrets
+    that are ordinary words.
+    """
     values = _uncommon(_values())
 
     def walk(item: Any) -> Any:
@@ -120,7 +135,11 @@ def masked_within(value: Any) -> Any:
 
 
 def pieces_of(value: str) -> set[str]:
-    """List the forms in which a secret may turn up: by lines, escaped, or a part of an address."""
+    """Return the strings to mask for one secret.
+
+    These are the secret itself, its separate lines, its sensitive parts if it is a URL, and the
+    escaped forms of all of these.
+    """
     pieces = {value.strip(), *(line.strip() for line in value.splitlines() if len(line) > 15)}
     if address := re.fullmatch(r"\w+://[^/]*(/[^?]*)\??(.*)", value.strip()):
         folders = (name for name in address[1].split("/") if len(name) > 15)
@@ -135,7 +154,7 @@ def pieces_of(value: str) -> set[str]:
 
 def _forms_of(text: str) -> list[str]:
     escaped = [quote(text), quote(text, safe=""), json.dumps(text)[1:-1], repr(text)[1:-1]]
-    # A case's name has no spaces, and an operator that a script labels has no punctuation.
+    # Spaces are removed from case names, and punctuation from the operator labels of scripts.
     in_names = [text.replace(" ", ""), re.sub(r"[^\w.-]+", "_", text).strip("_")]
     return [text, *escaped, *in_names]
 
@@ -149,7 +168,11 @@ def _masked(text: str, values: Iterable[str]) -> str:
 
 
 def _start_at_the_end(text: str, value: str) -> str:
-    """Return the start of the value with which a text that was cut ends, or an empty string."""
+    """If `text` was cut off in the middle of the secret `value`, return the fragment of the secret
+    that `text` ends with.
+
+    Otherwise return an empty string.
+    """
     start = text.rfind(value[:_SHORTEST_CUT], -len(value))
     is_cut = start >= 0 and "://" not in value and value.startswith(text[start:])
     return text[start:] if is_cut else ""
@@ -167,7 +190,8 @@ def _values() -> list[str]:
 def _values_of(variables: tuple[tuple[str, str], ...], named: frozenset[str]) -> list[str]:
     found = [*_in_netrc()]
     for name, value in variables:
-        if value.startswith("/") and os.access(value, os.F_OK):  # It only says where one lies.
+        # The value is the path of a file with a secret, and is not secret itself.
+        if value.startswith("/") and os.access(value, os.F_OK):
             continue
         found += [value] if name in named or is_secret(name, value) else _in_addresses(value)
         if "INDEX" in name:
@@ -178,8 +202,10 @@ def _values_of(variables: tuple[tuple[str, str], ...], named: frozenset[str]) ->
 def _in_addresses(text: str) -> Iterator[str]:
     for found in _IN_ADDRESSES.findall(text):
         user, _, password = found.partition(":")
-        yield from (found, unquote(password)) if password else ()
-        yield from _uncommon([unquote(user)]) if len(user) > 15 or not password else ()
+        if password:
+            yield from (found, unquote(password))
+        if len(user) > 15 or not password:  # The user name may itself be a token.
+            yield from _uncommon([unquote(user)])
 
 
 def _in_netrc() -> Iterator[str]:

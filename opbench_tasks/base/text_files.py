@@ -1,4 +1,4 @@
-"""Reads a text file as people's editors, shells and spreadsheets save one."""
+"""Reads text files in the encodings that editors, shells and spreadsheets save them in."""
 
 import re
 from pathlib import Path
@@ -12,18 +12,23 @@ class BadFile(UsageError):
 
 
 def read_text(file: Path, limit_mb: int, only_unicode: bool = False) -> str:
-    """Return the file's text with plain newlines. It may be Unicode or Windows-1252."""
-    from bs4 import UnicodeDammit  # A command that reads no such file is spared importing it.
+    """Return the file's text with its line endings normalised.
+
+    The encoding may be Unicode or, unless `only_unicode` is set, Windows-1252. An unreadable,
+    binary or oversized file raises a UsageError.
+    """
+    from bs4 import UnicodeDammit  # Imported here to keep the start of other commands fast.
 
     try:
-        with file.open("rb") as stream:  # It may be a pipe, which has no size.
+        # The file may be a pipe, whose size is not known in advance.
+        with file.open("rb") as stream:
             data = stream.read(limit_mb * 10**6 + 1)
     except OSError as error:
         raise UsageError(f"{file} cannot be read: {error.strerror}") from None
     if len(data) > limit_mb * 10**6:
         raise BadFile(file, None, f"is larger than the limit of {limit_mb} MB")
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
-    # Files that were joined hold a byte order mark each.
+    # A concatenation of files may contain several byte order marks.
     text = re.sub(r"\r+\n?", "\n", decoded.unicode_markup or "").replace("\ufeff", "")
     if "\0" in text:
         raise BadFile(file, None, "is not plain text: unpack it, or save it as UTF-8 text or CSV")

@@ -1,21 +1,24 @@
-"""What can become of a case. The values are stored and printed, so none may change."""
+"""The possible outcomes of a case. Their values are stored and printed, and must not change."""
 
 from enum import IntEnum, StrEnum
 
-from opbench_probe import protocol
+from opbench_probe.base import protocol
 from opbench_probe.messages import checking
 
 
 class Status(StrEnum):
-    """How timing a case in one build ended."""
+    """The outcome of timing one case in one build."""
 
     OK = "ok"
     SKIPPED = "skipped"
     ERROR = "error"
     CRASHED = "crashed"
     TIMEOUT = "timeout"
-    UNCAPTURABLE = protocol.UNCAPTURABLE  # Never stored: the case is timed again without a graph.
-    PASSED = protocol.PASSED  # Never stored: these probes cannot build the case again.
+    # A CUDA graph could not be captured. This is never stored: the case is retried without a graph.
+    UNCAPTURABLE = protocol.UNCAPTURABLE
+    # The probe is already past this case and cannot build it again. This is never stored: the case
+    # is retried in fresh probes.
+    PASSED = protocol.PASSED
 
 
 class Verdict(StrEnum):
@@ -26,19 +29,19 @@ class Verdict(StrEnum):
     SAME = "same"
     INCONCLUSIVE = "inconclusive"
     SKIPPED = "skipped"
-    # Only of two builds side by side.
+    # These apply only when two builds are timed side by side.
     CANDIDATE_FAILED = "candidate failed"
     BASELINE_FAILED = "baseline failed"
     BOTH_FAILED = "both failed"
     NO_BASELINE = "no baseline"
-    NEW = "new"  # Also in the report of a run.
+    NEW = "new"  # A run's report uses this verdict too.
     REMOVED = "removed"
-    UNCHECKED = "unchecked"  # It was timed, but its time says nothing of the change.
-    # Only of variants.
+    UNCHECKED = "unchecked"  # The case was timed, but its time says nothing about the change.
+    # These apply only to variants.
     REFERENCE = "reference"
     WRONG = "wrong"
     FAILED = "failed"
-    # Only in the report of a run.
+    # These appear only in a run's report.
     NEWLY_FAILING = "newly failing"
     STILL_FAILING = "still failing"
     FIXED = "fixed"
@@ -46,7 +49,7 @@ class Verdict(StrEnum):
 
 
 class OutputCheck(StrEnum):
-    """What has come of checking a case's outputs against a baseline or a reference."""
+    """The result of checking a case's outputs against a baseline build or a reference variant."""
 
     SAME = checking.SAME
     DIFFERS = checking.DIFFERS
@@ -56,9 +59,12 @@ class OutputCheck(StrEnum):
 
 
 class Reason(StrEnum):
-    """Why a case has its verdict. Code goes by these, and the sentence beside one is for people."""
+    """A code for why a case has its verdict.
 
-    # It was timed, and is undecided.
+    Logic tests these codes, and never the explanatory sentence that is stored with them.
+    """
+
+    # The case was timed, but the result is undecided.
     ONE_PROCESS = "one_process"
     NOT_CONFIRMED = "not_confirmed"
     NEAR_THRESHOLD = "near_threshold"
@@ -67,14 +73,14 @@ class Reason(StrEnum):
     GPU_DISTURBED = "gpu_disturbed"
     BUDGET_SPENT = "budget_spent"
     INTERRUPTED = "interrupted"
-    # Its launch has the verdict and the ratio of many cases' launches together.
+    # The verdict and ratio of the case's launch time were estimated jointly over many cases.
     SHARED_LAUNCH_SHIFT = "shared_launch_shift"
-    # It failed.
+    # The case failed.
     CANDIDATE_FAILS = "candidate_fails"  # In every wave, or often enough to be confirmed.
     CANDIDATE_FAILS_SOMETIMES = "candidate_fails_sometimes"
     BASELINE_FAILS = "baseline_fails"
     BOTH_FAIL = "both_fail"
-    # It was not timed.
+    # The case was not timed.
     NO_DEVICE = "no_device"
     UNSUPPORTED = "unsupported"
     UNSUPPORTED_IN_BASELINE = "unsupported_in_baseline"
@@ -82,21 +88,21 @@ class Reason(StrEnum):
     GPU_EXCLUSIVE = "gpu_exclusive"
     BUILD_REPLACED = "build_replaced"
     BUILD_UNAVAILABLE = "build_unavailable"
-    # It was timed, but not on the code of the two commits.
+    # The case was timed, but the code that ran was not that of the two commits.
     INSTALLED_COPY = "installed_copy"
     IGNORED_FILE = "ignored_file"
     EMPTY_SUBMODULE = "empty_submodule"
     MOVED_REQUIREMENT = "moved_requirement"
     OTHER_INPUTS = "other_inputs"
-    # It was timed, but the candidate's outputs cannot be checked as the baseline's can.
+    # The case was timed, but only the baseline's outputs could be checked.
     OUTPUT_UNCHECKED = "output_unchecked"
-    # Its ratio comes from the history, and not from timing the two sides together.
+    # The ratio comes from stored results, and not from timing the two builds side by side.
     FROM_LEVELS = "from_levels"
     ONLY_TIMES = "only_times"
 
 
 class Urgency(IntEnum):
-    """What a report asks of its reader, the most first. Good news alone is all clear."""
+    """How urgently a report needs attention, most urgent first. Only good news counts as CLEAR."""
 
     ACT, WAIT, LOOK, KNOWN, CLEAR = range(5)
 

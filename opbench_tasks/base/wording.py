@@ -1,4 +1,4 @@
-"""Numbers and cases as people read them."""
+"""Formats numbers, cases and builds for people to read."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ def count(number: int, noun: str) -> str:
 
 
 def direction_and_mode(direction: str, mode: str) -> str:
-    """Return the words that tell apart the cases of one name."""
+    """Return a label such as `forward (compile)`, which distinguishes cases with the same name."""
     return direction if mode == "eager" else f"{direction} ({mode})"
 
 
@@ -26,7 +26,7 @@ def case_cells(case: CaseLabels) -> list[str]:
 
 
 def percent(ratio: float) -> str:
-    """A ratio as a change: 1.05 is +5.0%."""
+    """Format a ratio as a percentage change: 1.05 becomes +5.0%."""
     return f"{ratio - 1:+z.{0 if abs(ratio - 1) >= 0.2 else 1}%}"
 
 
@@ -35,7 +35,7 @@ def interval(low: float | None, high: float | None) -> str:
 
 
 def speed_up(ratio: float) -> str:
-    """A ratio of times as a factor of speed: 0.5 is 2.0×."""
+    """Format a ratio of times as a speed-up factor: 0.5 becomes 2.0×."""
     factor = 1 / ratio
     return (
         f"{factor:.2g}×"
@@ -63,6 +63,6 @@ def build_title(
 
 
 def _short(version: str) -> str:
-    """A commit, to the length that people read."""
+    """Abbreviate a full commit hash to nine characters. Other versions are returned unchanged."""
     commit, plus, changes = version.partition("+")
     return f"{commit[:9]}{plus}{changes}" if len(commit) >= 40 else version

@@ -1,1 +1,1 @@
-"""From an alert to its cause: the first bad build, what differs in it, and a reproducer."""
+"""Finds an alert's cause: the first bad build, what differs in that build, and a reproducer."""

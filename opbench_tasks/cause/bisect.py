@@ -1,4 +1,4 @@
-"""Searches a range of builds for one case, and words what it finds."""
+"""Bisects a range of builds for one case, and describes the result."""
 
 import logging
 import re
@@ -11,11 +11,11 @@ from opbench_tasks.base.errors import WorkError
 from opbench_tasks.cause.judge import BisectJudge
 from opbench_tasks.cause.search import BuildSpan, Search
 from opbench_tasks.cause.subject import Subject
-from opbench_tasks.compare.comparison import change_in_words
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import BisectAnswer, BisectVerdict
+from opbench_tasks.summary.times import change_in_words
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.commands import git
 from opbench_tasks.targets.nightlies import with_main_commit
@@ -27,12 +27,15 @@ _log = logging.getLogger("opbench")
 def bisect(
     settings: Settings, subject: Subject, targets: Sequence[Target], end: datetime | None = None
 ) -> list[BisectAnswer]:
-    """Find the steps. After Ctrl-C, or at the `end`, one of the answers is `unfinished`."""
+    """Find the builds among `targets` at which the case got worse, and return an answer for each.
+
+    If Ctrl-C or the deadline `end` stops the search, one answer is `unfinished`.
+    """
     judge, timing = BisectJudge(settings, subject, targets), subject.timing
     search = Search(judge, len(targets))
     _log.info("Bisecting %s over %d builds", subject, len(targets))
     try:
-        with until(end), take_seat(timing, targets, subject.case.device == "cuda"):
+        with until(end), reserve(timing, targets, subject.case.device == "cuda"):
             spans = search.run()
         judge.forget()
     except (KeyboardInterrupt, DeadlineReached):
@@ -77,10 +80,13 @@ def _answer(
 
 
 def _link(settings: Settings, build: Build, name: str, commits: str) -> str | None:
-    """Link torch's commits to `report.repository`, and a checkout's to its origin."""
-    home = settings.report.repository if name == "torch" else None
+    """Return a URL that shows the range `commits` of the repository `name`, or None.
+
+    A checkout links to its origin, and torch otherwise links to `report.repository`.
+    """
+    url = settings.report.repository if name == "torch" else None
     for checkout in (path for path in build.target.checkouts if Path(path).name == name):
         origin = git(build.target, checkout, "config", "--default=", "--get", "remote.origin.url")
         remote = _REMOTE.fullmatch(origin.strip())
-        home = f"https://{remote[1]}/{remote[2]}" if remote else home
-    return home and f"{home}/compare/{commits}"
+        url = f"https://{remote[1]}/{remote[2]}" if remote else url
+    return url and f"{url}/compare/{commits}"

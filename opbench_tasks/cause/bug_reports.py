@@ -1,4 +1,4 @@
-"""The script and the bug report that an alert offers."""
+"""Provides the reproducer script and the bug report for an alert."""
 
 import logging
 import re
@@ -18,7 +18,7 @@ _log = logging.getLogger("opbench")
 
 
 def script_of(settings: Settings, alert_id: str) -> str:
-    """Return the script that the night stored for the alert, or else make one here."""
+    """Return the alert's stored reproducer script, or create one by running its builds here."""
     store = Store(settings.store)
     alert, _ = find_alert(store, alert_id)
     rows = read_comparison_rows(store, alert.opened_run, ["testbed", "script"])
@@ -27,7 +27,7 @@ def script_of(settings: Settings, alert_id: str) -> str:
         if script := stored.get(member.place[:2]):
             _log.info("This script comes from the store: read it before you run it")
             return str(script)
-    _log.info("The night stored no script for this alert, so its builds are run here")
+    _log.info("No script is stored for this alert, so its builds are run here to create one")
     good, bad = (build.target for build in ends_of(settings, alert))
     inquiry = explain(settings, of_alert(settings, alert), good, bad, None).inquiry
     if not inquiry.script:

@@ -1,9 +1,9 @@
-"""Says what differs between two profiles, the most telling first. Pure."""
+"""Lists the differences between two builds' profiles, the most informative first."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from opbench_probe.protocol import OUTSIDE, PATH_MARK
+from opbench_probe.base.protocol import OUTSIDE, PATH_MARK
 from opbench_tasks.base.wording import microseconds, size
 from opbench_tasks.cause.profiles import Node, Profiles
 
@@ -15,11 +15,14 @@ _COPY = "aten::copy_"
 _STEERING = ("threads", "CPU capability")
 _LIBRARIES = ("MKL", "oneDNN", "cuDNN", "compiler", "Python")
 _NAMED = 4
-_LEAST_SHARE = 0.025  # Of a profiled call, for a self time to be worth a line.
+_LEAST_SHARE = 0.025  # A change in self time is reported only above this share of the whole call.
 
 
 def differences(found: Profiles, extra_us: float) -> list[str]:
-    """List what differs. `extra_us` is what timing found the candidate to add."""
+    """Describe the differences between the two builds' profiles, one sentence for each.
+
+    `extra_us` is the measured slowdown of a call; changes in self time far below it are left out.
+    """
     old, new = found.configuration
     changed = {n: (old.get(n), new.get(n)) for n in old | new if old.get(n) != new.get(n)}
     flags = [name for name in changed if name not in (*_STEERING, *_LIBRARIES)]

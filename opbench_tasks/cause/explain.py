@@ -1,4 +1,4 @@
-"""The whole of `opbench explain`."""
+"""Implements `opbench explain`."""
 
 import logging
 from contextlib import ExitStack
@@ -11,7 +11,7 @@ from opbench_tasks.cause.inquiry import Inquiry, inquire
 from opbench_tasks.cause.subject import Subject
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.settings.model import Settings
@@ -34,10 +34,10 @@ class Explanation:
 def explain(
     settings: Settings, subject: Subject, baseline: Target, candidate: Target, folder: Path | None
 ) -> Explanation:
-    """Time and profile the case in both builds. The traces go into the folder."""
+    """Time and profile the case in both builds. If `folder` is given, write the traces to it."""
     case, timing = subject.case, subject.timing
     with ExitStack() as stack:
-        stack.enter_context(take_seat(timing, (candidate, baseline), case.device == "cuda"))
+        stack.enter_context(reserve(timing, (candidate, baseline), case.device == "cuda"))
         new, old = (
             stack.enter_context(
                 open_target(resolve(target), settings.cache, timing, files=subject.files)

@@ -1,4 +1,4 @@
-"""Says whether a slowdown is paid per call or grows with size, from two sizes. Pure."""
+"""Decides, from timings at two input sizes, whether a slowdown is per call or grows with size."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ from typing import NamedTuple
 from opbench_tasks.base.wording import microseconds
 from opbench_tasks.compare.comparison import Comparison
 
-_LEAST_FACTOR = 8  # Between the two sizes. With less, work on each element may look constant.
-_DEAREST_ELEMENT_US = 0.05  # About what sorting or a special function takes for one element.
+# The minimum ratio of the two sizes. Below it, a cost per element may look constant.
+_LEAST_FACTOR = 8
+_DEAREST_ELEMENT_US = 0.05  # Roughly the cost per element of sorting or of a special function.
 
 
 class Cost(Enum):
@@ -20,14 +21,14 @@ class Cost(Enum):
 
 
 class AddedTime(NamedTuple):
-    """What the candidate adds to a call at one size."""
+    """The time that the candidate adds to a call at one input size, with its interval."""
 
     total_us: float
     us: float
     low_us: float
     high_us: float
     inputs: str
-    elements: Sequence[int]  # Of each input.
+    elements: Sequence[int]  # The number of elements in each input.
 
     @classmethod
     def of(
@@ -44,7 +45,8 @@ class AddedTime(NamedTuple):
 @dataclass(frozen=True)
 class Growth:
     cost: Cost = Cost.UNKNOWN
-    sizes: tuple[AddedTime, ...] = ()  # The smaller first. There are none if only one would run.
+    # The smaller size first; empty if the case runs at only one size.
+    sizes: tuple[AddedTime, ...] = ()
 
     def __str__(self) -> str:
         evidence = ", ".join(map(str, self.sizes))
@@ -72,9 +74,13 @@ def _cost(small: AddedTime, large: AddedTime) -> Cost:
 
 
 def _is_constant(small: AddedTime, large: AddedTime, factor: float) -> bool:
-    """The cost must be there at both sizes, and far below what work on each element would give."""
+    """Return whether the added time is about the same at both sizes, which differ by `factor`.
+
+    It must be present at both, and far below what a cost per element would give at the larger size.
+    """
     is_at_both = small.low_us > 0 and large.high_us > small.low_us / 2
     if not is_at_both or large.high_us >= small.us * factor / 2:
         return False
-    # The noise of a long call may hide a doubling. The cost's share must then have halved.
+    # In a long call, noise may make the added time seem to double. That is accepted if its share of
+    # the call has at least halved.
     return large.us < 2 * small.us or large.high_us < small.us * large.total_us / small.total_us / 2

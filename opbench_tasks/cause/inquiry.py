@@ -1,4 +1,4 @@
-"""All that is found out about a changed case: what differs, how it scales, and a reproducer."""
+"""Investigates a changed case: what differs, how it scales, and how to reproduce it."""
 
 import time
 from collections.abc import Sequence
@@ -16,16 +16,17 @@ from opbench_tasks.cause.growth import AddedTime, Cost, Growth, growth
 from opbench_tasks.cause.profiles import Profiles, profile
 from opbench_tasks.cause.reproducer import write_script
 from opbench_tasks.cause.subject import EFFORT
-from opbench_tasks.compare.comparison import Comparison, change_in_words
+from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.metrics import Metric, slower_on_the_device
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.measure.job import BASELINE, BUILT_IN, home_of
+from opbench_tasks.measure.job import BASELINE, BUILT_IN, isolation_key_of
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import Wave, open_wave
+from opbench_tasks.summary.times import change_in_words
 from opbench_tasks.track.alerts import AlertKind, kind_of
 
 _MOST_LEADS = 3
@@ -39,7 +40,8 @@ class Inquiry:
     differences: list[str] = field(default_factory=list)
     growth: Growth | None = None
     script: str | None = None
-    script_note: str | None = None  # Whether it shows the change, or why there is none.
+    # Whether the script shows the change, or why there is no script.
+    script_note: str | None = None
 
     @property
     def kind(self) -> AlertKind:
@@ -57,7 +59,11 @@ def inquire(
     traces: Sequence[Path] = (),
     budget_s: float = float("inf"),
 ) -> None:
-    """Fill in the inquiries while the budget lasts. `sides` are candidate and baseline."""
+    """Add profiles, scaling and a reproducer script to each inquiry, in place.
+
+    No further inquiry is started after `budget_s`. `sides` holds the candidate and then the
+    baseline.
+    """
     deadline, recorded = time.monotonic() + budget_s, []
     with open_wave(sides, timing) as wave:
         for inquiry in inquiries:
@@ -67,18 +73,23 @@ def inquire(
                 _profile(inquiry, wave, sides, timing, traces)
             if inquiry.row.verdict == Verdict.SLOWER:
                 inquiry.growth = _growth(inquiry, wave)
-            try:  # On the baseline, since the candidate may fail.
+            try:  # Record on the baseline, since the candidate may fail.
                 recorded.append((inquiry, recorded_lines(inquiry.case, wave)))
             except ProbeFailure as failure:
                 inquiry.script_note = f"No script can be written: {failure}"
-    with open_wave(sides, timing) as wave:  # Without whatever a benchmark's file has loaded.
+    # Fresh probes, so that scripts cannot rely on what a benchmark file has imported.
+    with open_wave(sides, timing) as wave:
         for inquiry, lines in recorded:
             _write_and_try(inquiry, lines, wave)
 
 
 def recorded_lines(case: Case, wave: Wave) -> Recording:
-    """Prefer lines that call the library, since only they can show a change in its Python."""
-    if home_of(case.file) != BUILT_IN:
+    """Record the case on the baseline as lines of Python, for a reproducer script.
+
+    For a user's benchmark, lines that call the user's libraries are preferred to plain torch calls,
+    since only they can show a change in a library's Python code.
+    """
+    if isolation_key_of(case.file) != BUILT_IN:
         with suppress(ProbeFailure):
             return wave.ask_baseline(Record(case.address, with_libraries=True))
     return wave.ask_baseline(Record(case.address))
@@ -91,7 +102,7 @@ def _profile(
         found = profile(wave, inquiry.case, timing, traces)
     except ProbeFailure as failure:
         wave.close()
-        inquiry.differences = [f"It cannot be profiled: {failure}"]
+        inquiry.differences = [f"The case cannot be profiled: {failure}"]
         return
     for settings, target in zip(found.configuration, reversed(sides), strict=True):
         settings.update({f"${name}": value for name, value in target.env.items()})
@@ -106,7 +117,8 @@ def _growth(inquiry: Inquiry, wave: Wave) -> Growth:
     for which in "all", "first":
         row, resized = _time(wave, inquiry.case, resize=which)
         if row.baseline_us:
-            # The ratio is known, but the machine's speed may have changed since.
+            # The ratio at the original size is known, but that size is timed again, since the
+            # machine's speed may have changed.
             now, own = _time(wave, inquiry.case)
             if resized.input_elements != own.input_elements and now.baseline_us:
                 here = added(inquiry.row, now.baseline_us, own)
@@ -117,7 +129,7 @@ def _growth(inquiry: Inquiry, wave: Wave) -> Growth:
 def _write_and_try(inquiry: Inquiry, lines: Recording, wave: Wave) -> None:
     case, row = inquiry.case, inquiry.row
     how: dict[str, Any] = {"kind": inquiry.kind, "call_us": row.baseline_us or 1}
-    how["threads"] = wave.lane.seating(case)[0]
+    how["threads"] = wave.lane.threads_and_cores(case)[0]
     if case.device != "cpu":
         how["timer"] = wave.measure(case, 1, False)[BASELINE].timer
         how["is_the_launch"] = slower_on_the_device(row.metrics) == [Metric.LAUNCH]
@@ -139,7 +151,7 @@ def _write_and_try(inquiry: Inquiry, lines: Recording, wave: Wave) -> None:
 
 
 def _time(wave: Wave, case: Case, **instead: str) -> tuple[Comparison, Measurement]:
-    """Time the case on one wave, and return the comparison and the candidate's measurement."""
+    """Time the case in one wave, and return the comparison and the candidate's measurement."""
     trial, found = Trial(case, Rules(), 1), wave.measure(case, EFFORT, False, **instead)
     trial.add(wave.id, *found)
     return trial.result, found[0]

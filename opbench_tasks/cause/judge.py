@@ -1,4 +1,4 @@
-"""Installs and compares the builds that a search asks about, and keeps what it has learnt."""
+"""Installs and compares the builds that a bisection asks about, and saves each result."""
 
 import logging
 import math
@@ -8,11 +8,10 @@ from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.cause.search import BisectStep
 from opbench_tasks.cause.subject import Subject
-from opbench_tasks.compare.comparison import change_in_words
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.stopping import QuickTrial, confirm
 from opbench_tasks.compare.trial import Trial
@@ -21,13 +20,15 @@ from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.files import LocalFiles
+from opbench_tasks.summary.times import change_in_words
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.opening import open_target
 from opbench_tasks.targets.resolve import resolve
 from opbench_tasks.targets.trees import with_suite
 from opbench_tasks.track.alerts import SIDE_EFFECTS, AlertKind, shows
 
-_ANY_TIME_PERCENT = 1e4  # When time is not the question, it must not ask for more waves.
+# A threshold so wide that timing never asks for more waves, for bisecting other kinds of change.
+_ANY_TIME_PERCENT = 1e4
 _log = logging.getLogger("opbench")
 
 
@@ -37,7 +38,11 @@ class _Journal(BaseModel):
 
 
 class BisectJudge:
-    """A search's judge. One that is made again after an interruption repeats no comparison."""
+    """Installs and compares builds for a `Search`.
+
+    Results are saved in a journal, so a bisection that is run again after an interruption repeats
+    no comparison.
+    """
 
     def __init__(self, settings: Settings, subject: Subject, targets: Sequence[Target]) -> None:
         self._subject, self._targets, self._cache = subject, targets, settings.cache
@@ -92,7 +97,7 @@ class BisectJudge:
             build = opened.build
             if self._subject.kind != AlertKind.FAILING:
                 case, timing = self._subject.case, replace(self._timing, cuda_graphs=False)
-                opened.wave.close()  # That probe may have run the case's script to its end.
+                opened.wave.close()  # The current probe may have run the case's script to its end.
                 opened.wave.probe(case.file).ask(build_request(case, timing))
             return build, opened.resolved
 

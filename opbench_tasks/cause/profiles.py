@@ -1,4 +1,4 @@
-"""Profiles one case on both sides of a wave, in turns, as timing does."""
+"""Profiles one case in the candidate and the baseline, with their probes taking turns."""
 
 import statistics
 import time
@@ -18,18 +18,18 @@ from opbench_tasks.measure.wave import Wave
 
 _MOST_CALLS, _FEWEST_ROUNDS, _BUDGET_S = 15, 3, 3
 _ALPHA = 0.01
-_BIAS = 0.02  # A part of a call varies more between installations than the whole does.
+_BIAS = 0.02  # One part of a call varies more between installations than the whole call does.
 Rounds = list[list[CallProfile]]  # By process, then by round.
 
 
 @dataclass(frozen=True)
 class Node:
-    """An operator at its place in the tree, or a kernel. In each pair the baseline comes first."""
+    """One operator in the call tree, or one kernel. Each pair is (baseline, candidate)."""
 
     name: str
     counts: tuple[int, int]
     self_us: tuple[float, float]
-    significant: bool  # The two times differ by more than the processes do.
+    significant: bool  # Whether the two times differ by more than the scatter between processes.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,11 @@ class Profiles:
 
 
 def profile(wave: Wave, case: Case, timing: Timing, traces: Sequence[Path] = ()) -> Profiles:
-    """Profile the case. `traces` are the files for the candidate's and the baseline's traces."""
+    """Profile the case in both builds.
+
+    If `traces` is given, the candidate's and the baseline's Chrome traces are written to those two
+    paths.
+    """
     with wave.lane.built(case, replace(timing, cuda_graphs=False)) as sides:
         calls = _calls(sides, timing)
         rounds: dict[Probe, list[CallProfile]] = {p: [] for side in sides for p in side.probes}
@@ -67,9 +71,10 @@ def profile(wave: Wave, case: Case, timing: Timing, traces: Sequence[Path] = ())
 
 
 def _calls(sides: Sequence[Contender], timing: Timing) -> int:
-    """Warm each probe up, and return how many calls a profile is to have."""
-    for failure in (side.failure for side in sides if side.failure):
-        raise failure
+    """Warm up each probe, and return how many calls each profile should contain."""
+    for side in sides:
+        if side.failure:
+            raise side.failure
     warm = (probe.ask(WarmUp("synchronize", timing.block_ms)) for s in sides for probe in s.probes)
     return min(_MOST_CALLS, *(size.calls for size in warm))
 

@@ -1,4 +1,4 @@
-"""The builds to bisect, in order, as targets. None is resolved or installed yet."""
+"""Lists the builds to bisect, in order, as targets that are not yet installed."""
 
 import re
 from dataclasses import replace
@@ -16,11 +16,14 @@ from opbench_tasks.targets.commands import git, pip_beside, run_pip
 from opbench_tasks.targets.entries import SECRET_REFUSED
 from opbench_tasks.targets.nightlies import commit_on_main
 from opbench_tasks.targets.resolve import read_commits, resolve
-from opbench_tasks.targets.trees import AS_IT_SUGGESTS
+from opbench_tasks.targets.trees import AUTOMATIC_BUILD
 
 
 def of_versions(like: Target, package: str, span: str, index: str | None = None) -> list[Target]:
-    """List a build for each version of the package. In all else they are `like` that target."""
+    """List a target for each version of `package` in `span`, a range written GOOD..BAD.
+
+    Their other settings are copied from the target `like`.
+    """
     if index and holds_a_secret(index):
         raise UsageError(f"--index {SECRET_REFUSED}")
     if index:
@@ -34,7 +37,11 @@ def of_versions(like: Target, package: str, span: str, index: str | None = None)
 
 
 def of_commits(like: Target, repository: Path, span: str, build: str | None) -> list[Target]:
-    """Without `build`, or a build step of `like` for that checkout, they are built as refs are."""
+    """List a target for each commit of `repository` in `span`, a range written GOOD..BAD.
+
+    They are built with the command `build`, or else with the build step of `like`. If neither
+    exists, they are built in the same way as a git ref that is given as a target.
+    """
     try:
         checkout = git(like, repository, "rev-parse", "--show-toplevel").strip()
         verify = "rev-parse", "--verify", "--end-of-options"
@@ -44,12 +51,12 @@ def of_commits(like: Target, repository: Path, span: str, build: str | None) -> 
         )
     except WorkError as error:
         why = str(error).rpartition("\n")[2]
-        raise UsageError(f"{span} is no range of commits in {repository}: {why}") from None
+        raise UsageError(f"{span} is not a range of commits in {repository}: {why}") from None
     own = [path for path in like.checkouts if Path(path).resolve() == Path(checkout)]
     if not (build or (like.build and own)):
         if like.build:
             raise UsageError("--commits needs --build: a command that installs the checkout")
-        like = replace(like, build=AS_IT_SUGGESTS, build_folder=str(repository.resolve()))
+        like = replace(like, build=AUTOMATIC_BUILD, build_folder=str(repository.resolve()))
     checkout = own[0] if own else checkout
     like = replace(like, checkouts=tuple(dict.fromkeys([*like.checkouts, checkout])))
     like = replace(resolve(like), commits=read_commits(like))
@@ -60,13 +67,18 @@ def of_commits(like: Target, repository: Path, span: str, build: str | None) -> 
 
 
 def between(good: Build, bad: Build) -> list[Target]:
-    """List the builds from good to bad: first the requirements' versions, then the commits."""
+    """List targets that lead from the build `good` to `bad`, changing one thing at a time.
+
+    The requirements step through their versions first, and then the checkouts through their
+    commits.
+    """
     path, new = [good.target], _versions(bad.target)
     for package, version in _versions(good.target).items():
         if package in new and Version(version) < Version(new[package]):
             later = [*_versions_between(good.target, package, version, new[package]), new[package]]
             path += [_with_version(path[-1], package, one) for one in later]
-    for checkout in good.target.checkouts if good.target.build else ():
+    built_checkouts = good.target.checkouts if good.target.build else ()
+    for checkout in built_checkouts:
         ends = [
             b.target.commits.get(Path(checkout).name, "").partition("+")[0] for b in (good, bad)
         ]
@@ -123,7 +135,7 @@ def _versions(resolved: Target) -> dict[str, str]:
 def _parsed(requirement: str) -> Requirement | None:
     try:
         return Requirement(requirement)
-    except InvalidRequirement:  # A wheel, or a URL.
+    except InvalidRequirement:  # The requirement is a wheel or a URL.
         return None
 
 
@@ -138,7 +150,7 @@ def _on_main(like: Target, checkout: str, commit: str) -> str:
 
 
 def _commits_after(like: Target, checkout: str, good: str, bad: str) -> list[str]:
-    """List the commits along the first parents, so that a merged branch counts as one build."""
+    """List the first-parent commits after `good` up to `bad`, so a merged branch is one build."""
     span = ["--first-parent", "--reverse", f"{good}..{bad}"]
     if commits := git(like, checkout, "rev-list", *span).split():
         return commits

@@ -1,4 +1,4 @@
-"""Times an alert's cases again, on the two builds that it names."""
+"""Times an alert's cases again, on the alert's last good and first bad builds."""
 
 from dataclasses import replace
 
@@ -10,7 +10,8 @@ from opbench_tasks.settings.trust import require_trusted
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.listing import find_alert
 
-_MOST_CASES = 20  # The largest. A wide alert is shown as well by these, in a minute or two.
+# Only the largest changes are timed. They represent a wide alert well, and take a minute or two.
+_MOST_CASES = 20
 
 
 def reproduce(settings: Settings, alert_id: str) -> ComparisonReport:

@@ -1,4 +1,4 @@
-"""A script that needs only torch and the case's libraries, around a probe's recorded lines."""
+"""Writes a reproducer script, which needs only torch and the case's libraries."""
 
 import ast
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from opbench_tasks.measure.target import FIXED_ALLOCATOR
 from opbench_tasks.summary.render import plain
 from opbench_tasks.track.alerts import AlertKind
 
-_BLOCK_US, _TOTAL_US = 1e3, 1e6
-_MOST_QUEUED = 50  # Calls.
+_BLOCK_US = 1e3
+_MOST_QUEUED = 50  # The most calls in one timed block on an accelerator.
 
 
 def write_script(
@@ -27,7 +27,11 @@ def write_script(
     timer: str | None = None,
     is_the_launch: bool = False,
 ) -> str:
-    """`timer` is the one that has timed the case."""
+    """Return the source of a standalone script that runs the recorded `lines` of a case.
+
+    `timer` is the timer that measured the case, which the script imitates. `notes` become comments
+    at the top.
+    """
     measure = "host" if case.device == "cpu" else "whole"
     if is_the_launch or timer in ("graph", "events"):
         measure = "launch" if is_the_launch else "kernel"
@@ -49,7 +53,6 @@ def write_script(
         measure=measure,
         graph=measure == "kernel" and timer == "graph" and kind == AlertKind.SLOWER,
         calls=calls,
-        blocks=max(5, min(2000, round(_TOTAL_US / calls / call_us))),
         allocator={name: value for name, value in FIXED_ALLOCATOR.items() if "THRESHOLD" in name},
     )
 

@@ -1,8 +1,8 @@
-"""Finds the builds at which a case got worse. No clock, no process.
+"""Searches a range of builds for those at which a case got worse.
 
-A binary search follows the larger part of the change down to two neighbours, which must then pass
-the full test. What lies before and after them is searched in the same way. That finds a second
-step, and also mends a wrong turn.
+A binary search follows the larger part of the change down to two neighbouring builds, which must
+then pass the full test. The ranges before and after them are searched in the same way. That finds
+any second regression, and also recovers from a wrong turn.
 """
 
 from dataclasses import dataclass, field
@@ -15,25 +15,26 @@ from opbench_tasks.store.records import BisectVerdict
 
 @dataclass(frozen=True)
 class BisectStep:
-    """One comparison of a search, and whether it found the later build worse."""
+    """One comparison in a search, and whether it found the later build worse."""
 
     bad: bool
     row: Comparison
 
 
 class Judge(Protocol):
-    """Builds go by their place in the range."""
+    """Compares builds for a search. Each build is identified by its index in the range."""
 
     def works(self, build: int) -> bool: ...
 
     def quick_trial(self, good: int, other: int, whole: float | None = None) -> BisectStep | None:
-        """Find whether `other` is worse or, given the `whole` ratio, has the larger part of it.
+        """Compare two builds quickly, or return None if they could not be compared.
 
-        None if the two could not be compared.
+        The step is `bad` if `other` is worse than `good`. If `whole`, the ratio over the entire
+        range, is given, it is `bad` only if most of that change lies between these two builds.
         """
 
     def confirm(self, good: int, bad: int) -> BisectStep:
-        """Compare two builds by the standard of an alert."""
+        """Compare two builds with the strict test that an alert must pass."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,14 @@ class Search:
     judge: Judge
     size: int
     found: list[BuildSpan] = field(default_factory=list)
-    _open: tuple[int, int] | None = None  # Where it is looking.
+    _open: tuple[int, int] | None = None  # The range that is currently being searched.
 
     def run(self) -> list[BuildSpan]:
-        """Return the steps, the earliest first; or nothing, if fewer than two builds work."""
+        """Run the search, and return the spans at which the case got worse, earliest first.
+
+        If there is none, return one span whose verdict says why. If fewer than two builds work,
+        return an empty list.
+        """
         builds = range(self.size)
         first = next(filter(self.judge.works, builds), self.size)
         last = next(filter(self.judge.works, reversed(builds[first + 1 :])), None)
@@ -93,7 +98,7 @@ class Search:
             if step is None:
                 passed_over.add(middle)
                 continue
-            # The size changes only on evidence, or each step would add its noise to it.
+            # `whole` is updated only on a significant result, or each step would add noise to it.
             row = step.row
             if step.bad:
                 bad = middle

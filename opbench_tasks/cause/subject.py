@@ -1,17 +1,17 @@
-"""The one case that is bisected or explained: an alert's largest, or one that the user names."""
+"""Chooses the case to bisect or explain: an alert's largest change, or a case named by the user."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from opbench_probe.choices import unknown
+from opbench_probe.base.choices import unknown
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.errors import OpbenchError, UsageError, WorkError
 from opbench_tasks.base.wording import case_title, direction_and_mode
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.discovery.suite import suite_files
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.settings.model import Settings
@@ -22,7 +22,8 @@ from opbench_tasks.targets.opening import open_target
 from opbench_tasks.targets.resolve import resolve
 from opbench_tasks.track.alerts import Alert, AlertKind
 
-EFFORT = 3  # With a single case, blocks cost little beside the start of a wave.
+# A single case gets this many times more rounds, which cost little compared with starting a wave.
+EFFORT = 3
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,15 @@ class Subject:
     case: Case
     timing: Timing
     kind: AlertKind = AlertKind.SLOWER
-    files: tuple[str, ...] = ()  # Those of its suite, whose imports make a build.
+    files: tuple[str, ...] = ()  # The suite's files, whose imports define a build.
     shares_a_launch_shift: bool = False
 
     def judged_by(self, rules: Rules) -> Rules:
-        """A shift that many launches share is smaller than one launch's threshold."""
+        """Return the rules to judge this case by.
+
+        If it is part of a shift shared by many launches, the launch threshold is lowered to the
+        ordinary one, since such a shift may be too small to pass it.
+        """
         lower = replace(rules, launch_threshold_percent=rules.threshold_percent)
         return lower if self.shares_a_launch_shift else rules
 
@@ -48,9 +53,14 @@ class Subject:
 
 
 def ends_of(settings: Settings, alert: Alert) -> tuple[Build, Build]:
-    """Return the alert's last good and first bad build, if both can and may be run."""
+    """Return the alert's last good and first bad builds.
+
+    Raise if the good build no longer exists, or if the settings do not trust one of the builds.
+    """
     if not alert.last_good.runs_beside(alert.first_bad.target):
-        raise UsageError("the alert's last good build has been replaced where it was installed")
+        raise UsageError(
+            "the alert's last good build cannot be run: it has been replaced where it was installed"
+        )
     require_trusted(settings, [alert.last_good.as_target(), alert.first_bad.as_target()])
     return alert.last_good, alert.first_bad
 
@@ -80,8 +90,12 @@ def of_alert(
 def by_name(
     settings: Settings, targets: Sequence[Target], name: str, direction: str | None
 ) -> Subject:
-    """Find the case. Builds may be broken, so ask the last, then the first, then one between."""
-    files = tuple(suite_files(settings.selection))  # A slip is told before anything is installed.
+    """Find the case with this name or id in one of `targets`.
+
+    Some builds may be broken, so the last is tried first, then the first, and then the middle one.
+    """
+    # Report a bad suite path before installing anything.
+    files = tuple(suite_files(settings.selection))
     errors = []
     for number in dict.fromkeys([len(targets) - 1, 0, len(targets) // 2]):
         try:
@@ -95,12 +109,12 @@ def by_name(
 
 
 class _NoSuchCase(UsageError):
-    """No other build would have it either."""
+    """The name matches no case, or several. Trying another build would not help."""
 
 
 def _find(settings: Settings, target: Target, name: str, direction: str | None) -> Case:
     with (
-        take_seat(settings.timing, [target]),
+        reserve(settings.timing, [target]),
         open_target(
             resolve(target, settings.cache.downloads), settings.cache, settings.timing, pinned=False
         ) as opened,

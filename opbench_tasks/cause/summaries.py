@@ -1,17 +1,17 @@
-"""What `opbench bisect` and `opbench explain` print, and the text of a bug report."""
+"""Builds the summaries that `opbench bisect` and `opbench explain` print."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from opbench_probe.protocol import PATH_MARK
+from opbench_probe.base.protocol import PATH_MARK
 from opbench_tasks.base.document import Line, Quoted, Section, Summary
 from opbench_tasks.base.wording import case_title, microseconds, size
 from opbench_tasks.cause.explain import Explanation
 from opbench_tasks.cause.profiles import Node, Profiles
-from opbench_tasks.compare.comparison import change_in_words
 from opbench_tasks.store.records import BisectAnswer, BisectVerdict
 from opbench_tasks.summary.alert_lines import answer_lines
+from opbench_tasks.summary.times import change_in_words
 
 _ALWAYS_SHOWN = ("threads", "CPU capability", "MKL", "oneDNN", "cuDNN")
 _MOST_NODES = 60
@@ -70,7 +70,7 @@ def _facts(explained: Explanation) -> list[Line]:
 
 
 def _in_order(tree: list[Node]) -> list[Node]:
-    """Put each call under its caller, and otherwise in the order in which they were seen."""
+    """Sort the nodes so that each call follows its caller, keeping the order of siblings."""
     seen = {node.name: number for number, node in enumerate(tree)}
 
     def place(node: Node) -> list[int]:
@@ -97,7 +97,7 @@ def _settings(profiles: Profiles) -> Iterator[list[str]]:
     for name in old | new:
         if name in _ALWAYS_SHOWN or old.get(name) != new.get(name):
             was, now = (own.get(name, "").split() for own in (old, new))
-            if name.endswith("FLAGS"):  # Only what the other lacks.
+            if name.endswith("FLAGS"):  # Show only the flags that the other build lacks.
                 was, now = [w for w in was if w not in now], [w for w in now if w not in was]
             yield [Quoted(name), *(Quoted(_short(" ".join(words))) for words in (was, now))]
 

@@ -1,1 +1,1 @@
-"""Times two targets side by side until each case has a verdict. Needs no store and no server."""
+"""Times two targets side by side until each case has a verdict, without a store or a server."""

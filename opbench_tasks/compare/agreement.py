@@ -1,4 +1,4 @@
-"""The result of a check of outputs, in words."""
+"""Puts the result of an output check into words."""
 
 from collections.abc import Iterable
 
@@ -12,5 +12,5 @@ def fault_in_words(agreement: Agreement) -> str:
 
 
 def causes_in_words(gaps: Iterable[Agreement]) -> str:
-    """Name each reason for which those checks could not be made, once."""
+    """Return the distinct reasons why these output checks could not be made, joined by commas."""
     return ", ".join(dict.fromkeys(str(gap.cause) for gap in gaps))

@@ -1,9 +1,12 @@
-"""The evidence on one case's variants, which take turns in each wave. No clock, no process."""
+"""Accumulates the measurements of one case's variants, which take turns in each wave.
+
+This module only decides; it starts no process and reads no clock.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from opbench_probe.protocol import PYTEST_GROUP
+from opbench_probe.base.protocol import PYTEST_GROUP
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import OutputCheck, Reason, Status
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
@@ -13,23 +16,28 @@ from opbench_tasks.measure.building import common_timer
 from opbench_tasks.measure.job import Job
 from opbench_tasks.measure.measurement import Measurement
 
-_MOST_WITHOUT_A_RACE = 8  # Variants. Among more, only those that may be the fastest go on.
+# With more variants than this, only those that may be the fastest get further waves.
+_MOST_WITHOUT_A_RACE = 8
 
 
 class Contest:
-    """The first of its cases is the reference. A variant's first failure is its last word."""
+    """Compares the variants of one case with the reference, which is the first of `cases`.
+
+    A variant that fails once is not timed again. With `must_agree`, neither is one whose output
+    differs from the reference's.
+    """
 
     def __init__(self, cases: Sequence[Case], rules: Rules, must_agree: bool) -> None:
         self.cases, self.reference, self._must_agree = cases, cases[0], must_agree
         self._rules = rules
-        # All by case id.
+        # All these collections are keyed by case id.
         self.trials = {case.case_id: Trial(case, rules, 1, rank) for case in cases[1:]}
-        self.timed: dict[str, list[Measurement]] = defaultdict(list)  # By wave.
+        self.timed: dict[str, list[Measurement]] = defaultdict(list)  # One for each wave.
         self.checked: dict[str, Measurement] = {}
-        self.ended: dict[str, Measurement] = {}  # Its failure, or why it is skipped.
+        self.ended: dict[str, Measurement] = {}  # The variants that failed or were skipped.
         self.disturbed: dict[str, Measurement] = {}
         self.by_another_timer: dict[str, tuple[Measurement, Measurement]] = {}
-        self._crowded_out: set[str] = set()  # It lacked memory beside the other variants.
+        self._crowded_out: set[str] = set()  # The variants that ran out of memory among the others.
 
     def is_wrong(self, case: Case) -> bool:
         checked = self.checked.get(case.case_id)
@@ -37,7 +45,11 @@ class Contest:
         return bool(self._must_agree and found and found.output_check == OutputCheck.DIFFERS)
 
     def without_a_skipped_test(self) -> "Contest | None":
-        """A group of tests names no reference. If its first is skipped, hand the others on."""
+        """If the reference is a skipped pytest test, return a new contest of the other variants.
+
+        A pytest group names no reference, so the next test takes that role, and this contest keeps
+        only the skipped test. Otherwise return None.
+        """
         ended, rest = self.ended.get(self.reference.case_id), self.cases[1:]
         is_skipped = ended and ended.status == Status.SKIPPED
         if not (is_skipped and rest and PYTEST_GROUP in self.reference.params):
@@ -46,7 +58,11 @@ class Contest:
         return Contest(rest, self._rules, self._must_agree)
 
     def next_jobs(self) -> Iterator[Job]:
-        """Yield one for the variants that are undecided, and one for each that needs more room."""
+        """Yield the jobs for the next wave.
+
+        One job times all the undecided variants together, and each variant that ran out of memory
+        among the others gets a separate job.
+        """
         if self.reference.case_id in self.ended:
             return
         to_beat = self._ratio_to_beat()
@@ -81,7 +97,10 @@ class Contest:
         return case.case_id in self.ended or self.is_wrong(case)
 
     def _ratio_to_beat(self) -> float:
-        """Return the ratio that the fastest of the right variants has at worst."""
+        """Return the lowest upper bound on the ratio of any correct variant, or 1 if that is lower.
+
+        A variant whose lower bound is above this cannot be the fastest.
+        """
         rows = (self.trials[one.case_id].result for one in self.cases[1:] if not self._is_out(one))
         return min([1, *(row.ratio_high for row in rows if row.ratio_high)])
 
@@ -102,7 +121,7 @@ class Contest:
             self.reference,
             tolerance=self._rules.tolerance,
             variants=variants,
-            is_a_heat=self._is_a_race and not self.timed[self.reference.case_id],
+            is_preliminary=self._is_a_race and not self.timed[self.reference.case_id],
             unchecked=tuple(n for n, one in enumerate(variants) if one.case_id not in self.checked),
             screened=tuple(n for n, one in enumerate(variants) if not self.timed[one.case_id]),
             uneven=any(self.trials[case.case_id].next_job().uneven for case in others),
@@ -118,7 +137,10 @@ class Contest:
 
 
 def _by_timer(found: Measurement, timer: str) -> Measurement:
-    """Return its times alone. Variants are meant to differ in memory, first calls and launches."""
+    """Return a measurement that holds only the times that `found` has under this timer.
+
+    Memory, first calls and launches are dropped, because variants are expected to differ in them.
+    """
     is_its_own = timer == found.timer
     return Measurement(
         Status.OK,

@@ -1,4 +1,4 @@
-"""Chooses the metric that gives a case its verdict, and tells of the others in its reason. Pure."""
+"""Chooses the metric that decides a case's verdict, and mentions the others in its reason."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,16 +12,20 @@ _MOST_TELLING_FIRST = Verdict.SLOWER, Verdict.INCONCLUSIVE, Verdict.FASTER, Verd
 
 
 def deciding_row(rows: Mapping[Metric, Comparison]) -> Comparison:
-    """Return the row that says most, of those of the metrics that have been timed."""
+    """Given one comparison for each timed metric, return the one that decides the case's verdict.
+
+    Between kernel and launch, the order of priority is slower, inconclusive, faster, same. The
+    returned row's reason describes both.
+    """
     work = rows.get(Metric.TYPICAL) or rows.get(Metric.KERNEL)
     launch, mean = rows.get(Metric.LAUNCH), rows.get(Metric.MEAN)
     if work and not launch:
-        return _what_users_feel(work, mean)
+        return _typical_or_mean(work, mean)
     assert launch
     if not work:
-        row = _what_users_feel(launch, mean)
+        row = _typical_or_mean(launch, mean)
         return with_note(row, f"{_in_words(Metric.LAUNCH, row)}, it launches no kernel")
-    work = _what_users_feel(work, mean)
+    work = _typical_or_mean(work, mean)
     row = min(work, launch, key=lambda r: (_MOST_TELLING_FIRST.index(r.verdict), not r.is_suspect))
     return with_note(row, f"{_in_words(Metric.KERNEL, work)}, {_in_words(Metric.LAUNCH, launch)}")
 
@@ -30,8 +34,12 @@ def with_note(row: Comparison, note: str) -> Comparison:
     return replace(row, reason="; ".join(filter(None, [row.reason, note])))
 
 
-def _what_users_feel(typical: Comparison, mean: Comparison | None) -> Comparison:
-    """Choose the mean where it tells more than the typical call does."""
+def _typical_or_mean(typical: Comparison, mean: Comparison | None) -> Comparison:
+    """Choose between the comparisons of the typical call and of the mean call.
+
+    The mean wins if its verdict differs and is not `same`, except that an inconclusive mean does
+    not override a slower typical call.
+    """
     if not mean or mean.verdict in (typical.verdict, Verdict.SAME):
         return typical
     if mean.verdict not in CHANGED and typical.verdict == Verdict.SLOWER:

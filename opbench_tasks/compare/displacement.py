@@ -1,37 +1,44 @@
-"""Notices a baseline that takes far longer than it used to. Pure.
+"""Detects a baseline that takes far longer than it did in earlier runs.
 
-Both sides then share a cause that is no part of a build, and their ratio cannot show it.
+The cause is then outside the builds and affects both of them, so their ratio cannot reveal it.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from opbench_tasks.base.verdicts import Verdict
 from opbench_tasks.compare.metrics import Metric, MetricResult
-from opbench_tasks.measure.stretches import MACHINE_EXPONENT
+from opbench_tasks.compare.unpaired import judge_unpaired
 
-# A slow spell that the control misses can double a time, but seldom in every process of a wave.
+# A machine can be slow for a while without the control workload showing it. That can double a time,
+# but seldom in every process of this many waves.
 WAVES_TO_OUTLAST_A_SPELL = 6
 FAR = 1.5
 
 
 @dataclass(frozen=True)
 class UsualTimes:
-    """What a build used to take, and how the machine's speed differs tonight."""
+    """A build's times in earlier runs, and how the machine's speed in this run compares."""
 
     time_us: float
     launch_us: float | None
-    control_ratio: float  # Tonight's control over the usual one.
+    control_ratio: float  # The control workload's time in this run, divided by its usual time.
 
     def of(self, metric: Metric) -> float | None:
         if metric == Metric.LAUNCH:
-            return self.launch_us or self.time_us  # A call with no kernel has only its launch.
+            # A call with no kernel stores its launch as its time.
+            return self.launch_us or self.time_us
         return self.time_us if metric in (Metric.TYPICAL, Metric.KERNEL) else None
 
     def exceeded(self, fastest_us: Mapping[Metric, float], factor: float = FAR) -> Metric | None:
-        """Return the first metric in which even the fastest process takes that much longer."""
-        allowed = factor * max(1, self.control_ratio) ** MACHINE_EXPONENT
+        """Return the first metric in which even the fastest process is `factor` times slower than
+        usual, after allowing for the machine's speed.
+
+        Return None if there is no such metric.
+        """
         for metric, time_us in fastest_us.items():
-            if (usual_us := self.of(metric)) and time_us > allowed * usual_us:
+            ratio = time_us / (self.of(metric) or time_us)
+            if judge_unpaired(ratio, 1, self.control_ratio, factor - 1).verdict == Verdict.SLOWER:
                 return metric
         return None
 

@@ -1,4 +1,4 @@
-"""From the times of blocks to a ratio and its uncertainty. docs/verdicts.md derives it."""
+"""Estimates the ratio of two builds' times, and its uncertainty. docs/method.md derives it."""
 
 import math
 from collections import Counter, defaultdict
@@ -9,36 +9,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
-Processes = Sequence[Sequence[float]]  # By wave: a time for each process of one side.
+Processes = Sequence[Sequence[float]]  # For one build: by wave, then one time for each process.
 
 _TRIM = 0.2
-_USUAL_SCATTER_FREEDOM = 4  # So many degrees of freedom does it weigh, beside those of the data.
-_WAVES_DISAGREE = 3  # A ratio of variances that chance gives in under a tenth of the cases.
-_INTERPRETERS_DISAGREE = 4  # The same, for the forks of different interpreters.
+# The weight of the usual scatter, in degrees of freedom, when it is pooled with the observed
+# scatter.
+_USUAL_SCATTER_FREEDOM = 4
+_WAVES_DISAGREE = 3  # Chance gives a ratio of variances above this in under a tenth of cases.
+_INTERPRETERS_DISAGREE = 4  # The same limit, for comparing the forks of different interpreters.
 
 
 @dataclass(frozen=True)
 class Errors:
-    """The standard deviations, in log time, of the errors that more forks do not shrink."""
+    """The standard deviations, in log time, of the errors that more forks do not reduce."""
 
-    bias: float  # Of two installations.
-    interpreter: float = 0  # What all the forks of one interpreter share.
-    generation: float = 0  # What the page cache adds between the sides, in one generation.
-    # On a device: the usual scatter of single values, since a first pass has too few to show it.
+    bias: float  # The difference between two installations of the same build.
+    interpreter: float = 0  # The effect that all the forks of one interpreter share.
+    generation: float = 0  # The page cache's effect on the ratio, constant within a generation.
+    # On an accelerator: the usual scatter of single values, since a first wave has too few values
+    # to estimate it.
     replicate: float = 0
 
 
 @dataclass(frozen=True)
 class Estimate:
     log_ratio: float
-    error: float  # Its standard error.
+    error: float  # The standard error of `log_ratio`.
     freedom: float
-    # The parts of its variance that more waves shrink, and that only more interpreters do.
+    # The part of the variance that more waves reduce, and the part that only more interpreters
+    # reduce.
     of_forks: float = 0
     of_interpreters: float = 0
 
     def interval(self, level: float) -> tuple[float, float]:
-        from scipy.special import stdtrit  # Those who only read alerts are spared its import.
+        # Imported here, so that commands that only read alerts start faster.
+        from scipy.special import stdtrit
 
         margin = stdtrit(self.freedom, (1 + level) / 2) * self.error
         # With one degree of freedom the margin can be too wide for a float.
@@ -53,7 +58,11 @@ class Estimate:
 
 
 def generations_of(wave_ids: Sequence[str]) -> list[Hashable]:
-    """Name each wave's generation. A wave of fresh interpreters is a generation of its own."""
+    """Return a key for each wave that identifies its generation of interpreters.
+
+    The key is the part of the wave's id before the dot. A wave whose id has no dot counts as a
+    separate generation.
+    """
     return [one.partition(".")[0] if "." in one else n for n, one in enumerate(wave_ids)]
 
 
@@ -63,12 +72,13 @@ def estimate(
     errors: Errors,
     generations: Sequence[Hashable] | None = None,
 ) -> Estimate | None:
-    """Yuen's trimmed t over all waves. None while a side has a single process.
+    """Estimate the log ratio of candidate to baseline by Yuen's trimmed t-test over all waves.
 
-    The waves of one generation are forks of the same interpreters, in the same order.
+    Return None if each build has only one time. `generations` has a key for each wave; waves with
+    equal keys are forks of the same interpreters, in the same order.
     """
     waves = [np.log([own, other]) for own, other in zip(candidate, baseline, strict=True)]
-    # Taking out a wave's level takes one of its degrees of freedom, which the variance gets back.
+    # Subtracting each wave's median costs a degree of freedom; `regained` corrects the variance.
     values = np.hstack([wave - np.median(wave) for wave in waves])
     if values.shape[1] < 2:
         return None
@@ -77,13 +87,15 @@ def estimate(
     variance = (own_variance + other_variance) * regained
     shares = own_variance**2 + other_variance**2
     freedom = (kept - 1) * ((own_variance + other_variance) ** 2 / shares if shares else 2)
-    if values.shape[1] == len(waves):  # With one process a side, the sides mirror each other.
+    # With one process for each build, the centred values mirror each other.
+    if values.shape[1] == len(waves):
         freedom = kept - 1
     if errors.replicate:
         usual, own_freedom = 2 * errors.replicate**2 / values.shape[1], freedom
         freedom = own_freedom + _USUAL_SCATTER_FREEDOM
         variance = (own_freedom * variance + _USUAL_SCATTER_FREEDOM * usual) / freedom
-    if len(waves) > 2:  # A wave's processes may share an effect, which only waves can show.
+    # All of a wave's processes may share an effect, which shows only between waves.
+    if len(waves) > 2:
         differences = [np.median(wave[0]) - np.median(wave[1]) for wave in waves]
         between = float(np.var(differences, ddof=1)) / len(waves)
         if between > _WAVES_DISAGREE * variance:
@@ -94,7 +106,9 @@ def estimate(
         (g, n) for g, own in zip(generations, candidate, strict=True) for n in range(len(own))
     ]
     shared, seen_freedom = _of_interpreters(values, parents, errors.interpreter)
-    if seen_freedom:  # The data show more than was allowed for, and few interpreters tell how much.
+    # The interpreters differ more than was allowed for, so their variance is estimated from the
+    # data, with few degrees of freedom.
+    if seen_freedom:
         variance, freedom, known = variance + shared, min(freedom, seen_freedom), 0.0
     else:
         known = shared
@@ -102,7 +116,8 @@ def estimate(
     total = max(variance + known + cached + errors.bias**2, 1e-18)
     # Satterthwaite's degrees of freedom, with the other errors taken as known.
     freedom *= (total / max(variance, 1e-18)) ** 2
-    # Yuen's variance holds as much of the interpreters' as if each fork had had its own.
+    # Yuen's variance already includes the interpreters' variance, as if each fork had a separate
+    # interpreter.
     of_interpreters = shared + 2 * errors.interpreter**2 / len(parents)
     of_forks = max(variance + known - of_interpreters, 0)
     of_interpreters = variance + known - of_forks + cached
@@ -112,9 +127,11 @@ def estimate(
 def _of_interpreters(
     values: Values, parents: Sequence[Hashable], allowed: float
 ) -> tuple[float, int | None]:
-    """Return the variance that forks hide by sharing their interpreters.
+    """Return the extra variance of the estimate that comes from forks sharing their interpreters.
 
-    It comes with degrees of freedom if it is the data's own, by an analysis of variance.
+    `parents` names each column's interpreter. Normally the standard deviation `allowed` is assumed,
+    and the second result is None. If an analysis of variance shows more, that estimate is returned
+    with its degrees of freedom.
     """
     columns = defaultdict(list)
     for column, parent in enumerate(parents):
@@ -138,12 +155,15 @@ def _of_interpreters(
 
 
 def _concentration(members: Sequence[Hashable]) -> float:
-    """Return the share of a group effect's variance that is left in the mean over these members."""
+    """Return the share of a per-group variance that remains in the mean over all the members.
+
+    `members` gives each member's group. For k groups of equal size, the result is 1/k.
+    """
     return sum(size**2 for size in Counter(members).values()) / len(members) ** 2
 
 
 def _trimmed(values: Values) -> tuple[float, float, int]:
-    """The trimmed mean, its variance, and how many values it kept."""
+    """Return the trimmed mean, its variance, and the number of values that were kept."""
     cut = int(_TRIM * len(values))
     middle = np.sort(values)[cut : len(values) - cut]
     winsorised = np.clip(values, middle[0], middle[-1])

@@ -1,4 +1,4 @@
-"""One metric of a case, such as its typical call or its launch, and what its waves add up to."""
+"""Accumulates the waves' times for one metric of a case, such as its kernel or launch time."""
 
 import math
 import statistics
@@ -19,11 +19,12 @@ from opbench_tasks.compare.stopping import (
 )
 from opbench_tasks.measure.spread import FAR_APART
 
-# A case may take one of two times, by where its interpreter has put things in memory. Four
-# interpreters a side would then fall wholly apart once in 128 times.
+# A case may take one of two times, depending on its interpreter's memory layout. With four
+# interpreters for each build, chance would then separate the builds completely once in 128 times,
+# so a change needs this many generations of interpreters.
 _GENERATIONS = 2
-_GENERATIONS_ON_A_DEVICE = 3  # Each has only two processes a side.
-# The page cache can move a small call by 4%, for as long as its interpreters live.
+_GENERATIONS_ON_A_DEVICE = 3  # Each has only two processes for each build.
+# The page cache can change a short call's time by 4%, for as long as its interpreters live.
 _GENERATIONS_OF_TWO_TORCHES, _SMALL_CHANGE = 3, 1.15
 _MOST_WAVES_ASKED = 4
 _IN_WORDS = {
@@ -35,15 +36,22 @@ _IN_WORDS = {
 
 
 class MetricEstimate:
+    """The ratio and verdict for one metric of a case, updated after each wave."""
+
     def __init__(
         self, empty: Comparison, stop: StoppingRule, alpha: float, one_generation: bool
     ) -> None:
-        """`one_generation` of interpreters is enough for a verdict."""
+        """Start from the comparison `empty`, which has no times yet.
+
+        `alpha` is the significance level that `stop` uses. If `one_generation` is true, a change
+        can be confirmed without restarting the interpreters.
+        """
         self.row, self._stop, self.alpha = empty, stop, alpha
         self._one_generation = one_generation
         self.found: Estimate | None = None
         self.errors = Errors(0)
-        self._awaits_generations = False  # All else that a change needs is there.
+        # Whether a change only needs more generations to be confirmed.
+        self._awaits_generations = False
 
     def add(
         self,
@@ -53,7 +61,11 @@ class MetricEstimate:
         other_us: Sequence[float],
         errors: Errors,
     ) -> None:
-        """Take in a wave's processes. `waves` counts those that gave no time too."""
+        """Add one wave's times, one for each process, and update the verdict.
+
+        `own_us` are the candidate's times and `other_us` the baseline's. `waves` is the number of
+        waves so far, including those that gave no times.
+        """
         row, wave_ids = self.row, [*self.row.wave_ids, wave_id]
         candidate = [*row.candidate_processes_us, list(own_us)]
         baseline = [*row.baseline_processes_us, list(other_us)]
@@ -79,7 +91,7 @@ class MetricEstimate:
         self._conclude()
 
     def ignore_changes_below(self, least_us: float) -> None:
-        """Raise the threshold, so that a change counts only if it is that long."""
+        """Raise the threshold, if needed, so that changes below `least_us` do not count."""
         percent = float(f"{100 * least_us / (self.row.baseline_us or math.inf):.2g}")
         if percent > self.row.threshold_percent:
             self.row = replace(self.row, threshold_percent=percent)
@@ -95,7 +107,11 @@ class MetricEstimate:
         return abs(math.log(self.row.ratio or 1)) > math.log1p(self.row.threshold_percent / 100)
 
     def needs_interpreters(self, waves_left: int) -> bool:
-        """Say whether more forks of those that it has had would do little for it."""
+        """Return whether the next wave should restart the interpreters that probes are forked from.
+
+        That is so if the verdict is open and either confirming a change needs another set of
+        interpreters, or the times vary more between interpreters than between their forks.
+        """
         if not self.found or self.row.verdict != Verdict.INCONCLUSIVE:
             return False
         if self._awaits_generations:
@@ -106,7 +122,8 @@ class MetricEstimate:
             if self._generations_lacking or waves_lacking > 0:
                 return self._generations_lacking >= waves_lacking
         *earlier, latest = Counter(generations_of(self.row.wave_ids)).values()
-        # A generation takes seconds to start, so each further one must serve for more waves.
+        # Restarting the interpreters takes seconds, so each further generation must serve more
+        # waves.
         is_time = waves_left > 1 and latest >= min(len(earlier) + 1, _MOST_WAVES_ASKED)
         return is_time and self.found.of_interpreters > self.found.of_forks
 
@@ -116,7 +133,7 @@ class MetricEstimate:
 
     @property
     def _generations_lacking(self) -> int:
-        """Count the further ones that it needs, to confirm a change of its size."""
+        """How many more generations of interpreters are needed to confirm a change of this size."""
         processes, needed = len(self.row.candidate_processes_us[0]), _GENERATIONS
         if self._one_generation or (
             self._factor > BEYOND_DOUBT and processes >= FEWEST_BEYOND_DOUBT

@@ -1,4 +1,4 @@
-"""Gathers the cases that moved together, so that one cause makes one line."""
+"""Groups the cases that changed by a similar amount, so that one cause is reported once."""
 
 import math
 import statistics
@@ -16,9 +16,10 @@ from opbench_tasks.compare.metrics import Metric
 
 _FEWEST_CASES, _FEWEST_OPS = 5, 3
 _ALPHA = 0.001
-_LUCKY_LAUNCH = 3  # By this factor, one launch's estimate may exceed a shift that all share.
-# How a shift is measured, and by what factor a case's may differ from the typical one. A cost per
-# call follows the speed of the machine at that moment, so it gets more room.
+_LUCKY_LAUNCH = 3  # By chance, one launch's estimate may exceed a shared shift by this factor.
+# For each kind of shift: how to compute its size, and the factor by which one case may deviate from
+# the group's size. A cost per call varies with the machine's speed at that moment, so it gets a
+# wider margin.
 _SHIFTS: dict[str, tuple[Callable[[float, float], float], float]] = {
     "per call": (lambda ratio, baseline_us: abs(ratio - 1) * baseline_us, 3),
     "ratio": (lambda ratio, _: abs(math.log(ratio)), 1.5),
@@ -27,14 +28,14 @@ _SHIFTS: dict[str, tuple[Callable[[float, float], float], float]] = {
 
 @dataclass(frozen=True)
 class Shift:
-    """What the cases of many operators have in common."""
+    """A change shared by the cases of many operators: a fixed cost per call, or a fixed ratio."""
 
     kind: str  # A key of _SHIFTS.
     size: float  # In µs, or the log of a ratio.
 
     def fits(self, row: Comparison) -> bool:
-        room = _SHIFTS[self.kind][1]
-        return self.size / room <= _size(self.kind, row) <= self.size * room
+        margin = _SHIFTS[self.kind][1]
+        return self.size / margin <= _size(self.kind, row) <= self.size * margin
 
     def __str__(self) -> str:
         return f"{self.size:.2g} µs" if self.kind == "per call" else f"{math.expm1(self.size):.0%}"
@@ -43,11 +44,14 @@ class Shift:
 @dataclass(frozen=True)
 class Group:
     rows: list[Comparison]
-    shift: Shift | None = None  # Without one, the rows are of one operator.
+    shift: Shift | None = None  # If None, the rows are grouped because they have the same operator.
 
 
 def moved_together(rows: Sequence[Comparison]) -> list[Group]:
-    """The rows, all with one verdict, as shifts that many operators share and then by operator."""
+    """Group rows that all have the same verdict by their likely cause.
+
+    Shifts that many operators share come first, and the remaining rows are grouped by operator.
+    """
     groups, left = [], list(rows)
     while group := _shared_launches(left) or _widest_shift(left):
         groups.append(group)
@@ -60,12 +64,16 @@ def moved_together(rows: Sequence[Comparison]) -> list[Group]:
 
 
 def across_processes(rows: Sequence[Comparison]) -> Estimate | None:
-    """The rows' joint ratio. They share their processes, so each process still counts once."""
+    """Estimate one ratio for all the rows together, or return None if they have no times.
+
+    The rows were timed in the same processes, so their times are averaged per process, and each
+    process counts as one sample.
+    """
     waves = defaultdict(list)
     for row in rows:
         sides = zip(row.candidate_processes_us, row.baseline_processes_us, strict=True)
         for wave_id, times_us in zip(row.wave_ids, sides, strict=True):
-            # A case that needed fewer probes had others.
+            # A case that was timed with fewer probes ran in different processes.
             waves[wave_id, len(times_us[0])].append(np.log(times_us))
     means = [np.exp(np.mean(logs, axis=0)) for logs in waves.values()]
     bias = max(row.bias_percent or 0 for row in rows) / 100
@@ -77,13 +85,13 @@ def across_processes(rows: Sequence[Comparison]) -> Estimate | None:
 
 
 def _shared_launches(rows: list[Comparison]) -> Group | None:
-    """Group the launches that were confirmed together, and any others of about that size."""
+    """Group the launch changes that were confirmed jointly, and any others of a similar size."""
     timed = [row for row in rows if row.verdict in CHANGED and row.metric == Metric.LAUNCH]
     if not (joint := [row for row in timed if row.reason_code == Reason.SHARED_LAUNCH_SHIFT]):
         return None
     shift = Shift("ratio", statistics.median(_size("ratio", row) for row in joint))
     alone = [row for row in timed if row.reason_code != Reason.SHARED_LAUNCH_SHIFT]
-    # Those are the cases that chance has carried past their own threshold.
+    # These probably have the same shift, and passed their own threshold by chance.
     alike = [row for row in alone if _size("ratio", row) <= _LUCKY_LAUNCH * shift.size]
     return Group([*joint, *alike], shift)
 
@@ -91,7 +99,7 @@ def _shared_launches(rows: list[Comparison]) -> Group | None:
 def _widest_shift(rows: list[Comparison]) -> Group | None:
     timed = [row for row in rows if row.verdict in CHANGED and row.ratio]
     groups = []
-    for kind in _SHIFTS if timed else ():
+    for kind in _SHIFTS:
         sizes = sorted(_size(kind, row) for row in timed)
         for size in sizes[:: max(1, len(sizes) // 20)]:
             groups.append(Group([r for r in timed if Shift(kind, size).fits(r)], Shift(kind, size)))

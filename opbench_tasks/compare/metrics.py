@@ -1,4 +1,4 @@
-"""The kinds of time that a case has, and the result of comparing one of them. Pure."""
+"""The metrics, or kinds of time, that a case has, and the result of comparing one metric."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from opbench_tasks.base.verdicts import Reason, Verdict
 
 
 class Metric(StrEnum):
-    """The values are stored, so none may change."""
+    """A kind of time that is measured for a case. The values are stored, and must not change."""
 
     TYPICAL = "typical call"
     KERNEL = "kernel"
@@ -34,7 +34,7 @@ class MetricResult:
     threshold_percent: float | None = None
     baseline_us: float | None = None
     candidate_us: float | None = None
-    baseline_fastest_us: float | None = None  # Of its processes, in any wave.
+    baseline_fastest_us: float | None = None  # The baseline's fastest process in any wave.
 
 
 def result_for(metric: Metric | None, results: Sequence[MetricResult]) -> MetricResult | None:
@@ -42,15 +42,15 @@ def result_for(metric: Metric | None, results: Sequence[MetricResult]) -> Metric
 
 
 def of_the_work(deciding: Metric | None, results: Sequence[MetricResult]) -> MetricResult | None:
-    """Return the result for the call's own work: the deciding one, or for a launch its kernel's.
+    """Return the `deciding` metric's result, or the kernel's if the launch is deciding.
 
-    Levels, means and a traced step are made of these, since a launch overlaps with other work.
+    Trends, averages and traced steps use this result, because a launch overlaps with other work.
     """
     kernel = result_for(Metric.KERNEL, results) if deciding == Metric.LAUNCH else None
     return kernel or result_for(deciding, results)
 
 
 def slower_on_the_device(results: Sequence[MetricResult]) -> list[Metric]:
-    """Name which of the kernel and the launch are confirmed to be slower."""
+    """List the accelerator metrics, kernel or launch, that are confirmed to be slower."""
     slower = (result.metric for result in results if result.verdict == Verdict.SLOWER)
     return [metric for metric in slower if metric in ON_ACCELERATORS]

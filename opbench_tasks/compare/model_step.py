@@ -1,4 +1,4 @@
-"""The result for a traced step, and what each operator adds to it. Pure."""
+"""The result of comparing a traced model step, and each operator's contribution to it."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from opbench_tasks.compare.comparison import Comparison
 
 class WeighedCase(NamedTuple):
     row: Comparison
-    share: float  # Of the step's time in the baseline.
+    share: float  # The case's share of the step's time in the baseline.
 
     @property
     def change(self) -> float:
-        """What the case adds to the step's time, as a share of that time."""
+        """The change in the step's time that this case causes, as a share of the step's time."""
         return self.share * ((self.row.ratio or 1) - 1)
 
     @property
@@ -31,12 +31,17 @@ class Operator(NamedTuple):
 @dataclass(frozen=True)
 class ModelStep:
     file: str
-    whole: Comparison  # The step's own ratio and verdict.
+    whole: Comparison  # The ratio and verdict of the step as a whole.
     cases: list[WeighedCase]
-    left_out: list[Comparison]  # Its cases that could not be compared.
+    left_out: list[Comparison]  # The step's cases that could not be compared.
 
     def by_operator(self, only_sure: bool = False) -> list[Operator]:
-        """Split the step by operator. First come those that move it most, or else the largest."""
+        """Sum the cases' shares and changes by operator.
+
+        If the step has changed or is a suspect, the operators that contribute most to the change
+        come first; otherwise the most expensive do. `only_sure` leaves out cases whose interval
+        includes 1.
+        """
         cases = defaultdict(list)
         for case in (case for case in self.cases if case.has_surely_moved or not only_sure):
             cases[case.row.op].append(case)

@@ -1,4 +1,4 @@
-"""One number for many cases: the geometric mean of their ratios. Pure."""
+"""Summarises many cases in one number: the geometric mean of their ratios."""
 
 import math
 import statistics
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 Z_95 = 1.96
-_SHARED_ERROR = 0.005  # What the bias of an installation may add to every case alike.
+_SHARED_ERROR = 0.005  # The error that an installation's bias may add to all cases equally.
 
 
 class Ratio(Protocol):
@@ -26,7 +26,7 @@ class Overall(NamedTuple):
 
 
 def error_of(row: Ratio) -> float | None:
-    """Return the standard error of the log ratio that its interval stands for."""
+    """Return the standard error of the row's log ratio, derived from its 95% interval."""
     low, high = row.ratio_low, row.ratio_high
     return error_between(low, high) if low and high else None
 
@@ -36,15 +36,17 @@ def error_between(low: float, high: float) -> float:
 
 
 def with_interval(log_ratio: float, error: float) -> tuple[float, float, float]:
-    """Return the ratio, and the ends of its 95% interval."""
+    """Convert a log ratio and its standard error to the ratio and its 95% interval."""
     ratio, low, high = (math.exp(log_ratio + n * Z_95 * error) for n in (0, -1, 1))
     return ratio, low, high
 
 
 def geometric_mean(rows: Iterable[Ratio], share_errors: bool = False) -> Overall | None:
-    """The cases' own errors average out, but not what an installation adds to all of them.
+    """Return the geometric mean of the rows' ratios with a 95% interval, or None if none has one.
 
-    Times from different moments `share_errors` entirely: the machine has moved them together.
+    Each case's independent error averages out, but an installation's bias does not. Set
+    `share_errors` for times that were taken at different moments, where the machine's drift affects
+    all cases together and no error averages out.
     """
     if not (timed := [row for row in rows if row.ratio]):
         return None

@@ -1,4 +1,4 @@
-"""The rows of a ranking, from its contests. Pure."""
+"""Turns the contests between variants into the rows of a ranking."""
 
 import math
 import statistics
@@ -20,12 +20,12 @@ from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import median_us
 
 _OF_AN_AGREEMENT = "largest_error", "relative_error", "tolerance", "passing_tolerance"
-_WRONG_ELSEWHERE = "it is wrong in another case"
+_WRONG_ELSEWHERE = "this variant is wrong in another case"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ranked(CaseLabels):
-    """One row of `opbench rank`. Its `case_name` is the one that the case's variants share."""
+    """One row of `opbench rank`. Its `case_name` does not include the variant."""
 
     variant: str
     reference: str
@@ -37,16 +37,16 @@ class Ranked(CaseLabels):
     time_us: float | None = None
     time_low_us: float | None = None
     time_high_us: float | None = None
-    timer: str | None = None  # The one that gave its time.
+    timer: str | None = None  # The timer that measured `time_us`.
     output_check: OutputCheck | None = None
     output_change: str | None = None
-    output_gap: str | None = None  # The cause, if the check could not be made.
+    output_gap: str | None = None  # Why the outputs could not be checked, if they could not.
     largest_error: float | None = None
-    relative_error: float | None = None  # The error's norm over the reference's.
-    tolerance: float | None = None  # The one that was stated.
-    passing_tolerance: float | None = None  # One under which a wrong variant would be right.
+    relative_error: float | None = None  # The error's norm divided by the reference's norm.
+    tolerance: float | None = None  # The tolerance that the user set.
+    passing_tolerance: float | None = None  # A tolerance under which a wrong variant would pass.
     peak_bytes: int | None = None
-    bytes_moved: int | None = None  # Those of the reference's inputs and results.
+    bytes_moved: int | None = None  # The size of the reference's inputs and results.
     params: dict[str, str]
 
 
@@ -56,10 +56,10 @@ def ranked_rows(contests: Sequence[Contest], has_modes: bool, if_untimed: str) -
 
 
 def fastest_right(rows: Sequence[Ranked]) -> str | None:
-    """Name the variant with the lowest geometric mean among one operator's rows.
+    """Return the variant with the lowest geometric mean ratio among one operator's rows.
 
-    One that is wrong or fails anywhere is passed over. So is one that is not known to be right,
-    unless the reference gives nothing to compare with.
+    A variant that is wrong or fails in any case is not eligible. Neither is one whose outputs were
+    not checked, unless the reference returns no numbers to compare with.
     """
     means = {}
     for variant in dict.fromkeys(row.variant for row in rows):
@@ -79,9 +79,13 @@ def _may_be_right(row: Ranked) -> bool:
 
 
 def rows_of(contest: Contest, has_modes: bool, if_untimed: str) -> Iterator[Ranked]:
-    """`if_untimed` is why a variant has not had its turn."""
+    """Yield one row for each variant in the contest.
+
+    `if_untimed` is the reason to give for a variant that was never timed. With `has_modes`, each
+    variant's label includes its mode.
+    """
     reference = contest.checked.get(contest.reference.case_id)
-    # A machine's speed drifts, so the times are those of the waves that all have had.
+    # A machine's speed drifts, so times are taken only from the waves that every variant was in.
     waves = min((len(own) for own in contest.timed.values() if own), default=0)
     for case in contest.cases:
         found = _outcome(contest, case, if_untimed)
@@ -114,14 +118,14 @@ def _of_its_check(found: Agreement | None) -> dict[str, Any]:
 
 
 def _outcome(contest: Contest, case: Case, if_untimed: str) -> dict[str, Any]:
-    """Return its verdict and reason, and any ratio."""
+    """Return the fields of a variant's row that give its verdict, its reason and any ratio."""
     key, reference = case.case_id, contest.reference.case_id
     if ended := contest.ended.get(key):
-        # One that is too large where the reference fits has failed.
+        # A variant that runs out of memory where the reference does not has failed.
         is_too_large = ended.skip_reason == Reason.TOO_LARGE and reference not in contest.ended
         if ended.status == Status.SKIPPED and not is_too_large:
             return {"verdict": Verdict.SKIPPED, "reason": ended.error}
-        how = "it fails now and then: " if contest.timed[key] else ""
+        how = "the variant fails intermittently: " if contest.timed[key] else ""
         return {"verdict": Verdict.FAILED, "reason": f"{how}{ended.status}: {ended.error}"}
     if ended := contest.ended.get(reference):
         why = ended.error if ended.status == Status.SKIPPED else "the reference fails"
@@ -143,7 +147,10 @@ def _timer_note(own: Measurement | None, reference: Measurement | None) -> str |
     if not (own and reference):
         return None
     now, was = (microseconds(median_us(one.samples_us or [])) for one in (own, reference))
-    return f"the ratio is by the timer {own.timer}, which serves both: {now} against {was}"
+    return (
+        f"the ratio was measured with the timer {own.timer}, which works for both variants: {now} "
+        f"against {was}"
+    )
 
 
 def _label(case: Case, has_modes: bool) -> str:
@@ -151,7 +158,11 @@ def _label(case: Case, has_modes: bool) -> str:
 
 
 def _time_of(waves: Sequence[Measurement]) -> dict[str, Any]:
-    """Return the typical time and its 95% interval. Only the processes of one wave count apart."""
+    """Return a variant's typical time, its timer, and a 95% interval for the time.
+
+    Only the processes of one wave count as independent samples, so further waves hardly narrow the
+    interval.
+    """
     logs = [math.log(statistics.median(own)) for wave in waves for own in wave.samples_us or ()]
     apart, time_us = len(waves[0].samples_us or ()), math.exp(statistics.median(logs))
     found = {"time_us": time_us, "timer": waves[0].timer}
@@ -174,7 +185,7 @@ def never_faster_if_wrong(rows: list[Ranked]) -> list[Ranked]:
 
 
 def without_backward(rows: list[Ranked]) -> list[Ranked]:
-    """Make the rows of the variants that lack a backward which another one has."""
+    """Return a `skipped` backward row for each variant that has no backward where another does."""
     have = {(row.case_name, row.variant) for row in rows if row.direction == "backward"}
     shared = {name for name, _ in have}
     lacking = (r for r in rows if r.case_name in shared and (r.case_name, r.variant) not in have)

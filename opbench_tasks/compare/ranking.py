@@ -1,4 +1,4 @@
-"""Times each case's variants beside its reference: the whole of `opbench rank` and `time`."""
+"""Times each case's variants against its reference, for `opbench rank` and `opbench time`."""
 
 import math
 import time
@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 
+from opbench_probe.base.protocol import digest
 from opbench_probe.messages.describing import DescribeBuild
-from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.progress import CaseProgress
@@ -22,7 +22,7 @@ from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.job import Job
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.own_process import OwnProcess
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing
@@ -31,8 +31,9 @@ from opbench_tasks.targets.cache import Cache
 from opbench_tasks.targets.opening import open_target
 from opbench_tasks.targets.resolve import resolve
 
-_MOST_WAVES = 6  # An author waits for the answer, and the interval tells how close it is.
-_MOST_SHORT_WAVES = 8  # In the caller's process.
+# This is low because a user is waiting, and the interval shows any remaining doubt.
+_MOST_WAVES = 6
+_MOST_SHORT_WAVES = 8  # The limit when timing in the caller's process.
 
 
 @dataclass(frozen=True)
@@ -59,14 +60,19 @@ def rank_variants(
     only: Sequence[str] = (),
     are_statements: bool = False,
 ) -> Ranking:
-    """Statements need not agree with each other, and their setup must work."""
+    """Time the variants of the selected cases in `target`, and return their ranking.
+
+    `are_statements` is for the statements of `opbench time`: their outputs need not agree, and a
+    failure of their setup is a UsageError.
+    """
     files, rules = (
         suite_files(selection),
         replace(rules, max_waves=min(rules.max_waves, _MOST_WAVES)),
     )
-    timing = replace(timing, l2_cache=timing.l2_cache or "flushed")  # As do_bench has it.
+    # The default of Triton's do_bench.
+    timing = replace(timing, l2_cache=timing.l2_cache or "flushed")
     with ExitStack() as stack:
-        stack.enter_context(take_seat(timing, [target], selection.may_use_cuda))
+        stack.enter_context(reserve(timing, [target], selection.may_use_cuda))
         resolved = resolve(target, cache.downloads)
         opened = stack.enter_context(open_target(resolved, cache, timing, False, files))
         opened.wave.launch(files)
@@ -100,7 +106,11 @@ def rank_variants(
 def rank_in_this_process(
     name: str, variants: Sequence[str], direction: str, wave: OwnProcess, rules: Rules
 ) -> Contest:
-    """The caller's bench finds a case by its variant and its direction."""
+    """Rank the named variants in the caller's process, and return the finished contest.
+
+    The first variant is the reference. `wave` must be able to build a case from its variant and
+    direction alone.
+    """
     cases = [
         Case(
             case_id=digest(variant, direction),
@@ -124,12 +134,13 @@ def rank_in_this_process(
 def hold_contests(
     contests: Sequence[Contest], wave: Wave | OwnProcess, rules: Rules, shown: bool
 ) -> None:
-    """Add waves until no variant's rank is in doubt, or the budget is spent."""
+    """Time further waves until every variant is decided, or the wave or time limit is reached."""
     end_s = math.inf
     for number in range(1, rules.max_waves + 1):
         if not (jobs := {job: one for one in contests for job in one.next_jobs()}):
             return
-        # Processes that hold a device live on, until a doubtful difference is to be confirmed.
+        # Processes that hold an accelerator are reused from wave to wave. They are replaced once,
+        # to confirm any difference that is still in doubt.
         are_new = number == WAVES_TO_CONFIRM and any(job.is_on_a_device for job in jobs)
         wave.renew(are_new, on_devices=all(job.is_on_a_device for job in jobs))
         title, is_in_time = (
@@ -151,7 +162,10 @@ def _is_before(end_s: float, _: Job) -> bool:
 
 
 def by_case(cases: list[Case], only: Sequence[str]) -> list[list[Case]]:
-    """Group the variants and modes of each case. The first in the first mode is its reference."""
+    """Group the variants and modes of each case, keeping only the cases named in `only`, if any.
+
+    The first entry of each group, the first variant in the first mode, is the reference.
+    """
     groups = defaultdict(list)
     for case in cases:
         groups[case.file, case.config_id, case.grad_input].append(case)

@@ -3,23 +3,24 @@
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from opbench_probe.tolerances import require_valid
+from opbench_probe.base.tolerances import require_valid
 from opbench_tasks.base.cases import Case, CaseLabels
 
-WAVES_TO_CONFIRM = 3  # The screening, and two more.
-_FALSE_ALARMS = 0.05  # The chance of any, in a night whose builds do not differ.
-_FEWEST_CASES = 1000  # A small comparison is held to the standard of one of this size.
+WAVES_TO_CONFIRM = 3  # The first wave, which screens all cases, and two more.
+_FALSE_ALARMS = 0.05  # The chance of at least one false alarm in a run whose builds do not differ.
+_FEWEST_CASES = 1000  # A smaller comparison uses the significance level for this many cases.
 
 
 @dataclass(frozen=True)
 class Rules:
     threshold_percent: float = 3.0
-    thresholds: dict[str, float] = field(default_factory=dict)  # By operator or pattern.
-    launch_threshold_percent: float = 10.0  # For one case's launch, unless its threshold is larger.
-    # The standard deviation of what two installations of one build differ by.
+    thresholds: dict[str, float] = field(default_factory=dict)  # By case name, operator or pattern.
+    # For a single case's launch time, unless the case's own threshold is larger.
+    launch_threshold_percent: float = 10.0
+    # The standard deviation of the difference between two installations of the same build.
     installation_bias_percent: float = 0.5
     memory_threshold_percent: float = 10.0
-    tolerance: float | None = None  # For outputs: the error's norm over the reference's.
+    tolerance: float | None = None  # For outputs: the error's norm divided by the reference's norm.
     max_waves: int = 16
     budget_s: float = 3600.0  # For the waves after the first.
 
@@ -43,6 +44,10 @@ class Rules:
         return self.thresholds[matches[0]] if matches else self.threshold_percent
 
     def alpha(self, cases: int) -> float:
-        """Bonferroni's level for one look at one case."""
+        """Return the significance level for testing one case after one wave.
+
+        It is Bonferroni-corrected for the number of `cases` and for the repeated tests of each
+        case.
+        """
         looks = self.max_waves - WAVES_TO_CONFIRM + 1
         return _FALSE_ALARMS / max(cases, _FEWEST_CASES) / looks

@@ -1,6 +1,7 @@
-"""Finds a shift that many launches share, such as a slower dispatcher's. No clock, no process.
+"""Detects a change that affects the launches of many cases, such as a slower dispatcher.
 
-One case's launch is too noisy to show a few percent. A process's median over many is not.
+One case's launch time is too noisy to show a change of a few percent, but each process's median
+over many cases is precise enough.
 """
 
 import math
@@ -24,14 +25,18 @@ from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import process_times
 
 _FEWEST_CASES, _MOST_CASES = 10, 32
-_ALPHA = 0.001  # It is one question, and not one for each case.
-_MOST_WAVES = 8  # Each needs fresh processes.
+_ALPHA = 0.001  # This is a single test, so it needs no correction for the number of cases.
+_MOST_WAVES = 8  # This is low because each wave needs fresh processes.
 
-Sides = tuple[Sequence[float], Sequence[float]]  # The candidate's processes, and the baseline's.
+# The per-process times of the candidate, and of the baseline.
+Sides = tuple[Sequence[float], Sequence[float]]
 
 
 class SharedLaunches:
-    """The launches of some cases as one metric. Each of its waves is a generation of its own."""
+    """Compares the launch times of several cases jointly, as if they were one metric.
+
+    Each wave needs fresh interpreters.
+    """
 
     def __init__(self, trials: Sequence[Trial], rules: Rules) -> None:
         self.trials, self._most_waves = trials, min(_MOST_WAVES, rules.max_waves)
@@ -41,7 +46,8 @@ class SharedLaunches:
         self._joint = MetricEstimate(empty, confirm, _ALPHA, one_generation=False)
         self._errors = shared_launch_errors(trials[0].launch.errors, len(trials))
         self._waves = 0
-        # Later waves are those of the cases that seemed changed, and would be a biased sample.
+        # Use only each case's first wave. Later waves timed the cases that seemed changed, and
+        # would be a biased sample.
         firsts = [(row.candidate_processes_us[0], row.baseline_processes_us[0]) for row in rows]
         self._add(rows[0].wave_ids[0], firsts)
         self._wave_ids = [row.wave_ids[0] for row in rows]
@@ -50,12 +56,12 @@ class SharedLaunches:
     def can_go_on(self) -> bool:
         return self._is_in_doubt and self._waves < self._most_waves
 
-    def has_used_up(self, wave_id: str) -> bool:
+    def needs_other_interpreters(self, wave_id: str) -> bool:
         *earlier, own = generations_of([*self._wave_ids, wave_id])
         return own in earlier
 
     def add(self, wave_id: str, measured: Sequence[Sequence[Measurement]]) -> None:
-        """Take in a wave, with each case's measurements."""
+        """Add a wave. `measured` holds each case's candidate and baseline measurements."""
         sides: list[Sides] = []
         for own, other in measured:
             if own.launches_us and other.launches_us:
@@ -67,8 +73,12 @@ class SharedLaunches:
         self._wave_ids.append(wave_id)
         self._add(wave_id, sides)
 
-    def tell_the_cases(self) -> None:
-        """Give them its result, unless it has nothing to add to their own."""
+    def update_trials(self) -> None:
+        """Replace each trial's launch result with the joint result.
+
+        If the joint result is `same`, the trials are left alone, unless an earlier run found a
+        shared shift in them.
+        """
         row = self._joint.row
         verdict = row.verdict if row.verdict in CHANGED or self._is_in_doubt else Verdict.SAME
         if not row.ratio or (verdict == Verdict.SAME and not self.trials[0].shared_a_launch_shift):
@@ -96,7 +106,10 @@ class SharedLaunches:
 
     @property
     def _is_in_doubt(self) -> bool:
-        """Whether it is undecided, and within a standard error of the threshold or past it."""
+        """Whether the joint result is undecided, but may be past the threshold.
+
+        That means beyond the threshold, or within one standard error of it.
+        """
         found, row = self._joint.found, self._joint.row
         if not found or row.verdict != Verdict.INCONCLUSIVE:
             return False
@@ -104,7 +117,7 @@ class SharedLaunches:
 
     def _add(self, wave_id: str, cases: Sequence[Sides]) -> None:
         self._waves += 1
-        # A case that was short of memory had fewer processes, and other ones.
+        # A case that was short of memory ran in fewer, different processes, and is left out.
         for processes, _ in Counter(len(own) for own, _ in cases).most_common(1):
             logs = np.log([[*own, *other] for own, other in cases if len(own) == processes])
             levels = np.exp(np.median(logs - logs.mean(axis=1, keepdims=True), axis=0)).tolist()
@@ -113,13 +126,18 @@ class SharedLaunches:
 
 
 def shared_launches(trials: Sequence[Trial], rules: Rules) -> list[SharedLaunches]:
-    """Take the shortest launches that have no change of their own, and those of an open alert."""
+    """Choose up to two sets of trials whose launch times are compared jointly.
+
+    One set is the cases that shared a launch shift in an earlier run. The other is the cases with
+    the shortest launches. Trials with a failure, or a confirmed launch change of their own, are
+    left out.
+    """
     sound = [
         trial
         for trial in trials
         if trial.launch.found and trial.launch.row.verdict not in CHANGED and trial.has_only_times
     ]
-    # By both sides' times. One side's alone would favour the cases in which it was lucky.
+    # Sort by both builds' times, since one build's alone would favour the cases where it was lucky.
     sound.sort(key=lambda t: (t.launch.row.baseline_us or 0) * (t.launch.row.candidate_us or 0))
     alerted = [trial for trial in sound if trial.shared_a_launch_shift]
     small = [trial for trial in sound if not trial.shared_a_launch_shift][:_MOST_CASES]

@@ -1,10 +1,10 @@
-"""Confirms, wave by wave, that a case gives another output, needs more memory or starts slowly."""
+"""Confirms, over several waves, a change in a case's output, peak memory or first-call time."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from opbench_probe.protocol import CHECKSUM_TOLERANCE
+from opbench_probe.base.protocol import CHECKSUM_TOLERANCE
 from opbench_tasks.base.verdicts import OutputCheck, Reason, Verdict
 from opbench_tasks.base.wording import percent, size
 from opbench_tasks.compare.agreement import fault_in_words
@@ -13,16 +13,21 @@ from opbench_tasks.compare.rules import WAVES_TO_CONFIRM, Rules
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import median_us
 
-_FEWEST_BYTES = 1 << 14  # A few more scalars or indices are no growth, whatever their share.
-_FIRST_CALL_FACTOR, _FIRST_CALL_US = 2, 20_000  # It is made once a probe, and scatters widely.
+# Growth below this, such as a few more scalars, is ignored whatever its share.
+_FEWEST_BYTES = 1 << 14
+# The limits are wide because each probe has only one first call, whose time varies widely.
+_FIRST_CALL_FACTOR, _FIRST_CALL_US = 2, 20_000
 
 
 class SideEffects:
-    """Unlike a time, each must show in every wave. One wave without it settles the matter."""
+    """Tracks changes in one case's output, peak memory and first-call time across waves.
+
+    Unlike a slowdown, such a change must appear in every wave; one wave without it dismisses it.
+    """
 
     def __init__(self, rules: Rules) -> None:
         self._bound = 1 + rules.memory_threshold_percent / 100
-        self._waves: list[tuple[Measurement, Measurement]] = []  # The candidate's, the baseline's.
+        self._waves: list[tuple[Measurement, Measurement]] = []  # (candidate, baseline)
 
     def add(self, candidate: Measurement, baseline: Measurement) -> None:
         if self.open:
@@ -30,7 +35,7 @@ class SideEffects:
 
     @property
     def open(self) -> bool:
-        """Whether the next wave must look too."""
+        """Whether the next wave must inspect the case, to find a change or to confirm one."""
         is_seen = (
             self._differs() or self._loses_the_check() or self._grew() or self._starts_slowly()
         )
@@ -38,11 +43,14 @@ class SideEffects:
 
     @property
     def seen(self) -> bool:
-        """Whether one has shown, and is yet to be confirmed."""
+        """Whether a change has appeared and is not yet confirmed."""
         return bool(self._waves) and self.open
 
     def first_call(self) -> MetricResult | None:
-        """Compare the first calls. They are too few for an interval, and none is called faster."""
+        """Compare the builds' fastest first calls, or return None if they were not measured.
+
+        There are too few first calls for an interval, and the verdict is never `faster`.
+        """
         now_us, was_us = (
             min(one.first_call_us or 0 for one in side) for side in zip(*self._waves, strict=True)
         )
@@ -91,13 +99,19 @@ class SideEffects:
         }
 
     def _differs(self) -> bool:
-        """A baseline whose output changes from process to process proves nothing."""
+        """Return whether the outputs have differed in every wave.
+
+        This is False if the baseline's own output varies between waves, since a difference then
+        proves nothing.
+        """
         checks = (own.against_baseline for own, _ in self._waves)
         is_steady = not self._waves or _is_steady([other for _, other in self._waves])
         return is_steady and all(one and one.output_check == OutputCheck.DIFFERS for one in checks)
 
     def _loses_the_check(self) -> bool:
-        """Whether the candidate has been wrong, or could not be checked, in every wave."""
+        """Return whether the candidate's outputs were uncheckable, through its own fault, in some
+        wave, and were either uncheckable or different in every wave.
+        """
         checks = [own.against_baseline for own, _ in self._waves]
         is_lost = any(one and one.is_own_fault for one in checks)
         return is_lost and all(
@@ -118,7 +132,7 @@ class SideEffects:
 def _starts_more_slowly(own: Measurement, other: Measurement) -> bool:
     if not (own.first_call_us and other.first_call_us and own.samples_us and other.samples_us):
         return False
-    # Where every call is slower, the first may be so too.
+    # Discount the slowdown that affects every call, since it affects the first call too.
     was_us = other.first_call_us * max(1, median_us(own.samples_us) / median_us(other.samples_us))
     return _is_much_longer(own.first_call_us, was_us)
 

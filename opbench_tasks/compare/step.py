@@ -1,4 +1,4 @@
-"""Decides a traced step as a whole, and chooses the cases whose times that needs. No clock."""
+"""Gives a traced model step a verdict, and chooses which of its cases need more timing for that."""
 
 import math
 from collections import defaultdict
@@ -17,29 +17,35 @@ from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.stopping import confirm, is_hopeless
 from opbench_tasks.compare.trial import Trial
 
-# As a share of the threshold: what a case must add to the step to count, and what the cases that
-# get no further wave may together leave in doubt.
+# A share of the step's threshold. A case's change counts only if it moves the step by this much,
+# and the cases that get no more waves may together leave this much uncertainty.
 NEGLIGIBLE = 0.1
 
 
 class _Part:
-    """What one case adds to the step."""
+    """One case's contribution to the time of a model step."""
 
     def __init__(self, trial: Trial, metric: MetricEstimate) -> None:
         self.trial, self.metric, self.row = trial, metric, metric.row
         self.calls = trial.case.calls_per_step or 1
         self.time_us = self.calls * (self.row.baseline_us or 0)
-        # By how much it may move the step, as far as its waves have shown.
+        # How far this case could move the step's time, according to its interval.
         low, high = self.row.ratio_low or 1, self.row.ratio_high or 1
         self.doubt_us = self.time_us * max(high - 1, 1 - low)
 
 
 class StepTrial:
+    """Combines the trials of a traced model step's calls into one verdict for the step."""
+
     def __init__(self, trials: Sequence[Trial], rules: Rules) -> None:
         self._trials, self._rules = trials, rules
 
     def steer(self) -> None:
-        """Tell each trial how little of it matters, and whether the step needs another wave."""
+        """Update the trials after a wave, according to what the step's verdict still needs.
+
+        Each trial's threshold is raised to ignore changes too small to affect the step. While the
+        step is undecided, the trials that add most to its uncertainty are marked for further waves.
+        """
         if any(trial.undecided and not trial.result.waves for trial in self._trials):
             return
         parts = _parts_of(trial for trial in self._trials if trial.has_only_times)
@@ -59,24 +65,26 @@ class StepTrial:
         _longest(parts).trial.serves = step
 
     def result(self, rows: Sequence[Comparison]) -> ModelStep | None:
-        """Give the step its verdict, from the cases that have ended as compared."""
+        """Return the step's result, given its cases' final `rows`, or None if none was compared."""
         by_id = {row.case_id: row for row in rows}
         if not (parts := _parts_of(t for t in self._trials if by_id[t.case.case_id].is_compared)):
             return None
         whole, total_us = self._estimate(parts).row, sum(part.time_us for part in parts)
         weighed = {part.trial for part in parts}
         left_out = [by_id[trial.case.case_id] for trial in self._trials if trial not in weighed]
-        if left_out and whole.verdict != Verdict.SLOWER:  # They may be most of the step.
+        # The missing cases may be most of the step.
+        if left_out and whole.verdict != Verdict.SLOWER:
             why = f"without {count(len(left_out), 'case')} that could not be compared"
             whole = replace(whole, verdict=Verdict.INCONCLUSIVE, reason=why)
         cases = [WeighedCase(part.row, part.time_us / total_us) for part in parts]
         return ModelStep(self._trials[0].case.file, whole, cases, left_out)
 
     def _estimate(self, parts: list[_Part]) -> MetricEstimate:
-        """Add up the cases process by process, in the waves of the one that takes longest.
+        """Estimate the step's ratio by summing its cases' times in each process.
 
-        Where a case was not timed, its estimate stands in. The scatter that is thus not seen is
-        allowed for as a bias.
+        The waves used are those of the case that takes longest. Where another case was not timed in
+        one of them, its overall estimate is used instead, and the scatter that this hides is added
+        to the bias.
         """
         longest = _longest(parts)
         waves = zip(longest.row.wave_ids, longest.row.baseline_processes_us, strict=True)
@@ -105,7 +113,7 @@ class StepTrial:
 
 
 def steps_of(trials: Iterable[Trial], rules: Rules) -> list[StepTrial]:
-    """Make a step of each trace in each mode."""
+    """Group the trials of traced cases into one StepTrial for each trace file and mode."""
     groups = defaultdict(list)
     for trial in (trial for trial in trials if trial.case.calls_per_step):
         groups[trial.case.file, trial.case.mode].append(trial)
@@ -113,7 +121,10 @@ def steps_of(trials: Iterable[Trial], rules: Rules) -> list[StepTrial]:
 
 
 def _parts_of(trials: Iterable[Trial]) -> list[_Part]:
-    """Kernels overlap with launches, so a step takes as long as the larger of those two sums."""
+    """Return each timed case's contribution to the step, as either kernel or launch times.
+
+    Kernels overlap with launches, so the step takes as long as the larger of the two sums.
+    """
     timed = [trial for trial in trials if trial.work.row.ratio]
     work = [_Part(trial, trial.work) for trial in timed]
     launches = [_Part(t, t.launch if t.launch.row.wave_ids else t.work) for t in timed]

@@ -1,4 +1,4 @@
-"""The rules by which a trial stops. It goes on for as long as its rule says `inconclusive`."""
+"""The stopping rules for a trial, which continues for as long as its rule says `inconclusive`."""
 
 import math
 import statistics
@@ -13,21 +13,28 @@ from opbench_tasks.compare.estimate import Estimate, Processes
 from opbench_tasks.compare.rules import WAVES_TO_CONFIRM
 from opbench_tasks.measure.spread import FAR_APART
 
-# Chance puts four values a side wholly apart once in 70 times, and six once in 924. The gap is what
-# makes that safe: few cases ever differ so much from one process to the next.
+# By chance, all of one build's values exceed all the other's once in 70 times with four values
+# each, and once in 924 with six. Requiring a wide gap as well makes that safe, since few cases
+# differ so much between processes.
 BEYOND_DOUBT, FEWEST_BEYOND_DOUBT = 3, 4
 _FEWEST_FAR_APART, WAVES_IF_FAR_APART = 6, 2
-_CLEAR = 0.999  # The level of an interval that leaves a variant's rank in no doubt.
+_CLEAR = 0.999  # The confidence level at which a variant is decided without further waves.
 _FEWEST_TO_GIVE_UP = 5
-_BIASES_TO_CONFIRM = 4  # A little under what `confirm` asks of a small comparison.
-_LUCK = 2  # By this factor, the later waves might scatter less than the earlier ones have.
+# Slightly below the number of standard errors that `confirm` requires of a small comparison.
+_BIASES_TO_CONFIRM = 4
+_LUCK = 2  # Later waves might have a variance this many times smaller than the earlier waves.
 
-# It is given the estimate after a wave, the comparison so far, and the level for a false alarm.
+# Takes the estimate after a wave, the comparison so far, and the significance level.
 StoppingRule = Callable[[Estimate, Comparison, float], tuple[Verdict, Reason | None]]
 
 
 def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict, Reason | None]:
-    """Hold a case to the standard of an alert. docs/verdicts.md derives it."""
+    """The strict stopping rule, whose `slower` verdict can raise an alert.
+
+    A case is the same if its 90% interval is within the threshold. It has changed if the builds'
+    times are far apart, or if the change is past the threshold, significant at `alpha`, and in the
+    same direction in three waves. docs/method.md derives this rule.
+    """
     bound = 1 + so_far.threshold_percent / 100
     low, high = found.interval(0.9)
     if 1 / bound < low and high < bound:
@@ -49,7 +56,7 @@ def confirm(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict,
 
 
 def is_hopeless(found: Estimate, so_far: Comparison, alpha: float, most_waves: int) -> bool:
-    """Say whether `confirm` would stay undecided to the last wave, even with much luck."""
+    """Return whether `confirm` would still be undecided after `most_waves`, even with much luck."""
     if so_far.waves < _FEWEST_TO_GIVE_UP or so_far.is_suspect:
         return False
     shrinking = found.of_forks + found.of_interpreters
@@ -63,14 +70,20 @@ def is_hopeless(found: Estimate, so_far: Comparison, alpha: float, most_waves: i
 
 
 def may_be_decided(found: Estimate, so_far: Comparison, bias: float) -> bool:
-    """Say whether a variant could be `faster` or `slower`, if no error but the bias were left."""
+    """Return whether more waves could still make a variant `faster` or `slower`.
+
+    This assumes the best case, in which every error except the `bias` averages out.
+    """
     shrinking = math.sqrt(max(found.error**2 - bias**2, 0))
     least = max(math.log1p(so_far.threshold_percent / 100), _BIASES_TO_CONFIRM * bias)
     return abs(found.log_ratio) + 3 * shrinking > least
 
 
 def rank(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict, Reason | None]:
-    """Variants share their processes, so one set of those is enough for a clear difference."""
+    """The stopping rule for variants: accept a very clear difference at once, else use `confirm`.
+
+    Variants take turns in the same processes, so one wave can be enough.
+    """
     bound, (low, high) = 1 + so_far.threshold_percent / 100, found.interval(_CLEAR)
     if low > bound or high < 1 / bound:
         return Verdict.SLOWER if low > bound else Verdict.FASTER, None
@@ -78,7 +91,11 @@ def rank(found: Estimate, so_far: Comparison, alpha: float) -> tuple[Verdict, Re
 
 
 def _lies_far_above(high: Processes, low: Processes, bound: float) -> bool:
-    """Say whether, in every wave, each process of one side took far longer than any other."""
+    """Return whether, in every wave, the fastest process of `high` is far slower than the slowest
+    process of `low`.
+
+    The smaller the gap, the more processes and waves are required.
+    """
     gap, values = min(min(a) / max(b) for a, b in zip(high, low, strict=True)), sum(map(len, high))
     if gap > max(bound, BEYOND_DOUBT) and values >= FEWEST_BEYOND_DOUBT:
         return True
@@ -88,9 +105,9 @@ def _lies_far_above(high: Processes, low: Processes, bound: float) -> bool:
 
 @dataclass(frozen=True)
 class QuickTrial:
-    """Stops once the ratio is surely above `above`, or surely below `below`.
+    """A stopping rule that ends a trial once its ratio is clearly above `above` or below `below`.
 
-    Where the first is the smaller, every ratio is soon one or the other.
+    If `above` is less than `below`, every ratio meets one of the conditions after a few waves.
     """
 
     above: float

@@ -1,10 +1,13 @@
-"""The evidence on one case, wave by wave, and the verdict that it bears. No clock, no process."""
+"""Derives one case's verdict from its measurements, and decides whether it needs more waves.
+
+This module only decides; it starts no process and reads no clock.
+"""
 
 import statistics
 from dataclasses import replace
 
+from opbench_probe.base.protocol import DEVICE_TIMERS
 from opbench_probe.messages.inspecting import LoadedCode
-from opbench_probe.protocol import DEVICE_TIMERS
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import COMPARED, DECIDED, Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison, first_call_in_words
@@ -32,32 +35,43 @@ from opbench_tasks.measure.job import BASELINE, CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.spread import process_times
 
-_HARD_AFTER_WAVES = 5  # With few waves left, rounds are worth more than their time.
-_MEAN_THRESHOLD_PERCENT = 10  # At least. A mean takes in every disturbance.
-_KERNELS_SHARE_PERCENT = 0.2  # A launch must also move by this share of the kernel behind it.
-# A call that waits for its device scatters ten times as much as a kernel, and a wave gives it only
-# two values a side.
+# After this many waves, a long call gets twice the rounds, since few waves remain.
+_HARD_AFTER_WAVES = 5
+# The mean's minimum threshold, since every disturbance affects a mean.
+_MEAN_THRESHOLD_PERCENT = 10
+# A change in launch time must also reach this share of the kernel's time.
+_KERNELS_SHARE_PERCENT = 0.2
+# A call that synchronizes with its device scatters ten times as much as a kernel, and a wave gives
+# only two values for each build, so it gets this many times more waves.
 _MORE_WAVES_IF_IT_WAITS = 4
-_FOR_GOOD = Reason.TOO_LARGE, Reason.UNSUPPORTED, Reason.GPU_EXCLUSIVE  # Unlike a disturbance.
+# Reasons for skipping a case that another wave would not remove.
+_PERMANENT_SKIPS = Reason.TOO_LARGE, Reason.UNSUPPORTED, Reason.GPU_EXCLUSIVE
 
 
 class Trial:
+    """Accumulates the measurements of one case in two builds, and derives its verdict."""
+
     def __init__(self, case: Case, rules: Rules, cases: int, stop: StoppingRule = confirm) -> None:
-        """`cases` is how many the whole run has, each with its chance of a false alarm."""
+        """`cases` is the number of cases in the whole run, which sets the significance level."""
         self.case, self._rules, self._alpha, self._stop = case, rules, rules.alpha(cases), stop
         self._failures: dict[str, list[Measurement]] = {"candidate": [], "baseline": []}
-        self.shared_failure: dict[str, Measurement] = {}  # By side, of the last such wave.
+        # By side: the failures of the latest wave in which both builds failed.
+        self.shared_failure: dict[str, Measurement] = {}
         self._candidate_has_worked = False
-        self._lost_waves = 0  # The latest waves in a row that neither side could be timed in.
-        self.was_suspect = False  # In an earlier run.
-        self.was_failing = False  # Likewise.
-        self.shared_a_launch_shift = False  # Likewise, against the same baseline.
-        self._wave_id = ""  # The latest.
+        # How many of the latest waves in a row were skipped, or failed in both builds.
+        self._lost_waves = 0
+        self.was_suspect = False  # Whether an earlier run suspected this case.
+        self.was_failing = False  # Whether the case failed in an earlier run.
+        # Whether an earlier run found its launch in a shared shift against the same baseline.
+        self.shared_a_launch_shift = False
+        self._wave_id = ""  # The id of the latest wave.
         self.most_waves = rules.max_waves
-        self.usual: UsualTimes | None = None  # The baseline's, if earlier runs have timed it.
-        self.baseline_case: Case | None = None  # What that side times, if not the same case.
-        self.loaded: tuple[LoadedCode, ...] = ()  # By side, if a job has asked for it.
-        self.serves: MetricEstimate | None = None  # A traced step that needs more of its times.
+        self.usual: UsualTimes | None = None  # The baseline's times in earlier runs, if any.
+        self.baseline_case: Case | None = None  # The case that the baseline times, if it differs.
+        # The code that each build loaded, if it was traced.
+        self.loaded: tuple[LoadedCode, ...] = ()
+        # A traced model step that needs more times of this case.
+        self.serves: MetricEstimate | None = None
         self._maps_blocks = self._is_in_one_process = self._is_weighed = False
         self.side_effects = SideEffects(rules)
         self.result = Comparison(**case.labels(), threshold_percent=rules.threshold_for(case))
@@ -82,13 +96,15 @@ class Trial:
 
     @property
     def undecided(self) -> bool:
-        """Whether it wants further waves."""
+        """Whether the case needs further waves."""
         is_timed = self.result.verdict in DECIDED
         return not self.has_its_verdict or (is_timed and self._may_be_in_a_slow_spell)
 
     @property
     def _may_be_in_a_slow_spell(self) -> bool:
-        """Whether the baseline is far slower than it was, and more waves may show its old time."""
+        """Whether the baseline is far slower than in earlier runs, and more waves could still show
+        that this is temporary.
+        """
         if self.result.waves >= min(WAVES_TO_OUTLAST_A_SPELL, self.most_waves):
             return False
         return bool(
@@ -102,12 +118,12 @@ class Trial:
 
     @property
     def can_go_on(self) -> bool:
-        """Whether more waves may yet decide it, or the step that it serves."""
+        """Whether more waves could still decide this case, or the model step that it is part of."""
         if self.serves and self.result.waves < self.most_waves and self.has_only_times:
             return True
         if not self.undecided or self.result.waves >= self.most_waves:
             return False
-        if self._lost_waves >= WAVES_TO_CONFIRM and self.result.reason_code in _FOR_GOOD:
+        if self._lost_waves >= WAVES_TO_CONFIRM and self.result.reason_code in _PERMANENT_SKIPS:
             return False
         found, row = self._main.found, self._main.row
         if self._is_in_one_process and found and not self._mean.found:
@@ -122,18 +138,23 @@ class Trial:
 
     @property
     def has_only_times(self) -> bool:
-        """Whether its verdict rests on its times, and on no failure or other doubt."""
+        """Whether the verdict rests on times alone, with no failure in just one of the builds."""
         return self.result.verdict in COMPARED and not any(self._failures.values())
 
     @property
     def is_small(self) -> bool:
-        """Whether its calls are so short that interpreters differ in them as much as forks do."""
+        """Whether the call is short.
+
+        The times of short calls vary as much between interpreters as between forks of one
+        interpreter.
+        """
         return (self.result.baseline_us or SMALL_CALL_US) < SMALL_CALL_US
 
-    def has_used_up(self, wave_id: str) -> bool:
-        """Say whether it needs other interpreters than those from which that wave is forked."""
+    def needs_other_interpreters(self, wave_id: str) -> bool:
+        """Return whether this trial needs interpreters other than those of the wave `wave_id`."""
         is_in_doubt = any(self._failures.values()) or self.shared_failure or self.side_effects.seen
-        if self.case.device != "cpu" and is_in_doubt:  # The processes that showed it live on.
+        # The processes that showed the problem are still alive, and cannot confirm it.
+        if self.case.device != "cpu" and is_in_doubt:
             return _are_of_one_generation(self._wave_id, wave_id)
         waves_left = self.most_waves - self.result.waves
         kinds = self._typical, self._mean, self.launch, *filter(None, [self.serves])
@@ -142,11 +163,14 @@ class Trial:
 
     @property
     def work(self) -> MetricEstimate:
-        """The metric that stands for the call's own work, with its pauses if it has any."""
+        """The estimate of the call's work: the mean if the case pauses, else the main metric."""
         return self._mean if self._mean.row.ratio else self._main
 
     def ignore_changes_below(self, least_us: float) -> None:
-        """Raise its thresholds to that time. Only the first call that finds it timed does so."""
+        """Raise the thresholds so that a change of less than `least_us` does not count.
+
+        Only the first call after the case has been timed has any effect.
+        """
         if self.has_only_times and self.result.ratio and not self._is_weighed:
             self._is_weighed = True
             for metric in self._typical, self._mean, self.launch:
@@ -155,7 +179,7 @@ class Trial:
 
     @property
     def _main(self) -> MetricEstimate:
-        """The metric that its blocks time. A case with no kernel has only its launch."""
+        """The estimate of the typical call or the kernel, or else of the launch."""
         return self.launch if self.launch.found and not self._typical.found else self._typical
 
     def next_job(self) -> Job:
@@ -165,7 +189,8 @@ class Trial:
         elif not timed_waves:
             screened = (CANDIDATE,)
         elif timed_waves == 1 and self._main.is_past_the_threshold:
-            screened = (BASELINE,)  # Its own pauses or drift may be all of the difference.
+            # Pauses or drift in the baseline could explain the whole difference.
+            screened = (BASELINE,)
         is_needed = bool(self.serves) or self._mean.row.verdict not in DECIDED
         uneven = bool(self._mean.row.wave_ids) and is_needed
         effort = 2 if self.result.waves >= _HARD_AFTER_WAVES and not self.is_small else 1
@@ -186,8 +211,12 @@ class Trial:
     def add(
         self, wave_id: str, candidate: Measurement, baseline: Measurement | None = None
     ) -> None:
-        """Take in a wave. With no baseline, it shows only whether the candidate keeps failing."""
-        self.result, self._wave_id = replace(self.result, waves=self.result.waves + 1), wave_id
+        """Add one wave's measurements and update the result.
+
+        Without a baseline, the wave shows only whether the candidate fails.
+        """
+        self._wave_id, timer = wave_id, candidate.timer or self.result.timer
+        self.result = replace(self.result, waves=self.result.waves + 1, timer=timer)
         sides = {"candidate": candidate} | ({"baseline": baseline} if baseline else {})
         self._maps_blocks |= self.case.device == "cpu" and any(
             one.maps_blocks for one in sides.values()
@@ -199,12 +228,13 @@ class Trial:
         if baseline and baseline.status == Status.SKIPPED and "candidate" not in failed:
             return self._skip(baseline, baseline.skip_reason or Reason.UNSUPPORTED_IN_BASELINE)
         if baseline and baseline.skip_reason == Reason.GPU_DISTURBED:
-            del failed["baseline"]  # That excuses no failure of the candidate.
+            del failed["baseline"]  # A disturbed baseline does not excuse the candidate's failure.
         if len(failed) == 2:
             self.shared_failure = failed
             return self._lose_wave(Verdict.BOTH_FAILED, Reason.BOTH_FAIL, _words(candidate))
         self._lost_waves = 0
-        for side, measurement in failed.items():  # Also a candidate that alone must skip it.
+        # A skip counts as a failure if only the candidate skips the case.
+        for side, measurement in failed.items():
             self._failures[side].append(measurement)
         if baseline and candidate.samples_us and baseline.samples_us:
             self.side_effects.add(candidate, baseline)
@@ -213,13 +243,18 @@ class Trial:
 
     def _skip(self, measurement: Measurement, code: Reason) -> None:
         has_run = self.result.ratio or self._failures["candidate"]
-        if has_run or code == Reason.GPU_DISTURBED:  # It may be timed in the next wave.
+        if has_run or code == Reason.GPU_DISTURBED:  # The next wave may succeed.
             self._lose_wave(Verdict.INCONCLUSIVE, code, measurement.error)
         else:
             self.close(Verdict.SKIPPED, code, measurement.error)
 
     def _lose_wave(self, verdict: Verdict, code: Reason, why: str | None) -> None:
-        """Keep what other waves have measured. Only several such waves in a row end the trial."""
+        """Record a wave that gave no times, keeping the results of earlier waves.
+
+        The trial gets `verdict` only after several such waves in a row, or if it has no times and
+        either failed in an earlier run or has no waves left. A suspected or confirmed slowdown is
+        never overwritten.
+        """
         self._lost_waves += 1
         is_over = self.was_failing or self.result.waves >= self.most_waves
         is_last = is_over and not self.result.ratio
@@ -233,12 +268,13 @@ class Trial:
         return self.result.is_suspect or self.result.verdict == Verdict.SLOWER
 
     def _judge_failures(self) -> None:
-        for side in "baseline", "candidate":  # The candidate's has the last word.
+        # The candidate comes last, so its failure takes precedence.
+        for side in "baseline", "candidate":
             failures, waves = self._failures[side], self.result.waves
             code = Reason.CANDIDATE_FAILS if side == "candidate" else Reason.BASELINE_FAILS
             if len(failures) >= WAVES_TO_CONFIRM:
                 self.close(Verdict(f"{side} failed"), code, _words(failures[-1]))
-            # A slowdown stands, but `same` would cover up a crash that comes and goes.
+            # A `slower` verdict stays, but `same` would hide an intermittent crash.
             elif failures and self.result.verdict not in (Verdict.SLOWER, Verdict.BASELINE_FAILED):
                 if side == "candidate" and self._candidate_has_worked:
                     code = Reason.CANDIDATE_FAILS_SOMETIMES
@@ -246,7 +282,7 @@ class Trial:
                 self.close(Verdict.INCONCLUSIVE, code, f"{how_often}: {_words(failures[-1])}")
 
     def take_launch_from(self, joint: Comparison) -> None:
-        """Give its launch the result of many cases' launches together."""
+        """Replace this case's launch result with one that was estimated jointly over many cases."""
         self.launch.row = joint
         self._sum_up(is_shared=False)
 
@@ -267,8 +303,8 @@ class Trial:
         results = (*(one.as_metric_result() for one in timed.values()), *filter(None, [first_call]))
         if first_call and first_call.verdict == Verdict.SLOWER:
             row = with_note(row, first_call_in_words(first_call))
-        effects = self.side_effects.columns()
-        self.result = replace(row, waves=self.result.waves, metrics=results, **effects)
+        row = replace(row, waves=self.result.waves, timer=self.result.timer)
+        self.result = replace(row, metrics=results, **self.side_effects.columns())
 
     def _estimate(self, wave_id: str, own: Measurement, other: Measurement) -> None:
         assert own.samples_us and other.samples_us
@@ -288,7 +324,7 @@ class Trial:
         errors = on_the_host(call_us)
         if own.means_us and other.means_us:
             self._mean.add(wave_id, waves, own.means_us, other.means_us, errors)
-        if own.timer == "launch":  # The call gives the device nothing to do.
+        if own.timer == "launch":  # The call launches no kernel.
             self.launch.add(
                 wave_id, waves, times_us[:half], times_us[half:], launch_errors(errors, call_us)
             )
@@ -296,7 +332,8 @@ class Trial:
         if own.timer == "synchronize":
             errors = synchronizing_errors(errors)
             self.most_waves = _MORE_WAVES_IF_IT_WAITS * self._rules.max_waves
-            self._typical.alpha = self._alpha / _MORE_WAVES_IF_IT_WAITS  # For its further looks.
+            # More waves mean more tests, so each test needs a stricter level.
+            self._typical.alpha = self._alpha / _MORE_WAVES_IF_IT_WAITS
         elif own.timer in DEVICE_TIMERS:
             errors = (
                 errors_of_one_process(True)

@@ -1,4 +1,4 @@
-"""Which of a target's ATen operators a suite dispatches to, found by running each case once."""
+"""Finds which ATen operators a suite dispatches to, by running each case once."""
 
 import logging
 from collections import defaultdict
@@ -22,10 +22,10 @@ _log = logging.getLogger("opbench")
 class Coverage:
     """One row of `opbench list --coverage`."""
 
-    aten: str  # With its in-place twin.
+    aten: str  # Also stands for the operator's in-place form.
     core: bool
     covered: bool
-    ops: list[str]  # The suite's operators that dispatch to it.
+    ops: list[str]  # The suite's operators that dispatch to this ATen operator.
     why_not: str | None
 
 
@@ -67,7 +67,11 @@ def _dispatched(target: OpenTarget, cases: Sequence[Case]) -> list[tuple[Case, l
                     failures.append(f"{case.case_name}: {failure}")
             progress.advance()
     if failures:
-        _log.warning("%s failed, and cover nothing: %s", count(len(failures), "case"), failures[0])
+        _log.warning(
+            "%s failed, and so added no coverage. The first failure: %s",
+            count(len(failures), "case"),
+            failures[0],
+        )
     return found
 
 

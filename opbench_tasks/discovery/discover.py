@@ -1,4 +1,8 @@
-"""Lists the cases of a suite. A probe imports the files, so that none can harm the planner."""
+"""Lists the cases of a suite.
+
+The files are imported in a probe process, so that a faulty file cannot harm the process that plans
+the run.
+"""
 
 import functools
 import logging
@@ -6,8 +10,8 @@ from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opbench_probe.choices import unknown
-from opbench_probe.declarations import (
+from opbench_probe.base.choices import unknown
+from opbench_probe.base.declarations import (
     LOOKED_FOR,
     MAY_DECLARE,
     is_for_asv,
@@ -16,16 +20,17 @@ from opbench_probe.declarations import (
     looks_like_a_benchmark,
     source_of,
 )
+from opbench_probe.base.protocol import digest
 from opbench_probe.messages.describing import IsKnownDevice
-from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.discovery.naming import Config, Earlier, InitFailure, modes_of, name_cases
+from opbench_tasks.discovery.other_selections import flags_that_select
 from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.wave import Wave
 
-_ASV = "it is written for asv, whose classes opbench does not run. Use @opbench.benchmark"
+_ASV = "the file is written for asv, whose classes opbench does not run. Use @opbench.benchmark"
 
 
 @dataclass(frozen=True)
@@ -33,21 +38,30 @@ class Discovery:
     cases: list[Case]
     broken_files: list[BrokenFile]
     init_failures: list[InitFailure]
-    unmet: str | None = None  # What is lacking, if the selection may be met partly.
-    named: set[str] = field(default_factory=set)  # The configs whose `init` has worked, by id.
-    stopped_early: dict[str, str] = field(default_factory=dict)  # By script: what has ended it.
-    partly_chosen: set[str] = field(default_factory=set)  # The files with configs left out.
+    # With `partly`: the error message for whatever was selected but not found.
+    unmet: str | None = None
+    named: set[str] = field(default_factory=set)  # The ids of the configs whose `init` succeeded.
+    # By timer script: the reason why it stopped before its end.
+    stopped_early: dict[str, str] = field(default_factory=dict)
+    # The files in which some configs were not selected.
+    partly_chosen: set[str] = field(default_factory=set)
 
 
 def discover(
     wave: Wave,
     selection: Selection,
-    earlier: Earlier = tuple,
+    earlier: Earlier = lambda: (),
     partly: bool = False,
     files: list[str] | None = None,
 ) -> Discovery:
-    """With `partly`, what the suite lacks of the selection is no error: a pool may add it."""
+    """Load the suite's files, and return the selected cases and any failures.
+
+    `earlier` supplies the cases of past runs, whose names are used where `init` now fails. If part
+    of the selection does not exist, UsageError is raised. With `partly`, the message is returned in
+    `unmet` instead, since another pool's machines may declare the missing cases.
+    """
     empty: list[str] = []
+    lists_some_files = partly and files is not None  # The operators may well be in the other files.
     configs, broken = _load(wave, files := files or suite_files(selection), empty)
     _name_those_without_a_case([file for file in empty if file not in selection.suite], files)
     for warning in dict.fromkeys(text for config in configs for text in config.warnings):
@@ -55,7 +69,7 @@ def discover(
     stopped = {c.file: c.stopped_early for c in configs if c.stopped_early}
     for why in stopped.values():
         logging.getLogger("opbench").warning("%s. Any later timer call is missing", why)
-    failures = [str(file) for file in broken]  # What was asked for may be among these.
+    failures = [str(file) for file in broken]  # These may explain why a selected case is missing.
     if broken and not configs:
         what = f"the suite does not import in the target {wave.target.name!r}"
         raise UsageError("\n".join([what, *failures]))
@@ -66,7 +80,8 @@ def discover(
             wave, _selected(wave, configs, selection), selection, earlier
         )
         failures += map(str, init_failures)
-        _require_operators(selection, cases, broken, earlier)
+        if not lists_some_files:
+            _require_operators(wave, configs, selection, cases, broken, earlier)
     except UsageError as error:
         unmet = "\n".join([str(error), *failures])
         if not partly:
@@ -79,7 +94,10 @@ def discover(
 
 
 def among(cases: list[Case], only: Collection[str]) -> list[Case]:
-    """Return the cases with those names or ids; with none, all."""
+    """Return the cases whose name or id is in `only`, or all the cases if `only` is empty.
+
+    An unknown name is logged as a warning, or raises UsageError if no name is known.
+    """
     names = {name for case in cases for name in (case.case_id, case.case_name)}
     for name in {*only} - names:
         why = unknown("case", name, (case.case_name for case in cases))
@@ -90,7 +108,7 @@ def among(cases: list[Case], only: Collection[str]) -> list[Case]:
 
 
 def declarations(wave: Wave, files: list[str]) -> tuple[str, set[str]]:
-    """Return the digest of all the configs that the files declare here, and their devices."""
+    """Return a digest of the configs that the files declare in this target, and their devices."""
     configs, _ = _load(wave, files)
     return _digest(configs), {config.device for config in configs}
 
@@ -98,22 +116,26 @@ def declarations(wave: Wave, files: list[str]) -> tuple[str, set[str]]:
 def declared_beyond(
     wave: Wave, files: list[str], selection: Selection, declared: str, known: Container[str]
 ) -> tuple[list[Case], list[BrokenFile]]:
-    """List the selection's cases, less the `known` configs, and the files that do not import.
+    """Return the selected cases that only this machine declares, and the files that fail to import.
 
-    There are none if the files declare here what they have `declared` elsewhere.
+    `declared` is the digest that `declarations` gave on the planning machine, and `known` holds the
+    ids of the configs that are already planned.
     """
     configs, broken = _load(wave, files)
     if _digest(configs) == declared:
         return [], broken
     new = [config for config in _matching(configs, selection) if config.config_id not in known]
-    cases, *_ = name_cases(wave, new, selection, tuple)
+    cases, *_ = name_cases(wave, new, selection, earlier=lambda: ())
     wave.close()  # Naming may have left stand-in tensors in a benchmark's caches.
     wanted = selection.operators
     return [case for case in cases if not wanted or case.op in wanted], broken
 
 
 def declaring_files(wave: Wave, files: list[str]) -> set[str]:
-    """Name the files in which these declare their cases: themselves, or those that they import."""
+    """Return the files that contain the declarations which loading `files` finds.
+
+    A declaration may be in one of `files`, or in a file that one of them imports.
+    """
     return {config.file for config in _load(wave, files)[0]}
 
 
@@ -124,7 +146,10 @@ def _digest(configs: list[Config]) -> str:
 def _load(
     wave: Wave, files: list[str], empty: list[str] | None = None
 ) -> tuple[list[Config], list[BrokenFile]]:
-    """The files that declare nothing are added to `empty`."""
+    """Load the files, and return their configs and the files that failed to import.
+
+    Files that declare no config are appended to `empty`, if it is given.
+    """
     configs, broken = [], []
     for file in files:
         try:
@@ -138,11 +163,15 @@ def _load(
 
 
 def _name_those_without_a_case(empty: list[str], files: list[str]) -> None:
-    """These lie in a folder, where most files without a case are helpers."""
+    """Warn about each file in `empty` that looks like a benchmark but declares no case.
+
+    These files were found by searching a folder, where most files without a case are harmless
+    helpers.
+    """
     for path in (path for path in map(Path, empty) if path.is_absolute()):
         if looks_like_a_benchmark(path) and not is_imported_by(path, map(Path, files)):
             why = f": {_ASV}" if is_for_asv(path) else ""
-            _warn_once(f"{path} looks like a benchmark, and gives no case{why}")
+            _warn_once(f"{path} looks like a benchmark, but declares no case{why}")
 
 
 @functools.cache
@@ -151,7 +180,10 @@ def _warn_once(text: str) -> None:
 
 
 def _require_declarations(empty: list[str]) -> None:
-    """These were named one by one, and so are no helpers."""
+    """Raise UsageError for files that the user named explicitly but that declare no benchmark.
+
+    A file that may declare benchmarks on another machine only causes a warning.
+    """
     gated = [f for f in empty if MAY_DECLARE.search(source_of(Path(f))) or is_for_pytest(Path(f))]
     for file in gated:
         logging.getLogger("opbench").warning("%s declares no benchmark on this machine", file)
@@ -161,7 +193,10 @@ def _require_declarations(empty: list[str]) -> None:
 
 
 def _selected(wave: Wave, configs: list[Config], selection: Selection) -> list[Config]:
-    """The configs of the tag and devices, each once: files may import one another."""
+    """Return the configs that match the selection, or raise a UsageError that says why none do.
+
+    Each config is returned once, even if several files import it.
+    """
     if not configs:
         raise UsageError(f"the suite declares no benchmark: {LOOKED_FOR}")
     tags = {"all", *(config.tag for config in configs)}
@@ -174,7 +209,10 @@ def _selected(wave: Wave, configs: list[Config], selection: Selection) -> list[C
     declared = {"cpu", "cuda", *(config.device for config in configs)}
     for device in (device for device in selection.devices if device not in declared):
         if not wave.probe().ask(IsKnownDevice(device)):
-            advice = "If it is a back end's, name that module under the target's imports"
+            advice = (
+                "If the device comes from a back end, add that back end's module to the target's "
+                "`imports`"
+            )
             raise UsageError(f"{unknown('device', device, declared)}. {advice}")
     if not (selected := _matching(configs, selection)):
         raise UsageError(f"no case has the {_scope(selection)}")
@@ -193,14 +231,29 @@ def _matching(configs: list[Config], selection: Selection) -> list[Config]:
 
 
 def _require_operators(
-    selection: Selection, cases: list[Case], broken: list[BrokenFile], earlier: Earlier
+    wave: Wave,
+    configs: list[Config],
+    selection: Selection,
+    cases: list[Case],
+    broken: list[BrokenFile],
+    earlier: Earlier,
 ) -> None:
     known = {case.op for case in cases}
-    if broken and known & set(selection.operators):  # The others still run.
+    # An operator whose file is broken must not keep the other selected operators from running.
+    if broken and known & set(selection.operators):
         files = {file.file for file in broken}
         known |= {case.op for case in earlier() if case.file in files}
-    suite = "" if selection.suite else " of the built-in suite"
-    _require(f"operator (for the {_scope(selection)}{suite})", selection.operators, known)
+    if not (missing := [op for op in selection.operators if op not in known]):
+        return
+    flags = flags_that_select(wave, configs, selection, missing)
+    scope = _scope(selection) + ("" if selection.suite else " of the built-in suite")
+    problems = [
+        f"the operator {op!r} has no case for the {scope}. It has cases under {flags[op]}"
+        if op in flags
+        else unknown(f"operator (for the {scope})", op, known)
+        for op in missing
+    ]
+    raise UsageError("\n".join(problems))
 
 
 def _scope(selection: Selection) -> str:

@@ -1,4 +1,4 @@
-"""Turns configs into cases with names and ids, even where `init` fails to name them."""
+"""Turns configs into cases with names and ids, even if a benchmark's `init` fails."""
 
 import itertools
 import os
@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from opbench_probe.base.protocol import digest
 from opbench_probe.messages.listing import NamedCase, Naming
-from opbench_probe.protocol import digest
 from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.secret_names import Config as Config
 from opbench_tasks.measure.wave import Wave
 
-Earlier = Callable[[], Iterable[Case]]  # The cases of past runs, the oldest first.
+Earlier = Callable[[], Iterable[Case]]  # Returns the cases of past runs, oldest first.
 _COPIED = ("framework", "device", "direction", "tag", "params", "file", "benchmark_version")
 
 
@@ -27,9 +27,10 @@ class InitFailure(NamedTuple):
 
 
 def modes_of(config: Config, modes: Iterable[str]) -> list[str]:
-    """Return those of the modes that the config can run in. Caffe2 has no compiler.
+    """Return the requested `modes` that the config can run in.
 
-    One that has a mode of its own runs in that, also in place of the default.
+    Caffe2 configs run only in eager mode. A config that fixes its own mode runs in that mode if
+    either it or "eager" is requested.
     """
     if config.own_mode:
         return [config.own_mode] if {"eager", config.own_mode} & {*modes} else []
@@ -39,9 +40,10 @@ def modes_of(config: Config, modes: Iterable[str]) -> list[str]:
 def name_cases(
     wave: Wave, configs: list[Config], selection: Selection, earlier: Earlier
 ) -> tuple[list[Case], list[InitFailure], set[str]]:
-    """The cases, the failures of `init`, and the ids of the configs in which it has worked.
+    """Return the configs' cases, the `init` failures, and the ids of the configs that succeeded.
 
-    Whoever times a case whose `init` fails will record that failure.
+    A config whose `init` fails still gets cases, with names from an earlier run or guessed, so that
+    the failure is recorded when those cases are timed.
     """
     namings: dict[int, Naming] = {}
     failures = {}
@@ -61,7 +63,8 @@ def name_cases(
         config_id = config.config_id
         naming = namings.get(number) or remembered.get(config_id)
         naming = naming or _guess(wave, config, ops.get(_owner(config)))
-        # Empty, unless files of one name in several folders declare the very same config.
+        # This is empty, unless files with the same name in different folders declare the same
+        # config.
         path = config.file.removeprefix(os.path.commonpath(files[config_id]))
         modes = modes_of(config, selection.modes)
         for mode, named in itertools.product(modes, naming.cases):
@@ -89,7 +92,7 @@ def _remembered(cases: Iterable[Case]) -> dict[str, Naming]:
     for case in cases:
         own = NamedCase(case.case_name, case.grad_input, case.variant, case.former_name)
         earlier = namings[case.config_id].cases if case.config_id in namings else []
-        # A case that comes again starts a later plan's list.
+        # A repeated case means that a later run's list has begun, which replaces the earlier one.
         if any((o.grad_input, o.variant) == (case.grad_input, case.variant) for o in earlier):
             earlier = []
         namings[case.config_id] = Naming(case.op, [*earlier, own])
@@ -100,7 +103,7 @@ def _guess(wave: Wave, config: Config, siblings_op: str | None) -> Naming:
     op = siblings_op or config.listed_op or config.benchmark
     try:
         return wave.name_cases(config, [op], without_init_as=op)
-    except ProbeFailure:  # Its `test_name` needs what `init` makes.
+    except ProbeFailure:  # The benchmark's `test_name` needs attributes that `init` sets.
         return Naming(op, [NamedCase("_".join([op, *config.params.values()]))])
 
 

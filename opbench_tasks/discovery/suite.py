@@ -1,20 +1,23 @@
-"""The files of a suite."""
+"""Lists the files of a suite."""
 
 import functools
 import logging
 from pathlib import Path
 
-from opbench_probe.declarations import forget_files
+from opbench_probe.base.declarations import forget_files
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.measure.target import PROBE_HOME
 
-BUILT_IN = "built-in"  # Stands for that suite among the paths.
+BUILT_IN = "built-in"  # In a list of suite paths, this stands for the built-in suite.
 _NO_BENCHMARKS = ("setup.py", "conftest.py")
 
 
 def suite_files(selection: Selection) -> list[str]:
-    """The files that the suite's paths name or hold, each once; with no path, the built-in ones."""
+    """List the benchmark files under the selection's suite paths, without the excluded ones.
+
+    If the selection has no suite path, the built-in suite's files are listed.
+    """
     forget_files()
     names, patterns = selection.suite or [BUILT_IN], selection.exclude
     every = [(name, file) for name in names for file in _files_of(name)]
@@ -28,7 +31,7 @@ def suite_files(selection: Selection) -> list[str]:
 
 
 def files_in_a_copy(selection: Selection, top: Path, copy: Path) -> list[Path]:
-    """List the files that the suite would have, if the folder `top` held what its copy does."""
+    """List the suite's files as they are in `copy`, a copy of the folder `top` at some commit."""
     found = []
     for name in selection.suite:
         if name != BUILT_IN and (path := Path(name).resolve()).is_relative_to(top):
@@ -41,7 +44,9 @@ def files_in_a_copy(selection: Selection, top: Path, copy: Path) -> list[Path]:
 
 
 def _matches(pattern: str, suite_path: str, file: str) -> bool:
-    """A pattern fits the end of a file's path, or of one of its folders within the suite."""
+    """Return whether an --exclude pattern matches the end of the file's path, or the end of the
+    path of one of its folders within the suite.
+    """
     start = Path(suite_path).absolute()
     folders = (f for f in Path(file).parents if suite_path == BUILT_IN or f.is_relative_to(start))
     return any(path.match(pattern) for path in (Path(file), *folders))
@@ -65,7 +70,8 @@ def _files_of(name: str) -> list[str]:
 
 
 def _files_in(folder: Path, ending: str = ".py") -> list[Path]:
-    if (folder / "benchmark_core.py").exists():  # PyTorch's harness lies among its benchmarks.
+    # PyTorch keeps its harness in the same folder as its benchmarks, which end in _test.py.
+    if (folder / "benchmark_core.py").exists():
         ending = "_test.py"
     files = []
     for path in sorted(folder.iterdir()):

@@ -1,1 +1,1 @@
-"""`opbench compare`: accounts for every case of two targets, and for the code that each ran."""
+"""Implements `opbench compare`: gives every case an outcome, and verifies which code it ran."""

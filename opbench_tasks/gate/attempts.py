@@ -1,7 +1,8 @@
-"""Decides what each side runs for a case, and which of its trials counts.
+"""Decides which benchmark file each build runs for a case, and which of the trials counts.
 
-Both sides first run the working tree's benchmark. The baseline runs its own commit's instead if it
-fails on today's, or if the change edits code under test that lies among the benchmarks.
+Both builds first run the working tree's benchmark. The baseline then runs its own commit's version
+instead, if it fails on the working tree's, or if the change edits code under test inside the
+benchmark files.
 """
 
 from dataclasses import replace
@@ -26,9 +27,9 @@ _BASELINE_FAILS = Reason.BASELINE_FAILS, Reason.BOTH_FAIL
 
 
 class TracedTrial(Trial):
-    """It also learns what code each side has run, and whether both had inputs of one shape."""
+    """A trial that also records the code that each build ran, and whether their inputs matched."""
 
-    other_inputs: str | None = None  # How they differ.
+    other_inputs: str | None = None  # A description of how the inputs differ, if they do.
 
     def next_job(self) -> Job:
         return replace(super().next_job(), trace_code=not self.loaded)
@@ -41,14 +42,15 @@ class TracedTrial(Trial):
             self.loaded = candidate.loaded, baseline.loaded
             if candidate.inputs != baseline.inputs:
                 self.other_inputs = (
-                    f"the baseline's benchmark makes {baseline.inputs}, not {candidate.inputs}"
+                    f"the baseline's benchmark makes the inputs {baseline.inputs}, not "
+                    f"{candidate.inputs}"
                 )
             if self.other_inputs and self.baseline_case:
                 self.close(Verdict.UNCHECKED, Reason.OTHER_INPUTS, self.other_inputs)
 
 
 class NewCaseTrial(Trial):
-    """A case that only the candidate has. It is run all the same, since it may fail."""
+    """A trial of a case that only the candidate has, which is run to see whether it fails."""
 
     def add(
         self, wave_id: str, candidate: Measurement, baseline: Measurement | None = None
@@ -60,7 +62,10 @@ class NewCaseTrial(Trial):
 
 
 class Attempts:
-    """For a comparison in which at least one side is built from the repository."""
+    """Creates the first and any second trial for each case, and chooses the row to report.
+
+    It is used when at least one of the two builds comes from the git repository.
+    """
 
     def __init__(
         self, change: Change, pairing: Pairing, selection: Selection, rules: Rules, cases: int
@@ -70,15 +75,21 @@ class Attempts:
         self._new, self._old = (OwnCases(change, t, selection) if t else None for t in trees)
         self._doubts = [Doubts(change, tree) if tree else None for tree in trees]
         self._edits = Edits(change)
-        self.own_files: dict[str, str] = {}  # By file: why the baseline has run its own.
-        self.edited_files: set[str] = set()  # Those whose edits were taken as the benchmarks'.
+        # By file: why the baseline ran its own commit's version.
+        self.own_files: dict[str, str] = {}
+        # Files whose edits were treated as edits to the benchmark.
+        self.edited_files: set[str] = set()
 
     def removed(self) -> list[Case]:
         broken = [file.file for file in self._pairing.broken_files]
         return self._old.beyond(self._pairing.cases, broken) if self._old else []
 
     def first(self, case: Case) -> Trial:
-        """A case that the baseline is known to fail goes on to its second trial at once."""
+        """Return the case's first trial, in which both builds run the working tree's benchmark.
+
+        If the baseline is already known to fail, or the case was removed, the trial is returned
+        closed.
+        """
         trial = TracedTrial(case, self._rules, self._cases)
         why = self._pairing.lacking.get(case.case_id)
         if why and self._old and (self._old.version_of(case) or self._old.never_had(case)):
@@ -95,13 +106,17 @@ class Attempts:
             is_new = old.never_had(case) and _fails_on_the_baseline(first.result)
             return NewCaseTrial(case, self._rules, self._cases) if is_new else None
         if self._new and self._change.candidate and self._change.candidate.opened.resolved.cloned:
-            case = self._new.version_of(case) or case  # The working tree is neither side's.
+            # The candidate is a commit, so it runs its own version too.
+            case = self._new.version_of(case) or case
         trial = TracedTrial(case, self._rules, self._cases)
         trial.baseline_case = own
         return trial
 
     def row(self, first: Trial, second: Trial | None) -> Comparison:
-        """Return the result that counts, marked as unchecked if other code than a commit's ran."""
+        """Return the comparison to report for a case, given its first and any second trial.
+
+        The row is marked as unchecked if the code that ran was not that of the two commits.
+        """
         edited, trial = self._edited(first), second or first
         is_alike = second and _compares_like_with_like(second.result, self._runs_a_library(first))
         if edited.anywhere and not is_alike:
@@ -111,7 +126,8 @@ class Attempts:
             self.edited_files.update(edited.anywhere)
         elif trial.baseline_case:
             self._note_own_file(first, edited.anywhere)
-            if still := self._edited(trial).in_the_call:  # Its own file leads to the working tree.
+            # The baseline's own file still imports edited code from the working tree.
+            if still := self._edited(trial).in_the_call:
                 return self._not_comparable(trial, still)
         return self._unless_in_doubt(trial)
 
@@ -129,17 +145,24 @@ class Attempts:
         return row
 
     def _edited(self, trial: Trial) -> Edited:
-        """Find the edits that may hide a part of the change from a trial that found nothing."""
+        """Return the edited files that both builds took from the working tree in this trial.
+
+        Such edits could hide a regression. They are looked for only if the trial found no problem.
+        """
         is_clear = trial.loaded and outcome_of(trial.result) == Outcome.CHECKED
         return self._edits.reached_by(trial.loaded[BASELINE]) if is_clear else Edited([], [])
 
     def _under_test(self, trial: Trial) -> list[str]:
-        """Beside a library that is under test, what only makes the inputs is the benchmark's."""
+        """Return the edited files that count as code under test for this trial.
+
+        If the case runs a library from the repository, only code that the timed call reaches
+        counts; code that merely makes the inputs is part of the benchmark.
+        """
         edited = self._edited(trial)
         return edited.in_the_call if self._runs_a_library(trial) else edited.anywhere
 
     def _runs_a_library(self, trial: Trial) -> bool:
-        """Say whether the case has loaded code of the repository from outside the benchmarks."""
+        """Return whether the case loaded repository code from outside the benchmark files."""
         tree = self._change.baseline
         roots = trial.loaded[BASELINE].roots if trial.loaded else ()
         return any(tree and Path(root).is_relative_to(tree.environment) for root in roots)
@@ -147,11 +170,14 @@ class Attempts:
     def _not_comparable(self, trial: Trial, edited: list[str]) -> Comparison:
         if self._old and self._old.never_had(trial.case):
             return _as_new(trial)
-        why = f"the change edits {', '.join(edited)}, and the baseline's cannot be timed alike"
+        why = (
+            f"the change edits {', '.join(edited)}, and the baseline's version cannot be timed in "
+            "the same way"
+        )
         return _unchecked(trial.result, Reason.OTHER_INPUTS, why)
 
     def _note_own_file(self, first: Trial, edited: list[str]) -> None:
-        why = f"today's fails there: {first.result.reason}"
+        why = f"the working tree's version fails on the baseline: {first.result.reason}"
         why = f"the change edits {', '.join(edited)}" if edited else why
         self.own_files.setdefault(str(self._change.within(first.case.file)), why)
 
@@ -161,7 +187,11 @@ def _fails_on_the_baseline(row: Comparison) -> bool:
 
 
 def _compares_like_with_like(row: Comparison, runs_a_library: bool) -> bool:
-    """Code that asks a library for another result is a benchmark, and has been edited as one."""
+    """Return whether a trial of each commit's own benchmark compared the same work.
+
+    It did not if the inputs differ. Nor did it if the benchmarks call a library and get different
+    outputs, since the edit then changed what the benchmark asks for.
+    """
     is_timed = outcome_of(row) in (Outcome.CHECKED, Outcome.FINDING)
     asks_for_another = runs_a_library and row.output_change
     return is_timed and row.output_check != OutputCheck.OTHER_INPUTS and not asks_for_another
@@ -170,7 +200,7 @@ def _compares_like_with_like(row: Comparison, runs_a_library: bool) -> bool:
 def _as_new(trial: Trial) -> Comparison:
     row = trial.result
     new = Comparison(**row.labels(), verdict=Verdict.NEW, threshold_percent=row.threshold_percent)
-    return replace(new, candidate_us=row.candidate_us)
+    return replace(new, candidate_us=row.candidate_us, timer=row.timer)
 
 
 def _unchecked(row: Comparison, code: Reason, why: str) -> Comparison:

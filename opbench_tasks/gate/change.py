@@ -1,4 +1,4 @@
-"""What differs between the two commits of a comparison."""
+"""Describes the files that differ between the two commits of a comparison."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
 
-from opbench_probe.protocol import SOURCE_FILES
-from opbench_probe.sources import is_named_for_benchmarks
+from opbench_probe.base.protocol import SOURCE_FILES
+from opbench_probe.importing.sources import is_named_for_benchmarks
 from opbench_tasks.base.cases import Case
 from opbench_tasks.targets.opening import OpenTarget
 from opbench_tasks.targets.tree_build import commit_to_build, top_of
@@ -22,7 +22,7 @@ _TESTS = re.compile(r"(.*/)?(tests?/.*|test_[^/]*\.py|conftest\.py)")
 
 @dataclass(frozen=True)
 class Tree:
-    """A side that was built from a commit, or from the working tree."""
+    """One side of a comparison that was built from a commit or from the working tree."""
 
     opened: OpenTarget
     files: TreeFiles
@@ -38,20 +38,24 @@ class Tree:
 
 @dataclass(frozen=True)
 class Change:
-    """A side that is no tree is None. Such a candidate is taken to run the working tree."""
+    """The difference between the two sides of a comparison in one git repository.
+
+    `baseline` or `candidate` is None if that side was not built from the repository. Such a
+    candidate is assumed to run the working tree.
+    """
 
     top: Path
     start: Path  # The folder in which opbench was run.
     baseline: Tree | None
     candidate: Tree | None
     working: TreeFiles
-    case_files: Collection[Path]  # Those that declare today's cases.
+    case_files: Collection[Path]  # The files that declare the working tree's cases.
 
     @classmethod
     def between(
         cls, baseline: OpenTarget, candidate: OpenTarget, cases: Iterable[Case]
     ) -> "Change | None":
-        """Return None unless a side is built from the repository."""
+        """Describe the change, or return None if neither side is built from a git repository."""
         sides = [side for side in (baseline, candidate) if _is_built_from_a_tree(side)]
         if not sides:
             return None
@@ -77,7 +81,7 @@ class Change:
 
     @cached_property
     def files(self) -> set[PurePath]:
-        """The paths that differ. Beside a baseline that is no tree, any may."""
+        """The paths that differ. If the baseline is not from the repository, that is every path."""
         old, new = (
             {*files.ids.items(), *files.empty_submodules.items()}
             for files in (
@@ -89,7 +93,10 @@ class Change:
 
     @cached_property
     def code_files(self) -> set[PurePath]:
-        """Those that may bear on the library: all but docs, tests and the benchmarks' Python."""
+        """The changed files that may affect the code under test.
+
+        Only docs, tests and the benchmarks' Python files are left out.
+        """
         others = {path for path in self._beyond_docs if not _TESTS.fullmatch(path.as_posix())}
         return {path for path in others if path.suffix != ".py" or not self._is_benchmarks(path)}
 
@@ -99,7 +106,10 @@ class Change:
 
     @cached_property
     def edits_what_benchmarks_read(self) -> bool:
-        """Whether it edits their data files, or tests' helpers. Each side has its own of those."""
+        """Whether the change edits the benchmarks' data files or the tests' helper files.
+
+        Each side reads its own commit's version of those files.
+        """
         data = (path for path in self.code_files if self._is_benchmarks(path))
         tests = (path for path in self._beyond_docs if _TESTS.fullmatch(path.as_posix()))
         return bool(
@@ -115,12 +125,15 @@ class Change:
         return is_named or self.top / path in self.case_files
 
     def within(self, file: str) -> PurePath | None:
-        """Return a file's path from the top of the repository, if it lies there."""
+        """Return the file's path relative to the repository's root, or None if it is outside."""
         path = Path(file).resolve()
         is_inside = Path(file).is_absolute() and path.is_relative_to(self.top)
         return path.relative_to(self.top) if is_inside else None
 
 
 def _is_built_from_a_tree(side: OpenTarget) -> bool:
-    """An earlier night's build stands for itself, whatever the repository holds now."""
+    """Return whether the side is built from the repository in its current state.
+
+    A kept build from an earlier run is not, even if it came from the same repository.
+    """
     return is_a_tree(side.resolved) and not side.resolved.expected

@@ -1,8 +1,8 @@
-"""Tells an edit to a benchmark from an edit to code under test that lies among the benchmarks.
+"""Distinguishes edits to a benchmark from edits to code under test in the benchmark files.
 
-Both sides run the working tree's benchmark files and helpers, so no such edit shows by itself. What
-declares or times a case is the benchmark, and so are the constants that it reads itself. Anything
-else that it reaches by name may be code under test.
+Both sides run the working tree's benchmark files and helpers, so an edit there does not show up in
+their times. Code that declares or times a case counts as the benchmark, as do the constants that it
+reads directly. Anything else that it reaches by name may be code under test.
 """
 
 import ast
@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from opbench_probe.declarations import source_of
+from opbench_probe.base.declarations import source_of
 from opbench_probe.messages.inspecting import LoadedCode
 from opbench_tasks.gate.change import Change
 
@@ -23,7 +23,7 @@ _FUNCTIONS = ast.FunctionDef, ast.Lambda
 
 
 class Edited(NamedTuple):
-    """The files whose edited code a case reaches."""
+    """The files with edited code that a case reaches: at any point, and within its timed call."""
 
     anywhere: list[str]
     in_the_call: list[str]
@@ -39,7 +39,10 @@ class Edits:
         self._change, self._tree_of = change, functools.cache(_parsed)
 
     def reached_by(self, loaded: LoadedCode) -> Edited:
-        """`loaded` is of a side that has taken its benchmark from the working tree."""
+        """Return the files with edited definitions that a case reaches.
+
+        `loaded` must come from a side that ran the working tree's benchmark.
+        """
         change = self._change
         if not change.baseline or change.files.isdisjoint(map(PurePath, loaded.shared)):
             return Edited([], [])
@@ -70,19 +73,25 @@ class Edits:
         return Edited(sorted({*anywhere, *in_the_call}), in_the_call)
 
     def _definitions(self, folder: Path, files: Iterable[str]) -> dict[str, list[_Definition]]:
-        """Names are not resolved to their files, so a function that has moved is the same."""
+        """Map each top-level name in these files to its definitions.
+
+        Names are not qualified by their file, so a function that has moved to another file does not
+        count as edited.
+        """
         found = defaultdict(list)
         for file in (file for file in files if file.endswith(".py")):
             for statement in _statements(self._tree_of(folder / file)):
                 if name := _name_of(statement):
                     found[name].append(_Definition(file, statement))
-                for alias in statement.names if isinstance(statement, ast.ImportFrom) else ():
+                if not isinstance(statement, ast.ImportFrom):
+                    continue
+                for alias in statement.names:
                     if alias.asname:
                         found[alias.asname].append(_Definition(file, ast.Name(alias.name)))
         return found
 
     def _entered(self, loaded: LoadedCode) -> Iterator[tuple[ast.stmt, ast.AST]]:
-        """Yield each function that the timed call has run, after the statement that holds it."""
+        """Yield each function that the timed call ran, as (top-level statement, function node)."""
         for file, line in loaded.entered:
             for statement in _statements(self._tree_of(self._change.top / file)):
                 functions = (node for node in ast.walk(statement) if isinstance(node, _FUNCTIONS))
@@ -92,7 +101,10 @@ class Edits:
 def _reached(
     definitions: dict[str, list[_Definition]], benchmarks: Iterable[ast.AST], names: Iterable[str]
 ) -> set[str]:
-    """Follow those names, and all that the benchmarks' code names but for their own constants."""
+    """Return all the defined names that `names` and the `benchmarks` code refer to, transitively.
+
+    Constants that the benchmark code reads directly are not followed.
+    """
     named = {name for node in benchmarks for name in _names_in(node)}
     pending = [n for n in named if not all(_is_a_constant(d.node) for d in definitions.get(n, ()))]
     pending, found = [*pending, *names], set()
@@ -110,7 +122,7 @@ def _parsed(file: Path) -> ast.Module:
 
 
 def _statements(node: ast.AST) -> Iterator[ast.stmt]:
-    """Yield a module's statements, also those under an `if` or a `try`."""
+    """Yield a module's top-level statements, including those inside an `if` or a `try`."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, (ast.If, ast.Try, ast.ExceptHandler)):
             yield from _statements(child)
@@ -119,7 +131,10 @@ def _statements(node: ast.AST) -> Iterator[ast.stmt]:
 
 
 def _name_of(statement: ast.stmt) -> str | None:
-    """Return the name that a statement defines, unless it declares or times a case."""
+    """Return the name that a statement defines, or None.
+
+    The result is also None for a statement that declares or times a case.
+    """
     if any(map(_DECLARES_OR_TIMES.fullmatch, _names_in(statement))):
         return None
     if isinstance(statement, (ast.Assign, ast.AnnAssign)):
@@ -135,7 +150,10 @@ def _names_in(node: ast.AST) -> Iterator[str]:
 
 
 def _is_a_constant(node: ast.AST) -> bool:
-    """A string of several lines may be a kernel's source."""
+    """Return whether the node is an assignment with no call, lambda or multi-line string.
+
+    A multi-line string may be a kernel's source code.
+    """
     return isinstance(node, (ast.Assign, ast.AnnAssign)) and not any(
         isinstance(inner, (ast.Call, ast.Lambda))
         or (isinstance(inner, ast.Constant) and "\n" in str(inner.value))
@@ -144,7 +162,10 @@ def _is_a_constant(node: ast.AST) -> bool:
 
 
 def _texts(definitions: Iterable[_Definition]) -> set[str]:
-    """Which function a name is imported for is the benchmark's choice."""
+    """Return the definitions as comparable strings, ignoring `import ... as` aliases.
+
+    Choosing which function to import counts as part of the benchmark.
+    """
     return {ast.dump(one.node) for one in definitions if not isinstance(one.node, ast.Name)}
 
 

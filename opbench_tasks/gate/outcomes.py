@@ -1,4 +1,4 @@
-"""How each case of a comparison ends, and what to do about one that could not be checked. Pure."""
+"""Classifies how each compared case ended, and says what to do about an unchecked one."""
 
 from dataclasses import replace
 from enum import StrEnum
@@ -7,20 +7,21 @@ from opbench_tasks.base.verdicts import Reason, Verdict
 from opbench_tasks.compare.comparison import Comparison
 
 _REMEDIES = {
-    Reason.BASELINE_FAILS: "mend it on the baseline first, or leave its file out with --exclude",
-    Reason.BOTH_FAIL: "mend the benchmark, or leave its file out with --exclude",
+    Reason.BASELINE_FAILS: "fix the baseline first, or leave the case's file out with --exclude",
+    Reason.BOTH_FAIL: "fix the benchmark, or leave its file out with --exclude",
     Reason.INSTALLED_COPY: "run opbench in that project's folder, or install it as editable",
     Reason.IGNORED_FILE: "have the package's build write that file, or commit it",
     Reason.EMPTY_SUBMODULE: "run git submodule update --init --recursive",
     Reason.MOVED_REQUIREMENT: "compare two targets that install their own requirements",
     Reason.OTHER_INPUTS: "change the benchmark's inputs in a commit of its own",
-    Reason.OUTPUT_UNCHECKED: "return tensors as the baseline does, or give the check more room "
-    "with timing.timeout_s and timing.memory_limit_mb",
+    Reason.OUTPUT_UNCHECKED: "return tensors as the baseline does, or give the check more time or "
+    "memory with timing.timeout_s and timing.memory_limit_mb",
     Reason.BUDGET_SPENT: "raise compare.budget_s",
     Reason.GPU_EXCLUSIVE: "let the GPU admit several processes",
 }
 _RIGHTLY_SKIPPED = Reason.NO_DEVICE, Reason.UNSUPPORTED, Reason.TOO_LARGE
-_NOT_TIMED = (*_RIGHTLY_SKIPPED, Reason.GPU_EXCLUSIVE)  # In any but its first waves.
+# A case with one of these reasons may still have a ratio from its first waves.
+_NOT_TIMED = (*_RIGHTLY_SKIPPED, Reason.GPU_EXCLUSIVE)
 
 
 class Outcome(StrEnum):
@@ -33,7 +34,11 @@ class Outcome(StrEnum):
 
 
 def outcome_of(row: Comparison) -> Outcome:
-    """A case counts as checked only if it has a ratio that nothing has put in doubt."""
+    """Classify how a case ended.
+
+    It is CHECKED only if it has a trustworthy ratio and shows no regression; a slowdown, failure,
+    or change in output or memory is a FINDING.
+    """
     if row.verdict == Verdict.UNCHECKED:
         return Outcome.UNCHECKED
     is_harmed = row.verdict in (Verdict.SLOWER, Verdict.CANDIDATE_FAILED) or row.is_suspect
@@ -49,7 +54,7 @@ def outcome_of(row: Comparison) -> Outcome:
     return Outcome.CHECKED if is_timed else Outcome.UNCHECKED
 
 
-def unless_its_outputs_are_lost(row: Comparison) -> Comparison:
+def with_output_gap_marked(row: Comparison) -> Comparison:
     """Mark a case as unchecked if only the baseline's outputs can be checked."""
     gap = row.output_gap
     if not (gap and gap.is_own_fault and outcome_of(row) == Outcome.CHECKED):

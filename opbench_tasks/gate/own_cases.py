@@ -1,4 +1,4 @@
-"""The cases as a commit's own benchmark files declare them."""
+"""Lists the cases that a commit's own versions of the benchmark files declare."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,31 +14,42 @@ from opbench_tasks.gate.change import Change, Tree
 @dataclass(frozen=True)
 class _Declared:
     cases: dict[str, Case]  # By id.
-    failing: set[str] | None  # The configs whose `init` fails. None if the whole file does.
+    # The ids of the configs whose `init` fails; None if the file fails to load.
+    failing: set[str] | None
 
 
 class OwnCases:
-    """It lists a file only when it is asked about it."""
+    """The cases that one commit's own benchmark files declare. Files are loaded on demand."""
 
     def __init__(self, change: Change, tree: Tree, selection: Selection) -> None:
         self._change, self._tree, self._selection = change, tree, selection
         self._by_file: dict[Path, _Declared] = {}
 
     def version_of(self, case: Case) -> Case | None:
-        """It may lie in another file, if the change has moved or renamed that."""
+        """Return this commit's version of `case`, or None if it has none.
+
+        That version may be in another file, if the change moved or renamed the file.
+        """
         declared = self._in_its_file(case)
         own = declared.cases.get(case.case_id) if declared else None
         return own or self._in_changed_files.get(_title_of(case))
 
     def never_had(self, case: Case) -> bool:
-        """Say whether it surely lacks the case. A file that fails tells nothing."""
+        """Return whether this commit certainly does not declare the case.
+
+        If the commit's file or the case's `init` fails, that is unknown, and the result is False.
+        """
         declared = self._in_its_file(case)
         if not declared or declared.failing is None:
             return False
         return case.config_id not in declared.failing and not self.version_of(case)
 
     def beyond(self, cases: list[Case], broken_files: list[str]) -> list[Case]:
-        """List its cases that are not among those, or in those files."""
+        """List this commit's cases in changed files that are missing from `cases`.
+
+        Cases in `broken_files` are left out, since they may be missing only because the file fails
+        to import.
+        """
         known = {own for case in cases for own in (case.case_id, _title_of(case))}
         broken = {self._tree.source / (self._change.within(file) or "") for file in broken_files}
         own = (case for case in self._in_changed_files.values() if Path(case.file) not in broken)
@@ -46,7 +57,11 @@ class OwnCases:
 
     @cached_property
     def _in_changed_files(self) -> dict[tuple[str, str, str], Case]:
-        """An edit to a helper may take values from any file's axes, and so changes them all."""
+        """This commit's cases in the changed benchmark files, by name, direction and mode.
+
+        If a helper file was edited, all the suite's files count as changed, since any may take its
+        axes from the helper.
+        """
         change, source = self._change, self._tree.source
         files = files_in_a_copy(self._selection, change.top, source)
         suite = {file.relative_to(source) for file in files}

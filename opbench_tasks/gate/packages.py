@@ -1,4 +1,4 @@
-"""The packages and projects that a tree holds, as its files show them."""
+"""Finds the Python packages and projects in a commit or working tree, from its files alone."""
 
 import re
 from collections import defaultdict
@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PurePath
 
-from opbench_probe.declarations import source_of
-from opbench_probe.surveying.distributions import canonical
+from opbench_probe.base.declarations import source_of
+from opbench_probe.importing.distributions import canonical
 from opbench_tasks.gate.change import Tree
 
-_EMPTY_FILE = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"  # Git's id of it.
-# Where each kind of file names its project.
+_EMPTY_FILE = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"  # Git's object id of an empty file.
+# For each kind of project file, a pattern that finds the project's name.
 _NAMES = {
     "pyproject.toml": re.compile(
         r"""^\[(?:project|tool\.poetry)\](?s:.*?)^name *= *["']([\w.-]+)""", re.M
@@ -26,11 +26,14 @@ class Packages:
         self._tree = tree
 
     def named(self, name: str) -> list[PurePath]:
-        """List the places of the top-level packages or modules with that file name."""
+        """List the paths of the top-level packages or modules with this folder or file name."""
         return [*self._sources.get(name, ())]
 
     def originals_of(self, root: Path) -> Iterator[PurePath]:
-        """Yield the packages of that name, of whose files the installed one has most."""
+        """Yield the tree's packages of which the installed package at `root` appears to be a copy.
+
+        They have the same name, and more than half of their source files also exist under `root`.
+        """
         for package, files in self._sources.get(root.name, {}).items():
             shared = [file for file in files if (root / file.relative_to(package)).exists()]
             if 2 * len(shared) > len(files):
@@ -38,7 +41,7 @@ class Packages:
 
     @cached_property
     def projects(self) -> dict[PurePath, str | None]:
-        """By folder: each project's name, unless its build computes that."""
+        """Map each project's folder to its name, or to None if its build computes the name."""
         found: dict[PurePath, str | None] = {}
         for name in (name for name in self._tree.files.ids if name.endswith(tuple(_NAMES))):
             if pattern := _NAMES.get((file := PurePath(name)).name):
@@ -48,7 +51,7 @@ class Packages:
 
     @cached_property
     def _sources(self) -> dict[str, dict[PurePath, list[PurePath]]]:
-        """By name and then by place: the top-level packages and modules, with their source."""
+        """The source files of each top-level package or module, by its name and then its path."""
         ids = self._tree.files.ids
         found: dict[str, dict[PurePath, list[PurePath]]] = defaultdict(lambda: defaultdict(list))
         for name in (name for name in ids if name.endswith(".py") and ids[name] != _EMPTY_FILE):

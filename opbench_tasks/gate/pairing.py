@@ -1,4 +1,4 @@
-"""Finds the cases of a comparison: those that either side can declare from today's files."""
+"""Finds the cases of a comparison: all that either side declares from the working tree's files."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,11 +13,11 @@ from opbench_tasks.targets.opening import OpenTarget
 @dataclass
 class Pairing:
     cases: list[Case]
-    broken_files: list[BrokenFile]  # Those that neither side can import.
-    lacking: dict[str, str]  # By id: why the baseline cannot make a case that the candidate can.
-    dropped: set[str]  # The ids that only the baseline declares, from a file that both import.
-    stopped_early: dict[str, str]  # By script: what has ended it on both sides.
-    partly_chosen: set[str]  # As in `Discovery`.
+    broken_files: list[BrokenFile]  # The files that neither side can import.
+    lacking: dict[str, str]  # By case id: why only the candidate can create the case.
+    dropped: set[str]  # The ids that only the baseline declares, in files that both sides import.
+    stopped_early: dict[str, str]  # By timer script: why it stopped early, if it did on both sides.
+    partly_chosen: set[str]  # The files in which some configs were not selected.
 
 
 def pair(baseline: OpenTarget, candidate: OpenTarget, selection: Selection) -> Pairing:
@@ -26,7 +26,7 @@ def pair(baseline: OpenTarget, candidate: OpenTarget, selection: Selection) -> P
             threads.submit(discover, side.wave, selection, files=side.loaded_files)
             for side in (baseline, candidate)
         ]
-    # A case that one side cannot even declare is a case that this side fails.
+    # If one side cannot declare a case, the case is kept, and counts as failing on that side.
     old, new = (None if isinstance(t.exception(), UsageError) else t.result() for t in tries)
     found = [side for side in (old, new) if side] or [tries[-1].result()]
     named = {config_id for side in found for config_id in side.named}
@@ -34,7 +34,8 @@ def pair(baseline: OpenTarget, candidate: OpenTarget, selection: Selection) -> P
         case.case_id: case
         for side in found
         for case in side.cases
-        if case.config_id in side.named or case.config_id not in named  # Or it is only a guess.
+        # Prefer a real name to a guessed one.
+        if case.config_id in side.named or case.config_id not in named
     }
     broken = [{file.file for file in side.broken_files} for side in found]
     in_both = [file for file in found[-1].broken_files if all(file.file in own for own in broken)]
@@ -63,4 +64,4 @@ def _why(baseline: OpenTarget, found: Discovery | None, file: str) -> str:
     except ProbeFailure as failure:
         return str(failure)
     failures = (one for one in (found.init_failures if found else ()) if one.file == file)
-    return str(next(failures, "it lacks some cases there"))
+    return str(next(failures, "the baseline does not declare some of the file's cases"))

@@ -1,4 +1,7 @@
-"""The dependencies whose requirement a change moves. Both sides run the one version at hand."""
+"""Finds the dependencies whose version requirement a change edits.
+
+Both sides run the one installed version, so the effect of such an edit may go untested.
+"""
 
 import importlib.metadata
 import re
@@ -10,8 +13,8 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from opbench_probe.declarations import source_of
-from opbench_probe.surveying.distributions import canonical
+from opbench_probe.base.declarations import source_of
+from opbench_probe.importing.distributions import canonical
 from opbench_tasks.gate.change import Change, Tree
 
 _ByName = Mapping[str, set[Requirement]]
@@ -22,18 +25,25 @@ class MovedRequirements:
         self._change = change
 
     def unmet(self, versions: Mapping[str, str], missed: Collection[str]) -> Iterator[str]:
-        """Describe each that a side forbids in the version that has run, or lacks altogether."""
+        """Yield a message for each edited requirement that the installed packages do not satisfy.
+
+        `versions` are those of the packages that the case loaded, and `missed` are the packages
+        that it failed to import. Other requirements are ignored.
+        """
         for name, by_side in self._moved.items():
             if name not in versions and name not in missed:
                 continue
             every = [one for wanted in by_side.values() for one in wanted]
             is_optional = all("extra" in str(one.marker) for one in every)
             if is_optional and not any(_allows(one, versions.get(name)) for one in every):
-                continue  # It is of an extra that is not installed here.
+                continue  # The requirement belongs to an extra that is not installed.
             for side, wanted in by_side.items():
                 for one in (one for one in wanted if not _allows(one, versions.get(name))):
                     ran = f"{name} {versions[name]}" if name in versions else f"without {name}"
-                    yield f"the change moves {name}: the {side} requires {one}, and ran {ran}"
+                    yield (
+                        f"the change edits the requirement on {name}: the {side} requires {one}, "
+                        f"but ran {ran}"
+                    )
 
     @cached_property
     def _moved(self) -> dict[str, _ByName]:
@@ -44,7 +54,11 @@ class MovedRequirements:
         return {name: {"baseline": old[name], "candidate": new[name]} for name in moved}
 
     def _declared(self, tree: Tree) -> _ByName:
-        """Read them from what was built, since a setup.py may compute them; or else from a list."""
+        """Return the tree's requirements by package name.
+
+        They are read from the built packages' metadata, since a setup.py may compute them. If
+        nothing was built, they are read from requirements.txt.
+        """
         sites = [*map(str, tree.environment.glob("lib/*/site-packages"))]
         installed = importlib.metadata.distributions(path=sites)
         built = [one for one in installed if one.read_text("direct_url.json")]
@@ -55,7 +69,7 @@ class MovedRequirements:
             lines = [line for f in folders for line in _lines_of(f / "requirements.txt", set())]
         found = defaultdict(set)
         for line in lines:
-            with suppress(InvalidRequirement):  # It is a comment, or one of pip's options.
+            with suppress(InvalidRequirement):  # The line is a comment, or one of pip's options.
                 marker = (one := Requirement(line)).marker
                 if not marker or "extra" in str(marker) or marker.evaluate():
                     found[canonical(one.name)].add(one)
@@ -63,7 +77,10 @@ class MovedRequirements:
 
 
 def _lines_of(file: Path, seen: set[Path]) -> Iterator[str]:
-    """Yield the lines of a list for pip, and of those that it names, less comments and options."""
+    """Yield the lines of a requirements file, and of the files that it includes.
+
+    Trailing comments and options are removed.
+    """
     if file.resolve() not in seen:
         seen.add(file.resolve())
         for line in source_of(file).replace("\\\n", " ").splitlines():
@@ -74,5 +91,9 @@ def _lines_of(file: Path, seen: set[Path]) -> Iterator[str]:
 
 
 def _allows(wanted: Requirement, version: str | None) -> bool:
-    """No version tells which commit or file an address has given."""
+    """Return whether the installed `version` satisfies the requirement.
+
+    A URL requirement is never satisfied, since a version does not show which commit or file was
+    installed.
+    """
     return bool(version and not wanted.url and wanted.specifier.contains(version, prereleases=True))

@@ -1,4 +1,4 @@
-"""Compares two targets on this machine: the whole of `opbench compare`."""
+"""Compares two targets on this machine. This is the entry point of `opbench compare`."""
 
 import logging
 from collections import Counter
@@ -21,9 +21,9 @@ from opbench_tasks.discovery.discover import among
 from opbench_tasks.discovery.suite import suite_files
 from opbench_tasks.gate.attempts import Attempts, NewCaseTrial
 from opbench_tasks.gate.change import Change
-from opbench_tasks.gate.outcomes import Outcome, outcome_of, remedy_for, unless_its_outputs_are_lost
+from opbench_tasks.gate.outcomes import Outcome, outcome_of, remedy_for, with_output_gap_marked
 from opbench_tasks.gate.pairing import pair
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing
@@ -44,11 +44,11 @@ class ComparisonReport:
     candidate: Build
     testbed: str
     rows: list[Comparison]
-    broken_files: list[BrokenFile]  # Those that neither side can import.
+    broken_files: list[BrokenFile]  # The files that neither side can import.
     interrupted: bool = False
-    steps: list[ModelStep] = field(default_factory=list)  # Of each trace that was timed whole.
+    steps: list[ModelStep] = field(default_factory=list)  # One for each fully selected trace.
     own_files: dict[str, str] = field(default_factory=dict)  # As in `Attempts`.
-    edited_files: list[str] = field(default_factory=list)  # Likewise.
+    edited_files: list[str] = field(default_factory=list)  # As in `Attempts`.
     stopped_early: dict[str, str] = field(default_factory=dict)  # As in `Pairing`.
 
     @property
@@ -57,7 +57,7 @@ class ComparisonReport:
 
     @property
     def has_a_harmed_step(self) -> bool:
-        """Whether one is slower, or has a call that fails or could not be checked."""
+        """Whether any traced step is slower, or contains a call that fails or is unchecked."""
         lacking = {outcome_of(row) for step in self.steps for row in step.left_out}
         is_slower = any(step.whole.verdict == Verdict.SLOWER for step in self.steps)
         return is_slower or bool(lacking & {Outcome.FINDING, Outcome.UNCHECKED})
@@ -67,11 +67,11 @@ class ComparisonReport:
 
     @property
     def has_timed_a_case(self) -> bool:
-        """That is on both sides, or on the candidate if the baseline never had the case."""
+        """Whether any case was timed on both sides, or any new case was timed on the candidate."""
         return any(row.ratio or row.verdict == Verdict.NEW for row in self.rows)
 
     def require_a_timed_case(self) -> None:
-        """A gate that has compared nothing must not pass."""
+        """Raise WorkError if no case was timed: a gate that compared nothing must not pass."""
         if self.has_timed_a_case:
             return
         verdicts = Counter(row.verdict for row in self.rows)
@@ -110,12 +110,16 @@ def compare_targets(
     only: Collection[str] = (),
     needs_a_step: bool = False,
 ) -> ComparisonReport:
-    """Give each selected case a verdict, or `only` the cases with those ids or names."""
+    """Time the selected cases in both targets, and return a report with each case's verdict.
+
+    If `only` is given, just the cases with those ids or names are timed. With `needs_a_step`, the
+    suite must contain a complete traced step.
+    """
     for target in (target for target in (candidate, baseline) if not target.expected):
-        target.interpreter()  # A slip in one is told before the other is installed.
+        target.interpreter()  # Report a bad target before spending time on installing the other.
     files, baseline = suite_files(selection), from_merge_base(baseline, candidate)
     with ExitStack() as stack:
-        stack.enter_context(take_seat(timing, (candidate, baseline), selection.may_use_cuda))
+        stack.enter_context(reserve(timing, (candidate, baseline), selection.may_use_cuda))
         own, other = (
             stack.enter_context(
                 open_target(resolve(target, cache.downloads), cache, timing, False, files)
@@ -137,14 +141,17 @@ def compare_targets(
             is_lost = trial.case.device in earlier_models
             verdict = Verdict.CANDIDATE_FAILED if is_lost else Verdict.SKIPPED
             trial.close(verdict, Reason.NO_DEVICE, f"no {trial.case.device} device")
-        cut = pairing.partly_chosen | {case.file for case in pairing.cases if only}
+        cut = set(pairing.partly_chosen)  # A step has a verdict only if all its cases are timed.
+        if only:
+            cut |= {case.file for case in pairing.cases}
         steps = steps_of((trial for trial in trials if trial.case.file not in cut), rules)
         if needs_a_step and not steps:
             raise UsageError(
-                "--fail-on step needs a suite that opbench trace has written, and all its cases"
+                "--fail-on step needs a suite that opbench trace has written, with all its cases "
+                "selected"
             )
         rows, interrupted = _time(trials, attempts, steps, [own, other], timing, rules)
-    rows = [*map(unless_its_outputs_are_lost, rows)]
+    rows = [*map(with_output_gap_marked, rows)]
     for case in removed:
         threshold = rules.threshold_for(case)
         rows.append(
@@ -172,7 +179,7 @@ def _time(
     timing: Timing,
     rules: Rules,
 ) -> tuple[list[Comparison], bool]:
-    """Return a row for each trial, and whether the user has interrupted them."""
+    """Run the trials. Return a row for each, and whether the user interrupted them with Ctrl-C."""
 
     def settle_on(timed: list[OpenTarget], due: list[Trial]) -> None:
         for side in sides:

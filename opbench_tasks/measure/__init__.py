@@ -1,1 +1,1 @@
-"""Times cases in probes. Nothing here knows of the store, the settings file or Prefect."""
+"""Times cases in probe processes, without using the store, the settings file or Prefect."""

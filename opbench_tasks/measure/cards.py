@@ -1,4 +1,4 @@
-"""This machine's NVIDIA GPUs, as NVML shows them."""
+"""Queries this machine's NVIDIA GPUs through NVML."""
 
 import functools
 import os
@@ -10,21 +10,23 @@ from typing import Any
 
 import pynvml
 
-# NVML's bits, whose names in its Python module are changing.
+# NVML's throttle reasons, given as bits because their names vary between pynvml versions.
 _THROTTLES = {0x08: "a hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "the power brake"}
 _POWER_CAP = 0x04
-# Drivers before 535 have only the second, which later ones are to lose.
+# Drivers before 535 have only the second function, which is deprecated in later drivers.
 _REASONS = "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"
-_LONGEST_SAMPLE_S, _BUSY_PERCENT = 1.1, 5  # The load is that of the last sixth of a second or more.
-EXCLUSIVE = "the GPU's compute mode admits only one process: nvidia-smi --compute-mode=DEFAULT"
-# Any large product meets the power cap, so that counts only once it takes a quarter of the clock.
+# NVML averages the load over a period of between a sixth of a second and one second.
+_LONGEST_SAMPLE_S, _BUSY_PERCENT = 1.1, 5
+EXCLUSIVE = "the GPU's compute mode admits only one process: run nvidia-smi --compute-mode=DEFAULT"
+# Any large matrix product reaches the power cap, so the cap counts as a disturbance only when it
+# lowers the clock below this share of the maximum.
 _LOWEST_CLOCK = 0.75
 _MASK_WORDS, _WORD_BITS = 16, 64
 
 
 @dataclass(frozen=True)
 class CardState:
-    """Zero stands for what the driver does not tell."""
+    """A GPU's current and maximum clock and its throttle bits. Unreported values are zero."""
 
     mhz: int
     most_mhz: int
@@ -44,7 +46,7 @@ class CardState:
 class Card:
     index: int
     uuid: str
-    cores: frozenset[int]  # Those of its NUMA node; none if that is unknown.
+    cores: frozenset[int]  # The CPU cores of the GPU's NUMA node; empty if that is unknown.
 
     def state(self) -> CardState:
         ask, clock = functools.partial(_ask, self.index), pynvml.NVML_CLOCK_SM
@@ -60,7 +62,10 @@ class Card:
         return len({process.pid for process in running})
 
     def is_busy(self) -> bool:
-        """Say whether it works while we give it nothing. A container shows nothing else."""
+        """Wait about a second without using the GPU, and return whether it was still under load.
+
+        Inside a container, this load is the only sign of other processes that use the GPU.
+        """
         time.sleep(_LONGEST_SAMPLE_S)
         load = _ask(self.index, pynvml.nvmlDeviceGetUtilizationRates)
         return bool(load and load.gpu > _BUSY_PERCENT)

@@ -1,4 +1,7 @@
-"""Has a probe check a case's outputs. One that fails at it leaves them unchecked, not wrong."""
+"""Asks a probe process to check a case's outputs.
+
+If the check itself fails, the outputs are reported as unchecked, and not as wrong.
+"""
 
 from contextlib import suppress
 from typing import Any
@@ -36,9 +39,11 @@ def check_build(
     looks_faster: bool,
     reference: str | None = None,
 ) -> Agreement:
-    """The candidate's probe makes the check, and its questions are relayed to the baseline's.
+    """Compare the outputs of the case in the `candidate` probe with those in `baseline`.
 
-    With a `reference`, the two hold variants, and that is the name of the second.
+    The candidate's probe runs the check, and this function relays its questions to the baseline's
+    probe. If `reference` is given, the probes hold two variants instead of two builds, and
+    `reference` names the variant in `baseline`.
     """
     try:
         step = candidate.ask(CheckBuild(tolerance, looks_faster, reference))

@@ -1,4 +1,4 @@
-"""What takes turns in a case's rounds: the sides of a comparison, or the variants of a ranking."""
+"""Contenders, which take turns being timed: the builds of a comparison, or a case's variants."""
 
 import random
 import statistics
@@ -16,11 +16,15 @@ from opbench_tasks.measure.probe import Probe, ProbeFailure, ask_each
 Item = TypeVar("Item")
 Round = dict[tuple["Contender", Probe], BlockTimes | None]
 
-_MOST_DISTURBED = 0.25  # The share of a side's blocks that its medians can bear.
+_MOST_DISTURBED = 0.25  # The share of disturbed blocks that the medians can tolerate.
 
 
 class VariantFailed(Exception):
-    """It may have harmed the others in its probes, so they are timed again without it."""
+    """A variant failed.
+
+    It may have damaged the probe processes that it shares with other variants, so those variants
+    are timed again without it.
+    """
 
     def __init__(self, contender: "Contender") -> None:
         self.contender = contender
@@ -28,23 +32,28 @@ class VariantFailed(Exception):
 
 @dataclass(eq=False)
 class Contender:
-    """One case under one timer in some probes, and what they have answered about it so far."""
+    """One build or variant of a case: its probe processes, its timer, and their replies so far."""
 
-    number: int  # Among the job's cases.
+    number: int  # Its index in the job's list of cases.
     case: Case
     probes: list[Probe]
     slot: int = 0
-    pause: bool = False  # Between its turns, so that no probe's threads spin into another's block.
+    # Suspend each probe between its turns, so that its spinning threads cannot disturb another.
+    pause: bool = False
     is_a_variant: bool = False
     timer: str = ""
     failure: ProbeFailure | None = None
     built: list[Built] = field(default_factory=list)
-    sizes: list[BlockSize] = field(default_factory=list)  # As its probes have found them.
-    size: BlockSize = field(default=BlockSize(0, 0, 0, 0))  # As it is timed.
+    sizes: list[BlockSize] = field(default_factory=list)  # The size that each probe proposed.
+    size: BlockSize = field(default=BlockSize(0, 0, 0, 0))  # The size that is used for timing.
     means_us: list[float] = field(default_factory=list)
 
     def ask(self, probe: Probe, request: Request[Reply]) -> Reply | None:
-        """Return None once any of its probes has failed. The other side goes on."""
+        """Send a request to one of this contender's probes, and return the reply.
+
+        Return None if this or any earlier request of the contender has failed, so that the other
+        build can still be timed. A failing variant raises VariantFailed instead.
+        """
         return ask_together([(self, probe, request)])[0]
 
     def fail(self, failure: ProbeFailure) -> None:
@@ -77,7 +86,7 @@ class Contender:
             launch_us=statistics.median(us for own in launches_us for us in own) or None,
             launches_us=launches_us if has_launches else None,
             control_us=statistics.median(b.control_ns for b in every if b.control_ns) / 1e3,
-            # The first probe compiles, and the others find its work in the cache.
+            # The first probe compiles, and the others find the result in the cache.
             compile_s=max(built.compile_s or 0 for built in self.built) or None,
             calls_per_block=calls,
             warmup_calls=self.typical_size().warmup_calls,
@@ -92,7 +101,8 @@ class Contender:
             volume=first.volume,
             torch_inode=first.torch_inode,
             footprint_bytes=first.footprint_bytes,
-            largest_block_bytes=first.result_bytes,  # Until an inspection tells better.
+            # A later inspection of the case may replace this with a more exact value.
+            largest_block_bytes=first.result_bytes,
         )
 
     def _blocks(self, rounds: list[Round]) -> list[list[BlockTimes]]:
@@ -100,7 +110,10 @@ class Contender:
 
 
 def ask_together(asked: Sequence[tuple[Contender, Probe, Request[Reply]]]) -> list[Reply | None]:
-    """Let the probes work side by side, unless their threads would spin into each other."""
+    """Send each request to its probe, and return the replies, with None for each failure.
+
+    The probes work concurrently, unless they are multi-threaded and would disturb each other.
+    """
     if len(asked) > 1 and any(contender.pause for contender, *_ in asked):
         return [contender.ask(probe, request) for contender, probe, request in asked]
     due = [one for one in asked if not one[0].failure]
@@ -109,7 +122,8 @@ def ask_together(asked: Sequence[tuple[Contender, Probe, Request[Reply]]]) -> li
     answers = [_reply_of(*questions[0])] if len(questions) == 1 else ask_each(questions)
     for (contender, probe, _), reply in zip(due, answers, strict=True):
         if isinstance(reply, ProbeFailure):
-            if reply.status == Status.UNCAPTURABLE:  # It may have left CUDA's allocator half-way.
+            # A failed graph capture may leave CUDA's allocator in an inconsistent state.
+            if reply.status == Status.UNCAPTURABLE:
                 probe.close()
             contender.fail(reply)
         else:
@@ -131,7 +145,7 @@ def working(contenders: Sequence[Contender]) -> list[Contender]:
 
 
 def turns_of(contenders: Sequence[Contender]) -> list[tuple[Contender, Probe]]:
-    """List each contender with each of its probes, in random order."""
+    """List every pair of a contender and one of its probes, in random order."""
     return shuffled([(contender, probe) for contender in contenders for probe in contender.probes])
 
 

@@ -1,4 +1,4 @@
-"""The probes that a lane has at one time, and the cores on which they work."""
+"""The crew: the probe processes that a lane uses at one time, and the cores that they run on."""
 
 import contextlib
 import itertools
@@ -11,20 +11,24 @@ from opbench_probe.messages.listing import Load
 from opbench_probe.messages.timing import Release
 from opbench_tasks.measure.contenders import shuffled
 from opbench_tasks.measure.interpreters import Interpreters
-from opbench_tasks.measure.job import BUILT_IN, home_of, is_a_script
+from opbench_tasks.measure.job import BUILT_IN, is_a_script, isolation_key_of
 from opbench_tasks.measure.probe import Probe, ProbeFailure, ask_each
 from opbench_tasks.measure.timing import Timing
 
 
 class Group(NamedTuple):
-    """The probes of one side, or of a variant that needs its own."""
+    """Describes the probes to fork for one build, or for a variant that needs separate probes."""
 
     side: Interpreters
-    file: str | None  # That they are to load.
+    file: str | None  # The benchmark file that the probes will load.
 
 
 class Crew:
-    """It has its turns on the first of the `places`, and builds on them all."""
+    """The probe processes that time a case together, in one list for each build or variant.
+
+    `places` are sets of cores. The probes are spread over all the sets while they build a case, and
+    are gathered on the first set while they are timed.
+    """
 
     def __init__(
         self, probes: list[list[Probe]], threads: Sequence[int], places: Sequence[list[int]]
@@ -42,18 +46,25 @@ class Crew:
         return all(probe.usable for probe in self._all)
 
     def spread(self) -> None:
-        """Let them work side by side. Each sees as many cores as it does in its turn."""
+        """Spread the probes over all the sets of cores, so that they can work concurrently.
+
+        Each probe sees as many cores as it will while it is timed.
+        """
         self._place(is_spread=len(self._places) > 1)
 
     def gather(self) -> None:
         self._place(is_spread=False)
 
     def load(self, files: Sequence[str | None], in_turn: bool) -> None:
-        """Have each group run its file's top level. A script runs only once a case is wanted."""
+        """Have each group of probes import its benchmark file, and record any failures.
+
+        Built-in files are skipped, and so are timer scripts, which run only when a case is
+        requested.
+        """
         due = [
             (probe, Load(file))
             for own, file in zip(self.probes, files, strict=True)
-            if file and home_of(file) != BUILT_IN and not is_a_script(file)
+            if file and isolation_key_of(file) != BUILT_IN and not is_a_script(file)
             for probe in own
         ]
         for asked in [[one] for one in due] if in_turn else [due]:
@@ -62,7 +73,7 @@ class Crew:
                     self.load_failures[probe] = reply
 
     def release(self) -> bool:
-        """End their case, and say whether all are as fit for the next as they were for this."""
+        """Release the current case in every probe, and return whether all probes can be reused."""
         if self.load_failures or not self.is_whole:
             return False
         return all(reply is True for reply in ask_each([(one, Release()) for one in self._all]))
@@ -79,18 +90,19 @@ class Crew:
         if is_spread != self._is_spread:
             self._is_spread = is_spread
             places = itertools.cycle(self._places if is_spread else self._places[:1])
-            # The first probe of each group may build before the others, so those lie apart.
+            # The first probe of each group may build before the rest, so the first probes are
+            # assigned first and get different cores.
             by_number = zip(*self.probes, strict=True)
             pairs = (pair for own in by_number for pair in zip(own, self._threads, strict=True))
-            # If one has died, the case will be told how.
+            # Failures are ignored here. The next request to a dead probe reports how it died.
             ask_each([(probe, Place(threads, next(places))) for probe, threads in pairs])
 
 
 def fork_probes(
     groups: Sequence[Group], count: int, timing: Timing, places: Sequence[list[int]]
 ) -> list[list[Probe]]:
-    """Fork so many for each group, once their interpreters have made their imports side by side."""
-    # Whoever comes first may get the better memory.
+    """Fork `count` probes for each group, after their interpreters have imported concurrently."""
+    # The order is random, because the first process to start may get faster memory.
     turns = shuffled([(group, n) for group in range(len(groups)) for n in range(count)])
     cores = dict(zip(turns, itertools.cycle(places)))
     get_ready([(groups[group], n, cores[group, n]) for group, n in turns])
@@ -105,13 +117,17 @@ def fork_probes(
 
 
 def get_ready(wanted: Sequence[tuple[Group, int, list[int]]], wait: bool = True) -> None:
-    """Start each group's interpreter of that number, and have it import on those cores."""
+    """Start the wanted interpreters, and have them import their groups' libraries concurrently.
+
+    Each entry of `wanted` is a group, the number of an interpreter, and the cores to import on.
+    """
     for group, number, _ in wanted:
         group.side.launch(number)
     threads = ThreadPoolExecutor(max(1, len(wanted)))
     try:
         started = [threads.submit(g.side.ready, n, g.file, cores) for g, n, cores in wanted]
-        for one in started if wait else ():
-            one.result()
-    finally:  # An interruption must not wait for them. They end with their interpreters.
+        if wait:
+            for one in started:
+                one.result()
+    finally:  # An interrupt must not wait for the threads, which end when their interpreters do.
         threads.shutdown(wait=False)

@@ -1,11 +1,11 @@
-"""Keeps a lane's probes from one case to the next, and replaces those that a case has harmed."""
+"""Reuses a lane's probe processes from case to case, and replaces any that a case has damaged."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
 
 from opbench_tasks.measure.cores import running_on
 from opbench_tasks.measure.crew import Crew, Group, fork_probes
-from opbench_tasks.measure.interpreters import Residents
+from opbench_tasks.measure.interpreters import ResidentProbes
 from opbench_tasks.measure.job import CANDIDATE, Job
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.probe import Probe
@@ -13,25 +13,29 @@ from opbench_tasks.measure.wave_state import WaveState
 
 
 class CrewKeeper:
-    """Its probes have one `home`: whatever a file sets at its top must reach no other's cases."""
+    """Provides the probe processes for each job of a lane, reusing them where that is safe.
+
+    Probes are reused only among jobs with the same `isolation_key`, so that settings made when one
+    benchmark file is imported cannot affect another file's cases.
+    """
 
     def __init__(self, state: WaveState, places: Sequence[list[int]], memory: MemoryBudget) -> None:
         self._state, self._places, self._memory = state, places, memory
         self._crew: Crew | None = None
-        self._job: Job | None = None  # The one that its probes were forked for.
-        self.is_used = False  # They have been given a case.
+        self._job: Job | None = None  # The job that the current probes were forked for.
+        self.is_used = False  # Whether the current probes have been given a case.
 
     def crew_for(self, job: Job, count: int) -> Crew:
-        """Give so many probes for each side, or for each variant that needs its own."""
+        """Return `count` probes for each build, or for each variant that needs separate probes."""
         state, groups = self._state, self._groups(job)
 
         def will_do(crew: Crew) -> bool:
-            # All go together, so that both sides have been through the same cases.
+            # All probes are replaced together, so that both builds have run the same cases.
             has_enough = len(crew.probes) >= len(groups) and len(crew.probes[0]) == count
             return has_enough and crew.is_whole
 
-        is_at_home = self._job and state.purpose(self._job) == state.purpose(job)
-        if self._crew and is_at_home and will_do(self._crew):
+        may_reuse = self._job and state.purpose(self._job) == state.purpose(job)
+        if self._crew and may_reuse and will_do(self._crew):
             return self._crew
         self.close()
         residents = self._take_residents() if job.is_on_a_device else []
@@ -54,10 +58,11 @@ class CrewKeeper:
 
     @contextlib.contextmanager
     def working(self, crew: Crew, cores: list[int]) -> Iterator[None]:
-        """Release the probes after their case, and end them unless all are fit for the next."""
+        """Run one case on `cores`, and afterwards close the probes unless all are reusable."""
         self.is_used, is_fit = True, False
         try:
-            # This thread only waits while a probe works. On the same cores, no block must wake one.
+            # This thread only waits while a probe works. Pinning it to the same cores means that no
+            # timed block has to wake an idle core.
             with running_on(cores):
                 yield
             is_fit = crew.release()
@@ -66,30 +71,31 @@ class CrewKeeper:
                 self.close()
 
     def rest(self) -> None:
-        """End a wave. Probes that hold a device live on for the next one."""
+        """Close the probes at the end of a wave, but keep any that hold a GPU for the next wave."""
         if not (self._crew and self._job and self._job.is_on_a_device):
-            return self.close()
-        self._take_a_last_look()
-        residents = Residents(self._state.purpose(self._job), self._crew.probes)
+            self.close()
+            return
+        self._call_last_look()
+        residents = ResidentProbes(self._state.purpose(self._job), self._crew.probes)
         for side in self._state.sides:
             side.residents = residents
         self._crew = None
-        return None
 
     def close(self) -> None:
         try:
-            self._take_a_last_look()
+            self._call_last_look()
         finally:
             if self._crew:
                 self._crew.close()
             self._crew = None
 
-    def _take_a_last_look(self) -> None:
+    def _call_last_look(self) -> None:
         if self._crew and self.is_used and not self._state.stopped.is_set():
-            for probe in [probe for probe in self._crew.probes[CANDIDATE] if probe.usable][:1]:
-                self._state.last_look(probe)
+            usable = [probe for probe in self._crew.probes[CANDIDATE] if probe.usable]
+            if usable:
+                self._state.last_look(usable[0])
 
-    def _take_residents(self) -> list[Residents]:
+    def _take_residents(self) -> list[ResidentProbes]:
         residents = [side.residents for side in self._state.sides if side.residents]
         for side in self._state.sides:
             side.residents = None

@@ -1,4 +1,4 @@
-"""Deals a wave's jobs to its lanes, each of which has a thread that waits for its probes."""
+"""Distributes a wave's jobs among its lanes, which run in parallel with one thread each."""
 
 import contextlib
 import queue
@@ -17,7 +17,7 @@ from opbench_tasks.measure.probe import Stopped
 
 class Timed(NamedTuple):
     job: Job
-    measurements: list[Measurement]  # By side, or by variant.
+    measurements: list[Measurement]  # One for each build, or for each variant.
     duration_s: float
 
 
@@ -28,7 +28,11 @@ def timed_on(lane: Lane, job: Job) -> Timed | None:
 
 
 class Dealer:
-    """Jobs go out in their order, but a lane keeps to one file, since it must load each anew."""
+    """Hands out jobs to the lanes in order.
+
+    A lane stays with one benchmark file for as long as that file has jobs, because switching files
+    means loading the new file in fresh probes.
+    """
 
     def __init__(self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool]) -> None:
         self._by_file: dict[str, deque[Job]] = {}
@@ -36,10 +40,14 @@ class Dealer:
             self._by_file.setdefault(job.case.file, deque()).append(job)
         self._is_wanted, self._lock = is_wanted, threading.Lock()
         self._files: dict[Lane, str] = {}
-        self.put_off: list[Job] = []  # They may need all the memory.
+        # Jobs that ran out of memory, to be retried with no other lane running.
+        self.put_off: list[Job] = []
 
     def run(self, lanes: Sequence[Lane], stopped: threading.Event) -> Iterator[Timed]:
-        """Yield each job as it ends. Closing the iterator stops the lanes."""
+        """Run the jobs on the lanes, and yield each result when it is ready.
+
+        Closing the iterator stops the lanes.
+        """
         ended: queue.SimpleQueue[Timed | BaseException | None] = queue.SimpleQueue()
         threads = [threading.Thread(target=self._work, args=(lane, ended.put)) for lane in lanes]
         try:
@@ -77,7 +85,8 @@ class Dealer:
                 if (file := self._files.get(lane, "")) not in self._by_file:
                     taken = set(self._files.values())
                     free = [file for file in self._by_file if file not in taken]
-                    # A second lane would have to run a script from its start.
+                    # A script is not shared, since a second lane would have to run it from its
+                    # start.
                     shared = [file for file in self._by_file if not is_a_script(file)]
                     if not (free or shared):
                         return None

@@ -1,4 +1,4 @@
-"""Drops the rounds in which a GPU was throttled, and a case that shared it with other work."""
+"""Rejects the timings that were taken while a GPU was throttled or used by another process."""
 
 import math
 import statistics
@@ -9,13 +9,18 @@ from opbench_tasks.measure.cards import Card, visible_cards
 from opbench_tasks.measure.measurement import Measurement
 
 _COOL_DOWN_S = 0.5
-# Looking for others' work takes a second, so an answer holds for a while.
+# Checking for other processes' load takes a second, so the result is cached for this long.
 _IDLE_HOLDS_S, _DOUBT_HOLDS_S = 60, 15
-_looks: dict[str, tuple[float, int, bool]] = {}  # By card: when, its outsiders, and if it was busy.
+# By GPU UUID: the time of the last check, the number of other processes, and whether the GPU was
+# busy.
+_looks: dict[str, tuple[float, int, bool]] = {}
 
 
 class GpuWatch:
-    """Looks at the GPU, if the case runs on one. Its clocks would fall during any wait."""
+    """Watches the GPU for throttling and for other processes while one case is timed.
+
+    If the case does not run on CUDA, every round is accepted.
+    """
 
     def __init__(self, on_cuda: bool, probes: int) -> None:
         self._card, self._probes = next(iter(visible_cards() if on_cuda else ()), None), probes
@@ -23,7 +28,10 @@ class GpuWatch:
         self.disturbances: list[str] = []
 
     def accepts_round(self) -> bool:
-        """It never waits."""
+        """Return whether the GPU is unthrottled after a round of timing, and record its clock.
+
+        This never sleeps, because an idle GPU would lower its clock before the next round.
+        """
         if self._card is None:
             return True
         state = self._card.state()
@@ -34,7 +42,11 @@ class GpuWatch:
         return not why
 
     def accepts_case(self) -> bool:
-        """Ask after the last round. It may wait, to see others' work or to let the card cool."""
+        """Return whether the case had the GPU to itself.
+
+        Call this after the last round, since it may sleep to detect other processes' load or to let
+        the GPU cool.
+        """
         if self._card is None:
             return True
         if self.disturbances:
@@ -51,7 +63,11 @@ class GpuWatch:
 
 
 def _is_shared(card: Card, outsiders: int) -> bool:
-    """An idle context or an MPS server disturbs nothing, and a container may hide a busy one."""
+    """Return whether another process is putting load on the GPU.
+
+    The number of other processes, `outsiders`, only decides how often the load is checked: an idle
+    context or an MPS server does no harm, and a container may hide a busy process.
+    """
     at_s, seen, is_busy = _looks.get(card.uuid, (-math.inf, 0, False))
     holds_s = _DOUBT_HOLDS_S if outsiders or is_busy else _IDLE_HOLDS_S
     if outsiders > seen or time.monotonic() > at_s + holds_s:

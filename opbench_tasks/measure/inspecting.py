@@ -1,11 +1,11 @@
-"""Adds to a case's times what one probe of each side or variant finds out about it afterwards."""
+"""Inspects a case after it has been timed, for its memory use, outputs and loaded code."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from opbench_probe.declarations import is_for_pytest
+from opbench_probe.base.declarations import is_for_pytest
 from opbench_probe.messages.checking import CALL_FAILS, NO_MEMORY
 from opbench_probe.messages.inspecting import Facts, Inspect, MeasurePeak, TraceCode
 from opbench_probe.messages.timing import FinishTest
@@ -18,9 +18,10 @@ from opbench_tasks.measure.probe import Probe, ProbeFailure, ask_each
 from opbench_tasks.measure.spread import median_us
 from opbench_tasks.measure.target import PROBE_HOME
 
-Measurements = dict[int, Measurement]  # By side, or by variant.
+Measurements = dict[int, Measurement]  # Keyed by the index of the build or variant.
 
-_MAY_BE_CACHED = 0.8  # A ratio of times below which a candidate is asked why it is faster.
+# Below this ratio of times, the output check also tests whether the candidate caches its results.
+_MAY_BE_CACHED = 0.8
 _COPIED = (
     "peak_bytes",
     "largest_block_bytes",
@@ -33,14 +34,19 @@ _COPIED = (
 
 
 def add_facts(found: Measurements, probes: Sequence[Probe], limits: bool, in_turn: bool) -> None:
-    """Inspect the case. A probe that fails now costs it these facts, and not its times."""
+    """Add each build's peak memory, bytes, FLOPs and output summary to its entry in `found`.
+
+    With `limits`, the machine's peak rates are also measured for the candidate. If a probe fails
+    here, its measurement keeps its times and only lacks these facts.
+    """
     asked = [
         (probe, Inspect(limits and side == CANDIDATE))
         for side, probe in enumerate(probes)
         if found[side].status == Status.OK
     ]
     facts = dict.fromkeys(probes, Facts())
-    for some in [[one] for one in asked] if limits or in_turn else [asked]:  # Limits are timed.
+    # Limits are measured by timing, so only one probe may run at a time.
+    for some in [[one] for one in asked] if limits or in_turn else [asked]:
         replies = zip(some, ask_each(some), strict=True)
         facts |= {probe: reply for (probe, _), reply in replies if isinstance(reply, Facts)}
     for side, own in enumerate(facts.values()):
@@ -60,7 +66,10 @@ def output_columns(facts: Facts) -> dict[str, Any]:
 
 
 def add_checks(found: Measurements, probes: Sequence[Probe], job: Job) -> None:
-    """Check the candidate's outputs against the baseline's, and against its reference's."""
+    """Check the candidate's outputs against the baseline's and, for a variant, the reference's.
+
+    The results are added to the candidate's entry in `found`.
+    """
     own, other = found[CANDIDATE], found.get(BASELINE)
     if own.samples_us and other and other.samples_us:
         looks_faster = median_us(own.samples_us) < _MAY_BE_CACHED * median_us(other.samples_us)
@@ -78,12 +87,13 @@ def add_loaded_code(found: Measurements, probes: Sequence[Probe]) -> None:
         if found[side].status == Status.OK:
             try:
                 found[side] = replace(found[side], loaded=probe.ask(TraceCode()))
-            except ProbeFailure as failure:  # A time of unknown code must not count.
+            # A time must not count if the code that ran is unknown.
+            except ProbeFailure as failure:
                 found[side] = Measurement(failure.status, str(failure))
 
 
 def add_failures_of_tests(found: Measurements, contenders: Sequence[Contender]) -> None:
-    """A test of pytest's goes on after its call. If it fails there, so does its case."""
+    """Let each pytest test continue after its timed call, and fail the case if the test fails."""
     for one in contenders:
         probe = one.probes[-1]
         if (
@@ -93,15 +103,18 @@ def add_failures_of_tests(found: Measurements, contenders: Sequence[Contender]) 
         ):
             try:
                 if failure := probe.ask(FinishTest()):
-                    found[one.number] = Measurement(Status.ERROR, f"after its call, {failure}")
+                    found[one.number] = Measurement(
+                        Status.ERROR, f"the test failed after its timed call: {failure}"
+                    )
             except ProbeFailure as ended:
                 found[one.number] = Measurement(ended.status, str(ended))
 
 
 def add_agreements(found: Measurements, contenders: Sequence[Contender], job: Job) -> None:
-    """Take each variant's peak memory, and check it against the reference.
+    """Add each variant's peak memory, and its agreement with the reference variant, to `found`.
 
-    A check that fails may have spoilt its probe. A variant with no other is left for a later wave.
+    A check that fails may damage its probe, so that probe is not used again. A variant that has no
+    undamaged probe left is checked in a later wave.
     """
     spoilt: set[Probe] = set()
     has_reference = 0 in found and found[0].status == Status.OK
@@ -114,7 +127,7 @@ def add_agreements(found: Measurements, contenders: Sequence[Contender], job: Jo
             peak_bytes = probe.ask(MeasurePeak(one.slot))
         if one.number and has_reference:
             agreement = check_variant(probe, one.slot, job.case.variant, job.tolerance)
-            if not agreement:  # The reference's call can be reached only in its own probes.
+            if not agreement:  # The reference runs in separate probes, so compare across processes.
                 theirs = contenders[0].probes[0]
                 agreement = check_build(probe, theirs, job.tolerance, True, job.case.variant)
         if not probe.usable or (agreement and agreement.cause in (CALL_FAILS, NO_MEMORY)):

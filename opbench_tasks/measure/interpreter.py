@@ -1,4 +1,4 @@
-"""One process that runs no case, so that probes can be forked from it."""
+"""An interpreter: a process that runs no case itself, and from which probes are forked."""
 
 import functools
 import os
@@ -17,17 +17,22 @@ from opbench_tasks.measure.timing import Timing
 
 
 class Interpreter:
-    """It has imported torch, or is a fork of one that has, with more imports. Any lane may ask."""
+    """A process that has imported torch, and perhaps further libraries, and that forks probes.
+
+    Its methods may be called from several threads.
+    """
 
     def __init__(self, probe: Probe, code: Path) -> None:
         self.probe, self._code = probe, code
-        self.forks: bool | None = None  # None until it has started, or made its imports.
-        self.preloaded: dict[Preload, Interpreter] = {}  # Its forks that have imported more.
+        # Whether it can fork safely; None until its imports are done.
+        self.forks: bool | None = None
+        # Its forks that have imported more modules.
+        self.preloaded: dict[Preload, Interpreter] = {}
         self.lock = threading.RLock()
         self.living_forks, self.used_at_s = 0, time.monotonic()
 
     def fork(self, timing: Timing, cores: list[int]) -> Probe:
-        """The work of forking is done on those cores, where it disturbs no other lane."""
+        """Fork a new probe. The fork runs on `cores`, where it does not disturb other lanes."""
         reap = functools.partial(self._reap, cores)
         with self.lock:
             process = Forked(self._code, lambda folder: self._ask(cores, Fork(folder)), reap)
@@ -35,7 +40,10 @@ class Interpreter:
         return Probe(process, timing, self.probe.side)
 
     def fork_for(self, step: Preload, timing: Timing, cores: list[int]) -> "Interpreter":
-        """Give its fork that has taken that step, or is yet to."""
+        """Return the child interpreter for the import `step`, forking one if none is alive.
+
+        A newly forked child has not made the imports yet.
+        """
         with self.lock:
             if step in self.preloaded and not self.preloaded[step].probe.usable:
                 self.preloaded.pop(step).close()
@@ -45,7 +53,7 @@ class Interpreter:
 
     def forget(self, step: Preload, fork: "Interpreter") -> None:
         with self.lock:
-            if self.preloaded.get(step) is fork:  # Another lane may have replaced it.
+            if self.preloaded.get(step) is fork:  # Another lane may have replaced this fork.
                 del self.preloaded[step]
 
     def descendants(self) -> Iterator["Interpreter"]:
@@ -62,7 +70,7 @@ class Interpreter:
         with (
             self.lock,
             suppress(ProbeFailure),
-        ):  # If it has ended first, the system reaps its forks.
+        ):
             self.living_forks -= 1
             return self._ask(cores, Reap(pid))
         return -signal.SIGKILL

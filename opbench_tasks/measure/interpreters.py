@@ -1,7 +1,7 @@
-"""The interpreters that have imported a target's torch, and from which its probes are forked.
+"""Manages the interpreters that have imported a target's torch, and from which probes are forked.
 
-All that is open on one target shares them: planning, describing and timing. Those that live at one
-time are a generation.
+Planning, describing and timing a target all share the same interpreters. The interpreters that are
+alive at one time are called a generation.
 """
 
 import functools
@@ -17,14 +17,14 @@ from pathlib import Path
 
 import psutil
 
+from opbench_probe.base.protocol import digest
 from opbench_probe.messages.forking import FindLibraries, Preload, Preloaded, Start
 from opbench_probe.messages.listing import Load
-from opbench_probe.protocol import digest
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.cores import running_on
 from opbench_tasks.measure.interpreter import Interpreter
-from opbench_tasks.measure.job import BUILT_IN, home_of, is_a_script
+from opbench_tasks.measure.job import BUILT_IN, is_a_script, isolation_key_of
 from opbench_tasks.measure.memory import MemoryBudget, free_bytes
 from opbench_tasks.measure.page_cache import forget_libraries
 from opbench_tasks.measure.preloads import Preloads
@@ -40,10 +40,10 @@ _registry = threading.RLock()
 
 
 @dataclass(frozen=True)
-class Residents:
-    """Probes that hold a device, between two waves."""
+class ResidentProbes:
+    """Probe processes that hold an accelerator, and are kept alive from one wave to the next."""
 
-    purpose: object  # They serve again only for the same.
+    purpose: object  # They are reused only for jobs with the same `WaveState.purpose`.
     probes: list[list[Probe]]
 
     def close(self) -> None:
@@ -52,31 +52,38 @@ class Residents:
 
 
 class Interpreters:
-    """Those of one side, by number. They start when first needed, and again if they have died."""
+    """The numbered interpreter processes of one target, from which its probes are forked.
+
+    Each interpreter starts when it is first needed, and is restarted if it has died.
+    """
 
     def __init__(self, target: Target, timing: Timing, code: Path) -> None:
         self.target, self._timing, self._code = target, timing, code
         self._environment = probe_environment(target, timing)
         self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         self._living: dict[int, Interpreter] = {}
-        self._spare: dict[tuple[int, str], Probe] = {}  # By number and file. They cannot fork.
+        # By interpreter number and file: processes whose imports made forking unsafe, each of which
+        # can still serve as one probe.
+        self._spare: dict[tuple[int, str], Probe] = {}
         self._lock, self._closings = threading.RLock(), 0
         self._least_free_bytes = free_bytes() // 2
-        self._leaves_imports_alone: dict[str, bool] = {}  # By file.
-        self.are_forked = True  # If not, each probe is an interpreter of its own.
+        # By file: whether its top level sets nothing that could affect later imports.
+        self._leaves_imports_alone: dict[str, bool] = {}
+        self.are_forked = True  # If False, each probe is a newly started interpreter.
         self.preloads = Preloads()
-        self.residents: Residents | None = None
-        # By config and variant: the number of its timer call within its script.
+        self.residents: ResidentProbes | None = None
+        # By config and variant: the position of the case's timer call in its script.
         self.places: dict[tuple[str, str], int] = {}
-        self.libraries: str | None = None  # The folder of its torch's.
+        self.libraries: str | None = None  # The folder of torch's shared libraries.
 
     def launch(self, number: int) -> None:
-        """Let that one import torch, beside any others."""
+        """Start interpreter `number` unless it is running, without waiting for its imports."""
         with self._lock:
             if number in self._living and not self._living[number].probe.usable:
                 self._living.pop(number).close()
             if number not in self._living:
-                # A time may depend on the order of a set, so the sides have the same hash seeds.
+                # A time may depend on a set's iteration order, so both builds get the same hash
+                # seeds.
                 hash_seed = 1 + zlib.crc32(f"{generation()} {number}".encode()) // 2
                 recipe = launch_recipe(self.target, self._environment, self._code, hash_seed)
                 try:
@@ -90,14 +97,16 @@ class Interpreters:
     def ready(
         self, number: int, file: str | None, cores: list[int], is_planning: bool = False
     ) -> Interpreter | None:
-        """Wait until it has started, and has imported on those cores what it can for that file.
+        """Return interpreter `number` once it has started and has preloaded the imports of `file`.
 
-        Return None if those imports have left a process that can only serve as a probe itself.
+        The imports run on `cores`. Return None if they made forking unsafe; the process is then
+        kept as a spare, which `probe` uses directly.
         """
         closings = self._closings
-        while self._closings == closings:  # A thread that was left waiting must start no other.
+        # After `close`, a waiting thread must not start a new interpreter.
+        while self._closings == closings:
             interpreter = self._started(number, closings)
-            # A script's libraries must be imported inside its scratch copy.
+            # Nothing is preloaded for a script, which must import inside its scratch copy.
             if not (file and interpreter.forks) or is_a_script(file):
                 return interpreter
             if (number, file) in self._spare:
@@ -117,7 +126,11 @@ class Interpreters:
         file: str | None = None,
         is_planning: bool = False,
     ) -> Probe:
-        """Fork that interpreter. Where that is unsafe, the interpreter itself is used up."""
+        """Return a new probe, forked from interpreter `number` with `file`'s imports preloaded.
+
+        If forking is unsafe, the interpreter itself becomes the probe, and is replaced when next
+        needed.
+        """
         while True:
             interpreter = self.ready(number, file, cores, is_planning)
             if interpreter and interpreter.forks:
@@ -126,18 +139,21 @@ class Interpreters:
                 except (ProbeFailure, OSError) as error:
                     if interpreter is self._living.get(number) or interpreter.probe.usable:
                         raise self._no_probe(error) from None
-                    continue  # It has just been ended for its memory.
-            with self._lock:  # Another thread may have taken it.
+                    continue  # The interpreter has just been closed to free memory.
+            with self._lock:  # Another thread may already have taken the process.
                 if not interpreter and (spare := self._spare.pop((number, file or ""), None)):
                     return Probe(spare.process, timing, spare.side)
                 if interpreter and self._living.get(number) is interpreter:
                     return Probe(self._living.pop(number).probe.process, timing, self.target.name)
 
     def learn_imports(self, file: str, modules: Sequence[str], cores: list[int]) -> bool:
-        """Take on what a fork has imported for that file. Return whether to fork again for it."""
+        """Record the `modules` that a probe imported for `file`, so that later probes inherit them.
+
+        Return whether probes forked from now on will start with more modules imported.
+        """
         if not (modules and self.are_forked) or is_a_script(file):
             return False
-        if home_of(file) != BUILT_IN and file not in self._leaves_imports_alone:
+        if isolation_key_of(file) != BUILT_IN and file not in self._leaves_imports_alone:
             self._leaves_imports_alone[file] = False
             with closing(self.probe(0, self._timing, cores, file)) as probe, suppress(ProbeFailure):
                 self._leaves_imports_alone[file] = probe.ask(Load(file, watched=True))
@@ -145,7 +161,7 @@ class Interpreters:
         return may_learn and self.preloads.learn_for_timing(file, modules)
 
     def close(self) -> None:
-        """End them. They start again if they are needed."""
+        """Close all the interpreters. They start again when they are next needed."""
         with self._lock:
             self._closings += 1
             if self.residents:
@@ -171,14 +187,18 @@ class Interpreters:
     def _preloaded(
         self, interpreter: Interpreter, number: int, file: str, cores: list[int], is_planning: bool
     ) -> Interpreter | None:
-        """Take the file's steps. Return None if one of them proves not to be worth taking."""
-        if home_of(file) != BUILT_IN and file not in self.preloads.libraries:
+        """Fork a chain of interpreters, one for each import step of `file`, and return the last.
+
+        Return None if a step proves unsafe or unnecessary, in which case the caller starts over
+        without that step.
+        """
+        if isolation_key_of(file) != BUILT_IN and file not in self.preloads.libraries:
             with interpreter.lock:
                 self.preloads.libraries[file] = tuple(interpreter.probe.ask(FindLibraries(file)))
         steps, closings = self.preloads.steps_for(file, is_planning), self._closings
         for taken, step in enumerate(steps, 1):
             if step not in interpreter.preloaded:
-                self._make_room(but=interpreter)
+                self._free_memory(but=interpreter)
             parent, interpreter = interpreter, interpreter.fork_for(step, self._timing, cores)
             with interpreter.lock:
                 if interpreter.forks is None:
@@ -199,14 +219,18 @@ class Interpreters:
 
     def _preload(self, probe: Probe, step: Preload) -> Preloaded:
         probe.limit_bytes = MemoryBudget.now(self._timing, 1).limit_bytes(1)
-        with suppress(ProbeFailure):  # Whoever loads the file will meet the same failure.
+        with suppress(ProbeFailure):  # The same failure is reported when a probe loads the file.
             if (outcome := Preloaded(probe.ask(step))) != Preloaded.UNFIT:
                 return outcome
         probe.close()
         return Preloaded.UNFIT
 
-    def _make_room(self, but: Interpreter) -> None:
-        """End those that have imported for other files, if half of the free memory is gone."""
+    def _free_memory(self, but: Interpreter) -> None:
+        """Close idle preloaded interpreters, except `but`, while memory is short.
+
+        The least recently used go first, until half of the memory that was free at the start is
+        free again.
+        """
         every = (own for first in [*self._living.values()] for own in first.descendants())
         for own in sorted(every, key=lambda own: own.used_at_s):
             if free_bytes() > self._least_free_bytes:
@@ -224,28 +248,35 @@ class Interpreters:
             if self.target.imports and failure.status == Status.ERROR:
                 raise WorkError(f"target {self.target.name!r}: imports: {failure}") from None
             raise WorkError(
-                f"no probe starts in target {self.target.name!r} ({self.target.interpreter()}), "
-                f"which needs Python 3.9 and torch 1.10 or later: {failure}"
+                f"cannot start a probe process in target {self.target.name!r} "
+                f"({self.target.interpreter()}), which needs Python 3.9 and torch 1.10 or later: "
+                f"{failure}"
             ) from None
         self.libraries = started.libraries
         return started.forks and _is_within(started.pid, probe.pid)
 
     def _no_probe(self, error: Exception) -> WorkError:
-        return WorkError(f"no probe starts in target {self.target.name!r}: {error}")
+        return WorkError(f"cannot start a probe process in target {self.target.name!r}: {error}")
 
     def _ended(self) -> WorkError:
-        return WorkError(f"the interpreters of target {self.target.name!r} have been ended")
+        return WorkError(f"the interpreters of target {self.target.name!r} have been shut down")
 
 
 def _is_within(pid: int, launched: int) -> bool:
-    """A wrapper may start Python in a container, whose process ids mean nothing here."""
+    """Return whether `pid` is the `launched` process or one of its descendants.
+
+    It is neither if a wrapper script starts Python in a container, which has separate process ids.
+    """
     children = () if pid == launched else psutil.Process(launched).children(recursive=True)
     return pid in (launched, *(child.pid for child in children))
 
 
 @contextmanager
 def interpreters_of(targets: Sequence[Target], timing: Timing) -> Iterator[list[Interpreters]]:
-    """Give each target's. Two sides never share theirs, even if they are the same target."""
+    """Yield the Interpreters of each target, reusing any that are already open in this process.
+
+    Two entries of `targets` never share their interpreters, even if they are the same target.
+    """
     names = [digest(repr(t), sorted(probe_environment(t, timing).items())) for t in targets]
     with ExitStack() as stack:
         yield [
@@ -256,12 +287,15 @@ def interpreters_of(targets: Sequence[Target], timing: Timing) -> Iterator[list[
 
 @functools.cache
 def generation() -> str:
-    """Name the interpreters that live now."""
+    """Return a random id for the current set of interpreters. `end_generation` changes the id."""
     return secrets.token_hex(4)
 
 
 def end_generation(sides: Sequence[Interpreters]) -> None:
-    """End every interpreter, since any may hold the sides' torch in the page cache."""
+    """Close the interpreters of all targets, and drop the torch of `sides` from the page cache.
+
+    All targets' interpreters must close, because any of them may have those libraries mapped.
+    """
     for interpreters in [*_in_use.values()]:
         interpreters.close()
     generation.cache_clear()
@@ -269,7 +303,7 @@ def end_generation(sides: Sequence[Interpreters]) -> None:
 
 
 def end_all_but(sides: Sequence[Interpreters]) -> None:
-    """Free the memory of the other targets' interpreters."""
+    """Close the interpreters of every target other than `sides`, to free their memory."""
     for interpreters in [*_in_use.values()]:
         if interpreters not in sides:
             interpreters.close()

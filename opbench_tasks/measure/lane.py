@@ -1,4 +1,4 @@
-"""Times one case after another on some cores, and tries again where a case needs another way."""
+"""A lane times cases one after another on fixed cores, and retries them with fallbacks."""
 
 import contextlib
 import functools
@@ -6,18 +6,19 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from opbench_probe.base.protocol import TIMER_THREADS
 from opbench_probe.messages.timing import Build
-from opbench_probe.protocol import TIMER_THREADS
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import Reason, Status
 from opbench_tasks.measure.building import (
-    Known,
+    KnownSetup,
     NeedsOwnProbes,
     build,
     build_request,
     choose_timers,
     warm_up,
 )
+from opbench_tasks.measure.cache_budget import CacheBudget
 from opbench_tasks.measure.cards import EXCLUSIVE, is_refused_a_context
 from opbench_tasks.measure.contenders import Contender, VariantFailed
 from opbench_tasks.measure.cores import cpu_quota
@@ -35,38 +36,48 @@ from opbench_tasks.measure.interpreters import Interpreters
 from opbench_tasks.measure.job import CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement, is_mapped
 from opbench_tasks.measure.memory import MemoryBudget
-from opbench_tasks.measure.room import Room
 from opbench_tasks.measure.rounds import time_rounds
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave_state import WaveState
 
-_MOST_FORKING_S = 0.2  # Any more was for starting interpreters, which the next wave is spared.
-DEVICE_PROBES = 2  # A side. Each takes seconds to open the device, and kernels hardly vary by them.
+# At most this much of the time to get probes counts as a case's set-up cost. The rest went into
+# starting interpreters, which the next wave does not repeat.
+_MOST_FORKING_S = 0.2
+# The number of probes for each build on an accelerator. Each takes seconds to open the device, and
+# kernel times hardly vary between processes.
+DEVICE_PROBES = 2
 
 
 class _ForkAgain(Exception):
-    """The interpreters will now import what each of these probes would."""
+    """The interpreters can now preload more imports, so the probes should be forked again."""
 
 
 class _NeedsAnUnusedHeap(Exception):
-    """See `is_mapped`."""
+    """The case allocates large blocks, so it must be timed in fresh probes. See `is_mapped`."""
 
 
 class Lane:
+    """Times one case after another on a fixed set of cores."""
+
     def __init__(
         self,
         state: WaveState,
         places: Sequence[list[int]],
         memory: MemoryBudget,
-        room: Room | None = None,
+        cache_budget: CacheBudget | None = None,
     ) -> None:
-        """It times on the first of the `places`. With no `room` to share, it has the machine."""
-        self.cores, self._state, self._memory, self._room = places[0], state, memory, room
-        self._room_for = room.claim if room else _no_room
+        """Create a lane that times cases on the first set of cores in `places`.
+
+        `cache_budget` is shared with the lanes that run in parallel, and is None if this lane runs
+        alone.
+        """
+        self.cores, self._state, self._memory = places[0], state, memory
+        self._cache_budget = cache_budget
+        self._claim_cache = cache_budget.claim if cache_budget else _claim_nothing
         self._keeper = CrewKeeper(state, places, memory)
 
-    def seating(self, case: Case) -> tuple[int, list[int]]:
-        """Return the threads of the target under test, and the cores."""
+    def threads_and_cores(self, case: Case) -> tuple[int, list[int]]:
+        """Return the number of threads and the cores with which the candidate runs `case`."""
         timing = self._state.timing
         if case.has_own_threads:
             cores = timing.all_cores()
@@ -78,19 +89,26 @@ class Lane:
         return self._state.sides[CANDIDATE].target.thread_count(timing), self.cores
 
     def measure(self, job: Job) -> list[Measurement] | None:
-        """Measure each side or variant. Return None if it may need the other lanes' memory."""
+        """Measure the job's case in each build, or each of its variants.
+
+        Return None if the job ran out of memory while other lanes were running, so that it can be
+        retried alone.
+        """
         found: Measurements = {}
         numbers = range(len(job.cases(len(self._state.sides))))
-        threads, cores = self.seating(job.case)
+        threads, cores = self.threads_and_cores(job.case)
         if (named := int(job.case.params.get(TIMER_THREADS, 0))) > threads:
-            why = f"its Timer names {named} threads, and this machine has cores for {threads}"
+            why = (
+                f"the case's Timer asks for {named} threads, but this machine has cores for "
+                f"{threads}"
+            )
             found = dict.fromkeys(
                 numbers, _skipped(Measurement(Status.OK), Reason.UNSUPPORTED, why)
             )
         while left := [number for number in numbers if number not in found]:
             if (more := self._measure_some(job, left)) is None:
                 return None
-            if self._is_anothers_fault(job, more, left):
+            if self._fails_only_among_others(job, more, left):
                 self._state.apart.add(job.case.config_id)
             else:
                 found |= more
@@ -98,12 +116,15 @@ class Lane:
 
     @contextlib.contextmanager
     def built(self, case: Case, timing: Timing) -> Iterator[list[Contender]]:
-        """Give each side's probes with the case built in them, or with their failure."""
+        """Build `case` in each build's probes without timing it, and yield the contenders.
+
+        A contender that could not be built has its `failure` set.
+        """
         job, numbers = Job(case), range(len(self._state.sides))
         count = min(timing.processes, self._most_probes(job))
         for is_fresh in False, True:
             crew = self._keeper.crew_for(job, count)
-            with self._keeper.working(crew, self.seating(case)[1]):
+            with self._keeper.working(crew, self.threads_and_cores(case)[1]):
                 contenders = self._contenders(job, numbers, crew)
                 requests = self._requests(job, contenders, timing)
                 build(requests, crew, lambda *_: None)
@@ -120,10 +141,13 @@ class Lane:
     def close(self) -> None:
         self._keeper.close()
 
-    def _is_anothers_fault(self, job: Job, found: Measurements, numbers: Sequence[int]) -> bool:
-        """Say whether a variant that has failed beside others works alone, and fails there again.
+    def _fails_only_among_others(
+        self, job: Job, found: Measurements, numbers: Sequence[int]
+    ) -> bool:
+        """Return whether a variant failed only because it shared probes with other variants.
 
-        If it does not fail again, it is one that fails now and then.
+        That is so if it works alone and then fails again among the others. If it does not fail
+        again, its failure is intermittent and is its own.
         """
         failed = [n for n, one in found.items() if one.status in (Status.ERROR, Status.CRASHED)]
         if not (failed and len(numbers) > 1 and self._state.share_probes(job)):
@@ -137,13 +161,15 @@ class Lane:
         return works_among(failed) and not works_among(numbers)
 
     def _measure_some(self, job: Job, numbers: Sequence[int]) -> Measurements | None:
-        """Measure those sides or variants, or else find one variant that fails.
+        """Measure the builds or variants with these `numbers`, retrying with fallbacks as needed.
 
-        If one needs fewer probes or another timer, so it is for all.
+        A fallback, such as fewer probes or no CUDA graph, applies to all of them. If a variant
+        fails, only its failure is returned. None means that the job must be retried with no other
+        lane running.
         """
         timing, count = self._state.timing, self._most_probes(job)
         while True:
-            if job.unused_heap and self._keeper.is_used and job.minds_the_heap:
+            if job.unused_heap and self._keeper.is_used and job.depends_on_the_heap:
                 self.close()
             try:
                 was_used, found = self._attempt(job, numbers, timing, count)
@@ -158,15 +184,17 @@ class Lane:
                 continue
             statuses = {one.status for one in found.values()}
             shortages = [one.shortage for one in found.values()]
-            # Recording a graph may also abort.
+            # Capturing a CUDA graph may also crash the process.
             is_spoilt = statuses & {Status.UNCAPTURABLE, Status.CRASHED}
             if Status.PASSED in statuses:
                 self.close()
             elif is_spoilt and timing.cuda_graphs and job.case.device == "cuda":
                 timing = replace(timing, cuda_graphs=False)
-            elif was_used and job.minds_the_heap and any(m.maps_blocks for m in found.values()):
+            elif (
+                was_used and job.depends_on_the_heap and any(m.maps_blocks for m in found.values())
+            ):
                 job = replace(job, unused_heap=True)
-            elif self._room and any(map(self._memory.is_short, shortages)):
+            elif self._cache_budget and any(map(self._memory.is_short, shortages)):
                 self.close()
                 return None
             elif count > 1 and any(map(self._memory.fewer_may_fit, shortages)):
@@ -188,27 +216,30 @@ class Lane:
     def _attempt(
         self, job: Job, numbers: Sequence[int], timing: Timing, count: int
     ) -> tuple[bool, Measurements]:
-        """Return whether the probes had timed another case, and the measurements."""
+        """Build, time and inspect the case once.
+
+        Return whether the probes had already timed another case, and the measurements.
+        """
         started_s, crew = time.monotonic(), self._keeper.crew_for(job, count)
         started_s = max(started_s, time.monotonic() - _MOST_FORKING_S)
         was_used = self._keeper.is_used
-        with self._keeper.working(crew, self.seating(job.case)[1]):
+        with self._keeper.working(crew, self.threads_and_cores(job.case)[1]):
             contenders = self._contenders(job, numbers, crew)
             try:
                 requests = self._requests(job, contenders, timing)
                 build(requests, crew, functools.partial(self._learn_imports, job))
                 results = (built.result_bytes for one in contenders for built in one.built)
-                if was_used and job.minds_the_heap and any(map(is_mapped, results)):
+                if was_used and job.depends_on_the_heap and any(map(is_mapped, results)):
                     raise _NeedsAnUnusedHeap
                 further = choose_timers(contenders)
                 warm_up([*contenders, *further], crew, timing)
                 setup_s = time.monotonic() - started_s
-                found = time_rounds(job, contenders, further, timing, setup_s, self._room_for)
+                found = time_rounds(job, contenders, further, timing, setup_s, self._claim_cache)
             except VariantFailed as failed:
                 return was_used, {failed.contender.number: failed.contender.as_failed()}
             if not job.instead and all(one.status == Status.OK for one in found.values()):
                 for one in contenders:
-                    known = Known(one.timer, stateless=not one.built[0].restored)
+                    known = KnownSetup(one.timer, stateless=not one.built[0].restored)
                     self._state.known[self._side_of(one), one.case.case_id] = known
             self._inspect(job, contenders, crew, found)
             if "script" not in job.instead:
@@ -223,19 +254,19 @@ class Lane:
         if job.trace_code:
             add_loaded_code(found, firsts)
         if job.unchecked:
-            with self._room_for(footprint_bytes):
+            with self._claim_cache(footprint_bytes):
                 add_agreements(found, contenders, job)
         elif job.inspect and self._state.timing.inspect and not job.variants:
             if not contenders[0].pause:
                 crew.spread()
             # The machine's limits are measured on as much data as the case has.
-            with self._room_for(footprint_bytes if job.limits else 0):
+            with self._claim_cache(footprint_bytes if job.limits else 0):
                 add_facts(found, firsts, job.limits, in_turn=contenders[0].pause)
                 add_checks(found, firsts, job)
 
     def _contenders(self, job: Job, numbers: Collection[int], crew: Crew) -> list[Contender]:
         cases, share = job.cases(len(self._state.sides)), self._state.share_probes(job)
-        pause = max(self.seating(job.case)[0], self._state.threads) > 1
+        pause = max(self.threads_and_cores(job.case)[0], self._state.threads) > 1
         return [
             Contender(
                 number,
@@ -261,7 +292,10 @@ class Lane:
         }
 
     def _request(self, job: Job, contender: Contender, timing: Timing) -> Build:
-        """It also gives the contender the timer that it is known to need."""
+        """Return the request that builds the contender's case.
+
+        As a side effect, this sets the contender's timer if an earlier wave has already chosen one.
+        """
         request = replace(
             build_request(contender.case, timing),
             slot=contender.slot,
@@ -270,7 +304,7 @@ class Lane:
             script=job.instead.get("script", ""),
         )
         if job.case.has_own_threads:
-            threads, cores = self.seating(job.case)
+            threads, cores = self.threads_and_cores(job.case)
             request = replace(request, threads=threads, cores=cores)
         known = self._state.known.get((self._side_of(contender), contender.case.case_id))
         if not known or job.instead:
@@ -299,5 +333,5 @@ def _skipped(measurement: Measurement, code: Reason, why: str) -> Measurement:
     return replace(measurement, status=Status.SKIPPED, skip_reason=code, error=why)
 
 
-def _no_room(_: int) -> contextlib.AbstractContextManager[None]:
+def _claim_nothing(_: int) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()

@@ -1,4 +1,4 @@
-"""What became of one case in one target."""
+"""The result of measuring one case in one target."""
 
 import sys
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _MAPPED_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class Measurement:
-    """The fields are columns of the store."""
+    """The times and other facts of one case in one target. Most fields are stored as columns."""
 
     status: Status
     error: str | None = None
@@ -39,25 +39,25 @@ class Measurement:
     output_checksum: float | None = None
     threads: int | None = None
     pinned_cores: list[int] | None = None
-    first_call_us: float | None = None  # The shortest of its probes'.
-    means_us: list[float] | None = None  # By process. Only a case that pauses has them.
-    shared_cores: bool | None = None  # Other work kept its threads waiting.
-    # These are no columns.
-    skip_reason: Reason | None = None  # If the machine is why it is skipped, and not the build.
+    first_call_us: float | None = None  # The shortest first call among the probes.
+    means_us: list[float] | None = None  # By process; set only for a case that pauses occasionally.
+    shared_cores: bool | None = None  # Whether other processes kept the case's threads waiting.
+    # The fields below are not stored as columns.
+    skip_reason: Reason | None = None  # Set if the case is skipped because of the machine.
     shortage: Shortage | None = None
     loaded: LoadedCode | None = None
-    launches_us: list[list[float]] | None = None  # Like `samples_us`.
+    launches_us: list[list[float]] | None = None  # By process, then by round.
     volume: int | None = None  # The file system that torch is installed on.
     torch_inode: int | None = None
     footprint_bytes: int = 0
     input_elements: list[int] | None = None
     largest_block_bytes: int | None = None
     overhead_us: float | None = None
-    against_baseline: Agreement | None = None  # Of the candidate's outputs.
-    against_reference: Agreement | None = None  # Of a variant's.
-    is_of_one_process: bool = False  # Its samples cannot show how processes differ.
-    is_checked: bool = False  # Of a variant: it has been inspected.
-    # Of a variant: its samples by a further timer, which it has in common with another variant.
+    against_baseline: Agreement | None = None  # The check of the candidate's outputs.
+    against_reference: Agreement | None = None  # The check of a variant's outputs.
+    is_of_one_process: bool = False  # If so, the samples cannot show how processes differ.
+    is_checked: bool = False  # For a variant: whether its outputs have been checked.
+    # For a variant: its samples under each extra timer that it shares with another variant.
     by_other_timers: dict[str, list[list[float]]] | None = None
 
     @property
@@ -66,5 +66,9 @@ class Measurement:
 
 
 def is_mapped(block_bytes: int) -> bool:
-    """Glibc maps a large block afresh, unless an earlier case has left a hole that fits it."""
+    """Return whether glibc would allocate a block of this size with a fresh `mmap`.
+
+    It does not if an earlier case has left a large enough hole in the heap, so the time of such an
+    allocation depends on what the process has run before.
+    """
     return sys.platform == "linux" and block_bytes >= _MAPPED_BYTES

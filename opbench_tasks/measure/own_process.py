@@ -1,4 +1,4 @@
-"""Times variants in the caller's own process. It stands in for a wave, and for all its probes."""
+"""Times variants in the caller's process, through the same interface as a wave of probes."""
 
 import itertools
 import time
@@ -21,15 +21,18 @@ from opbench_tasks.measure.timing import Timing
 
 Answer = Callable[[Request[Any]], Any]
 
-# A wave costs no process here, so the waves are short and a clear case has only one. A failed
-# recording of a CUDA graph would harm the caller's allocator, so kernels are timed by events.
+# A wave starts no process here, so waves are short, and a clear result needs only one. Kernels are
+# timed with CUDA events, because a failed graph capture would damage the caller's allocator.
 TIMING = Timing(rounds=3, block_ms=0.5, cuda_graphs=False, l2_cache="flushed")
-_REPLICATES_IN_A_HEAT = 2
+_PRELIMINARY_REPLICATES = 2
 _SLOW_CALL_NS = 20e6
 
 
 class _Replicate(Probe):
-    """A share of the blocks, which counts as one probe's would."""
+    """A stand-in for a probe process, which answers requests in the caller's process.
+
+    The blocks timed through one instance count as one replicate, as those of a real probe do.
+    """
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
@@ -44,11 +47,14 @@ class _Replicate(Probe):
         return True
 
     def close(self) -> None:
-        """There is no process to end."""
+        """Do nothing, since there is no process to end."""
 
 
 class OwnProcess:
-    """Each variant is built and warmed up once, and keeps its slot from wave to wave."""
+    """A stand-in for `Wave` that times variants in the caller's process.
+
+    Each variant is built and warmed up only once, and is reused in later waves.
+    """
 
     def __init__(self, answer: Answer) -> None:
         self._replicates: list[Probe] = [_Replicate(answer) for _ in range(TIMING.processes)]
@@ -87,9 +93,9 @@ class OwnProcess:
         for one in every:
             sized = self._sized[one.case.case_id, one.timer]
             one.size, one.sizes = sized.size, sized.sizes
-        is_brief = job.is_a_heat or any(one.size.call_ns > _SLOW_CALL_NS for one in every)
+        is_brief = job.is_preliminary or any(one.size.call_ns > _SLOW_CALL_NS for one in every)
         for one in every:
-            one.probes = self._replicates[: _REPLICATES_IN_A_HEAT if is_brief else None]
+            one.probes = self._replicates[: _PRELIMINARY_REPLICATES if is_brief else None]
         found = time_rounds(job, contenders, further, TIMING, 0, lambda _: nullcontext())
         add_agreements(found, contenders, job)
         for one in contenders:

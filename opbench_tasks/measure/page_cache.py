@@ -1,7 +1,8 @@
-"""Has torch's code read afresh for the next generation of interpreters.
+"""Drops torch's libraries from the page cache, so that new interpreters read them afresh.
 
-All processes of an installation share one copy of its code, and where that lies in physical memory
-can make every small call 4% slower. A copy per generation turns that lasting bias into noise.
+All processes of an installation share one copy of its code, and that copy's place in physical
+memory can make every small call 4% slower. A fresh copy for each generation of interpreters turns
+this lasting bias into noise.
 """
 
 import contextlib
@@ -14,11 +15,17 @@ _ON_EVERY_CALL = ("libtorch_cpu.so", "libtorch_python.so", "libc10.so")
 
 
 def forget_libraries(folders: Collection[str]) -> None:
-    """Ask Linux to drop them. It keeps the pages that a process maps, and those of tmpfs."""
-    for name in _ON_EVERY_CALL if sys.platform == "linux" else ():
+    """Ask Linux to drop torch's main libraries in these folders from the page cache.
+
+    Linux ignores the request for pages that a process has mapped, and for files on tmpfs.
+    """
+    if sys.platform != "linux":
+        return
+    for name in _ON_EVERY_CALL:
         with contextlib.suppress(OSError):
             paths = [Path(folder, name) for folder in folders]
-            if all(path.samefile(paths[0]) for path in paths):  # The sides share its luck.
+            # Both builds use the same file, so any bias affects them equally.
+            if all(path.samefile(paths[0]) for path in paths):
                 continue
             for path in paths:
                 with path.open("rb") as file:

@@ -1,10 +1,10 @@
-"""The one probe at a time that lists a target's cases and describes its build."""
+"""Provides the probe process that lists a target's cases and describes its build."""
 
 from contextlib import suppress
 
 from opbench_probe.messages.listing import ListLateImports
 from opbench_tasks.measure.interpreters import Interpreters
-from opbench_tasks.measure.job import home_of
+from opbench_tasks.measure.job import isolation_key_of
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.timing import Timing
@@ -13,21 +13,27 @@ _FEW_MODULES = 10
 
 
 class Planner:
-    """Each of the user's files gets a probe of its own, as it does when it is timed.
+    """Keeps one probe at a time for requests that time nothing, such as listing cases.
 
-    Naming a case may import much more of torch. The next files' probes find that imported.
+    Each user file gets a fresh probe, as it does for timing. Naming a case may import much more of
+    torch, so such imports are preloaded for the following files' probes.
     """
 
     def __init__(self, interpreters: Interpreters, timing: Timing, cores: list[int]) -> None:
-        """The interpreters import a file's libraries on those `cores`, as they do for timing."""
+        """`cores` are those on which the interpreters import a file's libraries, as for timing."""
         self._interpreters, self._timing, self._cores = interpreters, timing, cores
         self._probe: Probe | None = None
-        self.file: str | None = None  # The one that its probe has loaded, if only one.
+        self.file: str | None = None  # The file that the current probe has loaded, if exactly one.
 
     def probe(self, file: str | None = None) -> Probe:
-        """Give a probe that has loaded no other file, or with no file the one that is at hand."""
-        is_at_home = not file or (self.file and home_of(self.file) == home_of(file))
-        if not (self._probe and self._probe.usable and is_at_home):
+        """Return a probe that can load `file` without interference from other files.
+
+        If `file` is None, any running probe will do.
+        """
+        may_reuse = not file or (
+            self.file and isolation_key_of(self.file) == isolation_key_of(file)
+        )
+        if not (self._probe and self._probe.usable and may_reuse):
             self._pass_on_imports()
             self.close()
             if file:

@@ -1,4 +1,4 @@
-"""One probe, as its parent sees it: asked over a pipe, watched, and killed when it must be."""
+"""The parent's handle on a probe process: sends it requests, watches it, and kills it if needed."""
 
 import contextlib
 import os
@@ -13,10 +13,10 @@ from typing import Any
 
 import psutil
 
+from opbench_probe.base.protocol import MARK
 from opbench_probe.messages.forking import Start
 from opbench_probe.messages.timing import TimeBlock
 from opbench_probe.messages.wire import Refusal, Reply, Request, decode, encode
-from opbench_probe.protocol import MARK
 from opbench_tasks.base.secrets import masked, masked_within
 from opbench_tasks.base.verdicts import Status
 from opbench_tasks.measure.processes import Process
@@ -27,7 +27,8 @@ from opbench_tasks.measure.timing import Timing
 _WATCH_S = 0.05
 _START_TIMEOUT_S = 300  # Importing a CUDA build from a cold network disk takes minutes.
 _LAST_WORDS_BYTES = 1500
-# Python's fault handler repeats the signal, and adds our own frames and every extension module.
+# Lines to drop from a crash report. Python's fault handler repeats the signal's name, and lists
+# opbench's own frames and every extension module.
 _NOISE = re.compile(
     r"opbench-probe-|<frozen|Extension modules:|\(most recent call first\)"
     r"|^Fatal Python error: (Segmentation|Aborted|Bus|Illegal|Floating)"
@@ -35,7 +36,7 @@ _NOISE = re.compile(
 
 
 class ProbeFailure(Exception):
-    """A request that got no value."""
+    """A request to a probe process failed, because of an error, a crash or a timeout."""
 
     def __init__(self, status: Status, message: str, shortage: Shortage | None = None) -> None:
         super().__init__(message.encode(errors="replace").decode())
@@ -48,20 +49,25 @@ def failure_of(refusal: Refusal) -> ProbeFailure:
 
 
 class Stopped(BaseException):
-    """The wave has been given up, so the lane that waits for this probe is to end."""
+    """Raised in a lane that is waiting for a probe, when the wave has been cancelled."""
 
 
 class Probe:
+    """A child process that builds and times cases on request."""
+
     def __init__(self, process: Process, timing: Timing, side: str) -> None:
         self.process, self.pid, self._timing, self.side = process, process.pid, timing, side
         self.limit_bytes: float = float("inf")
         self.stopped = threading.Event()
         self._watched = psutil.Process(process.pid)
         self._closed = self._paused = False
-        self._death = ProbeFailure(Status.CRASHED, "the probe has been ended")
+        self._death = ProbeFailure(Status.CRASHED, "the probe process has been closed")
 
     def ask(self, request: Request[Reply]) -> Reply:
-        """A failure may close the probe."""
+        """Send a request and return the reply, or raise ProbeFailure.
+
+        After a crash, a timeout or an excess of memory, the probe is closed.
+        """
         [reply] = ask_each([(self, request)])
         if isinstance(reply, ProbeFailure):
             raise reply
@@ -70,17 +76,23 @@ class Probe:
     def send(self, request: Request[Any]) -> None:
         if self._closed:
             raise self._death
-        # Blocks are many, and those of one case may share their output.
+        # Earlier error output is discarded, except before timed blocks, which are too frequent, and
+        # before the start request, whose output has already begun.
         if not isinstance(request, TimeBlock | Start):
             self.process.errors.truncate(0)
         if self._paused:
             self._paused = False
             self.process.send(signal.SIGCONT)
-        with contextlib.suppress(BrokenPipeError):  # Waiting finds out how it died.
+        # Waiting for the reply will report how the probe died.
+        with contextlib.suppress(BrokenPipeError):
             self.process.requests.write(encode(request))
 
     def check(self, request: Request[Any], spent_s: float) -> None:
-        """Raise if the reply to that request is not to be waited for any longer."""
+        """Raise if there is no point in waiting any longer for the reply to `request`.
+
+        That is so if the wave was cancelled, or if the probe has died or exceeded its memory or
+        time limit.
+        """
         if self.stopped.is_set():
             raise Stopped
         if self._closed or self.process.has_ended():
@@ -96,20 +108,23 @@ class Probe:
             raise ProbeFailure(Status.TIMEOUT, why)
 
     def waited_s(self) -> float:
-        """Return how long it has waited for a core in all. Only Linux tells."""
+        """Return the total time that the process has waited for a core, or 0 if not on Linux."""
         with contextlib.suppress(OSError):
             return int(Path(f"/proc/{self.pid}/schedstat").read_bytes().split()[1]) / 1e9
         return 0
 
     def pause(self) -> None:
-        """Stop all its threads until it is next asked."""
+        """Suspend the process until the next request is sent to it."""
         if not self._closed:
             self._paused = True
             self.process.send(signal.SIGSTOP)
 
     @property
     def usable(self) -> bool:
-        """Alive, and not so swollen by past cases that the next might be blamed for it."""
+        """Whether the process is alive and uses less than 75% of its memory limit.
+
+        Above that, the next case might be blamed for memory that earlier cases have left behind.
+        """
         alive = not self._closed and not self.process.has_ended()
         return alive and self._resident_bytes() < 0.75 * self.limit_bytes
 
@@ -121,7 +136,10 @@ class Probe:
                 file.close()
 
     def _resident_bytes(self) -> int:
-        """Less the pages of files, which all probes share. A CUDA build maps hundreds of MB."""
+        """Return the process's resident memory, excluding file-backed pages.
+
+        All probes share those pages, which come to hundreds of MB for a CUDA build of torch.
+        """
         try:
             held = self._watched.memory_info()
             return int(held.rss - getattr(held, "shared", 0))
@@ -138,7 +156,8 @@ class Probe:
         self.process.errors.seek(max(0, size - 10 * _LAST_WORDS_BYTES))
         lines = masked(self.process.errors.read().decode(errors="replace")).splitlines()
         words = "\n".join(line for line in lines if line.strip() and not _NOISE.search(line))
-        words = re.sub(r'File "[^"]*/', 'File "', words)  # Each build has folders of its own.
+        # Drop the folders, which differ between builds.
+        words = re.sub(r'File "[^"]*/', 'File "', words)
         shortage = shortage_in(words[-_LAST_WORDS_BYTES:])
         if code == -signal.SIGKILL or (shortage and code < 0):
             shortage = Shortage.KILLED
@@ -147,17 +166,21 @@ class Probe:
 
 
 class _Question:
-    """A request that has been sent, and as much of its reply as has come."""
+    """A request that has been sent to a probe, and the part of the reply received so far."""
 
     def __init__(self, probe: Probe, request: Request[Any], is_crowded: bool) -> None:
-        """The time that a probe waits for its core does not count if it `is_crowded` by others."""
+        """Send the request.
+
+        If `is_crowded`, other probes compete for the same cores, so time spent waiting for a core
+        does not count towards the timeout.
+        """
         self.probe, self._request, self._received = probe, request, bytearray()
         self._started_s = time.monotonic()
         self._waited_s = probe.waited_s() if is_crowded else None
         probe.send(request)
 
     def read(self) -> bool:
-        """Take what has come. Return False if the pipe has closed."""
+        """Read the available bytes of the reply. Return False if the pipe has closed."""
         self._received += (chunk := self.probe.process.replies.read(1 << 16))
         return bool(chunk)
 
@@ -178,9 +201,9 @@ class _Question:
 
 
 def ask_each(asked: Sequence[tuple[Probe, Request[Reply]]]) -> list[Reply | ProbeFailure]:
-    """Let the probes work side by side, and return each one's reply or failure."""
+    """Send each probe its request, wait for them all, and return each one's reply or failure."""
     replies: dict[Probe, Reply | ProbeFailure] = {}
-    waiting: dict[int, _Question] = {}  # By the descriptor of its pipe.
+    waiting: dict[int, _Question] = {}  # By the file descriptor of the reply pipe.
     pipes, check_at_s = select.poll(), time.monotonic() + _WATCH_S
 
     def end(pipe: int, reply: Reply | ProbeFailure) -> None:
@@ -200,7 +223,7 @@ def ask_each(asked: Sequence[tuple[Probe, Request[Reply]]]) -> list[Reply | Prob
         while waiting:
             ready = [pipe for pipe, _ in pipes.poll(_WATCH_S * 1e3)]
             for pipe in ready:
-                if not waiting[pipe].read():  # It closes a moment before the process ends.
+                if not waiting[pipe].read():  # The pipe closes just before the process ends.
                     pipes.unregister(pipe)
                 elif waiting[pipe].is_answered:
                     end(pipe, waiting[pipe].reply())

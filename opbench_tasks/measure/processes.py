@@ -1,4 +1,4 @@
-"""The two ways in which a probe's process begins: launched afresh, or forked by an interpreter."""
+"""The two kinds of process that can serve as a probe: newly launched, or forked."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from typing import IO, Protocol
 
 import psutil
 
-from opbench_probe.protocol import FORK_FILES
+from opbench_probe.base.protocol import FORK_FILES
 from opbench_tasks.base.children import Child
 
 
@@ -24,10 +24,13 @@ class Process(Protocol):
     def has_ended(self) -> bool: ...
 
     def send(self, number: int) -> None:
-        """Signal it and its children."""
+        """Send the signal with this number to the process and its children."""
 
     def end(self) -> int:
-        """Kill it and its children. Return its exit status, or the negated number of its signal."""
+        """Kill the process and its children.
+
+        Return its exit status, or minus the number of the signal that ended it.
+        """
 
 
 class Launched:
@@ -51,7 +54,11 @@ class Launched:
 
 
 class Forked:
-    """It speaks through named pipes, since a wrapper script passes no further descriptor on."""
+    """A process forked by an interpreter.
+
+    It communicates through named pipes, because a wrapper script around Python may not pass on
+    extra file descriptors.
+    """
 
     def __init__(self, home: Path, fork: Callable[[str], int], reap: Callable[[int], int]) -> None:
         self._reap = reap
@@ -82,5 +89,6 @@ class Forked:
 
 def _named_pipe(path: Path, mode: str) -> IO[bytes]:
     os.mkfifo(path)
-    with path.open("r+b", buffering=0):  # With both ends held, opening one does not wait.
+    # While both ends are open here, opening one end does not block.
+    with path.open("r+b", buffering=0):
         return path.open(mode, buffering=0)

@@ -1,8 +1,8 @@
-"""What a time means: its rates, what bounds it, and how near it is to the machine's limit."""
+"""Derives a case's bandwidth, FLOP rate, bottleneck and share of the machine's peak rate."""
 
 from opbench_tasks.measure.measurement import Measurement
 
-_FEW_BYTES = 1 << 13  # Whatever a call takes on so little data, it would take on none.
+_FEW_BYTES = 1 << 13  # With less data than this, a call's time is all overhead.
 
 
 def roofline(found: Measurement, median_us: float, direction: str) -> dict[str, object]:
@@ -14,7 +14,7 @@ def roofline(found: Measurement, median_us: float, direction: str) -> dict[str, 
     }
     shares = {name: 100 * rate / limit for name, (rate, limit) in rates.items() if rate and limit}
     bound = max(shares, key=lambda name: shares[name], default=None)
-    # A GPU's time holds no launch. It waits for the host if launching takes longer.
+    # A GPU's time excludes the launch. If launching takes longer, the host is the bottleneck.
     overhead_us = found.launch_us / 2 if found.launch_us else found.overhead_us or 0
     if overhead_us > median_us / 2 or (moved is not None and moved < _FEW_BYTES):
         bound = "autograd" if direction == "backward" else "dispatch"

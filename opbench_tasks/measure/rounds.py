@@ -1,4 +1,4 @@
-"""Times a case that is ready: rounds of one block in each probe, in random order."""
+"""Times a prepared case in rounds. In each round, every probe times one block, in random order."""
 
 import math
 import statistics
@@ -20,15 +20,16 @@ from opbench_tasks.measure.spread import FAR_APART, block_scatter, median_us, pr
 from opbench_tasks.measure.timing import Timing
 
 _FEWEST_ROUNDS = 3  # A median of three survives one disturbed block.
-_FIRST_ROUNDS = 6  # They show how many more are worth their time.
-_KERNEL_ROUNDS = 5  # Their blocks scatter less than their replicates do.
-_LEAST_SCATTER = 0.01  # Of processes.
+_FIRST_ROUNDS = 6  # These first rounds show how many more are worth running.
+_KERNEL_ROUNDS = 5  # Kernel times vary less between blocks than between replicates.
+_LEAST_SCATTER = 0.01  # The smallest relative scatter that is assumed between processes.
 _DRIFTS = (
-    "its time drifts from call to call, {}: it keeps state that cannot be put back, such as a "
-    "counter. Reset that in forward"
+    "its time drifts from call to call, {}: the benchmark keeps state that opbench cannot "
+    "restore, such as a counter. Reset that state in forward"
 )
 
-RoomFor = Callable[[int], AbstractContextManager[None]]  # It is told a case's bytes.
+# Takes a case's footprint in bytes, as `CacheBudget.claim` does.
+ClaimCache = Callable[[int], AbstractContextManager[None]]
 
 
 def time_rounds(
@@ -37,21 +38,27 @@ def time_rounds(
     further: Sequence[Contender],
     timing: Timing,
     setup_s: float,
-    room_for: RoomFor,
+    claim_cache: ClaimCache,
 ) -> dict[int, Measurement]:
-    """Measure each contender. The `further` ones are the same cases under other timers."""
+    """Time the contenders in rounds, and return their measurements by contender number.
+
+    `further` holds the same cases under other timers; their samples go into `by_other_timers`.
+    `setup_s` is the time that preparing the case took, which affects how many rounds are
+    worthwhile.
+    """
     built = [one.built[0] for one in working(contenders)]
     probes = {probe for one in contenders for probe in one.probes}
-    # Looking for others' work on a card takes a second, and would find the caller's own.
+    # Checking the GPU for other processes takes a second, and in the caller's process it would
+    # detect the caller's own work.
     is_on_cuda = any(one.device.startswith("cuda") for one in built)
     watch = GpuWatch(is_on_cuda and not job.is_in_one_process, len(probes))
-    room = partial(room_for, max((one.footprint_bytes for one in built), default=0))
-    with room():
+    claim = partial(claim_cache, max((one.footprint_bytes for one in built), default=0))
+    with claim():
         rounds = _take_turns([*contenders, *further], timing, job.effort, setup_s, watch)
     if not watch.accepts_case():
         rounds = []
     if rounds:
-        _look_further(job, contenders, rounds, room)
+        _look_further(job, contenders, rounds, claim)
 
     def measurement(one: Contender) -> Measurement:
         if one.failure:
@@ -76,7 +83,8 @@ def _take_turns(
     while len(rounds) < wanted and len(watch.disturbances) <= wanted and working(contenders):
         if len(rounds) >= _FEWEST_ROUNDS and time.monotonic() > deadline:
             break
-        control = len(contenders) == 1 or not rounds  # A baseline is the better control.
+        # With a baseline to compare against, the control workload is timed in the first round only.
+        control = len(contenders) == 1 or not rounds
         blocks = {(one, p): one.ask(p, one.block(control)) for one, p in turns_of(contenders)}
         if watch.accepts_round():
             rounds.append(blocks)
@@ -88,10 +96,16 @@ def _take_turns(
 
 
 def _worthwhile_rounds(by_contender: list[list[list[float]]], setup_in_rounds: float) -> int:
-    """Share the time between rounds and further waves as the scatter is shared: Neyman's rule."""
+    """Return the number of rounds that gives the most precision for the time spent.
+
+    This is Neyman allocation: it weighs the scatter between blocks, which more rounds reduce,
+    against the scatter between processes, which only further waves reduce. `setup_in_rounds` is the
+    cost of a new wave, in rounds.
+    """
     medians_us = zip(by_contender, map(median_us, by_contender), strict=True)
     samples = [[us / median for us in probe] for own, median in medians_us for probe in own]
-    of_blocks = 1.3 * block_scatter(samples) ** 2  # What is trimmed off costs that much precision.
+    # Clipping outliers inflates the variance by this factor.
+    of_blocks = 1.3 * block_scatter(samples) ** 2
     seen = statistics.pvariance(map(math.log, process_times(samples)))
     of_processes = max(min(seen - of_blocks / len(samples[0]), of_blocks), _LEAST_SCATTER**2)
     return max(_FIRST_ROUNDS, round(math.sqrt(setup_in_rounds * of_blocks / of_processes)))
@@ -101,17 +115,22 @@ def _look_further(
     job: Job,
     contenders: Sequence[Contender],
     rounds: list[Round],
-    room: Callable[[], AbstractContextManager[None]],
+    claim: Callable[[], AbstractContextManager[None]],
 ) -> None:
-    """Fail each contender that drifts, and take every probe's mean if any pauses now and then."""
+    """Screen the contenders for drift and for occasional pauses, using longer runs of calls.
+
+    A contender whose time drifts is marked as failed. If any contender pauses, the mean time of
+    each contender is measured in every probe.
+    """
     able = [one for one in working(contenders) if _pieces(one, job)]
     is_uneven, due = job.uneven, [one for one in able if one.number in job.screened]
     times_us = [median_us(one.samples_us(rounds)) for one in able]
-    # A large change may be confirmed at once, and the baseline's own pauses may be all of it.
+    # A large change may be confirmed after this one wave, and pauses in the baseline could explain
+    # all of it, so both builds are screened.
     if due and not job.variants and max(times_us) > FAR_APART * min(times_us):
         due = [*able]
     for one in due:
-        # Each of two probes must show a drift.
+        # A drift counts only if two probes both show it.
         found = (
             stretches.screen(
                 _stretch(one, p), _pieces(one, job), _piece_calls(one), _control(one, p)
@@ -124,7 +143,7 @@ def _look_further(
             one.fail(ProbeFailure(Status.ERROR, _DRIFTS.format(first.drift)))
             due += [other for other in able if other not in due]
     if is_uneven:
-        with room():
+        with claim():
             means_ns = {
                 (one, p): stretches.mean_ns(_stretch(one, p), _pieces(one, job))
                 for one, p in turns_of(able)
@@ -138,7 +157,10 @@ def _piece_calls(contender: Contender) -> int:
 
 
 def _pieces(contender: Contender, job: Job) -> int:
-    """Return the length of its stretches. A graph repeats its recording, and so never pauses."""
+    """Return how many pieces a screening stretch of this contender has, or 0 to skip screening.
+
+    A CUDA graph only replays recorded kernels, so it never pauses and is not screened.
+    """
     if contender.timer == "graph":
         return 0
     return stretches.pieces_for(

@@ -1,4 +1,4 @@
-"""Runs a script in a target, which needs no opbench of its own."""
+"""Runs a user's script in a target environment, which need not have opbench installed."""
 
 import codecs
 import re
@@ -17,7 +17,7 @@ from opbench_tasks.base.secrets import masked
 from opbench_tasks.measure.target import UTF_8, Target, private_copy
 from opbench_tasks.measure.timing import Timing
 
-_LAST_OUTPUT_S = 30  # A process that has left its group may keep the pipes open.
+_LAST_OUTPUT_S = 30  # A process that has left the child's group may keep the pipes open.
 
 
 def run_script(
@@ -27,7 +27,11 @@ def run_script(
     flags: Sequence[str],
     launcher: str = "opbench_probe.script.launch",
 ) -> int:
-    """Have the `main` of the module `launcher` run the file, and return its exit status."""
+    """Run the script `file` in the target, and return its exit status.
+
+    The script is started by the `main` function of the module `launcher`. Its output is passed on
+    with secrets masked.
+    """
     environment = target.environment(timing.withheld)
     environment |= {"PYTHONIOENCODING": UTF_8, "PYTHONUNBUFFERED": "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -47,7 +51,7 @@ def run_script(
             copier.start()
         try:
             status = child.process.wait()
-        except KeyboardInterrupt:  # It writes out what it has timed.
+        except KeyboardInterrupt:  # Pass the interrupt on, so that the script saves its results.
             child.send(signal.SIGINT)
             child.process.wait()
             raise
@@ -61,7 +65,10 @@ def run_script(
 
 
 def _copy(source: BufferedReader, stream: TextIO) -> None:
-    """Pass on what the script prints, masked. A word waits for its end, in case it is a secret."""
+    """Copy the script's output from `source` to `stream`, masking secrets.
+
+    An unfinished word is held back until the rest of it arrives, in case it is part of a secret.
+    """
     decoder, waiting = codecs.getincrementaldecoder("utf-8")("replace"), ""
     with source:
         while chunk := source.read1():

@@ -1,7 +1,7 @@
-"""Takes secrets out of the configs and the names of cases that a probe has listed.
+"""Masks secrets in the configs and case names that a probe has listed.
 
-Some of those texts are used again to ask for a case. They are replaced by the aliases of
-`opbench_probe.aliases`, which any probe can resolve.
+Some of those strings are later sent back to a probe to request a case. They are replaced by aliases
+from `opbench_probe.base.aliases`, which any probe can resolve.
 """
 
 import functools
@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opbench_probe.aliases import MASK, config_aliases, place_suffix, variant_alias
-from opbench_probe.declarations import source_of
+from opbench_probe.base.aliases import MASK, config_aliases, place_suffix, variant_alias
+from opbench_probe.base.declarations import source_of
 from opbench_probe.messages.listing import DeclaredConfig, Naming
 from opbench_tasks.base.secrets import is_a_word, masked, secret_finder
 
@@ -21,16 +21,16 @@ _WITH_ITS_DEFAULT = re.compile(r"\b(environ\.\w+|getenv)\([^)]*\)(\s+or\s+\S+)?"
 
 @dataclass(frozen=True)
 class Config(DeclaredConfig):
-    """One whose texts are masked. It has no `identity`."""
+    """A declared config with the secrets in its strings masked, and with `identity` cleared."""
 
-    mask: Callable[[str], str]  # For the names of its cases.
+    mask: Callable[[str], str]  # Masks the names of this config's cases in the same way.
 
 
 class _Mask:
-    """Masks the texts of one config.
+    """Masks the secrets in the strings of one config.
 
-    A poor password may be a word that the benchmark uses for its own ends, such as `forward`.
-    Masking that word would rename the case, and would tell every reader what the password is.
+    A weak password may be a word that the benchmark also uses, such as `forward`. Such a word is
+    not masked, because that would rename the case and reveal the password to every reader.
     """
 
     def __init__(
@@ -41,8 +41,9 @@ class _Mask:
         fixed_words = [config.device, config.tag, "bwdall"]
         fixed_words += [value for value in values if value.startswith("torch.")]
         self._own_words = [_WITH_ITS_DEFAULT.sub("", source), *fixed_words]
-        # The file names the axis `password`, but that does not explain a value `password`. Nor
-        # does its text explain a value that may come from a variable, whose default it may hold.
+        # A word that occurs in the source is normally not masked, with two exceptions. A value that
+        # matches an axis name, such as `password`, is masked. So is any match in a file that reads
+        # environment variables, since its source may contain the secret as a default.
         axes = " ".join(config.params)
         explaining = fixed_words if _READS_VARIABLES.search(source) else self._own_words
         self._found = {
@@ -103,14 +104,19 @@ def masked_configs(configs: list[DeclaredConfig]) -> list[Config]:
 
 
 def masked_naming(naming: Naming, config: Config, operators: Collection[str]) -> Naming:
-    """`operators` are those that the user has asked for by name, which the run stores anyway."""
+    """Return `naming` with the secrets masked in its operator and case names.
+
+    An operator in `operators` is not masked: the user asked for it by name, so the run stores that
+    name anyway.
+    """
     mask, cases = config.mask, []
     for case in naming.cases:
         variant = shown = case.variant
         if mask(variant) != variant:
             shown = variant_alias(variant, mask(variant), naming.variants) or ""
         shared = case.case_name.removesuffix(f"_{variant}") if variant else case.case_name
-        ending = f"_{shown}" if shared != case.case_name else ""  # A test's id has none.
+        # A pytest id does not end with the variant.
+        ending = f"_{shown}" if shared != case.case_name else ""
         name = mask(shared) + place_suffix(config.config_id) + ending
         former_name = case.former_name and mask(case.former_name)
         cases.append(replace(case, case_name=name, variant=shown, former_name=former_name))

@@ -1,4 +1,4 @@
-"""A case's median and spread, from its samples."""
+"""Computes a case's median time and its spread from the samples."""
 
 import statistics
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _MOST_SCATTERS = 1
 
 
 def median_us(samples_us: list[list[float]]) -> float:
-    """The process is the unit of replication, so each counts once towards the median."""
+    """Return the median of the per-process medians, so that each process counts equally."""
     return statistics.median(map(statistics.median, samples_us))
 
 
@@ -28,10 +28,11 @@ def median_and_spread(samples_us: list[list[float]]) -> dict[str, float | None]:
 
 
 def process_times(samples_us: Samples) -> list[float]:
-    """Return one time for each process, less what each round added to all.
+    """Return one typical time for each process, after removing effects common to a whole round.
 
-    It is the mean of its blocks, each of which counts as no further from their median than
-    _MOST_SCATTERS: nearly as precise as a plain mean, and as robust as a median.
+    The time is the mean of the process's log block times, each clipped to within _MOST_SCATTERS
+    standard deviations of their median. This is nearly as precise as a plain mean, and as robust as
+    a median.
     """
     medians, residuals, scatter = _around_medians(samples_us)
     most = _MOST_SCATTERS * scatter
@@ -39,19 +40,21 @@ def process_times(samples_us: Samples) -> list[float]:
 
 
 def block_scatter(samples_us: Samples) -> float:
-    """Return the standard deviation of a block's log time, around its process and its round."""
+    """Return a robust standard deviation of the log block times, after removing the effects of the
+    process and of the round.
+    """
     return _around_medians(samples_us)[2]
 
 
 def _around_medians(samples_us: Samples) -> tuple[NDArray[np.float64], NDArray[np.float64], float]:
     logs = _without_rounds(samples_us)
     residuals = logs - (medians := np.median(logs, axis=1))[:, None]
-    # The medians have drawn the residuals in, so it is twice their median, and not 1.5 times.
+    # Subtracting fitted medians shrinks the residuals, so the factor is 2 and not the usual 1.5.
     return medians, residuals, 2 * float(np.median(np.abs(residuals)))
 
 
 def _without_rounds(samples_us: Samples) -> NDArray[np.float64]:
-    """Return the log times, less each round's effect as a median polish finds it."""
+    """Return the log times with each round's effect removed, as estimated by median polish."""
     logs = np.log(np.maximum(samples_us, 1e-6))
     processes = np.zeros((len(logs), 1))
     for _ in range(2):

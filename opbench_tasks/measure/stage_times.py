@@ -1,11 +1,11 @@
-"""Counts where the time of a measurement goes, by side and by stage."""
+"""Adds up the time that measuring takes, by target and by stage, such as building or timing."""
 
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-Seconds = dict[str, dict[str, float]]  # By side, then by stage.
+Seconds = dict[str, dict[str, float]]  # By target name, then by stage.
 
 _counts: list[Seconds] = []
 _ends_s: dict[tuple[str, str], float] = {}
@@ -13,7 +13,10 @@ _ends_s: dict[tuple[str, str], float] = {}
 
 @contextmanager
 def counting_stages() -> Iterator[Seconds]:
-    """Where a side's processes work side by side, that time counts once."""
+    """Yield a dict that accumulates seconds by target and stage during the `with` block.
+
+    Time in which several processes of one target work on the same stage is counted once.
+    """
     _counts.append(defaultdict(lambda: defaultdict(float)))
     try:
         yield _counts[-1]
@@ -22,7 +25,7 @@ def counting_stages() -> Iterator[Seconds]:
 
 
 def count_stage(side: str, stage: str, started_s: float) -> None:
-    """Count a request that has just been answered."""
+    """Add the time from `started_s` until now to the total of this target and stage."""
     if _counts:
         started_s = max(started_s, _ends_s.get((side, stage), 0))
         ended_s = _ends_s[side, stage] = time.monotonic()

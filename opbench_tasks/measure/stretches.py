@@ -1,6 +1,7 @@
-"""Looks at a long stretch of calls for what short blocks miss: rare pauses, and drift.
+"""Times a long stretch of calls to find what short blocks miss: rare pauses, and drift.
 
-A stretch is timed in pieces of a few calls, or of one. docs/method.md says how far it sees.
+A stretch is timed in pieces, each of one or a few calls. docs/method.md describes what this can
+detect.
 """
 
 import math
@@ -12,42 +13,47 @@ from itertools import pairwise
 
 from opbench_tasks.base.wording import microseconds
 
-Ask = Callable[[int, int], list[float]]  # Given pieces to skip and to time: each one's nanoseconds.
+# Takes the numbers of pieces to skip and to time, and returns each timed piece's nanoseconds.
+Ask = Callable[[int, int], list[float]]
 
 PIECES_IN_A_BLOCK = 8
 _PIECES, _FEWEST_PIECES = 72, 12
 _USUAL_NS, _LONGEST_NS = 0.25e9, 2e9
-_BRIEF = 0.04  # The share of those two for a caller who waits.
-_UNEVEN = 1.2  # The mean over the median, in each of three stretches.
+_BRIEF = 0.04  # The share of those two durations that is used when a caller is waiting.
+_UNEVEN = 1.2  # A case is uneven if its mean exceeds its median by this factor in three stretches.
 _STRETCHES_FOR_A_MEAN = 3
-# A machine's own speed may move as far, but not in one direction through every stretch.
+# The ratios that count as drift. A machine's speed may vary as much, but not in the same direction
+# through every stretch.
 _FIRST_STEP, _LATER_STEP, _WHOLE_DRIFT, _STRETCHES_OF_DRIFT = 1.1, 1.03, 1.25, 4
-# An operator may slow down by the control's change to this power: where a shared machine slowed
-# the control 1.8 times, it slowed small operators up to 2.4 times.
+# An operator may slow down by the control workload's slowdown raised to this power. On a shared
+# machine that slowed the control 1.8 times, small operators slowed up to 2.4 times.
 MACHINE_EXPONENT = 1.5
 
 
 @dataclass(frozen=True)
 class Screening:
     is_uneven: bool = False
-    drift: str | None = None  # In words.
+    drift: str | None = None  # A description of the drift, if there is any.
 
 
 def pieces_for(piece_ns: float, is_brief: bool = False) -> int:
-    """Return the length of a stretch. It is 0 for calls that are too slow to make many of."""
+    """Return how many pieces of `piece_ns` make a stretch, or 0 if the calls are too slow."""
     share = _BRIEF if is_brief else 1
     pieces = max(_FEWEST_PIECES, min(_PIECES, int(share * _USUAL_NS / piece_ns)))
     return pieces if pieces * piece_ns <= share * _LONGEST_NS else 0
 
 
 def screen(ask: Ask, pieces: int, calls: int, control: Callable[[], float]) -> Screening:
-    """Time a stretch, and more of them for as long as they show something.
+    """Test a case for drift and for occasional pauses.
 
-    `control` times fixed work, which shows how far the machine's own speed has moved meanwhile.
+    One stretch of `pieces` is timed, and more follow only while they suggest either problem. Each
+    piece has `calls` calls. `control` times a fixed workload, which shows how much the machine's
+    own speed has changed in the meantime.
     """
     control_before, stretches = control(), [ask(0, pieces)]
     while _drifts(stretches) and len(stretches) < _STRETCHES_OF_DRIFT:
-        stretches.append(ask(0, pieces * len(stretches)))  # Growth slows beside what has grown.
+        # Each stretch is longer, because steady growth is a shrinking share of the time.
+        stretches.append(ask(0, pieces * len(stretches)))
     first_ns, last_ns = _ends(stretches[0])[0], _ends(stretches[-1])[1]
     machine = abs(math.log(control() / control_before)) * MACHINE_EXPONENT
     if _drifts(stretches) and abs(math.log(last_ns / first_ns)) > math.log(_WHOLE_DRIFT) + machine:
@@ -59,7 +65,11 @@ def screen(ask: Ask, pieces: int, calls: int, control: Callable[[], float]) -> S
 
 
 def mean_ns(ask: Ask, pieces: int) -> float:
-    """Return a piece's mean time. Each probe starts elsewhere, or all would miss the same pause."""
+    """Return the mean time of a piece over a long stretch.
+
+    The stretch starts at a random offset, so that the probes do not all miss the same periodic
+    pause.
+    """
     return statistics.fmean(ask(random.randrange(pieces), _STRETCHES_FOR_A_MEAN * pieces))
 
 
@@ -68,7 +78,10 @@ def _is_uneven(times_ns: list[float]) -> bool:
 
 
 def _ends(times_ns: list[float]) -> tuple[float, float]:
-    """Return the level of its first quarter and of its last. Noise only adds, so they are low."""
+    """Return the typical times of a stretch's first and last quarters.
+
+    Each is a lower quartile, because noise only ever adds time.
+    """
     size = len(times_ns) // 4
     first, last = (sorted(part)[size // 4] for part in (times_ns[:size], times_ns[-size:]))
     return first, last
@@ -77,7 +90,7 @@ def _ends(times_ns: list[float]) -> tuple[float, float]:
 def _drifts(stretches: list[list[float]]) -> bool:
     ends = [*map(_ends, stretches)]
     steps = [last / first for first, last in ends]
-    # Each stretch must also go on from the one before, at its start and at its end.
+    # Each stretch must also continue the previous one's trend, at its start and at its end.
     steps += [
         later / earlier for levels in zip(*ends, strict=True) for earlier, later in pairwise(levels)
     ]

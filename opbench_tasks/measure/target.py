@@ -1,4 +1,4 @@
-"""A target's interpreter, and what a probe in it is shown."""
+"""Describes a target, and the command, environment and code that its probes start with."""
 
 import functools
 import json
@@ -13,26 +13,28 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import opbench_probe
-from opbench_probe.protocol import IMPORTS, UNGUARDED, WRITABLE
+from opbench_probe.base.protocol import IMPORTS, UNGUARDED, WRITABLE
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.base.secrets import is_withheld, revealed
 from opbench_tasks.measure.timing import Timing
 
-# They lie side by side. Importing one to find it would load torch, or another harness of its name.
+# The probe's packages all lie in this folder. Finding the others by importing them would load
+# torch, or another benchmark harness of the same name.
 PROBE_HOME = Path(opbench_probe.__file__).parent.parent
 _PACKAGES = ("opbench_probe", "operator_benchmark", "benchmark_caffe2", "opbench_suite")
 _AS_OPBENCH = "opbench_probe/functions/in_target.py"
 _MAIN = "import sys\nfrom opbench_probe.entry import main\nmain(int(sys.argv[1]))\n"
-_WITHHELD = ("AWS_", "PREFECT_", "OPBENCH_")  # Credentials, which an error's text might carry off.
+# These hold credentials, which could leak through an error message.
+_WITHHELD = ("AWS_", "PREFECT_", "OPBENCH_")
 UTF_8 = "utf-8:backslashreplace"
 _WORKERS_OWN = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 
-# Left alone, an allocator hands large blocks back to the system in some processes and not in
-# others, and those that do spend most of each call on page faults. Blocks over 32 MB are still
-# mapped afresh, as they are for every user of glibc.
+# By default, the allocator returns large blocks to the system in some processes but not in others,
+# and the former spend most of each call on page faults. These settings prevent that. Blocks over 32
+# MB are still mapped afresh, as they are for every user of glibc.
 FIXED_ALLOCATOR = {
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),  # The most that every glibc accepts.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),  # The highest value that every glibc accepts.
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
     "MIMALLOC_PURGE_DELAY": "-1",  # Arm builds of torch use mimalloc.
 }
@@ -40,16 +42,19 @@ FIXED_ALLOCATOR = {
 
 @dataclass(frozen=True)
 class ExpectedBuild:
-    """The earlier build that a target stands for."""
+    """Identifies the earlier build that a target must contain when it is opened."""
 
     build_id: str
     parts: dict[str, str]
-    copy: str | None  # The key of the kept copy that is run in the target's place.
+    copy: str | None  # The cache key of a kept copy to run instead of the target.
 
 
 @dataclass(frozen=True)
 class Target:
-    """What to time. With requirements it is installed first: see `opbench_tasks.targets`."""
+    """A Python environment to benchmark, with the settings for running it.
+
+    If it has `requirements` or a `build` command, `opbench_tasks.targets` installs it first.
+    """
 
     name: str = field(default="current", compare=False)
     python: str | None = None  # An interpreter or environment; by default opbench's own.
@@ -63,12 +68,13 @@ class Target:
     pre: bool = False
     build: str | None = None
     build_folder: str | None = None
-    imports: tuple[str, ...] = ()  # Modules that come before all else, such as a back end.
-    # What resolving the requirements found: a constraints file's lines, the checkouts' commits.
+    imports: tuple[str, ...] = ()  # Modules to import first, such as a hardware back end.
+    # Filled in by resolving: the lines of a pip constraints file, and each checkout's commit.
     pins: tuple[str, ...] = ()
     commits: dict[str, str] = field(default_factory=dict)
-    cloned: bool = False  # Its commits were chosen, and are built outside the checkouts.
-    sources: str = field(default="", compare=False)  # The digest of what its build step reads.
+    cloned: bool = False  # Whether the commits are built in clones instead of in the checkouts.
+    # A digest of the files that the build step reads.
+    sources: str = field(default="", compare=False)
     wheels: dict[str, str] = field(default_factory=dict, compare=False)  # Hashes, by file name.
     expected: ExpectedBuild | None = None
 
@@ -85,7 +91,10 @@ class Target:
                 why += ". For a source folder, give a table under [targets] a `build` or a "
                 why += "PYTHONPATH; or run opbench in its git repository, and give `.`"
             elif not path.exists():
-                why += ", and no ref of a git repository here: a remote branch must be fetched"
+                why += (
+                    ", nor a git ref in the current repository (a remote branch must be fetched "
+                    "first)"
+                )
             raise UsageError(why)
         return str(python)
 
@@ -93,7 +102,11 @@ class Target:
         return self.threads or timing.threads
 
     def environment(self, without: Container[str] = ()) -> dict[str, str]:
-        """Return the environment variables for whatever runs in the target."""
+        """Return this process's environment, minus what the target must not inherit.
+
+        That is credentials, the names in `without`, and variables that point to the worker's own
+        Python or git repository.
+        """
         own = self.interpreter() == sys.executable and not self.is_installed_by_us
         withheld = _WITHHELD if own else _WITHHELD + _WORKERS_OWN
         of_a_hook = _repository_variables() if any(k.startswith("GIT_") for k in os.environ) else ()
@@ -104,16 +117,22 @@ class Target:
         }
 
     def own_variables(self) -> dict[str, str]:
-        """Return its `env`, with the secrets that it names. Only a child may get them."""
+        """Return the variables that the target sets, with `env:NAME` references resolved.
+
+        The result may contain secrets, so pass it only to a child process, and never log or store
+        it.
+        """
         imports = {IMPORTS: json.dumps(self.imports)} if self.imports else {}
         return {name: revealed(value) for name, value in self.env.items()} | imports
 
 
 @functools.cache
 def _repository_variables() -> set[str]:
-    """Name those by which git ties a hook to its repository. They would outrank `git -C`.
+    """Return the variables, such as GIT_DIR, by which git ties a hook to its repository.
 
-    Settings stay, as they do when git itself enters a submodule: they may hold credentials.
+    If a child process inherited them, they would override `git -C`. The variables that carry git's
+    configuration are left out, as they are when git enters a submodule, because they may hold
+    needed credentials.
     """
     with suppress(OSError, subprocess.CalledProcessError):
         names = subprocess.check_output(["git", "rev-parse", "--local-env-vars"], text=True)
@@ -123,7 +142,10 @@ def _repository_variables() -> set[str]:
 
 @contextmanager
 def private_copy(main: str = _MAIN) -> Iterator[Path]:
-    """A folder that Python can run, holding the probe's packages and nothing else of ours."""
+    """Yield a temporary folder with a copy of the probe's packages, runnable as `python FOLDER`.
+
+    `main` becomes its `__main__.py`. The rest of opbench is not included.
+    """
     with scratch_folder("probe") as folder:
         for package in _PACKAGES:
             shutil.copytree(PROBE_HOME / package, Path(folder, package))
@@ -139,8 +161,10 @@ def probe_environment(target: Target, timing: Timing) -> dict[str, str]:
         environment[f"{library}_NUM_THREADS"] = str(target.thread_count(timing))
     if timing.fix_allocator:
         environment |= FIXED_ALLOCATOR
-    environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # It leaves no process beside the timing.
-    environment["PYTHONIOENCODING"] = UTF_8  # What a benchmark prints must not fail it.
+    # No compile workers stay running during timing.
+    environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    # Printing a non-ASCII character must not fail a benchmark.
+    environment["PYTHONIOENCODING"] = UTF_8
     if timing.unguarded_scripts:
         environment[UNGUARDED] = "1"
     if timing.writable:
@@ -151,8 +175,12 @@ def probe_environment(target: Target, timing: Timing) -> dict[str, str]:
 def launch_recipe(
     target: Target, environment: dict[str, str], code: Path, hash_seed: int
 ) -> tuple[list[str], dict[str, str]]:
-    """An interpreter's command and environment. Each call gives it another layout in memory."""
-    # Each side compiles for itself, from nothing.
+    """Return the command and environment that start an interpreter.
+
+    Each call uses new random stack and heap offsets, so that memory layout varies between
+    interpreters.
+    """
+    # Each build gets a separate, initially empty compilation cache.
     own = {"TORCHINDUCTOR_CACHE_DIR": str(code / "compiled")} | target.own_variables()
     own["PYTHONHASHSEED"] = str(hash_seed)
     own["PROBE_PADDING"] = "x" * random.randrange(4096)  # Shifts the stack.
@@ -161,5 +189,8 @@ def launch_recipe(
 
 
 def allocator_setting(timing: Timing) -> str:
-    """Return the allocator to record. The variables mean nothing to that of macOS."""
+    """Return the allocator setting to record with the results: "fixed" or "default".
+
+    The variables that fix the allocator have an effect only on Linux.
+    """
     return "fixed" if timing.fix_allocator and sys.platform == "linux" else "default"

@@ -1,4 +1,4 @@
-"""The class of this machine, and the particulars that are recorded beside it."""
+"""Describes this machine: its testbed, or class of hardware, and further details to record."""
 
 import contextlib
 import os
@@ -12,7 +12,10 @@ import psutil
 
 
 def describe_machine(accelerator: str) -> dict[str, object]:
-    """Return the machine's columns. `accelerator` is the model that runs the cases, or ""."""
+    """Return the result columns that describe this machine.
+
+    `accelerator` is the model name of the device that runs the cases, or "" for the CPU.
+    """
     cpu_model = _cpu_model()
     testbed = [cpu_model, f"{os.cpu_count()} cores", platform.machine(), accelerator]
     return {
@@ -36,7 +39,7 @@ def _cpu_model() -> str:
         _search("/proc/cpuinfo", rf"{field}\s*: (.+)")
         for field in ("model name", "CPU implementer", "CPU part")
     )
-    # Arm's kernel gives numbers in place of a name.
+    # On Arm, /proc/cpuinfo gives numbers instead of a model name.
     return f"Arm {maker}/{part}" if part else " ".join((name or "unknown CPU").split())
 
 

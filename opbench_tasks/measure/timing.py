@@ -10,23 +10,26 @@ from opbench_tasks.base.errors import UsageError
 @dataclass(frozen=True)
 class Timing:
     processes: int = 4
-    rounds: int = 20  # At most.
+    rounds: int = 20  # The maximum; a case may get fewer.
     block_ms: float = 1.0
-    case_budget_s: float = 0.15  # Past it, a slow case gets no more rounds than it must.
+    # After this time, a slow case stops at the minimum number of rounds.
+    case_budget_s: float = 0.15
     threads: int = 1
     cores: tuple[int, ...] = ()
-    lanes: int | None = None  # At most. By default, as many as the machine allows.
+    lanes: int | None = None  # The maximum. By default, as many as the machine allows.
     fix_allocator: bool = True
-    inspect: bool = True  # Take each case's bytes, FLOPs, peak memory and output too.
+    inspect: bool = True  # Also record each case's bytes, FLOPs, peak memory and output.
     timeout_s: float = 60.0  # For each step: an import, an init with its warm-up, a block.
-    compile_timeout_s: float = 600.0  # In its place, for an init with a compilation.
+    compile_timeout_s: float = 600.0  # Replaces `timeout_s` for an init that compiles.
     memory_limit_mb: int | None = None  # For each probe.
     cuda_graphs: bool = True
-    l2_cache: Literal["warm", "flushed"] | None = None  # Warm, but for a ranking.
+    # By default, flushed for a ranking and warm otherwise.
+    l2_cache: Literal["warm", "flushed"] | None = None
     lock_folder: str = "/tmp/opbench-locks"  # Not TMPDIR, which differs between users.
-    withheld: tuple[str, ...] = ()  # Variables that probes do not get.
-    writable: tuple[str, ...] = ()  # Further caches that a timer script may write to.
-    unguarded_scripts: bool = False  # Run them even where the system cannot refuse their writes.
+    withheld: tuple[str, ...] = ()  # Environment variables that probes do not inherit.
+    writable: tuple[str, ...] = ()  # Extra cache folders that a timer script may write to.
+    # Run timer scripts even if the system cannot block their writes.
+    unguarded_scripts: bool = False
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -40,11 +43,11 @@ class Timing:
         return sorted(set(self.cores) or os.sched_getaffinity(0))
 
     def pinned_cores(self, threads: int) -> list[int]:
-        """Return the cores for a single lane; none where the system cannot pin."""
+        """Return the cores for a single lane, or an empty list if pinning is not supported."""
         if not hasattr(os, "sched_getaffinity"):
             return []
         allowed = sorted(os.sched_getaffinity(0))
-        # The last ones by default, since the first take most interrupts.
+        # Default to the highest-numbered cores, since the lowest handle most interrupts.
         cores = sorted(set(self.cores)) or allowed[-threads:]
         if not set(cores) <= set(allowed):
             raise UsageError(f"timing.cores is {cores}, but only {allowed} can be used here")

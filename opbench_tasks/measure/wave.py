@@ -1,4 +1,4 @@
-"""Times each case once in a set of probes, on as many lanes as the machine has."""
+"""A wave times each case once in a set of probe processes, on all the machine's lanes."""
 
 import contextlib
 import itertools
@@ -12,6 +12,7 @@ from opbench_probe.messages.explaining import Record, Recording
 from opbench_probe.messages.listing import ListConfigs, NameCases, Naming
 from opbench_tasks.base.cases import TO_EXCLUDE, Case
 from opbench_tasks.base.verdicts import Status
+from opbench_tasks.measure.cache_budget import CacheBudget
 from opbench_tasks.measure.contenders import shuffled
 from opbench_tasks.measure.cores import caches_of, lane_cores, places_to_build
 from opbench_tasks.measure.crew import Group, get_ready
@@ -23,13 +24,19 @@ from opbench_tasks.measure.interpreters import (
     generation,
     interpreters_of,
 )
-from opbench_tasks.measure.job import BASELINE, BUILT_IN, CANDIDATE, Job, home_of, is_a_script
+from opbench_tasks.measure.job import (
+    BASELINE,
+    BUILT_IN,
+    CANDIDATE,
+    Job,
+    is_a_script,
+    isolation_key_of,
+)
 from opbench_tasks.measure.lane import DEVICE_PROBES, Lane
 from opbench_tasks.measure.measurement import Measurement
 from opbench_tasks.measure.memory import MemoryBudget
 from opbench_tasks.measure.planner import Planner
 from opbench_tasks.measure.probe import Probe, ProbeFailure
-from opbench_tasks.measure.room import Room
 from opbench_tasks.measure.secret_names import Config, masked_configs, masked_naming
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
@@ -41,37 +48,43 @@ _turns = itertools.count()
 
 
 class Wave:
-    """Its sides are the target under test and, if there is one, the baseline."""
+    """One pass of timing over a list of cases.
+
+    `sides` holds the interpreters of the target under test and, if there is one, of the baseline.
+    """
 
     def __init__(self, sides: Sequence[Interpreters], timing: Timing, pinned: bool) -> None:
         self.target, self._state = sides[CANDIDATE].target, WaveState(sides, timing)
         self._lane_cores = lane_cores(timing, self._state.threads) if pinned else [[]]
         self._places = places_to_build(timing, self._state.threads)
         self._memory = MemoryBudget.now(timing, len(sides))
-        # Two targets may be planned at the same time.
+        # Successive waves plan on different cores, since two targets may be planned at once.
         self._planner = Planner(
             sides[CANDIDATE], timing, self._places[next(_turns) % len(self._places)]
         )
         self._token = secrets.token_hex(4)
         self._hung: dict[str, ProbeFailure] = {}  # By file.
-        # No other runs beside it.
+        # The lane for jobs that run alone.
         self.lane = Lane(self._state, self._places if pinned else [[]], self._memory)
 
     @property
     def id(self) -> str:
-        """It starts with its interpreters' generation and a dot."""
+        """The wave's id: the id of its generation of interpreters, a dot, and a random token."""
         return f"{generation()}.{self._token}"
 
     def probe(self, file: str | None = None) -> Probe:
-        """Give a probe of the target under test that times nothing. See `Planner.probe`."""
+        """Return a probe of the target under test for untimed requests. See `Planner.probe`."""
         return self._planner.probe(file)
 
     def keep_probe_for(self, file: str) -> None:
-        """Let the probe at hand, which has loaded that file and no other, name its cases too."""
+        """Record that the planning probe has loaded only `file`, so it can be reused for it."""
         self._planner.file = file
 
     def load(self, file: str, probe: Probe | None = None) -> list[Config]:
-        """Return the configs that a file declares. One that has hung is not waited for again."""
+        """Load a benchmark file in a probe, and return the configs that it declares.
+
+        A file that has timed out once raises the same failure again without being loaded.
+        """
         if file in self._hung:
             raise self._hung[file]
         try:
@@ -98,7 +111,7 @@ class Wave:
         return masked_naming(self.probe(config.file).ask(request), config, operators)
 
     def ask_baseline(self, request: Record) -> Recording:
-        """Ask a probe that has done nothing else."""
+        """Send the request to a fresh probe of the baseline, and return the reply."""
         side, timing = self._state.sides[BASELINE], self._state.timing
         with contextlib.closing(
             side.probe(0, timing, self.lane.cores, request.address.file)
@@ -107,36 +120,44 @@ class Wave:
             return probe.ask(request)
 
     def show_ending_probes(self, look: Callable[[Probe], None]) -> None:
-        """Have `look` called on one of each set of the candidate's probes that has timed a case."""
+        """Register `look` to be called with one candidate probe whenever a set of probes that has
+        timed a case is about to be closed or set aside.
+        """
         self._state.last_look = look
 
     def launch(self, files: Sequence[str] = ()) -> None:
-        """Let the interpreters import torch, and the libraries of the user's first file, meanwhile.
+        """Start the interpreters in the background, and preload the first user file's libraries.
 
-        Only as many take the libraries as a device needs, since importing one may open the device.
+        Only as many interpreters as an accelerator case needs preload them, because importing a
+        library may open the device.
         """
         numbers = range(self._memory.most_probes)
         for side, number in shuffled([(s, n) for s in self._state.sides for n in numbers]):
             side.launch(number)
-        for file in [file for file in files if home_of(file) != BUILT_IN][:1]:
-            self._get_ready([file] * len(self._state.sides), numbers[:DEVICE_PROBES], wait=False)
+        if user_files := [file for file in files if isolation_key_of(file) != BUILT_IN]:
+            for_each_side = [user_files[0]] * len(self._state.sides)
+            self._get_ready(for_each_side, numbers[:DEVICE_PROBES], wait=False)
 
     def has_probes_for(self, job: Job) -> bool:
-        """Say whether processes that hold its device have lived on from an earlier wave."""
+        """Return whether accelerator probes kept from an earlier wave can run this job."""
         residents = self._state.sides[CANDIDATE].residents
         return bool(residents and residents.purpose == self._state.purpose(job))
 
     def measure(
         self, case: Case, effort: int = 1, inspect: bool = True, **instead: str
     ) -> list[Measurement]:
-        """Measure one case on each side, with no other beside it."""
-        self._planner.close()  # It may hold a GPU.
+        """Measure one case in each build, with no other case running at the same time."""
+        self._planner.close()  # The planning probe may hold a GPU.
         return self.lane.measure(Job(case, effort, inspect, limits=True, instead=instead)) or []
 
     def measure_each(
         self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool] = lambda _: True
     ) -> Generator[Timed, None, None]:
-        """Yield the jobs as they end. `is_wanted` is asked about each when its turn comes."""
+        """Time the jobs, and yield each result when it is ready.
+
+        `is_wanted` is called just before a job would start, and the job is skipped if it returns
+        False.
+        """
         jobs = self._with_scripts_in_order(jobs)
         shared = [job for job in jobs if not job.needs_the_machine]
         self._start(jobs, shared)
@@ -154,9 +175,11 @@ class Wave:
         self.lane.rest()
 
     def renew(self, interpreters: bool, on_devices: bool = False) -> None:
-        """Become the next wave, perhaps with a new generation of interpreters.
+        """Close the probes and take a new id, so that this object serves as the next wave.
 
-        Where probes are not forked, each wave is one, unless it is `on_devices` alone.
+        If `interpreters` is true, the interpreters are restarted too. They are also restarted if
+        probes cannot be forked, unless `on_devices` says that the next wave has only accelerator
+        cases.
         """
         self.close()
         self._token = secrets.token_hex(4)
@@ -164,12 +187,15 @@ class Wave:
             end_generation(self._state.sides)
 
     def close(self) -> None:
-        """End its probes. The interpreters live for as long as anything is open on their target."""
+        """Close the wave's probes. The interpreters stay alive while their target is in use."""
         self._planner.close()
         self.lane.close()
 
     def _get_ready(self, files: Sequence[str], numbers: range, wait: bool = True) -> None:
-        """Have those interpreters of each side import for its file, spread over the cores."""
+        """Have each build's interpreters with these `numbers` preload the imports of its file.
+
+        `files` has one entry for each build. The work is spread over the cores.
+        """
         wanted = [
             (Group(side, file), number, self._places[(place + number) % len(self._places)])
             for place, (side, file) in enumerate(zip(self._state.sides, files, strict=True))
@@ -178,7 +204,10 @@ class Wave:
         get_ready(shuffled(wanted), wait)
 
     def _with_scripts_in_order(self, jobs: Sequence[Job]) -> list[Job]:
-        """One run of a script reaches all its cases only in the order of its calls."""
+        """Reorder the jobs of timer scripts to match the order of the scripts' timer calls.
+
+        A single run of a script can reach all its cases only in that order.
+        """
         places = self._state.sides[CANDIDATE].places
         of_scripts = [job for job in jobs if is_a_script(job.case.file)]
 
@@ -190,10 +219,10 @@ class Wave:
         return [next(ordered) if is_a_script(job.case.file) else job for job in jobs]
 
     def _start(self, jobs: Sequence[Job], shared: Sequence[Job]) -> None:
-        """Before several lanes run, the interpreters start and import on all the cores."""
+        """Close what the jobs do not need, and preload imports before the lanes start."""
         self._planner.close()
         end_all_but(sides := self._state.sides)
-        built_in = [job.case.file for job in jobs if home_of(job.case.file) == BUILT_IN]
+        built_in = [job.case.file for job in jobs if isolation_key_of(job.case.file) == BUILT_IN]
         for side in sides:
             side.preloads.add_built_in_files(built_in)
         if shared:
@@ -201,12 +230,13 @@ class Wave:
             self._get_ready(files, range(self._memory.most_probes))
 
     def _alone(self, jobs: Sequence[Job], is_wanted: Callable[[Job], bool]) -> Iterator[Timed]:
-        homes = {home: n for n, home in enumerate(dict.fromkeys(job.home for job in jobs))}
-        for job in filter(is_wanted, sorted(jobs, key=lambda job: homes[job.home])):
-            yield from filter(None, [timed_on(self.lane, job)])
+        order = {key: n for n, key in enumerate(dict.fromkeys(job.isolation_key for job in jobs))}
+        for job in filter(is_wanted, sorted(jobs, key=lambda job: order[job.isolation_key])):
+            if timed := timed_on(self.lane, job):
+                yield timed
 
     def _lanes(self, jobs: int) -> list[Lane]:
-        # Each lane of fresh interpreters would hold as much as all the forks do.
+        # Without forking, probes share no memory, so one lane needs as much as all forked lanes.
         most = self._memory.most_lanes if all(s.are_forked for s in self._state.sides) else 1
         cores = self._lane_cores[: min(jobs, most)]
         if len(cores) < 2:
@@ -219,9 +249,9 @@ class Wave:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(needed, hard)), hard))
         memory = replace(self._memory, lanes=len(cores))
         caches = [caches_of(own[0]) for own in cores]
-        rooms = {one: Room(one) for one in caches}
+        budgets = {one: CacheBudget(one) for one in caches}
         return [
-            Lane(self._state, [own], memory, rooms[one])
+            Lane(self._state, [own], memory, budgets[one])
             for own, one in zip(cores, caches, strict=True)
         ]
 

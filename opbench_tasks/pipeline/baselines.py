@@ -1,4 +1,4 @@
-"""Compares a shard's cases with every build that they must meet tonight."""
+"""Compares a shard's cases with every earlier build that is due tonight."""
 
 import logging
 import time
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 
 from opbench_tasks.base.cases import Case
-from opbench_tasks.base.verdicts import Status, Verdict
+from opbench_tasks.base.verdicts import CHANGED, Status, Verdict
 from opbench_tasks.compare.settle import settle
 from opbench_tasks.compare.trial import Trial
 from opbench_tasks.measure.measurement import Measurement
@@ -15,7 +15,7 @@ from opbench_tasks.measure.target import Target
 from opbench_tasks.pipeline.leads import add_leads
 from opbench_tasks.pipeline.open_baselines import OpenBaseline, open_baseline
 from opbench_tasks.settings.model import Settings
-from opbench_tasks.store.records import Lack, Plan
+from opbench_tasks.store.records import CoverageGap, Plan
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.alerts import AlertKind
@@ -29,8 +29,11 @@ from opbench_tasks.track.pool_run import (
     write_comparisons,
 )
 from opbench_tasks.track.series import origin_is_due
+from opbench_tasks.track.usual import usual_times
+from opbench_tasks.trends.creep import is_nominated
+from opbench_tasks.trends.recent import read_levels_since_origin
 
-_SAVE_EVERY_S = 30  # All of a shard's comparisons are one file.
+_SAVE_EVERY_S = 30  # Each save rewrites the one file with all of the shard's comparisons.
 
 
 class Baselines:
@@ -43,25 +46,28 @@ class Baselines:
         tonight: Build,
         stack: ExitStack,
     ) -> None:
-        """The plan is one shard's part. What the store holds of it is not done again."""
+        """The plan holds only this shard. Comparisons that are already stored are not repeated."""
         self._settings, self._store, self._plan = settings, store, plan
         self._ledger, self._tonight, self._stack = ledger, tonight, stack
         self.pool_run = read_pool_run(store, plan)
-        self.lacks: list[Lack] = []
+        self.gaps: list[CoverageGap] = []
         last = ledger.builds.get(ledger.last_builds.get(self.pool_run.pool, ""))
         self._baseline: Target | Build | None = plan.baseline
         if not plan.baseline and plan.paired and last and self._is_another(last):
-            # Another thread count is another series, and no regression.
+            # Another thread count starts another series, and must not read as a regression.
             self._baseline = last if last.target.threads == plan.target.threads else None
         self._opened: OpenBaseline | None = None
         # By case and the baseline's key: the comparison that is under way, with its role.
         self._trials: dict[tuple[str, str], tuple[Role, Build | None, Trial]] = {}
         self._shared_launches = {
             (member.place, member.good)
-            for standing in ledger.standing().values()
-            for _, member in standing
+            for memberships in ledger.unrecovered_members().values()
+            for _, member in memberships
             if member.shares_a_launch_shift
         }
+        # The levels are read now, since the store may be down by the time that they are needed.
+        case_ids = {case.case_id for case in plan.cases() if plan.paired}
+        self._log_levels = read_levels_since_origin(store, ledger, case_ids)
         self._saved_at = time.monotonic()
         stack.callback(self._save_every_verdict)
 
@@ -71,18 +77,18 @@ class Baselines:
         return self._opened.ready if self._opened else None
 
     def screen(self, result: Result, wave_id: str, found: Sequence[Measurement]) -> None:
-        """Take in a result, and the first wave's measurements behind it."""
+        """Add a result, and start its trial with the measurements of the first wave."""
         self.pool_run.results[result.case.case_id] = result
         if self._opened and len(found) == 2 and result.status != Status.SKIPPED:
             self._trial(result.case, Role.BASELINE, self._opened.build).add(wave_id, *found)
 
     def settle(self, candidate: Callable[[], Target]) -> None:
-        """Make every comparison that is due. `candidate` gives the target to time in them."""
+        """Make every comparison that is due. `candidate` returns tonight's target."""
         timed = [one for one in self.pool_run.results.values() if one.status != Status.SKIPPED]
         working = [result for result in timed if result.status == Status.OK]
         if timed:
             self.open_for_screening()
-        if self._plan.paired:  # First, in case the deadline leaves no time for all.
+        if self._plan.paired:  # Suspects come first, in case the deadline leaves too little time.
             self._compare_with_earlier(Role.LAST_GOOD, candidate, self._suspected(working))
         if self._opened:
             self._compare(Role.BASELINE, candidate, self._opened, timed)
@@ -99,13 +105,14 @@ class Baselines:
             self._save()
 
     def _save_every_verdict(self) -> None:
-        """The shard is ending, so no trial will get the waves that it had still wanted."""
+        """At the end of the shard, save each trial with a verdict, even if it wants more waves."""
         self._save(ended=[trial for *_, trial in self._trials.values() if trial.has_its_verdict])
 
     def _save(self, ended: Iterable[Trial] = ()) -> None:
-        """A stored comparison is final, so one that more waves may decide is kept back.
+        """Store the `ended` trials, and all others whose result can no longer change.
 
-        So is one with a launch, which may yet be judged together with the others.
+        A stored comparison is final. So a trial is held back if more waves may decide it, or if it
+        has a launch time, which may still be judged together with those of other cases.
         """
         final = set(ended)
         final |= {t for *_, t in self._trials.values() if not (t.undecided or t.launch.found)}
@@ -128,20 +135,25 @@ class Baselines:
                 yield suspect.good, result
 
     def _last_good(self, results: list[Result]) -> Iterable[tuple[str, Result]]:
-        standing = self._ledger.standing()
+        memberships = self._ledger.unrecovered_members()
         for result in results:
             series = self._ledger.series_of(result) or self._ledger.latest_series.get(result.place)
             keys = {series.good} if series else set()
-            for alert, member in standing.get(result.case.case_id, ()):
+            for alert, member in memberships.get(result.case.case_id, ()):
                 here = member.place == result.place
                 if here and alert.kind != AlertKind.FAILING and self._ledger.is_watched(alert):
                     keys.add(member.good)
             yield from ((key, result) for key in sorted(keys))
 
     def _origins(self, results: list[Result]) -> Iterable[tuple[str, Result]]:
+        """Yield the origins that are due, and those of the cases that their levels nominate."""
         for result in results:
             series = self._ledger.series_of(result)
-            if series and origin_is_due(series, self._made(result), self._plan.run_id):
+            step = self._made(result).get(series.good) if series else None
+            if not (series and step and step.row.ratio) or step.row.verdict in CHANGED:
+                continue
+            log_level = self._log_levels.get(series.series_id, 0)
+            if origin_is_due(series, self._plan.run_id) or is_nominated(log_level, step.row):
                 yield series.origin, result
 
     def _compare_with_earlier(
@@ -167,17 +179,17 @@ class Baselines:
         trials = [self._trial(result.case, role, baseline.build) for result in left]
         for result, trial in zip(left, trials, strict=True):
             trial.was_suspect = result.place in self._ledger.suspects
-        if baseline.doubt and role == Role.ORIGIN:  # Its `same` would wipe out a real creep.
+        if baseline.doubt and role == Role.ORIGIN:  # A false `same` would hide a real creep.
             baseline = OpenBaseline.replaced(baseline.build, baseline.doubt)
         if not baseline.ready:
             for trial in trials:
                 trial.close(Verdict.NO_BASELINE, baseline.problem_code, baseline.problem)
             return self._save(ended=trials)
         series = (self._ledger.latest_series.get(result.place) for result in results)
-        vouches = any(own and own.good == key for own in series)
-        if baseline.doubt and vouches:
+        is_last_good = any(own and own.good == key for own in series)
+        if baseline.doubt and is_last_good:
             what = "a baseline may have run new code"
-            self.lacks.append(Lack(what=what, why=baseline.doubt, doubts_baseline=True))
+            self.gaps.append(CoverageGap(what=what, why=baseline.doubt, doubts_baseline=True))
         if any(trial.undecided for trial in trials):
             logging.getLogger("opbench").info("Against the %s, %s", role, baseline.build)
         sides = [candidate(), baseline.ready]
@@ -187,7 +199,7 @@ class Baselines:
         return None
 
     def _retry(self, candidate: Callable[[], Target], failing: list[Result]) -> None:
-        """A new failure is an alert only if fresh waves repeat it, with or without a baseline."""
+        """Time new failures again on their own. A failure opens an alert only if it repeats."""
         trials = []
         for result in failing:
             series, made = self._ledger.series_of(result), self._made(result)
@@ -208,12 +220,13 @@ class Baselines:
         return open_baseline(self._settings, self._plan, wanted, stack)
 
     def _trial(self, case: Case, role: Role, baseline: Build | None) -> Trial:
-        """Return the case's trial that screening has begun, or a new one."""
+        """Return the trial that the first wave started for the case, or else a new one."""
         key = case.case_id, baseline.key if baseline else Role.RETRY
         trial = Trial(case, self._settings.compare, self._plan.size)
-        series = self._ledger.series_of(result := self.pool_run.results[case.case_id])
-        if baseline and series and series.good == baseline.key:
-            trial.usual = self._ledger.usual_times(result, self._plan.run_id)
+        result = self.pool_run.results[case.case_id]
+        series = self._ledger.series_in(self._plan.run_id, result)
+        if baseline and series and series.usual_build == baseline.key:
+            trial.usual = usual_times(series, result)
         trial.shared_a_launch_shift = (result.place, key[1]) in self._shared_launches
         trial.was_failing = bool(series and not series.worked)
         return self._trials.setdefault(key, (role, baseline, trial))[2]

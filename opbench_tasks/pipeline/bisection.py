@@ -27,7 +27,7 @@ _log = logging.getLogger("opbench")
 def bisect_alerts(
     settings: Settings, alert_ids: Sequence[str], budget_minutes: float | None
 ) -> list[str]:
-    """Bisect them, hand the answers in for the parent to record, and return what has failed."""
+    """Bisect the alerts, upload the answers for the parent to record, and return any failures."""
     end = datetime.now(UTC) + timedelta(minutes=budget_minutes or 60 * settings.deadline_hours)
     store, failures = Store(settings.store), []
     for alert_id in alert_ids:
@@ -38,7 +38,7 @@ def bisect_alerts(
             answers = bisect(settings, of_alert(settings, alert), targets, end)
             add_to_alert(store, alert_id, answers, BISECTIONS)
         except DeadlineReached:
-            _log.warning("The budget is spent before alert %s", alert_id)
+            _log.warning("The time budget ran out before alert %s was bisected", alert_id)
             continue
         except OpbenchError as error:
             failures.append(f"alert {alert_id}: {error}")
@@ -49,21 +49,21 @@ def bisect_alerts(
 
 
 def reports_with_new_answers(settings: Settings) -> list[RunReport]:
-    """Record what bisections have found. Return the latest report of each track that gains."""
+    """Record the bisections' answers, and return the latest report of each track with any."""
     store, tracks = Store(settings.store), set()
     for alert_id in record_bisections(store):
-        with suppress(UsageError):  # Its run has been voided since.
+        with suppress(UsageError):  # The alert's run may have been voided since.
             tracks.add(find_alert(store, alert_id)[1].track)
     return [read_report(settings, store.finished_runs(track)[-1]) for track in sorted(tracks)]
 
 
 def new_alerts_by_pool(report: RunReport) -> dict[str, list[str]]:
-    """Give each new alert, the weightiest first, to the pool that timed its largest case."""
+    """Assign each new alert, the largest first, to the pool that timed its largest change."""
     by_pool = defaultdict(list)
     for alert in by_weight(report.new_alerts):
         largest = alert.largest_first()[0]
         own = [finding for finding in report.findings if finding.case_id == largest.case_id]
-        # A replay may have found it in an earlier run, which had other cases.
+        # A replay may have found the alert in an earlier run, whose cases this run lacks.
         for finding in sorted(own, key=lambda finding: finding.alert_id != alert.alert_id)[:1]:
             by_pool[finding.pool].append(alert.alert_id)
     return by_pool

@@ -1,4 +1,4 @@
-"""What planning takes from the last runs. It passes over a damaged one, which the report names."""
+"""Reads what planning needs from the last runs. Damaged runs are skipped, and reported later."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,12 +13,12 @@ _RUNS_RECALLED = 20
 
 
 def recent_cases(store: Store) -> Iterator[Case]:
-    """Yield recent plans' cases, oldest first. They name those whose `init` has since broken."""
+    """Yield recent plans' cases, oldest first, so a case whose `init` now fails keeps its name."""
     return (case for plan in reversed([*_recent_plans(store)]) for case in _distinct(plan))
 
 
 def cases_of_broken_files(settings: Settings, store: Store, files: list[BrokenFile]) -> list[Case]:
-    """Recall those files' cases. They stay in the plan, to fail and alert like any other."""
+    """Return the cases that the files last had. They stay in the plan, so they fail and alert."""
     broken = {file.file for file in files}
     for plan in _recent_plans(store) if broken else ():
         if plan.shards and (plan.track, plan.selection) == (settings.track, settings.selection):

@@ -5,14 +5,14 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import DamagedFile, OpbenchError
 from opbench_tasks.pipeline.plan import empty_plan
-from opbench_tasks.report.assembly import assemble
+from opbench_tasks.report.assembly import build_report
 from opbench_tasks.report.findings import RunReport
+from opbench_tasks.report.judged_run import judge_run
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.gathering import gather, gather_if_possible
 from opbench_tasks.store.records import Outcome, Plan, duration_key, run_time
@@ -22,12 +22,18 @@ from opbench_tasks.summary.render import as_markdown
 from opbench_tasks.summary.run import summarise
 from opbench_tasks.track.deciding import record_bisections
 from opbench_tasks.track.pool_run import PoolRun, read_pool_runs
-from opbench_tasks.track.snapshots import carry_forward, write_announcements, write_ledger
+from opbench_tasks.track.snapshots import (
+    add_run,
+    carry_forward,
+    read_ledger,
+    write_announcements,
+    write_ledger,
+)
 from opbench_tasks.track.suspects import write_suspects
 from opbench_tasks.trends.pairs import counted_runs, store_pairs
 from opbench_tasks.trends.recent import recent_runs
 
-_PATIENCE = timedelta(minutes=10)  # A late report is better than none.
+_PATIENCE = timedelta(minutes=10)  # How long to wait for the store. A late report beats none.
 
 
 def finish_run(
@@ -35,7 +41,7 @@ def finish_run(
 ) -> RunReport:
     """Report on a run, and write its outcome, its summary and its track's new state.
 
-    A problem counts for nothing if the store says that its shard did finish.
+    A shard's problem is ignored if the store says that the shard did finish.
     """
     with until(datetime.now(UTC) + _PATIENCE):
         store = Store(settings.store, patient=True)
@@ -50,28 +56,32 @@ def finish_run(
         record_bisections(store)
         problems = {n: why for n, why in shard_problems.items() if n not in finished}
         pool_runs = read_pool_runs(store, plan)
-        if len(finished) < len(plan.shards):  # One that still lives may have added rows since.
+        if len(finished) < len(plan.shards):  # A running shard may have added rows since.
             gather(store, plan)
         earlier = [run for run in counted_runs(store, plan.track) if run < run_id]
         store_pairs(store, recent_runs([*earlier, run_id]), anew=run_id)
-        report, ledger, announcements = assemble(settings, store, plan, pool_runs, problems)
-        report = replace(report, restarts=tuple(restarts))
+
+        ledger = read_ledger(store, plan.track, before=run_id)
+        run = judge_run(settings, store, plan, pool_runs, problems, ledger)
+        announcements = add_run(store, ledger, run_id, run.pool_runs, run.suspects)
+        report = build_report(settings, store, run, ledger, restarts=restarts)
+
         write_suspects(store, run_id, [s for s in ledger.suspects.values() if s.seen_run == run_id])
         write_announcements(store, plan.track, announcements)
         write_ledger(store, ledger)
         carry_forward(store, ledger)
-        _write_outcome(store, report, pool_runs)  # Last, since it says that nothing is left to do.
+        _write_outcome(store, report, pool_runs)  # This is last, as it marks the run as done.
     with suppress(OpbenchError):
         Store(settings.store).name_foreign_files()
     return report
 
 
 def record_failure(settings: Settings, empty: Plan, why: str) -> RunReport:
-    """Report on a run with nothing else to tell. The store may be what has failed."""
+    """Return the report of a failed run, and store it unless the store itself has failed."""
     report = RunReport(plan=empty.model_copy(update={"failure": why}), settings=settings)
     try:
         store = Store(settings.store)
-        with suppress(DamagedFile):  # Such a plan stays as it is.
+        with suppress(DamagedFile):  # A damaged plan is left as it is.
             if not store.has_shards(empty.run_id):
                 store.write_plan(report.plan)
             elif store.read_outcome(empty.run_id):

@@ -1,4 +1,4 @@
-"""Explains what a shard has newly confirmed, while both builds are at hand."""
+"""Looks for the causes of a shard's newly confirmed changes, while both builds are open."""
 
 import logging
 from dataclasses import replace
@@ -18,13 +18,14 @@ _log = logging.getLogger("opbench")
 def add_leads(
     settings: Settings, pool_run: PoolRun, ledger: Ledger, baseline_key: str, sides: list[Target]
 ) -> bool:
-    """Explain each operator's largest change against that baseline. Return whether any was."""
-    standing, largest = ledger.standing(), dict[tuple[str, str, AlertKind], Inquiry]()
+    """Explain each operator's largest change against that baseline. Return whether it tried."""
+    memberships = ledger.unrecovered_members()
+    largest = dict[tuple[str, str, AlertKind], Inquiry]()
     made = pool_run.comparisons
     rows = [own[baseline_key].row for own in made.values() if baseline_key in own]
     for row in sorted(rows, key=lambda row: -(row.ratio or 1)):
         result, kind = pool_run.results[row.case_id], kind_of(row)
-        alerted = [m for alert, m in standing.get(row.case_id, ()) if alert.kind_for(m) == kind]
+        alerted = [m for a, m in memberships.get(row.case_id, ()) if a.kind_for(m) == kind]
         if kind and not any((m.place, m.good) == (result.place, baseline_key) for m in alerted):
             largest.setdefault((row.op, row.device, kind), Inquiry(result.case, row))
     stored = ((inquiry, made[inquiry.case.case_id][baseline_key]) for inquiry in largest.values())
@@ -38,7 +39,7 @@ def add_leads(
     _log.info("Explaining the changes")
     try:
         inquire(due, sides, settings.timing, budget_s=budget_s)
-    except OpbenchError as error:  # A night does without its leads.
+    except OpbenchError as error:  # The run goes on without the explanations.
         _log.warning("%s", error)
     for inquiry in due:
         own = made[inquiry.case.case_id]

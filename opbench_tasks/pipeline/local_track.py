@@ -5,10 +5,10 @@ from opbench_tasks.store.store import Store
 
 
 def is_scheduled(settings: Settings) -> bool:
-    """Say whether the settings' track has a schedule, there or in a deployment on their store."""
+    """Say whether the track has a schedule, in the settings or in a deployment on that store."""
     timetable = Store(settings.store).read_timetable()
     tracks = {schedule.track or settings.track for schedule in settings.schedules.values()}
-    # The hourly watch notes the track of a schedule that has none. Until then, it may be this one.
+    # A stored schedule may lack its track until the hourly watch adds it. Assume it is this one.
     tracks |= {timetable.tracks.get(key, settings.track) for key in timetable.since}
     return settings.track in tracks
 

@@ -1,4 +1,4 @@
-"""Opens a baseline for a shard, and finds out what keeps it from being the earlier build."""
+"""Opens a baseline for a shard, and checks that it really is the earlier build."""
 
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ from opbench_tasks.targets.opening import OpenTarget, open_target
 class OpenBaseline:
     build: Build
     ready: Target | None
-    problem: str | None = None  # Why it is not ready.
-    doubt: str | None = None  # Why it may not be the earlier build in every part.
+    problem: str | None = None  # Why it could not be opened.
+    doubt: str | None = None  # Why parts of it may be tonight's code.
     problem_code: Reason = Reason.BUILD_UNAVAILABLE
 
     @classmethod
@@ -32,7 +32,7 @@ class OpenBaseline:
 def open_baseline(
     settings: Settings, plan: Plan, wanted: Target | Build, stack: ExitStack
 ) -> OpenBaseline:
-    """A baseline that cannot be had costs its comparisons, and never the night's results."""
+    """Open the baseline. If that fails, return the reason, so that the run can go on without."""
     build = wanted if isinstance(wanted, Build) else Build(wanted, "", "unknown", None, {})
     target = wanted.as_target() if isinstance(wanted, Build) else wanted
     try:
@@ -52,7 +52,7 @@ def open_baseline(
 
 
 def _kept_if_possible(opened: OpenTarget) -> Build:
-    """A named baseline becomes the last good build of an alert, and may change in its place."""
+    """Keep a copy of a named baseline. An alert may need it after the original has changed."""
     build = with_copy(opened)
     try:
         keep_copy(opened)

@@ -1,4 +1,4 @@
-"""What a shard's checks of outputs have found, beyond what its comparisons store."""
+"""Collects the variants that disagree with their reference, and the outputs left unchecked."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from opbench_tasks.base.cases import Case
 from opbench_tasks.base.verdicts import OutputCheck, Urgency
 from opbench_tasks.base.wording import count
 from opbench_tasks.compare.agreement import fault_in_words
-from opbench_tasks.store.records import Lack
+from opbench_tasks.store.records import CoverageGap
 from opbench_tasks.track.pool_run import PoolRun
 
 
@@ -23,8 +23,8 @@ class OutputChecks:
         elif against_reference and against_reference.cause:
             self._gaps.append((case.case_name, against_reference))
 
-    def lacks(self, pool_run: PoolRun) -> Iterator[Lack]:
-        """Yield one for each cause that has kept some check from being made."""
+    def coverage_gaps(self, pool_run: PoolRun) -> Iterator[CoverageGap]:
+        """Yield a coverage gap for each cause that has kept outputs from being checked."""
         rows = (one.row for own in pool_run.comparisons.values() for one in own.values())
         by_cause: dict[str | None, dict[str, Agreement]] = defaultdict(dict)
         for name, gap in [
@@ -35,7 +35,7 @@ class OutputChecks:
         for cause, gaps in by_cause.items():
             name, first = next(iter(gaps.items()))
             urgency = Urgency.CLEAR if cause == NO_NUMBERS else Urgency.KNOWN
-            yield Lack(
+            yield CoverageGap(
                 what=f"some outputs not checked ({cause})",
                 why=f"{count(len(gaps), 'case')}, such as {name}: {first.words}",
                 urgency=Urgency.LOOK if any(gap.is_own_fault for gap in gaps.values()) else urgency,

@@ -10,7 +10,7 @@ from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.discovery.discover import Discovery, declarations, discover
 from opbench_tasks.discovery.suite import suite_files
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.target import Target
 from opbench_tasks.pipeline.earlier_runs import (
     cases_of_broken_files,
@@ -43,10 +43,10 @@ def plan_run(
 def planning(
     settings: Settings, empty: Plan | None = None, workers: Mapping[str, int] | None = None
 ) -> Iterator[tuple[Plan, OpenTarget]]:
-    """Give a plan that is not yet stored, and the target that has listed its cases.
+    """Yield a plan that is not yet stored, and the open target that listed its cases.
 
-    It fails, before anything is timed, on a store that cannot be written or a wrong name. Nobody
-    watches a run on pools, so that one waits for S3.
+    An unwritable store or an unknown name fails here, before anything is timed. A run on pools is
+    unattended, so it waits for S3 to come back instead.
     """
     empty = empty or empty_plan(settings, datetime.now(UTC))
     named, on_pools = _named(settings), workers is not None
@@ -60,7 +60,7 @@ def planning(
                 resolve(named.pop("target"), settings.cache.downloads),
             )
             others = {role: _resolved_if_possible(settings, one) for role, one in named.items()}
-            with take_seat(settings.timing):
+            with reserve(settings.timing):
                 opening = open_target(target, settings.cache, settings.timing, False, files)
                 opened = stack.enter_context(opening)
                 found, declared, asked = _discover(settings, store, opened, on_pools)
@@ -87,7 +87,8 @@ def _discover(
     """Return the cases, the digest of what the files declare, and the pools that may add more."""
     files, declared, asked = list(opened.files), "", list[str]()
     if not on_pools:
-        _ = opened.code  # Before any case is made. This probe also ends the shards with no device.
+        # Survey the build before any case is made, since `skip_absent_devices` reuses this probe.
+        _ = opened.code
     else:
         declared, devices = declarations(opened.wave, files) if files else ("", set())
         asked = pools_to_ask(files, devices, settings.pools, settings.selection)
@@ -110,7 +111,7 @@ def empty_plan(settings: Settings, due: datetime, schedule: str | None = None) -
 
 
 def resume_run(settings: Settings, run_id: str, patient: bool = False) -> Plan:
-    """Give a run a new deadline. Its shards do what the store still lacks."""
+    """Give a run a new deadline, so that its shards can time the cases that are not stored."""
     limits = _time_limits(settings, datetime.now(UTC))
     with until(limits["stop_at"]):
         store = Store(settings.store, patient)
@@ -144,7 +145,7 @@ def _named(settings: Settings) -> dict[str, Target]:
 
 
 def _targets_of_pool(settings: Settings, pool: str, common: RunTargets) -> RunTargets:
-    """Resolve a pool's own targets. They need not be on this machine, and may fail alone."""
+    """Resolve a pool's own targets. They need not exist here, and fail only their own pool."""
     own = {
         role: settings.target_named(name, pool)
         for role, name in _names(settings).items()
@@ -159,7 +160,7 @@ def _targets_of_pool(settings: Settings, pool: str, common: RunTargets) -> RunTa
 
 
 def _resolved_if_possible(settings: Settings, target: Target) -> Target:
-    """Resolve the target. If its index is down, that costs what needs it, and not the night."""
+    """Resolve the target. If its index is down, return it unresolved, so that the run goes on."""
     try:
         return resolve(target, settings.cache.downloads)
     except WorkError as error:

@@ -1,4 +1,4 @@
-"""What follows a report: the dashboard, and the posts. None that fails stops another."""
+"""Writes a report's dashboard and sends its posts. If one fails, the others still go ahead."""
 
 import logging
 from datetime import UTC, datetime
@@ -27,7 +27,7 @@ def publish(report: RunReport, read_block: ReadBlock) -> list[str]:
 
 
 def catch_up(settings: Settings, read_block: ReadBlock, but: str = "") -> list[str]:
-    """Post what earlier runs still owe. Returns what has failed again."""
+    """Send the posts that earlier runs failed to send, and return those that failed again."""
     try:
         postings = post_overdue(settings, datetime.now(UTC), read_block, but)
     except OpbenchError as error:

@@ -1,4 +1,7 @@
-"""Has each pool add the cases that a file declares only where its hardware is."""
+"""Lets each pool add the cases that a file declares only on machines with its hardware.
+
+A pool's first shard, its scout, lists the cases again on its worker.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,18 +15,18 @@ from opbench_tasks.discovery.suite import BUILT_IN, suite_files
 from opbench_tasks.measure.wave import Wave
 from opbench_tasks.pipeline.sharding import make_shards
 from opbench_tasks.settings.model import ANY_ACCELERATOR, Pool
-from opbench_tasks.store.records import Batch, Lack, Plan, Shard
+from opbench_tasks.store.records import Batch, CoverageGap, Plan, Shard
 
 _ASKS_FOR_HARDWARE = re.compile(
     r"is_available\(|device_count\(|torch\.accelerator|@(opbench\.)?benchmark\b|\btriton\b"
 )
-_ADDED_BATCHES = 1_000_000  # Each scout numbers its own from a multiple of this.
+_ADDED_BATCHES = 1_000_000  # Each scout numbers its added batches from a multiple of this.
 
 
 def pools_to_ask(
     files: Sequence[str], declared_devices: set[str], pools: Mapping[str, Pool], wanted: Selection
 ) -> list[str]:
-    """Name the pools on whose workers the suite may well declare more than it does here."""
+    """Name the pools on whose workers the suite may declare more cases than it does here."""
     text = "\n".join(Path(file).read_text(errors="replace") for file in files)
     text = re.sub(r"#.*", "", text)
     named = set(re.findall(r"\w+", text))
@@ -40,7 +43,7 @@ def pools_to_ask(
 def with_scouts(
     shards: list[Shard], asked: Sequence[str], has_files: bool, pools: Mapping[str, Pool]
 ) -> tuple[list[Shard], list[int]]:
-    """Give each pool that is asked a shard, if only an empty one. A pool's first is its scout.
+    """Give each `asked` pool a shard, even an empty one. Return all shards, and the scouts.
 
     The built-in suite has nothing to add on a pool of CPUs or of CUDA cards.
     """
@@ -57,8 +60,8 @@ def _has_built_in(selection: Selection) -> bool:
 
 def scout(
     plan: Plan, number: int, devices: Sequence[str], wave: Wave
-) -> tuple[list[Batch], list[Lack]]:
-    """Return the batches that the files add here, and those that fail. `devices` are the pool's."""
+) -> tuple[list[Batch], list[CoverageGap]]:
+    """Return the batches that this worker adds for the pool's `devices`, and the import errors."""
     planned = (b for shard in plan.shards for b in shard.batches if b.number < _ADDED_BATCHES)
     known = {case.config_id for batch in planned for case in batch.cases}
     # A case without a device in its config counts as the CPU's, wherever its tensors are.
@@ -74,9 +77,9 @@ def scout(
     cases = [case for case in cases if pool.takes(case.device)]
     batches = [batch for shard in make_shards(cases, {"": pool}, {}) for batch in shard.batches]
     first = (number + 1) * _ADDED_BATCHES
-    what, told = "a file failed to import on a worker", {file.file for file in plan.broken_files}
-    whys = [f"{plan.shards[number].pool}: {file}" for file in broken if file.file not in told]
+    what, seen = "a file failed to import on a worker", {file.file for file in plan.broken_files}
+    whys = [f"{plan.shards[number].pool}: {file}" for file in broken if file.file not in seen]
     return (
         [batch.model_copy(update={"number": first + batch.number}) for batch in batches],
-        [Lack(what=what, why=why, urgency=Urgency.ACT) for why in whys],
+        [CoverageGap(what=what, why=why, urgency=Urgency.ACT) for why in whys],
     )

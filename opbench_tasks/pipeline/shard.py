@@ -9,7 +9,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from opbench_probe.protocol import METHOD_VERSION
+from opbench_probe.base.protocol import METHOD_VERSION
 from opbench_tasks.base.cases import Case
 from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import OpbenchError, UsageError
@@ -19,8 +19,8 @@ from opbench_tasks.discovery.discover import declaring_files
 from opbench_tasks.measure.dealing import Timed
 from opbench_tasks.measure.job import CANDIDATE, Job
 from opbench_tasks.measure.measurement import Measurement
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.roofline import roofline
-from opbench_tasks.measure.seats import take_seat
 from opbench_tasks.measure.spread import median_and_spread
 from opbench_tasks.measure.target import allocator_setting
 from opbench_tasks.measure.testbed import describe_machine
@@ -33,7 +33,7 @@ from opbench_tasks.pipeline.surroundings import surroundings_of
 from opbench_tasks.pipeline.tonights_build import TonightsBuild
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.settings.trust import NotTrusted, require_trusted, trust_what_was_planned
-from opbench_tasks.store.records import Batch, Lack, Plan, Shard
+from opbench_tasks.store.records import Batch, CoverageGap, Plan, Shard
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.opening import OpenTarget, open_target
 from opbench_tasks.track.pool_run import Result, read_pool_run
@@ -44,7 +44,7 @@ _log = logging.getLogger("opbench")
 
 
 class ShardWork:
-    """The cases of a shard that are not yet in the store, and the means to time them."""
+    """Times the cases of a shard that are not yet in the store."""
 
     def __init__(self, settings: Settings, store: Store, plan: Plan, number: int) -> None:
         self._settings, self._store, self._whole, self._number = settings, store, plan, number
@@ -62,14 +62,14 @@ class ShardWork:
         return self._plan.shards[0]
 
     def start(self, stack: ExitStack, opened: OpenTarget | None) -> None:
-        """Install the targets and start the probes. What has no device here is stored at once."""
+        """Install the targets and start the probes. Cases with no device here are skipped."""
         settings, timing, run_id = self._settings, self._settings.timing, self._plan.run_id
         is_scout = self._number in self._whole.scouts and not self._record.build
         devices = {batch.device for batch in self._shard.batches}
         pool = settings.pools.get(self._shard.pool) if is_scout else None
         cuda = "cuda" in devices or bool(pool and pool.takes("cuda"))
         require_trusted(settings, [self._plan.target], self._whole.suite_files())
-        stack.enter_context(take_seat(timing, self._plan.targets(), cuda))
+        stack.enter_context(reserve(timing, self._plan.targets(), cuda))
         ledger = read_ledger(self._store, self._plan.track, before=run_id)
         _log.info("%s: asking the target for its build and devices", self._shard.pool)
         if not opened:
@@ -105,7 +105,7 @@ class ShardWork:
             self._prepare(left, models)
 
     def _check_files(self, opened: OpenTarget) -> None:
-        """A case may lie in a file that the suite only imports, which the suite must then show."""
+        """Require that the cases' files are trusted, or are imported by the trusted suite."""
         files = {case.file for case in self._shard.cases()}
         try:
             require_trusted(self._settings, files=files)
@@ -118,10 +118,10 @@ class ShardWork:
     def _prepare(self, left: list[Batch], models: dict[str, str]) -> None:
         plan, timing, opened = self._plan, self._settings.timing, self._tonight.opened
         pool = self._shard.pool
-        for batch in left:  # Now, since the store may be down by the batch's turn.
+        for batch in left:  # Read the stored rows now, since the store may be down later.
             begun = len(self._untimed(batch)) < len(batch.cases)
             stored = self._store.read_results(plan.run_id, None, {batch.number}) if begun else []
-            # An earlier attempt may have added rows since. They are timed again, and not doubled.
+            # An earlier attempt may have added rows since. Drop them, as they are timed again.
             known = {case.case_id for case in batch.cases} & self._baselines.pool_run.results.keys()
             calls = self._store.read_calls(plan.run_id, {batch.number}) if begun else []
             more = {row["case_id"]: row for row in calls if row["pool"] == pool}
@@ -146,13 +146,13 @@ class ShardWork:
             self._wave.show_ending_probes(self._tonight.note_loaded)
 
         self._machines = {b.device: describe_machine(models.get(b.device, "")) for b in left}
-        if self._shard.pool in plan.lineups:  # Its builds must never meet another pool's.
+        if self._shard.pool in plan.lineups:  # Keep its builds apart from other pools'.
             for machine in self._machines.values():
                 machine["testbed"] = f"{machine['testbed']}, pool {self._shard.pool}"
         for batch in left:
-            if batch.device not in models:  # There is nothing to time, and so no task.
+            if batch.device not in models:  # There is nothing to time, so it gets no task.
                 for case in self._untimed(batch):
-                    threads, cores = self._wave.lane.seating(case)
+                    threads, cores = self._wave.lane.threads_and_cores(case)
                     why = f"no {batch.device} device"
                     skipped = Measurement(Status.SKIPPED, why, threads=threads, pinned_cores=cores)
                     self._add(batch, case, [skipped], 0)
@@ -165,7 +165,7 @@ class ShardWork:
     ) -> None:
         """Wait for a batch, while the lanes go on to later ones.
 
-        `on_progress` hears now and then what share of it is done.
+        `on_progress` is called now and then with the share of the batch that is done.
         """
         saved_at, rows = time.monotonic(), self._rows[batch.number]
         try:
@@ -184,7 +184,7 @@ class ShardWork:
         on_progress(1)
 
     def _next_timed(self) -> tuple[Batch, Timed]:
-        """After an error, the next call takes up the cases that are left."""
+        """Return the next timed case. After an error, the next call goes on with the rest."""
         timed, self._timed = self._timed, None
         timed = timed or self._screening.enter_context(closing(self._time_the_rest()))
         found, self._timed = next(timed), timed
@@ -203,23 +203,25 @@ class ShardWork:
             yield from ((jobs[timed.job], timed) for timed in ended)
 
     def confirm(self) -> None:
-        """After the last batch: settle on fresh waves what screening left open."""
-        for _ in self._timed or ():  # The lanes take a last look at their probes.
+        """After the last batch, time the undecided cases in fresh waves, and finish the shard."""
+        for _ in self._timed or ():  # Let the lanes make their final checks of their probes.
             pass
         self._screening.close()
         self._baselines.settle(lambda: self._tonight.candidate)
         if self.batches:
             self._tonight.check()
-        self._write_record([*self._baselines.lacks, *self._checks.lacks(self._baselines.pool_run)])
+        self._write_record(
+            [*self._baselines.gaps, *self._checks.coverage_gaps(self._baselines.pool_run)]
+        )
         self._store.mark_finished(self._plan.run_id, self._shard.number)
 
-    def _add_batches(self, batches: list[Batch], lacks: list[Lack]) -> None:
-        self._record = self._record.model_copy(update={"batches": batches, "lacks": lacks})
+    def _add_batches(self, batches: list[Batch], gaps: list[CoverageGap]) -> None:
+        self._record = self._record.model_copy(update={"batches": batches, "lacks": gaps})
         self._whole = self._whole.with_batches(self._number, batches)
         self._plan = self._whole.part([self._whole.shards[self._number]])
 
-    def _write_record(self, lacks: Sequence[Lack] = (), **found: object) -> None:
-        every = dict.fromkeys([*self._record.lacks, *self._tonight.lacks, *lacks])
+    def _write_record(self, gaps: Sequence[CoverageGap] = (), **found: object) -> None:
+        every = dict.fromkeys([*self._record.lacks, *self._tonight.gaps, *gaps])
         record = self._record.model_copy(update={**found, "lacks": list(every)})
         if record != self._record:
             self._store.write_shard_record(self._plan.run_id, self._number, record)
@@ -289,7 +291,7 @@ def run_shard(
     time_batch: Callable[[ShardWork, Batch], None] = ShardWork.time_batch,
     confirm: Callable[[ShardWork], None] = ShardWork.confirm,
 ) -> None:
-    """Time what the store lacks of a shard. A scheduler may wrap the two steps as its tasks."""
+    """Time the shard's cases that are not stored. A scheduler may wrap the steps as its tasks."""
     with open_shard(settings, run_id, number) as work:
         for batch in work.batches:
             time_batch(work, batch)
@@ -297,9 +299,9 @@ def run_shard(
 
 
 def skip_absent_devices(settings: Settings, plan: Plan, opened: OpenTarget) -> None:
-    """End the shards that have no device here. The planner's probe saves each starting its own."""
+    """Finish the shards whose device is absent, using the planner's probe to save start-ups."""
     for shard in plan.shards:
-        # Should it fail, the shard is left for its own turn.
+        # If this fails, the shard is run in the usual way later.
         with suppress(OpbenchError):
             if not opened.device_models({batch.device for batch in shard.batches}):
                 with open_shard(settings, plan.run_id, shard.number, opened) as work:

@@ -11,9 +11,9 @@ from opbench_tasks.base.errors import UsageError
 from opbench_tasks.settings.model import Pool
 from opbench_tasks.store.records import Batch, Shard, duration_key
 
-# Long beside the start of a shard's waves, and short enough for a late worker to find one queued.
+# A shard is long compared with its start-up, but short enough to leave work for a late worker.
 _SHARD_S = 900
-_MOST_CASES = 500  # In a batch, so that workers can share one large operator.
+_MOST_CASES = 500  # A batch is limited, so that workers can share one large operator.
 _FIRST_GUESS_S = 0.3
 
 
@@ -23,10 +23,10 @@ def make_shards(
     durations_s: Mapping[str, float],
     workers: Mapping[str, int] | None = None,
 ) -> list[Shard]:
-    """Every pool times the cases of its devices, in shards that should take equally long.
+    """Split the cases of each pool's devices into shards that should take equally long.
 
-    `workers` is how many each pool is known to have. With None, one machine runs it all, and so a
-    device goes to its first pool alone.
+    `workers` is the number of workers in each pool. If it is None, one machine runs everything, so
+    each device's cases go only to the first pool that takes the device.
     """
     groups: dict[tuple[str, str, str], list[Case]] = defaultdict(list)
     for case in cases:

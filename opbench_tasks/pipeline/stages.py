@@ -1,4 +1,4 @@
-"""The one sequence of a run's stages: after the plan, the shards, the report and the bisections."""
+"""Runs the stages that follow the plan, in order: the shards, the report and the bisections."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -19,10 +19,10 @@ from opbench_tasks.store.records import Plan
 
 @dataclass
 class ShardOutcomes:
-    """What became of the shards that did not simply finish."""
+    """The problems and restarts of a run's shards."""
 
     problems: dict[int, str] = field(default_factory=dict)  # By shard.
-    unserved: set[int] = field(default_factory=set)  # Their only problem is a pool with no worker.
+    unserved: set[int] = field(default_factory=set)  # The shards whose pool had no worker.
     restarts: list[str] = field(default_factory=list)
 
 
@@ -42,7 +42,7 @@ class Stages:
         except BaseException as error:
             cause = f"failed: {error!r}" if isinstance(error, Exception) else "was cancelled"
             problems = plan.problem_for_every_shard(f"the run {cause}")
-            self.report(plan.run_id, ShardOutcomes(problems))  # No scheduler starts it now.
+            self.report(plan.run_id, ShardOutcomes(problems))  # No scheduler will do it.
             raise
         failures = self.start_report(plan.run_id, outcomes)
         try:
@@ -55,8 +55,8 @@ class Stages:
         """End the run, and publish its report."""
         report = finish_run(self.settings, run_id, outcomes.problems, outcomes.restarts)
         self._reports[run_id] = report
-        # A pool with no worker fails the run only if there is no rest that could have completed.
-        # Nor does one that was only to be asked for cases of its own.
+        # A shard whose pool has no worker, or that only scouts for cases, does not fail the run
+        # unless every shard is like that.
         idle = outcomes.unserved | {s.number for s in report.plan.shards if not s.batches}
         excused = idle if len(idle) < len(report.plan.shards) else ()
         problems = [why for number, why in report.shard_problems.items() if number not in excused]
@@ -77,11 +77,11 @@ class Stages:
         return failures
 
     def bisect(self, alert_ids: Sequence[str], budget_minutes: float | None) -> None:
-        """Find each alert's first bad build. This is all that a worker does of it."""
+        """Find each alert's first bad build. This part of bisecting runs on a worker."""
         raise_if_any(bisect_alerts(self.settings, alert_ids, budget_minutes))
 
     def record_bisections(self) -> list[str]:
-        """Add what has been found to the alerts, and publish their tracks again."""
+        """Add the bisections' answers to the alerts, and publish their tracks again."""
         if reports := reports_with_new_answers(self.settings):
             self._reports = {report.plan.run_id: report for report in reports}
         return [why for report in reports for why in self.publish(report)]

@@ -1,14 +1,14 @@
-"""Notes what a shard's probes depend on beside their build, so that a report can name a change."""
+"""Records digests of variables, data files and the host, so a report can say what changed."""
 
 from pathlib import Path
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.secrets import is_secret, masked
 from opbench_tasks.measure.testbed import describe_machine
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.targets.opening import OpenTarget
 
-_MARK_CHARS = 4  # Enough to show a change.
+_MARK_CHARS = 4  # Four hex digits of a digest are enough to show a change.
 _OF_THE_MACHINE = {
     "driver": "the GPU's driver",
     "kernel": "the system's kernel",

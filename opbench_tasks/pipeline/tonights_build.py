@@ -1,4 +1,4 @@
-"""The build that a shard times: known by its content, kept for later, and the same throughout."""
+"""Identifies the build that a shard times, keeps a copy, and checks that it did not change."""
 
 from contextlib import ExitStack, suppress
 from functools import cached_property
@@ -10,7 +10,7 @@ from opbench_tasks.measure.probe import Probe, ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.settings.trust import require_trusted
-from opbench_tasks.store.records import Lack, Plan
+from opbench_tasks.store.records import CoverageGap, Plan
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.targets.keeping import beside_the_copies, keep_copy, with_copy
 from opbench_tasks.targets.nightlies import with_main_commit
@@ -24,11 +24,11 @@ class TonightsBuild:
     ) -> None:
         self._settings, self._plan, self._stack = settings, plan, stack
         self.opened, self.build = opened, opened.build
-        self.lacks: list[Lack] = []
+        self.gaps: list[CoverageGap] = []
         self._strays: set[str] = set()
 
     def go_on_with(self, begun: Build) -> None:
-        """Take the build on which the shard was begun, if the target has changed since."""
+        """Switch to the build with which the shard began, if the target has changed since."""
         if begun.key != self.build.key:
             self.opened.wave.close()
             cache, timing, files = self._settings.cache, self._settings.timing, self.opened.files
@@ -41,7 +41,7 @@ class TonightsBuild:
                 raise WorkError(why) from None
 
     def keep(self, ledger: Ledger, store: str) -> None:
-        """Keep a copy, and spare all that the track needs from eviction."""
+        """Keep a copy of the build, and protect the builds that the track needs from eviction."""
         plan, is_copy = self._plan, bool(self.opened.resolved.expected)
         kept = self.build if is_copy else with_copy(self.opened)
         needed = [kept, *ledger.needed_builds(plan.run_id).values()]
@@ -54,7 +54,7 @@ class TonightsBuild:
             self.build = kept
         except OpbenchError as error:
             why = f"{self.build}: {error}. Once it has changed, no run can be timed beside it"
-            self.lacks.append(Lack(what="the build could not be kept", why=why))
+            self.gaps.append(CoverageGap(what="the build could not be kept", why=why))
         self.build = with_main_commit(self.build, self._settings.report.repository)
 
     @cached_property
@@ -63,20 +63,20 @@ class TonightsBuild:
         return beside_the_copies(self.opened, self.build, self._settings.timing, self._stack)
 
     def note_loaded(self, probe: Probe) -> None:
-        """Note the user's code that a probe's cases have loaded, and that the build lacks."""
+        """Record the user's code that a probe has loaded from outside the build."""
         roots = [*(root.path for root in self.opened.code.roots), *self.opened.files]
-        with suppress(ProbeFailure):  # The last case may have left the probe unfit.
+        with suppress(ProbeFailure):  # The last case may have broken the probe.
             self._strays.update(probe.ask(ListStrays(roots)))
 
     def check(self) -> None:
-        """Tell of that code, and of the parts that changed while the shard timed them in place."""
+        """Report code from outside the build, and parts of the build that changed during timing."""
         if names := sorted(self._strays):
             why = f"{', '.join(names)}: import or load it at the top of a benchmark file"
-            self.lacks.append(Lack(what="code ran that is no part of the build", why=why))
+            self.gaps.append(CoverageGap(what="code ran that is not part of the build", why=why))
         digests, changed = str(self._settings.cache.digests), set()
         for root in self.opened.code.roots if self.build.copy else ():
             if digests_of(root.path, root.files, digests, root.installed) != root.files:
                 changed.add(root.part)
         if changed:
             why = f"{', '.join(sorted(changed))}: void this run, and run it again"
-            self.lacks.append(Lack(what="the build changed while it was timed", why=why))
+            self.gaps.append(CoverageGap(what="the build changed while it was timed", why=why))

@@ -1,10 +1,10 @@
-"""Runs that nobody watches. One that fails, dies or never starts still leaves a report."""
+"""Starts scheduled runs, and makes sure that one that fails, dies or never starts is reported."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.deadline import until
 from opbench_tasks.base.errors import DamagedFile, OpbenchError, WorkError, in_words
 from opbench_tasks.pipeline.finish import finish_run, record_failure
@@ -18,7 +18,7 @@ from opbench_tasks.store.store import Store
 _LOOK_BACK = timedelta(days=14)
 # Schedulers differ on when to run a night whose time is skipped as summer time begins.
 _CLOCK_CHANGE = timedelta(hours=1)
-_GRACE = timedelta(minutes=10)  # For a report that is being written.
+_GRACE = timedelta(minutes=10)  # This leaves time for a report that is being written.
 _log = logging.getLogger("opbench")
 
 
@@ -30,7 +30,7 @@ def begin_run(
     workers: Mapping[str, int],
     publish: Callable[[RunReport], object],
 ) -> Plan:
-    """Plan the run that is due. If a scheduler tries a night again, it is resumed."""
+    """Plan the run that is due. If a scheduler retries a night, resume its run."""
     empty = empty_plan(settings, due, schedule)
     try:
         settings = with_parameters(settings, schedule, parameters)
@@ -50,7 +50,7 @@ def begin_run(
 def note_schedules(
     settings: Settings, store: Store, now: datetime, forget_others: bool = False
 ) -> dict[str, datetime]:
-    """Return since when each schedule has been in force. No night is owed from before that."""
+    """Record and return when each schedule was first seen. No run is expected before that."""
     keys = {name: digest(name, s.cron, s.timezone) for name, s in settings.schedules.items()}
     known = store.read_timetable()
     others = Timetable(since={}) if forget_others else known
@@ -94,7 +94,7 @@ def report_dead_runs(settings: Settings, now: datetime) -> Iterator[RunReport]:
 
 
 def _shifted(due: datetime, schedule: str) -> list[str]:
-    """The ids that the night may have if the clocks have just gone forward."""
+    """Return the other ids that the run may have if the clocks have just gone forward."""
     utc = due.astimezone(UTC)
     if (utc - timedelta(minutes=1)).astimezone(due.tzinfo).utcoffset() == due.utcoffset():
         return []

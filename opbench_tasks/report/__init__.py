@@ -1,1 +1,1 @@
-"""Judges a stored run against the earlier ones of its track. It writes nothing."""
+"""Judges a stored run against the earlier runs of its track, and builds its report."""

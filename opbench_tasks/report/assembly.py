@@ -1,60 +1,122 @@
-"""Puts a run's report together: a finding for each case that it should have, and its alerts."""
+"""Builds a run's report from its judgements, and from the ledger to which the run was added.
 
-import math
-from collections.abc import Mapping, Sequence
+A report takes three steps: `judge_run`, `add_run` and `build_report`. Only the second changes the
+ledger, and none writes to the store.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from opbench_tasks.base.cases import Case
 from opbench_tasks.base.errors import DamagedFile, UsageError
-from opbench_tasks.base.verdicts import Status, Verdict
-from opbench_tasks.report.expected import expected_cases
+from opbench_tasks.base.verdicts import DECIDED, Status, Verdict
 from opbench_tasks.report.findings import Finding, RunReport
-from opbench_tasks.report.lacks import lacks_of
-from opbench_tasks.report.verdicts import judge_pool_run
+from opbench_tasks.report.judged_run import JudgedRun, judge_run
+from opbench_tasks.report.judging import Judgement
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.records import Plan, run_time
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.alert_rows import AlertRow, alert_row
-from opbench_tasks.track.alerts import AlertKind
-from opbench_tasks.track.announcements import Announcement, announce
-from opbench_tasks.track.ledger import Ledger, Standing
-from opbench_tasks.track.pool_run import Comparisons, PoolRun, Result, Role, read_pool_runs
-from opbench_tasks.track.series import is_expired, level_of
-from opbench_tasks.track.snapshots import read_ledger, recall_announcements
-from opbench_tasks.track.suspects import Suspect
+from opbench_tasks.track.alerts import SIDE_EFFECTS, AlertKind
+from opbench_tasks.track.ledger import Ledger, Memberships
+from opbench_tasks.track.pool_run import Role, confirmed_failure, read_pool_runs
+from opbench_tasks.track.snapshots import add_run, read_ledger
+from opbench_tasks.track.suspects import Place, Suspect
 from opbench_tasks.trends.recent import read_recent
+
+_RATIO = ("ratio", "ratio_low", "ratio_high")
+_FROM_A_COMPARISON = (*_RATIO, "baseline_us", "reason", "metric", "metrics", *SIDE_EFFECTS.values())
 
 
 def read_report(
     settings: Settings, run_id: str | None = None, failure: str | None = None
 ) -> RunReport:
-    """Report on a run, by default the latest; or on its failure. Writes nothing."""
+    """Return the report of a stored run, by default the latest one.
+
+    Given a `failure`, the report says only that.
+    """
     store = Store(settings.store)
     plan = store.read_plan(run_id) if run_id else _latest_plan(store)
     run_id, outcome = plan.run_id, store.read_outcome(plan.run_id)
     if why := failure or plan.failure:
         return RunReport(plan=plan.model_copy(update={"failure": why}), settings=settings)
     problems = outcome.shard_problems if outcome else {}
-    if outcome and outcome.failure:  # The report failed before it could say which shards had.
+    if outcome and outcome.failure:  # The report failed before it recorded the shards' problems.
         finished = store.finished_shards(run_id)
         every = plan.problem_for_every_shard("it did not finish")
         problems = {number: why for number, why in every.items() if number not in finished}
-    pool_runs, has_ended = read_pool_runs(store, plan), bool(outcome and not outcome.failure)
-    report, *_ = assemble(settings, store, plan, pool_runs, problems, has_ended)
-    if has_ended and any(suspect.may_be_accepted for suspect in report.suspects):
-        report = replace(report, suspects=_as_recorded(store, plan, report.suspects))
-    return replace(report, ended=outcome is not None, restarts=outcome.restarts if outcome else ())
+    ledger = read_ledger(store, plan.track, before=run_id)
+    run = judge_run(settings, store, plan, read_pool_runs(store, plan), problems, ledger)
+    add_run(store, ledger, run_id, run.pool_runs, run.suspects)
+    is_stored = bool(outcome and not outcome.failure)
+    return build_report(
+        settings,
+        store,
+        run,
+        ledger,
+        restarts=outcome.restarts if outcome else (),
+        ended=outcome is not None,
+        is_indexed=is_stored,
+        acceptable=_stored_acceptable_suspects(store, plan, ledger) if is_stored else None,
+    )
 
 
-def _as_recorded(store: Store, plan: Plan, suspects: Sequence[Suspect]) -> list[Suspect]:
-    """A void, or other settings, may show one that the run did not find. None can accept that."""
-    recorded = read_ledger(store, plan.track, before=f"{plan.run_id}+").suspects
-    offered = {place for place, suspect in recorded.items() if suspect.may_be_accepted}
-    return [replace(suspect, is_recorded=suspect.place in offered) for suspect in suspects]
+def build_report(
+    settings: Settings,
+    store: Store,
+    run: JudgedRun,
+    ledger: Ledger,
+    *,
+    restarts: Sequence[str] = (),
+    ended: bool = True,
+    is_indexed: bool = True,
+    acceptable: set[Place] | None = None,
+) -> RunReport:
+    """Build the report of a run that has been added to the ledger.
+
+    The run `is_indexed` if the table of pairs has all of its rows. If `acceptable` is given, only
+    those suspects are offered for accepting.
+    """
+    run_id, decisions = run.plan.run_id, ledger.decisions
+    previous_run, void = max(ledger.runs[:-1], default=run_id), decisions.void.get(run_id)
+    suspects = _unaccepted_suspects(ledger, run_id, acceptable)
+    by_case = (own for pool_run in run.pool_runs for own in pool_run.comparisons.values())
+    rows = (one.row for own in by_case for one in own.values())
+    unavailable = [row.reason or "" for row in rows if row.verdict == Verdict.NO_BASELINE]
+    return RunReport(
+        plan=run.plan,
+        settings=settings,
+        findings=_findings(run, ledger, {suspect.place for suspect in suspects}),
+        shard_problems=run.shard_problems,
+        unreadable=list(dict.fromkeys(run.unreadable + ledger.unreadable + unavailable)),
+        gaps=run.gaps,
+        alerts=[] if void else _alert_rows(ledger, run_id),
+        suspects=[] if void else suspects,
+        notes=decisions.notes(previous_run, run_id),
+        bisected=[
+            alert_id
+            for alert_id, answer in decisions.bisected.items()
+            if answer.made_at > run_time(previous_run)
+        ],
+        builds=sorted({str(one.result.build) for one in run.judgements.values()}),
+        unchanged=run.unchanged,
+        overdue=len(ledger.overdue()),
+        void=(void.note or "no reason given") if void else None,
+        restarts=tuple(restarts),
+        ended=ended,
+        beside_baseline={
+            (pool_run.pool, case_id): one.row
+            for pool_run in run.pool_runs
+            for case_id in pool_run.comparisons
+            for one in pool_run.sound_comparisons(case_id).values()
+            if one.role == Role.BASELINE and one.row.is_compared
+        },
+        recent=read_recent(store, ledger, settings.compare, None if is_indexed else run_id),
+    )
 
 
 def _latest_plan(store: Store) -> Plan:
-    """Return the plan of opbench's own latest run, or else that of an imported one."""
+    """Return the plan of the latest run that opbench timed, or else of the latest imported one."""
     for run_id in reversed(store.run_ids()):
         try:
             if not (plan := store.read_plan(run_id)).imported:
@@ -64,62 +126,33 @@ def _latest_plan(store: Store) -> Plan:
     return store.read_plan(store.latest_run())
 
 
-def assemble(
-    settings: Settings,
-    store: Store,
-    plan: Plan,
-    pool_runs: list[PoolRun],
-    problems: Mapping[int, str],
-    has_ended: bool = True,
-) -> tuple[RunReport, Ledger, list[Announcement]]:
-    """Return the run's report, the track's ledger after it, and what it is the first to tell."""
-    run_id, ledger = plan.run_id, read_ledger(store, plan.track, before=plan.run_id)
-    pool_runs = [ledger.without_void_baselines(pool_run) for pool_run in pool_runs]
-    since, void = max(ledger.runs, default=run_id), ledger.decisions.void.get(run_id)
-    findings, suspects = _findings(settings, store, plan, pool_runs, ledger, problems)
-    lacks = lacks_of(store, plan, pool_runs, ledger, problems)
-    unchanged = sorted({str(build) for own in pool_runs for build in ledger.unchanged_in(own)})
+def _stored_acceptable_suspects(store: Store, plan: Plan, ledger: Ledger) -> set[Place] | None:
+    """Return the suspects that `opbench alerts accept` would find in the run's stored ledger.
 
-    recall_announcements(store, ledger, [run_id])
-    ledger.take_in(run_id, pool_runs, suspects)
-    announcements = [] if void else announce(ledger.alerts, run_id)
-    by_case = [own for pool_run in pool_runs for own in pool_run.comparisons.values()]
-    rows = [comparison.row for own in by_case for comparison in own.values()]
-    lacking = [row.reason or "" for row in rows if row.verdict == Verdict.NO_BASELINE]
-    standing = [s for s in ledger.suspects.values() if not ledger.is_accepted(s, run_id)]
-    if run_id in ledger.decisions.accepted:
-        standing = [suspect for suspect in standing if not suspect.is_offered_by(run_id)]
-    report = RunReport(
-        plan=plan,
-        settings=settings,
-        findings=_with_what_stands(findings, pool_runs, ledger, standing),
-        shard_problems=problems,
-        unreadable=list(dict.fromkeys(ledger.unreadable + lacking)),
-        lacks=lacks,
-        alerts=[] if void else _alert_rows(ledger, run_id),
-        suspects=[] if void else sorted(standing, key=lambda suspect: -suspect.size),
-        notes=ledger.decisions.notes(since, run_id),
-        bisected=[
-            a for a, said in ledger.decisions.bisected.items() if said.made_at > run_time(since)
-        ],
-        builds=sorted({str(r.build) for pool_run in pool_runs for r in pool_run.results.values()}),
-        unchanged=unchanged,
-        overdue=len(ledger.overdue()),
-        void=(void.note or "no reason given") if void else None,
-        beside_baseline={
-            (pool_run.pool, case_id): one.row
-            for pool_run in pool_runs
-            for case_id in pool_run.comparisons
-            for one in pool_run.sound_comparisons(case_id).values()
-            if one.role == Role.BASELINE and one.row.is_compared
-        },
-        recent=read_recent(store, ledger, settings.compare, None if has_ended else run_id),
-    )
-    return report, ledger, announcements
+    After a void, or with other settings, judging the run again may find further ones.
+    """
+    if not any(suspect.may_be_accepted for suspect in ledger.suspects.values()):
+        return None
+    stored = read_ledger(store, plan.track, before=f"{plan.run_id}+").suspects
+    return {place for place, suspect in stored.items() if suspect.may_be_accepted}
+
+
+def _unaccepted_suspects(
+    ledger: Ledger, run_id: str, acceptable: set[Place] | None
+) -> list[Suspect]:
+    """List the track's suspects, the largest first."""
+    is_run_accepted = run_id in ledger.decisions.accepted
+    suspects = [
+        replace(one, is_recorded=acceptable is None or one.place in acceptable)
+        for one in ledger.suspects.values()
+        if ledger.unless_accepted(one, run_id)
+        if not (is_run_accepted and one.is_offered_by(run_id))
+    ]
+    return sorted(suspects, key=lambda suspect: -suspect.size)
 
 
 def _alert_rows(ledger: Ledger, run_id: str) -> list[AlertRow]:
-    """A decision shows in the report that had the alert as new, and in no other earlier one."""
+    """A later decision on an alert changes only the report that announced the alert."""
     return [
         alert_row(
             alert, ledger, None if run_id in (alert.opened_run, alert.announced_run) else run_id
@@ -129,92 +162,91 @@ def _alert_rows(ledger: Ledger, run_id: str) -> list[AlertRow]:
     ]
 
 
-def _with_what_stands(
-    findings: list[Finding], pool_runs: list[PoolRun], ledger: Ledger, suspects: list[Suspect]
-) -> list[Finding]:
-    """Give each finding its alert, and mark the suspects. The ledger has taken in the run."""
-    standing, by_pool = ledger.standing(), {own.pool: own for own in pool_runs}
-    suspected, marked = {suspect.place for suspect in suspects}, []
-    for finding in findings:
-        if finding.status:
-            pool_run, run_id = by_pool[finding.pool], ledger.runs[-1]
-            result = pool_run.results[finding.case_id]
-            alerts = ledger.bearing_on(result, standing.get(finding.case_id, []), run_id)
-            comparisons = pool_run.comparisons.get(finding.case_id, {})
-            if alerts and ledger.evidence(result, None, comparisons, alerts, run_id).news(
-                AlertKind.SLOWER
-            ):
-                alerts = []  # A new series is slower, and its alert is yet to come.
-            effects = finding.output_change or finding.memory_change
-            # What only history suggests is no part of any alert.
-            if alerts and (finding.confirmed or finding.status != Status.OK or effects):
-                here = [alert for alert, member in alerts if member.place == result.place]
-                finding = replace(finding, alert_id=(here or [alerts[-1][0]])[-1].alert_id)
-            finding = replace(finding, suspect=result.place in suspected)
-            own = standing.get(finding.case_id, [])
-            if result.status == Status.OK:
-                finding = _with_alerted_ratio(finding, result, comparisons, own, ledger)
-        marked.append(finding)
-    return marked
+def _findings(run: JudgedRun, ledger: Ledger, suspected: set[Place]) -> list[Finding]:
+    """Return a finding for each planned case, and then for each case that has left the plan."""
+    planned = [(shard.pool, case.case_id) for shard in run.plan.shards for case in shard.cases()]
+    memberships, findings = ledger.unrecovered_members(), []
+    for key in dict.fromkeys([*planned, *run.missing]):
+        if not (one := run.judgements.get(key)):
+            findings.append(run.missing[key])
+            continue
+        result, alerts = one.result, memberships.get(key[1], [])
+        figures = _figures(one)
+        findings.append(
+            Finding(
+                **result.case.labels(),
+                **result.efficiency_columns,
+                **figures,
+                **_alerted_ratio(one, alerts, ledger),
+                pool=result.pool,
+                status=result.status,
+                verdict=Verdict.MISSING if key in run.missing else one.verdict,
+                median_us=result.median_us,
+                torch_version=result.build.torch_version,
+                checked=one.checked,
+                edited_from_us=one.edited_from_us,
+                disagreement=one.disagreement,
+                suspect=result.place in suspected,
+                alert_id=_alert_id(one, alerts, ledger) if _is_measured(one, figures) else None,
+            )
+        )
+    return findings
 
 
-def _with_alerted_ratio(
-    finding: Finding, result: Result, comparisons: Comparisons, alerts: Standing, ledger: Ledger
-) -> Finding:
-    """Where tonight was not timed beside that build, the series' own comparisons since tell it."""
+def _figures(one: Judgement) -> dict[str, Any]:
+    """Return the fields of a finding that say what its verdict rests on."""
+    evidence, series = one.evidence, one.evidence.series
+    figures: dict[str, Any] = {"reason": one.result.error, "confirmed": False}
+    if measured := one.measured:
+        figures |= {name: getattr(measured.row, name) for name in _FROM_A_COMPARISON}
+        figures["confirmed"] = measured.row.verdict in DECIDED
+        figures["baseline"] = str(measured.baseline)
+        figures["baseline_run_id"] = evidence.own_builds.get(measured.key) or None
+    elif history := one.from_history:
+        figures |= {name: getattr(history, name) for name in _RATIO}
+        figures |= {"baseline_us": history.before_us, "baseline_run_id": history.before_run}
+    elif series:
+        figures |= {"baseline_us": series.median_us, "baseline_run_id": series.run_id}
+    if one.result.status != Status.OK:
+        return figures | {"confirmed": bool(confirmed_failure(evidence.comparisons))}
+    for kind, column in SIDE_EFFECTS.items():
+        if change := evidence.new_change(kind):
+            figures[column] = getattr(change.row, column)
+    return figures
+
+
+def _is_measured(one: Judgement, figures: dict[str, Any]) -> bool:
+    """Say whether the finding can belong to an alert. One that rests on history cannot."""
+    has_side_effect = any(figures.get(column) for column in SIDE_EFFECTS.values())
+    return figures["confirmed"] or has_side_effect or one.result.status != Status.OK
+
+
+def _alert_id(one: Judgement, memberships: Memberships, ledger: Ledger) -> str | None:
+    """Return the latest alert that covers the result, preferably one on its own testbed."""
+    result, run_id = one.result, ledger.runs[-1]
+    if not (alerts := ledger.applying_to(result, memberships, run_id)):
+        return None
+    evidence = ledger.evidence(result, None, one.evidence.comparisons, alerts, run_id)
+    if evidence.new_change(AlertKind.SLOWER):
+        return None  # A new series is slower, and its alert opens in the next run.
+    here = [alert for alert, member in alerts if member.place == result.place]
+    return (here or [alerts[-1][0]])[-1].alert_id
+
+
+def _alerted_ratio(one: Judgement, memberships: Memberships, ledger: Ledger) -> dict[str, Any]:
+    """Return the fields for the ratio to the last good build of the case's oldest open alert.
+
+    If that build was not run tonight, the ratio is the product of the changes measured since.
+    """
     members = [
         member
-        for alert, member in alerts
-        if member.place == result.place and member.ratio
+        for alert, member in memberships
+        if member.place == one.result.place and member.ratio
         if not ledger.decisions.was_accepted(alert.alert_id, ledger.runs[-1])
     ]
-    if not members:
-        return finding
-    first, series = min(members, key=lambda member: member.joined_run), ledger.series_of(result)
-    if (direct := comparisons.get(first.good)) and direct.row.ratio:
-        ratio, low, high = direct.row.ratio, direct.row.ratio_low, direct.row.ratio_high
-    else:
-        level = (level_of(series, comparisons) or math.exp(series.drift)) if series else 1
-        ratio, low, high = (first.excess or first.ratio or 1) * level, None, None
-    return replace(finding, alerted_ratio=ratio, alerted_ratio_low=low, alerted_ratio_high=high)
-
-
-def _findings(
-    settings: Settings,
-    store: Store,
-    plan: Plan,
-    pool_runs: list[PoolRun],
-    ledger: Ledger,
-    problems: Mapping[int, str],
-) -> tuple[list[Finding], list[Suspect]]:
-    judged = {own.pool: judge_pool_run(settings, store, own, ledger) for own in pool_runs}
-    expected = expected_cases(store, plan, ledger.runs, ledger.unreadable)
-    recent = {
-        (s.pool, s.case_id) for s in ledger.all_series() if not is_expired(s.run_id, plan.run_id)
-    }
-    findings = []
-    for shard in plan.shards:
-        for case in shard.cases():
-            finding, key = judged[shard.pool][0].get(case.case_id), (shard.pool, case.case_id)
-            if finding is None:
-                finding = _missing(case, problems.get(shard.number, "its shard has not stored it"))
-            # A GPU that has gone, or is in use, must not read as well on the second night.
-            elif finding.status == Status.SKIPPED and (
-                key in expected or (case.device != "cpu" and key in recent)
-            ):
-                finding = replace(finding, verdict=Verdict.MISSING)
-            findings.append(replace(finding, pool=shard.pool))
-    planned = {(finding.pool, finding.case_id) for finding in findings}
-    anywhere, broken = {case_id for _, case_id in planned}, {f.file for f in plan.broken_files}
-    scouts = {plan.shards[number].pool: problems.get(number) for number in plan.scouts}
-    for (pool, case_id), case in expected.items():
-        # A case may move to another pool. One that a pool's own files declared is that pool's.
-        is_own = pool in scouts and case.device != "cpu" and (pool, case_id) not in planned
-        if case_id not in anywhere or is_own:
-            why = "its file failed to import" if case.file in broken else "no longer in the suite"
-            findings.append(replace(_missing(case, scouts.get(pool) or why), pool=pool))
-    return findings, [suspect for _, own in judged.values() for suspect in own]
-
-
-def _missing(case: Case, why: str) -> Finding:
-    return Finding(**case.labels(), verdict=Verdict.MISSING, reason=why)
+    if not members or one.result.status != Status.OK:
+        return {}
+    first = min(members, key=lambda member: member.joined_run)
+    if (direct := one.evidence.comparisons.get(first.good)) and direct.row.ratio:
+        return {f"alerted_{name}": getattr(direct.row, name) for name in (*_RATIO, "metric")}
+    return {"alerted_ratio": first.excess or first.ratio, "alerted_metric": first.metric}

@@ -1,1 +1,1 @@
-"""The pipeline's settings: a TOML file, then the environment, then flags."""
+"""The settings. Flags override environment variables, which override the TOML file."""

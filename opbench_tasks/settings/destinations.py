@@ -1,4 +1,4 @@
-"""The tables under [post]. `opbench_tasks.outputs.post` has a sender for each kind."""
+"""The settings of the destinations under [post]. `outputs/post/` has a sender for each kind."""
 
 import re
 from collections.abc import Mapping
@@ -10,19 +10,20 @@ from pydantic import AfterValidator, Field, model_validator
 from opbench_tasks.settings.schedules import SPLIT, Names, SettingsTable
 
 
-def _reference(text: str) -> str:
+def _valid_secret_reference(text: str) -> str:
     if not re.fullmatch(r"env:[A-Za-z_]\w*|block:[a-z0-9-]+", text):
         raise ValueError("a secret must be given as env:VARIABLE or block:prefect-secret-block")
     return text
 
 
-# Settings are stored with the deployment, so they say where a secret is, and never what it is.
-Secret = Annotated[str, AfterValidator(_reference)]
+# Settings are stored in Prefect's deployment, so they hold a reference to a secret, not its value.
+Secret = Annotated[str, AfterValidator(_valid_secret_reference)]
 MailAddress = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.+'=-]+@[A-Za-z0-9.-]+$")]
 
 
 class Destination(SettingsTable):
-    operators: Names = ()  # Patterns. With some, it hears only of those operators' alerts.
+    # Glob patterns. If any are given, only the alerts of matching operators are posted.
+    operators: Names = ()
     tracks: Names = ("*",)
 
     def follows(self, track: str) -> bool:
@@ -30,7 +31,7 @@ class Destination(SettingsTable):
 
     @property
     def secrets(self) -> list[str]:
-        """The references among its settings, such as env:NAME."""
+        """The references to secrets in this destination's settings, such as env:NAME."""
         return [str(value) for _, value in self if str(value).startswith(("env:", "block:"))]
 
     @property
@@ -69,7 +70,7 @@ class Mail(Destination):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.user and self.security == "none":
-            raise ValueError('with security = "none", the password would travel in the clear')
+            raise ValueError('with security = "none", the password would be sent unencrypted')
         return self
 
     @property
@@ -88,7 +89,8 @@ AnyDestination = Annotated[_Kind, Field(discriminator="kind")]
 KINDS = {get_args(kind.model_fields["kind"].annotation)[0]: kind for kind in get_args(_Kind)}
 
 
-def keep_apart(destinations: Mapping[str, _Kind]) -> Mapping[str, _Kind]:
+def require_distinct_issue_labels(destinations: Mapping[str, _Kind]) -> Mapping[str, _Kind]:
+    """Refuse two GitHub destinations with the same repository and label."""
     hubs = [d for d in destinations.values() if isinstance(d, GitHub) and d.repository]
     if len({(hub.api_url, hub.repository, hub.label) for hub in hubs}) < len(hubs):
         raise ValueError("two destinations would edit the same issues: give each its own label")

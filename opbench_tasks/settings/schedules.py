@@ -1,4 +1,4 @@
-"""A schedule of the settings: when it is due, and what its runs choose."""
+"""The settings of a schedule: when it is due, and which settings its runs override."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from opbench_probe.choices import MODES, split_names, unknown
+from opbench_probe.base.choices import MODES, split_names, unknown
 from opbench_tasks.targets.entries import Name
 
 SPLIT = BeforeValidator(lambda value: split_names(value) if isinstance(value, str) else value)
@@ -19,9 +19,12 @@ Hours = Annotated[float, Field(gt=0, le=24 * 30)]
 def _valid_cron(cron: str) -> str:
     try:
         if len(cron.split()) != 5 or not any(CronSim(cron, datetime.now())):
-            raise CronSimError("it needs five fields, and a day that exists")
+            raise CronSimError(
+                "a schedule needs five fields (minute, hour, day, month and weekday), and must "
+                "name a date that exists"
+            )
     except CronSimError as error:
-        raise ValueError(f"{cron!r} is not valid: {error}") from None
+        raise ValueError(f"{cron!r} is not a valid cron expression: {error}") from None
     return cron
 
 
@@ -43,7 +46,7 @@ class SettingsTable(BaseModel):
 class Schedule(SettingsTable):
     cron: Annotated[str, AfterValidator(_valid_cron)]
     timezone: Name = "UTC"
-    # None keeps the setting of the same name.
+    # Each of these overrides the top-level setting of the same name, unless it is None.
     tag: Name | None = None
     operators: Names | None = None
     device: Names | None = None
@@ -58,11 +61,12 @@ class Schedule(SettingsTable):
         try:
             ZoneInfo(self.timezone)
         except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(f"{self.timezone!r} is no time zone, such as Europe/Paris") from None
+            raise ValueError(f"{self.timezone!r} is not a time zone such as Europe/Paris") from None
         return self
 
     @property
     def choices(self) -> dict[str, object]:
+        """The top-level settings that this schedule overrides, by name."""
         return self.model_dump(exclude={"cron", "timezone"}, exclude_none=True)
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:

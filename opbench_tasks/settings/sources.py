@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from opbench_probe.choices import split_names
+from opbench_probe.base.choices import split_names
 from opbench_tasks.base.secrets import declare
 from opbench_tasks.discovery.suite import BUILT_IN
 from opbench_tasks.settings.file import SettingsFile
@@ -16,23 +16,27 @@ from opbench_tasks.settings.model import Settings, keys_near, merged, validate
 from opbench_tasks.targets.entries import TargetEntry, anchored_name
 
 _PREFIX = "OPBENCH_"
-_DEPLOYED = "OPBENCH_SETTINGS"  # How a deployment hands its settings to workers, as JSON.
+_DEPLOYED = "OPBENCH_SETTINGS"  # The variable in which a deployment passes its settings, as JSON.
 
 
 def load_settings(config: Path | None = None, **flags: object) -> Settings:
-    """Flags that are None count as not given. Paths come back absolute."""
+    """Load the settings, with all paths made absolute. Flags that are None are ignored."""
     if config is None and os.environ.get(f"{_PREFIX}CONFIG") and _DEPLOYED not in os.environ:
         config = Path(os.environ[f"{_PREFIX}CONFIG"])
     if config:
         file = SettingsFile(config)
-        # A default is relative to the working folder, and not to the file that left it out.
+        # The default store is relative to the working directory, not to the settings file.
         values = {"store": str(Path(Settings().store).absolute()), **file.values}
-        base = _anchored(validate(values, file), config.parent)
+        base = _with_absolute_paths(validate(values, file), config.parent)
         file.refuse_booleans(base.model_dump())
     else:
-        base = _anchored(validate(json.loads(os.environ.get(_DEPLOYED, "{}")), _DEPLOYED), Path())
+        base = _with_absolute_paths(
+            validate(json.loads(os.environ.get(_DEPLOYED, "{}")), _DEPLOYED), Path()
+        )
     settings = validate(merged(base.model_dump(), _from_environment()), "the environment")
-    settings = _anchored(validate(merged(settings.model_dump(), flags), "the flags"), Path())
+    settings = _with_absolute_paths(
+        validate(merged(settings.model_dump(), flags), "the flags"), Path()
+    )
     tables = [settings.targets, *(pool.targets for pool in settings.pools.values())]
     entries = (entry for table in tables for entry in table.values())
     declare(settings.timing.withheld, (text for one in entries for text in one.may_name_secrets))
@@ -40,17 +44,18 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
 
 
 def for_workers(settings: Settings) -> dict[str, str]:
-    """The environment in which `load_settings` finds these settings."""
+    """Return the environment variables from which `load_settings` reads these settings."""
     return {_DEPLOYED: settings.model_dump_json(), f"{_PREFIX}STORE": settings.store}
 
 
 def _from_environment() -> dict[str, Any]:
-    """OPBENCH_TIMING__THREADS=2 is `threads = 2` under [timing]."""
+    """Read the variables: OPBENCH_TIMING__THREADS=2 stands for `threads = 2` under [timing]."""
     values: dict[str, Any] = {}
     known = [key.rpartition(".")[2] for key in keys_near(()) if ".NAME." not in key]
     for name, text in os.environ.items():
         keys = name.removeprefix(_PREFIX).lower().split("__")
-        # A misspelt or misplaced key is taken, to be refused. Other programs use the prefix too.
+        # Other programs use this prefix too, so take only names that resemble a key. A misspelt or
+        # misplaced one is taken, so that validation reports it.
         if name.startswith(_PREFIX) and text and get_close_matches(keys[0], known, cutoff=0.85):
             value: Any = split_names(text) if keys[-1] == "cores" else text
             for key in reversed(keys):
@@ -59,11 +64,15 @@ def _from_environment() -> dict[str, Any]:
     return values
 
 
-def _anchored(settings: Settings, folder: Path) -> Settings:
-    """Make paths absolute, since a deployed run starts in a temporary folder."""
+def _with_absolute_paths(settings: Settings, folder: Path) -> Settings:
+    """Resolve relative paths against `folder`, since a deployed run starts in a temporary one.
+
+    The environment variables that hold secrets for posting are also added to `timing.withheld`, so
+    that probes do not inherit them.
+    """
 
     def absolute(path: str) -> str:
-        # Links stay: an environment's interpreter is one.
+        # Do not resolve symbolic links: a virtual environment's interpreter is one.
         return os.path.abspath(folder / os.path.expanduser(path))  # noqa: PTH100, PTH111
 
     def entries(targets: Mapping[str, TargetEntry]) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Where runs and results are kept: a local folder or an S3 prefix."""
+"""The store, which keeps runs and their results in a local folder or under an S3 prefix."""

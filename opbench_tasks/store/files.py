@@ -1,4 +1,4 @@
-"""What the store needs of a place to keep files, and a local folder that provides it."""
+"""The interface through which the store reads and writes files, and its local implementation."""
 
 import errno
 import os
@@ -16,33 +16,34 @@ _NO_FILE = FileNotFoundError, NotADirectoryError, IsADirectoryError
 
 
 class Files(Protocol):
-    """Keys are relative paths. Whatever goes wrong is a WorkError that names the store."""
+    """Files addressed by relative paths ("keys"). A failure is a WorkError that names the store."""
 
     def read(self, key: str) -> bytes | None:
         """Return the file's content, or None if there is no such file."""
 
     def read_piece(self, key: str, start: int, size: int) -> bytes:
-        """Raise FileNotFoundError if there is no such file."""
+        """Return `size` bytes from `start`. Raise FileNotFoundError if there is no such file."""
 
     def write(self, key: str, data: bytes) -> None:
-        """A reader sees the old file or the whole new one, never a part."""
+        """Replace the file atomically: a reader sees either the old or the whole new content."""
 
     def create(self, key: str, data: bytes) -> bool:
-        """Write the file unless there is one, and say whether it was written."""
+        """Write the file unless it exists, and return whether it was written."""
 
     def names(self, folder: str, prefix: str = "") -> list[str]:
-        """The files and folders directly in a folder, sorted."""
+        """Return the sorted names of the files and folders directly inside a folder."""
 
     def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
         """Return the size of every file below a folder, by its key."""
 
     def delete(self, keys: Sequence[str]) -> None:
-        """A file that is gone already is no error."""
+        """Delete the files. Those that do not exist are ignored."""
 
 
 class LocalFiles:
     def __init__(self, root: Path, kind: str = "store", drafts: str = ".drafts") -> None:
-        # Drafts lie outside results/, where no reader's wildcard finds them.
+        # A file is written as a draft and then renamed. Drafts are kept outside results/, so that
+        # no reader's wildcard matches them.
         self._root, self._kind, self._drafts = root, kind, root / drafts
         self._is_swept = False
 
@@ -65,7 +66,7 @@ class LocalFiles:
         with self._draft(data) as draft:
             try:
                 _put(lambda path: path.hardlink_to(draft), self._root / key)
-            except OSError:  # It is there, or the file system has no hard links.
+            except OSError:  # The file exists, or the file system has no hard links.
                 if (self._root / key).exists():
                     return False
                 _put(draft.replace, self._root / key)
@@ -81,7 +82,7 @@ class LocalFiles:
         sizes = {}
 
         def on_error(error: OSError) -> None:
-            """A closed folder within counts as a file, to be named as none of opbench's."""
+            """List an unreadable subfolder as an empty file, so that it is reported as foreign."""
             key = Path(error.filename).relative_to(self._root).as_posix()
             if isinstance(error, PermissionError) and key != folder:
                 sizes[key] = 0
@@ -103,7 +104,7 @@ class LocalFiles:
             for path in paths:
                 path.unlink(missing_ok=True)
         for folder in {path.parent for path in paths} - {self._root}:
-            with suppress(OSError):  # It holds more.
+            with suppress(OSError):  # The folder is not empty.
                 folder.rmdir()
 
     @contextmanager
@@ -112,8 +113,8 @@ class LocalFiles:
             try:
                 yield
             except OSError as error:
-                is_its_own = error.errno in (errno.EACCES, errno.EIO, errno.ELOOP)
-                if is_its_own and os.path.lexists(self._root / key):
+                concerns_one_file = error.errno in (errno.EACCES, errno.EIO, errno.ELOOP)
+                if concerns_one_file and os.path.lexists(self._root / key):
                     raise DamagedFile(
                         f"{self._root}/{key} cannot be read: {error.strerror}"
                     ) from None
@@ -126,7 +127,7 @@ class LocalFiles:
             self._drafts.mkdir(parents=True, exist_ok=True)
             if not self._is_swept:
                 self._is_swept = True
-                # A folder of the user's own may hold anything beside them.
+                # If the drafts share a folder with the user's files, remove only the drafts.
                 remove_abandoned(
                     self._drafts.glob(f"*{_DRAFT}" if self._drafts == self._root else "*")
                 )
@@ -141,6 +142,7 @@ class LocalFiles:
 
     @contextmanager
     def explained(self, verb: str) -> Iterator[None]:
+        """Turn an OSError into a WorkError which says that the folder "cannot be <verb>"."""
         try:
             yield
         except OSError as error:
@@ -148,13 +150,17 @@ class LocalFiles:
 
 
 def _put(place: Callable[[Path], object], path: Path) -> None:
-    """Place a file, so that it outlasts a power cut: what it replaces may be deleted next."""
+    """Call `place` to put a file at `path`, creating the folder if needed, and sync the folder.
+
+    The file must survive a power cut, since the caller may next delete the files that it replaces.
+    """
     try:
         place(path)
     except FileNotFoundError:
         path.parent.mkdir(parents=True, exist_ok=True)
         place(path)
-    with suppress(OSError):  # Some file systems cannot, and another process may have moved on.
+    # Some file systems cannot sync a folder, and another process may have removed it.
+    with suppress(OSError):
         descriptor = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(descriptor)

@@ -1,7 +1,8 @@
-"""Moves what workers have handed in to its lasting place.
+"""Moves the files that workers have uploaded to incoming/ into the tables and into runs/.
 
-A table's file is written once, whole, and holds only rows that the run's earlier files lack. So
-whoever lists a table at any moment gets each row once, and no file changes under a reader.
+A table's file is written once and atomically, and holds only the rows that the run's earlier files
+lack. So a reader that lists a table at any moment gets each row once, and no file changes while it
+is being read.
 """
 
 import logging
@@ -20,27 +21,29 @@ _NUMBERED = re.compile(r".*/([a-z]+)-(\d+)(\.\w+)?")
 
 
 def gather(store: Store, plan: Plan, is_over: bool = False) -> tuple[int, int]:
-    """Return how many rows were added, and how many files have left incoming/.
+    """Gather a run. Return the number of rows added, and of files deleted from incoming/.
 
-    A shard's files leave once it has finished, or once the run `is_over`.
+    A shard's files are deleted once the shard has finished, or in any case if the run `is_over`.
     """
     run_id, folder = plan.run_id, f"{layout.INCOMING}/{plan.run_id}"
-    finished = store.finished_shards(run_id)  # First: a shard says so after its last rows.
+    # Read this first: a shard marks itself as finished only after it has uploaded its last rows.
+    finished = store.finished_shards(run_id)
     if not (sizes := store.files.sizes(folder)):
         return 0, 0
     store.skipped.add_foreign(sizes)
-    # The results come last, so that whoever finds a run there finds the rest of it too.
+    # Add the results last, so that a reader who finds a run there finds its other tables too.
     added = sum(_add_rows(store, table, run_id) for table in reversed(TABLES))
     for shard in plan.shards:
-        handed_in = f"{folder}/shard-{shard.number}.json"
-        if handed_in in sizes and (record := store.read_or_skip(ShardRecord, handed_in)):
+        uploaded = f"{folder}/shard-{shard.number}.json"
+        if uploaded in sizes and (record := store.read_or_skip(ShardRecord, uploaded)):
             store.write_record(f"runs/{run_id}/shards/{shard.number}.json", record)
         if f"{folder}/finished-{shard.number}" in sizes:
             store.files.write(f"runs/{run_id}/finished/{shard.number}", b"finished\n")
 
     spans = filter(None, map(layout.runs_in, store.skipped))
     if any(first <= run_id <= last for first, last in spans):
-        return added, 0  # Until the damaged file is moved away, incoming/ may be all that there is.
+        # One of the run's stored files is damaged, so incoming/ may hold the only copy of its rows.
+        return added, 0
     batches = {b.number for shard in plan.shards if shard.number in finished for b in shard.batches}
     unchanged = dict(sizes.items() & store.files.sizes(folder).items())
     done = [
@@ -53,7 +56,7 @@ def gather(store: Store, plan: Plan, is_over: bool = False) -> tuple[int, int]:
         store.files.delete(done)
     except StoreDown:
         raise
-    except WorkError as error:  # They double no row where they are.
+    except WorkError as error:  # Files that stay in incoming/ do no harm: no row is read twice.
         logging.getLogger("opbench").warning("%s", error)
         return added, 0
     return added, len(done)
@@ -67,14 +70,16 @@ def gather_if_possible(store: Store, plan: Plan) -> None:
 def _add_rows(store: Store, table: str, run_id: str) -> int:
     def attempt(reader: TableReader) -> int | None:
         if table == "leads" and not reader.keys_of_run("comparisons", run_id):
-            return 0  # The comparisons, which are gathered next, bring their leads themselves.
+            return 0  # The comparisons are gathered next, and will already contain these leads.
         incoming = reader.incoming(table, reader.incoming_keys(table, run_id).values())
-        if table == "metrics" and len(incoming):  # A killed shard may make that comparison again.
-            made = reader.rows_of_run("comparisons", run_id, tables.OF_A_COMPARISON, None)
+        # Drop metrics whose comparison was never stored. The killed shard may measure it again.
+        if table == "metrics" and len(incoming):
+            made = reader.rows_of_run("comparisons", run_id, tables.COMPARISON_KEY, None)
             incoming = tables.of_comparisons(incoming, made)
         keys = reader.keys_of_run(table, run_id)
-        rows = tables.beyond(reader.identities(table, keys, [run_id]), incoming)
-        if not len(rows) or store.skipped.keys() & keys:  # That file may hold these very rows.
+        rows = tables.rows_not_in(reader.identities(table, keys, [run_id]), incoming)
+        # A skipped file of the run may already hold these rows.
+        if not len(rows) or store.skipped.keys() & keys:
             return 0
         numbers = [int(m[3] or 1) for m in map(layout.RUN_FILE.fullmatch, keys) if m]
         key = layout.run_key(table, run_id, max(numbers, default=0) + 1)
@@ -82,7 +87,10 @@ def _add_rows(store: Store, table: str, run_id: str) -> int:
         is_first = store.files.create(key, tables.as_sorted_parquet(rows, ROW_GROUPS))
         return len(rows) if is_first else None
 
-    for _ in range(10):  # Another report of the run may be at the same work.
+    for _ in range(10):  # Retry, since another process may be gathering the same run.
         if (added := store.read_tables(attempt)) is not None:
             return added
-    raise WorkError(f"{store.location}/{table} takes no file for the run {run_id}")
+    raise WorkError(
+        f"no file could be added to {store.location}/{table} for the run {run_id}: "
+        "its name was already taken in each of 10 attempts"
+    )

@@ -1,4 +1,4 @@
-"""Rides out an outage of the store: reads wait, and measurements stay on this machine's disk."""
+"""Survives an outage of the store: requests are retried, and results wait on the local disk."""
 
 import fcntl
 import logging
@@ -13,13 +13,14 @@ from opbench_tasks.base.errors import StoreDown
 from opbench_tasks.store.files import Files, LocalFiles
 
 _LONGEST_PAUSE_S = 15
-_QUIET_S = 60  # A failed upload can take a minute, in which nothing is timed.
+# After a failed upload, none is tried for this long. Each attempt can block timing for a minute.
+_UPLOAD_PAUSE_S = 60
 _log = logging.getLogger("opbench")
 Value = TypeVar("Value")
 
 
-def patiently(attempt: Callable[[], Value]) -> Value:
-    """Repeat the attempt until the store answers. The caller must have a deadline."""
+def retry_until_up(attempt: Callable[[], Value]) -> Value:
+    """Repeat `attempt` until the store answers. The caller must have set a deadline."""
     pause_s = 1
     while True:
         try:
@@ -30,54 +31,60 @@ def patiently(attempt: Callable[[], Value]) -> Value:
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
 
-class PatientFiles:
-    """Files whose every request waits for the store to come back."""
+class RetryingFiles:
+    """Wraps `Files`, and retries each request until the store answers."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
 
     def read(self, key: str) -> bytes | None:
-        return patiently(lambda: self._files.read(key))
+        return retry_until_up(lambda: self._files.read(key))
 
     def read_piece(self, key: str, start: int, size: int) -> bytes:
-        return patiently(lambda: self._files.read_piece(key, start, size))
+        return retry_until_up(lambda: self._files.read_piece(key, start, size))
 
     def write(self, key: str, data: bytes) -> None:
-        patiently(lambda: self._files.write(key, data))
+        retry_until_up(lambda: self._files.write(key, data))
 
     def create(self, key: str, data: bytes) -> bool:
-        return patiently(lambda: self._files.create(key, data))
+        return retry_until_up(lambda: self._files.create(key, data))
 
     def names(self, folder: str, prefix: str = "") -> list[str]:
-        return patiently(lambda: self._files.names(folder, prefix))
+        return retry_until_up(lambda: self._files.names(folder, prefix))
 
     def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
-        return patiently(lambda: self._files.sizes(folder, prefix))
+        return retry_until_up(lambda: self._files.sizes(folder, prefix))
 
     def delete(self, keys: Sequence[str]) -> None:
-        patiently(lambda: self._files.delete(keys))
+        retry_until_up(lambda: self._files.delete(keys))
 
 
 class Outbox:
-    """All the shards of a machine share it, so each sends what a dead one has left."""
+    """A local folder of files that wait to be uploaded to the store.
+
+    All shards on a machine share it, so a shard also uploads what a killed shard left behind.
+    """
 
     def __init__(self, folder: Path, deliver: Callable[[str, bytes], None]) -> None:
         self.folder, self._deliver = folder, deliver
         self._disk = LocalFiles(folder, "outbox (under cache.folder)")
-        self._quiet_until = 0.0
+        self._next_upload_at = 0.0
 
     def waiting(self) -> list[str]:
         return [unquote(name) for name in self._disk.names("waiting") if name[0] != "."]
 
     def put(self, key: str, data: bytes) -> None:
+        """Save a file locally, and try to upload it unless an upload has just failed."""
         with self._locked():
             self._disk.write(_name(key), data)
-        if time.monotonic() >= self._quiet_until:
+        if time.monotonic() >= self._next_upload_at:
             try:
                 self.send()
             except StoreDown as error:
-                _log.warning("Results wait in %s: %s", self.folder, error)
-                self._quiet_until = time.monotonic() + _QUIET_S
+                _log.warning(
+                    "Results are kept in %s until the store answers: %s", self.folder, error
+                )
+                self._next_upload_at = time.monotonic() + _UPLOAD_PAUSE_S
 
     def send(self) -> None:
         for key in self.waiting():

@@ -1,4 +1,4 @@
-"""Lets Arrow read pieces of large files through `Files`, so that the store has a single client."""
+"""Lets Arrow read byte ranges of large files through `Files`, so that it needs no S3 client."""
 
 import atexit
 import io
@@ -13,17 +13,19 @@ from pyarrow import fs
 
 from opbench_tasks.store.files import Files
 
-_LETTING_GO_S, _HOLDING_BACK_S = 2, 3
+_EXIT_WAIT_S = 2  # How long Python waits at exit for Arrow to release the open files.
+_THROTTLE_WAIT_S = 3  # The longest that one read is delayed while Arrow holds too much memory.
 _open_files: "weakref.WeakSet[_File]" = weakref.WeakSet()
 
 
-class Pieces(fs.FileSystemHandler):
-    """It only opens files whose sizes are known. Arrow asks for nothing else."""
+class PiecewiseFileSystem(fs.FileSystemHandler):
+    """A read-only file system for Arrow, which can only open files whose sizes are in `sizes`."""
 
     def __init__(self, files: Files, sizes: Mapping[str, int]) -> None:
         self._files, self._sizes = files, sizes
-        self.failure: Exception | None = None  # DuckDB would turn it into a text.
-        self.most_bytes = math.inf  # While Arrow holds more, it gets no further piece.
+        # The last error of a read. It is kept here because DuckDB passes on only its text.
+        self.failure: Exception | None = None
+        self.most_bytes = math.inf  # Reads are delayed while Arrow has allocated more than this.
 
     def open_input_file(self, path: str) -> pa.NativeFile:
         file = _File(self, path, self._sizes[path])
@@ -31,7 +33,8 @@ class Pieces(fs.FileSystemHandler):
         return pa.PythonFile(file, mode="r")
 
     def read(self, key: str, start: int, size: int) -> bytes:
-        deadline = time.monotonic() + _HOLDING_BACK_S  # Its reader may wait for this very piece.
+        # The wait is limited, since the memory may be freed only after this very read.
+        deadline = time.monotonic() + _THROTTLE_WAIT_S
         while pa.total_allocated_bytes() > self.most_bytes and time.monotonic() < deadline:
             time.sleep(0.01)
         try:
@@ -55,8 +58,8 @@ class Pieces(fs.FileSystemHandler):
 
 
 class _File(io.RawIOBase):
-    def __init__(self, pieces: Pieces, key: str, size: int) -> None:
-        self._pieces, self._key, self._size, self._position = pieces, key, size, 0
+    def __init__(self, filesystem: PiecewiseFileSystem, key: str, size: int) -> None:
+        self._filesystem, self._key, self._size, self._position = filesystem, key, size, 0
 
     def readable(self) -> bool:
         return True
@@ -67,18 +70,23 @@ class _File(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         if self.closed:
-            raise OSError("the reading has been given up")
-        data = self._pieces.read(self._key, self._position, min(size, self._size - self._position))
+            raise OSError("the scan of this file was cancelled")
+        data = self._filesystem.read(
+            self._key, self._position, min(size, self._size - self._position)
+        )
         self._position += len(data)
         return data
 
 
 @atexit.register
 def _wait_for_arrow() -> None:
-    """An Arrow thread that lets go of a Python object while Python exits aborts the process."""
-    deadline = time.monotonic() + _LETTING_GO_S
+    """Wait until Arrow's threads have released every open file.
+
+    A thread of Arrow that releases a Python object while Python is exiting aborts the process.
+    """
+    deadline = time.monotonic() + _EXIT_WAIT_S
     while _open_files and time.monotonic() < deadline:
         for file in list(_open_files):
-            file.close()  # A scan that was given up stops at its next read.
+            file.close()  # This stops an abandoned scan at its next read.
         del file
         time.sleep(0.01)

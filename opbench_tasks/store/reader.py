@@ -1,4 +1,4 @@
-"""Reads a table's rows, each once: those of reported runs, and those in incoming/."""
+"""Reads each row of a table once, from the files of reported runs and from incoming/."""
 
 import json
 import logging
@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 from opbench_tasks.base.errors import DamagedFile, WorkError
 from opbench_tasks.store import layout, parts, tables
 from opbench_tasks.store.files import Files
-from opbench_tasks.store.pieces import Pieces
+from opbench_tasks.store.pieces import PiecewiseFileSystem
 from opbench_tasks.store.schema import (
     BY_BATCH,
     FORMAT_KEY,
@@ -29,7 +29,8 @@ from opbench_tasks.store.schema import (
     TABLES,
 )
 
-INDEXED_KEY = "opbench.indexed"  # In the footer of an index: the files whose rows it has.
+# The footer entry in which an index lists the files that it covers.
+INDEXED_KEY = "opbench.indexed"
 _PARQUET = ds.ParquetFileFormat(
     default_fragment_scan_options=ds.ParquetFragmentScanOptions(
         page_checksum_verification=True,
@@ -38,13 +39,13 @@ _PARQUET = ds.ParquetFileFormat(
 )
 _SIZES = TypeAdapter(dict[str, int])
 _THREADS = 8
-_WHOLE_BYTES = 1 << 17  # A smaller file takes one request.
+_WHOLE_BYTES = 1 << 17  # A file below this size is fetched whole, in one request.
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 
-class Skipped(dict[str, str]):
-    """The files of a store that are left out, each with a sentence that names it."""
+class SkippedFiles(dict[str, str]):
+    """Maps the key of each damaged or foreign file to a sentence that says why it is skipped."""
 
     def __init__(self, location: str) -> None:
         self.location = location
@@ -55,60 +56,72 @@ class Skipped(dict[str, str]):
             logging.getLogger("opbench").warning("Skipped: %r", self[key])
 
     def add_foreign(self, keys: Iterable[str]) -> None:
+        """Skip those of the keys that opbench cannot have written."""
         for key in (key for key in keys if not layout.is_ours(key)):
-            self.add(key, "is not opbench's")
+            self.add(key, "was not written by opbench")
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """What a reader may narrow its search to. It can still be given other rows."""
+class ReadHint:
+    """Says which rows and columns the caller needs, so that other files need not be opened.
 
-    first: str = "0"  # The ids of the runs lie from here,
-    end: str = "~"  # to before here.
+    It is only a hint: the caller may get other rows too, and must still filter them.
+    """
+
+    first: str = "0"  # The lowest run id that is needed.
+    end: str = "~"  # Only run ids below this one are needed.
     columns: Collection[str] | None = None
     case_names: Collection[str] | None = None
 
-    def may_be_in(self, first: str, last: str) -> bool:
+    def overlaps(self, first: str, last: str) -> bool:
         return self.first <= last and first < self.end
 
 
 class TableReader:
-    """It names a file that is damaged, or not opbench's, and leaves it out from then on."""
+    """Reads a store's tables. It warns once of a damaged or foreign file, and then skips it."""
 
-    def __init__(self, files: Files, skipped: Skipped) -> None:
+    def __init__(self, files: Files, skipped: SkippedFiles) -> None:
         self._files, self._skipped = files, skipped
         self._sizes: dict[str, int] = {}
-        self._pieces = Pieces(files, self._sizes)
-        self._filesystem = PyFileSystem(self._pieces)
+        self._piecewise = PiecewiseFileSystem(files, self._sizes)
+        self._filesystem = PyFileSystem(self._piecewise)
         self._in_use: dict[str, ds.ParquetFileFragment] = {}
 
     def read(self, use: Callable[[], Value]) -> Value:
-        """Call `use`, which reads datasets; and again if a file proves damaged, or has gone."""
+        """Return the result of `use`, a function that reads this reader's datasets.
+
+        `use` is called again if a file turns out to be damaged, or has been deleted meanwhile.
+        """
         gone = set()
         while True:
-            self._pieces.failure, self._in_use = None, {}
+            self._piecewise.failure, self._in_use = None, {}
             try:
                 return use()
             except (pa.ArrowException, OSError, DamagedFile) as error:
-                cause = self._pieces.failure or error
+                cause = self._piecewise.failure or error
             if isinstance(cause, WorkError) and not isinstance(cause, DamagedFile):
                 raise cause
             if isinstance(cause, FileNotFoundError) and str(cause) not in gone:
                 gone.add(str(cause))
-            elif not sum(self.whole(*file) is None for file in [*self._in_use.items()]):
+            elif not sum(self.read_whole(*file) is None for file in [*self._in_use.items()]):
                 raise WorkError(f"{self._skipped.location} cannot be read: {cause!r}")
 
     def limit_read_ahead(self, most_bytes: float) -> None:
-        """Left alone, Arrow runs a gigabyte ahead of whoever takes its batches."""
-        self._pieces.most_bytes = pa.total_allocated_bytes() + most_bytes
+        """Limit the memory of Arrow's read-ahead, which would otherwise reach a gigabyte."""
+        self._piecewise.most_bytes = pa.total_allocated_bytes() + most_bytes
 
-    def dataset(self, table: str, wanted: Wanted) -> ds.Dataset:
-        # In this order, since a run's rows leave incoming/ only once they are in the table.
-        runs = [r for r in self._files.names(layout.INCOMING) if wanted.may_be_in(r, r)]
-        keys = [key for run_id in runs for key in self._likely(table, run_id, wanted.case_names)]
+    def dataset(self, table: str, hint: ReadHint) -> ds.Dataset:
+        """Return the table's stored rows, and those that are still in incoming/."""
+        # Read incoming/ first. Rows leave it only after they are in the table, so none is missed.
+        runs = [r for r in self._files.names(layout.INCOMING) if hint.overlaps(r, r)]
+        keys = [
+            key
+            for run_id in runs
+            for key in self._incoming_keys_for(table, run_id, hint.case_names)
+        ]
         incoming = self.incoming(table, keys)
-        keys = [key for key in self.keys(table) if wanted.may_be_in(*_span(key))]
-        if table == "results" and wanted.columns and {*wanted.columns} <= {*INDEXED}:
+        keys = [key for key in self.keys(table) if hint.overlaps(*_run_span(key))]
+        if table == "results" and hint.columns and {*hint.columns} <= {*INDEXED}:
             stored = self._indexed(keys)
         elif table == "comparisons":
             stored = self._with_leads(keys)
@@ -118,13 +131,13 @@ class TableReader:
             return stored
         runs = list(map(str, incoming["run_id"].unique().to_pylist()))
         known = self.identities(table, [key for key in keys if _may_hold(key, runs)], runs)
-        new = tables.beyond(known, incoming)
+        new = tables.rows_not_in(known, incoming)
         return ds.dataset([stored, ds.dataset(new.select(stored.schema.names))])
 
     def rows_of_run(
         self, table: str, run_id: str, columns: Sequence[str] | None, only: Collection[int] | None
     ) -> pa.Table:
-        """Of the files in incoming/, only those with the numbers in `only` are read."""
+        """Read one run's rows. If `only` is given, other file numbers in incoming/ are skipped."""
         names = list(columns or TABLES[table].names)
         numbered = self.incoming_keys(table, run_id).items()
         incoming = self.incoming(table, [k for n, k in numbered if only is None or n in only])
@@ -132,13 +145,13 @@ class TableReader:
         own = pc.field("run_id") == run_id
         stored = self.of_files(table, self.keys_of_run(table, run_id)).to_table(read, own)
         if len(incoming):
-            stored = pa.concat_tables([stored, tables.beyond(stored, incoming).select(read)])
+            stored = pa.concat_tables([stored, tables.rows_not_in(stored, incoming).select(read)])
         if table == "comparisons" and {*LEAD_COLUMNS} & {*names}:
             stored = tables.with_leads(stored, self.rows_of_run("leads", run_id, None, only))
         return stored.select(names)
 
     def keys(self, folder: str, prefix: str = "") -> list[str]:
-        """List a table's files, or a month's of it."""
+        """List the files in a table's folder, or in the folder of one of its months."""
         sizes = self._files.sizes(folder, prefix)
         self._sizes |= sizes
         self._skipped.add_foreign(sizes)
@@ -161,20 +174,21 @@ class TableReader:
         return {int(m[3]): m[0] for m in map(layout.INCOMING_FILE.fullmatch, keys) if m}
 
     def incoming(self, table: str, keys: Iterable[str]) -> pa.Table:
-        """Read each file in one piece, since a shard may replace it at any time."""
+        """Read these files of incoming/, each in one request, since a shard may replace it."""
 
         def rows(key: str) -> pa.Table | None:
-            with suppress(FileNotFoundError), self._checking(key):
+            with suppress(FileNotFoundError), self._skipping_if_damaged(key):
                 found = _as_dataset(TABLES[table], [_checked(self._fetch(key), table)]).to_table()
                 if {*found["run_id"].unique().to_pylist()} - {key.split("/")[1]}:
                     raise ValueError("it holds rows of another run")
                 return found
             return None
 
-        read = [*self._each(rows, keys).values()]
+        read = [*self._read_each(rows, keys).values()]
         return pa.concat_tables(read) if read else _as_dataset(TABLES[table], []).to_table()
 
     def identities(self, table: str, keys: Iterable[str], runs: Sequence[str]) -> pa.Table:
+        """Read only the columns that identify the rows of these runs."""
         own = pc.field("run_id").isin(runs)
         return self.of_files(table, keys).to_table(tables.identity_of(TABLES[table]), own)
 
@@ -185,20 +199,21 @@ class TableReader:
         self, table: str, keys: Iterable[str]
     ) -> dict[str, tuple[ds.ParquetFileFragment, parts.Parts]]:
         def opened(key: str) -> tuple[ds.ParquetFileFragment, parts.Parts] | None:
-            with self._checking(key):
+            with self._skipping_if_damaged(key):
                 fragment = _checked(self._fragment(key), table)
                 return fragment, parts.parts_in(key, fragment.metadata)
             return None
 
-        return self._each(opened, keys)
+        return self._read_each(opened, keys)
 
-    def whole(self, key: str, fragment: ds.ParquetFileFragment) -> pa.Table | None:
-        with self._checking(key):
+    def read_whole(self, key: str, fragment: ds.ParquetFileFragment) -> pa.Table | None:
+        """Read all of a file. If it is damaged, mark it as skipped and return None."""
+        with self._skipping_if_damaged(key):
             return fragment.to_table()
         return None
 
     def indexes(self, months: Collection[str]) -> dict[str, tuple[Any, dict[str, int]]]:
-        """Open each month's newest index, by its key: its rows, and the files that it covers."""
+        """Open the newest index of each month. The result is that of `derived`."""
         found = filter(None, map(layout.INDEX_FILE.fullmatch, self.keys(layout.INDEX, "month=")))
         newest = {m[1]: m[0] for m in found if m[1] in months}
         return self.derived(newest.values(), INDEXED_KEY, INDEXED)
@@ -206,17 +221,21 @@ class TableReader:
     def derived(
         self, keys: Iterable[str], note: str, columns: Collection[str]
     ) -> dict[str, tuple[Any, dict[str, int]]]:
-        """Open the listed files that have those columns, each with the sizes in its footer."""
+        """Open those of the derived files that have all the `columns`.
+
+        The result maps each key to the file's fragment, and to the sizes of the files that it was
+        derived from. Those sizes are in the footer entry named `note`.
+        """
 
         def opened(key: str) -> tuple[Any, dict[str, int]] | None:
-            with self._checking(key):
+            with self._skipping_if_damaged(key):
                 fragment = self._fragment(key)
                 covered = (fragment.metadata.metadata or {}).get(note.encode(), b"{}")
                 has_all = {*columns} <= {*fragment.physical_schema.names}
                 return (fragment, _SIZES.validate_json(covered)) if has_all else None
             return None
 
-        found = self._each(opened, keys)
+        found = self._read_each(opened, keys)
         self._in_use |= {key: fragment for key, (fragment, _) in found.items()}
         return found
 
@@ -225,9 +244,12 @@ class TableReader:
             return list(threads.map(read, items))
 
     def _with_leads(self, keys: list[str]) -> ds.Dataset:
-        """Give these comparisons. The few runs that have gained leads since are read whole."""
+        """Return the comparisons in these files, with the leads that resumed runs added later.
+
+        The few runs that have such leads are read into memory.
+        """
         leads = self.keys("leads")
-        resumed = [key for key in keys if _span(key) in {*map(_span, leads)}]
+        resumed = [key for key in keys if _run_span(key) in {*map(_run_span, leads)}]
         rest = self.of_files("comparisons", (key for key in keys if key not in resumed))
         if not resumed:
             return rest
@@ -236,13 +258,13 @@ class TableReader:
         return ds.dataset([rest, ds.dataset(rows)])
 
     def _indexed(self, keys: list[str]) -> ds.Dataset:
-        """Give the index's columns of these results, from the index as far as it goes."""
+        """Return the indexed columns of these results, from the index wherever it is current."""
         by_month = defaultdict(list)
         for key in keys:
             by_month[key.split("/")[1]].append(key)
         used, covered = {}, set[str]()
         for key, (fragment, own) in self.indexes(by_month).items():
-            # Only the files of format 1 can repeat one another's rows.
+            # Files of format 1 may repeat the index's rows, so none may be left uncovered.
             rest = [other for other in by_month[key.split("/")[1]] if other not in own]
             is_current = all(self._sizes.get(other) == size for other, size in own.items())
             if own and is_current and all(map(layout.RUN_FILE.fullmatch, rest)):
@@ -262,14 +284,17 @@ class TableReader:
         self._in_use |= fragments
         dataset = _as_dataset(schema, [*fragments.values()])
         if parts.overlap([opened[key][1] for key in live]):
-            return ds.dataset(tables.each_once([dataset.to_table()]))
+            return ds.dataset(tables.without_duplicates([dataset.to_table()]))
         return dataset
 
-    def _likely(self, table: str, run_id: str, case_names: Collection[str] | None) -> list[str]:
-        """List a run's files in incoming/, less the batches that are known to lack those cases."""
+    def _incoming_keys_for(
+        self, table: str, run_id: str, case_names: Collection[str] | None
+    ) -> list[str]:
+        """List a run's files in incoming/, except the batches known to lack all those cases."""
         keys = self.incoming_keys(table, run_id)
         if keys and case_names and table in BY_BATCH:
-            with suppress(ValueError, TypeError, AttributeError):  # It only saves time.
+            # The list of batches is only a shortcut.
+            with suppress(ValueError, TypeError, AttributeError):
                 for number, names in json.loads(self._read(layout.batches_key(run_id))).items():
                     if {*case_names}.isdisjoint(names):
                         keys.pop(int(number), None)
@@ -278,7 +303,9 @@ class TableReader:
     def _read(self, key: str) -> bytes:
         return self._files.read(key) or b""
 
-    def _each(self, read: Callable[[str], Value | None], keys: Iterable[str]) -> dict[str, Value]:
+    def _read_each(
+        self, read: Callable[[str], Value | None], keys: Iterable[str]
+    ) -> dict[str, Value]:
         keys = [key for key in keys if key not in self._skipped]
         found = zip(keys, self.in_parallel(read, keys), strict=True)
         return {key: value for key, value in found if value is not None}
@@ -294,7 +321,7 @@ class TableReader:
         return in_memory(data)
 
     @contextmanager
-    def _checking(self, key: str) -> Iterator[None]:
+    def _skipping_if_damaged(self, key: str) -> Iterator[None]:
         try:
             yield
         except FileNotFoundError:
@@ -307,17 +334,19 @@ class TableReader:
 
 
 def in_memory(data: bytes) -> Any:
-    stream = pa.BufferOutputStream()  # Arrow's own memory, which its threads may free.
+    """Open the bytes of a Parquet file as a fragment."""
+    # Copy them into Arrow's memory, which its threads can free without Python.
+    stream = pa.BufferOutputStream()
     stream.write(data)
     return _PARQUET.make_fragment(stream.getvalue())  # type: ignore[arg-type]
 
 
-def _span(key: str) -> tuple[str, str]:
+def _run_span(key: str) -> tuple[str, str]:
     return layout.runs_in(key) or ("", "")
 
 
 def _may_hold(key: str, runs: Iterable[str]) -> bool:
-    first, last = _span(key)
+    first, last = _run_span(key)
     return any(first <= run_id <= last for run_id in runs)
 
 
@@ -326,6 +355,7 @@ def _as_dataset(schema: pa.Schema, fragments: list[Any]) -> ds.Dataset:
 
 
 def _checked(fragment: ds.ParquetFileFragment, table: str) -> ds.ParquetFileFragment:
+    """Return the fragment, or raise if its format or its columns are not those of the table."""
     version = (fragment.metadata.metadata or {}).get(FORMAT_KEY, b"none").decode(errors="replace")
     if version != str(TABLE_FORMAT):
         raise ValueError(f"its format is {version}, and this opbench reads {TABLE_FORMAT}")

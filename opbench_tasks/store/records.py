@@ -1,4 +1,7 @@
-"""The record of a run: what was planned, and what came back."""
+"""The records that the store keeps as JSON: plans, outcomes, receipts and decisions.
+
+The names of their fields are stored, so they must not change.
+"""
 
 import re
 import secrets
@@ -11,7 +14,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel, Field
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.cases import BrokenFile, Case, Selection
 from opbench_tasks.base.verdicts import Status, Urgency
 from opbench_tasks.measure.target import Target
@@ -20,7 +23,11 @@ from opbench_tasks.targets.builds import Build
 
 
 def new_run_id(due: datetime, schedule: str | None = None) -> str:
-    """Ids sort by time, to the millisecond. A scheduled night has one id, whoever asks."""
+    """Return an id that sorts by `due`, to the millisecond.
+
+    For a schedule, the id depends only on its name and on `due`, so every process derives the same
+    id for the same night. Otherwise the id ends in random digits.
+    """
     due, mark = due.astimezone(UTC), digest(schedule)[:4] if schedule else secrets.token_hex(2)
     return f"{due:%Y%m%d-%H%M%S}-{due.microsecond // 1000:03}{mark}"
 
@@ -31,12 +38,12 @@ def run_time(run_id: str) -> datetime:
 
 
 def site_page(track: str) -> str:
-    """Where a track's dashboard lies in the store's site. No name leads out of that."""
+    """Return the path of a track's dashboard in site/. The name is escaped to stay inside it."""
     return re.sub(r"^\.", "%2E", quote(track, safe="")) + "/index.html"
 
 
 class Batch(BaseModel):
-    """The cases of one operator, device and mode: one task, and one Parquet file."""
+    """The cases of one operator, device and mode, which are timed as one task and share a file."""
 
     number: int
     op: str
@@ -45,6 +52,8 @@ class Batch(BaseModel):
 
 
 class Shard(BaseModel):
+    """The batches that one worker of a pool times."""
+
     number: int
     pool: str
     batches: list[Batch]
@@ -56,25 +65,30 @@ class Shard(BaseModel):
         return f"shard {self.number} ({self.pool}): {why}"
 
 
-class Lack(BaseModel, frozen=True):
-    """Something that keeps a run from being all clear."""
+class CoverageGap(BaseModel, frozen=True):
+    """A gap in what a run has checked, which keeps its summary from saying "All clear"."""
 
-    what: str  # For the first line, in our own words alone.
+    what: str  # It goes into the summary's first line, so it must contain no text from a user.
     why: str
     urgency: Urgency = Urgency.LOOK
-    # A baseline may have run today's code, and so can confirm a slowdown but not rule one out.
-    doubts_baseline: bool = Field(default_factory=lambda own: doubts_its_baseline(own["what"]))
+    # True if a baseline may have run the candidate's code. Such a baseline can confirm a slowdown,
+    # but cannot rule one out.
+    doubts_baseline: bool = Field(
+        default_factory=lambda fields: doubts_its_baseline(fields["what"])
+    )
 
 
 class ShardRecord(BaseModel):
-    """What a shard has found on its worker, beside its rows."""
+    """What a shard has found out on its worker, apart from its rows in the tables."""
 
     build: Build | None = None
     files: dict[str, str] = {}  # The digest of each benchmark file.
-    batches: list[Batch] = []  # The cases that are declared there, and were not on the planner.
-    lacks: list[Lack] = []
-    disagreements: dict[str, str] = {}  # By case: how a variant differs from its reference.
-    # What is no part of a build, and may move its times: a mark of each variable and data file.
+    # Cases that the suite declares on this worker, but not on the machine that planned the run.
+    batches: list[Batch] = []
+    lacks: list[CoverageGap] = []
+    disagreements: dict[str, str] = {}  # By case id: how a variant differs from its reference.
+    # Short digests of things outside the build that may affect its times, such as environment
+    # variables, data files and the driver.
     surroundings: dict[str, str] = {}
 
 
@@ -82,35 +96,40 @@ class RunTargets(BaseModel):
     """The targets of a run, resolved."""
 
     target: Target = Target()
-    baseline: Target | None = None  # By default each shard takes its pool's last build.
+    baseline: Target | None = None  # If None, each shard uses the last build of its pool.
     anchor: Target | None = None
-    follows: list[str] = []  # The target's requirements that ask its index for the newest version.
+    # The target's unpinned requirements, which resolve to the newest version on its index.
+    follows: list[str] = []
 
     def targets(self) -> list[Target]:
         return [target for target in (self.target, self.baseline, self.anchor) if target]
 
 
 class Plan(RunTargets):
+    """Everything that a run is to do. It is stored before the first case is timed."""
+
     run_id: str
     started_at: datetime
     track: str
     selection: Selection
     broken_files: list[BrokenFile]
     shards: list[Shard]
-    lineups: dict[str, RunTargets] = {}  # Of the pools that have targets of their own.
-    size: int = 0  # The cases of all its shards: each has its chance of a false alarm.
-    files: list[str] = []  # The suite's, less the built-in ones.
-    declared: str = ""  # The digest of the configs that they declare on the planner's machine.
-    scouts: list[int] = []  # The shards that add what the files declare on their pools alone.
-    unmet: str | None = None  # Why the planner's cases are not all that were asked for.
+    lineups: dict[str, RunTargets] = {}  # By pool, for the pools that override the targets.
+    size: int = 0  # The number of cases in all shards. The significance level is corrected for it.
+    files: list[str] = []  # The suite's files, except the built-in ones.
+    declared: str = ""  # A digest of the configs that those files declare on the planning machine.
+    # The numbers of the shards that look for further cases, which only their pool's hardware has.
+    scouts: list[int] = []
+    # Why the planning machine could not find all the cases that were asked for.
+    unmet: str | None = None
     schedule: str | None = None
-    unattended: bool = False  # A scheduler has started it.
+    unattended: bool = False  # True if a scheduler started the run.
     posted: bool = True
     paired: bool = True  # False if no earlier build is to be run.
-    imported: bool = False  # From another harness's file. No track takes it in.
-    stop_at: datetime | None = None  # For the shards. It leaves the report time.
+    imported: bool = False  # True for results from `opbench import`, which raise no alerts.
+    stop_at: datetime | None = None  # When the shards must stop, to leave time for the report.
     deadline: datetime | None = None
-    failure: str | None = None  # Why it has no shards: planning failed, or it never started.
+    failure: str | None = None  # Why the run has no shards: planning failed, or it never started.
 
     def cases(self) -> Iterator[Case]:
         return (case for shard in self.shards for case in shard.cases())
@@ -119,16 +138,19 @@ class Plan(RunTargets):
         return self.files or [*dict.fromkeys(case.file for case in self.cases())]
 
     def with_batches(self, number: int, batches: Sequence[Batch]) -> "Plan":
-        """Return the plan with these batches in that shard, if they are not yet."""
+        """Return a copy in which shard `number` also has those of the batches that it lacked."""
         shard = self.shards[number]
-        new = [b for b in batches if b.number not in {own.number for own in shard.batches}]
+        new = [b for b in batches if b.number not in {old.number for old in shard.batches}]
         shards = [*self.shards]
         shards[number] = shard.model_copy(update={"batches": [*shard.batches, *new]})
         size = self.size + sum(len(batch.cases) for batch in new)
         return self.model_copy(update={"shards": shards, "size": size})
 
     def part(self, shards: Sequence[Shard]) -> "Plan":
-        """Return the plan of some shards of one pool, with its targets. No case is in it twice."""
+        """Return a copy with only these shards, which share a pool, and with that pool's targets.
+
+        Two pools may time the same case, but a part has each case only once.
+        """
         return self.model_copy(update=dict(self.lineups.get(shards[0].pool, ()), shards=shards))
 
     def problem_for_every_shard(self, why: str) -> dict[int, str]:
@@ -141,6 +163,8 @@ class Plan(RunTargets):
 
 
 class Outcome(BaseModel):
+    """How a run ended. It is written with the run's report."""
+
     run_id: str
     track: str
     tag: str
@@ -151,24 +175,24 @@ class Outcome(BaseModel):
     failure: str | None
     torch_versions: list[str]
     planned: int
-    statuses: dict[Status, int]  # How many rows came back with each.
-    lost_case_ids: list[str]  # Planned, but with no row.
+    statuses: dict[Status, int]  # The number of result rows with each status.
+    lost_case_ids: list[str]  # The cases that were planned, but have no result row.
     shard_problems: dict[int, str]  # By shard: why it did not finish.
     restarts: tuple[str, ...] = ()  # Why shards were run again.
-    durations_s: dict[str, float] = {}  # The mean of a case, by `duration_key`.
-    creeping: list[str] = []  # What its summary has named so.
-    post_to: list[str] = []  # The destinations that are owed its summary.
+    durations_s: dict[str, float] = {}  # The mean seconds per case, by `duration_key`.
+    creeping: list[str] = []  # The names of the creeps (slow drifts) in the run's summary.
+    post_to: list[str] = []  # The destinations to which the summary must be posted.
 
 
 class Receipt(BaseModel):
-    """What one destination has got of a run."""
+    """The record of which messages about a run one destination has received."""
 
-    edition: str  # A run that was resumed has more to tell.
-    sent: list[str] = []  # The keys of the messages that it took.
+    edition: str  # The version of the report. It changes when a resumed run has more to report.
+    sent: list[str] = []  # The keys of the messages that the destination accepted.
     tried_at: datetime
-    error: str | None  # None once it has them all.
-    is_final: bool = False  # Only a person can mend the error, so it is not tried again unasked.
-    is_under_way: bool = False  # A report has begun to post, and has not said how that went.
+    error: str | None  # None once every message has been accepted.
+    is_final: bool = False  # True if only a person can fix the error, so posting is not retried.
+    is_under_way: bool = False  # True from when posting starts until its result is recorded.
 
 
 def duration_key(pool: str, case: Case) -> str:
@@ -177,8 +201,10 @@ def duration_key(pool: str, case: Case) -> str:
 
 
 class Timetable(BaseModel):
-    since: dict[str, datetime]  # When each schedule, in its present form, came into force.
-    tracks: dict[str, str] = {}  # The track of each.
+    """The schedules as they were last seen, from which missed nights are detected."""
+
+    since: dict[str, datetime]  # By schedule: when its current definition took effect.
+    tracks: dict[str, str] = {}  # By schedule: its track.
 
 
 class BisectVerdict(StrEnum):
@@ -190,7 +216,7 @@ class BisectVerdict(StrEnum):
 
 
 class BisectAnswer(BaseModel):
-    """One row of `opbench bisect`. docs/causes.md explains the fields."""
+    """The result of a bisection, which is one row of the output of `opbench bisect`."""
 
     verdict: BisectVerdict
     first_bad: str | None
@@ -218,10 +244,13 @@ DecisionKind = Literal["accept", "mute", "bisect", "void", "annotate"]
 
 
 class Decision(BaseModel):
+    """A person's decision about an alert, a run or a date, or the result of a bisection."""
+
     kind: DecisionKind
-    subject: str  # An alert; a run, to void it or accept its suspects; for "annotate" a date.
+    # An alert's id; a run's id, to void the run or accept its suspects; or a date to annotate.
+    subject: str
     note: str = ""
     until: date | None = None  # The first day on which a muted alert counts again.
     answers: list[BisectAnswer] = []
     made_at: datetime
-    after_run: str | None = None  # The last finished run of the subject's track, at that time.
+    after_run: str | None = None  # The track's last finished run when the decision was made.

@@ -22,10 +22,12 @@ _CONFIG = Config(
     read_timeout=15,
     retries={"mode": "standard"},
     max_pool_connections=16,
-    request_checksum_calculation="when_required",  # Some stores refuse the trailer that it takes.
+    # Some servers refuse the HTTP trailer in which botocore would send a checksum.
+    request_checksum_calculation="when_required",
 )
-_MOST_DELETED = 1000  # By one request.
-_CREDENTIAL_PAUSES_S = 0, 0.5, 2  # A cloud machine's service for them may miss a request.
+_MAX_KEYS_PER_DELETE = 1000  # S3's limit for one request.
+# The pause before each attempt, since a cloud machine's credential service may drop a request.
+_CREDENTIAL_PAUSES_S = 0, 0.5, 2
 
 
 class S3Files:
@@ -53,7 +55,8 @@ class S3Files:
             except exceptions.ClientError as error:
                 if _status(error) in (409, 412):
                     return False
-                if _status(error) not in (400, 501):  # The store does not know the condition.
+                # These mean that the server does not support IfNoneMatch.
+                if _status(error) not in (400, 501):
                     raise
                 client.put_object(**self._upload(key, data))
         return True
@@ -70,12 +73,13 @@ class S3Files:
             entry["Key"].removeprefix(self._prefix): entry["Size"]
             for page in self._pages(Prefix=f"{self._prefix}{folder}/{prefix}")
             for entry in page.get("Contents", [])
-            if not entry["Key"].endswith("/")  # Some tools mark folders so.
+            # Some tools create such empty objects to stand for folders.
+            if not entry["Key"].endswith("/")
         }
 
     def delete(self, keys: Sequence[str]) -> None:
-        for start in range(0, len(keys), _MOST_DELETED):
-            some = keys[start : start + _MOST_DELETED]
+        for start in range(0, len(keys), _MAX_KEYS_PER_DELETE):
+            some = keys[start : start + _MAX_KEYS_PER_DELETE]
             with self._client("cleared of old files") as client:
                 reply = client.delete_objects(
                     Bucket=self._bucket,
@@ -99,7 +103,8 @@ class S3Files:
             ]
 
     def _upload(self, key: str, data: bytes) -> dict[str, object]:
-        kind = mimetypes.guess_type(key)[0] or "application/octet-stream"  # For a browser.
+        # A browser needs the content type to display the dashboard.
+        kind = mimetypes.guess_type(key)[0] or "application/octet-stream"
         return {
             "Bucket": self._bucket,
             "Key": self._prefix + key,
@@ -109,9 +114,10 @@ class S3Files:
 
     @functools.cached_property
     def _settings(self) -> frozenset[tuple[str, str]]:
-        own = (pair for pair in os.environ.items() if pair[0].startswith("AWS_"))
+        """The environment variables that affect the client, which is cached by them."""
+        aws = (pair for pair in os.environ.items() if pair[0].startswith("AWS_"))
         return frozenset(
-            [*own, *(p for p in os.environ.items() if p[0].lower().endswith("_proxy"))]
+            [*aws, *(p for p in os.environ.items() if p[0].lower().endswith("_proxy"))]
         )
 
     @contextmanager
@@ -119,7 +125,7 @@ class S3Files:
         try:
             yield _client_for(self._settings)
         except (exceptions.BotoCoreError, exceptions.ClientError, ValueError) as error:
-            raise (StoreDown if _may_pass(error) else WorkError)(
+            raise (StoreDown if _is_transient(error) else WorkError)(
                 f"the store {self._location} cannot be {verb}: {error}. "
                 "Check the bucket, AWS_ENDPOINT_URL and the AWS credentials"
             ) from error
@@ -127,9 +133,9 @@ class S3Files:
 
 @functools.cache
 def _client_for(_settings: object) -> Any:
-    """Make the process's client. It renews by itself credentials that expire."""
-    session = botocore.session.get_session()  # boto3's own, without its slow import.
-    # Parsing the time of each key would take half of a listing, and none is used.
+    """Create one client per set of environment variables. It refreshes expiring credentials."""
+    session = botocore.session.get_session()  # It imports faster than boto3.
+    # Leave timestamps as text. They are unused, and parsing them takes half of a listing's time.
     session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
     for pause_s in _CREDENTIAL_PAUSES_S:
         time.sleep(pause_s)
@@ -141,9 +147,9 @@ def _client_for(_settings: object) -> Any:
 
 
 def _add_md5(request: AWSRequest, **_: object) -> None:
-    """botocore sends only a CRC32 of the list of keys. Older stores insist on its MD5."""
+    """Add the Content-MD5 header that older servers require. botocore sends only a CRC32."""
     md5 = hashlib.md5(request.data or b"", usedforsecurity=False).digest()
-    del request.headers["Content-MD5"]  # Setting a header adds one more.
+    del request.headers["Content-MD5"]  # Otherwise the next line would add a second header.
     request.headers["Content-MD5"] = base64.b64encode(md5).decode()
 
 
@@ -151,8 +157,12 @@ def _status(error: exceptions.ClientError) -> int:
     return error.response["ResponseMetadata"]["HTTPStatusCode"]
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if isinstance(error, exceptions.ClientError):
         return _status(error) >= 500 or _status(error) == 429 or "RequestTimeout" in str(error)
-    cut = exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError
-    return isinstance(error, (*cut, exceptions.CredentialRetrievalError))
+    connection_errors = (
+        exceptions.ConnectionError,
+        exceptions.HTTPClientError,
+        exceptions.IncompleteReadError,
+    )
+    return isinstance(error, (*connection_errors, exceptions.CredentialRetrievalError))

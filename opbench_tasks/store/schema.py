@@ -1,8 +1,8 @@
-"""The columns of the store's tables. docs/columns.md says what each one means."""
+"""The columns of the store's tables. The manual's reference says what each one means."""
 
 import pyarrow as pa
 
-TABLE_FORMAT = 1  # Of a table's files, whichever format their store has.
+TABLE_FORMAT = 1  # The version of a table's Parquet files. It is separate from the store's format.
 FORMAT_KEY = b"opbench.format"
 
 _FORMAT: dict[bytes | str, bytes | str] = {FORMAT_KEY: str(TABLE_FORMAT).encode()}
@@ -40,7 +40,7 @@ RESULTS = pa.schema(
         _required("benchmark_version"),
         _optional("inputs"),
         _optional("calls_per_step", pa.int64()),
-        # What came of it
+        # The outcome and the times
         _required("status"),
         _optional("error"),
         _optional("median_us", pa.float64()),
@@ -51,7 +51,7 @@ RESULTS = pa.schema(
         _optional("samples_us", pa.list_(pa.list_(pa.float64()))),
         _required("duration_s", pa.float64()),
         _optional("compile_s", pa.float64()),
-        # What its time means
+        # The work, the memory and the outputs of a call
         _optional("bytes_moved", pa.int64()),
         _optional("flops", pa.int64()),
         _optional("gb_per_s", pa.float64()),
@@ -102,10 +102,10 @@ RESULTS = pa.schema(
     metadata=_FORMAT,
 )
 
-# With the case, the track and the inputs, what makes a series.
+# Results are in one series if they agree in these columns, and in case, track and inputs.
 FACETS = ["testbed", "threads", "method_version", "allocator", "benchmark_version", "l2_cache"]
 
-# The results' columns that the index repeats: enough to find a series and to draw it.
+# The columns of the results that are copied into the index: enough to find and plot a series.
 INDEXED = (
     *("run_id", "started_at", "track", "pool", "target", "status", "median_us", "process_sd_us"),
     *("case_id", "case_name", "op", "device", "direction", "mode", "inputs", *FACETS),
@@ -146,7 +146,8 @@ COMPARISONS = pa.schema(
     metadata=_FORMAT,
 )
 
-# The columns of the two tables above are frozen, since plain readers take the first file's.
+# Never add a column to RESULTS, COMPARISONS or CALLS. pandas and DuckDB take the schema of the
+# first file, and Polars refuses files that differ.
 CALLS = pa.schema(
     [
         *map(RESULTS.field, ["run_id", "pool", "case_id", "case_name", "direction"]),
@@ -157,14 +158,14 @@ CALLS = pa.schema(
     metadata=_FORMAT,
 )
 
-_OF_A_COMPARISON = [
+_COMPARISON_FIELDS = [
     *map(RESULTS.field, ["run_id", "pool", "case_id", "case_name", "direction"]),
     *map(COMPARISONS.field, ["role", "baseline_build_id"]),
     _optional("baseline_key"),
 ]
 METRICS = pa.schema(
     [
-        *_OF_A_COMPARISON,
+        *_COMPARISON_FIELDS,
         _required("metric"),
         _required("decides", pa.bool_()),
         _required("verdict"),
@@ -176,9 +177,9 @@ METRICS = pa.schema(
     ],
     metadata=_FORMAT,
 )
-# The leads that a resumed run has found for comparisons that were stored without them.
+# Leads (possible causes of a change) that a resumed run found after the comparison was stored.
 LEAD_COLUMNS = ("explanation", "script")
-LEADS = pa.schema([*_OF_A_COMPARISON, *map(COMPARISONS.field, LEAD_COLUMNS)], metadata=_FORMAT)
+LEADS = pa.schema([*_COMPARISON_FIELDS, *map(COMPARISONS.field, LEAD_COLUMNS)], metadata=_FORMAT)
 TABLES = {
     "results": RESULTS,
     "comparisons": COMPARISONS,
@@ -186,14 +187,13 @@ TABLES = {
     "metrics": METRICS,
     "leads": LEADS,
 }
-BY_BATCH = ("results", "calls")  # A worker hands in the other tables' rows by shard.
+BY_BATCH = ("results", "calls")  # Workers upload these per batch, and the others per shard.
 
-# The fields of `opbench_tasks.track.series.Series`, whose `series_key` is `lineage` here.
+# The fields of `opbench_tasks.track.series.Series`. Its `series_key` is stored as `lineage`.
 SERIES = pa.schema(
     [
         *map(_required, ["series_id", "lineage", "case_id", "run_id", "status"]),
         *map(_required, ["good", "good_run", "origin", "origin_run"]),
-        _required("drift", pa.float64()),
         _required("worked", pa.bool_()),
         *map(RESULTS.field, ["inputs", "median_us", "control_us"]),
         _required("processes_us", _TIMES),
@@ -205,10 +205,11 @@ SERIES = pa.schema(
         *map(_optional, ["paired_run", "origin_kept_run", "benchmark_version", "file_digest"]),
         *(_optional(name, pa.float64()) for name in ["worked_us", "launch_us", "usual_us"]),
         *(_optional(name, pa.float64()) for name in ["usual_launch_us", "usual_control_us"]),
+        *map(_optional, ["usual_build", "usual_run"]),
     ]
 )
 
-# What levels are estimated from: a row for each result that has a time. `trends/` keeps it.
+# The input from which `trends/` estimates levels, with one row per result that has a time.
 PAIRS = pa.schema(
     [
         *map(_optional, ["line", "run_id", "track", "pool", "case_id", "case_name", "op"]),
@@ -217,7 +218,7 @@ PAIRS = pa.schema(
         _optional("threads", pa.int32()),
         _optional("median_us", pa.float32()),
         _optional("peak_bytes", pa.int64()),
-        # An entry for each of its comparisons.
+        # These lists have one entry per comparison of the result.
         _optional("baseline_keys", pa.list_(_TEXT)),
         _optional("log_ratios", pa.list_(pa.float32())),
         _optional("errors", pa.list_(pa.float32())),

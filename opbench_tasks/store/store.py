@@ -1,4 +1,4 @@
-"""The layout of a store, over either kind of files."""
+"""`Store`, which reads and writes a store's records and tables, in a folder or on S3."""
 
 import json
 import os
@@ -15,14 +15,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, ValidationError
 
-from opbench_probe.choices import unknown
-from opbench_probe.protocol import digest
+from opbench_probe.base.choices import unknown
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import DamagedFile, UsageError, WorkError
 from opbench_tasks.store import layout
 from opbench_tasks.store.files import Files, LocalFiles
 from opbench_tasks.store.layout import INCOMING, RUN_ID_PATTERN, track_folder
-from opbench_tasks.store.outages import Outbox, PatientFiles, patiently
-from opbench_tasks.store.reader import Skipped, TableReader
+from opbench_tasks.store.outages import Outbox, RetryingFiles, retry_until_up
+from opbench_tasks.store.reader import SkippedFiles, TableReader
 from opbench_tasks.store.records import (
     Decision,
     Outcome,
@@ -35,12 +35,13 @@ from opbench_tasks.store.records import (
 from opbench_tasks.store.schema import TABLES
 from opbench_tasks.store.tables import as_parquet, row_count
 
-FORMAT_VERSION = 2  # Every file of format 1 stays as it is, so only the marker needs to change.
+FORMAT_VERSION = 2  # Upgrading from format 1 changes only the marker file.
 _MARKER = "opbench.json"
-_WITHDRAWN = b"null"
+_WITHDRAWN = b"null"  # Written over a record that no longer holds, since runs/ allows no deleting.
 _ANNOUNCEMENT = rf"{RUN_ID_PATTERN}-[0-9a-f-]+\.json"
-_CHECKSUM = b"opbench.checksum"  # Of the rest of a footer's notes. Parquet has them for pages only.
-_MANY_BATCHES = 32
+# A checksum of the footer's other entries, since Parquet's own checksums cover only data pages.
+_CHECKSUM = b"opbench.checksum"
+_MANY_BATCHES = 32  # A run with more gets a list of its batches, which speeds up look-ups.
 Value = TypeVar("Value")
 Record = TypeVar("Record", bound=BaseModel)
 Rows = Sequence[Mapping[str, Any]]
@@ -52,11 +53,17 @@ class _Marker(BaseModel):
 
 class Store:
     def __init__(self, location: str, patient: bool = False, outbox: Path | None = None) -> None:
-        """A patient store waits for S3 to come back. With an outbox, writing rows never waits."""
+        """Open the store, and refuse one of a newer format.
+
+        If `patient`, requests are retried for as long as S3 is down. With an `outbox` folder, rows
+        are saved there during an outage, so that writing them never blocks.
+        """
         self.location = location.rstrip("/")
-        self._impatient = _open_files(location)
-        self.files: Files = PatientFiles(self._impatient) if patient else self._impatient
-        self._patient, self.skipped = patient, Skipped(self.location)
+        self._files_without_retry = _open_files(location)
+        self.files: Files = (
+            RetryingFiles(self._files_without_retry) if patient else self._files_without_retry
+        )
+        self._patient, self.skipped = patient, SkippedFiles(self.location)
         self.outbox = None
         if outbox and location.startswith("s3://"):
             name = digest(self.location, os.environ.get("AWS_ENDPOINT_URL"))
@@ -69,15 +76,16 @@ class Store:
             )
 
     def open_for_writing(self) -> None:
-        """Create the store or raise its format, and prove that it can be written and listed."""
-        if _MARKER not in self.skipped:  # It may be someone's own file.
+        """Create the store or upgrade its format, and check that it can be written and listed."""
+        if _MARKER not in self.skipped:  # An unreadable marker may be a user's file: leave it.
             self.write_record(_MARKER, _Marker(format=FORMAT_VERSION))
         self.run_ids()
 
-    def prove_a_worker_can_write(self) -> None:
+    def check_worker_can_write(self) -> None:
         self.files.write(layout.WRITABLE, b"")
 
     def name_foreign_files(self) -> None:
+        """Warn of each file in the store's folders that opbench did not write."""
         for folder in layout.FOLDERS:
             self.skipped.add_foreign(self.files.sizes(folder))
 
@@ -94,7 +102,7 @@ class Store:
         self.files.write(f"runs/{plan.run_id}/plan.json", plan.model_dump_json().encode())
 
     def start_run(self, plan: Plan) -> None:
-        """Store the plan, and withdraw any earlier outcome. Nobody may delete that."""
+        """Store the plan. If the run is being resumed, overwrite its outcome with `null`."""
         batches = {b.number: [c.case_name for c in b.cases] for s in plan.shards for b in s.batches}
         if len(batches) > _MANY_BATCHES:
             self.files.write(layout.batches_key(plan.run_id), json.dumps(batches).encode())
@@ -125,16 +133,16 @@ class Store:
         return next(filter(None, (self.read_or_skip(ShardRecord, k) for k in keys)), ShardRecord())
 
     def mark_finished(self, run_id: str, shard: int) -> None:
-        """Say that all of a shard's rows are in the store, once they are."""
+        """Upload the shard's waiting rows, and then record that the shard has finished."""
         self.empty_outbox()
         self.files.write(f"{INCOMING}/{run_id}/finished-{shard}", b"finished\n")
 
     def empty_outbox(self) -> None:
         if self.outbox:
-            patiently(self.outbox.send)
+            retry_until_up(self.outbox.send)
 
     def try_to_send(self) -> None:
-        """Try the outbox a last time. What stays there goes with the machine's next shard."""
+        """Try once to upload the outbox. The machine's next shard uploads whatever remains."""
         if self.outbox:
             with suppress(WorkError):
                 self.outbox.send()
@@ -173,24 +181,28 @@ class Store:
         self.files.write(f"site/{site_page(track)}", page.encode())
 
     def write_results(self, run_id: str, batch: int, rows: Rows) -> None:
-        """A batch always has the same file, so writing it again doubles no row."""
-        self._hand_in("results", run_id, batch, rows)
+        """Upload a batch's results. Writing the batch again replaces its file."""
+        self._upload_rows("results", run_id, batch, rows)
 
     def read_results(
         self, run_id: str, columns: list[str] | None = None, batches: set[int] | None = None
     ) -> list[dict[str, Any]]:
-        """Read at least those batches. A run that has been gathered gives all its rows."""
+        """Read a run's results.
+
+        `batches` limits which files of incoming/ are read. Rows that have already been gathered
+        into the table are returned whatever their batch.
+        """
         return self._rows_of_run("results", run_id, columns, batches)
 
     def write_calls(self, run_id: str, batch: int, rows: Rows) -> None:
-        self._hand_in("calls", run_id, batch, rows)
+        self._upload_rows("calls", run_id, batch, rows)
 
     def read_calls(self, run_id: str, batches: set[int] | None = None) -> list[dict[str, Any]]:
         return self._rows_of_run("calls", run_id, None, batches)
 
     def write_shard_rows(self, table: str, run_id: str, shard: int, rows: Rows) -> None:
-        """Hand in all that a shard has so far of comparisons, metrics or leads."""
-        self._hand_in(table, run_id, shard, rows)
+        """Upload all the rows that a shard has so far for `comparisons`, `metrics` or `leads`."""
+        self._upload_rows(table, run_id, shard, rows)
 
     def read_shard_rows(
         self,
@@ -202,15 +214,14 @@ class Store:
         return self._rows_of_run(table, run_id, columns, shards)
 
     def read_tables(self, use: Callable[[TableReader], Value]) -> Value:
-        """Call `use` with a reader. It may be called again, as when a file proves damaged."""
+        """Call `use` with a reader. It is called again if a file is damaged, or after an outage."""
 
-        def attempt() -> (
-            Value
-        ):  # A deadline reaches only the main thread, so the others never wait.
-            reader = TableReader(self._impatient, self.skipped)
+        def attempt() -> Value:
+            # The reader's threads must not retry, since a deadline interrupts only the main thread.
+            reader = TableReader(self._files_without_retry, self.skipped)
             return reader.read(lambda: use(reader))
 
-        return patiently(attempt) if self._patient else attempt()
+        return retry_until_up(attempt) if self._patient else attempt()
 
     def require_whole(self, run_id: str) -> None:
         """Raise if one of the run's files has been skipped as damaged."""
@@ -263,19 +274,22 @@ class Store:
         self.files.write(f"{folder}/{name}", decision.model_dump_json(indent=1).encode())
 
     def read_decisions(self) -> tuple[list[Decision], list[str]]:
-        """Read all decisions, the oldest first, and name the files among them that are none."""
+        """Return all decisions, the oldest first, and a warning for each file that is invalid."""
         decisions, skipped = list[Decision](), []
         for name in (name for name in self.files.names("decisions") if name.endswith(".json")):
             try:
                 decisions += filter(None, [self.read_record(Decision, f"decisions/{name}")])
             except DamagedFile:
-                skipped.append(f"{self.location}/decisions/{name} is no decision, and is skipped")
+                skipped.append(
+                    f"{self.location}/decisions/{name} is not a valid decision, and is skipped"
+                )
         return decisions, skipped
 
     def write_record(self, key: str, record: BaseModel) -> None:
         self.files.write(key, record.model_dump_json().encode())
 
     def read_or_skip(self, kind: type[Record], key: str) -> Record | None:
+        """Read a record. If it is damaged, warn of that and return None."""
         try:
             return self.read_record(kind, key)
         except DamagedFile as error:
@@ -295,25 +309,30 @@ class Store:
     ) -> list[dict[str, Any]]:
         return self.read_tables(lambda r: r.rows_of_run(table, run_id, columns, only)).to_pylist()
 
-    def _hand_in(self, table: str, run_id: str, number: int, rows: Rows) -> None:
+    def _upload_rows(self, table: str, run_id: str, number: int, rows: Rows) -> None:
         data = as_parquet(pa.Table.from_pylist([dict(row) for row in rows], schema=TABLES[table]))
         key = layout.incoming_key(table, run_id, number)
         (self.outbox.put if self.outbox else self._deliver)(key, data)
 
     def _deliver(self, key: str, data: bytes) -> None:
-        """A file in incoming/ only grows, and one that comes late must not undo that."""
-        if part := layout.PART_FILE.fullmatch(key):  # It has waited on this disk since format 1.
+        """Upload a file to incoming/, unless the one that is there has more rows.
+
+        A batch's file only ever grows, so a smaller one is an old version that waited in an outbox.
+        """
+        # Rows that a release of format 1 left in the outbox are still under that format's key.
+        if part := layout.PART_FILE.fullmatch(key):
             key = layout.incoming_key(part[1], part[2], int(part[3]))
-        if row_count(data) >= row_count(self._impatient.read(key)):
-            self._impatient.write(key, data)
+        if row_count(data) >= row_count(self._files_without_retry.read(key)):
+            self._files_without_retry.write(key, data)
 
 
 def _open_files(location: str) -> Files:
     if re.match(r"s3://[\w.-]+(/|$)", location):
-        from opbench_tasks.store.s3 import S3Files  # A local store is spared importing boto3.
+        # Imported late, since botocore is slow to import.
+        from opbench_tasks.store.s3 import S3Files
 
         return S3Files(location)
-    if "://" in location:  # It is not repeated, since a URL may hold a password.
+    if "://" in location:  # The message does not quote it, since a URL may contain a password.
         raise UsageError("the store must be a folder or s3://bucket/prefix")
     return LocalFiles(Path(location))
 

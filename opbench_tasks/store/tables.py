@@ -1,4 +1,4 @@
-"""Rows as Arrow tables and as Parquet."""
+"""Writes Arrow tables as Parquet, and matches or de-duplicates their rows."""
 
 import functools
 import io
@@ -14,10 +14,10 @@ from opbench_tasks.store.schema import LEAD_COLUMNS
 from opbench_tasks.targets.builds import Build
 
 _IDENTITY = ("run_id", "pool", "case_id", "role", "baseline_build", "baseline_key", "metric")
-OF_A_COMPARISON = ["run_id", "pool", "case_id", "baseline_build"]
+COMPARISON_KEY = ["run_id", "pool", "case_id", "baseline_build"]
 _ORDER = ["case_name", "direction", "case_id", "pool", "run_id"]
-_LOOKED_UP = [*_ORDER, "op", "device", "track", "started_at", "status"]
-_FEWEST_IN_A_GROUP = 5000
+_COLUMNS_WITH_STATISTICS = [*_ORDER, "op", "device", "track", "started_at", "status"]
+_MIN_ROWS_PER_GROUP = 5000
 
 
 def as_parquet(table: pa.Table) -> bytes:
@@ -29,9 +29,13 @@ def as_parquet(table: pa.Table) -> bytes:
 def as_sorted_parquet(
     rows: pa.Table, groups: int, note: Mapping[str, str] | None = None, by: Sequence[str] = _ORDER
 ) -> bytes:
-    """A look-up by the first of `by` reads one group of rows, and a footer that grows with them."""
+    """Sort the rows by the columns `by`, and write them in at most `groups` row groups.
+
+    A look-up by the first of those columns then reads only one row group. More groups would make
+    that group smaller, but the footer larger. `note` is added to the footer.
+    """
     order: Any = [(name, "ascending") for name in by]
-    # Times never repeat, and a dictionary of them would only add to their size.
+    # Only text gets dictionary encoding. Times never repeat, so it would make them larger.
     texts: Any = [column.name for column in rows.schema if column.type == pa.string()]
     buffer = io.BytesIO()
     with pq.ParquetWriter(
@@ -39,17 +43,17 @@ def as_sorted_parquet(
         rows.schema,
         compression="zstd",
         write_page_checksum=True,
-        write_statistics=_LOOKED_UP,
+        write_statistics=_COLUMNS_WITH_STATISTICS,
         use_dictionary=texts,
         sorting_columns=pq.SortingColumn.from_ordering(rows.schema, order),
     ) as writer:
-        writer.write_table(rows.sort_by(order), max(_FEWEST_IN_A_GROUP, len(rows) // groups + 1))
+        writer.write_table(rows.sort_by(order), max(_MIN_ROWS_PER_GROUP, len(rows) // groups + 1))
         writer.add_key_value_metadata(dict(note or {}))
     return buffer.getvalue()
 
 
 def row_count(data: bytes | None) -> int:
-    """Return the rows of a Parquet file, or 0 if it is none."""
+    """Return the number of rows in a Parquet file, or 0 if the data is not valid Parquet."""
     try:
         return pq.read_metadata(pa.BufferReader(data or b"")).num_rows
     except (pa.ArrowException, OSError):
@@ -57,31 +61,37 @@ def row_count(data: bytes | None) -> int:
 
 
 def identity_of(schema: pa.Schema) -> list[str]:
-    """Name the columns that tell a table's rows apart."""
+    """Return the names of the columns that together identify a row."""
     return [name for name in _IDENTITY if name in schema.names]
 
 
-def each_once(tables: Iterable[pa.Table]) -> pa.Table:
+def without_duplicates(tables: Iterable[pa.Table]) -> pa.Table:
     table = pa.concat_tables(tables)
     return table.take(pa.array(_first_rows(table)))
 
 
-def beyond(known: pa.Table, rows: pa.Table) -> pa.Table:
-    """Return the rows, each once, that are not among the known. Those need only the identity."""
+def rows_not_in(known: pa.Table, rows: pa.Table) -> pa.Table:
+    """Return the `rows` that are not in `known`, without duplicates.
+
+    `known` needs only the columns that identify a row.
+    """
     names = identity_of(rows.schema)
     firsts = _first_rows(pa.concat_tables([known.select(names), rows.select(names)]))
     return rows.take(pa.array(firsts[firsts >= len(known)] - len(known)))
 
 
 def with_leads(comparisons: pa.Table, leads: pa.Table) -> pa.Table:
-    """Fill in the leads that were found later. The comparisons need their identity's columns."""
+    """Copy into the comparisons the leads that were stored for them later.
+
+    The comparisons must have the columns in `COMPARISON_KEY`.
+    """
     if not len(leads):
         return comparisons
     by_key = dict(zip(_comparison_keys(leads), leads.to_pylist(), strict=True))
     found = [*map(by_key.get, _comparison_keys(comparisons))]
     for name in (name for name in LEAD_COLUMNS if name in comparisons.column_names):
         stored = comparisons[name].to_pylist()
-        values = [late[name] if late else own for late, own in zip(found, stored, strict=True)]
+        values = [late[name] if late else early for late, early in zip(found, stored, strict=True)]
         field = comparisons.field(name)
         number = comparisons.column_names.index(name)
         comparisons = comparisons.set_column(number, field, pa.array(values, field.type))
@@ -95,20 +105,22 @@ def of_comparisons(metrics: pa.Table, comparisons: pa.Table) -> pa.Table:
 
 
 def _comparison_keys(rows: pa.Table) -> Iterable[tuple[object, ...]]:
-    """Return what ties a comparison to its rows in the tables beside it."""
-    *place, text = OF_A_COMPARISON
-    if text in rows.column_names:
+    """Return the run, pool, case and baseline key of each comparison, metric or lead."""
+    *place, build_column = COMPARISON_KEY
+    if build_column in rows.column_names:
         key_of = functools.cache(_key_of)
-        baselines = [own and key_of(own) for own in rows[text].to_pylist()]
+        baselines = [build and key_of(build) for build in rows[build_column].to_pylist()]
     else:
         baselines = rows["baseline_key"].to_pylist()
     return zip(*(rows[name].to_pylist() for name in place), baselines, strict=True)
 
 
 def _first_rows(table: pa.Table) -> Any:
+    """Return the position of the first row with each identity, in ascending order."""
     names = identity_of(table.schema)
     table = table.select(names)
-    if "baseline_build" in names:  # One build has many texts, by who has kept its copy.
+    # A build's JSON varies with the worker that kept its copy, so compare builds by their key.
+    if "baseline_build" in names:
         texts = table["baseline_build"].combine_chunks().dictionary_encode()
         keys = pa.array([*map(_key_of, texts.dictionary.to_pylist())], pa.string())
         table = table.set_column(len(names) - 1, names[-1], keys.take(texts.indices))

@@ -23,7 +23,12 @@ from opbench_tasks.gate.two_targets import ComparisonReport
 from opbench_tasks.summary.model_step import step_sections, step_totals, step_verdicts
 from opbench_tasks.summary.overall import overall_lines
 from opbench_tasks.summary.render import sentence, with_commas
-from opbench_tasks.summary.suspect_lines import suspects_in_brief, suspects_section
+from opbench_tasks.summary.suspect_lines import (
+    suspect_of_comparison,
+    suspects_in_brief,
+    suspects_section,
+)
+from opbench_tasks.summary.times import change_cells, kind_of_median, named
 from opbench_tasks.track.suspects import FAILURE_RATIO
 
 _HARMS = Verdict.SLOWER, Verdict.CANDIDATE_FAILED
@@ -47,7 +52,7 @@ _VERDICTS = {
 def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> Summary:
     steps = compared.steps
     having = {v: [row for row in compared.rows if _shown_as(row) == v] for v in _VERDICTS}
-    for verdict in Verdict.FASTER, Verdict.SAME:  # With another answer, neither is good news.
+    for verdict in Verdict.FASTER, Verdict.SAME:  # Neither is good news if the output changed.
         having[verdict] = [row for row in having[verdict] if not row.output_change]
     suspects = [row for row in compared.rows if row.is_suspect]
     suspects.sort(key=lambda row: -(row.ratio or FAILURE_RATIO))
@@ -81,8 +86,9 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     lines: list[Line] = [(text,) for shown, text in parts if shown]
     harms = [having[verdict] or together.get(verdict) for verdict in _HARMS if not come_first]
     before = sum(map(bool, [*effects.values(), *harms]))
+    suspects_in_words = [suspect_of_comparison(row) for row in suspects]
     if suspects:
-        lines.insert(before + compared.interrupted, suspects_in_brief(suspects))
+        lines.insert(before + compared.interrupted, suspects_in_brief(suspects_in_words))
     if not compared.has_timed_a_case:
         lines.insert(compared.interrupted, ("Nothing was compared",))
     counts = with_commas(lines)
@@ -108,7 +114,7 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     sections = [_effects(words, rows).cut(most_rows) for words, rows in effects.items() if rows]
     sections += [_cases(verdict, rows, most_rows) for verdict, rows in having.items() if rows]
     if suspects:
-        sections.insert(before, suspects_section(suspects).cut(most_rows))
+        sections.insert(before, suspects_section(suspects_in_words).cut(most_rows))
     place = sum(map(bool, effects.values()))
     sections[place:place] = step_sections(steps)
     if others := [(row, str(gap.words)) for row, gap in gaps if row.verdict != Verdict.UNCHECKED]:
@@ -122,7 +128,7 @@ def summarise_comparison(compared: ComparisonReport, most_rows: int | None) -> S
     if steps:
         own = steps[0].whole.threshold_percent
         thresholds = f"{own:g}%, and a case's only if it moves the step by {NEGLIGIBLE * own:.2g}%"
-    # After a long table, the first line has left the screen.
+    # The first line is repeated, since a long table scrolls it off the screen.
     footer: list[Line] = [
         (
             *title.parts,
@@ -149,7 +155,7 @@ def _shown_as(row: Comparison) -> Verdict:
 
 
 def _unchecked(rows: list[Comparison]) -> Section:
-    """Cases with one reason are one item, since a cause often reaches them all."""
+    """Group the cases by their reason, since one cause often affects many of them."""
     groups = defaultdict(list)
     for row in rows:
         groups[_FAILS.get(row.reason_code, ""), row.reason, remedy_for(row)].append(row)
@@ -178,13 +184,16 @@ def _effects(words: str, rows: list[tuple[Comparison, str]]) -> Section:
     return Section(words.capitalize(), ["case", "direction", "time", "how"], cells)
 
 
+def _time_of_a_new_case(row: Comparison) -> str:
+    if not row.candidate_us:
+        return Quoted(row.reason)
+    return named(kind_of_median(row.device, row.timer), microseconds(row.candidate_us))
+
+
 def _cases(verdict: Verdict, rows: list[Comparison], most_rows: int | None) -> Section:
     title = _VERDICTS[verdict].capitalize()
     if verdict == Verdict.NEW:
-        times = [
-            [*case_cells(r), microseconds(r.candidate_us) if r.candidate_us else Quoted(r.reason)]
-            for r in rows
-        ]
+        times = [[*case_cells(row), _time_of_a_new_case(row)] for row in rows]
         return Section(title, ["case", "direction", "time"], times).cut(most_rows)
     if verdict == Verdict.REMOVED:
         return Section(title, ["case", "direction"], [*map(case_cells, rows)]).cut(most_rows)
@@ -196,13 +205,7 @@ def _cases(verdict: Verdict, rows: list[Comparison], most_rows: int | None) -> S
     columns = ["case", "direction", "baseline", "candidate", "change", "interval"]
     columns += ["why"] if any(r.reason_code or r.metric != Metric.TYPICAL for r in rows) else []
     cells = [
-        [
-            *case_cells(row),
-            *(microseconds(time) if time else "" for time in (row.baseline_us, row.candidate_us)),
-            percent(row.ratio) if row.ratio else "",
-            interval(row.ratio_low, row.ratio_high),
-            Quoted(row.reason or ""),
-        ][: len(columns)]
+        [*case_cells(row), *change_cells(vars(row)), Quoted(row.reason or "")][: len(columns)]
         for row in sorted(rows, key=lambda row: row.ratio or 1, reverse=verdict != Verdict.FASTER)
     ]
     return Section(title, columns, cells).cut(most_rows)

@@ -5,10 +5,11 @@ from collections import defaultdict
 
 from opbench_tasks.base.document import Line, Quoted, Section
 from opbench_tasks.base.verdicts import Verdict
-from opbench_tasks.base.wording import direction_and_mode, microseconds
+from opbench_tasks.base.wording import direction_and_mode
 from opbench_tasks.report.findings import Finding, RunReport
+from opbench_tasks.summary.times import times_of
 
-_SIZES = ("small", "medium", "large", "huge")  # The built-in suite's.
+_SIZES = ("small", "medium", "large", "huge")  # The sizes of the built-in suite.
 _MOST_SHOWN = 3
 
 
@@ -17,18 +18,21 @@ def by_operator(report: RunReport, findings: list[Finding], most_operators: int)
     params = {case.case_id: case.params for case in report.plan.cases()}
     groups: dict[str, dict[str, list[Finding]]] = defaultdict(lambda: defaultdict(list))
     several_pools = len({finding.pool for finding in findings}) > 1
-    for one in sorted(findings, key=lambda f: (f.direction != "forward", f.median_us or 0)):
-        way = direction_and_mode(one.direction, one.mode)
-        groups[one.op][f"{way}, {one.pool}" if several_pools else way].append(one)
+    several_devices = len({finding.device for finding in findings}) > 1
+    for one in sorted(findings, key=_order):
+        label = direction_and_mode(one.direction, one.mode)
+        if several_pools or several_devices:
+            label = Quoted(f"{label}, {one.pool if several_pools else one.device}")
+        groups[one.op][label].append(one)
     rows = []
     for op in sorted(groups):
-        for way, own in groups[op].items():
+        for label, own in groups[op].items():
             cells = [
-                Quoted(f"{microseconds(one.median_us or 1)} {_shape(one)}".rstrip())
-                for one in _spread(own, {one.case_id: params[one.case_id] for one in own})
+                _time_and_shape(one)
+                for one in _cases_to_show(own, {one.case_id: params[one.case_id] for one in own})
             ]
             cells[1:1] = [Quoted("")] * (_MOST_SHOWN - len(cells))
-            rows.append([Quoted(op), Quoted(way) if several_pools else way, str(len(own)), *cells])
+            rows.append([Quoted(op), label, str(len(own)), *cells])
     shown = {*sorted(groups)[:most_operators]}
     kept = [row for row in rows if row[0] in shown]
     columns = ["operator", "direction", "cases", "from", "", "to"]
@@ -48,7 +52,7 @@ def next_steps(report: RunReport) -> list[Line]:
     ]
 
 
-def _spread(findings: list[Finding], params: dict[str, dict[str, str]]) -> list[Finding]:
+def _cases_to_show(findings: list[Finding], params: dict[str, dict[str, str]]) -> list[Finding]:
     """Choose each named size's plainest case, or else the quickest, a middle and the slowest."""
     sized = [[f for f in findings if params[f.case_id].get("size") == size] for size in _SIZES]
     plainest = [min(own, key=lambda f: len(f.case_name)) for own in sized if own]
@@ -58,6 +62,13 @@ def _spread(findings: list[Finding], params: dict[str, dict[str, str]]) -> list[
     return [chosen[0], chosen[len(chosen) // 2], chosen[-1]]
 
 
-def _shape(finding: Finding) -> str:
+def _order(finding: Finding) -> tuple[bool, float]:
+    times = times_of(vars(finding))
+    return finding.direction != "forward", times.total_us if times else 0
+
+
+def _time_and_shape(finding: Finding) -> Quoted:
     name = finding.case_name.removeprefix(finding.op).replace(f"_{finding.device}", "", 1)
-    return name.lstrip("_")
+    if (shape := name.lstrip("_")) and finding.device != "cpu":
+        shape = f"({shape})"  # Otherwise it would read "no kernel small".
+    return Quoted(f"{times_of(vars(finding))} {shape}".rstrip())

@@ -8,11 +8,11 @@ from opbench_tasks.base.verdicts import COMPARED, Status, Urgency, Verdict
 from opbench_tasks.base.wording import count
 from opbench_tasks.report.findings import RunReport
 from opbench_tasks.summary.render import sentence, with_commas
-from opbench_tasks.summary.suspect_lines import suspects_in_brief
+from opbench_tasks.summary.suspect_lines import suspects_in_brief, suspects_of_run
 from opbench_tasks.track.decisions import AlertState
 from opbench_tasks.track.suspects import FAILURE_RATIO
 
-_LEADS = {
+_OPENINGS = {
     Urgency.ACT: "Action needed",
     Urgency.WAIT: "Too early to say",
     Urgency.LOOK: "Worth a look",
@@ -32,12 +32,12 @@ class Headline:
         return self.urgency == Urgency.ACT
 
     @property
-    def lead(self) -> str:
-        return _LEADS[self.urgency]
+    def opening(self) -> str:
+        return _OPENINGS[self.urgency]
 
     @property
     def text(self) -> Sentence:
-        return sentence((f"{self.lead}: ", *self.details))
+        return sentence((f"{self.opening}: ", *self.details))
 
 
 def headline_of(report: RunReport) -> Headline:
@@ -56,7 +56,7 @@ def suspects_come_first(report: RunReport) -> bool:
 
 
 def _concerns(report: RunReport) -> list[_Concern]:
-    """List all that a headline can say. Only what lacks nothing is left to be all clear."""
+    """List everything that a headline can say. Its opening words follow the most urgent item."""
     act, wait, look, known, clear = Urgency
     verdicts = Counter(finding.verdict for finding in report.findings)
     failing, still_failing = verdicts[Verdict.NEWLY_FAILING], verdicts[Verdict.STILL_FAILING]
@@ -80,9 +80,9 @@ def _concerns(report: RunReport) -> list[_Concern]:
     is_fresh = any(creep.is_fresh for creep in report.creeps)
     changes: list[_Concern] = [
         (new, act, count(new, "new alert")),
-        (report.suspects, look, suspects_in_brief(report.suspects)),
+        (report.suspects, look, suspects_in_brief(suspects_of_run(report))),
     ]
-    lacks = {lack.what: lack.urgency for lack in sorted(report.lacks, key=lambda a: a.urgency)}
+    gaps = {gap.what: gap.urgency for gap in sorted(report.gaps, key=lambda a: a.urgency)}
     return [
         (report.void, known, "a void run"),
         (not report.ended, wait, "the run has not ended"),
@@ -97,7 +97,7 @@ def _concerns(report: RunReport) -> list[_Concern]:
         (is_empty, act, "nothing was timed"),
         (missing, act if report.ended else wait, f"{missing} missing"),
         (cut_short, act, f"{count(cut_short, 'shard')} left unconfirmed"),
-        *((True, urgency, what) for what, urgency in lacks.items()),
+        *((True, urgency, what) for what, urgency in gaps.items()),
         (report.restarts, look, count(len(report.restarts), "shard restart")),
         (report.unreadable, look, "not every baseline could be used"),
         (still_failing, known, f"{still_failing} still failing"),

@@ -61,7 +61,7 @@ def _verdict(step: ModelStep) -> Line:
 
 
 def _causes(step: ModelStep) -> Line:
-    """Name up to three operators that have surely moved, each by a tenth of the step's change."""
+    """Name up to three operators with a clear change that is a tenth or more of the step's."""
     change = (step.whole.ratio or 1) - 1
     named = [one for one in step.by_operator(only_sure=True)[:_NAMED] if one.change / change >= 0.1]
     if not named:

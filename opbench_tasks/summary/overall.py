@@ -1,4 +1,4 @@
-"""The one number of a summary."""
+"""The overall change of a summary: the geometric mean of its ratios."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,10 @@ from opbench_tasks.compare.overall import Ratio, geometric_mean
 
 
 def overall_lines(paired: Iterable[Ratio], only_times: Iterable[Ratio] = ()) -> list[Line]:
-    """The two kinds are never mixed. A ratio that lacks an interval is left out, if any has one."""
+    """Give one mean for the paired ratios, and another for those from times taken apart.
+
+    If any ratio of a kind has an interval, those without one are left out.
+    """
     lines: list[Line] = []
     for rows, is_paired in (list(paired), True), (list(only_times), False):
         rows = [row for row in rows if row.ratio_low] or rows

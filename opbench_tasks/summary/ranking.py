@@ -12,6 +12,7 @@ from opbench_tasks.compare.overall import Ratio, geometric_mean
 from opbench_tasks.compare.ranked import Ranked, fastest_right
 from opbench_tasks.compare.ranking import Ranking
 from opbench_tasks.summary.render import sentence, with_commas
+from opbench_tasks.summary.times import kind_of_median, named
 
 _FAULTS = Verdict.WRONG, Verdict.FAILED
 _CHECKED = OutputCheck.SAME, OutputCheck.FORM_ONLY
@@ -29,7 +30,9 @@ def summarise_ranking(ranking: Ranking, are_statements: bool = False) -> Summary
     sections = [_table(op, own, are_statements) for op, own in by_op.items()]
     if by_variant and not (are_statements or is_of_one_case):
         sections.append(_means(by_variant))
-    faults = [row for row in rows if row.verdict in _FAULTS and not _is_only_elsewhere(row)]
+    faults = [
+        row for row in rows if row.verdict in _FAULTS and not _is_wrong_only_in_another_case(row)
+    ]
     said = [[*_where(r, are_statements), Quoted(r.reason or r.output_change)] for r in faults]
     columns = [*([] if are_statements else ["case"]), "direction", "variant", "how"]
     sections.append(Section("Wrong or failing", columns, said))
@@ -74,7 +77,9 @@ def _title(
     lines: list[Line] = []
     ops = dict.fromkeys(op for op, _ in by_variant)
     bests = [(op, fastest_right([row for row in ranking.rows if row.op == op])) for op in ops]
-    in_order = sorted(by_variant.items(), key=lambda pair: (not _fault(pair[1]), not _gap(pair[1])))
+    in_order = sorted(
+        by_variant.items(), key=lambda pair: (not _fault(pair[1]), not _unchecked_note(pair[1]))
+    )
     if len(ops) == 1:  # Otherwise the faults come first, since not all lines may fit.
         in_order.sort(key=lambda pair: pair[0] not in bests)
     for op, best in bests if len(ops) == 1 else ():
@@ -92,10 +97,10 @@ def _title(
             is_sure = (mean.ratio_high or 1) < 1
             is_it = f"{_is_fastest(is_sure)}:" if (op, variant) in bests else " is"
             gain = name, f"{is_it} {speed_up(mean.ratio)} as fast as ", Quoted(own[0].reference)
-            lines.append((*gain, *_gap(own)))
+            lines.append((*gain, *_unchecked_note(own)))
     yield from lines[:_MOST_IN_THE_TITLE]
     if lines[_MOST_IN_THE_TITLE:]:
-        gaps = sum(bool(_gap(own)) for _, own in in_order[_MOST_IN_THE_TITLE:])
+        gaps = sum(bool(_unchecked_note(own)) for _, own in in_order[_MOST_IN_THE_TITLE:])
         unchecked = f" ({gaps} not fully checked)" if gaps else ""
         yield (f"and {len(lines) - _MOST_IN_THE_TITLE} more{unchecked}",)
     references = [row for row in ranking.rows if row.variant == row.reference]
@@ -104,7 +109,10 @@ def _title(
     timed = [row for row in references if row.time_us]
     if not (by_variant and timed):
         if timed and timed[0].variant and (are_statements or timed[0].case_name == timed[0].op):
-            yield Quoted(timed[0].variant), f" takes {microseconds(timed[0].time_us or 1)}"
+            first = timed[0]
+            kind = kind_of_median(first.device, first.timer)
+            takes = f" takes {microseconds(first.time_us or 1)}"
+            yield Quoted(first.variant), f"{takes} ({kind})" if kind else takes
         else:
             yield (
                 f"{count(len(timed), 'case')} timed{', with no variant to rank' if timed else ''}",
@@ -128,7 +136,8 @@ def _table(op: str, rows: list[Ranked], are_statements: bool) -> Section:
             if place != last
             else ["", ""]
         )
-        cells += [Quoted(row.variant), microseconds(row.time_us) if row.time_us else ""]
+        time = microseconds(row.time_us) if row.time_us else ""
+        cells += [Quoted(row.variant), named(kind_of_median(row.device, row.timer), time)]
         if is_ranked:
             is_reference = row.verdict == Verdict.REFERENCE
             cells += ["", ""] if is_reference else _speed_up(row)
@@ -192,7 +201,7 @@ def _fault(rows: list[Ranked]) -> Verdict | None:
     return next((fault for fault in _FAULTS if any(row.verdict == fault for row in rows)), None)
 
 
-def _gap(rows: list[Ranked]) -> Line:
+def _unchecked_note(rows: list[Ranked]) -> Line:
     """Say why a variant's outputs were not checked in full, if they were not."""
     timed = [row for row in rows if row.time_us and row.output_check != OutputCheck.DIFFERS]
     if missed := [row for row in timed if row.output_check not in _CHECKED]:
@@ -203,5 +212,5 @@ def _gap(rows: list[Ranked]) -> Line:
     return (" (not fully checked: ", Quoted(notes[0]), ")") if notes else ()
 
 
-def _is_only_elsewhere(row: Ranked) -> bool:
+def _is_wrong_only_in_another_case(row: Ranked) -> bool:
     return row.verdict == Verdict.WRONG and row.output_check != OutputCheck.DIFFERS

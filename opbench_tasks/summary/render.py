@@ -17,7 +17,7 @@ def as_markdown(summary: Summary) -> str:
 
 
 def text_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Aligned columns. Names are never cut to fit, since they differ at their ends."""
+    """Align the columns. Names are never shortened, since they often differ only at the end."""
     lines = [[plain(cell) for cell in line] for line in (columns, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
@@ -29,7 +29,7 @@ def markdown_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> str
 
 
 def plain(text: str) -> str:
-    """A user's text goes on one line, with nothing in it that a terminal would obey."""
+    """Put a user's text on one line, and remove the control characters from it."""
     if not isinstance(text, Quoted):
         return text
     line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
@@ -47,7 +47,7 @@ def sentence(line: Line) -> Sentence:
 
 
 def code_span(text: str) -> str:
-    """A user's text goes in one, less the two characters that could end it."""
+    """Put a user's text in a Markdown code span, replacing the characters that could end it."""
     if isinstance(text, Quoted) and (line := plain(text)):
         return "`" + line.replace("`", "'").replace("|", "¦") + "`"
     return plain(text)

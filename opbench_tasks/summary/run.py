@@ -7,20 +7,32 @@ from dataclasses import replace
 from opbench_tasks.base.cases import TO_EXCLUDE
 from opbench_tasks.base.document import MOST_ROWS, Line, Quoted, Section, Summary
 from opbench_tasks.base.verdicts import COMPARED, Status, Verdict
-from opbench_tasks.base.wording import case_cells, count, interval, microseconds, percent
+from opbench_tasks.base.wording import case_cells, count, interval, percent
 from opbench_tasks.report.findings import Finding, RunReport
 from opbench_tasks.store.records import run_time
 from opbench_tasks.summary.alert_lines import alert_lines, answer_lines
+from opbench_tasks.summary.devices import ABOUT_THE_CROSSOVER, devices_section
 from opbench_tasks.summary.first_run import by_operator, next_steps
 from opbench_tasks.summary.headline import headline_of, suspects_come_first
+from opbench_tasks.summary.limits import (
+    ABOUT_THE_LIMIT,
+    farthest_sections,
+    kernel_limit_percent,
+    with_kernel_shares,
+)
 from opbench_tasks.summary.overall import overall_lines
-from opbench_tasks.summary.suspect_lines import suspects_section
+from opbench_tasks.summary.suspect_lines import suspects_of_run, suspects_section
+from opbench_tasks.summary.times import (
+    ABOUT_ACCELERATORS,
+    change_cells,
+    kind_of_metric,
+    named,
+    times_of,
+)
 from opbench_tasks.track.alert_rows import AlertRow, by_weight
 from opbench_tasks.track.decisions import AlertState
-from opbench_tasks.trends.creep import Creep
 
-_ROWS_PER_ALERT = 2  # What an alert takes of a section's room.
-_NEAR_THE_LIMIT_PERCENT = 50
+_ROWS_PER_ALERT = 2  # An alert counts as this many of a section's rows.
 
 
 def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
@@ -49,13 +61,13 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
         ),
         _disagreeing(report.disagreeing),
         _edited(report.edited),
-        _creeping(report.creeps),
+        _creeping(report),
         Section("Fixed alerts", ["alert", "was"], [[a.alert_id, Quoted(a.title)] for a in closed]),
         _times("No longer failing", report.having(Verdict.FIXED)),
         _changes("Faster", report.moved(Verdict.FASTER, True)),
         _failures("Newly failing", report.having(Verdict.NEWLY_FAILING)),
         Section("Not measured", ["what", "why"], _not_measured(report)),
-        Section("Not checked", ["what", "why"], [[a.what, Quoted(a.why)] for a in report.lacks]),
+        Section("Not checked", ["what", "why"], [[a.what, Quoted(a.why)] for a in report.gaps]),
         _changes("Faster: suspects, not confirmed", report.moved(Verdict.FASTER, False)),
         _failures("Still failing", report.having(Verdict.STILL_FAILING)),
         _times("New", fresh) if len(fresh) <= most_rows else Section("New"),
@@ -65,16 +77,19 @@ def summarise(report: RunReport, most_rows: int = MOST_ROWS) -> Summary:
     bisected = [alert for alert in still_open if alert.alert_id in report.bisected]
     alerts = [
         Section("New alerts", items=new),
-        Section("Bisected since the last run", items=[_answered(alert) for alert in bisected]),
+        Section(
+            "Bisected since the last run", items=[_bisection_lines(alert) for alert in bisected]
+        ),
     ]
     alerts = [section.cut(-(-most_rows // _ROWS_PER_ALERT)) for section in alerts]
-    alerts.insert(
-        0 if suspects_come_first(report) else 1, suspects_section(report.suspects).cut(most_rows)
-    )
+    suspects = suspects_section(suspects_of_run(report)).cut(most_rows)
+    alerts.insert(0 if suspects_come_first(report) else 1, suspects)
     sections = [*alerts, *(section.cut(most_rows) for section in sections)]
     sections += [by_operator(report, fresh, 3 * most_rows)] if len(fresh) > most_rows else []
-    sections.append(_farthest(report, most_rows // 2))
-    footer = [*background(report, most_rows), *_places(report, sections), *next_steps(report)]
+    sections.append(devices_section(report, most_rows))
+    sections += farthest_sections(report.findings, most_rows // 2)
+    footer = background(report, most_rows)
+    footer += [*_where_to_find_more(report, sections), *next_steps(report)]
     return Summary(headline_of(report).text, _facts(report), [s for s in sections if s], footer)
 
 
@@ -86,11 +101,14 @@ def _disagreeing(findings: list[Finding]) -> Section:
 
 
 def _as_alerted(finding: Finding) -> Finding:
-    ratio = finding.alerted_ratio or 1
-    return replace(finding, ratio=ratio, baseline_us=(finding.median_us or 1) / ratio)
+    """Give the finding its ratio to the last good build, in place of that to the baseline."""
+    own = (result for result in finding.metrics if result.metric == finding.alerted_metric)
+    return replace(
+        finding, ratio=finding.alerted_ratio, metric=finding.alerted_metric, metrics=tuple(own)
+    )
 
 
-def _answered(alert: AlertRow) -> list[Line]:
+def _bisection_lines(alert: AlertRow) -> list[Line]:
     answers = [line for answer in alert.bisection for line in answer_lines(answer)]
     return [(f"{alert.alert_id}: ", Quoted(alert.title)), *answers]
 
@@ -112,15 +130,18 @@ def _facts(report: RunReport) -> list[Line]:
 
 
 def background(report: RunReport, most: int) -> list[Line]:
+    """Say what the run was compared with, what else has happened, and what can be done next."""
     lines: list[Line] = []
     paired = [f for f in report.findings if f.baseline]
     unpaired = [f for f in report.findings if f.baseline_run_id and not f.baseline]
     if paired:
-        main, rest = _tally(paired, [f.baseline for f in paired])
-        lines.append(("Timed beside ", Quoted(main), rest))
+        [(build, _), *rest] = Counter(finding.baseline for finding in paired).most_common()
+        others = f" and {count(len(rest), 'other')}" if rest else ""
+        lines.append(("Timed beside ", Quoted(build), others + _verdict_counts(paired)))
     if any(finding.ratio for finding in unpaired) or (unpaired and not paired):
-        main, rest = _tally(unpaired, [f.baseline_run_id for f in unpaired])
-        lines.append((f"Compared with run {main}{rest}",))
+        runs = {finding.baseline_run_id for finding in unpaired}
+        against = f"run {runs.pop()}" if len(runs) == 1 else "each case's own earlier times"
+        lines.append((f"Compared with {against}{_verdict_counts(unpaired)}",))
     lines += [
         ("Unchanged since the last run: ", Quoted(build)) for build in report.unchanged[:most]
     ]
@@ -145,10 +166,22 @@ def background(report: RunReport, most: int) -> list[Line]:
         lines.append(("To finish the run: ", resume, ", or ", Quoted("opbench run --resume")))
     lines += [("Run again: ", Quoted(why)) for why in report.restarts[:most]]
     lines += [("Noted on ", Quoted(note)) for note in report.notes[-most:]]
-    return lines + [("Left out of the comparison: ", Quoted(w)) for w in report.unreadable[:most]]
+    lines += [("Left out of the comparison: ", Quoted(why)) for why in report.unreadable[:most]]
+    return lines + _about_accelerators(report)
 
 
-def _places(report: RunReport, sections: list[Section]) -> list[Line]:
+def _about_accelerators(report: RunReport) -> list[Line]:
+    timed = [vars(finding) for finding in report.findings if finding.median_us]
+    on_accelerators = [row for row in timed if row["device"] != "cpu"]
+    notes = {
+        ABOUT_ACCELERATORS: bool(on_accelerators),
+        ABOUT_THE_CROSSOVER: 0 < len(on_accelerators) < len(timed),
+        ABOUT_THE_LIMIT: any(map(kernel_limit_percent, on_accelerators)),
+    }
+    return [(note,) for note, applies in notes.items() if applies]
+
+
+def _where_to_find_more(report: RunReport, sections: list[Section]) -> list[Line]:
     parquet = "Parquet: ", Quoted(f"{report.settings.store}/results/")
     if not any(section.left_out for section in sections):
         return [("Dashboard: ", report.dashboard), parquet]
@@ -157,69 +190,42 @@ def _places(report: RunReport, sections: list[Section]) -> list[Line]:
     return [("The rest: ", report.dashboard), ("Every case: ", command), parquet]
 
 
-def _tally(findings: list[Finding], baselines: list[str | None]) -> tuple[str | None, str]:
-    """The most common baseline, and the rest of its line."""
-    counts, verdicts = Counter(baselines), Counter(finding.verdict for finding in findings)
-    others = f" and {count(len(counts) - 1, 'other')}" if len(counts) > 1 else ""
-    tally = ", ".join(f"{verdicts[v]} {v}" for v in COMPARED if verdicts[v])
-    return counts.most_common(1)[0][0], f"{others}: {tally}" if tally else others
+def _verdict_counts(findings: list[Finding]) -> str:
+    verdicts = Counter(finding.verdict for finding in findings)
+    counts = ", ".join(f"{verdicts[v]} {v}" for v in COMPARED if verdicts[v])
+    return f": {counts}" if counts else ""
 
 
 def _changes(title: str, findings: list[Finding]) -> Section:
+    rows = [[*case_cells(finding), *change_cells(vars(finding))[:3]] for finding in findings]
+    section = Section(title, ["case", "direction", "before", "now", "change"], rows)
+    return with_kernel_shares(section, [*map(vars, findings)])
+
+
+def _creeping(report: RunReport) -> Section:
+    findings = {(finding.case_id, finding.testbed): finding for finding in report.findings}
     rows = []
-    for finding in findings:
-        # Not tonight's median, which a slow minute may have made larger than the ratio says.
-        before_us, ratio = finding.baseline_us or 1, finding.ratio or 1
-        times = map(microseconds, (before_us, before_us * ratio))
-        rows.append([*case_cells(finding), *times, percent(ratio)])
-    return Section(title, ["case", "direction", "before", "now", "change"], rows)
-
-
-def _creeping(creeps: list[Creep]) -> Section:
-    rows = [
-        [
-            *case_cells(creep),
-            "peak memory" if creep.of_memory else "time",
-            f"{run_time(creep.since_run):%Y-%m-%d}",
-            percent(creep.ratio),
-            interval(creep.ratio_low, creep.ratio_high),
-        ]
-        for creep in creeps
-    ]
+    for creep in report.creeps:
+        kind = kind_of_metric(None, vars(findings.get((creep.case_id, creep.testbed), creep)))
+        what = "peak memory" if creep.of_memory else named(kind, "time")
+        figures = percent(creep.ratio), interval(creep.ratio_low, creep.ratio_high)
+        rows.append([*case_cells(creep), what, f"{run_time(creep.since_run):%Y-%m-%d}", *figures])
     columns = ["case", "direction", "in", "since", "change", "interval"]
     return Section("Creeping up, in steps too small for an alert", columns, rows)
 
 
 def _edited(findings: list[Finding]) -> Section:
     moved = [
-        replace(f, baseline_us=f.edited_from_us, ratio=(f.median_us or 1) / (f.edited_from_us or 1))
+        replace(f, ratio=(f.median_us or 1) / (f.edited_from_us or 1), metric=None, metrics=())
         for f in findings
     ]
     return _changes("Moved with a changed benchmark file, so a new series starts", moved)
 
 
 def _times(title: str, findings: list[Finding]) -> Section:
-    rows = [[*case_cells(finding), microseconds(finding.median_us or 1)] for finding in findings]
-    return Section(title, ["case", "direction", "time"], rows)
-
-
-def _farthest(report: RunReport, most: int) -> Section:
-    """List each operator's worst case by its rate. A time could differ from its alert's."""
-    worst: dict[str, Finding] = {}
-    bound = [f for f in report.findings if f.bound in ("memory", "compute")]
-    for finding in sorted(bound, key=lambda finding: finding.limit_percent or 0):
-        worst.setdefault(finding.op, finding)
-    rows = [
-        [
-            *case_cells(f),
-            f"{f.gb_per_s:.3g} GB/s" if f.bound == "memory" else f"{f.gflop_per_s:.3g} GFLOP/s",
-            f"{f.limit_percent:.2g}%",
-        ]
-        for f in worst.values()
-        if (f.limit_percent or 0) < _NEAR_THE_LIMIT_PERCENT
-    ]
-    columns = ["case", "direction", "rate", "of the limit"]
-    return Section("Farthest from the machine's limit", columns, rows[:most])
+    rows = [[*case_cells(finding), str(times_of(vars(finding)) or "")] for finding in findings]
+    section = Section(title, ["case", "direction", "time"], rows)
+    return with_kernel_shares(section, [*map(vars, findings)])
 
 
 def _failures(title: str, findings: list[Finding]) -> Section:
@@ -228,7 +234,7 @@ def _failures(title: str, findings: list[Finding]) -> Section:
 
 
 def _not_measured(report: RunReport) -> list[list[str]]:
-    """A lost shard is one line, however many cases it had."""
+    """Cases that share a reason get one line, so that a lost shard does not fill the section."""
     rows: list[list[str]] = [[Quoted(f.file), Quoted(f.error)] for f in report.plan.broken_files]
     rows += [["a shard's verdicts", Quoted(why)] for why in report.cut_short]
     for verdict in Verdict.MISSING, Verdict.SKIPPED:

@@ -1,1 +1,1 @@
-"""Turns what a user names into an environment that probes can run in, and says what it holds."""
+"""Turns the target that a user names into a runnable environment, and identifies its build."""

@@ -1,4 +1,4 @@
-"""Digests what a target's build step may read, so that it runs again when that has changed."""
+"""Hashes the files that a target's build step may read, so that a change triggers a rebuild."""
 
 import json
 import os
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_probe.surveying.contents import digests_of, stamp, walk
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import Target
@@ -19,11 +19,14 @@ from opbench_tasks.targets.trees import is_a_tree
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 _WORD = re.compile(r"""[^\s'";&|<>()=\[\]]+""")
-_QUOTED = re.compile(r"""(?<=['"])[^'"\[]+""")  # A path with spaces.
+_QUOTED = re.compile(r"""(?<=['"])[^'"\[]+""")  # A quoted path, which may contain spaces.
 
 
 def sources_digest(target: Target, digests: Path) -> str:
-    """Digest the sources as they are now, less the files that a build step has written."""
+    """Return a digest of the target's current sources, ignoring files written by a build step.
+
+    `digests` is the folder in which file digests are cached.
+    """
     if is_a_tree(target):
         files = tree_files(target, top_of(target), commit_to_build(target))
         lent = None if target.requirements else loan_to_a_tree(target, files).identity
@@ -44,7 +47,10 @@ def loan_to_a_build_step(target: Target) -> Loan:
 
 @contextmanager
 def noting_what_it_writes(target: Target, digests: Path) -> Iterator[None]:
-    """What the block writes among the sources is none of them, until someone edits it."""
+    """Record the files that the `with` block writes in the target's source folders.
+
+    `sources_digest` treats these files as build outputs and ignores them, until someone edits them.
+    """
 
     def stamps() -> dict[Path, dict[str, str]]:
         return {p: {file: _stamp(file) for file in _files(target, p)} for p in _places(target)}
@@ -63,22 +69,27 @@ def noting_what_it_writes(target: Target, digests: Path) -> Iterator[None]:
 
 
 def _places(target: Target) -> list[Path]:
-    """A command that names Python projects reads those. Any other may read all its folder."""
+    """Return the files and folders that the target's build command may read.
+
+    They include its checkouts and the nearby paths that the command names. If the command names no
+    Python project, they also include its whole working folder.
+    """
     folder = Path(target.build_folder or Path.cwd())
     named = []
     for word in (word for kind in (_WORD, _QUOTED) for word in kind.findall(target.build or "")):
-        with suppress(OSError, RuntimeError):  # Most words are no path, and some cannot be one.
+        # Most words are not paths, and some are invalid as paths.
+        with suppress(OSError, RuntimeError):
             path = Path(os.path.normpath(folder / Path(word).expanduser()))
             named += [path] if word.strip("/") and (path.is_file() or path.is_dir()) else []
     projects = [path for path in named if any((path / name).exists() for name in _PROJECT_FILES)]
-    # A folder far away, such as /usr/local/cuda or /tmp, is a tool or an output.
+    # A distant folder, such as /usr/local/cuda or /tmp, holds tools or outputs, and not sources.
     near = [path for path in named if path.is_file() or path.parent.is_relative_to(folder.parent)]
     places = {*projects, *near, *map(Path, target.checkouts), *([] if projects else [folder])}
     return sorted(place for place in places if places.isdisjoint(place.parents))
 
 
 def _files(target: Target, place: Path) -> list[str]:
-    """List the files below a place; in a git checkout, less those that it ignores."""
+    """List the files under `place`. In a git checkout, leave out the files that git ignores."""
     files, _ = walk(str(place))
     with suppress(WorkError):
         if (place / ".git").exists():

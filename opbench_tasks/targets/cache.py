@@ -1,7 +1,11 @@
-"""Keeps installed environments and copies of builds for all the opbench processes of a machine.
+"""Caches installed environments and copies of builds for all opbench processes on a machine.
 
-Each is a folder that counts once its size is written beside it. Its users hold a shared lock, which
-eviction needs to get exclusively. Locks end with their process, however it dies.
+Each entry is a folder, which is complete once a `.size` file has been written next to it. Processes
+that use an entry hold a shared lock on it, and eviction needs that lock exclusively. The system
+releases a lock when its process ends, even if the process is killed.
+
+A copy of a build lets it be run again after its environment has changed. Copies share their files
+through hard links to the `objects` folder.
 """
 
 import fcntl
@@ -14,7 +18,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from opbench_probe.protocol import KEPT_FILES, digest
+from opbench_probe.base.protocol import KEPT_FILES, digest
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.scratch import remove_abandoned
 from opbench_tasks.base.wording import size as size_in_words
@@ -31,10 +35,12 @@ from opbench_tasks.targets.install import install
 from opbench_tasks.targets.resolve import is_built_in_place, read_commits
 from opbench_tasks.targets.trees import is_a_tree
 
-# A copy is mostly links, which the limit hardly feels. So one that no track needs goes by its age.
+# A copy is mostly hard links and adds little to the cache's size, so a copy that no track needs is
+# evicted after this long without use.
 _UNUSED_COPY_S = 30 * 24 * 3600
-_DRAFT_S = 3600  # After so long, no probe is still writing a file of digests.
-_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"  # Backups pass over it, and so do we.
+_DRAFT_S = 3600  # A temporary digest file older than this is no longer being written.
+# The content of CACHEDIR.TAG, which makes backup tools and opbench's own scans skip a folder.
+_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"
 
 
 @dataclass(frozen=True)
@@ -48,19 +54,24 @@ class Cache:
 
     @contextmanager
     def ready(self, target: Target) -> Iterator[Target]:
-        """Install a resolved target if need be, and keep it from eviction during the block."""
+        """Install a resolved target if needed, and yield it with `python` set to its environment.
+
+        A target is resolved once `resolve` has fixed its exact package versions and commits. The
+        environment is protected from eviction during the `with` block.
+        """
         if target.expected and target.expected.copy:
             with self.copy(target.expected.copy) as folder:
                 yield replace(target, python=str(folder))
             return
-        if not target.build:  # It then runs its checkouts as they are now.
+        if not target.build:  # Without a build step, the checkouts run in their current state.
             target = replace(target, commits=read_commits(target))
         if not target.is_installed_by_us:
             yield target
             return
         if target.requirements and not target.pins:
             raise WorkError(
-                f"target {target.name!r} could not be resolved when the run was planned"
+                f"target {target.name!r}: its requirements could not be resolved to exact versions "
+                "when the run was planned. The planner's log says why; fix that and start a new run"
             )
         if not ((target.sources or target.expected) and self._holds(_key(target))):
             if (
@@ -69,22 +80,31 @@ class Cache:
                 and target.expected
                 and not target.expected.parts
             ):
-                raise BuildReplaced("nothing tells which sources the earlier build was made from")
-            target = self._with_sources(target)  # It can be built only from what is there now.
+                raise BuildReplaced(
+                    "the earlier build cannot be built again, because the sources that it was made "
+                    "from were not recorded"
+                )
+            target = self._with_sources(target)  # Only the current sources can be built.
         with self._entry(_key(target), lambda folder: self._install(target, folder)) as folder:
             self._evict()
             yield replace(target, python=str(folder))
 
     def add_copy(self, code: Code) -> None:
-        """Keep a runnable copy of the code, unless there is one. Raise if there is no room."""
+        """Store a runnable copy of the code, unless the cache has one already.
+
+        Raise WorkError if the copy does not fit or cannot be written.
+        """
 
         def make(folder: Path) -> int:
             needed = new_bytes(code, self._objects)
             if needed > self.limit_gb * 1e9 or not self._evict(room_bytes=needed):
-                raise OSError(f"its {size_in_words(needed)} do not fit under cache.limit_gb")
+                raise OSError(
+                    f"the copy needs {size_in_words(needed)}, which does not fit under "
+                    "cache.limit_gb"
+                )
             with self._locked("objects.lock", fcntl.LOCK_EX):
                 make_copy(code, folder, self._objects)
-            return 0  # The objects are counted by themselves.
+            return 0  # The copy's files are counted in the objects folder.
 
         try:
             with self._entry(code.copy_key, make):
@@ -96,30 +116,38 @@ class Cache:
 
     @contextmanager
     def copy(self, key: str) -> Iterator[Path]:
-        """Give a kept copy's folder, and keep it from eviction during the block."""
+        """Yield the folder of a kept copy, which is protected from eviction during the block."""
 
         def lacking(_: Path) -> int:
-            raise WorkError("this machine has no copy of it")
+            raise WorkError("this machine has no copy of the earlier build")
 
         with self._entry(key, lacking) as folder:
             yield folder
 
     def has_installed(self, target: Target) -> bool:
-        """Say whether this very target is installed here, and would do nothing that it has not."""
+        """Return whether the target is installed here, and would run exactly as it was installed.
+
+        The answer is False for a target with checkouts. It is also False for a target that sets
+        `env` or `imports` and has no build step, because its installation did not use those.
+        """
         runs_as_built = target.build or not (target.env or target.imports)
         return bool(runs_as_built and not target.checkouts and self._holds(_key(target)))
 
     def discard(self, key: str) -> None:
-        """Forget a copy that is damaged. The next eviction removes it."""
+        """Mark a damaged copy as incomplete, so that the next eviction removes it."""
         with suppress(OSError):
             (self._root / key).with_suffix(".size").unlink()
 
     def keep(self, owner: str, targets: Iterable[Target]) -> None:
-        """Spare these and their copies from eviction, in place of those the owner named before."""
+        """Protect the targets' environments and copies from eviction on behalf of `owner`.
+
+        Targets that the same owner protected earlier lose that protection unless they are given
+        again.
+        """
         targets = list(targets)
         keys = {_key(target) for target in targets if target.is_installed_by_us}
         keys |= {t.expected.copy for t in targets if t.expected and t.expected.copy}
-        # Whatever needs a cache that cannot be written will say so.
+        # Errors are ignored here. Any step that needs to write to the cache reports them itself.
         with suppress(OSError, WorkError), self._locked("keep.lock", fcntl.LOCK_EX):
             (self._root / f"{digest(owner)}.keep").write_text("\n".join(keys))
 
@@ -134,7 +162,7 @@ class Cache:
 
     @property
     def name(self) -> str:
-        """Tells this cache from those of other workers."""
+        """An id that distinguishes this cache from the caches of other workers."""
         return digest(platform.node(), str(self.home))
 
     @property
@@ -147,7 +175,7 @@ class Cache:
 
     @property
     def downloads(self) -> Path:
-        """pip's cache."""
+        """The folder for pip's download cache."""
         return self.home / "downloads"
 
     def _create(self) -> None:
@@ -157,26 +185,34 @@ class Cache:
                 if not (tag := folder / "CACHEDIR.TAG").exists():
                     tag.write_text(_TAG)
         except OSError as error:
-            raise WorkError(f"the cache cannot be written (set cache.folder): {error}") from error
+            raise WorkError(
+                f"cannot write to the cache (set cache.folder to a writable folder): {error}"
+            ) from error
 
     def _with_sources(self, target: Target) -> Target:
-        """Return the target with the digest of what its build step would read now."""
+        """Return the target with `sources` set to a digest of its build step's current inputs."""
         if not target.build:
             return replace(target, sources="")
-        if not (is_a_tree(target) or is_built_in_place(target)):  # Its commits name its sources.
+        # A target that is built from clones needs no digest of its files, since its commits
+        # identify them. Only the packages that it borrows from another environment can differ.
+        if not (is_a_tree(target) or is_built_in_place(target)):
             lent = "" if target.requirements else loan_to_a_build_step(target).identity
             return replace(target, sources=lent)
         self._create()
         return replace(target, sources=sources_digest(target, self.digests))
 
     def _holds(self, key: str) -> bool:
-        """An environment links to its interpreter, which may have been removed since."""
+        """Return whether the entry is complete, and the Python that it links to still exists."""
         folder = self._root / key
         return folder.with_suffix(".size").exists() and (folder / "bin" / "python").exists()
 
     @contextmanager
     def _entry(self, key: str, make: Callable[[Path], int]) -> Iterator[Path]:
-        """Give the entry's folder. If there is none, `make` fills it and returns its size."""
+        """Yield the folder of the cache entry `key`, locked against eviction.
+
+        If the entry is missing, `make` is called first. It must fill the folder and return the
+        folder's size in bytes.
+        """
         folder, size = self._root / key, self._root / f"{key}.size"
         with self._locked(f"{key}.use", fcntl.LOCK_SH):
             with self._locked(f"{key}.install", fcntl.LOCK_EX):
@@ -200,7 +236,11 @@ class Cache:
         return sum(file.lstat().st_size for file in folder.rglob("*"))
 
     def _evict(self, room_bytes: int = 0) -> bool:
-        """Remove what killed installs left, then the least recently used. Say if there is room."""
+        """Evict entries until the cache has `room_bytes` to spare. Return whether that succeeded.
+
+        The remains of killed installs are removed first, then pip's downloads, and then the least
+        recently used entries.
+        """
         root, most_bytes = self._root, self.limit_gb * 1e9 - room_bytes
         with self._locked("keep.lock", fcntl.LOCK_EX):
             kept = {key for file in root.glob("*.keep") for key in file.read_text().split()}
@@ -219,7 +259,7 @@ class Cache:
         return used_bytes <= most_bytes
 
     def _trim_downloads(self, most_bytes: float) -> None:
-        """They go before any environment, the oldest first."""
+        """Delete pip's downloads, oldest first, until they take no more than `most_bytes`."""
         files: dict[Path, os.stat_result] = {}
         for file in self.downloads.glob("*/**/*"):
             with suppress(FileNotFoundError):
@@ -232,7 +272,7 @@ class Cache:
     def _remove(self, key: str, unfinished: bool = False) -> bool:
         size = self._root / f"{key}.size"
         with suppress(BlockingIOError), self._locked(f"{key}.use", fcntl.LOCK_EX | fcntl.LOCK_NB):
-            if not (unfinished and size.exists()):  # It may have been finished just now.
+            if not (unfinished and size.exists()):  # The install may have just finished.
                 size.unlink(missing_ok=True)
                 shutil.rmtree(self._root / key, ignore_errors=True)
                 return True
@@ -255,7 +295,9 @@ class Cache:
         try:
             lock = (self._root / name).open("a")
         except OSError as error:
-            raise WorkError(f"the cache cannot be written (set cache.folder): {error}") from error
+            raise WorkError(
+                f"cannot write to the cache (set cache.folder to a writable folder): {error}"
+            ) from error
         with lock:
             fcntl.flock(lock, how)
             yield
@@ -268,8 +310,13 @@ def _age_s(file: Path) -> float:
 
 
 def _key(target: Target) -> str:
-    """Targets that differ only in how they are run share an environment."""
-    commits = {} if is_a_tree(target) and target.sources else target.commits  # Its files say all.
+    """Return the cache key of the target's environment.
+
+    Targets that differ only in how they are run, such as in their thread count, get the same key.
+    """
+    # A git ref or working tree is identified by the digest of its files, so two commits with the
+    # same files share one environment.
+    commits = {} if is_a_tree(target) and target.sources else target.commits
     built = target.build and (target.build, target.build_folder, commits, target.env)
     sources = [target.sources] if target.sources else []
     return digest(target.python, target.requirements, target.pins, built, *sources)

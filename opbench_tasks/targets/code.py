@@ -1,4 +1,4 @@
-"""All the code that a suite runs in a target, as a probe has surveyed it."""
+"""Finds all the code that a suite runs in a target, and identifies it by its content."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from opbench_probe.declarations import is_script, mentions_a_timer
+from opbench_probe.base.declarations import is_script, mentions_a_timer
+from opbench_probe.base.protocol import digest
 from opbench_probe.messages.describing import BeginSurvey, Surveyed, TakeSurvey
-from opbench_probe.protocol import digest
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.wave import Wave
 
@@ -17,7 +17,7 @@ from opbench_tasks.measure.wave import Wave
 class Code(Surveyed):
     @cached_property
     def parts(self) -> dict[str, str]:
-        """By name: each part's version, if it has one, and the digest of its content."""
+        """Map each part of the code, such as a package, to its version and content digest."""
         by_part = defaultdict(list)
         for root in self.roots:
             by_part[root.part].append(root)
@@ -32,38 +32,52 @@ class Code(Surveyed):
 
     @cached_property
     def copy_key(self) -> str:
-        """Names the kept copy. That repeats where the code lies, so the places count too."""
+        """The cache key for a copy of this code.
+
+        A copy reproduces the code's paths, so the key covers the paths as well as the content.
+        """
         places = [root.path for root in self.roots]
         return digest(self.parts, places, self.path, str(Path(self.executable).resolve()))
 
 
 def survey(wave: Wave, files: Sequence[str], packages: Sequence[str], digests: Path) -> Code:
-    """Load the suite's files in one probe, and have it find what they use."""
+    """Load the suite's files in one probe, and return all the code that they use."""
     broken: list[str] = []
-    first = None
-    # A script moves the probe into a scratch copy for good, which other files must not notice.
-    # One that names no timer may be another's helper, and is then not run again.
-    scripts_last = sorted(
-        files, key=lambda file: is_script(Path(file)) * (2 - mentions_a_timer(Path(file)))
-    )
+    scripts_last = sorted(files, key=_loading_order)
     wave.close()
-    while first is not (first := wave.probe()):  # A file may bring the probe down.
-        first.ask(BeginSurvey(str(digests)))
+    probe = wave.probe()
+    while True:
+        probe.ask(BeginSurvey(str(digests)))
         for file in (file for file in scripts_last if file not in broken):
             try:
-                wave.load(file, first)
+                wave.load(file, probe)
             except ProbeFailure:
                 broken.append(file)
-                if not first.usable:
+                if not probe.usable:
                     break
-    found = first.ask(TakeSurvey(files, broken, packages, str(digests)))
+        if (current := wave.probe()) is probe:
+            break
+        probe = current  # A file has killed the probe, so start again in its replacement.
+    found = probe.ask(TakeSurvey(files, broken, packages, str(digests)))
     if len(files) == 1 and not broken:
         wave.keep_probe_for(files[0])
     return Code(**vars(found))
 
 
+def _loading_order(file: str) -> int:
+    """Return a sort key that puts timer scripts after the other files.
+
+    A script moves its probe into a scratch copy for good, which other files must not notice. A
+    script that mentions no timer comes last of all: it may be a helper that another script has
+    already imported, and is then not run a second time.
+    """
+    if not is_script(Path(file)):
+        return 0
+    return 1 if mentions_a_timer(Path(file)) else 2
+
+
 def changed_parts(earlier: Mapping[str, str], later: Mapping[str, str]) -> list[str]:
-    """Name the parts in which two builds differ, with their versions where those differ too."""
+    """List the parts that differ between two builds, with their versions if those differ too."""
     names = []
     for name in sorted(earlier.keys() | later.keys()):
         old, new = (parts.get(name, "").rpartition(" ")[0] for parts in (earlier, later))

@@ -24,7 +24,11 @@ def run_for(
     env: Mapping[str, str] | None = None,
     timeout_s: float | None = None,
 ) -> str:
-    """Return the command's output, to be parsed. If it fails, the error has its last words."""
+    """Run a command in the target's environment, and return its stdout and stderr combined.
+
+    If the command fails, raise a WorkError that names the `step` and quotes the last lines of
+    output.
+    """
     with tempfile.TemporaryFile() as output:
         try:
             child = Child(
@@ -52,7 +56,10 @@ def run_for(
 
 
 def _variables_at_hand(target: Target) -> dict[str, str]:
-    """The planner resolves a pool's own target, and need not have that pool's secrets."""
+    """Return the target's `env`, leaving out any `env:NAME` reference that is not set here.
+
+    The planner resolves the targets of all pools, and may not have every pool's secrets.
+    """
     variables = {}
     for name, value in target.env.items():
         with suppress(WorkError):
@@ -61,15 +68,17 @@ def _variables_at_hand(target: Target) -> dict[str, str]:
 
 
 def run_pip(target: Target, pip: Sequence[str], *arguments: str, cache: Path | None = None) -> str:
-    """Run pip on the target's indexes. It keeps downloads only in the given `cache`.
+    """Run pip with the target's package indexes, and return its output.
 
-    `pip` ends with the command, such as `install`.
+    `pip` is the command line up to and including the subcommand, such as `install`. Downloads are
+    cached only if `cache` is given.
     """
     flags = ["--no-input", "--disable-pip-version-check", *(["--pre"] if target.pre else [])]
     flags.append(f"--cache-dir={cache}" if cache else "--no-cache-dir")
     env = {}
     for flag, indexes in ("index", [target.index]), ("extra-index", target.extra_indexes):
-        if any(REFERENCE.fullmatch(index or "") for index in indexes):  # Anyone can read a command.
+        # A secret URL goes into the environment, because any user can read a command line.
+        if any(REFERENCE.fullmatch(index or "") for index in indexes):
             name = f"PIP_{flag.upper().replace('-', '_')}_URL"
             env[name] = " ".join(revealed(index) for index in indexes if index)
         else:
@@ -79,7 +88,7 @@ def run_pip(target: Target, pip: Sequence[str], *arguments: str, cache: Path | N
 
 
 def pip_beside(target: Target) -> list[str]:
-    """opbench's own pip, working for a target that may have none."""
+    """Return the command that runs opbench's pip on the target, which may have no pip itself."""
     return [sys.executable, "-m", "pip", "--python", target.interpreter()]
 
 

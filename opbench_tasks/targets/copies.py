@@ -1,7 +1,8 @@
-"""Makes a runnable copy of a build: an environment whose path leads to copies of all its code.
+"""Makes a runnable copy of a build: a virtual environment that imports copies of all its code.
 
-The copy repeats the code's absolute paths below one folder, so that relative ones still lead where
-they did. Each of its files is a hard link to an object that is named by its content.
+The copy reproduces the code's absolute paths under one folder, so that relative paths still work.
+Each copied file is a hard link to an "object", a file in the cache that is named by its content's
+digest.
 """
 
 # A build has tens of thousands of files, and pathlib would take a third of the time.
@@ -15,18 +16,19 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from opbench_probe.base.protocol import KEPT_FILES
 from opbench_probe.messages.describing import Root
-from opbench_probe.protocol import KEPT_FILES
 from opbench_probe.surveying.contents import file_digest, stream_digest
 from opbench_tasks.targets.code import Code
 
-_FOLDERS_LINKED = 3  # So far up may a package reach: from site-packages to its environment's lib.
-_UNCHECKED = struct.pack("<I", 1)  # The flags of bytecode that holds whatever its source's date.
-_CHECKED = struct.pack("<I", 3)  # Those of bytecode that holds if its source has a certain hash.
+# How many parent folders a package may reach into: from site-packages up to the environment's lib.
+_FOLDERS_LINKED = 3
+_UNCHECKED = struct.pack("<I", 1)  # The flags of a .pyc that is used without checking its source.
+_CHECKED = struct.pack("<I", 3)  # The flags of a .pyc that is checked against its source's hash.
 
 
 def new_bytes(code: Code, objects: Path) -> int:
-    """Return the size of the files that no earlier copy holds."""
+    """Return the total size of the code's files that are not yet in the `objects` folder."""
     held = {entry.name for entry in os.scandir(objects)}
     new = {own: file for root in code.roots for file, own in root.files.items() if own not in held}
     return sum(map(os.path.getsize, new.values()))
@@ -55,7 +57,8 @@ def _copy_root(root: Root, files: str, objects: str, cache_tag: str) -> None:
                 _link_the_installed(file, stored)
             if not _link(stored, files + file):
                 _copy_file(file, files + file, root.files[file])
-                os.link(files + file, stored)  # Last, so that an object is always whole.
+                # This comes last, so that an object is never incomplete.
+                os.link(files + file, stored)
             if file.endswith(".py"):
                 cached = f"{folder}/__pycache__/{os.path.basename(file)[:-3]}.{cache_tag}.pyc"
                 stored += f".{cache_tag}"
@@ -66,25 +69,32 @@ def _copy_root(root: Root, files: str, objects: str, cache_tag: str) -> None:
 
 
 def _link_the_installed(file: str, stored: str) -> None:
-    """Make the object a hard link, unless a sound one is there. An earlier link may be spoilt."""
+    """Make the object `stored` a hard link to the installed `file`, unless it exists and is intact.
+
+    An existing object may be damaged, if the file that it was linked to has since been edited.
+    """
     if os.path.exists(stored):
         if os.path.samefile(stored, file) or file_digest(stored) == os.path.basename(stored):
             return
         os.unlink(stored)
-    with suppress(OSError):  # It lies on another file system, or is another user's.
+    with suppress(OSError):  # The file is on another file system, or belongs to another user.
         os.link(os.path.realpath(file), stored)
 
 
 def _link(stored: str, copy: str) -> bool:
-    """Put the object in the copy's place, and say whether there was one."""
+    """Create `copy` as a hard link to the object `stored`.
+
+    Return False if no such object exists.
+    """
     try:
         os.link(stored, copy)
     except FileNotFoundError:
         return False
-    except FileExistsError:  # One root may lie in another.
+    except FileExistsError:  # One root may be inside another.
         pass
     except OSError as error:
-        if error.errno not in (errno.EMLINK, errno.EPERM):  # Too many links, or another user's.
+        # The object has too many links, or belongs to another user.
+        if error.errno not in (errno.EMLINK, errno.EPERM):
             raise
         shutil.copy(stored, copy)
     return True
@@ -94,14 +104,19 @@ def _copy_file(file: str, copy: str, content: str) -> None:
     with open(file, "rb", buffering=0) as source, open(copy, "wb") as target:
         os.fchmod(target.fileno(), os.fstat(source.fileno()).st_mode & 0o777)
         if stream_digest(source, target.write) != content:
-            raise OSError(f"{file} has changed meanwhile")
+            raise OSError(f"{file} changed while it was being copied")
 
 
 def _copy_bytecode(source: str, cached: str, copy: str) -> bool:
-    """Copy it if it is there and fresh. A process that compiles its source has another heap."""
+    """Copy the .pyc file `cached` if it exists and is up to date, and return whether it was copied.
+
+    Without it, a process would compile the source and so have a different heap, which can change
+    its times.
+    """
     with suppress(FileNotFoundError, PermissionError), open(cached, "rb") as file:
         data, status = file.read(), os.stat(source)
-        has_a_hash = data[4:8] in (_UNCHECKED, _CHECKED)  # As images and distributions ship it.
+        # Container images and distributions ship hash-based bytecode.
+        has_a_hash = data[4:8] in (_UNCHECKED, _CHECKED)
         dated = struct.pack("<3I", 0, int(status.st_mtime) % 2**32, status.st_size)
         if has_a_hash or data[4:16] == dated:
             with open(copy, "wb") as target:
@@ -131,7 +146,10 @@ def _make_environment(code: Code, folder: Path) -> None:
 
 
 def _link_the_rest(code: Code, files: Path) -> None:
-    """Put links to today's files around the copies, for code that reaches out of its package."""
+    """Symlink the files around the copied packages, for code that reads outside its package.
+
+    The links point to the current files, and not to copies.
+    """
     entries = [Path(entry) for root in code.roots for entry in root.passed_over]
     around = {f for root in code.roots for f in Path(root.path).parents[:-1][:_FOLDERS_LINKED]}
     for folder in around:

@@ -1,4 +1,4 @@
-"""Targets as users write them: a table of the settings, or a word on the command line."""
+"""Parses targets as users write them: as a table in the settings, or as a command-line argument."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from opbench_probe.choices import unknown
+from opbench_probe.base.choices import unknown
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.secrets import REFERENCE, holds_a_secret, is_secret
 from opbench_tasks.measure.target import Target
@@ -20,8 +20,8 @@ Absolute = Callable[[str], str]
 
 _REQUIREMENT = re.compile(r"torch$|[\w.-]+(\[.*\])? *([<>~!=]=|[<>@])|[\w+]+://")
 SECRET_REFUSED = (
-    "holds a secret, which would reach the store and logs: put it in ~/.netrc, or in a variable of "
-    'the worker that an index or a value of env names as "env:NAME"'
+    "holds a secret, which would reach the store and logs: put it in ~/.netrc, or in an "
+    'environment variable on the worker, and write "env:NAME" as the index or env value'
 )
 
 
@@ -44,9 +44,12 @@ class TargetEntry(BaseModel):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if not self.requirements and (self.index or self.extra_indexes or self.pre):
-            raise ValueError("index, extra_indexes and pre need requirements to install")
+            raise ValueError(
+                "index, extra_indexes and pre apply only to a target that has requirements"
+            )
         for name, value in self.env.items():
-            is_named = REFERENCE.fullmatch(value) or value.startswith("/")  # A variable, or a file.
+            # It only names a variable or a file.
+            is_named = REFERENCE.fullmatch(value) or value.startswith("/")
             if holds_a_secret(value) or (is_secret(name, value) and not is_named):
                 raise ValueError(f"env.{name} {SECRET_REFUSED}")
         for key in "index", "extra_indexes", "requirements", "build":
@@ -78,7 +81,11 @@ class TargetEntry(BaseModel):
 
 
 def anchored_name(name: str, entries: Mapping[str, TargetEntry], absolute: Absolute) -> str:
-    """Return a name that means the same from any folder. A git ref comes after all other kinds."""
+    """Rewrite a target name so that it means the same from any working folder.
+
+    Paths become absolute, and a git ref is tied to the current repository. The name is read as a
+    git ref only if it is not a configured target, a requirement or a Python environment.
+    """
     is_requirement = _REQUIREMENT.match(name) and "@{" not in name
     if name in entries or name in ("current", "none") or is_requirement or is_anchored_tree(name):
         return name

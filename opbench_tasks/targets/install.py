@@ -1,4 +1,4 @@
-"""Makes a resolved target's environment."""
+"""Creates and installs the virtual environment of a resolved target."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ _log = logging.getLogger("opbench")
 
 
 def install(target: Target, folder: Path, downloads: Path) -> None:
-    without_pip = ["--without-pip"] if is_a_tree(target) else []  # That saves seconds.
+    without_pip = ["--without-pip"] if is_a_tree(target) else []  # Leaving pip out saves seconds.
     run_for(target, "venv", [target.interpreter(), "-m", "venv", *without_pip, str(folder)])
     if target.requirements:
         _install_requirements(target, folder, downloads)
@@ -39,9 +39,10 @@ def _install_requirements(target: Target, folder: Path, downloads: Path) -> None
     _log.info("Installing %s", " ".join(target.requirements))
     pins = folder / "pins.txt"
     pins.write_text("\n".join(target.pins))
-    # opbench's own pip, since that of an old Python writes no report.
+    # Use opbench's pip, since the pip of an old Python cannot write a report.
     pip = [*pip_beside(replace(target, python=str(folder))), "install", "--progress-bar=off"]
-    with scratch_folder("install") as scratch:  # The report names the index.
+    # The report is temporary, since it contains the index URL.
+    with scratch_folder("install") as scratch:
         flags = f"--constraint={pins}", f"--report={scratch / 'report.json'}"
         run_pip(target, pip, *flags, "--", *target.requirements, cache=downloads)
         _check_hashes(target, json.loads((scratch / "report.json").read_bytes())["install"])
@@ -49,7 +50,8 @@ def _install_requirements(target: Target, folder: Path, downloads: Path) -> None
 
 def _lend(target: Target, folder: Path) -> None:
     loan, own = loan_to_a_build_step(target), replace(target, python=str(folder))
-    if any((path / "setuptools").exists() for path in loan.paths):  # venv's old one would hide it.
+    # The old setuptools that venv installs would shadow the lent one.
+    if any((path / "setuptools").exists() for path in loan.paths):
         run_for(target, "pip", [own.interpreter(), "-m", "pip", "uninstall", "--yes", "setuptools"])
     loan.give_to(own)
 
@@ -63,7 +65,10 @@ def _run_the_build_step(target: Target, folder: Path, downloads: Path) -> None:
 
 
 def _check_hashes(target: Target, installed: list[dict[str, Any]]) -> None:
-    """A worker of another platform gets files of other names, which the planner has not seen."""
+    """Raise if an installed file's hash differs from the one recorded when the target was resolved.
+
+    Unrecorded file names are accepted, since a worker on another platform installs different files.
+    """
     for name, sha256 in hashes_in(installed).items():
         if target.wheels.get(name, sha256) != sha256:
             raise WorkError(f"target {target.name!r}: {name} has changed since it was resolved")

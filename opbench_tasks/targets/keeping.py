@@ -1,4 +1,4 @@
-"""Keeps a copy of the build in an open target, so that a later run can be timed beside it."""
+"""Keeps a copy of an open target's build, so that a later run can use it as a baseline."""
 
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -12,24 +12,28 @@ from opbench_tasks.targets.opening import OpenTarget, open_target
 
 
 def with_copy(opened: OpenTarget) -> Build:
-    """Return the target's build as it will be once `keep_copy` has kept it."""
+    """Return the target's build, with the fields that say where `keep_copy` will store its copy."""
     if _lies_in_the_cache(opened):
         return opened.build
     return replace(opened.build, copy=opened.code.copy_key, copied_to=opened.cache.name)
 
 
 def keep_copy(opened: OpenTarget) -> None:
-    """Keep the copy, or raise a WorkError that says why there can be none."""
+    """Store a copy of the target's build in the cache, or raise a WorkError that says why not."""
     if _lies_in_the_cache(opened):
         return
     if not Path(opened.code.executable).exists() or not _is_started_directly(opened):
-        raise WorkError("its python is a wrapper script, which would not start a copy")
+        raise WorkError("the target's python is a wrapper script, which cannot start a copy")
     opened.cache.add_copy(opened.code)
 
 
 def beside_the_copies(opened: OpenTarget, build: Build, timing: Timing, stack: ExitStack) -> Target:
-    """Return the target to time against a copy: its own copy, if it lies on another file system."""
-    with suppress(OpbenchError, OSError):  # The comparison then allows for the larger bias.
+    """Return the target with which to time `build` against the copy of an earlier build.
+
+    The file system can bias times, so if the code and the cache are on different file systems, this
+    returns the build's own cached copy. Otherwise it returns the opened target.
+    """
+    with suppress(OpbenchError, OSError):  # On failure, the comparison allows for the larger bias.
         files = [Path(next(iter(root.files), root.path)) for root in opened.code.roots]
         volumes = {file.stat().st_dev for file in (*files, opened.cache.digests / "CACHEDIR.TAG")}
         if build.copy and len(volumes) > 1:
@@ -40,7 +44,10 @@ def beside_the_copies(opened: OpenTarget, build: Build, timing: Timing, stack: E
 
 
 def _lies_in_the_cache(opened: OpenTarget) -> bool:
-    """An environment that opbench has installed never changes, so it is its own copy."""
+    """Return whether all the target's code is in an environment that opbench has installed.
+
+    Such an environment never changes, so it needs no copy.
+    """
     inside = (root.path.startswith(f"{opened.ready.python}/") for root in opened.code.roots)
     return opened.resolved.is_installed_by_us and all(inside)
 

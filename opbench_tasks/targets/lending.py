@@ -1,4 +1,4 @@
-"""Lets a new environment use the packages of the one that it was made from, after its own."""
+"""Lets a new virtual environment fall back on the packages of the environment that created it."""
 
 import json
 import re
@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from opbench_probe.protocol import digest
-from opbench_probe.surveying.distributions import installed_in, is_in_a_site
+from opbench_probe.base.protocol import digest
+from opbench_probe.importing.distributions import installed_in, is_in_a_site
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import run_for
 
@@ -22,28 +22,40 @@ _RUNS_CODE = re.compile(rb"^import[ \t]", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Loan:
+    """The packages of one environment that a new environment may import."""
+
     python: str
     torch_version: str | None
     paths: list[Path]
     start_files: list[Path]  # The .pth files that run code, such as an editable install's finder.
-    editables: list[Path]  # The folders of the editable installs that are lent,
-    own_editables: list[Path]  # and of those that are the project's own, and so are not.
+    editables: list[Path]  # The folders of the editable installs that are lent.
+    own_editables: list[Path]  # Those of the project being built, which are not lent.
 
     @property
     def identity(self) -> str:
-        """A build holds these paths, and what it has compiled may not run with another torch."""
+        """A digest of the lent paths and of the Python and torch, for a build's cache key.
+
+        A build refers to these paths, and what it has compiled may not work with another torch.
+        """
         places = [*map(str, (*self.paths, *self.start_files, *self.own_editables))]
         return digest(self.python, self.torch_version, places)
 
     def give_to(self, borrower: Target) -> None:
-        """Python runs no .pth file in a folder that a .pth file adds, so each one is named."""
+        """Write a .pth file that adds the lent packages to the borrower's import path.
+
+        Python does not run the .pth files in a folder that is added this way, so each is run
+        explicitly.
+        """
         starts = (f"site.addpackage({str(f.parent)!a}, {f.name!a}, None)" for f in self.start_files)
         lines = [*map(str, self.paths), *(f"import site; {start}" for start in starts)]
         (site_of(borrower) / "~lent.pth").write_text("\n".join(lines))
 
 
 def loan_from(lender: Target, is_own: Callable[[Path], bool]) -> Loan:
-    """`is_own` recognises a folder of the project that is to be built."""
+    """Describe the packages that the `lender` environment can make available to a new one.
+
+    `is_own` says whether a folder belongs to the project being built; such folders are not lent.
+    """
     python, _, entries, torch = _describe(lender)
     paths = [p for p in map(Path, entries) if p.exists() and (is_in_a_site(p) or not is_own(p))]
     editable = [one for path in paths for one in installed_in(path) if one.editable_folder]

@@ -1,6 +1,7 @@
-"""Finds the commit of main behind one of PyTorch's branch `nightly`.
+"""Maps a commit on PyTorch's `nightly` branch to the commit of `main` that it was made from.
 
-That branch has one commit a day, which holds all the day's changes and names main's in its subject.
+The branch has one commit a day, which holds all the day's changes and names the commit of `main` in
+its subject.
 """
 
 import logging
@@ -19,13 +20,20 @@ _FETCH_S = 30
 
 
 def commit_on_main(target: Target, checkout: str, commit: str) -> str:
-    """Return main's commit for a nightly one of the checkout, and any other as it is."""
+    """If `commit` is a nightly release commit, return the commit of `main` that it was made from.
+
+    Return any other commit unchanged.
+    """
     subject = git(target, checkout, "log", "-1", "--format=%s", "--end-of-options", commit)
     return found[1] if (found := _SUBJECT.search(subject)) else commit
 
 
 def with_main_commit(build: Build, repository: str) -> Build:
-    """If the build is a nightly wheel, fetch its commit, without the files, to read it."""
+    """Return the build with `main_commit` set, if its torch is a nightly wheel.
+
+    This fetches the nightly commit's message from `repository`. If that fails, the build is
+    returned unchanged.
+    """
     commit = build.torch_commit or ""
     is_nightly = _NIGHTLY_WHEEL.search(build.torch_version) and re.fullmatch("[0-9a-f]{40}", commit)
     if build.main_commit or not is_nightly:
@@ -38,5 +46,7 @@ def with_main_commit(build: Build, repository: str) -> Build:
             run_for(asker, "git", fetch, str(folder), {"GIT_TERMINAL_PROMPT": "0"}, _FETCH_S)
             return replace(build, main_commit=commit_on_main(asker, str(folder), commit))
     except WorkError as error:
-        logging.getLogger("opbench").warning("Links will name nightly commits: %s", error)
+        logging.getLogger("opbench").warning(
+            "Cannot look up the commit of main, so links will name nightly commits: %s", error
+        )
         return build

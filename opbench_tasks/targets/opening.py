@@ -1,4 +1,4 @@
-"""Installs a target, starts probes in it, and asks them what it holds."""
+"""Opens a target: installs it, starts probes in it, and asks them which build it holds."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -7,9 +7,9 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from opbench_probe.base.protocol import KEPT_FILES, digest
 from opbench_probe.messages.describing import DescribeBuild, DigestTorch, FindDeviceModel
 from opbench_probe.messages.wire import Reply, Request
-from opbench_probe.protocol import KEPT_FILES, digest
 from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import ExpectedBuild, Target
@@ -23,18 +23,21 @@ from opbench_tasks.targets.trees import with_suite
 
 @dataclass(eq=False)
 class OpenTarget:
+    """An installed target, with probes that can describe its build and list its cases."""
+
     resolved: Target
-    ready: Target  # As installed, for further waves.
-    wave: Wave  # Its probes start when they are first asked, and may be closed early.
+    ready: Target  # The installed target, from which further waves can be opened.
+    wave: Wave  # Its probes start on first use, and may be closed early.
     cache: Cache
-    files: Sequence[str]  # The suite's. What they use is the build.
-    # Python 3.11's cached_property would have two targets take turns.
+    files: Sequence[str]  # The suite's files. The code that they use makes up the build.
+    # These are cached by hand, because cached_property in Python 3.11 has one lock for all
+    # instances, and would keep two targets from being surveyed at once.
     _code: Code | None = None
     _columns: dict[str, Any] | None = None
 
     @property
     def loaded_files(self) -> list[str]:
-        """The suite's files, less any library among them that its copy stands in for."""
+        """The suite's files to load, except libraries that the kept copy has a version of."""
         copies = {file: Path(f"{self._copy}/{KEPT_FILES}{file}") for file in self.files}
         return [
             f
@@ -44,9 +47,14 @@ class OpenTarget:
 
     @property
     def code(self) -> Code:
-        """Ask for it before a case is made, which may import more than another case would."""
+        """All the code that the suite uses in this target.
+
+        Read this before building any case, since a case may import further modules and so change
+        the result.
+        """
         if not self._code:
-            files = [f for f in self.loaded_files if Path(f).is_absolute()]  # Not opbench's.
+            # Built-in files have relative paths.
+            files = [f for f in self.loaded_files if Path(f).is_absolute()]
             digests = Path(self._copy, "digests") if self._copy else self.cache.digests
             with self._describing():
                 self._code = survey(self.wave, files, self.ready.packages, digests)
@@ -69,7 +77,7 @@ class OpenTarget:
         return replace(Build.of(target, self.columns), parts=self.code.parts)
 
     def device_models(self, devices: Iterable[str]) -> dict[str, str]:
-        """Return the model of each device that the target can use. That of a CPU is ""."""
+        """Map each usable device among `devices` to its model name, which is "" for the CPU."""
         models = {device: self.ask(FindDeviceModel(device)) for device in devices}
         return {device: model for device, model in models.items() if model is not None}
 
@@ -79,7 +87,7 @@ class OpenTarget:
 
     @property
     def _copy(self) -> str | None:
-        """The folder of the kept copy that it runs from."""
+        """The folder of the kept copy that the target runs from, or None if it runs in place."""
         return self.ready.python if self.resolved.expected and self.resolved.expected.copy else None
 
     @contextmanager
@@ -94,9 +102,10 @@ class OpenTarget:
 def open_target(
     resolved: Target, cache: Cache, timing: Timing, pinned: bool = True, files: Sequence[str] = ()
 ) -> Iterator[OpenTarget]:
-    """Install the target if need be. It is safe from eviction until the block ends.
+    """Install the target if needed, and yield it, protected from eviction until the block ends.
 
-    One that stands for an earlier build is checked to hold it: its copy, or else its own place.
+    If the target stands for an earlier build, its kept copy is tried first and then its original
+    location. BuildReplaced is raised if different code is found there.
     """
 
     def enter(stack: ExitStack, target: Target) -> OpenTarget:
@@ -125,14 +134,19 @@ def open_target(
 
 
 def _check(opened: OpenTarget, expected: ExpectedBuild) -> None:
-    if not expected.parts:  # A store of format 1 may know a build by its torch alone.
+    if not expected.parts:  # A store of format 1 may identify a build by its torch alone.
         if _build_id(opened.ask(DigestTorch()), opened.columns["versions"]) != expected.build_id:
             raise BuildReplaced(f"target {opened.ready.name!r} now holds another build")
         return
     found = opened.code.parts
-    # What the cache holds and no probe loads, the suite has stopped using. Other parts may be gone.
+    # A cached part that no probe loads any more is ignored: the suite has merely stopped using it.
+    # Any other missing part may have been removed, and counts as a change.
     installed = {name for name, part in expected.parts.items() if " " in part}
-    held = expected.parts.keys() if expected.copy else installed if opened.resolved.pins else set()
+    held: set[str] = set()
+    if expected.copy:
+        held = set(expected.parts)
+    elif opened.resolved.pins:
+        held = installed
     names = expected.parts.keys() - (held - found.keys())
     was, now = ({n: parts[n] for n in names if n in parts} for parts in (expected.parts, found))
     if not (changed := ", ".join(changed_parts(was, now))):
@@ -140,9 +154,9 @@ def _check(opened: OpenTarget, expected: ExpectedBuild) -> None:
     if not expected.copy:
         raise BuildReplaced(f"target {opened.ready.name!r} has changed in {changed}")
     own = [root for root in opened.code.roots if root.path.startswith(str(opened.ready.python))]
-    if any(was.get(root.part) != now.get(root.part) for root in own):  # It has been written to.
+    if any(was.get(root.part) != now.get(root.part) for root in own):  # The copy has been modified.
         opened.cache.discard(expected.copy)
-    raise BuildReplaced(f"its copy does not run the same {changed}")
+    raise BuildReplaced(f"the earlier build's copy differs from that build in {changed}")
 
 
 def _build_id(content_id: str, versions: dict[str, str]) -> str:

@@ -1,4 +1,4 @@
-"""Decides once what "latest" means, so that every shard, on any later night, gets one build."""
+"""Pins a target's requirements and commits once, so that every shard installs the same build."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.measure.target import Target
@@ -21,10 +21,13 @@ _log = logging.getLogger("opbench")
 
 
 def resolve(target: Target, downloads: Path | None = None) -> Target:
-    """The target with exact requirements and commits. One that has them stays as it is."""
+    """Return the target with exact versions and commits.
+
+    A resolved target is returned unchanged.
+    """
     if target.expected:
         return target
-    pip = pip_beside(target)  # A wrong interpreter is told even if there is nothing to install.
+    pip = pip_beside(target)  # This reports a bad interpreter even if there is nothing to install.
     if not target.requirements or target.pins:
         unread = target.build and not (target.pins or target.commits)
         return replace(target, commits=read_commits(target)) if unread else target
@@ -44,17 +47,17 @@ def resolve(target: Target, downloads: Path | None = None) -> Target:
 
 
 def hashes_in(installed: list[dict[str, Any]]) -> dict[str, str]:
-    """Take from pip's report the hash of each file, by its name."""
+    """Map each file name in pip's installation report to the file's SHA-256 hash."""
     names = (unquote(urlsplit(item["download_info"]["url"]).path) for item in installed)
     found = zip((name.rpartition("/")[2] for name in names), map(_sha256, installed), strict=True)
     return {name: sha256 for name, sha256 in found if sha256}
 
 
 def followed(unresolved: Target) -> list[str]:
-    """Name the requirements that ask the index for its newest version, and not for a given one."""
+    """List the packages that the target requires without an exact version, URL or wheel."""
     names = []
     for text in unresolved.requirements:
-        with suppress(InvalidRequirement):  # A wheel, or a URL.
+        with suppress(InvalidRequirement):  # The requirement is a wheel or a URL.
             wanted = Requirement(text)
             is_exact = any("==" in s.operator and "*" not in s.version for s in wanted.specifier)
             names += [] if wanted.url or is_exact else [str(canonicalize_name(wanted.name))]
@@ -62,7 +65,7 @@ def followed(unresolved: Target) -> list[str]:
 
 
 def read_commits(target: Target) -> dict[str, str]:
-    """Each checkout's commit, with a mark of its own for any uncommitted change."""
+    """Map each checkout's name to its commit, plus `+DIGEST` if it has uncommitted changes."""
     commits = {}
     for checkout in target.checkouts:
         head = git(target, checkout, "rev-parse", "HEAD").strip()
@@ -72,7 +75,10 @@ def read_commits(target: Target) -> dict[str, str]:
 
 
 def is_built_in_place(target: Target) -> bool:
-    """Say whether its checkouts, as they are now, are what it means. If not, they are cloned."""
+    """Return whether the target is built from its checkouts as they are now.
+
+    If not, it refers to other commits, which are built from clones.
+    """
     return not target.cloned and read_commits(target) == target.commits
 
 
@@ -96,9 +102,10 @@ def _exact(item: dict[str, Any]) -> str:
 
 
 def _pin(item: dict[str, Any]) -> str:
-    """A constraint binds only what is needed, so a worker of another platform can follow it.
+    """Return the line of a constraints file that pins one package in pip's report.
 
-    The hash is a comment. It tells apart two builds that carry one version.
+    A constraint applies only if the package is needed, so workers on other platforms can use the
+    same lines. The hash, in a comment, distinguishes two builds with the same version.
     """
     return f"{item['metadata']['name']}=={item['metadata']['version']} # {_sha256(item)}"
 

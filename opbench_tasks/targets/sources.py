@@ -1,4 +1,4 @@
-"""Shows a build step its checkouts at other commits, and leaves the user's own as they are."""
+"""Lets a build step see its checkouts at other commits, without changing the user's checkouts."""
 
 import os
 from collections.abc import Iterator
@@ -14,14 +14,17 @@ from opbench_tasks.targets.tree_files import clone
 
 @contextmanager
 def at_its_commits(target: Target) -> Iterator[tuple[str | None, str | None]]:
-    """The build command, and the folder to run it in."""
+    """Yield the build command and its working folder, set up to build the target's commits.
+
+    If the checkouts are at other commits, both refer to temporary clones instead.
+    """
     if not target.build or is_built_in_place(target):
         yield target.build, target.build_folder
         return
     if any("+" in commit for commit in target.commits.values()):
         raise WorkError(
-            f"target {target.name!r} cannot be built: it had uncommitted changes, and its "
-            "checkouts have moved on"
+            f"target {target.name!r} cannot be built: it included uncommitted changes, and its "
+            "checkouts have changed since"
         )
     checkouts, folder = [*map(Path, target.checkouts)], Path(target.build_folder or Path.cwd())
     root = Path(os.path.commonpath([folder, *(checkout.parent for checkout in checkouts)]))
@@ -36,7 +39,11 @@ def at_its_commits(target: Target) -> Iterator[tuple[str | None, str | None]]:
 
 
 def _link_the_rest(real: Path, copy: Path, places: list[Path], clones: list[Path]) -> None:
-    """Link all else, so that a relative path finds a clone, or any other file where it is."""
+    """Mirror the folder `real` in `copy` with symlinks, leaving the `clones` as they are.
+
+    Folders that lead to one of `places` are recreated instead of linked. A relative path in `copy`
+    then reaches either a clone or the original file.
+    """
     copy.mkdir(exist_ok=True)
     for entry in real.iterdir():
         if not any(place.is_relative_to(entry) for place in places):

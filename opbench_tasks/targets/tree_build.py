@@ -1,4 +1,4 @@
-"""Builds a commit, or the working tree, against the torch at hand."""
+"""Builds a git commit or the working tree against the torch that is already installed."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from opbench_probe.protocol import SOURCE_FILES, SOURCE_NOTE
+from opbench_probe.base.protocol import SOURCE_FILES, SOURCE_NOTE
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.base.scratch import scratch_folder
 from opbench_tasks.measure.target import Target
@@ -23,11 +23,16 @@ from opbench_tasks.targets.tree_files import TreeFiles, clone, tree_files
 
 
 def commit_to_build(target: Target) -> str | None:
-    """Return None for the working tree, if that still is what the target means."""
+    """Return the commit to build, or None to build the working tree as it is.
+
+    Raise WorkError if the target refers to uncommitted changes that have since been edited.
+    """
     if is_built_in_place(target):
         return None
     if "+" in (commit := target.commits[Path(top_of(target)).name]):
-        raise WorkError(f"the {target.name} cannot be built: it has changed since it was named")
+        raise WorkError(
+            f"the {target.name} cannot be built: it has changed since the target was resolved"
+        )
     return commit
 
 
@@ -40,7 +45,11 @@ def loan_to_a_tree(target: Target, files: TreeFiles) -> Loan:
     top = top_of(target)
 
     def is_own(folder: Path) -> bool:
-        """An environment, or another project's checkout that git ignores, may lie in the tree."""
+        """Return whether the folder holds files of the project that git does not ignore.
+
+        Being inside the repository is not enough: an environment or an ignored checkout may be
+        there too.
+        """
         place = folder.resolve()
         return place.is_relative_to(top) and files.has(place.relative_to(top))
 
@@ -48,7 +57,11 @@ def loan_to_a_tree(target: Target, files: TreeFiles) -> Loan:
 
 
 def build_tree(target: Target, folder: Path, downloads: Path) -> None:
-    """Fill an environment. It sees the packages at hand after its own, but no working tree."""
+    """Install the target's commit or working tree into the new environment `folder`.
+
+    Unless the target has requirements, the environment also sees the packages of the target's
+    Python, except for editable installs of the working tree itself.
+    """
     top, own, commit = top_of(target), replace(target, python=str(folder)), commit_to_build(target)
     files = tree_files(target, top, commit)
     loan = None if target.requirements else loan_to_a_tree(target, files)
@@ -58,7 +71,8 @@ def build_tree(target: Target, folder: Path, downloads: Path) -> None:
     (folder / SOURCE_NOTE).write_text(json.dumps({"working_tree": str(top), "lent": lent}))
     with scratch_folder("build") as scratch:
         clone(target, top, root := scratch / top.name, commit)
-        shutil.copytree(root, folder / SOURCE_FILES, symlinks=True)  # Benchmarks may ask its .git.
+        # The copy includes .git, which benchmarks may query.
+        shutil.copytree(root, folder / SOURCE_FILES, symlinks=True)
         start = root / Path(target.build_folder or "").relative_to(top)
         around = [place for place in (start, *start.parents) if place.is_relative_to(root)]
         nearest = [*filter(is_a_project, around)][:1]
@@ -66,7 +80,8 @@ def build_tree(target: Target, folder: Path, downloads: Path) -> None:
             places = [p for place in around for p in (place, place / "src") if p.is_dir()]
             paths = [str(folder / SOURCE_FILES / place.relative_to(root)) for place in places]
             (site_of(own) / "source.pth").write_text("\n".join(paths))
-        # What the user runs from the working tree, by an editable install, is each side's own too.
+        # Projects that the user has installed as editable from the working tree are built for each
+        # side too.
         editables = (
             [root / p.resolve().relative_to(top) for p in loan.own_editables] if loan else []
         )
@@ -76,8 +91,13 @@ def build_tree(target: Target, folder: Path, downloads: Path) -> None:
 
 
 def _install(target: Target, own: Target, project: Path, downloads: Path) -> None:
-    """Its dependencies are not installed, or one of them might bring another torch."""
-    programs = (str(Path(one.interpreter()).parent) for one in (own, target))  # Such as ninja.
+    """Build and install `project` into the environment `own`.
+
+    The project's dependencies are not installed, because one of them might bring in a different
+    torch.
+    """
+    # For build tools such as ninja.
+    programs = (str(Path(one.interpreter()).parent) for one in (own, target))
     path = os.pathsep.join([*programs, target.own_variables().get("PATH", os.environ["PATH"])])
     own = replace(own, env=own.env | {"PATH": path})
     pip = [*pip_beside(own), "install", "--progress-bar=off"]

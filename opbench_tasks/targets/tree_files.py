@@ -1,4 +1,4 @@
-"""The files of a commit or of a working tree: their digest, and a clone that holds them."""
+"""Lists, hashes and clones the files of a git commit or of a working tree."""
 
 import hashlib
 import os
@@ -9,14 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_probe.surveying.contents import MARKERS
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import git
 
 _SUBMODULE = "commit"
-# The user's hooks are for their own checkouts. A large file that was never fetched stays a pointer.
+# Skip the user's hooks, which are meant for their own checkouts. A git-lfs file that was never
+# fetched stays a pointer.
 _FOR_A_CHECKOUT = "-c", f"core.hooksPath={os.devnull}", "-c", "lfs.skipDownloadErrors=true"
 _NO_PUSH = f"--config=remote.origin.pushurl={os.devnull}"  # The origin is the user's repository.
 
@@ -25,11 +26,12 @@ _NO_PUSH = f"--config=remote.origin.pushurl={os.devnull}"  # The origin is the u
 class TreeFiles:
     """What a clone of a commit, or of the working tree, would hold."""
 
-    ids: dict[str, str]  # By path: git's id of each file, those in submodules too.
-    empty_submodules: dict[str, str]  # By path: the commit of each one that is not checked out.
+    ids: dict[str, str]  # By path: git's object id of each file, including those in submodules.
+    # By path: the commit of each submodule that is not checked out.
+    empty_submodules: dict[str, str]
 
     def has(self, path: PurePath) -> bool:
-        """Say whether that file, or a file in that folder, is among them."""
+        """Return whether `path` is one of the files, or a folder that contains one of them."""
         return path.as_posix() in self.ids or path.as_posix() in self._folders
 
     @cached_property
@@ -39,7 +41,10 @@ class TreeFiles:
 
 
 def tree_files(target: Target, top: Path, commit: str | None) -> TreeFiles:
-    """With no commit, list the working tree. Equal files have one id, committed or not."""
+    """List the files of `commit` in the repository `top`, or of its working tree if that is None.
+
+    Files with equal content get the same id, whether or not they are committed.
+    """
     found, listing = TreeFiles({}, {}), _listing(target, top, commit or "HEAD")
     inner: dict[str, str | None] = {}
     for name, (kind, own) in listing.items():
@@ -49,7 +54,8 @@ def tree_files(target: Target, top: Path, commit: str | None) -> TreeFiles:
             inner[name] = commit and own
         else:
             found.empty_submodules[name] = own
-    for name in () if commit else _changed(target, top):
+    uncommitted = [] if commit else _changed(target, top)
+    for name in uncommitted:
         found.ids.pop(name, None)
         if (path := top / name).is_symlink():
             found.ids[name] = _as_git_names_it(os.fsencode(path.readlink()))
@@ -66,27 +72,36 @@ def tree_files(target: Target, top: Path, commit: str | None) -> TreeFiles:
 
 
 def tree_digest(target: Target, top: Path, files: TreeFiles) -> str:
-    """A large file of git-lfs is in a clone only once it has been fetched, so those count too."""
+    """Return a digest of what a clone with these `files` would contain.
+
+    It also covers which git-lfs objects have been fetched, since a clone contains only those.
+    """
     large = Path(top, git(target, top, "rev-parse", "--git-common-dir").strip(), "lfs", "objects")
     fetched = sorted(file.name for file in large.glob("*/*/*"))
     return digest(sorted(files.ids.items()), sorted(files.empty_submodules.items()), fetched)
 
 
 def clone(target: Target, top: Path, place: Path, commit: str | None) -> None:
-    """Put the commit there with its submodules; or with none, the working tree as it is."""
+    """Clone the repository `top` to `place` at `commit`, with its submodules.
+
+    If `commit` is None, reproduce the working tree, including its uncommitted changes.
+    """
     revision = commit or git(target, top, "rev-parse", "HEAD").strip()
     _fetch_missing_files(target, top, revision)
     git(target, top, "clone", "--quiet", "--shared", "--no-checkout", _NO_PUSH, ".", str(place))
     if (top / git(target, top, "rev-parse", "--git-path", "shallow").strip()).exists():
         git(target, place, "fetch", "--quiet", "--update-shallow", "origin", revision)
     git(target, place, *_FOR_A_CHECKOUT, "checkout", "--quiet", revision)
-    if lacking := _names(target, place, "ls-files", "-z", "--deleted"):  # Git may not say so.
+    # Git may succeed although some files are missing.
+    if lacking := _names(target, place, "ls-files", "-z", "--deleted"):
         raise WorkError(f"git cannot check out {lacking[0]} of the commit {revision[:12]} in {top}")
     for name, (kind, own) in _listing(target, top, revision).items():
         if kind == _SUBMODULE and (top / name / ".git").exists():
             with _naming_the_submodule(name, own):
                 clone(target, top / name, place / name, commit and own)
-    for name in () if commit else _changed(target, top):
+    if commit:
+        return
+    for name in _changed(target, top):
         source, copy = top / name, place / name
         if (source / ".git").exists():
             if not (copy / ".git").exists():
@@ -102,7 +117,10 @@ def clone(target: Target, top: Path, place: Path, commit: str | None) -> None:
 
 
 def _fetch_missing_files(target: Target, top: Path, revision: str) -> None:
-    """A partial clone fetches a file when it first reads it, and a clone of that clone cannot."""
+    """If `top` is a partial clone, fetch the files of `revision` that it lacks.
+
+    A partial clone fetches files on demand, but a clone made from it cannot.
+    """
     listing = "rev-list", "--objects", "--missing=print", "--no-object-names", "--no-walk", revision
     if any(line.startswith("?") for line in git(target, top, *listing).splitlines()):
         nothing = git(target, top, "hash-object", "-t", "tree", os.devnull).strip()
@@ -123,14 +141,17 @@ def _naming_the_submodule(name: str, commit: str | None) -> Iterator[None]:
 
 
 def _listing(target: Target, top: Path, commit: str) -> dict[str, tuple[str, str]]:
-    """By path: the kind of each entry, and its id."""
+    """Map each path in the commit to its git object type and id."""
     entries = (e.partition("\t") for e in _names(target, top, "ls-tree", "-r", "-z", commit))
     return {name: (words.split()[1], words.split()[2]) for words, _, name in entries}
 
 
 def _changed(target: Target, top: Path) -> list[str]:
-    """List what differs from HEAD, less what git ignores, and environments, stores and caches."""
-    quiet = "-c", "core.safecrlf=false"  # Its warnings would stand among the names.
+    """List the paths that differ from HEAD, including untracked files.
+
+    Files that git ignores are left out, as are untracked environments, stores and caches.
+    """
+    quiet = "-c", "core.safecrlf=false"  # Its warnings would be mixed into the file names.
     edited = _names(target, top, *quiet, "diff", "--name-only", "--no-renames", "-z", "HEAD")
     new = [Path(name) for name in _names(target, top, "ls-files", "-zo", "--exclude-standard")]
     marked = {path.parent for path in new if path.name in MARKERS} - {Path()}

@@ -1,4 +1,4 @@
-"""Targets that are a commit of the repository at hand, or its working tree."""
+"""Targets that are a commit of the current git repository, or its working tree."""
 
 import json
 from collections.abc import Sequence
@@ -6,19 +6,22 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from opbench_probe.protocol import SUITE_FOLDERS
+from opbench_probe.base.protocol import SUITE_FOLDERS
 from opbench_tasks.base.errors import UsageError, WorkError
 from opbench_tasks.measure.target import Target
 from opbench_tasks.targets.commands import git
 
-AS_IT_SUGGESTS = "# pip installs a package, and any other folder is put on the path"
+AUTOMATIC_BUILD = "# pip installs a package, and any other folder is put on the path"
 WORKING_TREE = "."
-_MARK = "::"  # Between a folder and a ref, in which git allows no colon.
+_MARK = "::"  # Separates a folder from a ref. Git allows no colon in a ref.
 _ASKER = Target("git")
 
 
 def anchored_tree(name: str, folder: str) -> str | None:
-    """Return a name that means the same anywhere, if this one is a ref of the folder or `.`."""
+    """If `name` is `.` or a git ref in `folder`, return `FOLDER::NAME`, and otherwise None.
+
+    That form means the same from any working folder.
+    """
     with suppress(WorkError):
         _commit(folder, "HEAD" if name == WORKING_TREE else name)
         return f"{folder}{_MARK}{name}"
@@ -35,10 +38,10 @@ def tree_target(name: str) -> Target:
         top = git(_ASKER, folder, "rev-parse", "--show-toplevel").strip()
         commits = {} if ref == WORKING_TREE else {Path(top).name: _commit(top, ref)}
     except WorkError as error:
-        raise UsageError(f"the target {ref} is no commit of {folder}: {error}") from None
+        raise UsageError(f"the target {ref} is not a commit in {folder}: {error}") from None
     return Target(
         "working tree" if ref == WORKING_TREE else ref,
-        build=AS_IT_SUGGESTS,
+        build=AUTOMATIC_BUILD,
         build_folder=str(Path(folder).resolve()),
         checkouts=(top,),
         commits=commits,
@@ -47,11 +50,15 @@ def tree_target(name: str) -> Target:
 
 
 def is_a_tree(target: Target) -> bool:
-    return target.build == AS_IT_SUGGESTS
+    return target.build == AUTOMATIC_BUILD
 
 
 def with_suite(ready: Target, files: Sequence[str]) -> Target:
-    """Tell its probes the folders that are wholly the suite's. The project's own is none."""
+    """For a git target, tell its probes which folders contain nothing but suite files.
+
+    The project's own folder and its parents never count as such. Other targets are returned
+    unchanged.
+    """
     if not is_a_tree(ready):
         return ready
     own, project = {*map(Path, files)}, Path(ready.build_folder or "")
@@ -64,7 +71,10 @@ def with_suite(ready: Target, files: Sequence[str]) -> Target:
 
 
 def from_merge_base(baseline: Target, candidate: Target) -> Target:
-    """Move a baseline that is a branch back to where the candidate has left it."""
+    """If the baseline is a branch, return it at its merge base with the candidate.
+
+    Any other baseline is returned unchanged.
+    """
     are_related = (
         is_a_tree(baseline) and is_a_tree(candidate) and baseline.checkouts == candidate.checkouts
     )
@@ -79,7 +89,8 @@ def from_merge_base(baseline: Target, candidate: Target) -> Target:
             f"{baseline.name} and the {candidate.name} have no commit in common here. In a shallow "
             f"clone, run git fetch --unshallow; or compare with {baseline.name}~0, which is its tip"
         ) from None
-    if base == tip or (candidate.cloned and base == own):  # An ancestor would meet only itself.
+    # A candidate that is an ancestor would be compared with itself.
+    if base == tip or (candidate.cloned and base == own):
         return baseline
     return replace(baseline, name=f"merge base with {baseline.name}", commits={key: base})
 

@@ -1,1 +1,1 @@
-"""The commands beside the pipeline: checking a set-up, importing, and querying the history."""
+"""The tools that are not part of a run: the doctor, the importer, and the analysts' queries."""

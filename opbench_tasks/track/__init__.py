@@ -1,1 +1,1 @@
-"""What a track remembers from night to night: its series, their last good builds, its alerts."""
+"""What a track keeps from night to night: series, last good builds, suspects and alerts."""

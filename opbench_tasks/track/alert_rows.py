@@ -1,4 +1,4 @@
-"""An alert as every output shows it."""
+"""The form in which summaries, posts, the dashboard and `opbench alerts` get an alert."""
 
 import math
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _INTERNAL = ("good", "explanation", "good_run", "vouched_run", "announced_run", 
 
 @dataclass(frozen=True, kw_only=True)
 class AlertRow:
-    """docs/columns.md explains the fields."""
+    """One alert. The manual's reference describes the fields."""
 
     alert_id: str
     state: AlertState
@@ -44,14 +44,14 @@ class AlertRow:
 
     @property
     def has_lapsed(self) -> bool:
-        """Whether it is closed although one of its cases has not recovered, but is gone."""
+        """Whether one of its cases was closed for no longer being timed, without recovering."""
         return any(case.fixed_run and case.fixed_run != case.seen_run for case in self.cases)
 
     def largest_first(self) -> list[Member]:
         return sorted(self.cases, key=_weight, reverse=True)
 
     def as_dict(self, listed: bool = True) -> dict[str, Any]:
-        """Return it as plain values. A `listed` alert has its track and its dates too."""
+        """Return the alert as plain values. A `listed` alert also has its track and dates."""
         row = asdict(self) | {"bisection": [answer.model_dump() for answer in self.bisection]}
         del row["announced_run"]
         row["cases"] = [
@@ -67,7 +67,7 @@ class AlertRow:
 
 
 def by_weight(alerts: Iterable[AlertRow]) -> list[AlertRow]:
-    """Sort by size and breadth in one: ten cases at 7% weigh as much as one that has doubled."""
+    """Sort by total slowdown, the largest first. Ten cases at +7% equal one that has doubled."""
     return sorted(alerts, key=lambda alert: -sum(map(_weight, alert.cases)))
 
 
@@ -76,7 +76,7 @@ def alert_rows(ledger: Ledger) -> list[AlertRow]:
 
 
 def alert_row(alert: Alert, ledger: Ledger, run_id: str | None = None) -> AlertRow:
-    """Return the alert as it stands; given a run, as it stood for that run's report."""
+    """Return the alert's row. Given a run, use only the decisions made before its report."""
     decisions, day = ledger.decisions, (run_time(run_id) if run_id else datetime.now(UTC)).date()
     state = decisions.state(alert.alert_id, bool(alert.closed_run), day, run_id)
     good, bad = str(alert.last_good), str(alert.first_bad)
@@ -104,7 +104,7 @@ def alert_row(alert: Alert, ledger: Ledger, run_id: str | None = None) -> AlertR
         explanation=next((m.explanation for m in alert.first_members() if m.explanation), []),
         bisection=bisected.answers if bisected else [],
         testbeds=sorted({member.testbed for member in alert.members}),
-        cases=[replace(member) for member in alert.members],  # Later runs change the ledger's.
+        cases=[replace(member) for member in alert.members],  # Later runs change the originals.
         track=ledger.track,
         changed=changed_parts(*parts) if all(parts) else [],
         announced_run=alert.announced_run,
@@ -117,7 +117,7 @@ def _weight(case: Member) -> float:
 
 def _title(alert: Alert) -> str:
     own = [member for member in alert.members if not member.kind]
-    if not own:  # A replay has found no more than the growth.
+    if not own:  # A replay has found only the growth of memory, and not the slowdown.
         return _title_of(replace(alert, kind=AlertKind.MEMORY), alert.members)
     more = len({member.case_id for member in alert.members if member.kind})
     grown = ", with more memory" + (f" in {more}" if len(alert.members) > 2 else "")

@@ -1,11 +1,11 @@
-"""Alerts, and how confirmed changes open, join and close them. Pure."""
+"""Alerts, and how confirmed changes open, join and close them."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.verdicts import COMPARED, DECIDED, OutputCheck, Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.groups import Shift, moved_together
@@ -15,7 +15,7 @@ from opbench_tasks.track.pool_run import Comparisons, Result
 
 
 class AlertKind(StrEnum):
-    """The gravest comes first."""
+    """The kinds of alert, the most serious first."""
 
     FAILING = "failing"
     WRONG = "wrong"
@@ -47,16 +47,21 @@ class Member:
     candidate_us: float | None
     reason: str | None
     joined_run: str
-    seen_run: str  # The last with a result for it.
+    seen_run: str  # The last run with a result for the case.
     fixed_run: str | None = None
     explanation: list[str] | None = None
-    good_run: str = ""  # As in `Change`, and so is the next.
+    good_run: str = ""  # This field and the next are described in `Change`.
     vouched_run: str = ""
-    announced_run: str = ""  # The one whose report has told it, if any has.
-    excess: float | None = None  # The time of its series' origin, over that of its good build.
-    kind: AlertKind | None = None  # If not the alert's: a slowdown has its growth of memory too.
-    metric: Metric | None = None  # As in `Comparison`, and so is the next.
+    announced_run: str = ""  # The run whose report announced this case, if any has.
+    excess: float | None = None  # The product of the changes measured since its last good build.
+    kind: AlertKind | None = None  # Set for a growth of memory within an alert for a slowdown.
+    metric: Metric | None = None  # This field and the next are copied from the `Comparison`.
     metrics: tuple[MetricResult, ...] = ()
+    # As in its result of `joined_run`. The alerts that earlier releases stored have none.
+    median_us: float | None = None
+    launch_us: float | None = None
+    timer: str | None = None
+    limit_percent: float | None = None
 
     @property
     def place(self) -> tuple[str, str, int]:
@@ -86,7 +91,7 @@ class Alert:
 
     @property
     def announced_run(self) -> str:
-        """The run that told it first. An earlier one that finishes late only adds cases."""
+        """The run that announced the alert. An earlier run that finishes late only adds cases."""
         return next(filter(None, (member.announced_run for member in self.members)), "")
 
     def kind_for(self, member: Member) -> AlertKind:
@@ -109,8 +114,8 @@ class Change:
     result: Result
     row: Comparison
     good: Build
-    good_run: str
-    vouched_run: str  # The last run that found it unchanged. After a creep, that is a later one.
+    good_run: str  # The run that timed `good`.
+    vouched_run: str  # The last run that found the case unchanged: after a creep, not `good_run`.
     explanation: list[str] | None = None
 
 
@@ -121,14 +126,14 @@ def shows(kind: AlertKind, row: Comparison) -> bool:
 
 
 def kind_of(row: Comparison) -> AlertKind | None:
-    """Return the gravest kind of alert that the comparison would raise."""
+    """Return the most serious kind of alert that the comparison would raise."""
     return next((kind for kind in AlertKind if shows(kind, row)), None)
 
 
 def has_recovered(
-    kind: AlertKind, member: Member, result: Result, comparisons: Comparisons, level: float | None
+    kind: AlertKind, member: Member, result: Result, comparisons: Comparisons, change: float | None
 ) -> bool:
-    """`level` is tonight's time over that of the series' origin, if comparisons tell it."""
+    """Say whether the case is back to normal. `change` is its series' `measured_change`."""
     if result.status != Status.OK:
         return False
     if kind == AlertKind.FAILING or member.good == result.build.key:
@@ -140,26 +145,29 @@ def has_recovered(
         if kind == AlertKind.WRONG:
             return row.output_check in (OutputCheck.SAME, OutputCheck.FORM_ONLY)
         return row.candidate_peak_bytes is not None and not row.memory_change
-    # A slowdown just past the threshold reads as `same` now and then, but not as halved.
+    # A slowdown just past the threshold sometimes reads as `same`, so half of it must be gone too.
     half = math.sqrt(member.ratio or 1)
     if member.good in comparisons and (row := comparisons[member.good].row).ratio:
-        own = result_for(member.metric, row.metrics) or row  # Of what had become slower.
+        own = result_for(member.metric, row.metrics) or row  # The metric that had slowed.
         return row.verdict in (Verdict.SAME, Verdict.FASTER) and (own.ratio or 1) < half
     # The good build was not run, so the speed-ups since must make up for the slowdowns since.
     faster = [one.row for one in comparisons.values() if one.row.verdict == Verdict.FASTER]
-    excess = excess_of(member, comparisons, level) or math.inf
+    excess = excess_of(member, comparisons, change) or math.inf
     return any(excess < min(half, 1 + row.threshold_percent / 100) for row in faster)
 
 
-def excess_of(member: Member, comparisons: Comparisons, level: float | None) -> float | None:
-    """Return tonight's time over that of the member's good build, if comparisons tell it."""
+def excess_of(member: Member, comparisons: Comparisons, change: float | None) -> float | None:
+    """Return tonight's ratio to the member's last good build, if comparisons give it."""
     if (direct := comparisons.get(member.good)) and direct.row.verdict in DECIDED:
         return direct.row.ratio
-    return member.excess * level if member.excess and level else None
+    return member.excess * change if member.excess and change else None
 
 
 def as_alerted(kind: AlertKind, row: Comparison) -> Comparison:
-    """Return the row as an alert of that kind gives it: a side effect has words, and no ratio."""
+    """Return the row as an alert of that kind shows it.
+
+    An alert about outputs or memory shows no ratio of times.
+    """
     if kind not in SIDE_EFFECTS:
         return row
     words = getattr(row, SIDE_EFFECTS[kind])
@@ -168,14 +176,17 @@ def as_alerted(kind: AlertKind, row: Comparison) -> Comparison:
 
 
 def has_worsened(members: list[Member], row: Comparison) -> bool:
-    """Say whether it is slower still than all those together. A large ratio gets more room."""
+    """Say whether the row shows a larger slowdown than all those members together.
+
+    The larger their ratio, the further the row must exceed it.
+    """
     ratio = math.prod(member.ratio or 1 for member in members)
     room = max(1 + row.threshold_percent / 100, math.sqrt(ratio))
     return (row.ratio_low or 0) > math.prod(m.ratio_high or math.inf for m in members) * room
 
 
 def raise_alerts(changes: list[Change], open_alerts: Iterable[Alert], run_id: str) -> list[Alert]:
-    """Add each change to the open alert that it belongs to. Returns the alerts that are new."""
+    """Add each change to the open alert that it belongs to. Return the alerts that are new."""
     alerts, new = list(open_alerts), []
     by_row = {id(change.row): change for change in changes}
     for group in moved_together([change.row for change in changes]):
@@ -205,14 +216,14 @@ def new_alert(
 
 
 def _alert_id(change: Change, run_id: str) -> str:
-    """Stored decisions and leads refer to it, and it is derived anew: the recipe cannot change."""
+    """Derive an alert's id. Stored decisions refer to these ids, so this must never change."""
     # A side effect may come together with a slowdown of the same case.
     kind = [change.kind] if change.kind in SIDE_EFFECTS else []
     return digest(run_id, change.result.place, *kind)[:8]
 
 
 def _belongs(change: Change, alert: Alert) -> bool:
-    """A testbed or a case may be confirmed some nights after the others."""
+    """Say whether the change is part of the alert, even if it was confirmed some nights later."""
     same_time = change.vouched_run < alert.opened_run or change.good.key == alert.last_good.key
     if (change.kind, alert.kind) == (AlertKind.MEMORY, AlertKind.SLOWER):
         same_builds = (change.good.key, change.result.build.key) == (
@@ -230,15 +241,7 @@ def _belongs(change: Change, alert: Alert) -> bool:
 
 
 def new_member(change: Change, run_id: str, of_kind: AlertKind, announced_run: str = "") -> Member:
-    found: tuple[str, ...] = (
-        "ratio",
-        "ratio_low",
-        "ratio_high",
-        "baseline_us",
-        "candidate_us",
-        "reason",
-    )
-    found += "metric", "metrics"
+    figures = "ratio", "ratio_low", "ratio_high", "baseline_us", "candidate_us"
     return Member(
         testbed=change.result.testbed,
         threads=change.result.threads,
@@ -251,6 +254,10 @@ def new_member(change: Change, run_id: str, of_kind: AlertKind, announced_run: s
         announced_run=announced_run,
         excess=change.row.ratio,
         kind=None if change.kind == of_kind else change.kind,
+        median_us=change.result.median_us,
+        launch_us=change.result.launch_us,
+        timer=change.result.efficiency_columns.get("timer"),
+        limit_percent=change.result.efficiency_columns.get("limit_percent"),
         **change.result.case.labels(),
-        **{name: getattr(change.row, name) for name in found},
+        **{name: getattr(change.row, name) for name in (*figures, "reason", "metric", "metrics")},
     )

@@ -1,7 +1,7 @@
-"""What people have been told of each alert, so that its id outlasts any replay of the runs.
+"""Records under which id each alert was announced, so that replaying the runs keeps that id.
 
-A run that finishes late, or is voided, changes which run finds a slowdown first. The announcement
-says under which id it is known, and so the decisions on it still hold.
+A run that finishes late, or is voided, can change which run finds a slowdown first. The slowdown
+still gets the id from its announcement, so the decisions on that alert still apply.
 """
 
 from collections import defaultdict
@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from pydantic import BaseModel
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.compare.groups import Shift
 from opbench_tasks.track.alerts import Alert, AlertKind, Change, Member
 from opbench_tasks.track.decisions import Decisions, precedes
@@ -18,7 +18,7 @@ from opbench_tasks.track.suspects import Place
 
 
 class Announcement(BaseModel):
-    run_id: str  # The one whose report has told it.
+    run_id: str  # The run whose report announced the alert, or these cases of it.
     alert_id: str
     kind: AlertKind
     shift: Shift | None
@@ -31,14 +31,14 @@ class Announcement(BaseModel):
 
 
 def announce(alerts: Iterable[Alert], run_id: str) -> list[Announcement]:
-    """Mark all that nobody has been told as told by this run, and return it."""
-    told = []
+    """Mark every unannounced case as announced by this run, and return the announcements."""
+    made = []
     for alert in alerts:
         if members := [member for member in alert.members if not member.announced_run]:
             for member in members:
                 member.announced_run = run_id
-            told.append(announcement_of(alert, members))
-    return told
+            made.append(announcement_of(alert, members))
+    return made
 
 
 def announcement_of(alert: Alert, members: list[Member]) -> Announcement:
@@ -52,7 +52,7 @@ def announcement_of(alert: Alert, members: list[Member]) -> Announcement:
 
 
 class Announced:
-    """The announcements that the runs being taken in may bear on."""
+    """Looks up earlier announcements while runs are added to a ledger."""
 
     def __init__(self, announcements: Iterable[Announcement], decisions: Decisions) -> None:
         self._decisions = decisions
@@ -64,11 +64,11 @@ class Announced:
     def found_by(
         self, run_id: str, kind: AlertKind, place: Place
     ) -> tuple[Announcement, Member] | None:
-        """Return what was announced of this very run's finding at that place."""
+        """Return the announcement, and its entry, for a change that this same run found."""
         return next((pair for pair in self._at(kind, place) if pair[1].joined_run == run_id), None)
 
     def of(self, change: Change, run_id: str, alerts: dict[str, Alert]) -> Announcement | None:
-        """Return the announcement of the change, whichever run had found it then."""
+        """Return the announcement of the change, even if another run had found it then."""
         place = change.result.place
         if own := self.found_by(run_id, change.kind, place):
             return own[0]
@@ -85,7 +85,7 @@ class Announced:
         return None
 
     def mark(self, alerts: Iterable[Alert]) -> None:
-        """Note which run has announced each case, where a later one did."""
+        """Fill in `announced_run` for the cases that a later run, or a decision, announced."""
         for alert in alerts:
             for member in (member for member in alert.members if not member.announced_run):
                 own = self.found_by(member.joined_run, alert.kind_for(member), member.place)
@@ -93,13 +93,13 @@ class Announced:
 
     def _at(self, kind: AlertKind, place: Place) -> Iterator[tuple[Announcement, Member]]:
         pairs = self._by_place.get(place, ())
-        return ((told, member) for told, member in pairs if (member.kind or told.kind) == kind)
+        return ((made, member) for made, member in pairs if (member.kind or made.kind) == kind)
 
-    def _still_holds(self, told: Announcement, member: Member, change: Change, run_id: str) -> bool:
+    def _still_holds(self, made: Announcement, member: Member, change: Change, run_id: str) -> bool:
         decisions, row = self._decisions, change.row
-        if told.alert_id in decisions.accepted or told.alert_id in decisions.muted:
-            # Nobody has decided on a slowdown that is larger than the one announced.
+        if made.alert_id in decisions.accepted or made.alert_id in decisions.muted:
+            # A decision does not extend to a slowdown that is larger than the announced one.
             return (row.ratio_low or 0) <= (member.ratio or 1) * (1 + row.threshold_percent / 100)
-        # A withdrawn alert that a later run confirms again is news again.
+        # If you void a run and a later one finds the same slowdown, the alert is announced again.
         voids = (decisions.void.get(run) for run in (member.joined_run, member.vouched_run))
         return not any(void and precedes(void, run_id) for void in voids)

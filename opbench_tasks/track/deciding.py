@@ -18,10 +18,10 @@ from opbench_tasks.track.snapshots import read_ledger, write_announcements
 def decide(
     store: Store, kind: DecisionKind, subject: str, note: str = "", until: date | None = None
 ) -> list[str]:
-    """Return the tracks that it bears on."""
+    """Record a decision on an alert, a run or a day, and return the tracks that it affects."""
     now, track = datetime.now(UTC), None
     if kind in ("accept", "annotate") and not note.strip():
-        raise UsageError("the note is empty: say why, for whoever reads it next")
+        raise UsageError("the note is empty: give the reason for the decision")
     if until and until < now.date():
         raise UsageError(f"{until} is in the past")
     if kind == "annotate":
@@ -35,7 +35,7 @@ def decide(
         track, state = ledger.track, alert_row(alert, ledger).state
         if state == AlertState.CLOSED or (kind, state) == ("mute", AlertState.ACCEPTED):
             raise UsageError(f"the alert {subject} is already {state}")
-        # The owner may have found it in the list, before any report has told it.
+        # The owner may have seen the alert in `opbench alerts` before a report announced it.
         write_announcements(store, track, announce([alert], ledger.runs[-1]))
     last = max(store.finished_runs(track), default="") if track else None
     store.write_decision(
@@ -49,13 +49,14 @@ def _track_with_suspects(store: Store, run_id: str) -> str:
     ledger = read_ledger(store, track, before=f"{run_id}+")
     if not (ledger.overdue() or any(one.may_be_accepted for one in ledger.suspects.values())):
         raise UsageError(
-            f"run {run_id} has no suspect to accept: only one that no later run can settle may be"
+            f"run {run_id} has no suspect to accept: a suspect can be accepted only if no later "
+            "run can settle it"
         )
     return track
 
 
 def record_bisections(store: Store) -> list[str]:
-    """Record the answers that workers have handed in, and return the alerts that they are about."""
+    """Record the bisection results that workers have uploaded, and return their alerts' ids."""
     names = store.files.names(BISECTIONS)
     recorded, alert_ids = store.files.names("decisions") if names else [], []
     for name in (name for name in names if is_ours(f"{BISECTIONS}/{name}")):
@@ -63,11 +64,13 @@ def record_bisections(store: Store) -> list[str]:
         if not (found := store.read_or_skip(Decision, key)):
             continue
         if found.kind != "bisect":
-            store.skipped.add(key, "is no bisection, and a worker decides nothing else")
+            store.skipped.add(
+                key, "is not a bisection result, the only decision that workers may add"
+            )
             continue
         if name not in recorded:
             store.write_record(f"decisions/{name}", found)
             alert_ids.append(found.subject)
-        with suppress(WorkError):  # It is known by its name, wherever else it stays.
+        with suppress(WorkError):  # If the file stays, its name keeps it from being added twice.
             store.files.delete([key])
     return alert_ids

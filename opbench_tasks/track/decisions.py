@@ -1,4 +1,4 @@
-"""What the owner, or a bisection, has said about alerts, runs and dates."""
+"""The owner's decisions on alerts, runs and days, and the results of bisections."""
 
 from collections.abc import Iterable
 from datetime import date
@@ -15,10 +15,10 @@ class AlertState(StrEnum):
 
 
 class Decisions:
-    """The latest word on each subject. Each is a file of its own, which no run ever rewrites."""
+    """The decisions by kind and subject. Each is stored in its own file, and never rewritten."""
 
     def __init__(self, decisions: Iterable[Decision] = (), skipped: Iterable[str] = ()) -> None:
-        self.skipped = list(skipped)  # Why files among them were.
+        self.skipped = list(skipped)  # Why some files of decisions could not be read.
         self._all = list(decisions)
         self.accepted: dict[str, Decision] = {}
         self.muted: dict[str, Decision] = {}
@@ -33,14 +33,15 @@ class Decisions:
                 self.bisected[decision.subject] = decision
             else:
                 own = kinds[decision.kind]
-                if decision.kind != "mute" and decision.subject in own:  # It counts from the first.
+                # A repeated decision gets the new note, but counts from when it was first made.
+                if decision.kind != "mute" and decision.subject in own:
                     decision = own[decision.subject].model_copy(update={"note": decision.note})
                 own[decision.subject] = decision
 
     def state(
         self, alert_id: str, closed: bool, today: date, run_id: str | None = None
     ) -> AlertState:
-        """Return an alert's state; given a run, by the decisions that came before its report."""
+        """Return an alert's state. Given a run, use only the decisions made before its report."""
         own = [
             d for d in self._all if d.subject == alert_id and (not run_id or precedes(d, run_id))
         ]
@@ -55,13 +56,13 @@ class Decisions:
         return subject in self.accepted and precedes(self.accepted[subject], run_id)
 
     def notes(self, first_run: str, last_run: str) -> list[str]:
-        """The annotations on the days from one run to another."""
+        """Return the annotations on the days from one run to another."""
         first, last = (run_time(run_id).date().isoformat() for run_id in (first_run, last_run))
         return [f"{a.subject}: {a.note}" for a in self._annotations if first <= a.subject <= last]
 
 
 def precedes(decision: Decision, run_id: str) -> bool:
-    """Say whether the decision counts for that run. None changes what earlier runs have found."""
+    """Say whether the decision was made before that run's report, and so applies to the run."""
     if decision.after_run is not None:
         return decision.after_run < run_id
     return decision.made_at < run_time(run_id)

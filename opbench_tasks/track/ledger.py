@@ -1,12 +1,11 @@
-"""The state of a track after some runs, and what one more run makes of it. Pure."""
+"""The state of a track after some runs, and how one more run changes it. There is no I/O here."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 from opbench_tasks.base.verdicts import Status, Verdict
-from opbench_tasks.compare.displacement import UsualTimes
+from opbench_tasks.compare.displacement import FAR
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.alerts import (
     SIDE_EFFECTS,
@@ -24,7 +23,7 @@ from opbench_tasks.track.alerts import (
 )
 from opbench_tasks.track.announcements import Announced
 from opbench_tasks.track.decisions import Decisions
-from opbench_tasks.track.evidence import Evidence
+from opbench_tasks.track.evidence import CaseEvidence
 from opbench_tasks.track.pool_run import (
     BaselineComparison,
     Comparisons,
@@ -38,48 +37,38 @@ from opbench_tasks.track.series import (
     advance_series,
     begin_series,
     is_expired,
-    level_of,
     may_run_later,
+    measured_change,
     restart_series,
     with_result,
 )
 from opbench_tasks.track.suspects import Place, Suspect
-from opbench_tasks.track.usual import moved_on, usual_times, with_its_last_times_as_usual
+from opbench_tasks.track.usual import with_usual_times_reset, with_usual_times_updated
 
-Standing = list[tuple[Alert, Member]]
-
-
-class _Worked(NamedTuple):
-    """A case that has worked in the run that is being taken in."""
-
-    place: Place
-    before: Series | None
-    after: Series
-    comparisons: Comparisons
-    earlier_suspect: Suspect | None
+Memberships = list[tuple[Alert, Member]]  # The alerts of one case, each with its entry for it.
 
 
 class Ledger:
     def __init__(self, track: str, decisions: Decisions) -> None:
         self.track, self.decisions = track, decisions
         self.announced = Announced((), decisions)
-        self.runs: list[str] = []  # Those taken in, the oldest first.
-        self.unread: list[str] = []  # Those of them whose rows could not be read.
-        self.unreadable: list[str] = []  # Why those, and any other file, could not.
-        self.builds: dict[str, Build] = {}  # By key: those that a later run may meet.
+        self.runs: list[str] = []  # The runs that are included, the oldest first.
+        self.unread: list[str] = []  # The included runs whose rows could not be read.
+        self.unreadable: list[str] = []  # Why those runs, or other files, could not be read.
+        self.builds: dict[str, Build] = {}  # By key: the builds that later runs may compare with.
         self.last_builds: dict[str, str] = {}  # By pool: the key of the build that it timed last.
-        self.recent_builds: dict[str, str] = {}  # By key: the last run that timed it.
+        self.recent_builds: dict[str, str] = {}  # By key: the last run that timed the build.
         self.alerts: list[Alert] = []
         self.suspects: dict[Place, Suspect] = {}
-        self.latest_series: dict[Place, Series] = {}  # The one with each place's last result.
-        self._accepted_run = ""  # It releases whatever had waited for a month by then.
+        self.latest_series: dict[Place, Series] = {}  # The series with each place's last result.
+        self._accepted_run = ""  # Accepting a run releases what had waited a month by then.
         self._by_key: dict[str, dict[str | None, Series]] = defaultdict(dict)
 
     def all_series(self) -> Iterator[Series]:
         return (series for by_inputs in self._by_key.values() for series in by_inputs.values())
 
     def put(self, series: Series) -> None:
-        self._by_key[series.series_key].pop(None, None)  # It was this one, before it first worked.
+        self._by_key[series.series_key].pop(None, None)  # Its entry from before it first worked.
         self._by_key[series.series_key][series.inputs] = series
         place = series.case_id, series.testbed, series.threads
         if series.run_id >= self.latest_series.get(place, series).run_id:
@@ -90,43 +79,42 @@ class Ledger:
         if result.status == Status.OK:
             return by_inputs.get(result.inputs) or by_inputs.get(None)
         if result.case.device != "cpu" and result.place in self.latest_series:
-            return self.latest_series[result.place]  # Without a timer, its key is not its series'.
+            return self.latest_series[result.place]  # A failed row lacks the timer in its key.
         return max(by_inputs.values(), key=lambda series: series.run_id, default=None)
 
-    def standing(self) -> dict[str, Standing]:
-        """Return, by case, the alerts that it has not recovered from, accepted ones too."""
+    def series_in(self, run_id: str, result: Result) -> Series | None:
+        """Return the result's series with the usual times that hold in that run.
+
+        Once the owner has accepted a suspect, its slower times are the usual ones.
+        """
+        if not (series := self.series_of(result)):
+            return None
+        suspect = self.suspects.get(result.place)
+        is_accepted = suspect and suspect.ratio and not self.unless_accepted(suspect, run_id)
+        if is_accepted or not series.usual_us:
+            return with_usual_times_reset(series, series.good)
+        return series
+
+    def unrecovered_members(self) -> dict[str, Memberships]:
+        """Return, by case id, the alerts that it has not recovered from, with the accepted ones."""
         members = defaultdict(list)
         for alert in self.alerts:
             for member in (member for member in alert.members if not member.fixed_run):
                 members[member.case_id].append((alert, member))
         return members
 
-    def is_accepted(self, suspect: Suspect, run_id: str) -> bool:
-        """Say whether the owner has, before that run, accepted one that offered this suspect."""
-        decisions = self.decisions
-        runs = (run for run in self.runs if run in decisions.accepted)
-        return any(decisions.was_accepted(r, run_id) and suspect.is_offered_by(r) for r in runs)
+    def unless_accepted(self, suspect: Suspect | None, run_id: str) -> Suspect | None:
+        """Return the suspect, or None if the owner accepted it before that run."""
+        accepted = (run for run in self.runs if self.decisions.was_accepted(run, run_id))
+        return None if suspect and any(map(suspect.is_offered_by, accepted)) else suspect
 
-    def usual_times(self, result: Result, run_id: str) -> UsualTimes | None:
-        """Return what the last good build of the result's series should take in that run."""
-        series = self.series_of(result)
-        return usual_times(self._with_usual_times(series, run_id), result) if series else None
-
-    def _with_usual_times(self, series: Series, run_id: str) -> Series:
-        """The times of a suspect that the owner has accepted are the usual ones from then on."""
-        suspect = self.suspects.get((series.case_id, series.testbed, series.threads))
-        is_accepted = suspect and suspect.ratio and self.is_accepted(suspect, run_id)
-        return (
-            with_its_last_times_as_usual(series) if is_accepted or not series.usual_us else series
-        )
-
-    def _last_accepted_before(self, run_id: str) -> str:
+    def last_accepted_before(self, run_id: str) -> str:
         """Return the latest run whose suspects the owner had accepted by then, or the first run."""
         accepted = (run for run in self.runs if self.decisions.was_accepted(run, run_id))
         return max(accepted, default=min(self.runs, default=run_id))
 
     def overdue(self) -> list[Series]:
-        """List the last run's series that have waited a month to meet their last good build."""
+        """List the last run's series that have waited a month for their last good build."""
         last = self.runs[-1] if self.runs else ""
         timed = (one for one in self.all_series() if one.run_id == last != one.paired_run)
         return [
@@ -137,7 +125,10 @@ class Ledger:
         return not alert.closed_run and alert.alert_id not in self.decisions.accepted
 
     def needed_builds(self, run_id: str | None = None) -> dict[str, Build]:
-        """Return the builds that a later run may meet; given a run, those still worth keeping."""
+        """Return the builds that later runs may compare with.
+
+        Given a run, leave out those of series that have stopped, and of accepted alerts.
+        """
         keys = set(self.last_builds.values())
         keys |= {suspect.good for suspect in self.suspects.values() if suspect.good_can_run}
         for series in self.all_series():
@@ -149,7 +140,7 @@ class Ledger:
         return {key: self.builds[key] for key in sorted(keys)}
 
     def unchanged_in(self, pool_run: PoolRun) -> list[Build]:
-        """List the builds of a coming run that are the very one that its pool timed last."""
+        """Return the run's build in a list if its pool also timed that build last time."""
         last = self.builds.get(self.last_builds.get(pool_run.pool, ""))
         timed = (one.build for one in pool_run.results.values() if one.status != Status.SKIPPED)
         distinct = {build.key: build for build in timed}.values()
@@ -165,17 +156,18 @@ class Ledger:
         }
         return replace(pool_run, comparisons=comparisons)
 
-    def take_in(self, run_id: str, pool_runs: Iterable[PoolRun], suspects: list[Suspect]) -> None:
-        """Move the track on by one run, whose pools' parts are `without_void_baselines`.
+    def take_in(self, run_id: str, pool_runs: list[PoolRun], suspects: list[Suspect]) -> None:
+        """Add a run: update the series, open and close alerts, and keep the run's suspects.
 
-        `suspects` are those that stand among the run's results.
+        The `pool_runs` must have passed through `without_void_baselines`.
         """
         known, suspected = {s.case_id for s in self.all_series()}, {s.place for s in suspects}
-        self._accepted_run = self._last_accepted_before(run_id)
-        worked = [one for own in pool_runs for one in self._take_in_pool(own, known, suspected)]
-        standing = self.standing()
-        for _, member in (pair for own in standing.values() for pair in own):
-            if is_expired(member.seen_run, run_id):  # The case, or its testbed, is no more.
+        self._accepted_run = self.last_accepted_before(run_id)
+        for pool_run in pool_runs:
+            self._take_in_pool(pool_run, known, suspected)
+        memberships = self.unrecovered_members()
+        for _, member in (pair for own in memberships.values() for pair in own):
+            if is_expired(member.seen_run, run_id):  # The case is no longer timed there.
                 member.fixed_run = run_id
         self.announced.mark(self.alerts)
         self.suspects = {
@@ -186,14 +178,12 @@ class Ledger:
             )
             for suspect in (*self.suspects.values(), *suspects)
             if not is_expired(suspect.seen_run, self._accepted_run)
-            # One that no later run can find again stands, even if the run before it is voided.
+            # If the run before a suspect is void, drop the suspect only if it can be found again.
             and not (suspect.good_can_run and suspect.good_run in self.decisions.void)
-            and not any(_covers(*pair, suspect) for pair in standing.get(suspect.case_id, ()))
+            and not any(_covers(*pair, suspect) for pair in memberships.get(suspect.case_id, ()))
         }
-        # Only the suspects that still stand are stored, so only those may count for a replay.
-        for one in worked:
-            suspect = self.suspects.get(one.place)
-            self.put(_with_usual_after(one, bool(suspect and suspect.seen_run == run_id)))
+        for pool_run in pool_runs:
+            self._update_usual_times(pool_run, memberships)
         self.builds = self.needed_builds()
         recent = self.recent_builds.items()
         self.recent_builds = {key: run for key, run in recent if not is_expired(run, run_id)}
@@ -204,79 +194,106 @@ class Ledger:
         result: Result,
         series: Series | None,
         comparisons: Comparisons,
-        standing: Standing,
+        memberships: Memberships,
         run_id: str,
-    ) -> Evidence:
-        """Gather what decides the case."""
+    ) -> CaseEvidence:
+        """Gather a result's comparisons and the alerts that apply to it."""
         alerted_members, accepted = defaultdict(list), []
-        for alert, member in self.bearing_on(result, standing, run_id):
+        for alert, member in self.applying_to(result, memberships, run_id):
             alerted_members[alert.kind_for(member)].append(member)
             if self.decisions.was_accepted(alert.alert_id, run_id):
                 accepted.append(member)
         can_run = bool(series and self.builds[series.good].runs_beside(result.build.target))
-        return Evidence(comparisons, series, alerted_members, accepted, self.recent_builds, can_run)
+        return CaseEvidence(
+            comparisons, series, alerted_members, accepted, self.recent_builds, can_run
+        )
 
-    def bearing_on(self, result: Result, standing: Standing, run_id: str) -> Standing:
-        """Return those of a case's alerts that hold for it here. An accepted one holds anywhere."""
+    def applying_to(self, result: Result, memberships: Memberships, run_id: str) -> Memberships:
+        """Return the case's alerts on the result's testbed, and its accepted ones on any."""
         return [
             (alert, member)
-            for alert, member in standing
+            for alert, member in memberships
             if member.place == result.place or self.decisions.was_accepted(alert.alert_id, run_id)
         ]
 
-    def _take_in_pool(
-        self, pool_run: PoolRun, known: set[str], suspected: set[Place]
-    ) -> list[_Worked]:
-        run_id, standing, changes, worked = pool_run.plan.run_id, self.standing(), [], []
+    def _update_usual_times(self, pool_run: PoolRun, memberships: dict[str, Memberships]) -> None:
+        """This follows the pruning of suspects, since a replay knows only those that remained."""
+        for case_id, result in pool_run.results.items():
+            if result.status == Status.OK and (series := self.series_of(result)):
+                build, comparisons = result.build.key, pool_run.comparisons_of(case_id)
+                suspect = self.suspects.get(result.place)
+                is_alerted = any(
+                    (member.place, member.joined_run) == (result.place, series.run_id)
+                    for alert, member in memberships.get(case_id, ())
+                    if alert.kind_for(member) == AlertKind.SLOWER
+                )
+                if not (suspect or is_alerted) and self._may_hide_a_step(series, comparisons):
+                    continue
+                self.put(with_usual_times_updated(series, build, comparisons, suspect, is_alerted))
+
+    def _may_hide_a_step(self, series: Series, comparisons: Comparisons) -> bool:
+        """Say whether a far step may have passed unsuspected because of a run that is now void.
+
+        A replay knows only the suspects that were recorded. If the usual time followed such a step,
+        no later run could find it.
+        """
+        times = (series.median_us, series.usual_us), (series.launch_us, series.usual_launch_us)
+        is_far_above = any(now and usual and now > FAR * usual for now, usual in times)
+        since = series.usual_run or ""
+        follows_a_void = any(since < run < series.run_id for run in self.decisions.void)
+        step = comparisons.get(series.usual_build or "")
+        return is_far_above and follows_a_void and not (step and step.row.is_compared)
+
+    def _take_in_pool(self, pool_run: PoolRun, known: set[str], suspected: set[Place]) -> None:
+        run_id, memberships, changes = pool_run.plan.run_id, self.unrecovered_members(), []
         for case in pool_run.plan.cases():
             result = pool_run.results.get(case.case_id)
             if result is None or result.status == Status.SKIPPED:
                 continue
-            comparisons = pool_run.comparisons.get(case.case_id, {})
-            own = self.bearing_on(result, standing.get(case.case_id, []), run_id)
+            comparisons = pool_run.comparisons_of(case.case_id)
+            own = self.applying_to(result, memberships.get(case.case_id, []), run_id)
             self._remember([result.build, *(p.baseline for p in comparisons.values())])
             self.last_builds[pool_run.pool] = result.build.key
             self.recent_builds[result.build.key] = run_id
-            if before := self.series_of(result):
-                self.put(before := self._with_usual_times(before, run_id))
-            suspect = self.suspects.pop(result.place, None)
-            level = level_of(before, comparisons) if before else None
+            if before := self.series_in(run_id, result):
+                self.put(before)
+            self.suspects.pop(result.place, None)
+            change = measured_change(before, comparisons) if before else None
             for alert, member in own:
                 member.seen_run = run_id
                 here = member.place == result.place
                 if here and has_recovered(
-                    alert.kind_for(member), member, result, comparisons, level
+                    alert.kind_for(member), member, result, comparisons, change
                 ):
                     member.fixed_run = run_id
             is_known, is_suspect = case.case_id in known, result.place in suspected
             changes += self._advance(result, comparisons, run_id, is_known, is_suspect, own)
             after = self.series_of(result)
-            if after and result.status == Status.OK:
-                worked.append(_Worked(result.place, before, after, comparisons, suspect))
             if before and after and after.origin != before.origin:
                 for member in (member for _, member in own if member.place == result.place):
-                    member.excess = excess_of(member, comparisons, level) or member.excess
+                    member.excess = excess_of(member, comparisons, change) or member.excess
         self._raise(changes, run_id)
-        return worked
 
     def _raise(self, changes: list[Change], run_id: str) -> None:
-        """Give each change to the alert under which it has been announced, or else to any."""
+        """Add each change to the alert that it was announced in, or to a fitting or new one."""
         by_id, unannounced = {alert.alert_id: alert for alert in self.alerts}, []
         for change in changes:
-            if not (told := self.announced.of(change, run_id, by_id)):
+            if not (announced := self.announced.of(change, run_id, by_id)):
                 unannounced.append(change)
                 continue
-            if told.alert_id not in by_id:
-                by_id[told.alert_id] = new_alert(
-                    change, run_id, told.shift, told.alert_id, told.kind
+            if announced.alert_id not in by_id:
+                by_id[announced.alert_id] = new_alert(
+                    change, run_id, announced.shift, announced.alert_id, announced.kind
                 )
-                self.alerts.append(by_id[told.alert_id])
-            by_id[told.alert_id].members.append(new_member(change, run_id, told.kind, told.run_id))
+                self.alerts.append(by_id[announced.alert_id])
+            by_id[announced.alert_id].members.append(
+                new_member(change, run_id, announced.kind, announced.run_id)
+            )
         for kind in AlertKind.SLOWER, AlertKind.FAILING, *SIDE_EFFECTS:
             watched = [alert for alert in self.alerts if self.is_watched(alert)]
             alike = [change for change in unannounced if change.kind == kind]
             self.alerts += raise_alerts(alike, watched, run_id)
-        # In a replay they come from their announcements, in another order.
+        # A replay makes the alerts from their announcements, and so in another order.
         self.alerts.sort(key=lambda alert: (alert.opened_run, alert.alert_id))
 
     def _remember(self, builds: Iterable[Build | None]) -> None:
@@ -291,8 +308,9 @@ class Ledger:
         run_id: str,
         case_is_known: bool,
         is_suspect: bool,
-        standing: Standing,
+        memberships: Memberships,
     ) -> list[Change]:
+        """Update the result's series, and return the confirmed changes that no alert has yet."""
         earlier, last = self.series_of(result), self.latest_series.get(result.place)
         failed = confirmed_failure(comparisons)
         if earlier and (earlier.inputs is not None or result.status != Status.OK):
@@ -300,30 +318,31 @@ class Ledger:
         else:
             ran = [one for one in comparisons.values() if one.row.verdict != Verdict.NO_BASELINE]
             start = {one.role: one.key for one in ran}.get(Role.BASELINE)
-            # The series before it may have been waiting for a verdict against an older build.
+            # The previous series may have been waiting for a verdict against an older build.
             tried = comparisons.get(last.good) if last and last.worked else None
             if last and tried and (tried.row.ratio or may_run_later(tried.row)):
                 start = last.good
             series = begin_series(result, start, run_id)
-            series = replace(series, worked=series.worked or bool(failed))  # In the baseline.
+            # A confirmed failure shows that the case worked in the baseline.
+            series = replace(series, worked=series.worked or bool(failed))
         if earlier is None and case_is_known and not _is_same_work(last, result):
-            self.put(series)  # Another testbed, benchmark version or set of inputs.
+            self.put(series)  # A new testbed, version or set of inputs raises no alert tonight.
             return []
 
-        evidence = self.evidence(result, series, comparisons, standing, run_id)
+        evidence = self.evidence(result, series, comparisons, memberships, run_id)
         alerted, good_run = evidence.alerted_members, series.good_run
         changes = {}
         if result.status == Status.OK:
             for kind in AlertKind.SLOWER, *SIDE_EFFECTS:
-                # An output that has changed back differs from last night's too, and is no news.
+                # An output that has changed back also differs from last night's. That is a fix.
                 recovered = kind in SIDE_EFFECTS and any(m.fixed_run for m in alerted[kind])
-                found = None if recovered else evidence.news(kind)
+                found = None if recovered else evidence.new_change(kind)
                 if found := found or self._as_announced(kind, result, comparisons, run_id):
                     since = evidence.own_builds.get(found.key, "")
                     changes[kind] = as_alerted(kind, found.row), found.key, since
-            righted = {member.place for member in alerted[AlertKind.WRONG] if member.fixed_run}
-            if AlertKind.SLOWER in changes or result.place in righted:
-                # An alert takes over the last good build, or those so far gave the wrong output.
+            corrected = {member.place for member in alerted[AlertKind.WRONG] if member.fixed_run}
+            if AlertKind.SLOWER in changes or result.place in corrected:
+                # Either an alert now watches the last good build, or that build's output was wrong.
                 series = restart_series(series, result.build, run_id)
             else:
                 builds = self.builds[series.good], result.build
@@ -345,7 +364,10 @@ class Ledger:
     def _as_announced(
         self, kind: AlertKind, result: Result, comparisons: Comparisons, run_id: str
     ) -> BaselineComparison | None:
-        """Return what this run has announced, if a late run has since made it no news."""
+        """Return the comparison behind a change that this run announced, if no alert has it.
+
+        That happens in a replay, when an earlier run that finished late found the change first.
+        """
         if not (found := self.announced.found_by(run_id, kind, result.place)):
             return None
         alerts = (alert for alert in self.alerts if alert.alert_id == found[0].alert_id)
@@ -354,23 +376,8 @@ class Ledger:
         return one if one and shows(kind, one.row) and not is_there else None
 
 
-def _with_usual_after(night: _Worked, is_suspect: bool) -> Series:
-    """Bring the usual times up to that night."""
-    _, before, after, comparisons, earlier = night
-    step = comparisons.get(before.good) if before else None
-    has_moved_on = before and after.good_run == after.run_id
-    is_measured = before and (before.good == after.good or (step and step.row.is_compared))
-    if not after.usual_us or (has_moved_on and not is_measured):
-        # It starts anew, with any slowdown in it that both sides shared and that still stands.
-        slowed_by = earlier.ratio if is_suspect and earlier and earlier.is_displaced else None
-        return with_its_last_times_as_usual(after, slowed_by or 1)
-    if not has_moved_on:
-        return after
-    return moved_on(after, step.row if step else None, is_suspect)
-
-
 def _is_same_work(last: Series | None, result: Result) -> bool:
-    """Say whether a new series differs from the last at its place only in how it is timed."""
+    """Say whether a new series differs from the case's previous one only in how it is timed."""
     if not last or last.benchmark_version not in (None, result.benchmark_version):
         return False
     return last.inputs == result.inputs or None in (last.inputs, result.inputs)

@@ -2,7 +2,7 @@
 
 import logging
 
-from opbench_probe.choices import unknown
+from opbench_probe.base.choices import unknown
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.alert_rows import AlertRow, alert_row, alert_rows
@@ -14,10 +14,10 @@ from opbench_tasks.track.snapshots import read_ledger
 def list_alerts(
     store: Store, track: str | None = None, between: tuple[str, str] = ("", "~")
 ) -> list[AlertRow]:
-    """List the alerts opened `between` two run ids, the newest first; by default of any track."""
+    """List the alerts opened `between` two run ids, newest first, on one track or on all."""
     tracks = store.tracks()
     if not tracks:
-        raise UsageError(f"the store {store.location} holds no finished run of opbench's own")
+        raise UsageError(f"the store {store.location} holds no finished run that opbench timed")
     if track and track not in tracks:
         raise UsageError(unknown("track", track, tracks))
     rows, problems = [], []

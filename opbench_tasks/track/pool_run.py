@@ -1,4 +1,4 @@
-"""A stored run, in the form in which a track takes it in: one pool's part at a time."""
+"""Reads and writes one pool's part of a stored run: its results and its comparisons."""
 
 import statistics
 from collections import defaultdict
@@ -7,20 +7,26 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.cases import LABELS, Case
 from opbench_tasks.base.verdicts import OutputCheck, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.store.comparisons import TYPED, read_comparison_rows, write_comparison_rows
-from opbench_tasks.store.records import Lack, Plan
+from opbench_tasks.store.records import CoverageGap, Plan
 from opbench_tasks.store.schema import FACETS
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 
 EFFICIENCY_COLUMNS = ("gb_per_s", "gflop_per_s", "limit_percent", "bound", "peak_bytes")
+# A finding repeats these columns of its result too.
+_DESCRIBING_COLUMNS = (
+    *("timer", "launch_us", "l2_cache", "limit_gb_per_s", "limit_gflop_per_s"),
+    *("inputs", "outputs", "testbed", "threads"),
+)
 _COLUMNS = [
     *FACETS,
     *EFFICIENCY_COLUMNS,
+    *("limit_gb_per_s", "limit_gflop_per_s", "outputs"),
     *("case_id", "status", "error", "inputs", "median_us", "launch_us", "control_us", "samples_us"),
     *("build_id", "torch_version", "torch_commit", "versions", "duration_s", "pool", "timer"),
 ]
@@ -38,10 +44,10 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Result:
-    """What judging needs of a row of the results."""
+    """The part of a row of the results that judging needs."""
 
     case: Case
-    series_key: str  # Its series, but for the inputs, which a failing case does not show.
+    series_key: str  # It identifies the series, except for the inputs: a failed case has none.
     pool: str
     testbed: str
     threads: int
@@ -61,7 +67,7 @@ class Result:
     @classmethod
     def of(cls, case: Case, build: Build, row: Mapping[str, Any], file: str | None) -> "Result":
         name = (case.former_name or case.case_name).replace(case.op, case.former_op or case.op, 1)
-        # A device's timers differ by more than any threshold. A row that failed has none.
+        # A device's timers differ by more than any threshold, so each has its own series.
         timer = [row["timer"]] if case.device != "cpu" and row.get("timer") else []
         copied = ("pool", "testbed", "threads", "error", "inputs", "control_us", "duration_s")
         return cls(
@@ -74,19 +80,19 @@ class Result:
             processes_us=[statistics.median(process) for process in row["samples_us"] or ()],
             median_us=row.get("median_us"),
             launch_us=row.get("launch_us"),
-            efficiency_columns={column: row.get(column) for column in EFFICIENCY_COLUMNS},
+            efficiency_columns={c: row.get(c) for c in EFFICIENCY_COLUMNS + _DESCRIBING_COLUMNS},
             **{column: row[column] for column in copied},
         )
 
     @property
     def place(self) -> tuple[str, str, int]:
-        """What an alert watches. Unlike a series, it outlasts a new method or benchmark version."""
+        """The case, testbed and thread count. Unlike a series, this outlasts a new method."""
         return self.case.case_id, self.testbed, self.threads
 
 
 @dataclass(frozen=True)
 class BaselineComparison:
-    """A comparison, and what it was made with."""
+    """A comparison, with its baseline, the reason for making it, and any explanation of it."""
 
     role: Role
     baseline: Build | None
@@ -99,29 +105,35 @@ class BaselineComparison:
         return self.baseline.key if self.baseline else Role.RETRY
 
 
-Comparisons = Mapping[str, BaselineComparison]  # Those of one case, by the baseline's key.
+Comparisons = Mapping[str, BaselineComparison]  # One case's, by the baseline's key.
 
 
 @dataclass(frozen=True)
 class PoolRun:
-    plan: Plan  # A part that holds shards of one pool.
+    plan: Plan  # The part of the run's plan that has this pool's shards.
     results: dict[str, Result]  # By case.
     comparisons: dict[str, dict[str, BaselineComparison]]  # By case, then by the baseline's key.
-    lacks: list[Lack] = field(default_factory=list)
+    gaps: list[CoverageGap] = field(default_factory=list)
     disagreements: dict[str, str] = field(default_factory=dict)  # As in `ShardRecord`.
 
     @property
     def pool(self) -> str:
         return self.plan.shards[0].pool
 
+    def comparisons_of(self, case_id: str) -> Comparisons:
+        return self.comparisons.get(case_id, {})
+
     def sound_comparisons(self, case_id: str) -> Comparisons:
-        own = self.comparisons.get(case_id, {})
-        return {key: one for key, one in own.items() if is_sound(one.row.verdict, self.lacks)}
+        own = self.comparisons_of(case_id)
+        return {key: one for key, one in own.items() if is_sound(one.row.verdict, self.gaps)}
 
 
-def is_sound(verdict: str, lacks: Iterable[Lack]) -> bool:
-    """A baseline that may have run today's code can confirm a slowdown, but not rule one out."""
-    return verdict == Verdict.SLOWER or not any(lack.doubts_baseline for lack in lacks)
+def is_sound(verdict: str, gaps: Iterable[CoverageGap]) -> bool:
+    """Say whether a comparison with that verdict can be trusted.
+
+    A baseline that may have run tonight's code can confirm a slowdown, but not rule one out.
+    """
+    return verdict == Verdict.SLOWER or not any(gap.doubts_baseline for gap in gaps)
 
 
 def version_after_edit(declared: str, file_digest: str) -> str:
@@ -160,22 +172,23 @@ def read_pool_run(store: Store, plan: Plan) -> PoolRun:
         results[case.case_id] = Result.of(case, builds[row["build_id"]], row, files[case.case_id])
 
     comparisons: dict[str, dict[str, BaselineComparison]] = defaultdict(dict)
-    names = [own.name for own in fields(Comparison) if own.name not in (*LABELS, "output_gap")]
+    not_read = *LABELS, "output_gap", "timer"
+    names = [own.name for own in fields(Comparison) if own.name not in not_read]
     columns = [*(name for name in names if name not in TYPED), "role", "explanation", "script"]
     for row in filter(own, read_comparison_rows(store, run_id, columns, shards)):
         row["output_check"] = row["output_check"] and OutputCheck(row["output_check"])
         found = Comparison(**cases[row["case_id"]].labels(), **{n: row[n] for n in names})
-        if found.case_id in results:  # Or its result still waits on a worker's disk.
+        if found.case_id in results:  # If not, its result is still on a worker's disk.
             leads = row["explanation"], row["script"]
             comparison = BaselineComparison(Role(row["role"]), row["baseline"], found, *leads)
             comparisons[found.case_id][comparison.key] = comparison
-    lacks = [lack for _, record in records for lack in record.lacks]
+    gaps = [gap for _, record in records for gap in record.lacks]
     disagreements = {key: how for _, one in records for key, how in one.disagreements.items()}
-    return PoolRun(plan, results, comparisons, lacks, disagreements)
+    return PoolRun(plan, results, comparisons, gaps, disagreements)
 
 
 def write_comparisons(store: Store, pool_run: PoolRun) -> None:
-    """Replace a shard's comparisons with those of its part of the run."""
+    """Replace a shard's stored comparisons. The plan must hold only that shard."""
     plan, rows = pool_run.plan, []
     for case_id, own in pool_run.comparisons.items():
         result = pool_run.results[case_id]

@@ -1,18 +1,17 @@
 """Keeps a track's ledger in the store, as one file for each finished run.
 
-A file says which runs it has taken in. If those are not the ones that count now, since a run was
-voided or finished late, the ledger is made again from the last file that agrees. So no run needs a
-lock, and none loses another's work.
+Each file lists the runs that it includes. If a run is voided or finishes late, that list no longer
+matches the runs that count, and the ledger is rebuilt from the last file whose list does. So runs
+need no lock, and cannot overwrite each other's work.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
 from opbench_tasks.base.errors import OpbenchError
@@ -22,7 +21,7 @@ from opbench_tasks.store.sentences import metrics_in
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
 from opbench_tasks.track.alerts import Alert, AlertKind
-from opbench_tasks.track.announcements import Announced, Announcement, announcement_of
+from opbench_tasks.track.announcements import Announced, Announcement, announce, announcement_of
 from opbench_tasks.track.decisions import Decisions
 from opbench_tasks.track.ledger import Ledger
 from opbench_tasks.track.pool_run import PoolRun, read_pool_runs
@@ -31,6 +30,7 @@ from opbench_tasks.track.suspects import Suspect, read_suspects
 
 _KEY = b"opbench.ledger"
 _REQUIRED = {column.name for column in SERIES if not column.nullable}
+_RETIRED = {"drift"}  # Earlier releases stored these columns, which nothing needs.
 
 
 @dataclass
@@ -42,14 +42,14 @@ class _Header:
     recent_builds: dict[str, str] = field(default_factory=dict)
     suspects: list[Suspect] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
-    has_announcements: bool = False  # Without, its alerts are the only record of what was told.
+    has_announcements: bool = False  # If not, only its alerts record what was announced.
 
 
 _HEADER = TypeAdapter(_Header)
 
 
 def read_ledger(store: Store, track: str, before: str | None = None) -> Ledger:
-    """The track after all its finished runs, or after those that started before the given one."""
+    """Return the ledger after all finished runs, or after those that began before `before`."""
     ledger = Ledger(track, Decisions(*store.read_decisions()))
     runs = [run for run in store.finished_runs(track) if run not in ledger.decisions.void]
     runs = [run for run in runs if before is None or run < before]
@@ -60,22 +60,31 @@ def read_ledger(store: Store, track: str, before: str | None = None) -> Ledger:
         except OpbenchError as error:
             ledger.unreadable.append(str(error))
     if left := runs[len(ledger.runs) :]:
-        recall_announcements(store, ledger, left)
+        _recall_announcements(store, ledger, left)
     for run_id in left:
-        _take_in(store, ledger, run_id)
+        _replay(store, ledger, run_id)
     if not left and any(not m.announced_run for alert in ledger.alerts for m in alert.members):
-        recall_announcements(store, ledger, runs[-1:])  # A decision may have announced it since.
+        _recall_announcements(store, ledger, runs[-1:])  # A decision may have announced the alert.
         ledger.announced.mark(ledger.alerts)
     return ledger
 
 
 def read_alerts_alone(store: Store, track: str, runs: list[str]) -> list[Alert]:
-    """Return the alerts after the runs that count, without reading the series if that may be."""
+    """Return the track's alerts after those runs, if possible without reading its series."""
     with suppress(OpbenchError):
         header = _header_of(store.read_series(track, runs[-1], []))
         if header and header.runs == runs and not header.unread:
             return header.alerts
     return read_ledger(store, track).alerts
+
+
+def add_run(
+    store: Store, ledger: Ledger, run_id: str, pool_runs: list[PoolRun], suspects: list[Suspect]
+) -> list[Announcement]:
+    """Add a judged run to the ledger in memory, and return what its report has to announce."""
+    _recall_announcements(store, ledger, [run_id])
+    ledger.take_in(run_id, pool_runs, suspects)
+    return [] if run_id in ledger.decisions.void else announce(ledger.alerts, run_id)
 
 
 def write_ledger(store: Store, ledger: Ledger) -> None:
@@ -90,19 +99,19 @@ def write_ledger(store: Store, ledger: Ledger) -> None:
 
 
 def carry_forward(store: Store, ledger: Ledger) -> None:
-    """A resumed run has new rows, which the files of the runs after it have not taken in."""
+    """Rewrite the ledger files of all later runs, which lack the new rows of a resumed run."""
     later = [run for run in store.finished_runs(ledger.track) if run > ledger.runs[-1]]
     if later := [run for run in later if run not in ledger.decisions.void]:
-        recall_announcements(store, ledger, later)
+        _recall_announcements(store, ledger, later)
     for run_id in later:
-        _take_in(store, ledger, run_id)
+        _replay(store, ledger, run_id)
         write_ledger(store, ledger)
 
 
-def recall_announcements(store: Store, ledger: Ledger, runs: Sequence[str]) -> None:
-    """Give the ledger what was announced around these runs, before it takes them in."""
+def _recall_announcements(store: Store, ledger: Ledger, runs: Sequence[str]) -> None:
+    """Give the ledger the announcements from a month before these runs to a month after."""
     names = store.announcement_names(ledger.track)
-    found = [] if names else _told_without_announcements(store, ledger.track)
+    found = [] if names else _implied_announcements(store, ledger.track)
     for name in (n for n in names if not (is_expired(n, runs[0]) or is_expired(runs[-1], n))):
         try:
             found += filter(None, [store.read_announcement(Announcement, ledger.track, name)])
@@ -112,25 +121,10 @@ def recall_announcements(store: Store, ledger: Ledger, runs: Sequence[str]) -> N
 
 
 def write_announcements(store: Store, track: str, announcements: Iterable[Announcement]) -> None:
-    """Store them, before the ledger that has them as told."""
-    earlier = [] if store.announcement_names(track) else _told_without_announcements(store, track)
+    """Store the announcements. Call this before writing the ledger that marks them as made."""
+    earlier = [] if store.announcement_names(track) else _implied_announcements(store, track)
     for announcement in *earlier, *announcements:
         store.write_announcement(track, announcement.name, announcement)
-
-
-def read_past(
-    store: Store, ledger: Ledger, runs: Sequence[str], series_ids: list[str], columns: list[str]
-) -> Iterator[tuple[int, pa.Table]]:
-    """Each run's number, and a row per series of what that run found. Null where it found none."""
-    wanted = pa.array(series_ids, pa.string())
-    for number, run_id in enumerate(runs if series_ids else ()):
-        try:
-            table = store.read_series(ledger.track, run_id, ["series_id", "run_id", *columns])
-        except OpbenchError as error:
-            ledger.unreadable.append(str(error))
-            continue
-        table = table.filter(pc.field("run_id") == run_id)
-        yield number, table.take(pc.index_in(wanted, value_set=table["series_id"].combine_chunks()))
 
 
 def _read_run(store: Store, run_id: str) -> tuple[list[PoolRun], list[Suspect]]:
@@ -139,7 +133,7 @@ def _read_run(store: Store, run_id: str) -> tuple[list[PoolRun], list[Suspect]]:
     return pool_runs, read_suspects(store, run_id)
 
 
-def _take_in(store: Store, ledger: Ledger, run_id: str) -> None:
+def _replay(store: Store, ledger: Ledger, run_id: str) -> None:
     try:
         pool_runs, suspects = _read_run(store, run_id)
     except OpbenchError as error:
@@ -147,12 +141,13 @@ def _take_in(store: Store, ledger: Ledger, run_id: str) -> None:
         ledger.unread.append(run_id)
         ledger.runs.append(run_id)
     else:
-        ledger.take_in(run_id, map(ledger.without_void_baselines, pool_runs), suspects)
+        ledger.take_in(run_id, [*map(ledger.without_void_baselines, pool_runs)], suspects)
 
 
 def _restore(store: Store, ledger: Ledger, table: pa.Table, runs: list[str]) -> bool:
-    """Fill the ledger from a file, if that fits. If not, the runs' rows can rebuild it."""
+    """Fill the ledger from a file, and return False if the file does not hold exactly `runs`."""
     header = _header_of(table)
+    table = table.select([name for name in table.column_names if name not in _RETIRED])
     if (
         not header
         or header.runs != runs
@@ -160,7 +155,7 @@ def _restore(store: Store, ledger: Ledger, table: pa.Table, runs: list[str]) -> 
     ):
         return False
     errors = []
-    for run_id in header.unread:  # The error may have passed, and then that run counts after all.
+    for run_id in header.unread:  # If the run can be read now, the ledger must be rebuilt.
         try:
             _read_run(store, run_id)
             return False
@@ -172,6 +167,10 @@ def _restore(store: Store, ledger: Ledger, table: pa.Table, runs: list[str]) -> 
     ledger.recent_builds = header.recent_builds
     ledger.suspects = {suspect.place: suspect for suspect in header.suspects}
     for row in table.to_pylist():
+        # An earlier release stored no `paired_run`. Each step that it measured set a new origin.
+        row.setdefault("paired_run", row["origin_run"] or None)
+        if row.get("usual_us") and not row.get("usual_build"):
+            row |= {"usual_build": row["good"], "usual_run": row["good_run"] or row["run_id"]}
         ledger.put(Series(series_key=row.pop("lineage"), status=Status(row.pop("status")), **row))
     return True
 
@@ -190,7 +189,7 @@ def _header_of(table: pa.Table) -> _Header | None:
 
 
 def _complete(alerts: list[Alert]) -> None:
-    """Fill in what the members lack in a file that has no announcements beside it."""
+    """Fill in the members' fields that ledgers did not have before announcements were stored."""
     slowdowns = defaultdict(list)
     for alert in reversed(alerts):
         for member in alert.members:
@@ -201,9 +200,10 @@ def _complete(alerts: list[Alert]) -> None:
                 member.excess = math.prod(slowdowns[member.place])
 
 
-def _told_without_announcements(store: Store, track: str) -> list[Announcement]:
+def _implied_announcements(store: Store, track: str) -> list[Announcement]:
+    """Derive announcements from the alerts of a ledger that was stored without any."""
     for run_id in reversed(store.finished_runs(track)):
-        with suppress(OpbenchError):  # Whoever reads the ledger names the damaged file.
+        with suppress(OpbenchError):  # `read_ledger` reports a damaged file.
             header = _header_of(store.read_series(track, run_id, []))
             if header and header.has_announcements:
                 break

@@ -1,4 +1,4 @@
-"""A slowdown or a failure that has been seen and not confirmed. It stands until it is settled."""
+"""A suspect is a slowdown or failure that is not confirmed. It is kept until it is settled."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from opbench_tasks.track.pool_run import Result
 from opbench_tasks.track.series import is_expired
 
 Place = tuple[str, str, int]  # A case, a testbed and a thread count.
-FAILURE_RATIO = 2  # A case that fails weighs as much as one that takes twice the time.
+FAILURE_RATIO = 2  # For sorting, a failing case counts as one that takes twice as long.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,27 +18,27 @@ class Suspect(CaseLabels):
     testbed: str
     threads: int
     series_key: str
-    why: str  # It is still open.
-    since_run: str  # The first to suspect it.
-    began_run: str  # The first in which it was slow. History may need some runs to see a step.
-    seen_run: str  # The last with a result for it.
-    good: str  # The key of the build that it seems slower than, if that can tell,
-    good_run: str  # and the run that timed that. An anchor has none.
-    good_can_run: bool  # If not, no measurement can confirm it.
-    # A suspected failure has none of these.
+    why: str  # Why it is neither confirmed nor dismissed.
+    since_run: str  # The first run that suspected the case.
+    began_run: str  # The run of its latest step. Accepting an earlier run does not accept it.
+    seen_run: str  # The last run with a result for the case.
+    good: str  # The key of the build that it seems slower than. Empty if no build can settle it.
+    good_run: str  # The run that it seems slower than. Empty if `good` is an anchor.
+    good_can_run: bool  # Whether `good` can still be run. If not, nothing can confirm it.
+    # A suspected failure has none of the next five figures.
     before_us: float | None = None
     before_control_us: float | None = None
     ratio: float | None = None
     ratio_low: float | None = None
     ratio_high: float | None = None
-    is_of_the_launch: bool = False  # These figures are not those of its kernel.
-    is_displaced: bool = False  # Its baseline has become slower too, so no alert can cover it.
-    is_abandoned: bool = False  # Its case has not been timed for long.
-    is_recorded: bool = True  # If not, only a later reading of its run has found it.
+    is_of_the_launch: bool = False  # The figures are for the launch, and not for the kernel.
+    is_displaced: bool = False  # The baseline is slower too, so no alert can confirm it.
+    is_abandoned: bool = False  # The case has not been timed for a month.
+    is_recorded: bool = True  # False if it only appeared when its run was judged again.
 
     @classmethod
     def first_seen(cls, result: Result, run_id: str) -> "Suspect":
-        """Return one that has no figures yet, and no build that could settle it."""
+        """Return a new suspect, still without figures or a build that could settle it."""
         return cls(
             **result.case.labels(),
             testbed=result.testbed,
@@ -54,15 +54,15 @@ class Suspect(CaseLabels):
         )
 
     def is_offered_by(self, run_id: str) -> bool:
-        """Say whether accepting that run accepts it."""
-        is_past_measuring = self.ratio and not self.good_can_run and self.began_run <= run_id
-        return bool(is_past_measuring) or is_expired(self.seen_run, run_id)
+        """Say whether accepting that run accepts this suspect."""
+        cannot_be_measured = self.ratio and not self.good_can_run and self.began_run <= run_id
+        return bool(cannot_be_measured) or is_expired(self.seen_run, run_id)
 
     @property
     def may_be_accepted(self) -> bool:
-        """Only one that no measurement is going to settle may be."""
-        is_past_measuring = self.is_abandoned or bool(self.ratio and not self.good_can_run)
-        return is_past_measuring and self.is_recorded
+        """A suspect may be accepted only if no later measurement is going to settle it."""
+        cannot_be_measured = self.is_abandoned or bool(self.ratio and not self.good_can_run)
+        return cannot_be_measured and self.is_recorded
 
     @property
     def place(self) -> Place:
@@ -78,7 +78,7 @@ class _Stored(BaseModel):
 
 
 def write_suspects(store: Store, run_id: str, suspects: list[Suspect]) -> None:
-    """Store those that stand among the run's cases. They follow the settings, unlike alerts."""
+    """Store a run's suspects. They depend on the settings, so a replay cannot derive them."""
     store.write_record(f"runs/{run_id}/suspects.json", _Stored(suspects=suspects))
 
 

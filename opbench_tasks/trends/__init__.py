@@ -1,1 +1,1 @@
-"""Levels: what all of a series' comparisons say together about each of its builds."""
+"""Levels: each build's relative time, estimated from all the comparisons of its series."""

@@ -5,13 +5,13 @@ from collections import defaultdict
 
 import pyarrow as pa
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.cases import LABELS
 from opbench_tasks.base.verdicts import COMPARED, Status
 from opbench_tasks.compare.metrics import of_the_work
 from opbench_tasks.compare.overall import error_of
 from opbench_tasks.store.comparisons import read_comparison_rows
-from opbench_tasks.store.records import Lack
+from opbench_tasks.store.records import CoverageGap
 from opbench_tasks.store.schema import PAIRS
 from opbench_tasks.store.store import Store
 from opbench_tasks.targets.builds import Build
@@ -21,23 +21,23 @@ _LINE = ("track", "case_id", "testbed", "threads", "benchmark_version", "inputs"
 _METHOD = ("method_version", "allocator", "l2_cache")
 _BUILD = ("build_id", "torch_version", "torch_commit", "versions")
 _OF_A_RESULT = {*_LINE, *_METHOD, *_BUILD, *LABELS, "run_id", "pool", "host", "timer"}
-_LEAST_ERROR = 1e-4  # No weight is infinite.
+_LEAST_ERROR = 1e-4  # This keeps the weights of the fit finite.
 
 
 def pairs_of(store: Store, run_id: str) -> pa.Table:
-    """Builds are told apart by their keys: two targets may share a build id."""
+    """Derive a run's rows. Builds are identified by key, as two targets may share a build id."""
     plan, builds = store.read_plan(run_id), dict[tuple[str, str], Build]()
     targets = {part.shards[0].pool: part.target for part in plan.by_pool()}
-    lacks = defaultdict[str, list[Lack]](list)
+    gaps = defaultdict[str, list[CoverageGap]](list)
     for shard in plan.shards:
         record = store.read_shard_record(run_id, shard.number)
-        lacks[shard.pool] += record.lacks
+        gaps[shard.pool] += record.lacks
         if record.build:
             builds[shard.pool, record.build.build_id] = record.build
     compared = defaultdict(list)
     for row in read_comparison_rows(store, run_id):
         work = of_the_work(row["metric"], row["metrics"])
-        is_usable = row["verdict"] in COMPARED and is_sound(row["verdict"], lacks[row["pool"]])
+        is_usable = row["verdict"] in COMPARED and is_sound(row["verdict"], gaps[row["pool"]])
         if is_usable and row["baseline"] and work and work.ratio and (error := error_of(work)):
             measured = math.log(work.ratio), max(error, _LEAST_ERROR)
             compared[row["pool"], row["case_id"]].append((row["baseline"].key, *measured))

@@ -1,4 +1,4 @@
-"""Weighted least squares on a graph of measured differences, for many graphs at once. Pure.
+"""Weighted least squares on a graph of measured differences, for many graphs at once.
 
 It is Gaussian elimination in its form for networks, the star-mesh transform, from the last node to
 the first. Takahashi's recurrence then gives the variances. The work grows with the number of nodes
@@ -17,7 +17,7 @@ _CHANCE_SDS = 3  # A misfit that lies further above its expectation is taken as 
 
 
 class Differences(NamedTuple):
-    """Each says that its `later` node lies `amount` above its `earlier` one."""
+    """Measured differences. Each says that node `later` lies `amount` above node `earlier`."""
 
     later: Numbers
     earlier: Numbers
@@ -30,7 +30,7 @@ class Differences(NamedTuple):
 
 @dataclass(frozen=True)
 class Fit:
-    """By node. Each is measured from its root: the first node that differences link it to."""
+    """One value for each node. A height is relative to the root, the first node linked to it."""
 
     height: Values
     variance: Values
@@ -39,7 +39,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class _Stars:
-    """The differences of the nodes of one rank, and those among them that share their node."""
+    """The differences (arms) from the nodes of one rank, and each pair of arms of one node."""
 
     arms: Differences
     node_of_arm: Numbers  # A position in `nodes`.
@@ -49,15 +49,16 @@ class _Stars:
     other_arm: Numbers  # It leads to the later neighbour of the two.
 
     def mesh(self) -> Differences:
-        """Return the differences between the neighbours that say as much as the stars did."""
+        """Return the differences between the neighbours that replace the eliminated nodes."""
         one, other = self.arms.where(self.one_arm), self.arms.where(self.other_arm)
         weight = one.weight * other.weight / self.total_weight[self.node_of_arm[self.one_arm]]
         return Differences(other.earlier, one.earlier, one.amount - other.amount, weight)
 
 
 def fit(rank: Numbers, measured: Differences) -> Fit:
-    """A graph's nodes have consecutive numbers, and `rank` counts them from 0 in each graph.
+    """Fit a height to each node.
 
+    A graph's nodes have consecutive numbers, and `rank` counts them from 0 in each graph.
     Where differences contradict one another by more than their weights allow, the variances of
     their graph grow by as much (Birge's ratio).
     """
@@ -107,7 +108,7 @@ def _stars(arms: Differences) -> _Stars:
 
 
 def _substituted(size: int, steps: list[_Stars]) -> Fit:
-    """A node lies at the weighted mean of where its earlier neighbours put it."""
+    """Substitute back: a node's height is the weighted mean of its neighbours' estimates."""
     height, variance, root = np.zeros(size), np.zeros(size), np.arange(size)
     own_pairs = [step.arms.later * size + step.arms.earlier for step in steps]
     pairs = np.sort(np.concatenate([root[:0], *own_pairs]))

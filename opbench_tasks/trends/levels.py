@@ -1,4 +1,4 @@
-"""The table `levels`. docs/columns.md says what each column means."""
+"""Makes the table `levels`. The manual's reference describes its columns."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from opbench_tasks.store.store import Store
 from opbench_tasks.trends.lines import FOR_LEVELS, SEAMS
 from opbench_tasks.trends.pairs import Filters, read_lines
 
-_MOMENT = "%Y%m%d-%H%M%S"  # With which a run's id starts.
+_MOMENT = "%Y%m%d-%H%M%S"  # A run's id starts with its time in this format.
 _LABELS = (
     *("track", "pool", "testbed", "threads", "case_id", "case_name", "op", "device"),
     *("direction", "mode", "line", "build_id", "build"),
@@ -30,7 +30,7 @@ LEVELS = pa.schema(
 def read_levels(
     store: Store, wanted: Filters, runs: Sequence[str], labels: Sequence[str] = _LABELS
 ) -> Iterator[pa.Table]:
-    """Yield the table in parts, each sorted by line and run. `runs` are all those that count."""
+    """Yield the table in parts, each sorted by line and run. `runs` are all non-void runs."""
     for lines in read_lines(store, runs, list(dict.fromkeys([*labels, *FOR_LEVELS])), wanted):
         moments = pc.strptime(pc.utf8_slice_codeunits(lines.rows["run_id"], 0, 15), _MOMENT, "us")
         columns: Any = [

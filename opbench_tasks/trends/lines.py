@@ -1,6 +1,7 @@
-"""The levels of some series, from their rows of the table of pairs. Pure.
+"""Estimates the levels of some series from their rows of the table of pairs.
 
-A line is a series across its methods: one case and its inputs, on one track and testbed.
+A line is a series that carries on across timing methods: one case and its inputs, on one track and
+testbed. A level is one build's time over another's, from a least-squares fit to all comparisons.
 """
 
 from dataclasses import dataclass
@@ -17,16 +18,16 @@ from opbench_tasks.trends.least_squares import Differences, Numbers, Values, fit
 
 SEAMS = (None, "another machine", "another method", "no comparison")
 _MACHINE, _METHOD, _GAP = 1, 2, 3
-_GAP_MARGIN = 0.03  # Beyond what the times themselves have moved by.
+_GAP_MARGIN = 0.03  # Across a gap, the interval covers the change in raw times and this much.
 _FEW_RUNS = 3
-_INSTALLATION_ERROR = 0.005  # It stays, however often the same two builds are compared.
+_INSTALLATION_ERROR = 0.005  # Repeating a comparison of two builds does not reduce this error.
 NEEDED = ("line", "run_id", "build_key", "baseline_keys", "log_ratios", "errors")
 FOR_LEVELS = (*NEEDED, "median_us", "host", "method")
 
 
 @dataclass(frozen=True)
 class Relative:
-    """By row, the log of its time over that of a reference, and the standard error of that."""
+    """For each row, the log of its time over that of a reference, with its standard error."""
 
     log_ratio: Values
     error: Values
@@ -38,11 +39,12 @@ class Relative:
 
 class Lines:
     def __init__(self, rows: pa.Table) -> None:
-        """The rows are put in order, by line and then by run. All arrays follow that order."""
+        """Sort the rows by line and then by run. All arrays follow that order."""
         line, run = _ranks(rows["line"]), _ranks(rows["run_id"])
         order = np.lexsort([run, line])
         self.rows, self.line = rows.take(order).combine_chunks(), line[order]
-        self.first = np.flatnonzero(np.diff(self.line, prepend=-1))  # By line, as is the next.
+        # The numbers of each line's first and last row.
+        self.first = np.flatnonzero(np.diff(self.line, prepend=-1))
         self.last = np.append(self.first[1:], len(order)) - 1
 
         lists: Any = self.rows["baseline_keys"].chunk(0)
@@ -53,7 +55,8 @@ class Lines:
         builds, build = np.unique(owners * len(keys) + keys, return_inverse=True)
         self._line_of_build = builds // len(keys)
         self._build, self._baseline = np.split(build, [len(order)])
-        self._met = np.full(len(builds), np.inf)  # A baseline comes just before its candidate.
+        # When each build first appears. A baseline comes just before its candidate.
+        self._met = np.full(len(builds), np.inf)
         np.minimum.at(self._met, build, np.append(np.arange(len(order)), self._row_of_pair - 0.5))
         self.comparisons = np.bincount(self._row_of_pair, minlength=len(order))
 
@@ -64,19 +67,19 @@ class Lines:
         return np.asarray(self.rows[column].to_numpy(), np.float64)
 
     def relative_to(self, reference: Numbers) -> Relative:
-        """`reference` has a row for each line. A row that nothing links to it gets NaN."""
+        """Return the levels relative to one row of each line, or NaN where nothing links them."""
         found, root = self._fitted(reference)
         is_linked = root == root[reference][self.line]
         return Relative(*(np.where(is_linked, own, np.nan) for own in vars(found).values()))
 
     @property
     def levels(self) -> Relative:
-        """Relative to each line's first build. A build that met no other has none."""
+        """The levels relative to each line's first build. An uncompared build has none."""
         return self._carried[0]
 
     @cached_property
     def seams(self) -> Numbers:
-        """By row, the position in `SEAMS` of what parts it from the row before."""
+        """For each row, the index in `SEAMS` of the discontinuity just before it."""
         host, method = _ranks(self.rows["host"]), _ranks(self.rows["method"])
         _, firsts, own = np.unique(
             self.line * len(host) + host, return_index=True, return_inverse=True
@@ -84,7 +87,7 @@ class Lines:
         rows = np.arange(len(host))
         lasts = np.zeros_like(firsts)
         np.maximum.at(lasts, own, rows)
-        # Workers that take turns replace nothing, and nor do pods that are new each night.
+        # A machine is not replaced if workers take turns, or if each night has a new pod.
         is_replaced = (firsts[own] == rows) & np.roll(lasts[own] == rows, 1)
         hosts, runs = np.bincount(self.line[firsts]), self.last - self.first + 1
         is_replaced &= ((hosts < runs) | (runs <= _FEW_RUNS))[self.line]
@@ -95,7 +98,7 @@ class Lines:
 
     @cached_property
     def _carried(self) -> tuple[Relative, NDArray[np.bool_]]:
-        """Carry a level on where no comparison leads across, and say in which rows that is."""
+        """Continue the levels across gaps that no comparison spans, and mark each gap's row."""
         found, root = self._fitted(self.first)
         level, variance = found.log_ratio, found.error**2
         is_apart, is_gap = root != root[self.first][self.line], np.zeros(len(root), bool)
@@ -114,6 +117,7 @@ class Lines:
         return Relative(level, np.sqrt(variance)), is_gap
 
     def _fitted(self, reference: Numbers) -> tuple[Relative, Numbers]:
+        """Return each row's level, and the node that the level is relative to."""
         met = self._met.copy()
         met[self._build[reference]] = -1
         node = np.empty(len(met), np.int64)
@@ -131,7 +135,7 @@ class Lines:
 
 
 def _ranks(texts: "pa.ChunkedArray[Any]") -> Numbers:
-    """Number the texts from 0, in their own order."""
+    """Number the distinct texts from 0 in sorted order, and return each text's number."""
     coded: Any = pc.dictionary_encode(texts.combine_chunks(), null_encoding="encode")
     order = np.asarray(pc.sort_indices(coded.dictionary), np.int64)
     return np.argsort(order)[np.asarray(coded.indices, np.int64)]

@@ -1,7 +1,8 @@
 """Keeps and reads the table of pairs: each timed result, with the ratios that were measured for it.
 
-It lies in the index, since it only repeats what the runs hold. Each of its files says which runs it
-has, and how much of each, so the fullest counts. What no file has is derived as it is read.
+The table is part of the index, since it can be derived from the runs. Each file records how much it
+has of each run, and a run is read from the file that has most of it. A run that is in no file is
+derived when it is read.
 """
 
 import json
@@ -16,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import OpbenchError, StoreDown
 from opbench_tasks.store import layout, tables
 from opbench_tasks.store.compaction import CompactedFolder
@@ -32,7 +33,7 @@ _SIZES_KEY = "opbench.pairs"
 _GROUPS = 48
 _ROWS_AT_ONCE = 250_000
 _MANY_RUNS = 20
-_Sources = dict[str, tuple[Any, dict[str, int]]]  # By key: a file's rows, and its size of each run.
+_Sources = dict[str, tuple[Any, dict[str, int]]]  # By key: a file, and the size of each run in it.
 
 
 def counted_runs(store: Store, tracks: str | Sequence[str] | None = None) -> list[str]:
@@ -49,7 +50,10 @@ def read_lines(
     wanted: Filters | None = None,
     under_way: str | None = None,
 ) -> Iterator[Lines]:
-    """Yield the lines of those runs, some thousands at a time. No file is taken for `under_way`."""
+    """Yield the lines of those runs, some thousands at a time.
+
+    The run `under_way` may still gain rows, so it is derived and not read from the index.
+    """
     return map(Lines, read_pairs(store, runs, columns, wanted, under_way))
 
 
@@ -67,13 +71,13 @@ def read_pairs(
 
     def sources(reader: TableReader) -> list[tuple[Any, list[str]]]:
         files = _chosen(_open(reader, runs), {*runs} - {under_way})
-        lacking = sorted({*runs} - {run for _, own in files for run in own})
-        if len({*lacking} - derived.keys()) > _MANY_RUNS:
-            logging.getLogger("opbench").info("Reading each run: `opbench compact` saves that time")
-        for run_id in (run_id for run_id in lacking if run_id not in derived):
+        unindexed = sorted({*runs} - {run for _, own in files for run in own})
+        if len({*unindexed} - derived.keys()) > _MANY_RUNS:
+            logging.getLogger("opbench").info("Reading each run; `opbench compact` speeds this up")
+        for run_id in (run_id for run_id in unindexed if run_id not in derived):
             rows = _derived(store, run_id)
             derived[run_id] = None if rows is None else _as_file(rows, {})
-        return files + [(in_memory(data), [run]) for run in lacking if (data := derived[run])]
+        return files + [(in_memory(data), [run]) for run in unindexed if (data := derived[run])]
 
     def read(part: pc.Expression, reader: TableReader) -> pa.Table:
         for name, own in values.items():
@@ -90,7 +94,7 @@ def read_pairs(
 
 
 def store_pairs(store: Store, runs: Collection[str], anew: str | None = None) -> int:
-    """Write the runs that no file has, and the one named `anew`. Return how many were written."""
+    """Write the runs that are in no file, and the run `anew`. Return how many were written."""
     files = store.read_tables(lambda reader: _open(reader, runs))
     known = {run for _, sizes in files.values() for run in sizes} - {anew}
     tables_of_runs = ((run_id, _derived(store, run_id)) for run_id in sorted({*runs} - known))
@@ -100,7 +104,7 @@ def store_pairs(store: Store, runs: Collection[str], anew: str | None = None) ->
 
 
 def write_pairs(store: Store, run_id: str, rows: pa.Table, sound: Collection[str] = ()) -> bool:
-    """Write a run's rows, unless the very same file is among the `sound` ones."""
+    """Write a run's rows, unless the same file is among the undamaged (`sound`) ones."""
     sizes = {run_id: len(rows) + len(pc.list_flatten(rows["errors"]))}
     if is_new := _key(sizes) not in sound:
         _write(store, sizes, _as_file(rows, sizes))
@@ -108,7 +112,7 @@ def write_pairs(store: Store, run_id: str, rows: pa.Table, sound: Collection[str
 
 
 def compact_pairs(store: Store) -> Iterator[CompactedFolder]:
-    """Leave one file for each month."""
+    """Merge the files of the table of pairs into one for each month."""
     runs = sorted(run for track in store.tracks() for run in store.finished_runs(track))
     for month, grouped in groupby(runs, layout.month_of):
         own, done = list(grouped), CompactedFolder(f"{layout.PAIRS}/{month}")
@@ -139,11 +143,11 @@ def _open(reader: TableReader, runs: Collection[str], verify: bool = False) -> _
     months = {layout.month_of(run_id) for run_id in runs}
     found = filter(None, map(layout.PAIRS_FILE.fullmatch, reader.keys(layout.PAIRS)))
     files = reader.derived((m[0] for m in found if m[1] in months), _SIZES_KEY, PAIRS.names)
-    return {k: own for k, own in files.items() if not verify or reader.whole(k, own[0]) is not None}
+    return {k: f for k, f in files.items() if not verify or reader.read_whole(k, f[0]) is not None}
 
 
 def _chosen(files: _Sources, runs: Collection[str]) -> list[tuple[Any, list[str]]]:
-    """Give each run to the file that has most of it."""
+    """Choose for each run the file that has most of it, and return each file with its runs."""
     offers = [(size, key, run) for key, (_, own) in files.items() for run, size in own.items()]
     by_key = defaultdict(list)
     for run_id, key in {run: key for _, key, run in sorted(offers) if run in runs}.items():

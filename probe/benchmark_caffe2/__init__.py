@@ -1,12 +1,12 @@
-"""The API in which Caffe2's benchmarks are written, under the names of operator_benchmark."""
+"""The API for writing Caffe2 benchmarks, with the names that PyTorch's operator_benchmark uses."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from opbench_probe import caffe2_modules
-from opbench_probe.registry import register
+from opbench_probe.importing import caffe2_modules
+from opbench_probe.registering.registry import register
 from operator_benchmark import numpy_random
 
 __all__ = ["Caffe2BenchmarkBase", "generate_c2_gradient_test", "generate_c2_test"]
@@ -16,17 +16,17 @@ _Configs = Sequence[Sequence[Mapping[str, Any]]]
 
 
 class Caffe2BenchmarkBase:
-    """Subclass it with `init(self, **config)`, which feeds the blobs, and `forward`.
+    """The base class of a Caffe2 benchmark.
 
-    `forward` returns an operator, as `core.CreateOperator` makes one. So does `backward`, which a
-    gradient test needs.
+    Define `init(self, **config)` to feed the input blobs, and `forward` to return an operator made
+    by `core.CreateOperator`. For a gradient test, also define `backward`, which returns one too.
     """
 
     init: Callable[..., None]
     tensor_index = 0
     _framework = "caffe2"
     _auto_set_calls = 0
-    _rehearsing = False  # Only the cases' names are wanted.
+    _rehearsing = False  # If True, `init` is being run only to find out the names of the cases.
 
     def __init__(self) -> None:
         self.args: dict[str, Any] = {}
@@ -34,12 +34,12 @@ class Caffe2BenchmarkBase:
         self._device_option("cpu")
 
     def tensor(self, shapes: Sequence[int], dtype: Any = "float32", device: str = "cpu") -> str:
-        """Feed random numbers of [0, 1), cast to a NumPy dtype. Returns the blob's name."""
+        """Create a blob of random numbers in [0, 1), cast to a NumPy dtype. Return its name."""
         values = None if self._rehearsing else numpy_random(dtype, *shapes)
         return self.feed_tensor(values, device)
 
     def feed_tensor(self, tensor: Any, device: str = "cpu") -> str:
-        """Feed what `workspace.FeedBlob` takes. Returns the blob's name."""
+        """Create a blob from any value that `workspace.FeedBlob` accepts. Return its name."""
         name = f"blob_{Caffe2BenchmarkBase.tensor_index}"
         Caffe2BenchmarkBase.tensor_index += 1
         if not self._rehearsing:
@@ -59,7 +59,7 @@ class Caffe2BenchmarkBase:
         return f"{self.module_name()}_{'_'.join(words)}".replace(" ", "")
 
     def _device_option(self, device: str) -> Any:
-        """The operator runs on the device that was named last."""
+        """Return the device's `DeviceOption`, and make it the device that the operator runs on."""
         if device not in ("cpu", "cuda"):
             raise ValueError(f"Caffe2 runs on cpu or cuda, and not on {device!r}")
         self.dev = _caffe2.core.DeviceOption(getattr(_caffe2.protos, device.upper()))

@@ -1,4 +1,7 @@
-"""The cases of `opbench check-gpu`. Run as a module, it times its kernels with other timers."""
+"""The benchmarks that `opbench check-gpu` runs.
+
+Run as a module, this file times the same kernels with torch's profiler or Triton, for comparison.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from typing import Any
 import torch
 
 import opbench_probe.functions.decorator as opbench
-from opbench_probe.workload import Call
+from opbench_probe.runtime.workload import Call
 from opbench_suite._base import ACCELERATORS
 
 KERNELS: dict[str, Callable[[torch.Tensor], object]] = {
@@ -26,7 +29,8 @@ KERNELS: dict[str, Callable[[torch.Tensor], object]] = {
     "copy": lambda x: x.t().contiguous(),
     "mm": lambda x: x[:, :256] @ x[:256],
 }
-_SIDE = 6144  # Each kernel then takes tens of microseconds or more, and none fits the L2 cache.
+# Each kernel then takes at least tens of microseconds, and its data exceeds the L2 cache.
+_SIDE = 6144
 _LAUNCH_NS = 400e3
 _PLANTED, _PLANTED_IN_A_LAUNCH = (1.03, 1.2) if "PLANTED" in os.environ else (1, 1)
 _PROFILED_CALLS = 9
@@ -83,7 +87,10 @@ def _by_tritons_graphs_us(call: Call) -> float:
 
 
 def _by_the_profiler_us(call: Call) -> float:
-    """Add up its kernels' durations after a flush of the L2 cache. Spinning kernels part them."""
+    """Return the median kernel time of a call with a flushed L2 cache, by torch's profiler.
+
+    Short sleep kernels mark where each flush and each call begins.
+    """
     l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
     filler = torch.empty(l2_bytes // 2, dtype=torch.int32, device="cuda")
     call()
@@ -98,6 +105,7 @@ def _by_the_profiler_us(call: Call) -> float:
 
 
 def between_marks_us(events: Iterable[Any]) -> list[float]:
+    """Return the total time of the kernels that follow each sleep kernel, up to the next."""
     kernels = (event for event in events if event.device_type.name == "CUDA")
     sums_us: list[float] = []
     for kernel in sorted(kernels, key=lambda event: event.time_range.start):

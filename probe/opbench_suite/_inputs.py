@@ -1,4 +1,4 @@
-"""The kinds of input that the tables share."""
+"""Makes the input tensors for the operators in the built-in suite's tables."""
 
 from __future__ import annotations
 
@@ -12,12 +12,16 @@ import torch
 T = TypeVar("T")
 
 SIZES = ("small", "medium", "large")
-HUGE = "huge"  # For accelerators: beyond any L2 cache. A model's shapes go by names of their own.
+# A size for accelerators that exceeds any L2 cache. Shapes taken from models have other names.
+HUGE = "huge"
 
 
 @dataclass
 class Inputs:
-    """Makes one case's tensors. Up to `large` they are drawn on the CPU, for any device."""
+    """Makes one case's tensors, with its size, dtype, layout and device.
+
+    For the sizes in SIZES, values are drawn on the CPU and then moved to the device.
+    """
 
     size: str
     sides: tuple[int, int, int]
@@ -30,7 +34,7 @@ class Inputs:
 
     @property
     def n(self) -> int:
-        """The side of a matrix. The other kinds hold about as many elements as that does."""
+        """The side of a square matrix at this size. Images have about n * n elements too."""
         if self.size in SIZES:
             return self.pick(*self.sides)
         return 8192 if self.sides[-1] >= 1024 else 4096
@@ -41,7 +45,7 @@ class Inputs:
 
     @property
     def options(self) -> dict[str, Any]:
-        """The keywords of an operator that has no tensor to take them from."""
+        """The `dtype` and `device` keywords, for an operator that takes no input tensor."""
         return {"dtype": self.dtype, "device": self.device}
 
     def pick(self, small: T, medium: T, large: T) -> T:
@@ -51,18 +55,23 @@ class Inputs:
         return on_the_cpu if self.device == "cpu" else on_an_accelerator
 
     def scaled(self, first: int, *rest: int) -> torch.Tensor:
-        """A tensor whose first side is 64 times as long on an accelerator."""
+        """Return a random tensor whose first dimension is 64 times as long on an accelerator."""
         return self.tensor(first * self.by_device(1, 64), *rest)
 
     def tensor(self, *shape: int, low: float = -1, high: float = 1) -> torch.Tensor:
-        """Uniform. Integers have one digit, and are positive unless `low` is negative."""
+        """Return a tensor of uniform random values, between `low` and `high` for floats.
+
+        Integers are from 1 to 9, or from -9 to 9 if `low` is negative. With `distinct`, the values
+        are a random permutation instead.
+        """
         if self.distinct:
             ranks = torch.randperm(math.prod(shape)).view(shape)
             return self.place(ranks / ranks.numel() if self.dtype.is_floating_point else ranks)
         if self.dtype == torch.bool:
             return self.place(torch.rand(shape) < 0.5)
         if self.dtype.is_floating_point:
-            where = {} if self.size in SIZES else self.options  # The CPU would take seconds.
+            # Larger tensors are drawn on the device, since the CPU would take seconds.
+            where = {} if self.size in SIZES else self.options
             return self.place(torch.empty(shape, **where).uniform_(low, high))
         return self.place(torch.randint(-9 if low < 0 else 1, 10, shape))
 
@@ -86,24 +95,27 @@ class Inputs:
         return self.tensor(*self.image_shape(dims))
 
     def image_shape(self, dims: int) -> list[int]:
-        """A batch of two, with channels, and `dims` sides that are a multiple of 4."""
+        """Return the shape of 2 images with `dims` spatial dimensions, each a multiple of 4."""
         side = (self.n**2 / 2 / self.channels) ** (1 / dims)
         return [2, self.channels, *[4 * max(1, round(side / 4))] * dims]
 
     def weight(self, *shape: int) -> torch.Tensor:
-        """Scaled so that a layer's output is about as large as its input."""
+        """Return a layer's weight, scaled so that its output is about as large as its input."""
         bound = math.prod(shape[1:]) ** -0.5
         return self.tensor(*shape, low=-bound, high=bound)
 
     def definite(self, side: int = 0, batch: Sequence[int] = ()) -> torch.Tensor:
-        """Symmetric, with distinct eigenvalues from about 0.4 to 2 whose product is near 1."""
+        """Return a symmetric positive definite matrix.
+
+        Its eigenvalues are distinct, range from about 0.4 to 2, and have a product near 1.
+        """
         side = side or self.n
         noise = (torch.rand(*batch, side, side) - 0.5) / (4 * side**0.5)
         diagonal = torch.logspace(-1, 1, side, base=2).diag()
         return self.place(noise + noise.transpose(-1, -2) + diagonal)
 
     def matrices(self) -> list[torch.Tensor]:
-        """Eight, which together are as large as one `matrix`."""
+        """Return eight matrices that together have as many elements as one `matrix`."""
         # With fewer rows than tensors, _foreach_addcdiv's backward raises IndexError in torch 2.13.
         return [self.tensor(self.n, self.n // 8, low=0.5, high=2) for _ in range(8)]
 
@@ -118,21 +130,21 @@ class Inputs:
         return (torch.rand(self.n, self.n) < 0.5).to(self.device)
 
     def indices(self, *shape: int) -> torch.Tensor:
-        """Below `n`, with repeats."""
+        """Return random indices below `n`, which may repeat."""
         return self.below(self.n, *shape)
 
     def below(self, bound: int, *shape: int) -> torch.Tensor:
         return torch.randint(bound, shape).to(self.device)
 
     def permutation(self) -> torch.Tensor:
-        """For writes, whose result would depend on their order if an index came twice."""
+        """Return `n` distinct indices, for writes whose result would vary if an index repeated."""
         return torch.randperm(self.n).to(self.device)
 
     def place(self, values: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
-        """Give values the case's dtype, device, layout and need of a gradient.
+        """Convert values to the case's dtype, device, layout and `requires_grad`.
 
-        Only the first operand is transposed or strided and only the second broadcast, since
-        operands that are all laid out alike take the contiguous path.
+        Only the first operand is transposed or strided, and only the second is broadcast. If all
+        operands had the same layout, torch would use its fast path for contiguous tensors.
         """
         tensor = values.detach().to(self.device, dtype or self.dtype)
         self._placed += 1

@@ -1,4 +1,4 @@
-"""Turns a row of a family's table into cases."""
+"""Turns the rows of the built-in suite's tables, each a group of similar operators, into cases."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 import operator_benchmark as op_bench
-from opbench_probe.compiling import NoCompiler
-from opbench_probe.failures import Unsupported
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.workloads.compiling import NoCompiler
 from opbench_suite._base import ACCELERATORS, DEVICES, Benchmark
 from opbench_suite._inputs import HUGE, SIZES, Inputs
 
@@ -32,8 +32,8 @@ MATRIX = ("transposed", "strided")
 BROADCAST = (*MATRIX, "broadcast")
 IMAGE = ("channels_last", "strided")
 
-# A matrix's side at each size, by what an element costs. They keep a call under about 1 ms at
-# medium and 30 ms at large.
+# A matrix's side at the sizes small, medium and large, for operators of rising cost per element.
+# They keep a call under about 1 ms at medium and 30 ms at large.
 CHEAP = (8, 256, 2048)
 MODERATE = (8, 256, 1024)
 COSTLY = (8, 128, 512)
@@ -51,14 +51,14 @@ _PREFIXES = {
     "sparse": "_sparse_",
     **{n: f"{n}_" for n in ("fft", "linalg", "quantized", "special")},
 }
-_FLEX = "torch.nn.attention.flex_attention"  # Torch does not import it.
+_FLEX = "torch.nn.attention.flex_attention"  # `import torch` does not load this module.
 
 Arguments = Callable[[Inputs], Sequence[Any]]
 
 
 @dataclass(frozen=True)
 class Row:
-    """What the operators of a row share. docs/suite.md explains the fields."""
+    """What the operators of a row share. docs/benchmarks.md explains the fields."""
 
     arguments: Arguments
     key: str
@@ -74,7 +74,7 @@ class Row:
     sparse_result: bool = False
     autocast: bool = False
     path: str = ""
-    # These are for kinds.
+    # The remaining fields apply only to rows declared with `kind`.
     more_dtypes: Sequence[torch.dtype] = USUAL
     layout: str = "contiguous"
     all_threads: bool = False
@@ -91,14 +91,16 @@ class Table(Benchmark):
         kind: str = "",
         dtype: torch.dtype | None = None,
         layout: str = "",
-        threads: str | None = None,  # The harness reads it.
+        threads: str | None = None,  # opbench itself applies the thread count.
         under: str | None = None,
     ) -> None:
         if self._rehearsing:
             return
         row, dtype = op_func, dtype or op_func.dtypes[0]
         if _release(torch.__version__) < _release(row.since):
-            raise Unsupported(f"it needs torch {row.since}, and this is torch {torch.__version__}")
+            raise Unsupported(
+                f"this case needs torch {row.since} or later, and this is torch {torch.__version__}"
+            )
         function, layout = resolve(row.path), layout or row.layout
         if self._is_backward and not row.backward_in_torch_1 and torch.__version__.startswith("1."):
             raise Unsupported(f"torch {torch.__version__} has no backward for {row.path}")
@@ -117,7 +119,7 @@ class Table(Benchmark):
         if torch.is_tensor(arguments[0]):
             arguments[0] = self.writable(arguments[0])
         self.op_func, self.inputs = function, {str(n): a for n, a in enumerate(arguments)}
-        # 16 bits hold too few values to keep them distinct, and any of tied indices is right.
+        # A 16-bit dtype has too few values to avoid ties, and with ties several indices are right.
         self.opbench_check_values = row.one_answer and not (row.distinct and dtype in HALVES)
 
     def forward(self, *arguments: object) -> object:
@@ -139,7 +141,11 @@ class Table(Benchmark):
 
 
 def family(key: str, **defaults: Any) -> Callable[..., None]:
-    """A family's `table(names, arguments, **fields)`. `key` is the operator that stands for it."""
+    """Return the function `table(names, arguments, **fields)` for one family of operators.
+
+    `key` names the operator that represents the family: only it has `quick` cases, and it gets more
+    `short` ones. `defaults` are the default `Row` fields for the family.
+    """
 
     def table(names: str, arguments: Arguments, **fields: Any) -> None:
         for name, row in _rows(names, Row(arguments, key, **{**defaults, **fields})):
@@ -149,13 +155,17 @@ def family(key: str, **defaults: Any) -> Callable[..., None]:
 
 
 def kind(names: str, label: str, arguments: Arguments, **fields: Any) -> None:
-    """Declare operators on one kind of input. `short` has its `dtypes`, and `long` the others."""
+    """Declare the operators `names` on one kind of input, which `label` names.
+
+    The field `dtypes` gives the dtypes of the `short` cases, and `more_dtypes` those that `long`
+    adds. On accelerators, the 16-bit dtypes are always `short`.
+    """
     for name, row in _rows(names, Row(arguments, "", **{"dtypes": [torch.float32], **fields})):
         _declare(name, row, [*_grid_of_a_kind(label, row)])
 
 
 def shapes(*operands: list[int], **options: object) -> Arguments:
-    """Tensors of these shapes, on any device, and keywords."""
+    """Return a maker of arguments: a tensor of each shape, followed by `options` as keywords."""
     return lambda x: (*(x.tensor(*shape) for shape in operands), options)
 
 
@@ -164,7 +174,7 @@ def along(dim: object, *shape: int, **options: object) -> Arguments:
 
 
 def in_models(path: str, shape: str, arguments: Arguments) -> None:
-    """Declare an operator at one of a model's shapes, on accelerators and in 16 bits."""
+    """Declare an operator at a shape taken from a real model, on accelerators and in 16 bits."""
     row = Row(arguments, "", HALVES, path=path)
     ops = [{"op_name": path.rpartition(".")[2], "op_func": row}]
     axes = {"size": [shape], "dtype": HALVES, "device": ACCELERATORS, "tags": ["short"]}
@@ -183,13 +193,17 @@ def resolve(path: str) -> Callable[..., Any]:
         else:
             names = (_NAMESPACES.get(first, first) + dot + rest).split(".")
             found = functools.reduce(getattr, names, torch)
-    except (AttributeError, ImportError, RuntimeError):  # The last from torch.ops before 1.13.
+    except (AttributeError, ImportError, RuntimeError):
+        # `torch.ops` raises RuntimeError before torch 1.13.
         raise Unsupported(f"torch {torch.__version__} has no {path}") from None
     return found  # type: ignore[no-any-return]
 
 
 def _stored_values(function: Callable[..., Any], *arguments: object) -> object:
-    """Backward starts from ones like the result, which a COO tensor cannot be filled with."""
+    """Call the function, and return the stored values of its sparse COO result.
+
+    Backward starts from a tensor of ones shaped like the result, which cannot be a COO tensor.
+    """
     return function(*arguments).coalesce().values()
 
 

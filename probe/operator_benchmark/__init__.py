@@ -1,6 +1,6 @@
-"""The API in which benchmarks are written, under the names of PyTorch's operator_benchmark."""
+"""The API for writing benchmarks, with the names that PyTorch's operator_benchmark uses."""
 
-from opbench_probe.base_class import TorchBenchmarkBase
+from opbench_probe.registering.base_class import TorchBenchmarkBase
 from operator_benchmark import benchmark_runner
 from operator_benchmark._configs import (
     attr_probs,

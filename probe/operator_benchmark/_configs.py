@@ -1,4 +1,4 @@
-"""Grids of configs. A config is a sequence of one-entry dicts, one of which holds its tag."""
+"""Builds lists of configs. A config is a sequence of one-entry dicts, one of which is its tag."""
 
 from __future__ import annotations
 
@@ -7,18 +7,22 @@ import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from opbench_probe import registry
+from opbench_probe.registering import registry
 
 
 def cross_product_configs(**axes: Iterable[Any]) -> list[Sequence[dict[str, Any]]]:
-    """A config for each combination of the axes' values. `tags` is an axis like the others."""
+    """Return a config for each combination of the keywords' values, including `tags`."""
     return generate_configs(**axes, sample_func=cross_product)
 
 
 def generate_configs(
     *, sample_func: Callable[..., list[Any]], **axes: Iterable[Any]
 ) -> list[Sequence[dict[str, Any]]]:
-    """The configs that `sample_func` draws from a list of entries for each axis."""
+    """Return the configs that `sample_func` builds from the axes.
+
+    `sample_func` gets one argument for each axis: a list with a dict `{name: value}` for each
+    value.
+    """
     for name, values in axes.items():
         _check_list(name, values)
     return sample_func(*([{name: value} for value in values] for name, values in axes.items()))
@@ -37,9 +41,9 @@ def config_list(
     attrs: Iterable[Sequence[Any]],
     tags: Sequence[str],
     cross_product_configs: Mapping[str, Iterable[Any]] | None = None,
-    **_ignored: Any,  # Files written for PyTorch's harness pass others, which it drops too.
+    **_ignored: Any,  # PyTorch's operator_benchmark ignores other keywords too.
 ) -> list[Sequence[dict[str, Any]]]:
-    """A config for each row of `attrs`, times each combination of `cross_product_configs`."""
+    """Return a config for each row of `attrs` and each combination of `cross_product_configs`."""
     _check_list("tags", tags)
     combinations = _cross_product(**(cross_product_configs or {}))
     return [
@@ -56,7 +60,10 @@ def random_sample_configs(
     tags: Sequence[str],
     **axes: Sequence[Any],
 ) -> list[Sequence[dict[str, Any]]]:
-    """So many configs, with each axis drawn by its weights in `probs`. They may repeat."""
+    """Return `total_samples` random configs, which may repeat.
+
+    Each axis's value is drawn with the weights that `probs` gives for that axis.
+    """
     _check_list("tags", tags)
     for name, values in axes.items():
         if len(probs.get(name, ())) != len(values):
@@ -71,14 +78,14 @@ def random_sample_configs(
 
 
 def attr_probs(**probs: Sequence[float]) -> dict[str, Sequence[float]]:
-    """The `probs` of `random_sample_configs`: for each axis, a weight per value."""
+    """Build the `probs` of `random_sample_configs`: for each axis, a weight per value."""
     return probs
 
 
 def op_list(
     *, attr_names: Sequence[str], attrs: Iterable[Sequence[Any]], **_ignored: Any
 ) -> list[dict[str, Any]]:
-    """Operators that share a benchmark class: rows that hold an `op_name` and an `op_func`."""
+    """List operators that share a benchmark class. Each row has an `op_name` and an `op_func`."""
     return _named_rows(attr_names, attrs)
 
 
@@ -92,9 +99,13 @@ def _named_rows(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> list[dic
 
 
 def _check_list(name: str, values: object) -> None:
-    """The harness takes a text for the list of its letters, so the file's other cases still run."""
+    """Raise TypeError if an axis's values are not iterable, and warn if they are a string.
+
+    PyTorch's operator_benchmark treats a string as a list of letters. Doing the same lets the
+    file's other cases run.
+    """
     advice = f"{name} takes a list of values: write {name}=[{values!r}]"
     if not isinstance(values, Iterable):
         raise TypeError(advice)
     if isinstance(values, str):
-        registry.warn(f"{advice}. As it is, each letter counts as one")
+        registry.warn(f"{advice}. As written, each letter counts as a separate value")

@@ -1,12 +1,12 @@
-"""The calls with which a file declares its benchmarks."""
+"""The functions that a file calls to declare its benchmarks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from opbench_probe.base_class import TorchBenchmarkBase
-from opbench_probe.registry import register
+from opbench_probe.registering.base_class import TorchBenchmarkBase
+from opbench_probe.registering.registry import register
 
 Configs = Sequence[Sequence[Mapping[str, Any]]]
 Operators = Iterable[Mapping[str, Any]]

@@ -1,4 +1,4 @@
-"""The benchmarks of a file that `opbench trace` wrote."""
+"""Declares the benchmarks in a trace, the file that `opbench trace` writes."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from opbench_probe.base_class import TorchBenchmarkBase
-from opbench_probe.protocol import digest
-from opbench_probe.registry import register
+from opbench_probe.base.protocol import digest
+from opbench_probe.registering.base_class import TorchBenchmarkBase
+from opbench_probe.registering.registry import register
 from opbench_probe.tracing.literals import device_of, tagged
 from opbench_probe.tracing.replay import find_operator, make_inputs, short_name
 from opbench_probe.tracing.trace_file import FORMAT, TracedCall
@@ -19,7 +19,10 @@ _SHAPES_IN_A_NAME = 3
 
 @dataclass(frozen=True)
 class _Operator:
-    """Kept out of the config, so that a case's id outlasts a change of its count."""
+    """A traced call and its count, passed as `op_func`.
+
+    They are not values of the config, so that a case keeps its id when its count changes.
+    """
 
     call: TracedCall
     calls_per_step: int
@@ -41,12 +44,18 @@ class Replay(TorchBenchmarkBase):
 
 
 def generate_traced_tests(*, format: int, calls: Iterable[Sequence[Any]]) -> None:
-    """Time each call: a count, an operator, and its positional and keyword arguments by name."""
+    """Declare a benchmark for each row of `calls`.
+
+    A row holds a count, an operator's name, and dicts of the positional and the keyword arguments.
+    """
     if format != FORMAT:
         raise ValueError(f"the trace has format {format!r}, not {FORMAT}: upgrade opbench")
     for row in calls:
         if [type(field) for field in row] != [int, str, dict, dict] or row[0] < 1:
-            raise ValueError(f"{row!r} is not a count above 0, an operator and two dicts")
+            raise ValueError(
+                "a row of a trace must hold a count above 0, an operator's name and two dicts of "
+                f"arguments, but this row is {row!r}"
+            )
         call = TracedCall(*row)
         values = {
             "shapes": _main_shapes(call),

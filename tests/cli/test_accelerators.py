@@ -111,7 +111,8 @@ def test_a_planted_5_percent_is_confirmed_and_its_alert_says_what_moved(opbench,
 @pytest.mark.slow
 def test_the_built_in_suite_runs_on_it_here_and_on_a_pool(opbench, tmp_path, config):
     flag = config(more="operators = 'abs,mm'\ndevice = 'npu'")
-    rows = json.loads(opbench("run", flag, "--format=json").stdout)
+    few = {"OPBENCH_TIMING__PROCESSES": "1", "OPBENCH_TIMING__ROUNDS": "3"}
+    rows = json.loads(opbench("run", flag, "--format=json", env=few).stdout)
     untimed = {row["case_name"]: row["status"] for row in rows if row["status"] != "ok"}
     lacking = "medium_autocast", "compiled", "compiled_bfloat16", "compiled_float16"
     assert untimed == {f"mm_{name}_npu": "skipped" for name in lacking}  # It has no such kernels.

@@ -126,7 +126,7 @@ def test_a_night_explains_and_bisects_its_alert(
         ("bisect --case x --targets current", "two builds or more"),
         ("bisect --case x --targets current,nowhere", "unknown target 'nowhere'"),
         ("bisect --case x --targets current,./nowhere", "not a program"),
-        ("bisect --case x --targets current,current --build make", "--build with --commits"),
+        ("bisect --case x --targets current,current --build make", "--build needs --commits"),
         ("bisect 12345678", "holds no run"),
         ("explain current current", "--case"),
         ("explain current current --case x --suite nowhere.py", "nowhere.py"),

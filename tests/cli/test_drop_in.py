@@ -95,7 +95,7 @@ def test_inside_a_checkout_our_harness_is_used(checkout, opbench, old_torch):
 
 
 def test_a_script_passes_on_how_it_ended(opbench, tmp_path, write_benchmark, checkout):
-    assert "is no file" in opbench("script", "nowhere.py", status=2).stderr
+    assert "is not a file" in opbench("script", "nowhere.py", status=2).stderr
     assert "unknown tag" in opbench("script", "all_test.py", "--tag=x", status=2).stderr
     write_benchmark(tmp_path / "no_main.py", "import pt.linear_test")
     assert opbench("script", "no_main.py").stdout.count("# Name: own_linear_N4") == 1

@@ -100,7 +100,7 @@ def test_a_case_that_ran_other_code_than_the_commits_is_unchecked(untidy):
         "requirement": ("unchecked", "moved_requirement"),
         "sound": ("checked", None),
     }
-    assert "baseline requires pinned==1, and ran pinned 2" in rows["requirement"]["reason"]
+    assert "baseline requires pinned==1, but ran pinned 2" in rows["requirement"]["reason"]
     assert "git submodule update" in rows["submodule"]["remedy"]
     assert done.returncode == 1
 
@@ -164,7 +164,8 @@ def test_each_case_is_accounted_for_when_the_benchmarks_change_too(tmp_path):
         "both forward\n  Why: the change edits benchmarks/_both.py",
         "broken forward\n  Why: it fails on both sides: error: broken.py:6: ZeroDivisionError",
         "mended forward\n  Why: it fails on the baseline: error: mended.py:6: ZeroDivisionError",
-        "reshaped forward\n  Why: the baseline's benchmark makes float32[4], not float32[8]",
+        "reshaped forward\n  Why: the baseline's benchmark makes the inputs float32[4], "
+        "not float32[8]",
         "pass --exclude",
     ):
         assert said in done.stdout

@@ -224,4 +224,4 @@ def test_a_provider_on_other_inputs_is_neither_wrong_nor_the_best(opbench, tmp_p
     )
     first_line = opbench("rank", "--suite=script.py", env=QUICK).stdout.splitlines()[0]
     assert first_line.startswith("torch is the fastest that is known to be right, mine is ")
-    assert "other inputs" in first_line
+    assert "create different inputs" in first_line

@@ -171,7 +171,7 @@ def test_a_class_for_asv_is_named_as_such(opbench, tmp_path):
     assert "asv" in opbench("list", "--suite=perf/sums.py", status=2).stderr
     lines = opbench("list", "--suite=perf").stderr.splitlines()
     assert [line.removeprefix(f"{tmp_path}/perf/").split(":")[0] for line in lines] == [
-        f"{name}.py looks like a benchmark, and gives no case" for name in ("by_hand", "sums")
+        f"{name}.py looks like a benchmark, but declares no case" for name in ("by_hand", "sums")
     ]
 
 

@@ -82,7 +82,7 @@ def test_no_wrong_variant_wins(opbench, suite):
         ("detached", "forward"): "output has no gradient",
         ("ahead", "forward"): "has changed",
         ("cached", "forward"): "has changed",
-        ("shape", "forward"): "output is float32[81] in place of float32[9,9]",
+        ("shape", "forward"): "output is float32[81] instead of float32[9,9]",
     }
     for key, words in faults.items():
         assert words in rows[key]["output_change"], rows[key]
@@ -158,7 +158,7 @@ def test_statements_need_no_file_and_need_not_agree(opbench):
     assert (
         alone["time_us"] > 1000 and alone["time_low_us"] < alone["time_us"] < alone["time_high_us"]
     )
-    assert "is no Python" in opbench("time", "x.sin(", status=2).stderr
+    assert "is not valid Python" in opbench("time", "x.sin(", status=2).stderr
     assert "--setup fails" in opbench("time", "x", "--setup=x = y", status=2, env=QUICK).stderr
 
 
@@ -203,7 +203,7 @@ def test_slips_are_named(opbench, suite):
     assert "empty.py declares no benchmark: opbench looks for" in said
     slips = {
         "import absent": "Install it in the target",
-        "@opbench.benchmark(N=[1])\ndef f(M): pass": "does not fit its axes",
+        "@opbench.benchmark(N=[1])\ndef f(M): pass": "do not match its axes",
         "@opbench.benchmark\ndef f(): return torch.ones(1)": "must return a callable",
     }
     flags = [suite(source, f"slip{n}.py") for n, source in enumerate(slips)]

@@ -79,6 +79,14 @@ def test_its_series_alerts_and_decisions_outlast_a_replay(stored, opbench):
     assert series() == before and states(stored) == STATES
 
 
+def test_a_ledger_of_format_2_is_read_as_stored_and_not_rebuilt(tmp_path):
+    stored = shutil.copytree(Path(__file__).parents[1] / "stores/format-2", tmp_path / "store")
+    shutil.rmtree(stored / "results")
+    store = Store(str(stored))
+    ledger = read_ledger(store, *store.tracks())
+    assert ledger.alerts and ledger.latest_series and not ledger.unreadable
+
+
 def test_it_takes_a_new_run(stored, opbench, write_benchmark, tmp_path):
     suite = write_benchmark(
         tmp_path / "other.py",

@@ -112,7 +112,8 @@ def test_only_a_comparison_of_a_trace_can_fail_on_a_step(opbench):
     assert "opbench compare" in opbench("run", *chosen, status=2).stderr
 
 
-def test_a_whole_trace_gets_a_verdict_and_a_part_of_one_does_not(opbench, tmp_path):
+def test_a_whole_trace_gets_a_verdict_and_a_part_of_one_does_not(opbench, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPBENCH_TIMING__PROCESSES", "2")
     (tmp_path / "s.py").write_text("import torch\nx = torch.ones(128, 128)\n(x @ x).view(-1)")
     opbench("trace", "s.py")
     command = "compare", "current", "current", "--suite=s_trace.py", "--threshold=50"

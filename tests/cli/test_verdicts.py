@@ -131,7 +131,7 @@ def test_three_nights_of_the_latest_build(opbench, tmp_path, write_benchmark, in
 
     first = night("1", False)  # Its torch lies outside the environment, and may change.
     assert first.startswith("Worth a look: the build could not be kept, 2 new cases\n")
-    assert "do not fit under cache.limit_gb" in first
+    assert "does not fit under cache.limit_gb" in first
     summary = night("2", True, status=1)
     assert summary.startswith("Action needed: 2 new alerts, 1 newly failing, the build could not")
     alerts = {row["kind"]: row for row in json.loads(opbench("alerts", "--format=json").stdout)}
@@ -181,7 +181,7 @@ def test_a_comparison_of_nothing_says_why(opbench, library):
 )
 def test_what_a_gate_passes(opbench, monkeypatch, rows, broken, status):
     def row(verdict):
-        labels = dict.fromkeys(["case_id", "case_name", "op", "device", "direction"], "x")
+        labels = dict.fromkeys(["case_id", "case_name", "op", "direction"], "x") | {"device": "cpu"}
         timed = {"same": 1, "suspect": 2}.get(verdict)
         figures = dict.fromkeys(["ratio", "ratio_low", "ratio_high"], timed)
         verdict = Verdict(verdict.replace("suspect", "inconclusive"))

@@ -1,4 +1,4 @@
-"""The commands of docs/authors.md, as they stand there."""
+"""The commands of docs/start.md, as they stand there."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from tests.conftest import ROOT
 
 @pytest.mark.slow
 def test_the_walk_from_a_statement_to_a_nightly(tmp_path, alerts_shown):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/authors.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/start.md").read_text(), re.DOTALL)
     script = "".join(blocks).replace("/tmp/opbench-examples", str(tmp_path / "examples"))
     script += "opbench alerts script $(opbench alerts --store ../store | awk 'NR == 2 {print $1}')"
     env = {

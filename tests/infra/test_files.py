@@ -131,7 +131,7 @@ def test_the_s3_permissions_suffice_and_allow_no_more(s3_servers, opbench, monke
     store, run_id = become("worker"), shard["run_id"]
     opbench("stage", "shard", run_id, 0)
     add_to_alert(store, "3f9c01ab", [], BISECTIONS)
-    assert "as a worker" in next(check_store(load_settings())).found
+    assert "with a worker's rights only" in next(check_store(load_settings())).found
     for key in f"runs/{run_id}/plan.json", "decisions/a.json", "site/a", "results/a", "index/a":
         with pytest.raises(WorkError, match="AccessDenied"):
             store.files.write(key, b"")

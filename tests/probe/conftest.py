@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import operator_benchmark as op_bench
-from opbench_probe.registry import CONFIGS
+from opbench_probe.registering.registry import CONFIGS
 
 
 @pytest.fixture

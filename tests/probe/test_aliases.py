@@ -1,4 +1,4 @@
-from opbench_probe.aliases import config_aliases, real_variant, variant_alias
+from opbench_probe.base.aliases import config_aliases, real_variant, variant_alias
 
 
 def test_a_variants_alias_finds_it_and_never_another():

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import operator_benchmark as op_bench
-from opbench_probe.naming import name_cases
+from opbench_probe.suite_files.naming import name_cases
 
 
 def test_config_list_crosses_its_rows_with_the_further_axes():

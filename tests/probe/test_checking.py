@@ -11,7 +11,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from opbench_probe.cases import build
 from opbench_probe.checking import poison
 from opbench_probe.checking.check import check
 from opbench_probe.checking.other_build import OtherBuild, piece_to_send, to_send
@@ -21,7 +20,8 @@ from opbench_probe.functions.declaring import declare
 from opbench_probe.inspection.facts import inspect
 from opbench_probe.messages.checking import FetchValues, Observe
 from opbench_probe.messages.wire import decode, encode
-from opbench_probe.registry import CONFIGS
+from opbench_probe.registering.registry import CONFIGS
+from opbench_probe.workloads.cases import build
 
 N = 64
 
@@ -144,12 +144,12 @@ WRONG = [
     (lambda a, b: -(a + b), torch.add, "output differs in 4,096 of"),
     (lambda a, b: (a + b).t(), torch.add, "output differs in"),
     (lambda a, b: (a + b).half().float(), torch.add, "output differs in"),
-    (lambda a, b: (a + b).double(), torch.add, "is float64[64,64] in place of float32[64,64]"),
-    (lambda a, b: (a + b).view(-1), torch.add, "output is float32[4096] in place of"),
+    (lambda a, b: (a + b).double(), torch.add, "is float64[64,64] instead of float32[64,64]"),
+    (lambda a, b: (a + b).view(-1), torch.add, "output is float32[4096] instead of"),
     (lambda a, b: (a + b).fill_diagonal_(torch.nan), torch.add, "turns NaN in 64 of its values"),
-    (lambda a, b: (a + b).fill_diagonal_(torch.inf), torch.add, "such as inf in place of"),
-    (lambda a, b: (a + b, a), torch.add, "has 2 tensors in place of 1"),
-    (lambda a, b: None, torch.add, "has 0 tensors in place of 1"),
+    (lambda a, b: (a + b).fill_diagonal_(torch.inf), torch.add, "such as inf instead of"),
+    (lambda a, b: (a + b, a), torch.add, "has 2 tensors instead of 1"),
+    (lambda a, b: None, torch.add, "has 0 tensors instead of 1"),
     (masked(1.01), masked(1), "output differs in"),
     (lambda a, b: (8 * a).exp().clamp(min=1), lambda a, b: (8 * a).exp(), "output differs in"),
     # Unwritten memory.
@@ -307,7 +307,7 @@ def test_the_last_value_of_a_large_output_counts(checked):
     def large(last):
         return lambda a, b: torch.ones(17_000_000).bfloat16().index_fill_(0, torch.tensor(-1), last)
 
-    assert "1 of 17,000,000 values, such as 3 in place of 1 at [16999999]" in (
+    assert "1 of 17,000,000 values, such as 3 instead of 1 at [16999999]" in (
         checked(large(3), large(1)).words
     )
 
@@ -412,7 +412,7 @@ def test_what_cannot_be_checked_is_said_so(checked):
     unmoved = checked(torch.equal, lambda a, b: False)
     assert (unmoved.output_check, unmoved.words) == (
         "same",
-        "no change of an input moves the reference",
+        "changing the inputs does not change the reference's output",
     )
     hidden = checked(lambda a, b: iter([a]), lambda a, b: [a])
     assert (hidden.output_check, hidden.is_own_fault) == ("unchecked", True)

@@ -4,14 +4,14 @@ import pytest
 import torch
 
 import operator_benchmark as op_bench
-from opbench_probe import cases
+from opbench_probe.base.protocol import OUTSIDE
 from opbench_probe.explaining import calls
 from opbench_probe.explaining.configuration import configuration
 from opbench_probe.explaining.recording import record
-from opbench_probe.failures import Unsupported
-from opbench_probe.loading import load
-from opbench_probe.profiling import profiled
-from opbench_probe.protocol import OUTSIDE
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.runtime.profiling import profiled
+from opbench_probe.suite_files.loading import load
+from opbench_probe.workloads import cases
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.cause.reproducer import write_script
 from opbench_tasks.discovery.suite import suite_files

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 
 import operator_benchmark as op_bench
-from opbench_probe.cases import build
 from opbench_probe.inspection.facts import inspect
 from opbench_probe.inspection.limits import Method
+from opbench_probe.workloads.cases import build
 from opbench_tasks.measure.inspecting import output_columns
 
 N = 64

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import operator_benchmark as op_bench
-from opbench_probe.cases import build
-from opbench_probe.compiling import NotCompiled
+from opbench_probe.workloads.cases import build
+from opbench_probe.workloads.compiling import NotCompiled
 
 NEEDS_A_COMPILER = pytest.mark.slow
 

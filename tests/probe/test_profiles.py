@@ -90,7 +90,9 @@ def test_what_only_an_execution_trace_holds_is_guessed_or_named(files_of):
     files = files_of(lambda: (F.gelu(x, approximate="tanh"), x[:, rows], x.to_sparse() * 2))
     lacking, whole = counted(files["profile"]), counted(files["execution trace"])
     assert lacking.guesses == {"aten::gelu's approximate": 1} and not whole.guesses
-    assert lacking.unwritable["aten::index", "the file lacks its argument indices"] == 1
+    assert (
+        lacking.unwritable["aten::index", "the profile did not record the argument `indices`"] == 1
+    )
     assert "'tanh'" in str(whole.calls) and "aten::index.Tensor" in str(whole.calls)
     for found in lacking, whole:
         assert any(op == "aten::mul" and "sparse" in why for op, why in found.unwritable)
@@ -121,7 +123,7 @@ def test_a_call_is_on_the_device_that_its_kernel_ran_on(files_of):
     [
         ("p.json", b'{"traceEvents": [{"cat": "cpu', "cannot be read as JSON"),
         ("p.json.gz", b'{"traceEvents": []}', "Not a gzipped file"),
-        ("p.json", b'{"traceEvents": []}', "no operator on the host"),
+        ("p.json", b'{"traceEvents": []}', "holds no operator calls"),
         ("p.json", b'{"results": []}', "neither a profile nor an execution trace"),
         ("p.json", b"7", "neither a profile nor an execution trace"),
         ("p.json", b'{"nodes": [{"id": 1, "inputs": []}]}', "neither a profile nor an execution"),

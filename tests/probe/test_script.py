@@ -92,6 +92,13 @@ def test_a_script_names_the_nearest_operator(script):
     assert "unknown operator 'ad'; nearest: add" in done.stderr
 
 
+def test_a_script_says_where_an_operator_has_its_cases(script):
+    assert (
+        "# No case of 'bad' passes the filters. It has cases under "
+        "--tag-filter bad --device cpu; --tag-filter bad --device xpu\n"
+    ) in script("--operators", "bad").stderr
+
+
 def test_a_filter_prints_nothing_of_other_operators(script, monkeypatch):
     monkeypatch.setenv("LOUD", "1")
     done = script("--operator", "exp", "--tag", "all", "--iter=1")
@@ -222,9 +229,9 @@ def test_an_older_csv_keeps_its_columns(driver, tmp_path):
         ("--iteratoins 3", "unknown flag '--iteratoins'; nearest: --iterations"),
         ("--list", "ambiguous option"),
         ("--tag lnog", "unknown tag 'lnog'; nearest: long"),
-        ("--operator-range z-a", "no letter, nor a range"),
+        ("--operator-range z-a", "not a letter or a range"),
         ("--framework Jax", "unknown framework 'Jax'"),
-        ("--use_jit --use_compile", "exclude each other"),
+        ("--use_jit --use_compile", "cannot be used together"),
         ("--use_jit maybe", "neither true nor false"),
         ("--test-name add", "unknown test name 'add'"),
         ("--output-json .", "Is a directory"),

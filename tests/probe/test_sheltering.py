@@ -253,9 +253,9 @@ def test_a_write_that_is_not_diverted_is_refused_by_name(user):
         """
     )
     refusal = (
-        f"opbench has refused a write to {kept}. A script that is told invented times may write "
-        "only to its scratch copy. Give it a path that starts from the current folder, `__file__` "
-        "or `~`"
+        f"opbench has refused a write to {kept}. opbench returns made-up times to a script's "
+        "timer calls, so the script may write only to a scratch copy of your files. Change the "
+        "script to use a path relative to the current folder, `__file__` or `~`"
     )
     assert told == [refusal] * (4 if user.kernel != "python" else 2)
 
@@ -281,7 +281,10 @@ def test_a_child_process_that_misses_a_diverted_folder_is_explained(user):
                 told.append(shelter.refusal_behind(error))
         """
     )
-    assert told[0].startswith(f"opbench has diverted {user.folder}/new/out into the script's")
+    redirected = (
+        f"opbench has redirected the script's write to {user.folder}/new/out into a scratch"
+    )
+    assert told[0].startswith(redirected)
     assert told[1] is None
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from opbench_probe.cases import build
-from opbench_probe.failures import Unsupported
-from opbench_probe.loading import load
-from opbench_probe.naming import name_cases
-from opbench_probe.profiling import profiled
-from opbench_probe.tensors import tensors_in
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.runtime.profiling import profiled
+from opbench_probe.runtime.tensors import tensors_in
+from opbench_probe.suite_files.loading import load
+from opbench_probe.suite_files.naming import name_cases
+from opbench_probe.workloads.cases import build
 from opbench_suite._inputs import SIZES, Inputs
 from opbench_suite._table import FLOATS, Table, resolve
 from opbench_suite.classic._grids import operators
@@ -299,9 +299,9 @@ def test_a_missing_kernel_is_skipped_only_off_the_usual_dtype():
 def test_on_old_torch_each_operator_runs_or_is_skipped(old_torch):
     source = """if True:
         import contextlib, sys
-        from opbench_probe.cases import build
-        from opbench_probe.failures import Unsupported
-        from opbench_probe.loading import load
+        from opbench_probe.workloads.cases import build
+        from opbench_probe.runtime.failures import Unsupported
+        from opbench_probe.suite_files.loading import load
 
         for config in (config for file in sys.argv[1:] for config in load(file)):
             is_small = config.tag == "long" and config.values == {"size": "small", "device": "cpu"}

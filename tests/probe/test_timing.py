@@ -5,13 +5,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from opbench_probe import device_timers, sampling, timer_choice, timers
-from opbench_probe.device_timers import EventTimer, SynchronizingTimer
-from opbench_probe.failures import Uncapturable
-from opbench_probe.timer_choice import timer_for
-from opbench_probe.timers import Block, HostTimer
-from opbench_probe.waiting import Threads
-from opbench_probe.workload import Workload
+from opbench_probe.runtime.failures import Uncapturable
+from opbench_probe.runtime.workload import Workload
+from opbench_probe.timing import device_timers, sampling, timer_choice, timers
+from opbench_probe.timing.device_timers import EventTimer, SynchronizingTimer
+from opbench_probe.timing.timer_choice import timer_for
+from opbench_probe.timing.timers import Block, HostTimer
+from opbench_probe.timing.waiting import Threads
 
 
 class Machine:
@@ -224,6 +224,21 @@ def test_the_lead_in_is_ten_calls_unless_they_are_slow_or_tiny():
 def test_a_block_that_waited_for_its_core_is_timed_again(waits, kept):
     blocks = (Block(number * 1e5, None, wait) for number, wait in enumerate(waits, 1))
     assert sampling.undisturbed(lambda _: next(blocks), 5) == Block(kept * 1e5)
+
+
+def test_launches_that_waited_for_their_core_are_timed_again(machine, monkeypatch):
+    """A neighbour takes the core once, and leaves the caches cold for that launch."""
+    launches, waited_ns = itertools.count(1), [0]
+
+    def launch():
+        if next(launches) == 10:
+            waited_ns[0] += 4e6
+            machine.host_ns += 4e6 + 1e5
+        machine.launch()
+
+    monkeypatch.setattr(timers, "own_wait_ns", lambda: waited_ns[0])
+    block = EventTimer(machine, "cuda")(Workload(launch, None, "cuda", ""), 100)
+    assert block.launch_ns == pytest.approx(500_000)
 
 
 @pytest.mark.parametrize("restores", [False, True])

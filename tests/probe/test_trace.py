@@ -9,13 +9,14 @@ from torch import nn
 
 import opbench
 import operator_benchmark as op_bench
-from opbench_probe import cases, naming
-from opbench_probe.failures import Unsupported
-from opbench_probe.registry import CONFIGS
+from opbench_probe.registering.registry import CONFIGS
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.suite_files import naming
 from opbench_probe.tracing import checking
 from opbench_probe.tracing.recorder import Recorder
 from opbench_probe.tracing.replay import find_operator, make_inputs
 from opbench_probe.tracing.trace_file import TracedCall
+from opbench_probe.workloads import cases
 
 
 def record(step):
@@ -184,11 +185,11 @@ def test_what_cannot_be_replayed_is_listed(tmp_path, capsys):
         )
     configs, not_replayed = load(path)
     listed = {op: (count, reason) for count, op, reason in not_replayed}
-    assert listed["aten::mm"] == (1, "it takes a sparse_coo tensor")
-    assert "its replay failed" in listed["aten::segment_reduce"][1]
+    assert listed["aten::mm"] == (1, "a trace cannot store a sparse_coo tensor")
+    assert "replaying the call failed" in listed["aten::segment_reduce"][1]
     assert "segment_reduce" not in {config.op_name for config in configs}
     assert listed["traced::twice"][0] == 2
-    assert "2 × traced::twice: it is skipped until you import" in capsys.readouterr().err
+    assert "2 × traced::twice: its cases are skipped until you import" in capsys.readouterr().err
     assert configs[-1].op_func.call.positional["note"] == note
     cases.build(configs[-1])
     assert path.read_text().startswith("import os\n# opbench trace: tracing again")
@@ -198,7 +199,8 @@ def test_a_crashing_replay_spares_the_other_calls(monkeypatch):
     crash = "import os, torch; torch.ops.aten.zeros.default = lambda size: os._exit(9); "
     monkeypatch.setattr(checking, "_MAIN", crash + checking._MAIN)
     calls = [TracedCall(1, f"aten::{op}", {"size": [2]}, {}) for op in ("ones", "zeros", "rand")]
-    assert checking.failures(calls) == [None, "its replay ended the process with status 9", None]
+    crashed = "replaying the call ended the process with status 9"
+    assert checking.failures(calls) == [None, crashed, None]
 
 
 @pytest.mark.parametrize(

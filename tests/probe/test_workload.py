@@ -7,10 +7,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import operator_benchmark as op_bench
-from opbench_probe import backward
-from opbench_probe.cases import build
-from opbench_probe.failures import Unsupported
-from opbench_probe.timers import HostTimer
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.timing.timers import HostTimer
+from opbench_probe.workloads import backward
+from opbench_probe.workloads.cases import build
 
 
 def benchmark(make_inputs, function):

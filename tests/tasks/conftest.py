@@ -24,6 +24,7 @@ from opbench_tasks.track.deciding import decide
 from opbench_tasks.track.listing import list_alerts
 from opbench_tasks.track.snapshots import read_ledger
 from tests.invented_wave import InventedWave
+from tests.tasks.gpu_nights import GpuNights, invented_rows, recorded_rows
 
 
 class Track:
@@ -109,6 +110,24 @@ def track(tmp_path, add_run, monkeypatch):
     monkeypatch.setattr(baselines, "open_baseline", track.open_baseline)
     monkeypatch.setattr(leads, "inquire", track.inquire)
     return track
+
+
+@pytest.fixture(scope="session")
+def gpu_nights(tmp_path_factory):
+    """Two nights that tests only read. In the second, on a slower machine, two cases get slower."""
+    nights = GpuNights(tmp_path_factory.mktemp("gpu"), invented_rows())
+    nights.night()
+    nights.night(kernels=["add_large_cuda"], launches=["add_small_cuda"], machine=1.1)
+    return nights
+
+
+@pytest.fixture(scope="session")
+def h100_nights(tmp_path_factory):
+    """The night that was recorded on an H100, and one with a slower kernel and a slower launch."""
+    nights = GpuNights(tmp_path_factory.mktemp("h100"), recorded_rows())
+    nights.night()
+    nights.night(kernels=["sigmoid_large_cuda"], launches=["add_small_cuda"])
+    return nights
 
 
 @pytest.fixture

@@ -23,12 +23,15 @@ from opbench_tasks.track.decisions import AlertState
 from opbench_tasks.track.snapshots import read_ledger
 from opbench_tasks.trends.recent import read_recent
 
-_MOST_ROWS = 100  # Of a section. The table of cases has them all.
-_SCRIPTS = ("theme", "drawing", "chart", "variants", "overview", "cases", "map", "panel", "main")
+_MOST_ROWS = 100  # In a section of "This run". The table of cases has them all.
+_SCRIPTS = (
+    *("theme", "drawing", "verdicts", "chart", "variants", "devices", "overview", "search"),
+    *("cases", "map", "panel", "main"),
+)
 
 
 def store_dashboard(report: RunReport) -> None:
-    """Store the page, unless the track has a later run: one may end days after it began."""
+    """Store the page, unless a later run of the track has finished before this one."""
     store, plan = Store(report.settings.store), report.plan
     if plan.run_id >= max(store.finished_runs(plan.track), default=""):
         store.write_site(plan.track, _page(report, store))
@@ -51,15 +54,15 @@ def write_dashboard(report: RunReport, folder: Path) -> Path:
 
 
 def _page(report: RunReport, store: Store) -> str:
-    """A summary tells of alerts as they stood. All of the page tells of them as they stand."""
+    """A summary shows the alerts as they were after its run. The page shows their present state."""
     plan = report.plan
     ledger = read_ledger(store, plan.track, before=f"{plan.run_id}+")
-    is_taken_in = plan.run_id in ledger.runs or report.void or plan.failure
-    alerts = alert_rows(ledger) if is_taken_in else report.alerts
-    report = _as_it_stands(report, alerts)
+    ledger_is_current = plan.run_id in ledger.runs or report.void or plan.failure
+    alerts = alert_rows(ledger) if ledger_is_current else report.alerts
+    report = _with_present_alerts(report, alerts)
     if plan.failure:
         report = replace(report, recent=read_recent(store, ledger, report.settings.compare, None))
-    data = page_data(report, ledger, by_weight(alerts))
+    data = page_data(report, store, ledger, by_weight(alerts))
     packed = gzip.compress(json.dumps(data, separators=(",", ":")).encode(), compresslevel=5)
     summary, script = summarise(report, _MOST_ROWS), "\n".join(_asset(f"{n}.js") for n in _SCRIPTS)
     return TEMPLATES.get_template("outputs/dashboard/assets/page.html").render(
@@ -74,7 +77,7 @@ def _page(report: RunReport, store: Store) -> str:
     )
 
 
-def _as_it_stands(report: RunReport, alerts: Sequence[AlertRow]) -> RunReport:
+def _with_present_alerts(report: RunReport, alerts: Sequence[AlertRow]) -> RunReport:
     watched = (alert for alert in alerts if alert.state in (AlertState.OPEN, AlertState.MUTED))
     case_ids = {case.case_id for alert in watched for case in alert.cases}
     return replace(
@@ -88,9 +91,9 @@ def _as_it_stands(report: RunReport, alerts: Sequence[AlertRow]) -> RunReport:
 
 
 def _headline(report: RunReport) -> Headline | None:
-    """What a void run has found counts for nothing."""
+    """The findings of a void run are left out of its headline."""
     if report.void:
-        return headline_of(replace(report, findings=[], lacks=[], shard_problems={}, restarts=()))
+        return headline_of(replace(report, findings=[], gaps=[], shard_problems={}, restarts=()))
     return None if report.plan.imported else headline_of(report)
 
 

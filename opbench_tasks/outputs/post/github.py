@@ -1,8 +1,9 @@
 """GitHub: an issue for each alert, and the summary of the job under Actions.
 
-The repository's own issues say what is left to do, so an attempt that was cut short doubles none.
+The existing issues are read first, so retrying an interrupted attempt creates no duplicates.
 """
 
+import functools
 import logging
 import os
 import re
@@ -27,13 +28,19 @@ from opbench_tasks.outputs.post.sender import (
     is_news,
 )
 from opbench_tasks.settings.destinations import GitHub
-from opbench_tasks.summary.alert_lines import alert_lines, case_figures
+from opbench_tasks.summary.alert_lines import alert_lines
+from opbench_tasks.summary.devices import Crossover, find_crossovers, rows_of, side_by_side_section
+from opbench_tasks.summary.limits import with_kernel_shares
 from opbench_tasks.summary.render import as_markdown, code_span
 from opbench_tasks.summary.run import summarise
+from opbench_tasks.summary.times import change_cells
 from opbench_tasks.track.alert_rows import AlertRow, by_weight
 from opbench_tasks.track.decisions import AlertState
 
 _MARK = re.compile(r"<!-- opbench alert (?P<alert>\w+) of run (?P<run>[\w-]+) -->")
+# What follows this line has one run's times. Updating it would edit the issue every night.
+_WRITTEN_ONCE = "\n<!-- opbench keeps the rest -->\n"
+_MOST_PAIRS = 5
 JOB_SUMMARY = "GITHUB_STEP_SUMMARY"
 _MOST_TITLE_CHARS = 250
 _MOST_CASES = 50  # At 1,000 characters for the longest row, within the 65,536 of a body.
@@ -61,7 +68,7 @@ class GitHubSender(Sender[GitHub]):
         if os.environ.get(JOB_SUMMARY):
             self.send(Message("test", TEST_TEXT, "job"))
         elif not self.destination.repository:
-            raise WorkError("it has no repository, and this is no job of GitHub Actions")
+            raise WorkError("it has no repository, and this is not a job of GitHub Actions")
         if self.destination.repository:
             home = f"{self._api}/repos/{self.destination.repository}"
             self.send(self._label(home))
@@ -87,7 +94,7 @@ class GitHubSender(Sender[GitHub]):
         try:
             return self._request(method, url, body)
         except Refused as refusal:
-            if url.endswith("/labels"):  # No issue may follow: without it, each night adds one.
+            if url.endswith("/labels"):  # Stop: unlabelled issues would be created each night.
                 raise WorkError(str(refusal)) from None
             if not body.get("assignees") or "assignee" not in str(refusal):
                 raise
@@ -98,7 +105,7 @@ class GitHubSender(Sender[GitHub]):
         return self._write(method, url, body | {"assignees": []})
 
     def _label(self, home: str) -> Message:
-        """Without the right to make the label, GitHub would silently leave it off the issues."""
+        """Create the label first. If the token may not, GitHub would silently leave it off."""
         return Message(f"POST {home}/labels", {"name": self.destination.label, "color": "d55e00"})
 
     @property
@@ -110,17 +117,21 @@ class GitHubSender(Sender[GitHub]):
         home, alerts = f"{self._api}/repos/{self.destination.repository}", by_weight(news.alerts)
         issues = {mark["alert"]: (issue, mark["run"]) for mark, issue in self._issues(home)}
         created, changed = [], []
+        crossovers = functools.cache(lambda: find_crossovers(rows_of(news.report)))
         for alert in alerts:
             text = _text(alert, news)
             if alert.alert_id in issues:
                 issue, _ = issues.pop(alert.alert_id)
-                same = issue["body"].replace("\r\n", "\n").strip() == text["body"].strip()
+                body = issue["body"].replace("\r\n", "\n")
+                text["body"] += "".join(body.partition(_WRITTEN_ONCE)[1:])
+                same = body.strip() == text["body"].strip()
                 change = ({} if same else text) | _closing(alert.state)
                 was_fixed = f" {alert.alert_id} is closed" in issue["body"]
                 if was_fixed and alert.state == AlertState.OPEN:
                     change["state"] = "open"  # The run that fixed it was voided.
                 changed.append((issue, change))
             elif alert.state == AlertState.OPEN:
+                text["body"] += _on_both_devices(alert, crossovers(), news.report.plan.run_id)
                 owners = {
                     "labels": [self.destination.label],
                     "assignees": list(self.destination.assignees),
@@ -178,23 +189,38 @@ def _text(alert: AlertRow, news: News) -> dict[str, str]:
         [
             Quoted(case_title(vars(case))),
             Quoted(case.testbed),
-            *(case_figures(case) if case.ratio else ["", Quoted(case.reason), "", ""]),
+            *(change_cells(vars(case)) if case.ratio else ["", Quoted(case.reason), "", ""]),
             case.fixed_run or "",
         ]
         for case in alert.largest_first()
     ]
     columns = ["case", "testbed", "before", "after", "change", "interval", "fixed in"]
-    cases = Section("Cases", columns, rows).cut(_MOST_CASES)
+    fields = [vars(case) for case in alert.largest_first()]
+    cases = with_kernel_shares(Section("Cases", columns, rows), fields).cut(_MOST_CASES)
     heading = f"Alert {alert.alert_id} is {alert.state}"
     footer = [(f"Found by run {alert.opened_run} of track ", Quoted(track))]
     page = Summary(heading, lines, [cases], [*footer, ("Dashboard: ", news.report.dashboard)])
     mark = f"<!-- opbench alert {alert.alert_id} of run {alert.opened_run} -->"
-    # A title's code span may not stop a mention.
+    # In a title, even a code span may turn @name into a mention.
     name = code_span(Quoted(title[: _MOST_TITLE_CHARS - 20])).replace("@", "(at)")
     return {
         "title": f"{alert.kind.capitalize()}: {name}"[:_MOST_TITLE_CHARS],
         "body": f"{mark}\n{as_markdown(page)}",
     }
+
+
+def _on_both_devices(alert: AlertRow, crossovers: list[Crossover], run_id: str) -> str:
+    """Return the end of a new issue: its cases' CPU and GPU times, if the run has timed both."""
+    own = {case.case_id for case in alert.cases}
+    pairs = [
+        (group, pair)
+        for group in crossovers
+        for pair in group.pairs
+        if own & {pair.cpu["case_id"], pair.gpu["case_id"]}
+    ]
+    section = side_by_side_section(pairs).cut(_MOST_PAIRS)
+    page = Summary(f"In run {run_id}", [], [section], [])
+    return _WRITTEN_ONCE + as_markdown(page) if pairs else ""
 
 
 def _closing(state: AlertState) -> dict[str, str]:

@@ -1,6 +1,6 @@
-"""Posts a run's summary once to each destination, and later to those that failed.
+"""Posts a run's summary once to each destination, and tries again later where that failed.
 
-A destination has a receipt for each run. The run's outcome says which are owed one.
+A run's outcome lists the destinations that should get it. A receipt records what each has got.
 """
 
 import logging
@@ -56,9 +56,11 @@ class Posting:
 
     name: str
     messages: list[Message] = field(default_factory=list)
-    sent: list[str] = field(default_factory=list)  # The keys of those that it had got before.
+    sent: list[str] = field(
+        default_factory=list
+    )  # The keys of the messages that were sent earlier.
     failure: str | None = None
-    is_down: bool = False  # It has failed, and not just for one of its recipients.
+    is_down: bool = False  # The whole destination has failed, not just one recipient.
 
 
 def post(report: RunReport, read_block: ReadBlock, dry_run: bool = False) -> list[Posting]:
@@ -69,7 +71,7 @@ def post(report: RunReport, read_block: ReadBlock, dry_run: bool = False) -> lis
 def post_overdue(
     settings: Settings, now: datetime, read_block: ReadBlock, but: str = ""
 ) -> list[Posting]:
-    """Post what earlier runs owe, the oldest first. A destination that fails again is skipped."""
+    """Retry the posts of earlier runs, oldest first. Skip a destination once it fails again."""
     store, done = Store(settings.store), list[Posting]()
     for run_id in store.run_ids() if settings.post else ():
         if run_id == but or run_time(run_id) < now - _RETRIED_FOR:
@@ -77,8 +79,8 @@ def post_overdue(
         working = settings.post.keys() - {posting.name for posting in done if posting.is_down}
         try:
             outcome = store.read_outcome(run_id)
-            if outcome and (names := sorted(working & {*_owed(store, outcome, now)})):
-                store.open_for_writing()  # With no receipt, it would be posted again each hour.
+            if outcome and (names := sorted(working & {*_due_destinations(store, outcome, now)})):
+                store.open_for_writing()  # If no receipt can be stored, it is posted hourly.
                 report = read_report(settings, run_id, outcome.failure)
                 done += [_post_to(name, report, Secrets(read_block), False) for name in names]
         except OpbenchError as error:
@@ -87,7 +89,7 @@ def post_overdue(
 
 
 def post_test(settings: Settings, name: str, read_block: ReadBlock) -> str | None:
-    """Send the destination a test message. Return why it has not taken it, if so."""
+    """Send the destination a test message. Return the reason if that fails."""
     destination, secrets, problems = settings.post[name], Secrets(read_block), list[Exception]()
     with _noting_failure(problems), until(datetime.now(UTC) + _PATIENCE):
         _SENDERS[type(destination)](destination, secrets.reveal).send_test()
@@ -95,7 +97,7 @@ def post_test(settings: Settings, name: str, read_block: ReadBlock) -> str | Non
 
 
 def unposted(report: RunReport) -> Iterator[str]:
-    """Why the run's last attempt at each destination failed, if it did."""
+    """Yield a sentence for each destination to which the last attempt to post the run failed."""
     store, run_id = Store(report.settings.store), report.plan.run_id
     outcome = store.read_outcome(run_id)
     for name in outcome.post_to if outcome else ():
@@ -103,12 +105,12 @@ def unposted(report: RunReport) -> Iterator[str]:
             yield f"Not posted to {name}: {receipt.error}"
 
 
-def _owed(store: Store, outcome: Outcome, now: datetime) -> Iterator[str]:
+def _due_destinations(store: Store, outcome: Outcome, now: datetime) -> Iterator[str]:
     for name in outcome.post_to:
         receipt = store.read_receipt(outcome.run_id, name)
         if receipt and receipt.tried_at > outcome.finished_at:
             due = bool(receipt.error) and not (receipt.is_final or _is_under_way(receipt, now))
-        else:  # Its own report may yet come to it.
+        else:  # The run's own report may still be about to post it.
             due = outcome.finished_at + (len(outcome.post_to) + 1) * _PATIENCE < now
         if due:
             yield name
@@ -180,7 +182,7 @@ def _news(report: RunReport, sender: Sender[Any], store: Store) -> News:
 
 
 def _write_receipt(store: Store | None, run_id: str, name: str, receipt: Receipt) -> None:
-    """A store that takes no receipt must not silence the report."""
+    """Only warn if the receipt cannot be stored, so that the summary is still posted."""
     try:
         if store:
             store.write_receipt(run_id, name, receipt)
@@ -194,7 +196,7 @@ def _noting_failure(problems: list[Exception]) -> Iterator[None]:
         yield
     except DeadlineReached:
         problems.append(
-            WorkError(f"it has not taken everything in {_PATIENCE.seconds // 60} minutes")
+            WorkError(f"it did not accept all messages within {_PATIENCE.seconds // 60} minutes")
         )
     except Exception as error:
         problems.append(error)

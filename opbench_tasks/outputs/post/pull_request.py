@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opbench_probe.protocol import digest
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.errors import OpbenchError, UsageError, WorkError
 from opbench_tasks.base.secrets import masked
 from opbench_tasks.measure.target import Target
@@ -67,7 +67,7 @@ class PullRequest:
             ) from None
 
     def tell(self, text: str) -> None:
-        """Where no comment can be written, the job's summary gets the text."""
+        """Write the text as a comment, or to the job's summary if that is not possible."""
         # Each job has a comment of its own, or the last one would hide what the others found.
         job = digest(*map(os.environ.get, _OF_THE_JOB))
         cut = text if len(text) <= _MOST_CHARS else text[:_MOST_CHARS].rpartition("\n")[0] + "\n\n…"

@@ -26,24 +26,24 @@ class RefusedForGood(Refused):
 
 
 class LoginRefused(WorkError):
-    """Likewise, for all messages. Trying again may lock the account."""
+    """The login was refused, so no message can be sent. Trying again may lock the account."""
 
 
 @dataclass(frozen=True)
 class News:
     report: RunReport
     # For a destination that keeps state: the track as it stands now, maybe some runs later.
-    alerts: Sequence[AlertRow] = ()  # Those of its operators.
-    alert_ids: Collection[str] = ()  # Of all.
-    revised_runs: Collection[str] = ()  # Those whose alerts a void run may have withdrawn.
+    alerts: Sequence[AlertRow] = ()  # The alerts on the destination's operators.
+    alert_ids: Collection[str] = ()  # The ids of all the track's alerts.
+    revised_runs: Collection[str] = ()  # Runs whose alerts may be withdrawn by a void.
     reported_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
 @dataclass(frozen=True)
 class Message:
-    action: str  # For people, and with no secret in it.
+    action: str  # It is shown to people, so it must hold no secret.
     body: Any
-    key: str | None = None  # With one, it is sent once for a run.
+    key: str | None = None  # A message with a key is sent only once for a run.
 
 
 @dataclass(frozen=True)
@@ -55,18 +55,18 @@ class Sender(ABC, Generic[Kind]):
 
     @abstractmethod
     def messages(self, news: News) -> Iterable[Message]:
-        """Say what to send. That may read from the service, and changes nothing."""
+        """Return the messages to send. This may read from the service, but changes nothing."""
 
     @abstractmethod
     def send(self, message: Message) -> None: ...
 
     @abstractmethod
     def send_test(self) -> None:
-        """Send a message that needs the same rights as a summary, and is plainly none."""
+        """Send a message that needs the same rights as a summary, and says that it is a test."""
 
 
 def is_news(report: RunReport) -> bool:
-    """An operator's owner is spared the nights with no new suspect and no changed alert."""
+    """A destination for some operators gets only runs with a new suspect or a changed alert."""
     changed = report.new_alerts or report.joined or report.earlier_alerts(AlertState.CLOSED)
     suspects = [s for s in report.suspects if s.since_run == report.plan.run_id]
     return bool(changed or suspects) or not report.operators

@@ -13,7 +13,8 @@ from opbench_tasks.summary.render import code_span
 from opbench_tasks.summary.run import summarise
 
 _MOST_BLOCK_CHARS = 3000
-# Slack documents no total, and has refused messages of 11,000. So 50 blocks are never reached.
+# Slack documents no limit for a whole message, but has refused some of 11,000 characters.
+# A message of this length also stays under the limit of 50 blocks.
 _MOST_CHARS = 8000
 
 

@@ -12,12 +12,12 @@ import httpx
 from opbench_tasks.base.errors import WorkError
 from opbench_tasks.outputs.post.sender import Refused
 
-_OF_ONE_MESSAGE = 400, 404, 410, 413, 422
+_REFUSES_ONE_MESSAGE = 400, 404, 410, 413, 422
 _ATTEMPTS, _LONGEST_WAIT_S, _TIMEOUT_S = 4, 120, 30
 
 
 def asked_wait_s(reply: httpx.Response) -> float | None:
-    """Return how long the service asks us to wait, or None if it does not ask us back."""
+    """Return how long the service asks us to wait, or None if the request should not be retried."""
     asked = reply.headers.get("retry-after", "")
     if reply.status_code not in (429, 503):
         return None
@@ -40,7 +40,7 @@ def request(
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             problem, asked_s = f"it cannot be reached: {error}", 0.0
         except (httpx.InvalidURL, httpx.UnsupportedProtocol):
-            raise WorkError("its address is no http:// or https:// URL") from None
+            raise WorkError("its address is not an http:// or https:// URL") from None
         except httpx.HTTPError as error:
             raise WorkError(f"it gave no answer, and may have taken it: {error!r}") from None
         else:
@@ -48,7 +48,7 @@ def request(
                 return reply
             problem = f"it answered {reply.status_code} {reply.text}"
             if (wanted_s := wait_s(reply)) is None:
-                raise (Refused if reply.status_code in _OF_ONE_MESSAGE else WorkError)(problem)
+                raise (Refused if reply.status_code in _REFUSES_ONE_MESSAGE else WorkError)(problem)
             asked_s = wanted_s
         pause_s = max(asked_s, 2 * pause_s)  # GitHub bans a client whose waits do not grow.
         if attempt == _ATTEMPTS or pause_s > _LONGEST_WAIT_S:
@@ -59,7 +59,7 @@ def request(
 
 @contextmanager
 def _unlogged() -> Iterator[None]:
-    """httpx logs each address, and that of a webhook is its secret."""
+    """Keep httpx from logging the address, since a webhook's address is a secret."""
     logger = logging.getLogger("httpx")
     was, logger.disabled = logger.disabled, True
     try:

@@ -1,11 +1,15 @@
-"""Compares two sides of the history, case by case, by the best evidence that there is."""
+"""Compares two sets of stored results, case by case, for `opbench diff`.
+
+Each case uses the best evidence available: a side-by-side comparison of the two builds, else a
+chain of such comparisons (their levels), else only the two times.
+"""
 
 import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,29 +19,53 @@ from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.verdicts import Reason, Status, Verdict
 from opbench_tasks.compare.comparison import Comparison
 from opbench_tasks.compare.overall import with_interval
-from opbench_tasks.report.screening import screen
+from opbench_tasks.compare.unpaired import judge_unpaired
+from opbench_tasks.report.history import margins_between_processes
 from opbench_tasks.settings.model import Settings
 from opbench_tasks.store.store import Store
+from opbench_tasks.summary.devices import name_without_device
 from opbench_tasks.tools.analysis.diff_sides import Side, Timed
 from opbench_tasks.trends.lines import NEEDED
 from opbench_tasks.trends.pairs import counted_runs, read_lines
 
-_NEARBY_RUNS = 40  # Those before and after the two sides may link them too.
+# How many runs before and after the two sides are searched for linking comparisons.
+_NEARBY_RUNS = 40
 _Row = tuple[str, str, str]  # A run, a pool and a case.
+
+
+class CaseDiff(NamedTuple):
+    """A case that both sides have timed."""
+
+    row: Comparison
+    old: Timed
+    new: Timed
 
 
 @dataclass(frozen=True)
 class Diff:
     before: Side
     after: Side
-    paired: list[Comparison]
-    only_times: list[Comparison]
-    others: list[Comparison]  # Those that failed, or that one side lacks.
+    paired: list[CaseDiff]
+    only_times: list[CaseDiff]
+    others: list[Comparison]  # Cases that failed, or that only one side has.
 
     def as_rows(self) -> list[dict[str, object]]:
         sides = {"baseline": self.before.title, "candidate": self.after.title}
-        kinds = (self.paired, True), (self.only_times, False), (self.others, False)
-        return [row.as_row() | sides | {"paired": flag} for rows, flag in kinds for row in rows]
+        timed = [
+            case.row.as_row() | sides | {"paired": flag, "timer": case.new.time_columns["timer"]}
+            for cases, flag in ((self.paired, True), (self.only_times, False))
+            for case in cases
+        ]
+        return timed + [row.as_row() | sides | {"paired": False} for row in self.others]
+
+
+def rows_of(cases: list[CaseDiff]) -> list[Comparison]:
+    return [case.row for case in cases]
+
+
+def includes_launches(old: Timed, new: Timed) -> bool:
+    """A kernel alone does not compare with a whole call, such as the CPU's, or with a launch."""
+    return old.times.kind != new.times.kind
 
 
 def diff(settings: Settings, store: Store, before: Side, after: Side) -> Diff:
@@ -56,16 +84,18 @@ def diff(settings: Settings, store: Store, before: Side, after: Side) -> Diff:
         if not (old and new and old_us and new_us):
             found.others.append(_without_a_ratio(row, old, new))
         elif not after.within_a_run and (direct := _side_by_side(old, new)):
-            found.paired.append(direct)
+            found.paired.append(CaseDiff(direct, old, new))
         elif link := links.get((old.run_id, _row_of(new))):
-            found.paired.append(_linked(row, *link, settings.compare.alpha(len(matches))))
+            row = _from_levels(row, *link, settings.compare.alpha(len(matches)))
+            found.paired.append(CaseDiff(row, old, new))
         else:
-            unpaired.append((row, old, new))
+            unpaired.append(CaseDiff(row, old, new))
     found.only_times.extend(_by_times(unpaired, settings.report.threshold_percent))
     return found
 
 
 def _side_by_side(old: Timed, new: Timed) -> Comparison | None:
+    """Return the stored comparison of the two builds, if they were timed side by side."""
     direct = new.comparisons.get(old.result.build.key)
     is_another = old.result.build.key != new.result.build.key
     return direct.row if direct and direct.row.ratio and is_another else None
@@ -76,13 +106,15 @@ def _row_of(one: Timed) -> _Row:
 
 
 def _matched(before: Side, after: Side) -> Iterator[tuple[Timed | None, Timed | None]]:
+    """Pair each result with the same case's on the other side, preferably of the same pool."""
+
     def identity(one: Timed) -> Hashable:
         case = one.result.case
         if not after.within_a_run:
             return case.case_id
         params = tuple(pair for pair in case.params.items() if pair[0] != "device")
         other = case.mode if after.within_a_run == "testbed" else (one.result.pool, case.device)
-        name = case.case_name.replace(f"_{case.device}", "")
+        name = name_without_device(case.case_name, [case.device])
         return name, case.file, case.direction, params, other
 
     groups: dict[Hashable, tuple[list[Timed], list[Timed]]] = defaultdict(lambda: ([], []))
@@ -98,14 +130,18 @@ def _matched(before: Side, after: Side) -> Iterator[tuple[Timed | None, Timed | 
 
 
 def _links(store: Store, before: Side, after: Side) -> dict[tuple[str, _Row], tuple[float, float]]:
-    """By the earlier side's run and the later side's row: a log ratio, and its standard error."""
+    """Estimate ratios from chains of side-by-side comparisons.
+
+    The keys are the first side's run id and the second side's row. The values are the log of the
+    ratio, and its standard error.
+    """
     both = [*before.timed, *after.timed]
     runs = counted_runs(store, sorted({one.track for one in both}))
     first, last = (bisect.bisect(runs, end(one.run_id for one in both)) for end in (min, max))
     runs, links = runs[max(0, first - _NEARBY_RUNS) : last + _NEARBY_RUNS], {}
     for lines in read_lines(store, runs, [*NEEDED, "pool", "case_id"]):
 
-        def rows_of(side: Side, rows: pa.Table = lines.rows) -> dict[int, _Row]:
+        def keys_of(side: Side, rows: pa.Table = lines.rows) -> dict[int, _Row]:
             own = {*map(_row_of, side.timed)}
             is_near: Any = pc.is_in(rows["run_id"], pa.array({run_id for run_id, _, _ in own}))
             numbers = np.flatnonzero(is_near)
@@ -113,41 +149,39 @@ def _links(store: Store, before: Side, after: Side) -> dict[tuple[str, _Row], tu
             keys = ((row["run_id"], row["pool"], row["case_id"]) for row in named)
             return {n: key for n, key in zip(numbers.tolist(), keys, strict=True) if key in own}
 
-        olds, references = rows_of(before), lines.first.copy()
+        olds, references = keys_of(before), lines.first.copy()
         references[lines.line[list(olds)]] = list(olds)
         found = lines.relative_to(references)
-        for number, key in rows_of(after).items():
-            # The same build on both sides has no error, and nothing was measured between them.
+        for number, key in keys_of(after).items():
+            # An error of 0 means that both sides are the same build, so nothing was measured.
             if (old := olds.get(references[lines.line[number]])) and found.error[number] > 0:
                 links[old[0], key] = float(found.log_ratio[number]), float(found.error[number])
     return links
 
 
-def _linked(row: Comparison, log_ratio: float, error: float, alpha: float) -> Comparison:
+def _from_levels(row: Comparison, log_ratio: float, error: float, alpha: float) -> Comparison:
     ratio, low, high = with_interval(log_ratio, error)
     p_value, bound = 2 * NormalDist().cdf(-abs(log_ratio) / error), 1 + row.threshold_percent / 100
     verdict = Verdict.SAME if 1 / bound <= low and high <= bound else Verdict.INCONCLUSIVE
     if p_value < alpha and not 1 / bound <= ratio <= bound:
         verdict = Verdict.SLOWER if ratio > 1 else Verdict.FASTER
     figures: dict[str, Any] = {"ratio": ratio, "ratio_low": low, "ratio_high": high}
-    figures["baseline_us"] = (row.candidate_us or 1) / ratio  # At the machine's later speed.
+    # As if it had been timed in the later run.
+    figures["baseline_us"] = (row.candidate_us or 1) / ratio
     figures |= {"reason": "from levels", "reason_code": Reason.FROM_LEVELS}
     return replace(row, verdict=verdict, p_value=p_value, **figures)
 
 
-def _by_times(
-    unpaired: list[tuple[Comparison, Timed, Timed]], threshold_percent: float
-) -> Iterator[Comparison]:
-    pairs = [
+def _by_times(unpaired: list[CaseDiff], threshold_percent: float) -> Iterator[CaseDiff]:
+    pairs = [(new.result.processes_us, old.result.processes_us) for _, old, new in unpaired]
+    for (row, old, new), margin in zip(unpaired, margins_between_processes(pairs), strict=True):
+        if includes_launches(old, new):
+            row = replace(row, baseline_us=old.times.total_us, candidate_us=new.times.total_us)
+        ratio = (row.candidate_us or 1) / (row.baseline_us or 1)
+        machine = (new.result.control_us or 1) / (old.result.control_us or 1)
         # Between two testbeds, the machine's speed is what is asked about.
-        (new.result, old.result)
-        if old.result.testbed == new.result.testbed
-        else (replace(new.result, control_us=None), replace(old.result, control_us=None))
-        for _, old, new in unpaired
-    ]
-    for (row, old, new), found in zip(
-        unpaired, screen(pairs, threshold_percent / 100), strict=True
-    ):
+        machine = machine if old.result.testbed == new.result.testbed else 1
+        found = judge_unpaired(ratio, margin, machine, threshold_percent / 100)
         row = replace(row, **vars(found), threshold_percent=threshold_percent)
         row = replace(row, reason="only times", reason_code=Reason.ONLY_TIMES)
         if old.result.place == new.result.place and old.result.series_key != new.result.series_key:
@@ -155,7 +189,7 @@ def _by_times(
             row = replace(row, verdict=Verdict.INCONCLUSIVE, reason=why)
         elif old.result.place == new.result.place and old.result.inputs != new.result.inputs:
             row = replace(row, verdict=Verdict.INCONCLUSIVE, reason="only times, of other inputs")
-        yield row
+        yield CaseDiff(row, old, new)
 
 
 def _without_a_ratio(row: Comparison, old: Timed | None, new: Timed | None) -> Comparison:

@@ -1,4 +1,4 @@
-"""A ranking as a figure: time and GB/s against size, or bars for a single case."""
+"""Plots a ranking: time and GB/s against size, or bars if there is only one case."""
 
 import io
 import math
@@ -23,7 +23,7 @@ from opbench_tasks.summary.render import plain
 
 _FORMATS = ("png", "pdf", "svg")
 _MOST_ROWS = 24
-# Okabe and Ito's colours. With the markers, the lines also differ in grey print.
+# Okabe and Ito's colour-blind palette. The markers tell the lines apart in greyscale too.
 _COLOURS = ("#555555", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _MARKERS = "osD^vP"
 _STYLE: Any = {
@@ -32,7 +32,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "text.parse_math": False,
-    "pdf.fonttype": 42,  # Publishers refuse Type 3.
+    "pdf.fonttype": 42,  # Embed TrueType, since publishers refuse Type 3 fonts.
 }
 
 
@@ -40,7 +40,7 @@ class _Sweep(NamedTuple):
     """Cases that differ only in their size."""
 
     title: str
-    axis: str | None  # The one that gives the size. Without one, it is the bytes.
+    axis: str | None  # The parameter on the x axis. If None, the bytes moved are used.
     rows: list[Ranked]
 
     def size_of(self, row: Ranked) -> float:
@@ -49,14 +49,14 @@ class _Sweep(NamedTuple):
 
 def require_a_format(file: Path) -> None:
     if file.suffix[1:].lower() not in _FORMATS:
-        raise UsageError(f"--plot takes a file that ends in .{', .'.join(_FORMATS)}; not {file}")
+        raise UsageError(f"--plot takes a file that ends in .{', .'.join(_FORMATS)}, not {file}")
     if not file.parent.is_dir():
         raise UsageError(f"--plot: the folder {file.parent} does not exist")
 
 
 class _Figure(Figure):
     def _repr_png_(self) -> bytes:
-        """A notebook shows it, whether or not pyplot has been set up there."""
+        """Let a notebook display the figure, even if pyplot has not been set up."""
         return as_bytes(self, "png", dpi=110)
 
 
@@ -71,10 +71,13 @@ def figure_of(ranking: Ranking) -> Figure:
         return _bars(ranking)
     sweeps = _sweeps(_drawn(ranking))
     if not 0 < len(sweeps) <= _MOST_ROWS:
-        raise UsageError(f"--plot draws 1 to {_MOST_ROWS} sweeps, and not {len(sweeps)}")
+        raise UsageError(
+            f"--plot draws 1 to {_MOST_ROWS} groups of cases that differ only in size, and this "
+            f"ranking has {len(sweeps)}"
+        )
     directions = sorted({row.direction for sweep in sweeps for row in sweep.rows}, reverse=True)
     variants = [*dict.fromkeys(row.variant for row in ranking.rows)]
-    looks = {
+    styles = {
         name: {"color": _COLOURS[n % len(_COLOURS)], "marker": _MARKERS[n % len(_MARKERS)]}
         for n, name in enumerate(variants)
     }
@@ -83,18 +86,18 @@ def figure_of(ranking: Ranking) -> Figure:
     with rc_context(_STYLE):
         figure = _Figure(figsize=(7, 0.6 + 2.35 * len(rows)), dpi=200, layout="constrained")
         panels = figure.subplots(len(rows), 2, squeeze=False)
-        for (of_time, of_rate), (sweep, direction) in zip(panels, rows, strict=True):
+        for (time_panel, rate_panel), (sweep, direction) in zip(panels, rows, strict=True):
             own = [row for row in sweep.rows if row.direction == direction]
-            _draw(of_time, sweep, own, looks, lambda _, time_us: time_us)
-            _draw(of_rate, sweep, own, looks, lambda row, us: (row.bytes_moved or 0) / us / 1e3)
-            _label(of_time, of_rate, f"{sweep.title}, {direction}")
-        _legend(figure, ranking, looks)
+            _draw(time_panel, sweep, own, styles, lambda _, time_us: time_us)
+            _draw(rate_panel, sweep, own, styles, lambda row, us: (row.bytes_moved or 0) / us / 1e3)
+            _label(time_panel, rate_panel, f"{sweep.title}, {direction}")
+        _legend(figure, ranking, styles)
         figure.align_ylabels()
     return figure
 
 
 def _bars(ranking: Ranking) -> Figure:
-    """A single case has no sizes to draw against. Its variants get bars, the fastest on top."""
+    """Draw one bar per variant, the fastest on top, for a ranking of a single case."""
     timed = sorted((row for row in ranking.rows if row.time_us), key=lambda row: row.time_us or 0)
     directions = sorted({row.direction for row in timed}, reverse=True)
     height = 0.9 * len(directions) + 0.24 * len(timed) + 0.3
@@ -127,12 +130,14 @@ def _sweeps(rows: list[Ranked]) -> list[_Sweep]:
 
 
 def _sweeps_of(op: str, rows: list[Ranked]) -> list[_Sweep]:
+    """Split an operator's rows into sweeps over the integer parameter with the most values."""
     values = {name: {row.params[name] for row in rows} for name in rows[0].params}
     varying = [name for name in values if len(values[name]) > 1]
     sizes = [name for name in varying if all(v.isdecimal() and int(v) for v in values[name])]
     axis = max(sizes, key=lambda name: len(values[name]), default=None)
     others = [name for name in varying if name != axis]
-    if not axis or len(_split(rows, others)) >= len(_split(rows, varying)):  # They vary together.
+    # If no parameter varies by itself, plot against the bytes moved.
+    if not axis or len(_split(rows, others)) >= len(_split(rows, varying)):
         is_shape = {name for name in varying if any(v[:1] in "([" for v in values[name])}
         axis, others = None, [n for n in varying if n not in {*sizes, *is_shape, "inputs"}]
     return [
@@ -157,18 +162,18 @@ def _draw(
     panel: Any,
     sweep: _Sweep,
     rows: list[Ranked],
-    looks: dict[str, dict[str, str]],
+    styles: dict[str, dict[str, str]],
     height: Callable[[Ranked, float], float],
 ) -> None:
-    for variant, look in looks.items():
+    for variant, style in styles.items():
         own = sorted((row for row in rows if row.variant == variant), key=sweep.size_of)
         sizes = [*map(sweep.size_of, own)]
         line, low, high = (
             [height(row, getattr(row, name) or row.time_us or 1) for row in own]
             for name in ("time_us", "time_low_us", "time_high_us")
         )
-        panel.fill_between(sizes, low, high, color=look["color"], alpha=0.18, linewidth=0)
-        panel.plot(sizes, line, linewidth=1.3, markersize=3.5, **look)
+        panel.fill_between(sizes, low, high, color=style["color"], alpha=0.18, linewidth=0)
+        panel.plot(sizes, line, linewidth=1.3, markersize=3.5, **style)
     sizes = sorted({*map(sweep.size_of, rows)})
     steps = [later - earlier for earlier, later in pairwise(sizes)]
     if len(sizes) < 3 or max(steps) > 1.5 * min(steps):
@@ -182,29 +187,29 @@ def _draw(
     panel.grid(color="#e4e4e4", linewidth=0.6)
 
 
-def _label(of_time: Any, of_rate: Any, title: str) -> None:
-    of_time.set_title(plain(Quoted(title)), loc="left", weight="bold")
-    of_time.set_yscale("log")
-    low, high = of_time.get_ylim()
+def _label(time_panel: Any, rate_panel: Any, title: str) -> None:
+    time_panel.set_title(plain(Quoted(title)), loc="left", weight="bold")
+    time_panel.set_yscale("log")
+    low, high = time_panel.get_ylim()
     subs = [1] if high > 300 * low else [1, 2, 5] if high > 12 * low else [1, 1.5, 2, 3, 4, 5, 6, 8]
-    of_time.yaxis.set_major_locator(LogLocator(subs=subs))
-    of_time.yaxis.set_major_formatter(FuncFormatter(lambda us, _: f"{us:,.10g}"))
-    of_time.yaxis.set_minor_formatter(NullFormatter())
-    of_time.set_ylabel("time per call (µs)")
-    of_rate.set_ylim(bottom=0)
-    of_rate.set_ylabel("throughput (GB/s)")
+    time_panel.yaxis.set_major_locator(LogLocator(subs=subs))
+    time_panel.yaxis.set_major_formatter(FuncFormatter(lambda us, _: f"{us:,.10g}"))
+    time_panel.yaxis.set_minor_formatter(NullFormatter())
+    time_panel.set_ylabel("time per call (µs)")
+    rate_panel.set_ylim(bottom=0)
+    rate_panel.set_ylabel("throughput (GB/s)")
 
 
 def _drawn(ranking: Ranking) -> list[Ranked]:
     return [row for row in ranking.rows if row.time_us and row.verdict != Verdict.WRONG]
 
 
-def _legend(figure: Figure, ranking: Ranking, looks: dict[str, Any]) -> None:
+def _legend(figure: Figure, ranking: Ranking, styles: dict[str, Any]) -> None:
     timed = {row.variant for row in _drawn(ranking)}
     wrong = {row.variant for row in ranking.rows if row.verdict == Verdict.WRONG}
-    names = [name for name in looks if name in timed | wrong and name]
+    names = [name for name in styles if name in timed | wrong and name]
     lines = [
-        Line2D([], [], markersize=3.5, **looks[n] if n in timed else {"color": "none"})
+        Line2D([], [], markersize=3.5, **styles[n] if n in timed else {"color": "none"})
         for n in names
     ]
     labels = [plain(Quoted(n if n in timed else f"{n} is wrong, and not drawn")) for n in names]

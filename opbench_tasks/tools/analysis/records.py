@@ -1,4 +1,4 @@
-"""The runs and the alerts, as tables. docs/columns.md says what each column means."""
+"""The tables `runs` and `alerts`. The manual's reference says what each column means."""
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
@@ -14,35 +14,35 @@ from opbench_tasks.track.decisions import Decisions
 _TEXT, _TIME = pa.string(), pa.timestamp("us", "UTC")
 
 
-def _all(type: pa.DataType, names: str) -> list[tuple[str, pa.DataType]]:
+def _columns(type: pa.DataType, names: str) -> list[tuple[str, pa.DataType]]:
     return [(name, type) for name in names.split()]
 
 
 RUNS = pa.schema(
     [
-        *_all(_TEXT, "run_id track tag"),
-        *_all(_TIME, "started_at finished_at"),
-        *_all(_TEXT, "headline failure"),
-        *_all(pa.bool_(), "action_needed void"),
-        *_all(pa.int64(), "planned ok failed skipped lost"),
+        *_columns(_TEXT, "run_id track tag"),
+        *_columns(_TIME, "started_at finished_at"),
+        *_columns(_TEXT, "headline failure"),
+        *_columns(pa.bool_(), "action_needed void"),
+        *_columns(pa.int64(), "planned ok failed skipped lost"),
         ("torch_versions", pa.list_(_TEXT)),
     ]
 )
 _CASE = [
-    *_all(_TEXT, "case_id case_name op device direction mode testbed"),
+    *_columns(_TEXT, "case_id case_name op device direction mode testbed"),
     ("threads", pa.int32()),
-    *_all(pa.float64(), "ratio ratio_low ratio_high baseline_us candidate_us"),
-    *_all(_TEXT, "reason joined_run fixed_run kind"),
+    *_columns(pa.float64(), "ratio ratio_low ratio_high baseline_us candidate_us"),
+    *_columns(_TEXT, "reason joined_run fixed_run kind"),
 ]
 _ANSWER = [
-    *_all(_TEXT, "verdict first_bad last_good start end case_id change link"),
-    *_all(pa.float64(), "ratio ratio_low ratio_high"),
+    *_columns(_TEXT, "verdict first_bad last_good start end case_id change link"),
+    *_columns(pa.float64(), "ratio ratio_low ratio_high"),
 ]
 ALERTS = pa.schema(
     [
-        *_all(_TEXT, "alert_id track state kind title note opened_run closed_run"),
-        *_all(_TIME, "opened_at closed_at"),
-        *_all(_TEXT, "last_good first_bad last_good_build_id first_bad_build_id"),
+        *_columns(_TEXT, "alert_id track state kind title note opened_run closed_run"),
+        *_columns(_TIME, "opened_at closed_at"),
+        *_columns(_TEXT, "last_good first_bad last_good_build_id first_bad_build_id"),
         ("commit_ranges", pa.map_(_TEXT, _TEXT)),
         ("explanation", pa.list_(_TEXT)),
         ("bisection", pa.list_(pa.struct(_ANSWER))),
@@ -64,7 +64,7 @@ def read_runs(store: Store, between: tuple[str, str] = ("", "~")) -> pa.Table:
 def read_alerts(
     store: Store, track: str | None = None, between: tuple[str, str] = ("", "~")
 ) -> pa.Table:
-    # It brings modules that no other query needs.
+    # Imported late, since it loads modules that no other query needs.
     from opbench_tasks.track.listing import list_alerts
 
     rows = list_alerts(store, track, between) if store.tracks() else []

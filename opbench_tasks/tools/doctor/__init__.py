@@ -1,1 +1,1 @@
-"""Checks a set-up and a machine, and says how to mend what is wrong."""
+"""Checks the configuration and the machine, and says how to fix what is wrong."""

@@ -1,4 +1,4 @@
-"""What `opbench check-gpu` tries on an accelerator."""
+"""The steps of `opbench check-gpu` that test whether timing on an accelerator is correct."""
 
 import json
 import random
@@ -34,10 +34,11 @@ from opbench_tasks.tools.doctor.checks import Check, fail_unless, warn_unless
 from opbench_tasks.tools.doctor.gpu_speed import OWN_CASES, SpeedChecks
 
 _SHORTEST_US, _AGREEMENT = 20, 0.05
-_RULES = Rules(threshold_percent=1.5, max_waves=8)  # Half of what is planted in a kernel.
+# The threshold is half of the slowdown that is planted in a kernel.
+_RULES = Rules(threshold_percent=1.5, max_waves=8)
 _REMEDY = "free the GPU and lock its clocks (nvidia-smi --lock-gpu-clocks), then check again"
-_SAMPLED = 300  # Cases at most, and as many as the time allows.
-_NAMED = 3
+_SAMPLED = 300  # The most cases of the suite that are tried, if the time allows.
+_NAMED = 3  # How many failed cases the message names.
 _PLANTED = {"kernel": "3% in the kernel", "launch": "20% in the launch"}
 
 Step = Callable[[], list[Check]]
@@ -46,12 +47,12 @@ Step = Callable[[], list[Check]]
 class GpuChecks:
     def __init__(self, target: Target, device: str, timing: Timing) -> None:
         self._target, self._device, self._timing = target, device, timing
-        # Of the step that is under way: all that it has measured, and when it should be done.
+        # What the current step has measured, and the monotonic time by which it should end.
         self.details: list[dict[str, Any]] = []
         self.end_s = float("inf")
 
     def steps(self) -> list[tuple[str, float, Step]]:
-        """List each with its name, and the seconds that it is expected to take."""
+        """List each step's name, its expected seconds, and the function that runs it."""
         timers = {"profiler": "flushed", "do_bench_cudagraph": "warm"}
         timers = timers if self._device == "cuda" else {}
         speed = SpeedChecks(self._target, self._device, self._timing, lambda: self.end_s)
@@ -60,13 +61,13 @@ class GpuChecks:
             ("verdicts", 60, self._verdicts),
             ("device_assert", 15, partial(self._recovery, "device_assert")),
             ("out_of_memory", 15, partial(self._recovery, "out_of_memory")),
-            ("rank", 30, partial(self._timed, speed.rank)),
-            ("second night", 90, partial(self._timed, speed.second_night)),
-            ("compare", 90, partial(self._timed, speed.compare)),
+            ("rank", 30, partial(self._with_details, speed.rank)),
+            ("second night", 90, partial(self._with_details, speed.second_night)),
+            ("compare", 90, partial(self._with_details, speed.compare)),
             ("the suite", 100, self._sample),
         ]
 
-    def _timed(self, step: Callable[[list[dict[str, Any]]], list[Check]]) -> list[Check]:
+    def _with_details(self, step: Callable[[list[dict[str, Any]]], list[Check]]) -> list[Check]:
         return step(self.details)
 
     @cached_property
@@ -78,8 +79,8 @@ class GpuChecks:
             return discover(wave, Selection(devices=(self._device,), suite=suite)).cases
 
     def _agreement(self, timer: str, l2_cache: Any) -> list[Check]:
-        """Each other timer is held to the setting that treats the cache as it does."""
-        self.details.append({timer: (theirs_us := times_by_another_us(self._target, timer))})
+        """Compare opbench's times with another timer's, with the same handling of the L2 cache."""
+        self.details.append({timer: (theirs_us := other_timers_times_us(self._target, timer))})
         kernels = {case.params["name"]: case for case in self._cases if case.op == "kernel"}
         with open_wave([self._target], replace(self._timing, l2_cache=l2_cache)) as wave:
             found = {name: self._measure(wave, case) for name, case in kernels.items()}
@@ -89,6 +90,7 @@ class GpuChecks:
         return [check_agreement(timer, own_us, theirs_us)]
 
     def _verdicts(self) -> list[Check]:
+        """Check that planted slowdowns are found, and that unchanged cases raise no alarm."""
         cases = [case for case in self._cases if case.op.startswith(("kernel", "planted"))]
         rules = replace(_RULES, budget_s=min(_RULES.budget_s, (self.end_s - time.monotonic()) / 2))
         trials = [Trial(case, rules, len(cases)) for case in cases]
@@ -100,18 +102,18 @@ class GpuChecks:
         return check_verdicts([trial.result for trial in trials])
 
     def _recovery(self, op: str) -> list[Check]:
-        """The case must fail for its cause, and the next one on the same lane must not."""
+        """Check that a faulty case fails as expected, and that the next case still works."""
         by_op = {case.op: case for case in self._cases}
         with open_wave([self._target], self._timing) as wave:
             failed, after = (self._measure(wave, by_op[name]) for name in (op, "kernel"))
         expected = Status.SKIPPED if op == "out_of_memory" else Status.ERROR
-        words = (failed.error or "").partition("\n")[0]
-        found = f"{failed.status} ({words[:120]}), and the next case is {after.status}"
+        first_line = (failed.error or "").partition("\n")[0]
+        found = f"{failed.status} ({first_line[:120]}), and the next case is {after.status}"
         is_right = failed.status in (expected, Status.CRASHED) and after.status == Status.OK
         return [fail_unless(is_right, op, found, "the report has both errors")]
 
     def _sample(self) -> list[Check]:
-        """In a fixed random order, with every other case one of the largest shapes."""
+        """Run a fixed random sample of the suite, in which every second case has a huge shape."""
         cases = self._listed()
         random.Random(0).shuffle(cases)
         large = [
@@ -149,7 +151,8 @@ class GpuChecks:
         self.details.append({"case": case_title(vars(case)), **told, **more})
 
 
-def times_by_another_us(target: Target, timer: str) -> dict[str, float]:
+def other_timers_times_us(target: Target, timer: str) -> dict[str, float]:
+    """Time the check's kernels in the target with torch's profiler or with Triton's timer."""
     with private_copy() as code, scratch_folder("check") as folder:
         found = Path(folder, "times.json")
         command = [target.interpreter(), "-m", "opbench_suite._gpu_check", timer, str(found)]

@@ -1,4 +1,4 @@
-"""The steps of `opbench check-gpu` that time opbench itself, and tell where the seconds go."""
+"""The steps of `opbench check-gpu` that measure how long opbench itself takes, by stage."""
 
 import importlib.resources
 import random
@@ -35,12 +35,12 @@ OWN_CASES = str(importlib.resources.files("opbench_suite") / "_gpu_check.py")
 Details = list[dict[str, Any]]
 
 _STAGES = ("start", "load", "build", "blocks", "inspection")
-# What each is meant to take on an H100. The last is for all of `short`.
+# The seconds that each step should take on an H100. The last is for the whole tag `short`.
 _RANK_S, _NIGHT_S, _COMPARE_S = 15, 30, 240
 _COMPARED_CASES = 150
-_FALSE = (*CHANGED, Verdict.CANDIDATE_FAILED, Verdict.BASELINE_FAILED)
+_FALSE_ALARMS = (*CHANGED, Verdict.CANDIDATE_FAILED, Verdict.BASELINE_FAILED)
 _SEE_THE_REPORT = "the report has each result"
-_SEE_THE_STAGES = "see which stage takes the time"
+_SEE_THE_STAGES = "the report has the seconds of each stage"
 _NIGHTS_CASES = """
 import torch, opbench, night_library
 
@@ -57,9 +57,9 @@ class _TimeIsUp(Exception):
 
 
 @dataclass
-class _Spent:
+class _TimeSpent:
     stages: Seconds = field(default_factory=dict)
-    whole_s: float = 0
+    total_s: float = 0
 
     def __str__(self) -> str:
         sides = (
@@ -67,23 +67,23 @@ class _Spent:
             for side, own in sorted(self.stages.items())
             if side in ("candidate", "baseline")
         )
-        return f"{self.whole_s:.0f} s ({'; '.join(sides)})"
+        return f"{self.total_s:.0f} s ({'; '.join(sides)})"
 
 
 @contextmanager
-def _counting(details: Details) -> Iterator[_Spent]:
+def _counting(details: Details) -> Iterator[_TimeSpent]:
     started_s = time.monotonic()
     with counting_stages() as stages:
-        spent = _Spent(stages)
+        spent = _TimeSpent(stages)
         try:
             yield spent
-        finally:  # A step that overruns is the one whose stages are most wanted.
-            spent.whole_s = time.monotonic() - started_s
-            details.append({"seconds": spent.whole_s, "seconds_by_side_and_stage": stages})
+        finally:  # Record the stages even after a timeout, which is when they matter most.
+            spent.total_s = time.monotonic() - started_s
+            details.append({"seconds": spent.total_s, "seconds_by_side_and_stage": stages})
 
 
 class SpeedChecks:
-    """Each names its targets anew, so that it starts its own interpreters, as a command does."""
+    """The targets are renamed, so that these steps start fresh interpreters as a command does."""
 
     def __init__(
         self, target: Target, device: str, timing: Timing, end_s: Callable[[], float]
@@ -94,6 +94,7 @@ class SpeedChecks:
         )
 
     def rank(self, details: Details) -> list[Check]:
+        """Rank variants that are each named after the verdict that they should get."""
         selection = Selection(operators=("ranked",), devices=(self._device,), suite=(OWN_CASES,))
         timing = replace(self._timing, l2_cache="flushed")
         with _counting(details) as spent, open_wave([self._candidate], timing) as wave:
@@ -101,17 +102,17 @@ class SpeedChecks:
             cases = by_case(discover(wave, selection).cases, only=())
             contests = [Contest(own, Rules(), must_agree=True) for own in cases]
             hold_contests(contests, wave, Rules(max_waves=4), shown=False)
-        rows = [row for contest in contests for row in rows_of(contest, False, "it had no turn")]
+        rows = [row for contest in contests for row in rows_of(contest, False, "it was not timed")]
         details += map(asdict, rows)
         wrong = [f"{row.variant} is {row.verdict}" for row in rows if row.verdict != row.variant]
-        found = ", ".join(wrong) or f"{count(len(rows), 'variant')} ranked rightly"
+        found = ", ".join(wrong) or f"{count(len(rows), 'variant')} ranked correctly"
         return [
             fail_unless(rows and not wrong, "rank", found, _SEE_THE_REPORT),
-            warn_unless(spent.whole_s <= _RANK_S, "rank's time", str(spent), _SEE_THE_STAGES),
+            warn_unless(spent.total_s <= _RANK_S, "rank's time", str(spent), _SEE_THE_STAGES),
         ]
 
     def second_night(self, details: Details) -> list[Check]:
-        """Keep a build, slow one of three cases, and time them beside the kept copy."""
+        """Keep a copy of a build, slow one of its three cases down, and compare with the copy."""
         cache, timing = Cache(), self._timing
         with ExitStack() as stack:
             folder = stack.enter_context(scratch_folder("check"))
@@ -143,12 +144,12 @@ class SpeedChecks:
                 changed == {"slowed": Verdict.SLOWER}, "second night", found, _SEE_THE_REPORT
             ),
             warn_unless(
-                spent.whole_s <= _NIGHT_S, "that night's time", str(spent), _SEE_THE_STAGES
+                spent.total_s <= _NIGHT_S, "that night's time", str(spent), _SEE_THE_STAGES
             ),
         ]
 
     def compare(self, details: Details) -> list[Check]:
-        """Compare a random sample of `short` with itself."""
+        """Compare the target with itself on a random sample of the tag `short`."""
         sides = [self._candidate, self._baseline]
         with _counting(details) as spent, open_wave(sides, self._timing) as wave:
             wave.launch()
@@ -161,15 +162,17 @@ class SpeedChecks:
         trials = [trial for trial in trials if trial.result.waves]
         details += [asdict(trial.result) for trial in trials]
         verdicts = Counter(trial.result.verdict for trial in trials)
-        is_sound = verdicts[Verdict.SAME] and not any(verdicts[verdict] for verdict in _FALSE)
-        # Starting and listing are paid once, however many cases there are.
+        is_sound = verdicts[Verdict.SAME] and not any(
+            verdicts[verdict] for verdict in _FALSE_ALARMS
+        )
+        # Extrapolate to all cases. Starting and loading take the same time for any number.
         once_s = max(own["start"] + own["load"] for own in spent.stages.values())
-        whole_s = once_s + (spent.whole_s - once_s) * len(every) / len(trials)
-        took = f"{spent}, or about {whole_s:.0f} s for all {len(every)}"
+        total_s = once_s + (spent.total_s - once_s) * len(every) / len(trials)
+        took = f"{spent}, or about {total_s:.0f} s for all {len(every)}"
         found = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.items())
         return [
             fail_unless(is_sound, "compare", found, _SEE_THE_REPORT),
-            warn_unless(whole_s <= _COMPARE_S, "compare's time", took, _SEE_THE_STAGES),
+            warn_unless(total_s <= _COMPARE_S, "compare's time", took, _SEE_THE_STAGES),
         ]
 
     def _stop_if_late(self) -> None:

@@ -1,4 +1,4 @@
-"""Whether this machine is fit for timing."""
+"""Checks whether this machine is quiet enough for timing."""
 
 import math
 import statistics
@@ -11,7 +11,7 @@ from opbench_tasks.base.cases import Selection
 from opbench_tasks.base.errors import OpbenchError
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.cards import visible_cards
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.measure.spread import process_times
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
@@ -21,29 +21,32 @@ from opbench_tasks.tools.doctor.checks import Check, CheckStatus, warn_unless
 from opbench_tasks.tools.doctor.gpu_checks import check_card
 
 _BUSY_CORES = 0.25
-_QUIET_PERCENT = 1.5  # Beyond it, most unchanged cases need several waves.
+_QUIET_PERCENT = 1.5  # With more noise than this, most unchanged cases must be timed again.
 _SAMPLE = Selection(operators=("abs", "add", "bmm", "relu"), devices=("cpu",))
 
 
 def check_machine(settings: Settings) -> Iterator[Check]:
     yield check_governor(Path("/sys/devices/system/cpu"))
     try:
-        with take_seat(settings.timing, [Target()]):
+        with reserve(settings.timing, [Target()]):
             busy = sum(psutil.cpu_percent(interval=2, percpu=True)) / 100
-            remedy = "stop the other work, or keep it off timing.cores"
+            remedy = "stop the other work, or keep it off the cores in timing.cores"
             yield warn_unless(busy < _BUSY_CORES, "load", f"{busy:.1f} cores are busy", remedy)
             for card in visible_cards():
                 yield check_card(card)
             yield _check_noise(settings.timing)
     except OpbenchError as error:
         yield Check(
-            "noise", CheckStatus.FAILED, str(error), "mend that, so that the noise can be measured"
+            "noise",
+            CheckStatus.FAILED,
+            str(error),
+            "fix this error so that the noise can be measured",
         )
 
 
 def check_governor(cpus: Path) -> Check:
     names = {file.read_text().strip() for file in cpus.glob("cpu*/cpufreq/scaling_governor")}
-    found = ", ".join(sorted(names)) or "none is shown, as in a virtual machine"
+    found = ", ".join(sorted(names)) or "the system reports none, as is usual in a virtual machine"
     remedy = "sudo cpupower frequency-set --governor performance"
     return warn_unless(names <= {"performance"}, "governor", found, remedy)
 
@@ -53,8 +56,9 @@ def _check_noise(timing: Timing) -> Check:
         measured = [wave.measure(case)[0] for case in discover(wave, _SAMPLE).cases]
     times_us = [process_times(m.samples_us) for m in measured if m.samples_us and m.samples_us[1:]]
     if not times_us:
-        return Check("noise", CheckStatus.WARNING, "it takes two probes", "raise timing.processes")
+        found = "measuring the noise needs at least two processes per case"
+        return Check("noise", CheckStatus.WARNING, found, "raise timing.processes")
     percent = 100 * statistics.median(statistics.stdev(map(math.log, own)) for own in times_us)
     found = f"identical processes differ by {percent:.1f}% (the median of {len(times_us)} cases)"
-    remedy = "verdicts will be slow: use a machine of its own, without turbo, or more processes"
+    remedy = "verdicts will be slow: use a dedicated machine without turbo, or more processes"
     return warn_unless(percent < _QUIET_PERCENT, "noise", found, remedy)

@@ -1,4 +1,4 @@
-"""Whether the store, the destinations, the targets and the suite can be used from this machine."""
+"""Checks that the store, the destinations, the targets and the suite work from this machine."""
 
 import shutil
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from opbench_tasks.base.document import Quoted
 from opbench_tasks.base.errors import OpbenchError, WorkError
 from opbench_tasks.base.wording import count
 from opbench_tasks.discovery.discover import discover
-from opbench_tasks.measure.seats import take_seat
+from opbench_tasks.measure.reservations import reserve
 from opbench_tasks.outputs.post.posting import post_test
 from opbench_tasks.outputs.post.secrets import ReadBlock, Secrets
 from opbench_tasks.settings.model import Settings
@@ -20,7 +20,7 @@ from opbench_tasks.targets.opening import open_target
 from opbench_tasks.targets.resolve import resolve
 from opbench_tasks.tools.doctor.checks import Check, CheckStatus, fail_unless, warn_unless
 
-_INSTALL_GB = 10  # One CUDA build of torch, and its download.
+_INSTALL_GB = 10  # Room for one CUDA build of torch, and its download.
 
 
 def check_store(settings: Settings) -> Iterator[Check]:
@@ -30,8 +30,8 @@ def check_store(settings: Settings) -> Iterator[Check]:
         try:
             store.open_for_writing()
         except WorkError:
-            store.prove_a_worker_can_write()
-            rights = "can be written as a worker, and not as the parent"
+            store.check_worker_can_write()
+            rights = "can be written with a worker's rights only, not with the parent's"
         else:
             yield from _check_deleting(store)
         if store.outbox:
@@ -49,8 +49,8 @@ def check_store(settings: Settings) -> Iterator[Check]:
 
 
 def _check_deleting(store: Store) -> Iterator[Check]:
-    """The parent clears incoming/ after each run, and compaction replaces the index."""
-    store.prove_a_worker_can_write()
+    """Check the right to delete, which is needed to clear incoming/ and to replace the index."""
+    store.check_worker_can_write()
     try:
         store.files.delete([layout.WRITABLE, f"{layout.INDEX}/none"])
     except WorkError as error:
@@ -70,9 +70,9 @@ def check_destinations(settings: Settings, read_block: ReadBlock) -> Iterator[Ch
         try:
             for reference in destination.secrets if destination.needs_secrets else ():
                 Secrets(read_block).reveal(reference)
-            yield Check(f"post {name}", CheckStatus.OK, "it has its secrets here")
+            yield Check(f"post {name}", CheckStatus.OK, "its secrets are available on this machine")
         except OpbenchError as error:
-            remedy = f"the worker of the pool {settings.parent_pool} needs it; others do not"
+            remedy = f"only the worker of the pool {settings.parent_pool} needs this secret"
             yield Check(f"post {name}", CheckStatus.WARNING, str(error), remedy)
 
 
@@ -81,44 +81,55 @@ def check_posting(settings: Settings, read_block: ReadBlock) -> Iterator[Check]:
         yield Check("post", CheckStatus.FAILED, "there is no destination", "add one under [post]")
     for name in settings.post:
         why = post_test(settings, name, read_block)
-        remedy = f"mend post.{name} or its secret, on the worker of the pool {settings.parent_pool}"
-        yield fail_unless(not why, f"post {name}", why or "it has taken a test message", remedy)
+        remedy = f"fix post.{name} or its secret, on the worker of the pool {settings.parent_pool}"
+        yield fail_unless(not why, f"post {name}", why or "it accepted a test message", remedy)
 
 
 def check_cases(settings: Settings, pool: str | None) -> Iterator[Check]:
-    """List the cases that each schedule would plan; with no schedule, those of a run."""
+    """Check that each schedule's cases can be listed or, with no schedule, those of a plain run."""
     names: list[str | None] = [*settings.schedules] or [None]
     for name in names:
         check = f"cases {name or ''}".strip()
         try:
-            own = with_parameters(settings, name, {})
-            target = resolve(own.target_named(own.target, pool), settings.cache.downloads)
-            with take_seat(own.timing), open_target(target, own.cache, own.timing, False) as opened:
-                found = discover(opened.wave, own.selection)
+            scheduled_settings = with_parameters(settings, name, {})
+            target = resolve(
+                scheduled_settings.target_named(scheduled_settings.target, pool),
+                settings.cache.downloads,
+            )
+            with (
+                reserve(scheduled_settings.timing),
+                open_target(
+                    target, scheduled_settings.cache, scheduled_settings.timing, False
+                ) as opened,
+            ):
+                found = discover(opened.wave, scheduled_settings.selection)
             problems = [*map(str, (*found.broken_files, *found.init_failures))]
             said = "; ".join([count(len(found.cases), "case"), *problems[:3]])
-            yield warn_unless(not problems, check, said, "opbench list names them all")
+            yield warn_unless(not problems, check, said, "run opbench list to see every problem")
         except OpbenchError as error:
             yield Check(
-                check, CheckStatus.FAILED, str(error), "mend suite, tag, operators or the target"
+                check,
+                CheckStatus.FAILED,
+                str(error),
+                "fix the setting suite, tag, operators or target",
             )
 
 
 def check_targets(settings: Settings, pool: str | None) -> Iterator[Check]:
-    """Install each target if need be, and start it."""
+    """Check that each target starts, installing it first if necessary."""
     scheduled = [name for s in settings.schedules.values() for name in (s.target, s.baseline)]
     names = [settings.target or "current", settings.baseline, settings.anchor, *scheduled]
     for name in dict.fromkeys(name for name in names if name and name != "none"):
         try:
             target = resolve(settings.target_named(name, pool), settings.cache.downloads)
             with (
-                take_seat(settings.timing),
+                reserve(settings.timing),
                 open_target(target, settings.cache, settings.timing) as opened,
             ):
                 build, devices = opened.build, opened.ask(ListDevices())
         except OpbenchError as error:
             yield Check(
-                f"target {name}", CheckStatus.FAILED, str(error), "mend its entry under [targets]"
+                f"target {name}", CheckStatus.FAILED, str(error), "fix its entry under [targets]"
             )
             continue
         usable = not pool or any(map(settings.pools[pool].takes, devices))

@@ -1,4 +1,7 @@
-"""Reads console output, wherever it was pasted: among prose, behind time stamps, or on one line."""
+"""Parses operator_benchmark's console output.
+
+The output may have been pasted among prose, prefixed with timestamps, or joined into one line.
+"""
 
 import json
 import re
@@ -10,7 +13,7 @@ from typing import Any
 from opbench_tasks.tools.importing.readings import MICROSECONDS, Reading, UnclearInput, shown
 
 _TIME_LABEL = r"(?:Forward|Backward)\s+Execution\s+Time\s+\("
-# To the end of the line, or to the next label or time stamp where the lines have been joined.
+# A value runs to the end of its line or, if lines were joined, to the next label or timestamp.
 _NEXT = r"\#|Mode:|Name:|Benchmarking\ |\w+Observer\ |\S*\d\d:\d\d|\S*\d{4}[-/]\d\d"
 _WORDS = rf"\S+(?:\ (?!{_NEXT})\S+)*"
 _OBSERVED = re.compile(r"(?:(PyTorch|Caffe2)_)?(.+?)(?:_(Eager|JIT|Compile))?")
@@ -39,10 +42,10 @@ def read_log(text: str) -> list[Reading]:
         if token["tag"]:
             tag = None if token["tag"] in ("all", "None") else token["tag"]
             section = {"section": section["section"] + 1, "tag": tag}
-        elif token["op"]:  # With no name after it, the case crashed.
+        elif token["op"]:  # If no name follows, the case crashed and is ignored.
             block = {"framework": token["framework"].lower(), "op": token["op"], "line": number}
         elif token["observed"]:
-            _observe(readings, number, token, section | block)
+            _add_observer_line(readings, number, token, section | block)
         elif token["mode"]:
             block["mode"] = token["mode"].lower()
         elif token["name"] and (token["hash"] or (block and "name" not in block)):
@@ -57,20 +60,23 @@ def read_log(text: str) -> list[Reading]:
             elif readings and token["run"] == str(len(readings[-1].times_us)):
                 readings[-1].times_us.append(time_us)
             else:
-                raise UnclearInput(number, "a time with no '# Name:' line before it")
+                raise UnclearInput(number, "this time has no '# Name:' line before it")
             block = {}
     if "name" in block:
         raise _without_time(block)
-    # The harness prints three decimals.
+    # operator_benchmark prints three decimals, so a last time with fewer has been cut off.
     if readings and re.search(r"\(us\) : \d+(\.\d?\d?)?\Z", text[-50:]):
-        raise UnclearInput(text.count("\n") + 1, "the log ends in the midst of a time")
+        raise UnclearInput(text.count("\n") + 1, "the log ends in the middle of a time")
     return readings
 
 
-def _observe(
+def _add_observer_line(
     readings: list[Reading], number: int, token: re.Match[str], known: dict[str, Any]
 ) -> None:
-    """Add a line of `--report-aibench`. It says the direction only through the case's name."""
+    """Add the reading from a line that `--report-aibench` printed.
+
+    Such a line gives no direction, so that is taken from the case's name.
+    """
     try:
         record = json.loads(token["observed"])
         if record["metric"] != "latency":
@@ -91,7 +97,7 @@ def _observe(
     found["line"] = known.get("line", number)
     reading = Reading(**known | found, times_us=[time_us])
     if readings and (readings[-1].line, readings[-1].name) == (reading.line, reading.name):
-        readings[-1].times_us.append(time_us)  # A further run below the same heading.
+        readings[-1].times_us.append(time_us)  # It is a further run of the same case.
     else:
         readings.append(reading)
 
@@ -103,7 +109,7 @@ def _tokens(text: str) -> Iterator[tuple[int, re.Match[str]]]:
 
 
 def _is_prose(token: re.Match[str]) -> bool:
-    """The harness ends the line with the time."""
+    """Return whether the time is quoted in a sentence. In real output it ends its line."""
     return token.end() < len(token.string) or not token["time"][-1:].isdigit()
 
 
@@ -116,10 +122,10 @@ def _without_time(block: dict[str, Any]) -> UnclearInput:
 def _time_us(number: int, token: re.Match[str]) -> float:
     text = token["time"].rstrip(".,")
     if token["unit"] not in ("us", "µs"):
-        raise UnclearInput(number, f"the time is in {shown(token['unit'])}, and not in us")
+        raise UnclearInput(number, f"the time is in {shown(token['unit'])}, but must be in us")
     if re.fullmatch(r"\d+(\.\d+)?", text) and float(text):
         return float(text)
-    raise UnclearInput(number, f"{shown(text)} is no time, such as 12.345")
+    raise UnclearInput(number, f"{shown(text)} is not a time such as 12.345")
 
 
 def _day(token: re.Match[str]) -> date | None:

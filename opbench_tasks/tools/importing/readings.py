@@ -1,14 +1,15 @@
-"""One time as a file of operator_benchmark gives it, whichever the file's form."""
+"""`Reading`, which is one case's result from any of operator_benchmark's output formats."""
 
 import math
 import re
 from dataclasses import dataclass, field
 from datetime import date
 
-from opbench_probe.registry import without_addresses
+from opbench_probe.registering.registry import without_addresses
 
 MICROSECONDS = {"ns": 1e-3, "us": 1, "ms": 1e3, "s": 1e6}
-# A name holds its device bare, among the values of other axes. Early ones had `device` before it.
+# A case's name contains its device without a label, as in `add_M8_cuda`. Early versions of
+# operator_benchmark wrote `add_M8_devicecuda`.
 _KNOWN = "|".join(["cuda", "mps", "[a-z]pu", "xla", "mtia", "mlu", "musa"])
 _DEVICE = re.compile(rf"_device([a-z]+)(?:[_:]|$)|_({_KNOWN})(?:[_:]|$)")
 _BARE_WORD = re.compile(r"_[a-z]{2,7}(:\d+)?(_bwd\w+)?$")
@@ -22,10 +23,10 @@ class UnclearInput(Exception):
 
 @dataclass(kw_only=True)
 class Reading:
-    """None stands for what the file does not say."""
+    """One case's times, as read from a file. A field is None if the file does not give it."""
 
     line: int
-    section: int = 0  # Counts the headers before it: each may begin another run.
+    section: int = 0  # The number of headers before it. Each header may start a new run.
     framework: str = "pytorch"
     op: str | None = None
     name: str
@@ -42,15 +43,16 @@ class Reading:
             raise UnclearInput(self.line, "the case has no name")
         for time_us in self.times_us:
             if not 0 < time_us < math.inf:
-                raise UnclearInput(self.line, f"{time_us} is no time: it must be above 0")
-        # A spreadsheet's search and replace reaches into the names too.
+                raise UnclearInput(self.line, f"{time_us} is not a valid time: it must be above 0")
+        # Spreadsheets write TRUE and FALSE, and a search and replace may have changed the names
+        # too.
         self.name = without_addresses(self.name).replace("FALSE", "False").replace("TRUE", "True")
         pairs = re.split(r", (?=\w+: )(?![^{]{0,200}\})", without_addresses(self.input_config))
         self.params = dict(pair.split(": ", 1) for pair in pairs if ": " in pair)
 
     @property
     def operator(self) -> str:
-        """Where none is given: the name, up to the config's first value."""
+        """The operator as given or, failing that, the case's name up to its first parameter."""
         if self.op:
             return self.op
         key, value = next(iter(self.params.items()), ("", ""))
@@ -60,7 +62,10 @@ class Reading:
 
     @property
     def device(self) -> str:
-        """Where none is given: the one in the name. A case that names none counts as the CPU's."""
+        """The device from the parameters or the name. A case that names none ran on the CPU.
+
+        It is "unknown" if the name ends in a word that may be an unfamiliar device.
+        """
         if named := self.params.get("device"):
             return named.partition(":")[0]
         if found := _DEVICE.search(self.name.removeprefix(self.op or "")):
@@ -71,5 +76,5 @@ class Reading:
 
 
 def shown(text: object) -> str:
-    """A piece of the file, fit for a message."""
+    """Shorten and quote text from the file, for an error message."""
     return repr(str(text)[:60])

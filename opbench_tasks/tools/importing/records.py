@@ -1,20 +1,24 @@
-"""Reads the JSON of `--output-json`, and that for PyTorch's dashboard."""
+"""Parses the JSON that operator_benchmark writes for `--output-json` or PyTorch's dashboard."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from opbench_probe.choices import MODES
+from opbench_probe.base.choices import MODES
 from opbench_tasks.tools.importing.readings import MICROSECONDS, Reading, UnclearInput, shown
 
+_NOT_A_RECORD = "this is not a record of operator_benchmark"
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _DIRECTIONS = {"forward": "forward", "backward": "backward"}
 _DIRECTIONS |= {"inference": "forward", "training": "backward"}
 
 
 def read_json(text: str) -> list[Reading]:
-    """Read the records, if a line begins as this JSON does. Prose and a code fence may frame it."""
+    """Return the readings in the text's JSON, or none if it has no such JSON.
+
+    The JSON may follow prose, and may be inside a Markdown code fence.
+    """
     start = re.search(r'(?m)^[ \t]*(\[\s*)?\{\s*"', text)
     if not start or not re.search('"(test_name|benchmark_values)"', text):
         return []
@@ -27,15 +31,15 @@ def read_json(text: str) -> list[Reading]:
             elif record["metric"]["name"] == "latency":
                 readings.append(_for_dashboard(line, record))
         except KeyError as error:
-            cause = f"this is no record of operator_benchmark: it lacks, or has an unknown, {error}"
+            cause = f"{_NOT_A_RECORD}: {error} is a missing key or an unknown value"
             raise UnclearInput(line, cause[:200]) from None
         except (TypeError, AttributeError, OverflowError) as error:
-            raise UnclearInput(line, f"this is no record of operator_benchmark: {error}") from None
+            raise UnclearInput(line, f"{_NOT_A_RECORD}: {error}") from None
     return readings
 
 
 def _records(text: str) -> Iterator[tuple[int, Any]]:
-    """Yield each record with its line: from a list, from several, or from one record a line."""
+    """Yield each record with its line number, from JSON lists or from one record per line."""
     decoder, line, start, end, depth = json.JSONDecoder(), 1, 0, 0, 0
     while between := _BETWEEN.match(text, end):
         depth += between[0].count("[") - between[0].count("]")
@@ -46,14 +50,14 @@ def _records(text: str) -> Iterator[tuple[int, Any]]:
             record, end = decoder.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", error)
-            raise UnclearInput(getattr(error, "lineno", line), f"not JSON: {cause}") from None
+            raise UnclearInput(getattr(error, "lineno", line), f"not valid JSON: {cause}") from None
         yield line, record
     if depth:
         raise UnclearInput(line, "the list does not end: the file may be cut short")
 
 
 def _plain(line: int, record: dict[str, Any]) -> Reading:
-    # Older files have "mode" for "runtime", and there a config's own `mode` takes its place.
+    # Older files call the key "mode", and a config's own parameter `mode` overwrites it there.
     mode = str(record.get("runtime", record.get("mode"))).lower()
     return Reading(
         line=line,
@@ -82,11 +86,11 @@ def _for_dashboard(line: int, record: dict[str, Any]) -> Reading:
 
 def _text(line: int, name: object) -> str:
     if not isinstance(name, str):
-        raise UnclearInput(line, f"the case's name {shown(name)} is no text")
+        raise UnclearInput(line, f"the case's name {shown(name)} is not a string")
     return name.strip()
 
 
 def _time_us(line: int, value: Any, unit: str) -> float:
     if type(value) not in (int, float):
-        raise UnclearInput(line, f"the latency {shown(value)} is no number")
+        raise UnclearInput(line, f"the latency {shown(value)} is not a number")
     return float(value * MICROSECONDS[unit])

@@ -1,4 +1,4 @@
-"""Tells a file's form, and the runs that it holds."""
+"""Detects a file's format, and splits its readings into runs."""
 
 import logging
 from collections import Counter
@@ -23,7 +23,7 @@ Key = tuple[str, str, str, str]
 @dataclass(frozen=True)
 class Run:
     file: Path
-    number: int  # In its file.
+    number: int  # Its position among the runs of its file.
     readings: list[Reading]
 
 
@@ -32,38 +32,46 @@ def key(reading: Reading) -> Key:
 
 
 def read_runs(file: Path, mode: str) -> list[Run]:
-    """Read the file's runs. `mode` is for the readings that name none."""
+    """Read the file's runs. `mode` is the default for readings that do not give one."""
     text = read_text(file, LIMIT_MB)
     try:
-        forms = [readings for read in (read_json, read_log, read_sheet) if (readings := read(text))]
+        by_format = [
+            readings for read in (read_json, read_log, read_sheet) if (readings := read(text))
+        ]
     except UnclearInput as unclear:
         raise BadFile(file, unclear.line, str(unclear)) from None
-    if not forms:
+    if not by_format:
         raise BadFile(file, None, _NOTHING)
-    readings, *others = sorted(forms, key=lambda form: form[0].line)
+    readings, *others = sorted(by_format, key=lambda form: form[0].line)
     if others:
-        raise BadFile(file, others[0][0].line, "results of another form begin: split the file")
+        raise BadFile(
+            file, others[0][0].line, "results in another format begin here: split the file"
+        )
     for reading in readings:
         reading.mode = reading.mode or (mode if reading.framework == "pytorch" else "eager")
     runs = [Run(file, number, own) for number, own in enumerate(_split(readings))]
-    if twins := sum(n - 1 for run in runs for n in Counter(map(key, run.readings)).values()):
+    if repeats := sum(n - 1 for run in runs for n in Counter(map(key, run.readings)).values()):
         warning = "%s: %d cases repeat a name within a run, and get series of their own"
-        logging.getLogger("opbench").warning(warning, file, twins)
+        logging.getLogger("opbench").warning(warning, file, repeats)
     return runs
 
 
 def _split(readings: list[Reading]) -> list[list[Reading]]:
-    """The harness adds each run to its CSV with nothing between, so a first case must tell."""
+    """Split readings into runs.
+
+    operator_benchmark appends each run to its CSV file with no separator, so a new run is
+    recognised by its first case appearing again.
+    """
     runs: list[list[Reading]] = []
     seen: set[Key] = set()
     for _, group in groupby(readings, lambda reading: reading.section):
         section = list(group)
         same_day = bool(runs) and section[0].day == runs[-1][-1].day
-        again = not (same_day and seen.isdisjoint(map(key, section)))
+        starts_a_run = not (same_day and seen.isdisjoint(map(key, section)))
         for reading in section:
-            if again or key(reading) == key(runs[-1][0]):
+            if starts_a_run or key(reading) == key(runs[-1][0]):
                 runs.append([])
-                again, seen = False, set()
+                starts_a_run, seen = False, set()
             runs[-1].append(reading)
             seen.add(key(reading))
     return runs

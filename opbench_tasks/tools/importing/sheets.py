@@ -1,4 +1,4 @@
-"""Reads the CSV, as the harness writes it or as a spreadsheet has saved it."""
+"""Parses operator_benchmark's CSV files, also after a spreadsheet has saved them."""
 
 import csv
 import io
@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from opbench_probe.choices import FRAMEWORKS
+from opbench_probe.base.choices import FRAMEWORKS
 from opbench_tasks.tools.importing.readings import Reading, UnclearInput, shown
 
-# By a part of its title. Older files have "Benchamrking Module Name".
+# Each column is found by a part of its title, since older files have "Benchamrking Module Name".
 _COLUMNS = {
     "framework": "framework",
     "op": "module name",
@@ -24,7 +24,7 @@ _BOOLEANS = {
     ),
     **dict.fromkeys(["false", "0", "no", "falsch", "faux", "falso", "onwaar"], False),
 }
-_OTHER = {".": ",", ",": "."}
+_OTHER_MARK = {".": ",", ",": "."}
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Row:
 
 
 def read_sheet(text: str) -> list[Reading]:
-    """Read the sheet's rows. A text with no header has none."""
+    """Return the readings in the text's CSV, or none if it has no CSV header."""
     lines = text.split("\n")
     for start, line in enumerate(lines):
         for delimiter in ",;\t|" if "case name" in _title(line) else ():
@@ -51,7 +51,10 @@ def _title(cell: str) -> str:
 
 
 def _columns(cells: list[str]) -> dict[str, int]:
-    """Each title counts for one column, so a line that is split wrongly yields only one."""
+    """Map each known column to its position among the header's cells.
+
+    A cell counts for one column at most, so splitting at the wrong delimiter finds only one.
+    """
     places: dict[str, int] = {}
     for place, cell in enumerate(cells):
         own = [name for name, part in _COLUMNS.items() if re.search(part, _title(cell))]
@@ -69,32 +72,38 @@ def _rows(text: str, skipped: int, delimiter: str) -> Iterator[_Row]:
             if any(_title(cell) == "case name" for cell in cells) or not columns:
                 columns, width, section = _header(line, cells), len(cells), section + 1
             elif len(filled) < 2 and not "".join(filled).lower().startswith(tuple(FRAMEWORKS)):
-                continue  # A title, a note or a rule.
+                continue  # Skip a title, a note or a horizontal rule.
             elif any(cells[width:]):
                 raise UnclearInput(
-                    line, "more cells than the header has: quote one that holds a comma"
+                    line, "the row has more cells than the header: quote any that contains a comma"
                 )
             elif len(cells) <= max(columns.values()):
                 raise UnclearInput(
-                    line, "fewer cells than the header has: the file may be cut short"
+                    line, "the row has fewer cells than the header: the file may be cut short"
                 )
             else:
                 yield _Row(line, section, {name: cells[at] for name, at in columns.items()})
     except csv.Error as error:
-        raise UnclearInput(skipped + reader.line_num, f"not CSV: {error}") from None
+        raise UnclearInput(skipped + reader.line_num, f"not valid CSV: {error}") from None
 
 
 def _header(line: int, cells: list[str]) -> dict[str, int]:
     times = [title for title in map(_title, cells) if _COLUMNS["time"] in title]
     if len(times) != 1:
-        raise UnclearInput(line, f"{len(times)} columns are called Execution Time, and one must be")
+        raise UnclearInput(
+            line, f"exactly one column must be called Execution Time, but {len(times)} are"
+        )
     if not re.fullmatch(r"execution time( ?[(\[][uµ]s[)\]])?", times[0]):
         raise UnclearInput(line, f"the column {shown(times[0])} may not be a time in us")
     return _columns(cells)
 
 
 def _decimal_mark(rows: list[_Row], delimiter: str) -> str:
-    """1,234 has two readings. The column's other numbers decide, or else the delimiter."""
+    """Return the decimal mark of the times, "." or ",".
+
+    A number such as 1,234 is ambiguous. The column's other numbers decide or, if they are all
+    ambiguous, the delimiter does.
+    """
     sure: dict[str, _Row] = {}
     doubtful: dict[str, _Row] = {}
     for row in rows:
@@ -103,12 +112,15 @@ def _decimal_mark(rows: list[_Row], delimiter: str) -> str:
             (doubtful if either else sure).setdefault(marks[-1], row)
     usual = "," if delimiter == ";" else "."
     mark = next(iter(sure), usual)
-    # A spreadsheet in German reads the harness's 2.459 as thousands, and saves it so.
-    if clash := sure.get(_OTHER[mark]) or (not sure and doubtful.get(_OTHER[mark])):
-        cause = f"{shown(clash.cells['time'])} may have a decimal mark, or one of thousands"
+    # A German spreadsheet reads 2.459 as 2459, and saves it as 2.459 again.
+    if clash := sure.get(_OTHER_MARK[mark]) or (not sure and doubtful.get(_OTHER_MARK[mark])):
+        cause = f"{shown(clash.cells['time'])} may have a decimal mark or a thousands separator"
         raise UnclearInput(clash.line, f"{cause}: save the times with decimal points, as in 1234.5")
-    if (grouped := doubtful.get(_OTHER[mark])) is not None:
-        cause = f"{shown(grouped.cells['time'])} would be thousands, by the other times' {mark!r}"
+    if (grouped := doubtful.get(_OTHER_MARK[mark])) is not None:
+        cause = (
+            f"{shown(grouped.cells['time'])} seems to have a thousands separator, since the other "
+            f"times have the decimal mark {mark!r}"
+        )
         raise UnclearInput(grouped.line, f"{cause}: save them all with one mark, and no grouping")
     return mark
 
@@ -117,17 +129,21 @@ def _reading(row: _Row, mark: str) -> Reading:
     cells = row.cells
     if not cells["name"]:
         raise UnclearInput(row.line, "the row has no Case Name: if it holds totals, remove it")
-    name, said = cells["name"].removesuffix("_BACKWARD"), cells.get("backward")
-    backward = name != cells["name"] if said is None else _BOOLEANS.get(said.lower())
+    name, backward_cell = cells["name"].removesuffix("_BACKWARD"), cells.get("backward")
+    backward = (
+        name != cells["name"] if backward_cell is None else _BOOLEANS.get(backward_cell.lower())
+    )
     if backward is None:
-        raise UnclearInput(row.line, f"run_backward is {shown(said)}, and not true or false")
+        raise UnclearInput(
+            row.line, f"run_backward is {shown(backward_cell)}, but must be true or false"
+        )
     if name != cells["name"] and not backward:
         raise UnclearInput(row.line, "the name ends in _BACKWARD, but run_backward is false")
     if (framework := cells.get("framework", "pytorch").lower()) not in FRAMEWORKS:
         raise UnclearInput(row.line, f"{shown(cells['framework'])} is neither PyTorch nor Caffe2")
-    groups = rf"\d{{1,3}}(?:[{_OTHER[mark]}'\s]\d{{3}})+"
+    groups = rf"\d{{1,3}}(?:[{_OTHER_MARK[mark]}'\s]\d{{3}})+"
     if not re.fullmatch(rf"(\d+|{groups})([{mark}]\d+)?([eE][-+]?\d+)?", cells["time"]):
-        raise UnclearInput(row.line, f"the Execution Time {shown(cells['time'])} is no number")
+        raise UnclearInput(row.line, f"the Execution Time {shown(cells['time'])} is not a number")
     return Reading(
         line=row.line,
         section=row.section,
@@ -136,5 +152,7 @@ def _reading(row: _Row, mark: str) -> Reading:
         name=name,
         direction="backward" if backward else "forward",
         tag=cells.get("tag"),
-        times_us=[float(re.sub(rf"[{_OTHER[mark]}'\s]", "", cells["time"]).replace(mark, "."))],
+        times_us=[
+            float(re.sub(rf"[{_OTHER_MARK[mark]}'\s]", "", cells["time"]).replace(mark, "."))
+        ],
     )

@@ -1,4 +1,4 @@
-"""Stores old results as runs of their own track and method, which no nightly is compared with."""
+"""Stores imported results as runs of the track `imported`, apart from any nightly's series."""
 
 import logging
 import statistics
@@ -9,8 +9,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
-from opbench_probe.choices import MODES, unknown
-from opbench_probe.protocol import digest
+from opbench_probe.base.choices import MODES, unknown
+from opbench_probe.base.protocol import digest
 from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.verdicts import Status
@@ -23,14 +23,14 @@ from opbench_tasks.tools.importing.runs import Key, Run, key, read_runs
 
 _IMPORTED, _METHOD, _UNKNOWN = "imported", "operator_benchmark", "unknown"
 _CONTENT = ("case_id", "samples_us", "torch_version", "testbed")
-_MARK = 7  # Digits, at the end of a run's id.
+_DIGEST_CHARS = 7  # An imported run's id ends in this many digits of its rows' digest.
 Row = dict[str, Any]
 _log = logging.getLogger("opbench")
 
 
 @dataclass(frozen=True)
 class ImportedRun:
-    """One row of `opbench import`."""
+    """One row of the output of `opbench import`."""
 
     file: str
     run_id: str
@@ -46,64 +46,74 @@ def import_files(
     testbed: str | None,
     mode: str,
 ) -> list[ImportedRun]:
-    """Every file is read before anything is written."""
+    """Import the files' runs, skipping what is already stored.
+
+    Every file is parsed before anything is written, so an invalid file leaves the store unchanged.
+    """
     given = parse_day("--date", day) if day else None
     if given and not date(2000, 1, 1) <= given <= datetime.now(UTC).date() + timedelta(days=1):
-        raise UsageError(f"--date {given} is no day on which a benchmark can have run")
+        raise UsageError(f"--date {given} is before the year 2000 or in the future")
     if mode not in MODES:
         raise UsageError(f"--mode: {unknown('mode', mode, MODES)}")
     runs = _read_all(files, mode)
     for flag, value in ("--torch-version", torch_version), ("--testbed", testbed):
         if not value:
-            _log.warning("With no %s, it is stored as %s", flag, _UNKNOWN)
+            _log.warning("%s was not given, so its value is stored as %s", flag, _UNKNOWN)
     origin = {"torch_version": torch_version or _UNKNOWN, "testbed": testbed or _UNKNOWN}
 
     store = Store(location)
     store.open_for_writing()
     known, imported = defaultdict(list), []
     for run_id in store.run_ids():
-        known[run_id[-_MARK:]].append(run_id)
+        known[run_id[-_DIGEST_CHARS:]].append(run_id)
     for run in runs:
-        said, rows = run.readings[0].day or given, _rows(run, origin)
-        run_id, stored = _stored_part(store, known, rows, said)
+        stated_day, rows = run.readings[0].day or given, _rows(run, origin)
+        run_id, stored = _already_imported(store, known, rows, stated_day)
         if rest := rows[stored:]:
-            started_at = datetime.combine(said or _saved_on(run.file), time(), UTC)
-            if not said:
-                _log.warning("With no --date, %s counts as of %s", run.file, started_at.date())
-            *_, mark = _marks(rest)
-            run_id = f"{started_at + timedelta(seconds=run.number):%Y%m%d-%H%M%S}-{mark}"
-            # One that was killed has no outcome, and may lie under the file's former date.
-            begun = (r for r in _of_day(known[mark], said) if not store.read_outcome(r))
+            started_at = datetime.combine(stated_day or _saved_on(run.file), time(), UTC)
+            if not stated_day:
+                _log.warning("--date was not given, so %s is dated %s", run.file, started_at.date())
+            *_, suffix = _running_digests(rest)
+            run_id = f"{started_at + timedelta(seconds=run.number):%Y%m%d-%H%M%S}-{suffix}"
+            # Reuse the run of a killed import. It has no outcome, and its date may differ if the
+            # file has been saved again since.
+            begun = (r for r in _of_day(known[suffix], stated_day) if not store.read_outcome(r))
             _store_run(store, run_id := next(begun, run_id), rest)
-            known[mark].append(run_id)
+            known[suffix].append(run_id)
         imported.append(ImportedRun(str(run.file), run_id, len(rows), len(rest)))
     return imported
 
 
-def _stored_part(
+def _already_imported(
     store: Store, known: Mapping[str, list[str]], rows: list[Row], day: date | None
 ) -> tuple[str, int]:
-    """Return the last run that imported some of the first rows, and how many are stored."""
+    """Return the last run that imported some of these rows, and how many are already stored.
+
+    The stored rows are always the first ones, since a file only grows at its end.
+    """
     run_id, stored, start = "", 0, -1
     while stored > start:
         start = stored
-        for size, mark in enumerate(_marks(rows[start:]), 1):
-            for other in _of_day(known.get(mark, []), day):
+        for size, suffix in enumerate(_running_digests(rows[start:]), 1):
+            for other in _of_day(known.get(suffix, []), day):
                 if (outcome := store.read_outcome(other)) and outcome.planned == size:
                     run_id, stored = other, start + size
     return run_id, stored
 
 
-def _marks(rows: list[Row]) -> Iterator[str]:
-    """Yield a digest of each row and all before it. A run's id ends in its last row's."""
+def _running_digests(rows: list[Row]) -> Iterator[str]:
+    """Yield, for each row, a digest of it and of all the rows before it."""
     chain = ""
     for row in rows:
         chain = digest(chain, *(row[name] for name in _CONTENT))
-        yield chain[:_MARK]
+        yield chain[:_DIGEST_CHARS]
 
 
 def _of_day(run_ids: list[str], day: date | None) -> list[str]:
-    """A file's own date changes when it is copied, so where none is said any will do."""
+    """Keep the runs of that day or, if no day was stated, all of them.
+
+    A file's modification time is not used as its day, since copying the file changes that time.
+    """
     return [run_id for run_id in run_ids if not day or run_time(run_id).date() == day]
 
 
@@ -147,7 +157,7 @@ def _rows(run: Run, origin: dict[str, str]) -> list[Row]:
 
 
 def _store_run(store: Store, run_id: str, rows: list[Row]) -> None:
-    """All its rows are one file, and the outcome comes last: a killed import can be repeated."""
+    """Store the rows as one run. The outcome is written last, so a killed import can be rerun."""
     cases, started_at = [row["case"] for row in rows], run_time(run_id)
     tags = {case.tag for case in cases}
     tag = tags.pop() if len(tags) == 1 else "all"

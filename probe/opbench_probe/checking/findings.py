@@ -1,25 +1,27 @@
-"""The ways in which a check ends early."""
+"""The exceptions that end an output check early."""
 
 from __future__ import annotations
 
 import re
 
+from opbench_probe.base.protocol import DEVICE_IS_FULL, HOST_IS_FULL
 from opbench_probe.messages.checking import CALL_FAILS, NO_MEMORY, NO_TIME
-from opbench_probe.protocol import DEVICE_IS_FULL, HOST_IS_FULL
 
 
 class Fault(Exception):
-    """It is wrong in a way that no tolerance excuses."""
+    """The checked call is wrong in a way that no tolerance can excuse."""
 
 
 class Unchecked(Exception):
+    """The check cannot be made. `is_own_fault` says that only the checked side prevents it."""
+
     def __init__(self, why: str, cause: str, is_own_fault: bool = False) -> None:
         super().__init__(why)
         self.cause, self.is_own_fault = cause, is_own_fault
 
 
 class CallFails(Exception):
-    """One side's call has raised, or its probe has ended."""
+    """One side's call raised an exception, or its probe died. `is_own` means the checked side."""
 
     def __init__(self, words: str, cause: str, is_own: bool = False) -> None:
         super().__init__(words.strip().partition("\n")[0])
@@ -34,5 +36,5 @@ class CallFails(Exception):
         return cls(words, NO_MEMORY if is_full else CALL_FAILS, is_own)
 
     @property
-    def is_for_lack_of_room(self) -> bool:
+    def is_out_of_memory_or_time(self) -> bool:
         return self.cause in (NO_MEMORY, NO_TIME)

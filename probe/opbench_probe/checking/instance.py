@@ -1,4 +1,4 @@
-"""Calls one instance of a benchmark, notes all that the call leaves behind, and undoes it."""
+"""Calls a benchmark, captures its outputs, gradients and in-place writes, and undoes the call."""
 
 from __future__ import annotations
 
@@ -12,29 +12,32 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from opbench_probe.backward import find_backward, weights_for
 from opbench_probe.checking.poison import FILLER, MARKER, fresh_memory, marking_what_is_empty
 from opbench_probe.checking.values import Values, crc_of, numbers_of, outputs_of, scaled
 from opbench_probe.messages.checking import Input, Observed, Run
-from opbench_probe.restoring import have_equal_values, snapshots_of, version_of
-from opbench_probe.results import result_tensors
-from opbench_probe.seeding import generator_states, seed_all
-from opbench_probe.tensors import describe_inputs, tensors_in
-from opbench_probe.workload import Call
+from opbench_probe.resetting.restoring import have_equal_values, snapshots_of, version_of
+from opbench_probe.runtime.results import result_tensors
+from opbench_probe.runtime.seeding import generator_states, seed_all
+from opbench_probe.runtime.tensors import describe_inputs, tensors_in
+from opbench_probe.runtime.workload import Call
+from opbench_probe.workloads.backward import find_backward, weights_for
 
-_SAMPLE = 32  # About so many values of an input tell it from the others.
-_LARGEST_WITH_A_CRC = 1 << 24  # In values.
+_SAMPLE = 32  # About this many values are sampled from an input, to recognise it by.
+_LARGEST_WITH_A_CRC = 1 << 24  # In elements.
 T = TypeVar("T")
 
 
 class Observation(NamedTuple):
     about: Observed
     values: list[Values]
-    # Gives an input's values as the call found them. It is None for another process's call.
+    # Returns an input's values from before the call. It is None if another process made the call.
     given: Callable[[int], Values] | None = None
 
     def like(self, values: Values) -> Values | None:
-        """Find what stands for those values of another call of the same side."""
+        """Find this observation's counterpart of `values`, which come from another call.
+
+        Both calls must be of the same side.
+        """
         return next((own for own in self.values if own.key == values.key), None)
 
 
@@ -42,7 +45,11 @@ class Instance:
     def __init__(
         self, forwards: tuple[Call, Call], held: list[torch.Tensor], device: str, reset: Call
     ) -> None:
-        """`forwards` are the call in its mode, and eager. `reset` undoes one."""
+        """Take a snapshot of the input tensors, `held`.
+
+        `forwards` holds the call as it was timed, which may be compiled, and the same call in eager
+        mode. `reset` undoes the effects of a call.
+        """
         self._forwards, self._held, self._device, self._reset = forwards, held, device, reset
         reset()
         self._grads = [(tensor, tensor.grad) for tensor in held if tensor.is_leaf]
@@ -57,7 +64,10 @@ class Instance:
         return snapshot.copy if snapshot else self._inputs[number].detach()
 
     def observe(self, run: Run, new: Mapping[int, torch.Tensor], is_backward: bool) -> Observation:
-        """`new` has the values that some inputs are to have for this call."""
+        """Make one call as `run` describes, and return its outputs, writes and gradients.
+
+        `new` maps the indices of some inputs to the values that they are to have for this call.
+        """
         with self.inputs_set(new) as touched:
             seed_all(str(run.seed), self._device != "cpu")
             states, nodes = generator_states(self._device), [t.grad_fn for t in self._held]
@@ -87,7 +97,8 @@ class Instance:
             for tensor, gradient in gradients:
                 inputs = tensors_in([inputs, tensor])
                 number = next(n for n, one in enumerate(inputs) if one is tensor)
-                values += [] if gradient is None else [Values.of(gradient, "gradient for", number)]
+                if gradient is not None:
+                    values.append(Values.of(gradient, "gradient for", number))
         described = [*self.described, *map(self._describe, inputs[len(self.described) :])]
         labels = [one.label for one in values]
         about = Observed(described, labels, type(result).__name__, is_random)
@@ -98,13 +109,16 @@ class Instance:
         return Observation(replace(about, overwrites_graph=is_spoilt), values, given)
 
     def after_a_change(self, number: int, factor: float, watch: Callable[[Call], T]) -> T:
-        """Scale that input, and hand the call to `watch`."""
+        """Return `watch(call)`, run while input `number` is multiplied by `factor`."""
         with self.inputs_set({number: scaled(self.values_of(number), factor)}) as touched:
             touched.update(range(len(self.roots)))
             return watch(self._forwards[0])
 
     def _call(self, run: Run) -> tuple[object, Callable[[torch.Tensor], torch.Tensor]]:
-        """Return the result, and what gives the tensor that has taken an input's writes."""
+        """Make the call. Return its result, and a function from an input to the tensor written.
+
+        The tensor that received the writes is the input itself, unless the call ran on copies.
+        """
         if run.way in ("float64", "on copies"):
             from opbench_probe.checking.widening import Widening  # Torch 1 has no such mode.
 
@@ -117,13 +131,18 @@ class Instance:
 
     @contextlib.contextmanager
     def inputs_set(self, new: Mapping[int, torch.Tensor]) -> Iterator[set[int]]:
-        """Afterwards, put back those inputs, and the ones that are added to the set."""
+        """Within the block, give some inputs the values in `new`, by index.
+
+        Yield the set of the inputs to restore afterwards. The caller may add indices to it.
+        """
         self._reset()
         touched = {*new}
         try:
             for number, values in new.items():
-                self.roots[number].data.copy_(values)  # No version counter tells a cache of it.
-            torch.clear_autocast_cache()  # It would go on with its casts of the weights.
+                # Writing through `.data` keeps the version counter, so that a variant which caches
+                # its result by version is caught.
+                self.roots[number].data.copy_(values)
+            torch.clear_autocast_cache()  # Autocast would keep using its casts of the old weights.
             yield touched
         except BaseException:
             touched.update(range(len(self.roots)))
@@ -140,7 +159,10 @@ class Instance:
 
     @contextlib.contextmanager
     def _noting_backward(self) -> Iterator[set[int]]:
-        """Note the leaves that a backward within the call reaches, and clear their gradients."""
+        """Yield a set that collects the `id()` of each leaf that a backward in the block reaches.
+
+        Such a leaf's `.grad` is cleared first, so that it does not add to an earlier gradient.
+        """
         reached: set[int] = set()
 
         def note(leaf: torch.Tensor, _: object) -> None:
@@ -166,7 +188,8 @@ class Instance:
         sample = numbers[steps].cpu().flatten()[: 2 * _SAMPLE].double().tolist()
         can_change = id(tensor) in self._snapshots and _is_dense(tensor)
         can_change = can_change and (0 not in tensor.stride() or tensor.numel() < 2)
-        # A backward within the call reads what its graph has saved, which each variant chooses.
+        # Leave these inputs unchanged: a backward within the call reads the tensors that an earlier
+        # forward saved, and each variant may save different ones.
         is_saved = tensor.requires_grad and any(t.grad_fn for t in self.roots)
         is_float = tensor.is_floating_point() or tensor.is_complex()
         has_a_crc = not is_float and numbers.numel() <= _LARGEST_WITH_A_CRC
@@ -200,7 +223,10 @@ def _is_dense(tensor: torch.Tensor) -> bool:
 
 
 def _uncompiled() -> Any:
-    """Under a mode, what the benchmark has compiled itself would be compiled again."""
+    """Make code that the benchmark passed to `torch.compile` run eagerly within the block.
+
+    Under a function mode or dispatch mode, such code would otherwise be compiled again.
+    """
     set_stance = getattr(getattr(torch, "compiler", None), "set_stance", None)
     if set_stance and "torch._dynamo" in sys.modules:
         return set_stance("force_eager")

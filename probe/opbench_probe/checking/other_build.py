@@ -1,4 +1,7 @@
-"""The baseline as a check's reference. It lives in another probe, and the parent relays."""
+"""Uses the baseline build as a check's reference.
+
+The baseline runs in another probe, and the parent process relays the requests and replies.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from opbench_probe.checking.values import Values, crc_of, raw
 from opbench_probe.messages.checking import FetchValues, Observe, Observed, Run, TimeRepeats
 from opbench_probe.messages.wire import Request
 
-_PIECE = 1 << 20  # Values in one message.
+_PIECE = 1 << 20  # The number of elements in one message.
 
 
 class OtherBuild:
@@ -22,7 +25,10 @@ class OtherBuild:
         self._ask = ask
 
     def observe(self, run: Run, like: Observation | None = None) -> Observation:
-        """Values that are the same bit for bit in `like` are not sent."""
+        """Have the other probe make a call, and fetch its results.
+
+        A tensor is not transferred if `like` already has one with the same bytes.
+        """
         about: Observed = self._ask(Observe(run))
         known = (
             {(v.label.form, len(v.flat), crc_of(v.flat)): v.flat for v in like.values}

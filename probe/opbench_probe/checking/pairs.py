@@ -1,4 +1,4 @@
-"""One output, gradient or update beside the reference's, and whether they are near enough."""
+"""Compares one output, gradient or in-place write with the reference's."""
 
 from __future__ import annotations
 
@@ -11,50 +11,53 @@ import torch
 from opbench_probe.checking.precision import Bounds, Distance, distance, distances
 from opbench_probe.checking.values import Values, pieces_of
 
-UNRELATED = 0.5  # A relative error beyond which two results are not roundings of one.
+UNRELATED = 0.5  # Above this relative error, rounding cannot explain a difference.
 _ONLY_NOISE, _NOISE_TIMES = 1e-3, 8
-_OF_AN_UPDATE = 0.25  # The share of a small update that may be wrong, whatever it is added to.
+# The error allowed in an in-place update, as a fraction of the change that it makes.
+_OF_AN_UPDATE = 0.25
 
 
 @dataclass
 class Pair:
     name: str
     own: Values
-    expected: Values  # What is not to be compared is NaN here, or for integers the same as `own`.
+    # To skip an element, it is set to NaN here, or for integers to its value in `own`.
+    expected: Values
     bounds: Bounds
-    before: Callable[[], Values] | None = None  # Gives what an update has replaced.
-    exact: torch.Tensor | None = None
+    before: Callable[[], Values] | None = None  # For an in-place write: returns the old values.
+    exact: torch.Tensor | None = None  # The reference's result when it is run in float64.
     distance: Distance = field(default_factory=Distance)
-    is_excused: bool = False  # It agrees, though it lies beyond its bounds.
+    is_excused: bool = False  # The values are accepted although they are outside `bounds`.
 
     @property
-    def has_its_form(self) -> bool:
+    def has_same_form(self) -> bool:
         own, expected = self.own.label, self.expected.label
         return (own.form, own.shape) == (expected.form, expected.shape)
 
     def measure(self) -> bool:
-        """Say whether it lies within its bounds."""
+        """Compute `distance`, and say whether the values agree with the expected ones."""
         own, expected = self.own.flat, self.expected.flat
-        if not self.has_its_form:
+        if not self.has_same_form:
             return False
         if own is expected or _are_equal(own, expected):
             has_numbers = any(not piece.double().isnan().all() for [piece] in pieces_of(own))
-            self.distance = Distance(compared=len(own) * has_numbers)
+            self.distance = Distance(compared=len(own) if has_numbers else 0)
         else:
             self.distance = distance(self.own, self.expected)
         return self.distance.is_within(self.bounds) and self._keeps_the_update(self.distance.norm)
 
     def is_near_the_exact(self) -> bool:
+        """Say whether `own` is about as close to the float64 result as the reference is."""
         if self.exact is None:
             return False
         own, theirs = distances(self.own, self.expected, self.exact)
-        # Twice as many integers may be off; and where all cancels, each result is only noise.
+        # For integers, a factor of sqrt(2) in the norm lets twice as many be off by one. If the
+        # exact result cancels to almost zero, both results are only noise, and get more room.
         times = 2 if self.own.flat.is_floating_point() else math.sqrt(2)
         if theirs.expected_norm < _ONLY_NOISE * theirs.norm:
             times = _NOISE_TIMES
-        elif own.relative > UNRELATED or not (
-            theirs.norm or self.own.flat.is_floating_point()
-        ):  # Widening may have made it another function.
+        elif own.relative > UNRELATED or not (theirs.norm or self.own.flat.is_floating_point()):
+            # In float64 the reference may compute something else, which proves nothing.
             return False
         is_as_exact = own.norm <= times * theirs.norm or self._keeps_the_update(own.norm)
         return is_as_exact and own.is_within(self.bounds, theirs, times)
@@ -68,7 +71,10 @@ class Pair:
         return not change or error_norm <= _OF_AN_UPDATE * change
 
     def leave_out(self, found: torch.Tensor, wanted: torch.Tensor, places: torch.Tensor) -> None:
-        """Take a piece of each side, and some places in it."""
+        """Exclude the elements in the mask `places` from the comparison, by overwriting `wanted`.
+
+        `found` and `wanted` are corresponding pieces of the checked and the expected values.
+        """
         other = found.to(wanted.device)
         if wanted.is_floating_point():
             other = torch.full([], math.nan, device=wanted.device).to(wanted.dtype)

@@ -1,7 +1,7 @@
-"""Fills fresh memory, so that what a kernel leaves unwritten cannot pass for a result.
+"""Fills newly allocated memory, so that an unwritten output cannot look like a correct result.
 
-The timed call is filled through its allocator. Under one of torch's modes, compiled code and some
-operators would take another way than the one that was timed.
+For the call that was timed, this is done in the allocator. A dispatch mode would make compiled code
+and some operators take a different path from the one that was timed.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from typing import Any, cast
 
 import torch
 
-from opbench_probe.devices import backend_of
+from opbench_probe.runtime.devices import backend_of
 
-# As every byte of a number. The first is huge in every dtype, and the second is NaN or -1.
+# Bytes to fill memory with. FILLER reads as a huge number in every dtype, MARKER as NaN or -1.
 FILLER, MARKER = 0x7E, 0xFF
 UNINITIALISED = re.compile(r"(new_)?empty(_like|_strided|_permuted)?")
 _M_PERTURB, _PERTURB_IS_ON = -6, 0x100
@@ -27,7 +27,8 @@ _SMALL_BYTES = 1 << 20  # A caching allocator serves larger requests from anothe
 @contextlib.contextmanager
 def fresh_memory(filler: int, device: str) -> Iterator[None]:
     _fill_cached_blocks(filler, device)
-    _mallopt()(_M_PERTURB, _PERTURB_IS_ON | filler ^ 0xFF)
+    # glibc fills new allocations with the complement of this value's low byte.
+    _mallopt()(_M_PERTURB, _PERTURB_IS_ON | (filler ^ 0xFF))
     try:
         yield
     finally:
@@ -35,7 +36,7 @@ def fresh_memory(filler: int, device: str) -> Iterator[None]:
 
 
 def marking_what_is_empty() -> contextlib.AbstractContextManager[object]:
-    """Fill the results of `torch.empty` and its like with the marker, on any allocator."""
+    """Within the block, fill what `torch.empty` and similar functions return with `MARKER`."""
     try:
         from torch.utils._python_dispatch import TorchDispatchMode
     except ImportError:  # Torch 1 has no dispatch modes.
@@ -56,22 +57,22 @@ def marking_what_is_empty() -> contextlib.AbstractContextManager[object]:
 
 
 def _fill_cached_blocks(filler: int, device: str) -> None:
-    """Take each free block of a caching allocator, fill it, and give it back.
+    """Allocate every free block of the device's caching allocator, fill it, and free it again.
 
-    The call has been made before, so those blocks are the ones that it will get.
+    The call has run before, so its next run will be given those blocks.
     """
     if not hasattr(backend := backend_of(device), "memory_snapshot"):
         return
     index, stream = torch.device(device).index or 0, _current_stream(backend)
     sizes = []
     for segment in backend.memory_snapshot():
-        is_private = any(segment.get("segment_pool_id", ()))  # It belongs to a graph.
+        is_private = any(segment.get("segment_pool_id", ()))  # A CUDA graph's private pool.
         if (segment["device"], segment.get("stream", stream)) == (index, stream) and not is_private:
             for size in (b["size"] for b in segment["blocks"] if b["state"] == "inactive"):
                 most = _SMALL_BYTES if segment["segment_type"] == "small" else size
                 sizes += [min(most, size - start) for start in range(0, size, most)]
     held = []
-    with contextlib.suppress(RuntimeError):  # A remnant may be too small to be asked for.
+    with contextlib.suppress(RuntimeError):  # A leftover block may be too small to allocate.
         for size in sorted(sizes, reverse=True):
             held.append(torch.full([size], filler, dtype=torch.uint8, device=device))
 
@@ -83,5 +84,5 @@ def _current_stream(backend: Any) -> object:
 
 @functools.cache
 def _mallopt() -> Any:
-    """Only glibc has it."""
+    """Return glibc's `mallopt`, or a function that does nothing with any other C library."""
     return getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)

@@ -1,4 +1,4 @@
-"""Finds a call that is fast only because it remembers its last inputs and their result."""
+"""Detects a call that is fast only because it caches the result for its most recent inputs."""
 
 from __future__ import annotations
 
@@ -6,23 +6,24 @@ import statistics
 import time
 
 from opbench_probe.checking.instance import Instance
-from opbench_probe.devices import backend_of
-from opbench_probe.profiling import profiled
-from opbench_probe.workload import Call
+from opbench_probe.runtime.devices import backend_of
+from opbench_probe.runtime.profiling import profiled
+from opbench_probe.runtime.workload import Call
 
 MOST_GAIN = 2
 _TURNS = 7
 _TURNS_WITH_THE_SAME_OPERATORS = 24
 _LEAST_SAVED_NS = 5000
-_BEYOND_DOUBT = 8  # A smaller gain counts only if the repeated call runs fewer operators.
+_BEYOND_DOUBT = 8  # A smaller speed-up counts only if the repeated call runs fewer operators.
 
 
 def gain_from_repeats(instance: Instance, number: int, device: str) -> float:
-    """Return how many times as fast a call is if that input is as it was in the last call.
+    """Return how many times as fast the call is when input `number` is the same as last time.
 
-    The input is scaled, which keeps the branches that the processor has learnt. Where only times
-    tell, the median of the repeated calls counts: on a busy machine nearly every call waits, and
-    one that did not would pass for a cache.
+    The input is changed by scaling it, which does not upset the CPU's branch prediction. If the
+    repeated call runs as many operators as the first, the times are the only evidence. Their median
+    is then used instead of their minimum: on a busy machine nearly every call is delayed, and one
+    that was not would look like a cache hit.
     """
     synchronize = getattr(backend_of(device), "synchronize", lambda: None)
 
@@ -42,7 +43,7 @@ def gain_from_repeats(instance: Instance, number: int, device: str) -> float:
             own.append(instance.after_a_change(number, 1 - turn / 32, time_ns))
         repeated_ns = min(times_ns[1]) if turn <= _TURNS else statistics.median_low(times_ns[1])
         gain = min(times_ns[0]) / (repeated_ns + _LEAST_SAVED_NS)
-        if gain < MOST_GAIN and turn > 1:  # One call may have been disturbed.
+        if gain < MOST_GAIN and turn > 1:  # The first turn alone is not trusted: it may be noise.
             return gain
         if turn == _TURNS:
             first, second = (instance.after_a_change(number, 0.125, operators) for _ in range(2))

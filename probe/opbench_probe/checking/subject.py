@@ -1,4 +1,4 @@
-"""One side of a check: a case's call, on the inputs that were timed or on others."""
+"""One side of an output check: a case's call, made on the timed inputs or on modified ones."""
 
 from __future__ import annotations
 
@@ -11,23 +11,24 @@ from typing import Any
 
 import torch
 
-from opbench_probe.aliases import real_variant
-from opbench_probe.cases import forward_of
+from opbench_probe.base.aliases import real_variant
 from opbench_probe.checking.instance import Instance, Observation
 from opbench_probe.checking.precision import bounds_for
 from opbench_probe.checking.repeats import gain_from_repeats
 from opbench_probe.checking.values import name_of, numbers_of, scaled
-from opbench_probe.inspection.tf32 import uses_tf32
-from opbench_probe.instance import ready
 from opbench_probe.messages.checking import Change, Run
-from opbench_probe.profiling import profiled
-from opbench_probe.registry import Config
-from opbench_probe.restoring import in_turn
-from opbench_probe.tensors import tensors_in
-from opbench_probe.workload import Workload
+from opbench_probe.registering.instance import ready
+from opbench_probe.registering.registry import Config
+from opbench_probe.resetting.restoring import in_turn
+from opbench_probe.runtime.profiling import profiled
+from opbench_probe.runtime.tensors import tensors_in
+from opbench_probe.runtime.tf32 import uses_tf32
+from opbench_probe.runtime.workload import Workload
+from opbench_probe.workloads.cases import forward_of
 
 _CHANGES: dict[Change, Callable[[torch.Tensor], torch.Tensor]] = {
-    "scaled": lambda values: scaled(values, 0.625),  # It keeps signs, orders and ranges.
+    # Preserves signs and order, and keeps values that lie in [0, 1] there.
+    "scaled": lambda values: scaled(values, 0.625),
     "reversed": lambda values: values.flip([*range(values.dim())]),
     "raised": torch.ones_like,
 }
@@ -35,12 +36,12 @@ _CHANGES: dict[Change, Callable[[torch.Tensor], torch.Tensor]] = {
 
 class Subject:
     def __init__(self, work: Workload, timed: Instance, make: Callable[[int], Any] | None) -> None:
-        """`make` gives a new benchmark for a draw, if `init` can be run again."""
+        """`make(draw)` builds a benchmark with new random inputs, if `init` can be run again."""
         self._work, self.timed, self._make = work, timed, make
 
     @classmethod
     def of(cls, work: Workload, config: Config | None, grad_input: int = 0) -> Subject:
-        """The very call that was timed. With no config, it has no other inputs than its own."""
+        """Wrap the call that was timed. Without a `config`, no fresh inputs can be made for it."""
         first, eager = work.forwards or (work.call, work.call)
         reset = in_turn(work.rewind, work.restore)
         timed = Instance((first, eager), tensors_in(work.benchmark), work.device, reset)
@@ -48,7 +49,10 @@ class Subject:
 
     @classmethod
     def beside(cls, work: Workload, config: Config, variant: str, grad_input: int = 0) -> Subject:
-        """Another variant of the case, uncompiled, and on the same inputs if it can share them."""
+        """Wrap the uncompiled call of the case's `variant`, to serve as the reference.
+
+        It uses the inputs that were timed, if the benchmark's variants share their inputs.
+        """
         benchmark, other = work.benchmark, replace(config, variant=variant)
         if variant == config.variant:
             call, held = work.forwards[1], tensors_in(benchmark)
@@ -67,7 +71,11 @@ class Subject:
 
     @property
     def can_be_remade(self) -> bool:
-        """A new instance would not be the compiled code, and might cost a compilation."""
+        """Whether a newly built benchmark may be checked instead of the one that was timed.
+
+        That is not so once anything has been compiled: the new benchmark would not run the compiled
+        code that was timed, or would have to compile it again.
+        """
         counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
         has_compiled = counters.get("stats", {}).get("unique_graphs")
         return self.can_draw and self._work.compile_s is None and not has_compiled
@@ -78,7 +86,7 @@ class Subject:
         return found._replace(about=replace(found.about, uses_tf32=self._uses_tf32))
 
     def inputs_set(self, run: Run) -> AbstractContextManager[object]:
-        """Within the block, the timed inputs have that run's values."""
+        """Within the block, overwrite the timed inputs with the values that `run` asks for."""
         new = self._new_values(self.timed, run)
         return self.timed.inputs_set(new) if new else nullcontext()
 
@@ -87,7 +95,7 @@ class Subject:
         if run.draw and not run.is_remade:
             fresh = self._remade(run.draw)
             if [one.form for one in fresh.described] != [one.form for one in instance.described]:
-                raise ValueError("another draw has inputs of other shapes")
+                raise ValueError("running init again gives inputs with different shapes or dtypes")
             new = {n: fresh.values_of(n) for n, one in enumerate(instance.described) if one.size}
         for number in run.changed:
             values = new.get(number, instance.values_of(number))
@@ -104,7 +112,7 @@ class Subject:
 
     def _remade(self, draw: int) -> Instance:
         if not self._make:
-            raise ValueError("its inputs cannot be made again")
+            raise ValueError("the benchmark's init cannot be run again to make new inputs")
         call = forward_of(benchmark := self._make(draw))
         return Instance((call, call), tensors_in(benchmark), self._work.device, lambda: None)
 
@@ -124,8 +132,13 @@ def _maker(work: Workload, config: Config | None, grad_input: int) -> Callable[[
 
 
 def _nudged(values: torch.Tensor, nudge: int, number: int) -> torch.Tensor:
-    """Move each value by a rounding error. Nudges come in pairs, which go opposite ways."""
-    if values.equal(values.sgn()):  # Labels and masks are exact, and would lose their meaning.
+    """Move each value up or down at random, by about one rounding error.
+
+    `nudge` and the input's `number` choose the directions. Nudges 1 and 2 go opposite ways, as do 3
+    and 4.
+    """
+    # Values of only -1, 0 and 1 are labels or masks, which must stay exact.
+    if values.equal(values.sgn()):
         return values
     generator = torch.Generator().manual_seed((nudge + 1) // 2 * 1009 + number)
     is_up = torch.randint(2, values.shape, generator=generator, dtype=torch.int8, device="cpu")

@@ -1,4 +1,4 @@
-"""A tensor's values as one flat copy, which is read in pieces so that memory does not grow."""
+"""Holds a tensor's values as one flat copy, which is processed in pieces to limit memory use."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import torch
 
 from opbench_probe.messages.checking import Label
-from opbench_probe.results import Leaf, leaves_of
-from opbench_probe.tensors import describe_inputs
+from opbench_probe.runtime.results import Leaf, leaves_of
+from opbench_probe.runtime.tensors import describe_inputs
 
-_PIECE_ON_THE_HOST, _PIECE_ON_A_GPU = 1 << 16, 1 << 22  # In values. The first fits a cache.
+# In elements. A piece on the host fits in the CPU's cache.
+_PIECE_ON_THE_HOST, _PIECE_ON_A_GPU = 1 << 16, 1 << 22
 
 
 class Values(NamedTuple):
@@ -24,9 +25,9 @@ class Values(NamedTuple):
     @classmethod
     def of(cls, tensor: torch.Tensor, role: Any, input: int | None = None, **more: Any) -> Values:
         numbers = numbers_of(tensor)
-        # Few other devices have float64.
+        # Comparing needs float64, which few devices other than CUDA and the CPU support.
         device = numbers.device if numbers.device.type == "cuda" else "cpu"
-        # A copy of booleans would turn what is unwritten into True.
+        # Copying booleans would turn the filler bytes of unwritten memory into True.
         raw = numbers.view(torch.uint8) if numbers.dtype == torch.bool else numbers
         flat = raw.to(device, copy=True, memory_format=torch.contiguous_format).view(-1)
         dtype = name_of(flat.dtype)
@@ -36,10 +37,11 @@ class Values(NamedTuple):
 
     @property
     def key(self) -> tuple[object, ...]:
-        """It names the same values in each call of one side."""
+        """A key that identifies this output, gradient or write across the calls of one side."""
         return self.label.role, self.label.path, self.label.input
 
     def sample(self, most: int) -> Values:
+        """Return a copy with about `most` values. An odd stride avoids sampling only one column."""
         return self._replace(flat=self.flat[:: len(self.flat) // most | 1].clone())
 
 
@@ -50,10 +52,10 @@ def outputs_of(result: object) -> Iterator[Values]:
                 "is_ordered": leaf.is_ordered,
                 "is_private": bool(leaf.objects_deep),
             }
-            # Python's float is wide, but most come from a tensor's `item`.
-            more: dict[str, Any] = how | (
-                {"precision": "float32"} if isinstance(leaf.value, (float, complex)) else {}
-            )
+            more = dict(how)
+            if isinstance(leaf.value, (float, complex)):
+                # A Python float has 64 bits, but usually comes from a float32 tensor's `item()`.
+                more["precision"] = "float32"
             needs = tensor.requires_grad
             yield Values.of(tensor, "output", path=leaf.path, needs_gradient=needs, **more)
             for name, indices in _indices(tensor.detach()).items():
@@ -65,18 +67,20 @@ def tensor_of(leaf: Leaf) -> torch.Tensor | None:
     if isinstance(value, torch.Tensor):
         return value
     wide: dict[type, torch.dtype] = {float: torch.float64, complex: torch.complex128}
-    with suppress(TypeError, ValueError, RuntimeError):  # An array of texts, or a huge integer.
-        copy = value.copy() if hasattr(value, "copy") else value  # Torch takes no negative stride.
+    with suppress(TypeError, ValueError, RuntimeError):  # Such as an array of strings.
+        # Copy an array, since torch cannot convert one that has negative strides.
+        copy = value.copy() if hasattr(value, "copy") else value
         return torch.as_tensor(copy, dtype=wide.get(type(value)), device="cpu")
     return None
 
 
 def numbers_of(tensor: torch.Tensor) -> torch.Tensor:
-    """Return a dense, real tensor of its values. It is a view where that is possible."""
+    """Return the tensor's values as a dense, real, unquantized tensor; a view where possible."""
     numbers = tensor.detach()
     if numbers.is_meta:
         return torch.empty(0, device="cpu")
-    if getattr(numbers, "_is_zerotensor", bool)():  # Autograd's zeros have no memory.
+    if hasattr(numbers, "_is_zerotensor") and numbers._is_zerotensor():
+        # Autograd's ZeroTensor has no storage to read.
         numbers = torch.zeros(numbers.shape, dtype=numbers.dtype, device=numbers.device)
     elif numbers.is_quantized:
         numbers = numbers.dequantize()
@@ -94,17 +98,17 @@ def numbers_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def pieces_of(*flats: torch.Tensor) -> Iterator[tuple[torch.Tensor, ...]]:
-    """Yield views of the same stretch of each."""
+    """Split flat tensors of equal length into pieces, and yield matching views together."""
     step = _PIECE_ON_A_GPU if flats[0].is_cuda else _PIECE_ON_THE_HOST
     for start in range(0, len(flats[0]), step):
         yield tuple(flat[start : start + step] for flat in flats)
 
 
 def raw(flat: torch.Tensor) -> memoryview:
-    """Return the bytes of a flat tensor on the host, which must outlive them."""
+    """Return a view of a flat CPU tensor's bytes. The caller must keep the tensor alive."""
     size = len(flat) * flat.element_size()
     if size and not flat.data_ptr():
-        raise TypeError(f"a {type(flat).__name__} has no memory of its own to read")
+        raise TypeError(f"the values of a {type(flat).__name__} cannot be read: it has no storage")
     return memoryview((ctypes.c_char * size).from_address(flat.data_ptr())).cast("B")
 
 
@@ -117,7 +121,7 @@ def crc_of(flat: torch.Tensor) -> int:
 
 
 def scaled(values: torch.Tensor, factor: float) -> torch.Tensor:
-    """Float8 has no arithmetic of its own."""
+    """Return `values * factor`. Float8 goes through float32, since it has no multiplication."""
     return (
         (values.float() * factor).to(values.dtype)
         if values.element_size() == 1
@@ -130,7 +134,7 @@ def name_of(dtype: torch.dtype) -> str:
 
 
 def _has_arithmetic(dtype: torch.dtype) -> bool:
-    """Packed and raw dtypes can be compared only by their bytes."""
+    """Say whether the dtype converts to float64. Packed and raw dtypes do not."""
     with suppress(RuntimeError):
         return torch.empty(1, dtype=dtype, device="cpu").double() is not None
     return False
@@ -145,7 +149,10 @@ def _indices(tensor: torch.Tensor) -> dict[str, torch.Tensor]:
 
 
 def _floor(tensor: torch.Tensor, dtype: torch.dtype) -> float:
-    """One step of a quantized tensor; of floats, what underflow takes."""
+    """Return the absolute error that is always allowed in the tensor's values.
+
+    That is one quantization step, or for floats the size of a value that may underflow to zero.
+    """
     if tensor.is_quantized:
         is_by_channel = "channel" in str(tensor.qscheme())
         return 1.001 * float(
@@ -154,5 +161,6 @@ def _floor(tensor: torch.Tensor, dtype: torch.dtype) -> float:
     if not dtype.is_floating_point:
         return 0.0
     info = torch.finfo(dtype)
-    # Kernels may flush the denormals of float32's range, which no narrower range can afford.
+    # Kernels may flush denormals to zero in dtypes with float32's exponent range. In a narrower
+    # dtype such as float16, denormals are large enough to matter.
     return float(info.tiny * info.eps if info.tiny > 1e-30 else info.tiny)

@@ -1,18 +1,18 @@
-"""Checks a case that has been timed, as its benchmark's options say."""
+"""Checks a timed variant against its reference, with the options that its benchmark sets."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
-from opbench_probe.aliases import real_variant
+from opbench_probe.base.aliases import real_variant
+from opbench_probe.base.tolerances import require_valid
 from opbench_probe.checking.check import check
 from opbench_probe.checking.judging import Options
 from opbench_probe.checking.subject import Subject
 from opbench_probe.functions.calls import CallBenchmark
 from opbench_probe.messages.checking import DIFFERS, OTHER_WORK, UNCHECKED, Agreement
-from opbench_probe.registry import Config
-from opbench_probe.tolerances import require_valid
-from opbench_probe.workload import Workload
+from opbench_probe.registering.registry import Config
+from opbench_probe.runtime.workload import Workload
 
 
 def check_variant(
@@ -22,7 +22,10 @@ def check_variant(
     reference: str | None = None,
     tolerance: float | None = None,
 ) -> Agreement | None:
-    """With no `reference`, it is the first variant. Return None if there is no other to check."""
+    """Check the timed variant against the one named `reference`, by default the first.
+
+    Return None if there is no reference to check it against in this process.
+    """
     benchmark = work.benchmark
     if reference is None:
         has_rivals = isinstance(benchmark, CallBenchmark) and benchmark._shares_inputs
@@ -40,14 +43,17 @@ def check_variant(
 
 
 def unless_other_work(found: Agreement, work: Workload, reference: str) -> Agreement:
-    """Another harness may set calls side by side that were never meant to agree."""
+    """Turn a `differs` result into `unchecked` if the two variants are not meant to agree.
+
+    A script or a test group may time unrelated computations side by side.
+    """
     if found.output_check != DIFFERS or work.benchmark.must_agree_with(reference):
         return found
     return Agreement(UNCHECKED, f"{OTHER_WORK}: {found.words}", cause=OTHER_WORK)
 
 
 def options_of(work: Workload, tolerance: float | None) -> Options:
-    """The command's `tolerance` wins over the benchmark's."""
+    """Read the benchmark's options for the check. A given `tolerance` overrides the benchmark's."""
     benchmark = work.benchmark
     stated = getattr(benchmark, "opbench_tolerance", None)
     require_valid(stated)

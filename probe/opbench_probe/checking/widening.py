@@ -1,4 +1,4 @@
-"""Runs a call in float64, by widening the arguments and the casts of each of torch's functions."""
+"""Runs a call in float64, by widening the arguments and the casts of every torch function."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from opbench_probe.tensors import tensors_in
+from opbench_probe.runtime.tensors import tensors_in
 
 _WIDER = {
     **dict.fromkeys([torch.float16, torch.bfloat16, torch.float32], torch.float64),
@@ -18,11 +18,14 @@ _CASTS = {"half": "double", "bfloat16": "double", "float": "double", "cfloat": "
 
 class Widening(TorchFunctionMode):
     def __init__(self, only_copies: bool = False) -> None:
-        """With `only_copies`, every dtype stays, which shows what else this mode does to a call."""
+        """With `only_copies`, copy each tensor but keep its dtype.
+
+        That shows whether running on copies changes the result, apart from any effect of precision.
+        """
         super().__init__()
         self._only_copies = only_copies
         self._wider = {dtype: dtype for dtype in _WIDER} if only_copies else _WIDER
-        # Each narrow tensor has one wide copy, which also takes the writes to it.
+        # By `id()`: each tensor and its one widened copy. In-place writes go to the copy.
         self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -30,9 +33,11 @@ class Widening(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name == "data_ptr":  # That kernel would take wide memory for narrow.
-            raise TypeError("it hands its tensors to a kernel of its own")
-        if name == "backward" or func is torch.autograd.grad:  # They name the graph's own leaves.
+        if name == "data_ptr":
+            # A custom kernel would read the float64 memory as if it had the original dtype.
+            raise TypeError("the call passes its tensors to a custom kernel, by data_ptr()")
+        # These must be given the original leaves, not widened copies.
+        if name == "backward" or func is torch.autograd.grad:
             return func(*args, **(kwargs or {}))
         if getattr(func, "__self__", None) is torch.Tensor.grad:  # A copy has no gradient.
             return func(*args)

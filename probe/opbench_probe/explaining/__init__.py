@@ -1,1 +1,1 @@
-"""What `opbench explain` finds out inside a target."""
+"""Profiles a case and records a reproducer for it, inside the target, for `opbench explain`."""

@@ -1,4 +1,4 @@
-"""What a case calls: ATen operators with their self times, CUDA kernels and Python functions."""
+"""Profiles a case's ATen operators with their self times, its CUDA kernels and Python calls."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
-from opbench_probe.devices import backend_of
+from opbench_probe.base.protocol import OUTSIDE, PATH_MARK
 from opbench_probe.messages.explaining import CallProfile, Tally
-from opbench_probe.protocol import OUTSIDE, PATH_MARK
-from opbench_probe.workload import Workload, call_watched
+from opbench_probe.runtime.devices import backend_of
+from opbench_probe.runtime.workload import Workload, call_watched
 
-# The profiler drains glibc's cache of seven small blocks. Until that is full again, no freed tensor
-# can be reused, and a call spends most of its time on page faults.
+# Starting the profiler empties glibc's cache of seven small blocks. Until the cache is full again,
+# the memory of freed tensors is not reused, and a call spends most of its time on page faults. So
+# some calls are made before the measured ones.
 _LEAD_CALLS, _LONGEST_LEAD_S = 8, 0.2
 _CALL, _NOTHING = "the call", "the profiler's own cost"
 
@@ -39,7 +40,8 @@ def export_trace(work: Workload, calls: int) -> str:
 
 def _profiled(work: Workload, calls: int, shapes: bool) -> Any:
     profiler: Any = torch.autograd.profiler.profile(record_shapes=shapes, use_kineto=True)
-    if work.device.startswith("cuda"):  # This one takes a second to import torch's compiler.
+    if work.device.startswith("cuda"):
+        # Only CUDA uses `torch.profiler`, which takes a second to import torch's compiler.
         activities = [ProfilerActivity.CPU, ProfilerActivity.CUDA]
         profiler = profile(activities=activities, record_shapes=shapes)
     with profiler:
@@ -60,13 +62,17 @@ def _profiled(work: Workload, calls: int, shapes: bool) -> Any:
 
 
 def tally(events: Sequence[Any]) -> CallProfile:
-    """The median over the calls, less the first, which pays for the profiler's start."""
+    """Reduce profiler events to each operator's and kernel's median count and time per call.
+
+    The first call is left out, because it includes the profiler's start-up.
+    """
     on_host = [event for event in events if event.device_type.name == "CPU"]
     own_us = statistics.median(e.self_cpu_time_total for e in on_host if e.name == _NOTHING)
     spans = [event.time_range for event in on_host if event.name == _CALL][1:]
     tree: list[list[tuple[str, float]]] = []
     kernels = []
-    for span in spans:  # By time, since autograd runs a GPU's backward on another thread.
+    for span in spans:
+        # Select by time, not by parent: autograd runs a GPU's backward on another thread.
         within = [e for e in on_host if span.start <= e.time_range.start < span.end]
         tree.append(
             [(_path(e), e.self_cpu_time_total - (own_us if e.name == _CALL else 0)) for e in within]

@@ -1,4 +1,4 @@
-"""How this torch was built, and how it is set to run."""
+"""Reads how this torch was built, and how many threads it runs on."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 
 import torch
 
-# What is likeliest to move a time comes first.
+# The settings that are most likely to affect a timing come first.
 _PATTERNS = {
     "CPU capability": r"CPU capability usage: (.+)",
     "MKL": r"Math Kernel Library Version (\S+)",
@@ -15,9 +15,10 @@ _PATTERNS = {
     "cuDNN": r"(?:CuDNN |CUDNN_VERSION=)([\d.]+)",
     "compiler": r"- ((?:GCC|clang) .+)",
 }
-_FLAG = r"(\w+)=(.*?),\s*(?=[A-Z]\w*=|$)"  # A value may hold ",code=sm_90".
+# A flag's value may itself contain a comma, as in ",code=sm_90".
+_FLAG = r"(\w+)=(.*?),\s*(?=[A-Z]\w*=|$)"
 _SYNONYMS = {"1": "ON", "0": "OFF"}
-_NO_FLAGS = ("TORCH_VERSION", "COMMIT_SHA", "CUDNN_VERSION")
+_IGNORED_FLAGS = ("TORCH_VERSION", "COMMIT_SHA", "CUDNN_VERSION")
 
 
 def configuration() -> dict[str, str]:
@@ -28,7 +29,7 @@ def configuration() -> dict[str, str]:
         "threads": str(torch.get_num_threads()),
         **{name: match[1] if match else "none" for name, match in found.items()},
         "Python": platform.python_version(),
-        **{name: _plain(value) for name, value in flags if name not in _NO_FLAGS},
+        **{name: _plain(value) for name, value in flags if name not in _IGNORED_FLAGS},
     }
 
 

@@ -1,4 +1,4 @@
-"""The lines that give a reproducer the libraries and the custom operators which it calls."""
+"""Writes the lines that import the libraries and load the custom operators a reproducer calls."""
 
 from __future__ import annotations
 
@@ -10,20 +10,25 @@ from pathlib import Path
 
 import torch
 
-from opbench_probe import neighbours, registry
-from opbench_probe.declarations import source_of
-from opbench_probe.devices import targets_imports
+from opbench_probe.base.declarations import source_of
+from opbench_probe.base.protocol import KEPT_FILES
+from opbench_probe.importing import neighbours
+from opbench_probe.importing.sources import origin_of
+from opbench_probe.importing.uses import is_part_of_a_build
 from opbench_probe.messages.explaining import Recording
-from opbench_probe.protocol import KEPT_FILES
-from opbench_probe.sources import origin_of
-from opbench_probe.surveying.uses import is_part_of_a_build
+from opbench_probe.registering import registry
+from opbench_probe.runtime.devices import targets_imports
 
 _CUSTOM = re.compile(r"torch\.ops\.(?!(?:aten|prims?|quantized)\.)\w+\.")
 _REGISTER_NOTHING = ("torch", "numpy", "triton", "operator_benchmark")
 
 
 def imports_for(lines: Recording, file: Path) -> list[str]:
-    """`lines.imports` are the modules that they name. A custom operator needs the file's own."""
+    """Return the import lines for a recording of a case in the benchmark file `file`.
+
+    The modules in `lines.imports` are always imported. If the recording calls a custom operator,
+    the benchmark file's imports are added too, since one of them may register that operator.
+    """
     found, source = [f"import {name}" for name in targets_imports()], source_of(file)
     is_custom = any(_CUSTOM.search(line) for line in (*lines.setup, *lines.restore, *lines.call))
     of_the_file = [*_imported(source)] if is_custom else []
@@ -31,9 +36,9 @@ def imports_for(lines: Recording, file: Path) -> list[str]:
     for name in dict.fromkeys([*lines.imports, *of_the_file]):
         origin = origin_of(getattr(sys.modules.get(name), "__dict__", {}))
         if origin and is_part_of_a_build(Path(origin)) and origin not in registry.DECLARING_FILES:
-            depth = name.count(".") + origin.endswith("__init__.py")
-            in_its_place = Path(origin.rpartition(KEPT_FILES)[2])
-            folder = str(in_its_place.parents[depth])
+            depth = name.count(".") + (1 if origin.endswith("__init__.py") else 0)
+            original_path = Path(origin.rpartition(KEPT_FILES)[2])
+            folder = str(original_path.parents[depth])
             if folder in neighbours.folders_around(file) or file.is_relative_to(folder):
                 found.append(f"import sys; sys.path.append({folder!r})")
             found.append(f"import {name}")

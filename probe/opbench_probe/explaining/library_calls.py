@@ -1,4 +1,4 @@
-"""Watches the calls that a benchmark makes of its libraries, but none that those make in turn."""
+"""Records the calls that a benchmark makes directly to libraries, without their nested calls."""
 
 from __future__ import annotations
 
@@ -13,29 +13,31 @@ from pathlib import Path
 from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from opbench_probe import registry
-from opbench_probe.failures import Unsupported
-from opbench_probe.sources import origin_of
-from opbench_probe.surveying.uses import is_part_of_a_build
+from opbench_probe.importing.sources import origin_of
+from opbench_probe.importing.uses import is_part_of_a_build
+from opbench_probe.registering import registry
+from opbench_probe.runtime.failures import Unsupported
 
-_NO_LIBRARIES = ("torch", "numpy", "pytest", "_pytest", "pluggy", "__main__")
-_ALIASES = {"_wrapped_call_impl": "__call__", "_call_impl": "__call__"}  # Those of a module.
+_NOT_LIBRARIES = ("torch", "numpy", "pytest", "_pytest", "pluggy", "__main__")
+_ALIASES = {"_wrapped_call_impl": "__call__", "_call_impl": "__call__"}  # Internals of `nn.Module`.
 
 
 class LibraryCall(NamedTuple):
-    """A method has its object as its first argument."""
+    """A call to a library's function or method. A method's first argument is its object."""
 
-    path: str  # Such as "kornia.color.rgb_to_hsv", or ".forward". It is empty if there is none.
+    # A function such as "kornia.color.rgb_to_hsv", or a method such as ".forward". It is empty if
+    # the function cannot be imported by name.
+    path: str
     is_a_property: bool = False
-    is_torchs: bool = False  # It makes or uses one of torch's own modules.
+    is_of_torch_nn: bool = False  # The call creates or uses a `torch.nn` module.
 
 
-Hear = Callable[[LibraryCall, tuple[Any, ...], dict[str, Any], Any], object]
+OnCall = Callable[[LibraryCall, tuple[Any, ...], dict[str, Any], Any], object]
 
 
 class Watcher:
-    def __init__(self, hear: Hear) -> None:
-        self._hear = hear
+    def __init__(self, on_call: OnCall) -> None:
+        self._on_call = on_call
         self._within: FrameType | None = None
         self._call: tuple[LibraryCall, tuple[Any, ...], dict[str, Any]] | None = None
 
@@ -55,11 +57,12 @@ class Watcher:
         if event == "return" and frame is self._within:
             if self._call and not _has_raised(frame):
                 call, args, kwargs = self._call
-                if not call.path:  # What it has given gets a stand-in.
+                if not call.path:
+                    # The call cannot be repeated, so the reproducer makes up its result.
                     result = None
                 elif frame.f_code.co_name == "__init__":
                     result, args = args[0], args[1:]
-                self._hear(call, args, kwargs, result)
+                self._on_call(call, args, kwargs, result)
             self._within = None
         elif event == "call" and self._within is None and _is_watched(frame):
             self._within, self._call = frame, (LibraryCall(""), (), {})
@@ -71,7 +74,10 @@ class Watcher:
 
 
 def public_name(value: Any) -> str:
-    """Return the shortest path that leads to a function or a class. Its inner file may move."""
+    """Return the shortest dotted path from which the function or class can be imported.
+
+    The shortest path is the likeliest to work in another version of the library.
+    """
     parts, name = str(value.__module__).split("."), str(value.__qualname__)
     if _is_of_a_library(value.__module__) or parts[0] == "torch":
         for module in (".".join(parts[:depth]) for depth in range(1, len(parts) + 1)):
@@ -96,9 +102,12 @@ def _is_watched(frame: FrameType) -> bool:
 
 
 def _is_made_by_a_library(value: object) -> bool:
-    """A module of the benchmark's own is looked into."""
-    home = type(value).__module__
-    return home.startswith("torch.nn.") or _is_of_a_library(home)
+    """Say whether the object's class comes from `torch.nn` or a library, not the benchmark.
+
+    For a module that the benchmark defines, the calls inside it are recorded instead.
+    """
+    module = type(value).__module__
+    return module.startswith("torch.nn.") or _is_of_a_library(module)
 
 
 def _is_of_a_library(module: str) -> bool:
@@ -109,7 +118,7 @@ def _is_of_a_library(module: str) -> bool:
 @functools.cache
 def _file_in_a_build(module: str) -> str | None:
     origin = origin_of(getattr(sys.modules.get(module), "__dict__", {}))
-    if not origin or module.partition(".")[0] in _NO_LIBRARIES or origin.endswith("conftest.py"):
+    if not origin or module.partition(".")[0] in _NOT_LIBRARIES or origin.endswith("conftest.py"):
         return None
     return origin if is_part_of_a_build(Path(origin)) else None
 
@@ -118,22 +127,25 @@ def _call_in(frame: FrameType) -> tuple[LibraryCall, tuple[Any, ...], dict[str, 
     function = _function_of(frame)
     args, kwargs = _arguments_of(function, frame.f_locals)
     name, kind = _ALIASES.get(function.__name__, function.__name__), type(args[0] if args else None)
-    is_torchs = kind.__module__.startswith("torch.nn.")
+    is_of_torch_nn = kind.__module__.startswith("torch.nn.")
     if name == "__getattr__":
-        return LibraryCall(f".{args[1]}", True, is_torchs), args[:1], {}
+        return LibraryCall(f".{args[1]}", True, is_of_torch_nn), args[:1], {}
     if name == "__init__":
-        return LibraryCall(public_name(kind), is_torchs=is_torchs), args, kwargs
+        return LibraryCall(public_name(kind), is_of_torch_nn=is_of_torch_nn), args, kwargs
     if args and isinstance(args[0], type) and inspect.ismethod(getattr(args[0], name, None)):
         return LibraryCall(f"{public_name(args[0])}.{name}"), args[1:], kwargs
     member = inspect.getattr_static(kind, name, None)
     if "." in function.__qualname__ and isinstance(member, (FunctionType, property)):
         is_a_getter = isinstance(member, property) and len(args) == 1
-        return LibraryCall(f".{name}", is_a_getter, is_torchs), args, kwargs
+        return LibraryCall(f".{name}", is_a_getter, is_of_torch_nn), args, kwargs
     return LibraryCall(public_name(function)), args, kwargs
 
 
 def _function_of(frame: FrameType) -> Any:
-    """All the functions that one decorator has wrapped share their code, but not their cells."""
+    """Find the function object that is running in the frame.
+
+    All the wrappers that one decorator creates share a code object, so their closures are compared.
+    """
     code, values = frame.f_code, frame.f_locals
     if not code.co_flags & inspect.CO_GENERATOR:
         for function in _functions_with(code):
@@ -145,12 +157,15 @@ def _function_of(frame: FrameType) -> Any:
 
 @functools.cache
 def _functions_with(code: object) -> list[FunctionType]:
-    gc.unfreeze()  # Or what was imported before the fork would not be found.
+    gc.unfreeze()  # `get_referrers` skips frozen objects, such as those from before the fork.
     return [one for one in gc.get_referrers(code) if isinstance(one, FunctionType)]
 
 
 def _arguments_of(function: Any, values: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """A default is left out, since the other build may have another."""
+    """Rebuild a call's positional and keyword arguments from its local variables, `values`.
+
+    Arguments that have their default value are left out, so that each build uses its own default.
+    """
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
     has_more = any(one.kind == one.VAR_POSITIONAL and values[one.name] for one in parameters)
     args, kwargs = list[Any](), dict[str, Any]()

@@ -1,4 +1,4 @@
-"""Writes down a case as Python, by watching its calls of torch and of its libraries."""
+"""Turns a case into Python source code by recording its calls to torch and to other libraries."""
 
 from __future__ import annotations
 
@@ -12,24 +12,27 @@ import torch
 
 from opbench_probe.explaining.library_calls import LibraryCall, Watcher
 from opbench_probe.explaining.source import Names, expression, is_named
-from opbench_probe.failures import Unsupported
 from opbench_probe.messages.explaining import Recording
-from opbench_probe.tensors import attributes_of
-from opbench_probe.workload import Workload
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.runtime.tensors import attributes_of
+from opbench_probe.runtime.workload import Workload
 
 _WRITES = re.compile(r"[^_]_(\.\w+)?$|__set(item)?__|__i(add|sub|mul|div|and|or|xor)__")
 _READS = {"item", "tolist", "equal", "allclose", "is_nonzero", "__bool__", "__int__", "__float__"}
 
 
 class _Step(NamedTuple):
+    """One recorded call of a torch function or of a library."""
+
     function: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     result: Any
-    grad: bool
+    grad: bool  # Whether gradients were enabled.
 
     @property
     def written(self) -> list[Any]:
+        """The tensors and objects that the call is taken to have modified in place."""
         if isinstance(self.function, LibraryCall):  # Such as `model.eval()`.
             returns_nothing = self.result is None or any(self.result is a for a in self.args[:1])
             return [*_values(self.args[:1])] if returns_nothing else []
@@ -37,8 +40,8 @@ class _Step(NamedTuple):
         return [*_values(self.args[:1] if in_place else ()), *_values(self.kwargs.get("out"))]
 
     @property
-    def works(self) -> bool:
-        """Not a mere question about a tensor, such as its shape."""
+    def does_work(self) -> bool:
+        """Whether the step computes something, and does not just read metadata such as a shape."""
         if isinstance(self.function, LibraryCall):
             return True
         reads = getattr(self.function, "__name__", "") in _READS
@@ -48,13 +51,17 @@ class _Step(NamedTuple):
 def record(
     prepare: Callable[[], Callable[[], Workload]], with_libraries: bool = False
 ) -> Recording:
-    """The lines that make the inputs, those that restore them, and those of the timed call.
+    """Return the source lines that create a case's inputs, restore them, and make the timed call.
 
-    `prepare` runs the case's file, and returns what builds the case. Without `with_libraries`,
-    the lines hold the calls of torch that a library makes, and need nothing else.
+    `prepare` runs the case's file and returns a function that builds the case. With
+    `with_libraries`, the lines call the same libraries as the case does. Otherwise each call of a
+    library is replaced by the torch calls that it made, so that the lines need only torch.
     """
     if not hasattr(torch.overrides, "TorchFunctionMode"):
-        raise Unsupported(f"torch {torch.__version__} cannot record its calls")
+        raise Unsupported(
+            f"torch {torch.__version__} is too old to record a case's calls as source code: that "
+            "needs torch.overrides.TorchFunctionMode"
+        )
     steps: list[_Step] = []
 
     def note(function: Any, args: Any, kwargs: Any, result: Any) -> None:
@@ -76,15 +83,15 @@ def record(
             work.reset()
             restored = len(steps)
             work.call()
-    restore = [step for step in steps[built:restored] if step.works]
-    call = [step for step in steps[restored:] if step.works]
+    restore = [step for step in steps[built:restored] if step.does_work]
+    call = [step for step in steps[restored:] if step.does_work]
     if not call:
-        raise Unsupported("the case calls no operator of torch's")
+        raise Unsupported("the case calls no torch operator")
     names = Names()
     parts = {"setup": _needed(steps[:built], restore + call), "restore": restore, "call": call}
     functions = (step.function for own in parts.values() for step in own)
-    if with_libraries and all(getattr(one, "is_torchs", True) for one in functions):
-        raise Unsupported("the case calls no library")
+    if with_libraries and all(getattr(one, "is_of_torch_nn", True) for one in functions):
+        raise Unsupported("the case calls no library other than torch")
     lines = {part: [_line(step, names) for step in own] for part, own in parts.items()}
     setup = _chained(lines["setup"], lines["restore"] + lines["call"])
     return Recording(names.stand_ins + setup, lines["restore"], lines["call"], [*names.modules])
@@ -96,7 +103,7 @@ def require_that_it_runs(lines: Recording) -> None:
 
 
 def _needed(earlier: list[_Step], later: list[_Step]) -> list[_Step]:
-    """Those that make or change what the later ones use."""
+    """Return the `earlier` steps that create or modify a value which the `later` steps need."""
     makers: dict[int, _Step] = {}
     seen: set[int] = set()
     for step in earlier:
@@ -106,7 +113,8 @@ def _needed(earlier: list[_Step], later: list[_Step]) -> list[_Step]:
     used = {id(value) for step in later for value in _values((step.args, step.kwargs))}
     kept = []
     for step in reversed(earlier):
-        # What no step has made gets a stand-in, which has its final values already.
+        # If no recorded step created a tensor, the source code gets a stand-in that is based on the
+        # tensor's final values. The steps that wrote to such a tensor are therefore not needed.
         changes = any(id(value) in used and id(value) in makers for value in step.written)
         if changes or any(
             id(v) in used and makers.get(id(v)) is step for v in _values(step.result)
@@ -124,7 +132,7 @@ def _line(step: _Step, names: Names) -> str:
 
 
 def _chained(setup: list[str], later: list[str]) -> list[str]:
-    """`a = f()` and `b = a.g()` become `b = f().g()`, if nothing else needs `a`."""
+    """Merge setup lines: `a = f()` and `b = a.g()` become `b = f().g()` if `a` has no other use."""
     uses = Counter(re.findall(r"\bt\d+\b", " ".join(setup + later)))
     lines = setup[:1]
     for line in setup[1:]:
@@ -139,7 +147,7 @@ def _chained(setup: list[str], later: list[str]) -> list[str]:
 
 
 def _values(value: Any) -> Iterator[Any]:
-    """Tensors, packed weights, and a library's objects."""
+    """Yield the tensors, packed weights and library objects in a possibly nested value."""
     if is_named(value):
         yield value
     if isinstance(value, (list, tuple, dict)):

@@ -1,4 +1,4 @@
-"""Python's words for a call of torch or of a library, and for its arguments."""
+"""Writes a recorded call to torch or to a library, with its arguments, as Python source code."""
 
 from __future__ import annotations
 
@@ -13,17 +13,19 @@ from typing import Any
 import torch
 
 from opbench_probe.explaining.library_calls import LibraryCall, public_name
-from opbench_probe.failures import Unsupported
-from opbench_probe.tensors import attributes_of
+from opbench_probe.runtime.failures import Unsupported
+from opbench_probe.runtime.tensors import attributes_of
 
-_HOMES = ["torch", "torch.nn.functional", "torch.autograd"]
-_HOMES += ["torch._C._nn", "torch._C._sparse", "torch._VF"]
-_SPELT_OUT = 64  # Elements. Offsets and lengths are valid only as they are.
+_NAMESPACES = ["torch", "torch.nn.functional", "torch.autograd"]
+_NAMESPACES += ["torch._C._nn", "torch._C._sparse", "torch._VF"]
+# Integer tensors of up to this many elements are written out exactly, because random values would
+# not be valid offsets or lengths.
+_SPELT_OUT = 64
 _CONSTANTS = (torch.dtype, torch.layout, torch.memory_format, torch.qscheme, torch.Size)
 
 
 def is_named(value: object) -> bool:
-    """Say whether it gets a variable, where other values are spelt out."""
+    """Say whether the reproducer keeps this value in a variable, instead of writing a literal."""
     if isinstance(value, (torch.Tensor, torch.ScriptObject, torch.nn.Module)):
         return True
     package = type(value).__module__.partition(".")[0]
@@ -31,12 +33,14 @@ def is_named(value: object) -> bool:
 
 
 class Names(dict[int, str]):
-    """A variable for each tensor and each object, by its id."""
+    """Maps the `id()` of each tensor and object to its variable's name in the reproducer."""
 
     def __init__(self) -> None:
-        self.stand_ins: list[str] = []  # The lines for tensors that no recorded call has made.
-        self.modules: dict[str, None] = {}  # Those that the lines need, beside torch.
-        self._parts: dict[int, str] = {}  # By id: the way from a variable to one of its tensors.
+        # Lines that create the tensors which no recorded call returned.
+        self.stand_ins: list[str] = []
+        self.modules: dict[str, None] = {}  # The modules to import, apart from torch.
+        # By `id()`: an expression for a part of a variable, such as `t0.weight`.
+        self._parts: dict[int, str] = {}
 
     def bind(self, result: Any) -> str:
         if isinstance(result, (list, tuple)):
@@ -55,7 +59,7 @@ class Names(dict[int, str]):
         return name
 
     def imported(self, path: str) -> str:
-        """Note the module that a dotted name lies in."""
+        """Add the module that contains the dotted name `path` to the imports, and return `path`."""
         parts = path.split(".")
         above = (".".join(parts[:depth]) for depth in range(len(parts) - 1, 0, -1))
         if parts[0] != "torch":
@@ -91,7 +95,8 @@ class Names(dict[int, str]):
             return self.imported(public_name(value))
         if type(value).__module__ == "numpy":
             return self.literal(value.tolist())
-        raise Unsupported(f"an argument of type {type(value).__name__} cannot be written down")
+        kind = type(value).__name__
+        raise Unsupported(f"an argument of type {kind} cannot be written as Python source")
 
 
 def expression(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], names: Names) -> str:
@@ -111,7 +116,7 @@ def expression(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], nam
 
 def _of_a_library(call: LibraryCall, words: list[str], names: Names) -> str:
     if not call.path:
-        raise Unsupported("it calls a function that cannot be imported from its library")
+        raise Unsupported("the case calls a library function that cannot be imported by name")
     if not call.path.startswith("."):
         return f"{names.imported(call.path)}({', '.join(words)})"
     member = words[0] + call.path.removesuffix(".__call__")
@@ -122,18 +127,26 @@ def _name(function: Any) -> str:
     if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
         return f"torch.ops.{function}"
     own = getattr(function, "__name__", "")
-    for home in (*_HOMES, "torch.Tensor"):
-        if getattr(functools.reduce(getattr, home.split(".")[1:], torch), own, None) is function:
-            return f"{home}.{own}"
+    for namespace in (*_NAMESPACES, "torch.Tensor"):
+        if (
+            getattr(functools.reduce(getattr, namespace.split(".")[1:], torch), own, None)
+            is function
+        ):
+            return f"{namespace}.{own}"
     if name := torch.overrides.resolve_name(function):
         return str(name)
-    raise Unsupported(f"{own or function} is not a function of torch's")
+    raise Unsupported(f"{own or function} is not a torch function")
 
 
 def _stand_in(tensor: torch.Tensor) -> str:
-    """Random values in the same range, with the same dtype, shape and strides."""
+    """Return source code that creates a tensor with the same dtype, shape and strides.
+
+    The values are random within the same range. Small integer tensors keep their exact values.
+    """
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-        raise Unsupported("it has a sparse, quantized or nested input that no recorded call made")
+        raise Unsupported(
+            "the case has a sparse, quantized or nested input whose creation was not recorded"
+        )
     values, shape = tensor.detach(), tuple(tensor.shape)
     options = f"dtype={tensor.dtype}"
     if not tensor.is_cpu:

@@ -1,1 +1,1 @@
-"""Benchmarks that are plain callables: functions, statements, and what scripts time."""
+"""Benchmarks made from plain callables: decorated functions, statements and timer scripts."""

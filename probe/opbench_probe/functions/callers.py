@@ -1,7 +1,12 @@
-"""Tells a timer call that a script wants from one that a library makes for itself, as to tune.
+"""Decides whether a timer call is a script's benchmark, or a library's internal use of the timer.
 
-A library times for the script when the script hands it the callable, as in `time_it(fn, x)`. An
-operator that tunes itself is handed tensors first, and makes its own callables.
+A timer call is a call of `do_bench` or of a torch `Timer`. A library is any code other than the
+script and its helper modules.
+
+If the script passes a callable to a library, as in `time_it(fn, x)`, and the library times that
+callable, the timer call counts as the script's. An autotuned operator also calls a timer, but that
+is not a benchmark. It is told apart by its arguments: they start with tensors, and the operator
+creates the callables that it times.
 """
 
 from __future__ import annotations
@@ -16,17 +21,20 @@ from types import FrameType, FunctionType, MethodType, ModuleType
 
 import torch
 
-from opbench_probe.functions.captured import Scope
-from opbench_probe.sources import is_named_for_benchmarks, origin_of
-from opbench_probe.tensors import contents_of
+from opbench_probe.importing.sources import is_named_for_benchmarks, origin_of
+from opbench_probe.resetting.captured import Scope
+from opbench_probe.runtime.tensors import contents_of
 
-IsOwn = Callable[[Scope], bool]  # Whether these are the globals of the script or of its helper.
+# Given a module's globals, says whether that module is the script or one of its helpers.
+IsOwn = Callable[[Scope], bool]
 
 
 def own_code(script: Path, *scopes: Scope) -> IsOwn:
-    """Its helpers are the single modules that it imports from its project, and its folder's files.
+    """Return a function that says whether a module's globals belong to the script or its helpers.
 
-    A folder that is a package is a library, unless it is named for benchmarks.
+    Helpers are the top-level modules that the script imports from its project, and the files in its
+    folder. If that folder is a package, its files count as a library instead, unless the folder has
+    a name such as `benchmarks`. The globals in `scopes` always count as the script's.
     """
     folder = script.parent.resolve()
 
@@ -44,18 +52,23 @@ def own_code(script: Path, *scopes: Scope) -> IsOwn:
 
 
 def is_for_the_script(caller: FrameType, timed: Sequence[object], is_own: IsOwn) -> bool:
-    """`timed` is the callable of a `do_bench`, or the values that a `Timer` is given."""
+    """Say whether the timer call in the frame `caller` is made by the script or on its behalf.
+
+    `timed` holds the callable that was passed to `do_bench`, or the globals of a `Timer`.
+    """
     timed = [value for value in timed if not isinstance(value, ModuleType)]
     if timed and all(_is_own_function(value, is_own) for value in timed):
         return True
     frames = [*stack_from(caller)]
-    # A script may give a tuner a timer of its own, which then calls ours on the tuner's behalf.
+    # A script may pass its own timing function to an autotuner. That function is the script's code,
+    # but it calls the timer for the autotuner. So the search for the caller starts at the frame
+    # that created the timed callable.
     makers = (n for n, frame in enumerate(frames) if any(_has_made(frame, one) for one in timed))
     start = next(makers, 0) if is_own(caller.f_globals) else 0
     library = [*takewhile(lambda frame: not is_own(frame.f_globals), frames[start:])]
     if not library:
         return True
-    if start + len(library) == len(frames):  # The script has not called it at all.
+    if start + len(library) == len(frames):  # No frame of the script led to this call.
         return False
     handed = _callables_handed_to(library)
     timing = [frame for frame in library if frame.f_globals is library[0].f_globals]
@@ -64,9 +77,13 @@ def is_for_the_script(caller: FrameType, timed: Sequence[object], is_own: IsOwn)
 
 
 def _callables_handed_to(library: list[FrameType]) -> set[int]:
-    """Return the ids of those among the outermost call's arguments, up to its first tensor.
+    """Return the ids of the callables that the script may have asked a library to time.
 
-    One that is running is not being timed: it is the operator, or the tuner itself.
+    `library` holds the stack frames between the timer call and the script, innermost first, so its
+    last frame is the function that the script called. That function's arguments are read from left
+    to right, up to the first tensor: `time_it(fn, x)` gives `fn`, and `matmul(x, activation)` gives
+    nothing. A callable that is itself running in one of the frames is left out, because it is the
+    operator or the autotuner, and not what is being timed.
     """
     given = inspect.getargvalues(library[-1])
     positional = library[-1].f_code.co_argcount
@@ -84,7 +101,11 @@ def _callables_handed_to(library: list[FrameType]) -> set[int]:
 
 
 def _within(values: Iterable[object], closures: bool = True) -> Iterator[object]:
-    """Yield the values in order, each followed by what it contains or closes over."""
+    """Yield each value, followed by the items of any list, tuple or dict, at any depth.
+
+    With `closures`, also yield the variables that a function captures, and the function and
+    arguments of a `functools.partial`.
+    """
     pending, seen = [*values][::-1], {}
     while pending:
         if id(value := pending.pop()) in seen:
@@ -97,7 +118,7 @@ def _within(values: Iterable[object], closures: bool = True) -> Iterator[object]
             pending += [value.func, value.args, value.keywords]
         elif closures and isinstance(value, FunctionType):
             for cell in value.__closure__ or ():
-                with suppress(ValueError):  # It is not bound yet.
+                with suppress(ValueError):  # The closure's variable has no value yet.
                     pending.append(cell.cell_contents)
 
 
@@ -108,6 +129,7 @@ def _is_own_function(value: object, is_own: IsOwn) -> bool:
 
 
 def _has_made(frame: FrameType, value: object) -> bool:
+    """Say whether `value` is a function or lambda that is defined in the frame's code."""
     constants = frame.f_code.co_consts
     return isinstance(value, FunctionType) and any(one is value.__code__ for one in constants)
 

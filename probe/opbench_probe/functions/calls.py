@@ -1,4 +1,4 @@
-"""The benchmark class that stands for a callable, or for several variants of one."""
+"""The benchmark class that wraps a callable, or several callables that are variants of one case."""
 
 from __future__ import annotations
 
@@ -10,30 +10,37 @@ from typing import Any
 
 import torch
 
-from opbench_probe.aliases import real_variant
-from opbench_probe.base_class import TorchBenchmarkBase
-from opbench_probe.functions.captured import Scope, captured
-from opbench_probe.results import result_tensors
-from opbench_probe.workload import Call
+from opbench_probe.base.aliases import real_variant
+from opbench_probe.registering.base_class import TorchBenchmarkBase
+from opbench_probe.resetting.captured import Scope, captured
+from opbench_probe.runtime.results import result_tensors
+from opbench_probe.runtime.workload import Call
 
 
 class CallBenchmark(TorchBenchmarkBase):
-    """A subclass's `init` makes the callables, and hands them to `choose`."""
+    """A benchmark that times a callable. A subclass's `init` passes the callables to `choose`."""
 
     _traced = _closes_over_inputs = True
-    _variant = ""  # The one to time. A lone callable has no name.
-    _shares_inputs = True  # One `init` makes all the variants.
-    _has_an_init = True  # Running that again gives fresh inputs.
+    _variant = ""  # The name of the variant to time. It is empty if there is only one callable.
+    _shares_inputs = True  # One `init` makes all the variants, on the same inputs.
+    _has_an_init = True  # Running `init` again gives fresh inputs.
     _before: Call | None = None  # To be run, untimed, before each call.
 
     def choose(self, variants: Mapping[str, Call], scopes: Sequence[Scope]) -> None:
-        """`scopes` are the globals among which the callables may have their inputs."""
-        # In a closure, so that another variant's module does not count among this one's inputs.
+        """Keep the variants, and select the one that `_variant` names for timing.
+
+        `scopes` are the dicts of globals that are searched for the callables' input tensors.
+        """
+        # Closures hide these from the search for inputs, which would otherwise count the tensors of
+        # every variant as inputs of this one.
         self._variants: Callable[[], Mapping[str, Call]] = lambda: variants
         self._scopes: Callable[[], Sequence[Scope]] = lambda: scopes
         name = real_variant(self._variant, variants)
         if name not in variants and not self._naming:
-            raise LookupError(f"it has no variant {self._variant!r} here, but {[*variants]}")
+            raise LookupError(
+                f"the benchmark has no variant {self._variant!r} in this process; "
+                f"its variants are {[*variants]}"
+            )
         self._call = variants.get(name)
         self._captured = self.inputs_of(self._call)
 
@@ -47,12 +54,12 @@ class CallBenchmark(TorchBenchmarkBase):
         return self._call()  # type: ignore[misc]
 
     def variant_names(self) -> list[str]:
-        """Name the variants that have a case in this direction."""
+        """List the variants to time: for backward, only those whose result needs a gradient."""
         variants = self.variants().items()
         return [name for name, call in variants if not self._is_backward or self._has_graph(call)]
 
     def test_name(self, **config: Any) -> str:
-        """Such as `rms_norm_M256_bfloat16_cpu`."""
+        """Return the case's name, such as `rms_norm_M256_bfloat16_cpu`."""
         words = [self.module_name()]
         for key, value in config.items():
             is_plain = key in ("device", "inputs", "label") or value.startswith("torch.")
@@ -64,11 +71,14 @@ class CallBenchmark(TorchBenchmarkBase):
         return "_".join(filter(None, [self.test_name(**params), variant]))
 
     def must_agree_with(self, reference: str) -> bool:
-        """Say whether a result other than that variant's is wrong."""
+        """Say whether this variant is meant to compute the same result as `reference`."""
         return True
 
     def _has_graph(self, call: Call) -> bool:
-        """A call that fails here has a backward if one of its inputs needs a gradient."""
+        """Make the call, and say whether its result needs a gradient.
+
+        If the call raises, say instead whether any of its inputs needs a gradient.
+        """
         is_expected = any(tensor.requires_grad for tensor in self.inputs_of(call))
         with suppress(Exception):
             return any(tensor.requires_grad for tensor in result_tensors(call()))
@@ -76,8 +86,8 @@ class CallBenchmark(TorchBenchmarkBase):
 
 
 def variant_of(benchmark: Any, variant: str) -> Any:
-    """Return a benchmark that calls another variant on the same inputs, if those can be shared."""
-    if not isinstance(benchmark, CallBenchmark):  # Its cases differ only in their mode.
+    """Return a benchmark that calls `variant` on the same inputs, or None if it cannot."""
+    if not isinstance(benchmark, CallBenchmark):  # A class has no variants, only modes.
         return benchmark
     if not benchmark._shares_inputs:
         return None
@@ -88,5 +98,5 @@ def variant_of(benchmark: Any, variant: str) -> Any:
 
 
 def subclass(name: str, base: type[CallBenchmark], **attributes: object) -> type[CallBenchmark]:
-    """Its name is the operator's, and a part of its cases' ids."""
+    """Create a subclass of `base`. `name` becomes the operator's name and enters the case ids."""
     return type(name, (base,), {"__module__": base.__module__, **attributes})

@@ -1,7 +1,8 @@
-"""Gives a measured time to code that will choose by it, such as a tuner beside a script.
+"""Detects code that picks the fastest of several timings, and gives it real measurements.
 
-With an invented time it would take another config than it does for its author. Where code only
-looks as if it chose, the measurement costs some milliseconds and changes nothing else.
+Patched timers usually report a made-up time. An autotuner that got such times would choose a
+different config than it does outside opbench. If code is mistaken for an autotuner, the only cost
+is a few milliseconds of measuring.
 """
 
 from __future__ import annotations
@@ -16,11 +17,11 @@ from types import FrameType
 
 import torch
 
-from opbench_probe.devices import started_back_ends
-from opbench_probe.restoring import find_restore, in_turn
-from opbench_probe.seeding import preserved_generators
-from opbench_probe.timer_choice import best_timer, block_size, timer_named
-from opbench_probe.workload import Call, Workload
+from opbench_probe.resetting.restoring import find_restore, in_turn
+from opbench_probe.runtime.devices import started_back_ends
+from opbench_probe.runtime.seeding import preserved_generators
+from opbench_probe.runtime.workload import Call, Workload
+from opbench_probe.timing.timer_choice import best_timer, block_size, timer_named
 
 _ORDERING_CALL = re.compile(
     r"(nan)?(arg|idx|a|f)?(min|max)(imum)?|(arg)?sort(ed|_.*)?|n(smallest|largest)|heap.*|topk"
@@ -30,7 +31,7 @@ _BLOCK_NS, _BLOCKS = 1e6, 5
 
 
 def will_choose(frame: FrameType | None) -> bool:
-    """Say whether the timer's caller, or one of its callers, orders what the call gives it."""
+    """Say whether the code in `frame`, or in one of its callers, compares or sorts the timing."""
     while frame and not str(frame.f_globals.get("__name__")).startswith("opbench_probe."):
         source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
         if _orders_result(source, frame.f_lineno):
@@ -40,7 +41,7 @@ def will_choose(frame: FrameType | None) -> bool:
 
 
 def measured_ms(call: Call, before: Call | None, inputs: Sequence[torch.Tensor]) -> float:
-    """Time the call, and leave its state and the random generators as they were."""
+    """Return the call's median time, and restore its state and the random generators afterwards."""
     device = next((str(t.device) for t in inputs if t.device.type not in ("cpu", "meta")), "cpu")
     with preserved_generators(started_back_ends()):
         restore = find_restore([call, *inputs], in_turn(before, call)).restore
@@ -54,27 +55,30 @@ def measured_ms(call: Call, before: Call | None, inputs: Sequence[torch.Tensor])
 
 @functools.cache
 def _orders_result(source: str, line: int) -> bool:
-    """Follow the value of the call on that line through the names of its function."""
+    """Say whether the result of the call on that line reaches a comparison, `min`, sort or such.
+
+    The result is followed through assignments within the enclosing function.
+    """
     statements = [*_statements_around(ast.parse(source), line)]
     names = set[str]()
 
-    def has_it(node: ast.AST) -> bool:
+    def uses_result(node: ast.AST) -> bool:
         return any(
             (isinstance(part, ast.Call) and part.lineno <= line <= (part.end_lineno or line))
             or (isinstance(part, (ast.Name, ast.Attribute)) and ast.unparse(part) in names)
             for part in ast.walk(node)
         )
 
-    while found := {n for one in statements for n, v in _flows(one) if has_it(v)} - names:
+    while found := {n for one in statements for n, v in _flows(one) if uses_result(v)} - names:
         names |= found
-    # What a lambda orders, as in `do_bench(lambda: x.max())`, is tensors.
+    # Ignore lambdas: in `do_bench(lambda: x.max())`, `max` applies to a tensor, not to timings.
     lambdas = (node for node in statements if isinstance(node, ast.Lambda))
     within = {part for node in lambdas for part in ast.walk(node)}
-    return any(_is_an_ordering(node) and has_it(node) for node in {*statements} - within)
+    return any(_is_an_ordering(node) and uses_result(node) for node in {*statements} - within)
 
 
 def _statements_around(tree: ast.Module, line: int) -> Iterator[ast.AST]:
-    """Yield all the nodes of the innermost function that holds the line, or else of the module."""
+    """Yield the AST nodes of the innermost function that contains the line, or of the module."""
     functions = [
         node
         for node in ast.walk(tree)
@@ -88,7 +92,7 @@ def _statements_around(tree: ast.Module, line: int) -> Iterator[ast.AST]:
 
 
 def _flows(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
-    """Yield each name that the node stores a value in, with that value."""
+    """Yield (name, expression) for each variable that this node assigns or adds a value to."""
     pairs: list[tuple[ast.AST, ast.AST]] = []
     if isinstance(node, ast.Assign):
         pairs = [(target, node.value) for target in node.targets]

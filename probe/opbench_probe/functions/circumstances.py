@@ -1,4 +1,7 @@
-"""Finds the plain values of the loops and the calls that have led a script to its timer."""
+"""Collects the loop variables and function arguments that are in effect at a script's timer call.
+
+These values, such as a size or a provider's name, are used to name the case that the call times.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +17,11 @@ from types import FrameType, SimpleNamespace
 import torch
 
 from opbench_probe.functions.callers import IsOwn, stack_from
-from opbench_probe.tensors import attributes_of
+from opbench_probe.runtime.tensors import attributes_of
 
-_WHO = r"(.*_)?(provider|impl|implementation|backend|variant|framework|lib|library|engine)"
+_PROVIDER_NAME = (
+    r"(.*_)?(provider|impl|implementation|backend|variant|framework|lib|library|engine)"
+)
 _LABEL = re.compile(r"(.*_)?(name|label|title)")
 _LONGEST_TEXT, _MOST_ITEMS = 60, 8
 _COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
@@ -24,16 +29,18 @@ _COMPREHENSIONS = ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
 
 @dataclass
 class Circumstances:
-    """All values are texts, and the outermost come first."""
+    """The values in effect at one timer call, as text, from the outermost loop or call inwards."""
 
-    of_loops: dict[str, str] = field(default_factory=dict)
-    of_calls: dict[str, str] = field(default_factory=dict)  # Those that no loop has given.
-    are_written: set[str] = field(default_factory=set)  # Arguments that stand in the source.
-    loops: list[dict[str, str]] = field(default_factory=list)  # The values again, by loop.
-    who: str = ""  # The provider, or the like, that does the work.
+    of_loops: dict[str, str] = field(default_factory=dict)  # Variables of the enclosing loops.
+    # Arguments of the enclosing calls, except those that repeat a loop's value or the provider.
+    of_calls: dict[str, str] = field(default_factory=dict)
+    # The names of the arguments whose values appear literally in the script's source.
+    literal_arguments: set[str] = field(default_factory=set)
+    loops: list[dict[str, str]] = field(default_factory=list)  # `of_loops`, split by loop.
+    provider: str = ""  # The implementation that is being timed, such as "triton".
 
     def without(self, text: str) -> Circumstances:
-        """Leave out the loops that have given that text, with all their other variables."""
+        """Return a copy without the arguments and the whole loops that have `text` as a value."""
         gone = {name for loop in self.loops if text in loop.values() for name in loop}
         of_loops = {name: own for name, own in self.of_loops.items() if name not in gone}
         of_calls = {name: own for name, own in self.of_calls.items() if own != text}
@@ -45,8 +52,8 @@ class Circumstances:
         return next((text for name, text in named if _LABEL.fullmatch(name)), "")
 
 
-def says_who(name: str) -> bool:
-    return bool(re.fullmatch(_WHO, name.lower()))
+def is_provider_name(name: str) -> bool:
+    return bool(re.fullmatch(_PROVIDER_NAME, name.lower()))
 
 
 def circumstances_of(caller: FrameType, is_own: IsOwn) -> Circumstances:
@@ -55,7 +62,8 @@ def circumstances_of(caller: FrameType, is_own: IsOwn) -> Circumstances:
     for frame in frames:
         for names, is_over_providers in _loops_around(_source_of(frame), frame.f_lineno):
             values = {name: frame.f_locals[name] for name in names if name in frame.f_locals}
-            _add(found, of_loop := dict[str, str](), values, is_over_providers)
+            of_loop: dict[str, str] = {}
+            _add(found, of_loop, values, is_over_providers)
             found.loops.append(of_loop)
             found.of_loops = {**found.of_loops, **of_loop, **found.of_loops}
     words = {word for frame in frames for word in _words_in(_source_of(frame))}
@@ -64,16 +72,19 @@ def circumstances_of(caller: FrameType, is_own: IsOwn) -> Circumstances:
         given = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         _add(found, own, {name: frame.f_locals.get(name) for name in given if name != "self"})
         for name, text in own.items():
-            if text not in (found.who, *found.of_loops.values()):
+            if text not in (found.provider, *found.of_loops.values()):
                 found.of_calls.setdefault(name, text)
-    found.are_written = {
+    found.literal_arguments = {
         name for name, text in found.of_calls.items() if _words_in(text) <= {*words, "torch"}
     }
     return found
 
 
 def plain_text(value: object) -> str | None:
-    """Return None for what would not read well in a name, or the same in every process."""
+    """Return the value as short text for a case's name, or None if it is unsuitable.
+
+    A value is unsuitable if it would be hard to read, or might differ between processes.
+    """
     if isinstance(value, enum.Enum):
         return value.name
     if isinstance(value, (bool, int, float, torch.dtype)):
@@ -87,19 +98,23 @@ def plain_text(value: object) -> str | None:
 
 
 def _add(
-    found: Circumstances, into: dict[str, str], values: dict[str, object], are_who: bool = False
+    found: Circumstances,
+    into: dict[str, str],
+    values: dict[str, object],
+    are_providers: bool = False,
 ) -> None:
+    """Put the values into `into` as text, except a provider's name, which goes into `found`."""
     for name, value in _flattened(values):
         text = plain_text(value)
-        names_a_worker = isinstance(value, (str, enum.Enum)) or callable(value)
-        if (are_who or says_who(name)) and names_a_worker and not found.who:
-            found.who = text or str(getattr(value, "__name__", "")).replace("<lambda>", "")
-        elif text and not name.startswith("_") and text != found.who:
+        can_be_a_provider = isinstance(value, (str, enum.Enum)) or callable(value)
+        if (are_providers or is_provider_name(name)) and can_be_a_provider and not found.provider:
+            found.provider = text or str(getattr(value, "__name__", "")).replace("<lambda>", "")
+        elif text and not name.startswith("_") and text != found.provider:
             into.setdefault(name, text)
 
 
 def _flattened(values: dict[str, object]) -> Iterator[tuple[str, object]]:
-    """A dict or a record, such as a config, stands for its entries."""
+    """Yield each name and value, expanding a dict, dataclass or named tuple into its entries."""
     for name, value in values.items():
         kind = type(value)
         if kind is SimpleNamespace or hasattr(kind, "__dataclass_fields__"):
@@ -123,7 +138,10 @@ def _words_in(text: str) -> frozenset[str]:
 
 @functools.cache
 def _loops_around(source: str, line: int) -> list[tuple[list[str], bool]]:
-    """List each one's variables, and whether it goes through providers, the outermost first."""
+    """List the loops that enclose that line, outermost first.
+
+    Each entry has the loop's variable names, and whether the loop iterates over providers.
+    """
     loops: list[ast.For | ast.comprehension] = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.For) and node.body[0].lineno <= line <= (node.end_lineno or line):
@@ -134,8 +152,14 @@ def _loops_around(source: str, line: int) -> list[tuple[list[str], bool]]:
     for loop in loops:
         names = re.findall(r"\w+", ast.unparse(loop.target))
         over = re.findall(r"\w+", ast.unparse(loop.iter))
-        is_counted = over[:1] == ["enumerate"]
+        if over[:1] == ["enumerate"]:
+            names = names[1:]  # The first variable is only the index.
         over = [word for word in over if word not in ("enumerate", "items", "keys", "values")]
-        is_over_providers = len(over) == 1 and says_who(re.sub("ies$", "ys", over[0].lower())[:-1])
-        found.append((names[is_counted:], is_over_providers))
+        is_over_providers = len(over) == 1 and is_provider_name(_singular(over[0]))
+        found.append((names, is_over_providers))
     return found
+
+
+def _singular(plural: str) -> str:
+    word = plural.lower()
+    return word[:-3] + "y" if word.endswith("ies") else word[:-1]

@@ -1,4 +1,4 @@
-"""Turns a decorated function and its axes into configs."""
+"""Registers a function that `@opbench.benchmark` decorates, with one config per row of its axes."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from opbench_probe.choices import unknown
-from opbench_probe.devices import devices_at_hand
+from opbench_probe.base.choices import unknown
+from opbench_probe.base.tolerances import require_valid
 from opbench_probe.functions.calls import CallBenchmark, subclass
-from opbench_probe.registry import register
-from opbench_probe.tolerances import require_valid
-from opbench_probe.workload import Call
+from opbench_probe.registering.registry import register
+from opbench_probe.runtime.devices import devices_at_hand
+from opbench_probe.runtime.workload import Call
 
 _OPTIONS = (
     "opbench_version",
@@ -21,7 +21,8 @@ _OPTIONS = (
     "opbench_check_values",
     "opbench_tolerance",
 )
-_OF_THE_HARNESS = ("device", "threads")  # The function need not take these.
+# opbench applies these axes itself, so the function need not have parameters for them.
+_HARNESS_AXES = ("device", "threads")
 
 
 class _Decorated(CallBenchmark):
@@ -29,16 +30,19 @@ class _Decorated(CallBenchmark):
 
     def init(self, **values: Any) -> None:
         function = type(self)._function
-        made = function(**{k: v for k, v in values.items() if _is_given(function, k)})
-        self.choose(named_variants(made), [getattr(inspect.unwrap(function), "__globals__", {})])
+        returned = function(**{k: v for k, v in values.items() if _is_given(function, k)})
+        self.choose(
+            named_variants(returned), [getattr(inspect.unwrap(function), "__globals__", {})]
+        )
 
 
 def declare(function: Callable[..., object], axes: Mapping[str, Any]) -> None:
     if not callable(function):
         raise TypeError("opbench.benchmark takes its axes by name, as in benchmark(M=[256, 4096])")
     options = {name: value for name, value in axes.items() if name.startswith("opbench_")}
-    for name in options.keys() - {*_OPTIONS}:
-        raise TypeError(unknown("option", name, _OPTIONS))
+    for name in options:
+        if name not in _OPTIONS:
+            raise TypeError(unknown("option", name, _OPTIONS))
     require_valid(options.get("opbench_tolerance"))
     grid = {name: _values(name, values) for name, values in axes.items() if name not in options}
     tags = grid.pop("tags", ["short"])
@@ -47,20 +51,22 @@ def declare(function: Callable[..., object], axes: Mapping[str, Any]) -> None:
     try:
         inspect.signature(function).bind(**{k: None for k in grid if _is_given(function, k)})
     except TypeError as error:
-        raise TypeError(f"{function.__name__} does not fit its axes {[*grid]}: {error}") from None
+        raise TypeError(
+            f"the parameters of {function.__name__} do not match its axes {[*grid]}: {error}"
+        ) from None
     rows = itertools.product(*grid.values(), tags)
     configs = [[dict(zip([*grid, "tags"], row))] for row in rows]
-    own = subclass(function.__name__, _Decorated, _function=function, **options)
+    benchmark_class = subclass(function.__name__, _Decorated, _function=function, **options)
     for direction in "forward", "backward":
-        register(configs, own, direction)
+        register(configs, benchmark_class, direction)
 
 
 def _values(name: str, values: Any) -> list[Any]:
-    """A lone value is an axis of one."""
+    """Return an axis's values as a list. A string or other single value becomes a list of one."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         return [values]
     if not (listed := list(values)):
-        raise ValueError(f"the axis {name} has no value")
+        raise ValueError(f"the axis {name} is empty; give it at least one value")
     return listed
 
 
@@ -70,20 +76,29 @@ def _takes(function: Callable[..., object], name: str) -> bool:
 
 
 def _is_given(function: Callable[..., object], name: str) -> bool:
-    return name not in _OF_THE_HARNESS or _takes(function, name)
+    return name not in _HARNESS_AXES or _takes(function, name)
 
 
-def named_variants(made: object) -> dict[str, Call]:
-    if callable(made):
-        return {"": made}
+def named_variants(returned: object) -> dict[str, Call]:
+    """Validate what a benchmark function has returned, and return its callables by name.
+
+    A single callable gets the empty name.
+    """
+    if callable(returned):
+        return {"": returned}
     advice = "such as `lambda: torch.sin(x)`"
-    if not (isinstance(made, Mapping) and made):
-        found = "an empty dict" if isinstance(made, Mapping) else type(made).__name__
-        raise TypeError(f"it must return a callable, {advice}, or a dict of them; not {found}")
-    for name, call in made.items():
+    if not (isinstance(returned, Mapping) and returned):
+        found = "an empty dict" if isinstance(returned, Mapping) else type(returned).__name__
+        raise TypeError(
+            f"the benchmark function must return a callable, {advice}, or a dict of callables, "
+            f"but it returned {found}"
+        )
+    for name, call in returned.items():
         if not callable(call):
             raise TypeError(f"the variant {name!r} must be a callable, {advice}")
-    named = {str(name): call for name, call in made.items()}
-    if len(named) < len(made) or "" in named:
-        raise ValueError(f"each variant needs a name of its own, unlike {[*made]}")
+    named = {str(name): call for name, call in returned.items()}
+    if len(named) < len(returned) or "" in named:
+        raise ValueError(
+            f"variant names must be distinct and not empty, but they are {[*returned]}"
+        )
     return named

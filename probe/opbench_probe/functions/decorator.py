@@ -1,4 +1,7 @@
-"""`@opbench.benchmark`. Torch is imported only once it is used, since the command line has it."""
+"""Defines `@opbench.benchmark`.
+
+The command line imports this module too, so torch is not imported until the decorator is used.
+"""
 
 from __future__ import annotations
 
@@ -17,8 +20,9 @@ def benchmark(**axes: Any) -> Callable[[Function], Function]: ...
 def benchmark(function: Any = None, /, **axes: Any) -> Any:
     """Declare a benchmark for each combination of the axes' values.
 
-    The function takes one value of each axis, and `device` if it likes. It makes the inputs, and
-    returns a callable to time, or a dict of variants of which the first is the reference.
+    The decorated function takes one value of each axis, and optionally `device`. It creates the
+    inputs and returns either a callable to time, or a dict of callables by name, whose first entry
+    is the reference.
     """
 
     def decorate(function: Function) -> Function:

@@ -1,8 +1,10 @@
-"""Stops a script, a test, or the function of a report's line, at the call that is to be timed.
+"""Pauses user code at the timer call that is to be timed.
 
-It is timed right there, so that whatever the script has set around it still holds: a grad mode,
-autocast, a choice of attention kernel. A script then runs on to the next call that is wanted.
-Where a call is only looked at, the script is left.
+The user code is a script, a pytest test, or the function behind one line of a `perf_report` plot.
+The probe serves its requests from inside the timer call, so that the surrounding context stays
+active: grad mode, autocast, or the choice of attention kernel. Paused code is said to be "held".
+Afterwards a script can run on to the next call that is wanted. If a call is only to be inspected,
+the user code is aborted there instead.
 """
 
 from __future__ import annotations
@@ -11,19 +13,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
-Stop = Callable[[Any], Any]  # It is handed what was reached, and returns the next key to reach.
+# Pauses at the value that it is given, and returns the key of the next call to pause at.
+Stop = Callable[[Any], Any]
 
 
 class Leave(BaseException):
-    """Ends what is being held. The request that is unanswered is then taken up again."""
+    """Aborts the held code. The probe's outer loop then retries the request that raised this."""
 
 
 class MoveOn(Leave):
-    """Lets the script that is being held run on, to the call with the key that is its argument."""
+    """Resumes the held code. The argument is the key of the next timer call to pause at."""
 
 
 class _Reached(BaseException):
-    pass
+    """Aborts the user code once it has reached the wanted call, when it is not to be held."""
 
 
 class _Held(NamedTuple):
@@ -38,7 +41,10 @@ _stays: list[Callable[[], NoReturn] | None] = [None]
 
 @contextmanager
 def staying(stay: Callable[[], NoReturn] | None) -> Iterator[None]:
-    """Within the block, `reach` calls `stay`, which does all further work and raises Leave."""
+    """Within the block, make `reach` pause at the wanted call by calling `stay`.
+
+    `stay` serves requests until one raises `Leave`. With None, `reach` does not pause.
+    """
     _stays.append(stay)
     try:
         yield
@@ -55,27 +61,32 @@ def is_in_a_script() -> bool:
 
 
 def held_script() -> Any:
-    """Return what the script that is being held has reached, if there is one."""
+    """Return the config at which a script is paused, or None if no script is."""
     return next((held.value for held in _held if held.is_a_script), None)
 
 
 def held_at(key: object) -> Any:
-    """Return what has been reached under that key, if it is being held."""
+    """Return the value at which code is paused under `key`, or None if there is no such pause."""
     return next((held.value for held in _held if held.key == key), None)
 
 
-def is_in_a_line() -> bool:
-    """Say whether a report's line or a test is being held. A script may be, around it."""
+def is_in_a_report_or_test() -> bool:
+    """Say whether the innermost paused code is a `perf_report` function or a test, not a script."""
     return bool(_held) and not _held[-1].is_a_script
 
 
-def leave_any_line() -> None:
-    if is_in_a_line():
+def leave_report_or_test() -> None:
+    if is_in_a_report_or_test():
         raise Leave
 
 
 def reach(key: object, run: Callable[[Stop], object], is_a_script: bool = False) -> Any:
-    """Return what `run` hands to its argument, which stops it; or None if it hands nothing."""
+    """Run user code up to the timer call that `key` names, and return the value found there.
+
+    `run` starts the code, and calls its `Stop` argument with that value. The result is None if it
+    never does. Under `staying`, the code is paused there instead of aborted, and this function
+    raises `Leave` when the pause is over.
+    """
     if (value := held_at(key)) is not None:
         return value
     found: list[Any] = []
@@ -96,10 +107,11 @@ def reach(key: object, run: Callable[[Stop], object], is_a_script: bool = False)
 
     try:
         run(stop)
-    except BaseException:  # The script may have caught ours, and then gone on or failed.
-        if not (endings or keys[1:]):
+    except BaseException:  # The user code may have caught our exception and raised another.
+        if not endings and len(keys) == 1:
             raise
-    if keys[1:] or endings[1:]:  # The request that started it was answered long ago.
+    if len(keys) > 1 or len(endings) > 1:
+        # The code was paused, so the request that called `reach` has been answered already.
         raise Leave
     return found[0] if found else None
 

@@ -1,4 +1,7 @@
-"""What `import opbench` gives in a target. A probe's copy of this file is that package."""
+"""The `opbench` package as benchmark files see it in a target, where opbench is not installed.
+
+This file is copied under that package's name into the probe's private folder.
+"""
 
 from opbench_probe.functions.decorator import benchmark
 from opbench_probe.tracing.session import tracing as trace

@@ -1,4 +1,4 @@
-"""Stands in for the timers of Triton, torch and Inductor, and hands on the calls that they get."""
+"""Patches the timers of Triton, torch and Inductor, to capture the callables that scripts time."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, cast
 
+from opbench_probe.base.patching import after_import
+from opbench_probe.base.protocol import TIMER_THREADS
 from opbench_probe.functions.callers import IsOwn, is_for_the_script
-from opbench_probe.functions.captured import Scope, captured
 from opbench_probe.functions.choosing import measured_ms, will_choose
 from opbench_probe.functions.statements import as_call, scope_after
-from opbench_probe.patching import after_import
-from opbench_probe.protocol import TIMER_THREADS
-from opbench_probe.workload import Call
+from opbench_probe.resetting.captured import Scope, captured
+from opbench_probe.runtime.workload import Call
 
 INVENTED_MS = 1.0
 TIMER_MODULES = "triton.testing", "torch.utils.benchmark.utils.timer"
@@ -27,19 +27,23 @@ TIMER_MODULES = "triton.testing", "torch.utils.benchmark.utils.timer"
 
 @dataclass(frozen=True)
 class TimedCall:
+    """A callable that a script or a test has passed to a timer."""
+
     call: Call
     scopes: list[Scope]
-    label: str = ""  # The name that its author has given it.
+    label: str = ""  # The label or group that the script gave the timer.
     params: dict[str, str] = field(default_factory=dict)
     before: Call | None = None
-    variant: str = ""  # If its author has named one.
+    variant: str = ""  # The `description` of a `Timer`, if it has one.
 
 
 @dataclass(frozen=True)
 class Listener:
     is_own: IsOwn
-    timed: Callable[[TimedCall, FrameType], float | None]  # It may give the time to answer with.
-    report: Callable[[Any, dict[str, Any] | None], None] = lambda *_: None  # Made, or run.
+    # Called for each timer call. It may return the milliseconds that the timer is to report.
+    timed: Callable[[TimedCall, FrameType], float | None]
+    # Called when a `perf_report` is created (with None) and when it is run (with its keywords).
+    report: Callable[[Any, dict[str, Any] | None], None] = lambda *_: None
 
 
 _listeners: list[Listener] = []
@@ -47,7 +51,7 @@ _listeners: list[Listener] = []
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """Within the block, the script's timers tell the listener and answer without timing."""
+    """Within the block, pass a script's timer calls to `listener` instead of timing them."""
     _patch_timers()
     _listeners.append(listener)
     try:
@@ -64,8 +68,11 @@ def _patch_timers() -> None:
     after_import("torch._inductor.runtime.benchmarking", _patch_benchmarkers)
 
 
-def _tell(timed: TimedCall, caller: FrameType) -> float:
-    """Return the time to answer with. The listener may run the call, whose own timers are real."""
+def _notify_listener(timed: TimedCall, caller: FrameType) -> float:
+    """Pass a timer call to the listener, and return the milliseconds to report to the script.
+
+    The patches are off meanwhile, so any timer that the callable itself uses works normally.
+    """
     listeners, _listeners[:] = [*_listeners], []
     try:
         if told_ms := listeners[-1].timed(timed, caller):
@@ -83,7 +90,10 @@ def _replace(
     stand_in: Callable[[FrameType, dict[str, Any]], Any],
     applies: Callable[[FrameType, dict[str, Any]], bool],
 ) -> None:
-    """The stand-in and `applies` both get the caller's frame and the arguments."""
+    """Patch `owner.name` to call `stand_in` while a listener is active and `applies` is true.
+
+    Both functions receive the caller's frame and the call's arguments by name.
+    """
     if not (real := getattr(owner, name, None)):
         return
 
@@ -109,7 +119,9 @@ def _do_bench(caller: FrameType, given: dict[str, Any]) -> object:
     arguments, keywords = given.get("fn_args", given.get("example_inputs")), given.get("fn_kwargs")
     if arguments or keywords:
         call = functools.partial(call, *arguments or (), **keywords or {})
-    time_ms = _tell(TimedCall(call, scopes, before=drop_gradients if tensors else None), caller)
+    time_ms = _notify_listener(
+        TimedCall(call, scopes, before=drop_gradients if tensors else None), caller
+    )
     options = {**given, **given.get("kwargs", {})}
     if len(quantiles := options.get("quantiles") or ()) > 1:
         return [time_ms for _ in quantiles]
@@ -127,7 +139,7 @@ def _is_the_scripts(caller: FrameType, given: dict[str, Any]) -> bool:
 def _patch_triton(testing: Any) -> None:
     def run(_: FrameType, given: dict[str, Any]) -> object:
         mark = given["self"]
-        # Triton's own keywords, such as `diff_col`, do not reach the function.
+        # Keywords that Triton consumes, such as `diff_col`, are not passed to the benchmark.
         own = inspect.signature(getattr(mark, "_run", lambda: None)).parameters
         more = {name: value for name, value in given.get("kwargs", {}).items() if name not in own}
         listeners, _listeners[:] = [*_listeners], []
@@ -135,7 +147,8 @@ def _patch_triton(testing: Any) -> None:
             listeners[-1].report(mark, more)
             if not given.get("return_df"):
                 return None
-            (invented := copy.copy(mark)).fn = lambda **_: INVENTED_MS
+            invented = copy.copy(mark)
+            invented.fn = lambda **_: INVENTED_MS
             return invented.run(return_df=True, **given.get("kwargs", {}))
         finally:
             _listeners[:] = listeners
@@ -173,13 +186,15 @@ def _patch_timer(timer: Any) -> None:
         task = own._task_spec
         if own._language.name != "PYTHON":
             raise ValueError("a Timer of C++ statements cannot be timed by opbench")
-        if "_told_ms" not in vars(own):  # A second measurement of it is no second case.
+        if "_told_ms" not in vars(own):  # Measuring a Timer again adds no second case.
             names = scope_after(task.setup, own._globals)
-            # A harness may put its own words there later, such as the name of the card.
+            # Prefer the labels that the Timer was created with. A harness may overwrite them later,
+            # for example with the GPU's name.
             named = vars(own).get("_as_made", task)
             words = " ".join(filter(None, [named.sub_label or task.sub_label, named.env]))
             params = {"label": words} if words else {}
-            params |= {TIMER_THREADS: str(task.num_threads)} if task.num_threads > 1 else {}
+            if task.num_threads > 1:
+                params[TIMER_THREADS] = str(task.num_threads)
             timed = TimedCall(
                 as_call(task.stmt, names),
                 [names, caller.f_globals],
@@ -187,18 +202,18 @@ def _patch_timer(timer: Any) -> None:
                 params,
                 variant=named.description or task.description or "",
             )
-            own._told_ms = _tell(timed, caller)
+            own._told_ms = _notify_listener(timed, caller)
         common = importlib.import_module("torch.utils.benchmark.utils.common")
         return common.Measurement(1, [own._told_ms / 1e3] * 4, task)
 
     def is_the_scripts(caller: FrameType, given: dict[str, Any]) -> bool:
         own, is_own = given["self"], _listeners[-1].is_own
-        is_made_by_it = vars(own).get("_is_the_scripts", False)
-        return is_made_by_it or is_for_the_script(caller, [*own._globals.values()], is_own)
+        is_made_by_the_script = vars(own).get("_is_the_scripts", False)
+        return is_made_by_the_script or is_for_the_script(caller, [*own._globals.values()], is_own)
 
     @functools.wraps(make_timer := timer.Timer.__init__)
     def make(own: Any, *args: Any, **kwargs: Any) -> None:
-        """A script may make its timers, and leave it to a library to run them."""
+        """Record whether the script created this Timer, since a library may run it later."""
         make_timer(own, *args, **kwargs)
         own._as_made = own._task_spec
         own._is_the_scripts = bool(_listeners) and is_the_scripts(sys._getframe(1), {"self": own})

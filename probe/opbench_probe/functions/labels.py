@@ -1,4 +1,4 @@
-"""Names a script's callable by what it calls, in the script's own words."""
+"""Derives an operator's name from the functions that a script's timed callable calls."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from opbench_probe.declarations import source_of
-from opbench_probe.functions.captured import Scope, names_in
+from opbench_probe.base.declarations import source_of
+from opbench_probe.resetting.captured import Scope, names_in
 
 
 def called_by(call: Any, script: Scope, path: Path) -> str:
-    """`lambda: F.gelu(f(x))` is `gelu_softmax`, if f is softmax."""
+    """Name the callable by what it calls: `lambda: F.gelu(softmax(x))` is `gelu_softmax`."""
     while isinstance(call, functools.partial):
         call = call.func
     if getattr(call, "__name__", "") not in ("<lambda>", "statement"):
@@ -43,7 +43,11 @@ def slug(text: str) -> str:
 
 
 def _name_of(call: object, script: Scope, path: Path) -> str:
-    """A library may rename its function and keep the old name for it. The case must stay."""
+    """Return the function's name as the script spells it, or else its `__name__`.
+
+    A library may rename a function and keep the old name as an alias. Using the script's spelling
+    keeps the case's name the same in both versions of the library.
+    """
     own, words = str(getattr(call, "__name__", type(call).__name__)), _words_of(path)
     if own in words:
         return own

@@ -1,4 +1,4 @@
-"""Declares the plots of Triton's `perf_report`. Their lines are the variants."""
+"""Declares the cases of Triton's `perf_report`: a config per x value, a variant per plot line."""
 
 from __future__ import annotations
 
@@ -12,23 +12,24 @@ from typing import Any
 
 import torch
 
-from opbench_probe import registry
-from opbench_probe.aliases import real_variant
-from opbench_probe.devices import devices_at_hand
+from opbench_probe.base.aliases import real_variant
 from opbench_probe.functions import holding
 from opbench_probe.functions.callers import IsOwn, own_code
 from opbench_probe.functions.calls import subclass
-from opbench_probe.functions.captured import Scope
-from opbench_probe.functions.circumstances import says_who
+from opbench_probe.functions.circumstances import is_provider_name
 from opbench_probe.functions.foreign import Foreign, device_of
 from opbench_probe.functions.intercepting import INVENTED_MS, Listener, TimedCall, listening
 from opbench_probe.functions.labels import slug
-from opbench_probe.registry import Config, without_addresses
-from opbench_probe.seeding import seed_all
+from opbench_probe.registering import registry
+from opbench_probe.registering.registry import Config, without_addresses
+from opbench_probe.resetting.captured import Scope
+from opbench_probe.runtime.devices import devices_at_hand
+from opbench_probe.runtime.seeding import seed_all
 from opbench_probe.sheltering import shelter
 
-# The lines that lead to a timer call, and how often they have before. Its number among all calls
-# would not do, since how many trials a tuner makes may depend on their times.
+# Identifies a timer call by the line numbers on its stack, and by how many earlier calls had the
+# same stack. Its index among all calls would not be stable, because the number of trials that an
+# autotuner makes may depend on their times.
 _Place = tuple[list[int], int]
 
 
@@ -50,7 +51,10 @@ class Report(Foreign):
 
 
 def declare_report(mark: Any, more: dict[str, Any], module: Scope, path: Path) -> list[Config]:
-    """`more` are the arguments that its `run` hands on to the function."""
+    """Register the plots of a `perf_report`, and return the new configs.
+
+    `more` holds the keyword arguments that the report's `run` passes on to its function.
+    """
     declared, plots = len(registry.CONFIGS), mark.benchmarks
     is_own = own_code(path, module, getattr(mark.fn, "__globals__", {}))
     for plot in plots if isinstance(plots, (list, tuple)) else [plots]:
@@ -74,13 +78,14 @@ def _declare_plot(
     for x in plot.x_vals:
         rows.append(dict(zip(names, x if isinstance(x, (list, tuple)) else [x] * len(names))))
     device = "cpu"
-    if rows and lines and len(at_hand := devices_at_hand()) > 1:  # Only a call can tell.
+    # With several devices, only calling the function shows which one it uses.
+    if rows and lines and len(at_hand := devices_at_hand()) > 1:
         device = at_hand[-1]
         with suppress(Exception), holding.staying(None):
             device = device_of(_timed_by(None, is_own, next(iter(lines.values())), rows[0]))
     fixed = {k: v for k, v in more.items() if isinstance(v, (str, int, float, torch.dtype))}
     op = slug(shelter.without_scratch(plot.plot_name or "")) or function.__name__
-    how = {"_is_own": is_own, "_are_providers": says_who(plot.line_arg)}
+    how = {"_is_own": is_own, "_are_providers": is_provider_name(plot.line_arg)}
     own = subclass(op, Report, _lines=lines, _row_names=names, **how)
     configs = [[{**row, **fixed, "device": device, "tags": "short"}] for row in rows]
     registry.register(configs, own, "forward", module=module)
@@ -89,33 +94,44 @@ def _declare_plot(
 def _timed_by(
     key: object, is_own: IsOwn, line: Callable[..., object], row: dict[str, Any]
 ) -> TimedCall:
-    """Return the call whose time the line reports."""
+    """Run the function of one plot line for one row, and return the call whose time it reports.
+
+    If the function makes several timer calls, the wanted one is found by reporting a longer time to
+    each in turn, and seeing which of them changes the function's result.
+    """
 
     def result_if(told: Callable[[_Place, TimedCall], float | None]) -> tuple[str, list[_Place]]:
+        """Run the function with timers that report what `told` returns.
+
+        Return the `repr` of its result, and the places of its timer calls.
+        """
         places: list[_Place] = []
         depth = len(_lines_on_the_stack())
 
-        def hear(timed: TimedCall, _: object) -> float | None:
+        def on_call(timed: TimedCall, _: object) -> float | None:
             lines = _lines_on_the_stack()[depth:]
             places.append((lines, sum(lines == earlier for earlier, _ in places)))
             return told(places[-1], timed)
 
-        with listening(Listener(is_own, hear)):
+        with listening(Listener(is_own, on_call)):
             return repr(line(**row)), places
 
     def run(stop: holding.Stop) -> None:
         result, calls = result_if(lambda *_: None)
-        if len(calls) > 1:  # A tuner has had measured times, and may have kept its choice.
+        if len(calls) > 1:
+            # An autotuner got real times in that run, and may now have cached its choice.
             result, calls = result_if(lambda *_: INVENTED_MS)
         wanted = calls
-        if len(calls) > 1:  # It may have timed some only to drop their times.
+        if len(calls) > 1:  # The function may ignore the results of some timer calls.
             wanted = [n for n in wanted if result_if(functools.partial(_slower, n))[0] != result]
         if len(wanted) != 1:
-            found = f"reports on {len(wanted)} timings" if calls else "calls no timer"
+            found = f"returns {len(wanted)} timings" if calls else "calls no timer"
             raise RuntimeError(
-                f"for this line the function {found}; one do_bench or Timer is needed"
+                f"the perf_report function {found} for this plot line; "
+                "it must return the time of exactly one do_bench or Timer call"
             )
-        seed_all(without_addresses(repr(row)))  # The same for each line, whatever came before.
+        # Every plot line gets the same random inputs for this row, whatever ran earlier.
+        seed_all(without_addresses(repr(row)))
         result_if(lambda place, timed: stop(timed) if place == wanted[0] else None)
 
     timed: TimedCall = holding.reach(key, run)

@@ -1,4 +1,7 @@
-"""Runs a script of another harness, declares what it times, and stops it at a wanted call."""
+"""Runs a script that was written for `do_bench` or `Timer`, and declares its timer calls as cases.
+
+The script can also be paused at one of those calls, so that opbench can time the call.
+"""
 
 from __future__ import annotations
 
@@ -13,26 +16,26 @@ from typing import Any
 
 import torch
 
-from opbench_probe import registry
-from opbench_probe.aliases import real_variant
-from opbench_probe.declarations import mentions_a_timer, source_of
-from opbench_probe.devices import started_back_ends
-from opbench_probe.failures import failure_in_words
+from opbench_probe.base.aliases import real_variant
+from opbench_probe.base.declarations import mentions_a_timer, source_of
 from opbench_probe.functions import holding
 from opbench_probe.functions.callers import own_code
 from opbench_probe.functions.circumstances import circumstances_of
 from opbench_probe.functions.intercepting import TIMER_MODULES, Listener, TimedCall, listening
 from opbench_probe.functions.reports import declare_report
 from opbench_probe.functions.script_calls import ScriptCall, ScriptCalls
-from opbench_probe.registry import Config, real_id
-from opbench_probe.seeding import preserved_generators
+from opbench_probe.registering import registry
+from opbench_probe.registering.registry import Config, real_id
+from opbench_probe.runtime.devices import started_back_ends
+from opbench_probe.runtime.failures import failure_in_words
+from opbench_probe.runtime.seeding import preserved_generators
 from opbench_probe.sheltering import shelter
 
-Key = tuple[str, str]  # A config's id, and a variant.
+Key = tuple[str, str]  # Identifies a case by its config's id and its variant's name.
 
 
 def has_reached(config: Config, wanted: Key) -> bool:
-    """Say whether the script has come to that case of a config which it has declared."""
+    """Say whether `config` is that of the wanted case, and the script has declared its variant."""
     if config.config_id != real_id(config.file, wanted[0], is_running=True):
         return False
     if not issubclass(config.benchmark, ScriptCall):
@@ -46,27 +49,32 @@ class Script:
     def __init__(self, module: dict[str, Any], path: Path) -> None:
         self._module, self._path, self._is_own = module, path, own_code(path, module)
         self._calls, self._places = ScriptCalls(module, path), itertools.count()
-        self._reports: dict[Any, bool] = {}  # Whether each has been run.
+        # For each `perf_report`: whether the script has run it.
+        self._reports: dict[Any, bool] = {}
         self._wanted: tuple[Key, holding.Stop] | None = None
 
     def run(
         self, execute: Callable[[], object], until: tuple[Key, holding.Stop] | None = None
     ) -> None:
-        """`until` is a case, and the function that holds the script at it."""
+        """Call `execute`, which runs the script, and declare a case for each timer call.
+
+        `until` gives the case at which to pause the script, and the function to call there.
+        """
         self._wanted = until
         with listening(Listener(self._is_own, self._timed, self._report)):
             try:
                 execute()
             except SystemExit as ended:
-                if ended.code and not self._is_another_program(ended):
-                    why = f"it exits with {ended.code!r} when it is run with no argument"
+                if ended.code and not self._is_unrelated_program(ended):
+                    why = f"the script exits with {ended.code!r} when it is run without arguments"
                     raise RuntimeError(why) from ended
             except Exception as error:
-                # Most scripts save their results last, and have given all their cases by then.
+                # The script was stopped from writing outside its scratch copy. Most scripts save
+                # their results last, so keep the cases that it has declared.
                 if not until and self._has_timers and shelter.refusal_behind(error):
                     why = failure_in_words(error, str(self._path))
                     registry.STOPPED_EARLY[str(self._path)] = why
-                elif not self._is_another_program(error):
+                elif not self._is_unrelated_program(error):
                     raise
         for mark in [mark for mark, has_run in self._reports.items() if not has_run]:
             self._report(mark, {})
@@ -76,8 +84,12 @@ class Script:
     def _has_timers(self) -> bool:
         return bool(self._calls.declared or self._reports)
 
-    def _is_another_program(self, error: BaseException) -> bool:
-        """Say whether it imports well, has no sign of a timer, and fails only as `__main__`."""
+    def _is_unrelated_program(self, error: BaseException) -> bool:
+        """Say whether the failed file is some other command-line program, and not a benchmark.
+
+        That is assumed if the file shows no sign of using a timer, and the error came from its
+        `__main__` block or below. Such an error is ignored.
+        """
         is_timed = self._has_timers or not sys.modules.keys().isdisjoint(TIMER_MODULES)
         before, guard, _ = source_of(self._path).partition("__main__")
         frames = traceback.walk_tb(error.__traceback__)
@@ -89,7 +101,11 @@ class Script:
         )
 
     def _report(self, mark: Any, arguments: dict[str, Any] | None) -> None:
-        """A report is timed within its `run`, so that what the script has set there holds."""
+        """Declare the cases of a Triton `perf_report`, and pause for each one that is wanted.
+
+        `arguments` are the keywords of the report's `run`, or None if the report has only been
+        created. The cases are timed inside `run`, so that the script's context there stays active.
+        """
         self._reports[mark] = arguments is not None
         if arguments is not None:
             configs = declare_report(mark, arguments, self._module, self._path)
@@ -108,14 +124,15 @@ class Script:
             config.benchmark._timed = timed
             self._hold(config)
             config.benchmark._timed = None
-        if around.who:  # The next provider then draws the same inputs, and can be checked.
+        # Reseed, so that the next provider draws the same inputs and the outputs can be compared.
+        if around.provider:
             torch.manual_seed(torch.initial_seed())
 
     def _is_wanted(self, config: Config) -> bool:
         return bool(self._wanted and has_reached(config, self._wanted[0]))
 
     def _hold(self, config: Config) -> None:
-        """The script then goes on as it would have if nothing had been timed."""
+        """Pause the script while the case is timed, then restore its RNG state and thread count."""
         assert self._wanted
         stop, threads = self._wanted[1], torch.get_num_threads()
         with preserved_generators(started_back_ends()):

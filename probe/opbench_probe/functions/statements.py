@@ -1,4 +1,4 @@
-"""Statements as callables: those of `opbench time`, and of torch's Timer."""
+"""Turns the Python statements that `opbench time` and torch's `Timer` are given into callables."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from opbench_probe.functions.calls import CallBenchmark, subclass
-from opbench_probe.functions.captured import Scope
-from opbench_probe.registry import register
-from opbench_probe.workload import Call
+from opbench_probe.registering.registry import register
+from opbench_probe.resetting.captured import Scope
+from opbench_probe.runtime.workload import Call
 
 
 def scope_after(setup: str, given: Scope) -> Scope:
@@ -25,7 +25,10 @@ def scope_after(setup: str, given: Scope) -> Scope:
 
 
 def as_call(statement: str, scope: Scope) -> Call:
-    """It returns the value of its last expression, or what its last line assigns."""
+    """Compile the statement into a function that uses `scope` as its globals.
+
+    The function returns the value of the last line, if that is an expression or an assignment.
+    """
     text = _dedented(statement)
     body = ast.parse(text, "<statement>").body or [ast.Pass()]
     if isinstance(last := body[-1], ast.Expr):
@@ -33,7 +36,8 @@ def as_call(statement: str, scope: Scope) -> Call:
     elif isinstance(last, ast.Assign) and isinstance(last.targets[0], ast.Name):
         body.append(ast.Return(ast.Name(last.targets[0].id, ast.Load())))
     names = symtable.symtable(text, "<statement>", "exec").get_identifiers()
-    if shared := [name for name in names if name in scope]:  # So that `x += 1` finds its x.
+    # Declare these global, so that `x += 1` updates the scope's `x`.
+    if shared := [name for name in names if name in scope]:
         body.insert(0, ast.Global(shared))
     module: Any = ast.parse("def statement(): pass")
     module.body[0].body, made = body, dict[str, Call]()
@@ -51,7 +55,10 @@ class _Statements(CallBenchmark):
 
 
 def declare(statements: Sequence[str], setup: str, devices: Sequence[str]) -> None:
-    """The file that `opbench time` writes calls this. The setup may import from the folder."""
+    """Register the statements as variants of one benchmark, on each of the devices.
+
+    The file that `opbench time` generates calls this. `setup` may import from the current folder.
+    """
     sys.path.append(str(Path.cwd()))
     own = subclass("time", _Statements, _setup=setup, _statements=statements)
     for direction in "forward", "backward":

@@ -1,1 +1,1 @@
-"""What a case does besides taking time. None of it runs while the case is timed."""
+"""Measures a case's memory, bytes moved, FLOPs and outputs, in calls that are not timed."""

@@ -1,7 +1,7 @@
-"""Counts the least that a call must move and compute, from the operators that it dispatches to.
+"""Counts the minimum bytes that a call must move, and its FLOPs, from its dispatched operators.
 
-Bytes are those of the tensors that it reads from outside and of those that it leaves behind.
-What one of its operators hands to the next is not counted, since a fused kernel would save that.
+The bytes are those of the inputs that the call reads and of the results that it writes.
+Intermediate tensors are not counted, since a fused kernel would not need them.
 """
 
 from __future__ import annotations
@@ -16,42 +16,43 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from opbench_probe.checking.poison import UNINITIALISED
 from opbench_probe.inspection.flops import flops_of, is_costly, is_simple
-from opbench_probe.results import result_tensors
-from opbench_probe.tensors import tensors_in
-from opbench_probe.workload import Call
+from opbench_probe.runtime.results import result_tensors
+from opbench_probe.runtime.tensors import tensors_in
+from opbench_probe.runtime.workload import Call
 
-_FILLER = 0x47  # As every byte of a number, it is far from 0 and finite in every dtype.
+_FILLER = 0x47  # Memory filled with this byte reads as finite and far from 0 in every dtype.
 _MOVES_NOTHING = re.compile(r"_unsafe_view|unsafe_split.*|is_.*|sym_.*")
-# These take no more than its shape from `self`.
+# These operators use only the shape of their `self` argument, not its values.
 _SELF_UNREAD = re.compile(
     r".*_like|new_.*|(.*pool.*|.*_pad\dd|nll_loss.*)_backward"
     r"|(_foreach_)?(copy|fill|zero|bernoulli|cauchy|exponential|geometric|log_normal|normal"
     r"|random|uniform)_"
 )
-# These read as much of their first argument as they return.
+# These operators read only as many elements of their first argument as they return.
 _GATHERS = re.compile(r"embedding|gather|(_unsafe_)?index|index_select|take|.*(?<!index)_copy")
-# How much these touch depends on the values of their indices.
+# The bytes that these operators touch depend on the values of their indices.
 _SCATTERS = re.compile(r"_?(index_.*|scatter.*|put|fill_diagonal)_|_embedding_bag.*|nll_.*_forward")
 
 
 class Totals(NamedTuple):
     bytes_moved: int | None
     flops: int | None
-    dtype: torch.dtype  # Of those FLOPs.
-    uncounted: bool  # It does arithmetic that outweighs its bytes, and has no formula.
+    dtype: torch.dtype  # The dtype in which the FLOPs are done.
+    uncounted: bool  # The call has a compute-bound operator whose FLOPs have no formula.
 
 
 class Counter(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._made: set[int] = set()  # Storages, by address.
-        self._touched: dict[tuple[str, int], dict[object, int]] = {}  # By way, storage and view.
+        self._made: set[int] = set()  # The addresses of the storages that the call created.
+        # By "read" or "write" and a storage's address: the bytes of each view that was touched.
+        self._touched: dict[tuple[str, int], dict[object, int]] = {}
         self._bytes_known, self._only_simple, self._uncounted = True, True, False
         self._flops, self._costly_flops, self._dtype = 0, 0, torch.float32
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # Or torch would import its compiler, which takes seconds.
+        return False  # Otherwise torch would import its compiler, which takes seconds.
 
     def watching(self, call: Call) -> Call:
         def watched() -> object:
@@ -82,7 +83,8 @@ class Counter(TorchDispatchMode):
             return result
         outputs = tensors_in(result)
         if UNINITIALISED.fullmatch(name):
-            for tensor in _dense(outputs):  # So it differs from the next call's, if never written.
+            # Fill it, so that an output that is never written differs from the next call's.
+            for tensor in _dense(outputs):
                 cast(Any, tensor.untyped_storage()).fill_(_FILLER)
         else:
             given = dict(zip((a.name for a in func._schema.arguments), args), **kwargs)
@@ -103,9 +105,9 @@ class Counter(TorchDispatchMode):
             for tensor in _dense(tensors_in(given.get(argument.name))):
                 if _storage(tensor) in self._made:
                     continue
-                self._bytes_known &= bool(number) or not _SCATTERS.fullmatch(name)
+                self._bytes_known &= number > 0 or not _SCATTERS.fullmatch(name)
                 if not unread:
-                    gathered = not number and outputs and _GATHERS.fullmatch(name)
+                    gathered = number == 0 and outputs and _GATHERS.fullmatch(name)
                     self._touch("read", tensor, outputs[0].numel() if gathered else math.inf)
                 if argument.alias_info and argument.alias_info.is_write:
                     self._touch("write", tensor)
@@ -121,8 +123,8 @@ class Counter(TorchDispatchMode):
             self._flops += flops or 0
             self._only_simple &= is_simple(name)
 
-    def _touch(self, way: str, tensor: torch.Tensor, most_elements: float = math.inf) -> None:
-        views = self._touched.setdefault((way, _storage(tensor)), {})
+    def _touch(self, access: str, tensor: torch.Tensor, most_elements: float = math.inf) -> None:
+        views = self._touched.setdefault((access, _storage(tensor)), {})
         elements = math.prod(n for n, step in zip(tensor.shape, tensor.stride()) if step or not n)
         room = tensor.untyped_storage().nbytes() - sum(views.values())
         size = min(int(min(elements, most_elements)) * tensor.element_size(), room)

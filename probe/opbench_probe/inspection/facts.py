@@ -1,4 +1,4 @@
-"""Makes three more calls of a case that has been timed, and tells what they show."""
+"""Calls a timed case three more times, to find its memory use, its work and its outputs."""
 
 from __future__ import annotations
 
@@ -10,16 +10,18 @@ import torch
 
 from opbench_probe.inspection import limits
 from opbench_probe.inspection.outputs import Outputs
-from opbench_probe.inspection.tf32 import uses_tf32
 from opbench_probe.messages.inspecting import Facts
-from opbench_probe.profiling import profiled
-from opbench_probe.workload import Workload
+from opbench_probe.runtime.profiling import profiled
+from opbench_probe.runtime.tf32 import uses_tf32
+from opbench_probe.runtime.workload import Workload
 
 
 def inspect(work: Workload, eager: Callable[[], Workload], method: limits.Method | None) -> Facts:
-    """The machine's limits are timed by `method`, or with none are left out.
+    """Return the case's peak memory, bytes moved, FLOPs and a summary of its outputs.
 
-    `eager` gives the case uncompiled, since compiled code does not show its operators.
+    `eager` returns the case uncompiled, since the operators of compiled code cannot be counted. If
+    `method` is given, the machine's peak bandwidth and FLOP rate are measured with it and included.
+    A fact that cannot be found is left unset.
     """
     facts, outputs, is_tf32 = Facts(), Outputs(work), False
     with suppress(Exception):

@@ -1,4 +1,4 @@
-"""The floating-point operations of an ATen call, by the usual formulas. A multiply-add is two."""
+"""Counts the FLOPs of an ATen call by the usual formulas. A multiply-add counts as two."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from typing import Any
 
 from torch.utils import flop_counter
 
-# Their work grows faster than their data, so that their bytes say nothing of their least time.
+# Operators whose work grows faster than their data, so bandwidth does not set their best time.
 _COSTLY = re.compile(
     r"linalg_(?!vector_norm|cross|check)|cholesky|^_?lu_(?!unpack)|solve|geqrf|ormqr|^_fft_"
     r"|conv(?!ert)|mm_?$|mv_?$|dot$|linear(?!\dd)|attention|transformer|rnn|lstm|gru|[cp]dist"
     r"|euclidean|ctc|sort|topk|kthvalue|median|^mode|unique|isin$|bucketize"
 )
-# For each element of the largest tensor.
+# FLOPs per element of the largest tensor.
 _SIMPLE = {"add": 1, "sub": 1, "rsub": 1, "mul": 1, "div": 1, "sum": 1, "mean": 1}
 _SIMPLE |= {"addcmul": 3, "addcdiv": 3, "lerp": 3}
 
@@ -29,7 +29,7 @@ def _fft(signal: Any, dims: list[int]) -> float:
     return float((5 if signal.is_complex() else 2.5) * signal.numel() * math.log2(length))
 
 
-# Those that torch's own counter lacks. Each takes the result, and then the arguments.
+# Formulas that torch's FLOP counter lacks. Each takes the result and then the arguments.
 _FORMULAS: dict[str, Callable[..., float]] = {
     "dot": lambda out, a, *_: 2 * a.numel(),
     "vdot": lambda out, a, *_: 2 * a.numel(),

@@ -1,4 +1,4 @@
-"""The best that this machine does, by measurement: bandwidth, arithmetic and the cost of a call."""
+"""Measures this machine's peak bandwidth and FLOP rate, and the overhead of calling an operator."""
 
 from __future__ import annotations
 
@@ -9,18 +9,19 @@ from typing import NamedTuple
 
 import torch
 
-from opbench_probe.inspection.tf32 import products_in_tf32
-from opbench_probe.timer_choice import block_size, timer_for
-from opbench_probe.workload import Call, Workload
+from opbench_probe.runtime.tf32 import products_in_tf32
+from opbench_probe.runtime.workload import Call, Workload
+from opbench_probe.timing.timer_choice import block_size, timer_for
 
-# Below the first a copy is mostly its call; beyond the second no cache helps.
+# The range of sizes for the copy that measures memory bandwidth. A smaller copy would be mostly
+# call overhead. A larger one would give the same rate, since this size already exceeds every cache.
 _FEWEST_BYTES, _MOST_BYTES = 1 << 18, 1 << 29
-_INNER_CALL = 0.4  # A call from within an operator, as a share of one from Python.
+_INNER_CALL = 0.4  # The cost of a call from inside an operator, relative to one from Python.
 _BLOCK_NS, _DEVICE_BLOCK_NS, _MOST_BLOCKS, _ENOUGH_NS = 2e5, 1e6, 8, 20e6
 
 
 class Method(NamedTuple):
-    """How the cases are timed. A limit that was timed another way could lie below them."""
+    """How the cases are timed. The limits are timed the same way, or a case might beat them."""
 
     device: str = "cpu"
     graphs: bool = False
@@ -28,7 +29,11 @@ class Method(NamedTuple):
 
 
 def gb_per_s(method: Method, threads: int, bytes_moved: int) -> float:
-    """On as much data, to within a fifth, since that decides which cache holds it."""
+    """Return the best bandwidth that this machine reaches on about `bytes_moved` of data.
+
+    The size decides which cache holds the data. It is rounded by up to a fifth, so that similar
+    cases share one measurement.
+    """
     size = min(max(bytes_moved, _FEWEST_BYTES), _MOST_BYTES)
     return _gb_per_s(method, threads, int(2 ** (round(2 * math.log2(size)) / 2)))
 
@@ -42,7 +47,7 @@ def _gb_per_s(method: Method, threads: int, size: int) -> float:
 
 @functools.cache
 def gflop_per_s(method: Method, threads: int, dtype: torch.dtype, tf32: bool = False) -> float:
-    """That of a large matrix product."""
+    """Return the GFLOP/s that this machine reaches in a large matrix product of that dtype."""
     if not dtype.is_floating_point or dtype.itemsize == 1:
         dtype = torch.float64 if dtype == torch.complex128 else torch.float32
     size = 128 * round(4 * threads ** (1 / 3)) if method.device == "cpu" else 4096
@@ -52,8 +57,12 @@ def gflop_per_s(method: Method, threads: int, dtype: torch.dtype, tf32: bool = F
 
 
 def overhead_us(operators: int, backward: bool) -> float:
-    """About what so many calls would take on the host if their tensors held nothing."""
-    return (_call_ns() * (1 + _INNER_CALL * (operators - 1)) + (backward and _engine_ns())) / 1e3
+    """Estimate the host's time for a call that runs this many operators on tiny tensors.
+
+    With `backward`, the time to start the autograd engine is included.
+    """
+    calls_ns = _call_ns() * (1 + _INNER_CALL * (operators - 1))
+    return (calls_ns + (_engine_ns() if backward else 0)) / 1e3
 
 
 @functools.cache

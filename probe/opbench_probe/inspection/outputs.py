@@ -1,4 +1,4 @@
-"""Sums up a case's output for the store, and finds out whether it is the same on every call."""
+"""Summarises a case's outputs for the store, and checks whether they are the same on every call."""
 
 from __future__ import annotations
 
@@ -7,23 +7,24 @@ from dataclasses import replace
 
 import torch
 
-from opbench_probe.backward import weights_for
+from opbench_probe.base.protocol import CHECKSUM_TOLERANCE
 from opbench_probe.checking.poison import FILLER, fresh_memory
 from opbench_probe.checking.values import crc_of, numbers_of, pieces_of, tensor_of
 from opbench_probe.messages.inspecting import Facts, OutputSummary
-from opbench_probe.protocol import CHECKSUM_TOLERANCE
-from opbench_probe.results import leaves_of
-from opbench_probe.tensors import describe_inputs, tensors_in
-from opbench_probe.workload import Call, Workload
+from opbench_probe.runtime.results import leaves_of
+from opbench_probe.runtime.tensors import describe_inputs, tensors_in
+from opbench_probe.runtime.workload import Call, Workload
+from opbench_probe.workloads.backward import weights_for
 
-_FILLERS = (0x00, FILLER)  # For fresh memory.
+# New memory gets a different byte in each call, to reveal unwritten outputs.
+_FILLERS = (0x00, FILLER)
 
 
 class Outputs:
     def __init__(self, work: Workload) -> None:
         self._work = work
         self._takes: list[list[OutputSummary]] = []
-        self._known: dict[tuple[str, int], OutputSummary] = {}  # By form and CRC.
+        self._known: dict[tuple[str, int], OutputSummary] = {}  # By dtype and shape, and CRC.
 
     def take(self, call: Call) -> object:
         work = self._work
@@ -35,7 +36,7 @@ class Outputs:
                 seed.copy_(weights_for(seed.numel()).view(seed.shape))
         with fresh_memory(_FILLERS[len(self._takes)], work.device):
             result = call()
-        # One that returns nothing has its inputs to show.
+        # If the call returns no tensor but writes to its inputs, summarise those instead.
         tensors = tensors_in([*map(tensor_of, leaves_of(result))])
         tensors = tensors or (tensors_in(work.benchmark) if work.restore else [])
         self._takes.append([*map(self._summary, tensors)])

@@ -1,1 +1,1 @@
-"""Answers a ranking's requests in the caller's own process, for `opbench.rank`."""
+"""Runs `opbench.rank` and `opbench.time` in the caller's own process, without a probe."""

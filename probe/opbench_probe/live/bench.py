@@ -1,4 +1,8 @@
-"""Builds the caller's callables as a probe builds variants, and passes all else to its answers."""
+"""Answers a ranking's requests in the caller's process.
+
+`Build` requests are answered here, from the caller's callables. All others go to a probe's usual
+handlers.
+"""
 
 from __future__ import annotations
 
@@ -9,39 +13,43 @@ from typing import Any
 
 import torch
 
-import opbench_probe.serving.start  # noqa: F401 - It registers the answers.
-from opbench_probe import cases
-from opbench_probe.backward import leaves_behind
-from opbench_probe.bench import BENCH, Slot, described
-from opbench_probe.devices import device_model, started_back_ends
+import opbench_probe.serving.start  # noqa: F401 - It registers the request handlers.
 from opbench_probe.functions.calls import CallBenchmark, subclass
-from opbench_probe.functions.captured import Scope, captured
+from opbench_probe.importing.sources import origin_of
 from opbench_probe.live.callers_state import CallersState
 from opbench_probe.live.leaving import borrowed_process, without_collections
 from opbench_probe.messages.timing import Build, Built
 from opbench_probe.messages.wire import Request
-from opbench_probe.registry import DECLARING_FILES, Config
-from opbench_probe.results import result_tensors
+from opbench_probe.registering.registry import DECLARING_FILES, Config
+from opbench_probe.resetting.captured import Scope, captured
+from opbench_probe.resetting.state import State
+from opbench_probe.resetting.switches import Switches
+from opbench_probe.runtime.devices import device_model, started_back_ends
+from opbench_probe.runtime.results import result_tensors
+from opbench_probe.runtime.tensors import tensors_in
+from opbench_probe.runtime.workload import Call
+from opbench_probe.serving.bench import BENCH, Slot, described
 from opbench_probe.serving.loop import answer, refusal_for
-from opbench_probe.sources import origin_of
-from opbench_probe.state import State
-from opbench_probe.switches import Switches
-from opbench_probe.tensors import tensors_in
-from opbench_probe.timer_choice import l2_flush
-from opbench_probe.workload import Call
+from opbench_probe.timing.timer_choice import l2_flush
+from opbench_probe.workloads import cases
+from opbench_probe.workloads.backward import leaves_behind
 
 _in_use = threading.RLock()  # Two rankings at once would disturb each other's times.
 _is_running = threading.Event()
 
 
 class Misuse(BaseException):
-    """These callables cannot be ranked in one process. No variant's failure may swallow it."""
+    """The callables cannot be ranked in one process.
+
+    This is a `BaseException`, so that it is not caught and reported as the failure of one variant.
+    """
 
 
 class _Live(CallBenchmark):
-    """What it needs is in its class, where the search for state does not look.
+    """A benchmark that calls one of the caller's callables.
 
-    That search would otherwise copy every tensor of a notebook.
+    The callables and their globals are class attributes, because the search for a benchmark's state
+    looks only at its instance. It would otherwise copy every tensor in a notebook.
     """
 
     _has_an_init = False
@@ -58,7 +66,8 @@ class _Live(CallBenchmark):
 
     def inputs_of(self, call: Call | None) -> list[torch.Tensor]:
         inputs = captured(call, self._globals)
-        return tensors_in([inputs, leaves_behind(inputs)])  # A backward within it writes to those.
+        # A backward inside the call writes to the `.grad` of the inputs' leaves.
+        return tensors_in([inputs, leaves_behind(inputs)])
 
 
 class LiveBench:
@@ -69,10 +78,10 @@ class LiveBench:
         self._state, self._device = state, device
         self.devices: dict[str, str] = {}  # By variant.
         self.with_backward: list[str] = []
-        self.errors: dict[str, Exception] = {}  # By variant: what its first call has raised.
+        self.errors: dict[str, Exception] = {}  # By variant: the exception from its first call.
 
     def answer(self, request: Request[Any]) -> Any:
-        """Return the reply, or a refusal."""
+        """Return the reply to the request, or a `Refusal` if answering it raises an exception."""
         try:
             if isinstance(request, Build):
                 return self._build(request)
@@ -87,7 +96,7 @@ class LiveBench:
         return ", ".join(sorted({*filter(None, map(device_model, self.devices.values()))}))
 
     def _build(self, request: Build) -> Built:
-        """The address's `config_id` is the direction."""
+        """Make a variant ready to time. The request's `config_id` is "forward" or "backward"."""
         variant, direction = request.address.variant, request.address.config_id
         benchmark, result = self._class(variant), list[torch.Tensor]()
         benchmark._is_backward = direction == "backward"
@@ -105,7 +114,8 @@ class LiveBench:
         if direction == "forward":
             result = [*result_tensors(work.call())]
             work.reset()
-            self.with_backward += [variant] if any(t.requires_grad for t in result) else []
+            if any(tensor.requires_grad for tensor in result):
+                self.with_backward.append(variant)
             self.devices[variant] = self._device or _device_of(benchmark, result)
         self._require_the_same_settings(variant)
         work = work.on(self.devices[variant])
@@ -114,11 +124,13 @@ class LiveBench:
 
     def _require_the_same_settings(self, variant: str) -> None:
         changed = self._switches.changed()
-        changed += ["num_threads"] if torch.get_num_threads() != self._threads else []
+        if torch.get_num_threads() != self._threads:
+            changed.append("num_threads")
         if changed and len(self._class._calls) > 1:
             raise Misuse(
-                f"{variant!r} changes torch's setting {changed[0]}, which the other variants would "
-                "feel. Have it put that back, or use the command, which gives it its own processes"
+                f"{variant!r} changes torch's setting {changed[0]}, which would affect the other "
+                "variants. Restore the setting within the call, or use the command `opbench rank`, "
+                "which can run variants in separate processes"
             )
 
 
@@ -136,24 +148,28 @@ def live_bench(
             raise Misuse("a callable that is being timed cannot start another ranking")
         _is_running.set()
         stack.callback(_is_running.clear)
-        # Their globals are the benchmark's own state, and not a library's.
+        # Treat the globals of these files as the benchmark's own state, not as a library's.
         files = {origin_of(scope) or "" for scope in scopes} - DECLARING_FILES
         DECLARING_FILES.update(files)
         stack.callback(DECLARING_FILES.difference_update, files)
         switches = stack.enter_context(borrowed_process(threads))
         stack.enter_context((state := CallersState([*calls.values()])).preserved())
-        stack.callback(l2_flush.cache_clear)  # It holds twice the size of the device's cache.
+        stack.callback(l2_flush.cache_clear)  # Frees a buffer twice the size of the GPU's cache.
         stack.callback(BENCH.slots.clear)
         own: Any = subclass(
             "rank", _Live, _calls=calls, _globals=scopes, opbench_tolerance=tolerance
         )
-        # Only a collection frees a class, and the caller's tensors must not wait for that.
+        # Only the garbage collector frees a class, so release the caller's tensors explicitly.
         stack.callback(setattr, own, "_calls", {})
         yield LiveBench(own, switches, state, device)
 
 
 def _device_of(benchmark: object, result: list[torch.Tensor]) -> str:
-    """A call that shows no tensor, such as a graph's replay, may use any started back end."""
+    """Return the device that the benchmark's tensors or its result are on.
+
+    If there is no tensor, as for the replay of a CUDA graph, return an accelerator that has been
+    initialised, or else "cpu".
+    """
     tensors = [*result, *State(benchmark).tensors.values()]
     devices = [str(tensor.device) for tensor in tensors if not (tensor.is_cpu or tensor.is_meta)]
     if not tensors:

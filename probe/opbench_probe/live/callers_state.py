@@ -1,4 +1,4 @@
-"""Keeps all that the caller's callables can reach, and puts it back."""
+"""Saves and restores the tensors, containers and generators that the ranked callables can reach."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from opbench_probe.backward import leaves_behind
-from opbench_probe.restoring import Snapshot, snapshots_of
-from opbench_probe.state import ABSENT, Holder, State
-from opbench_probe.tensors import tensors_in
+from opbench_probe.resetting.restoring import Snapshot, snapshots_of
+from opbench_probe.resetting.state import ABSENT, Holder, State
+from opbench_probe.runtime.tensors import tensors_in
+from opbench_probe.workloads.backward import leaves_behind
 
 
 class CallersState:
@@ -31,7 +31,7 @@ class CallersState:
 
     @contextmanager
     def preserved(self) -> Iterator[None]:
-        with ExitStack() as stack:  # It works backwards.
+        with ExitStack() as stack:  # The callbacks run in reverse order.
             keeping_version = getattr(torch.autograd, "_unsafe_preserve_version_counter", None)
             for tensor in self._tensors:
                 if keeping_version and not tensor.is_inference():
@@ -52,13 +52,20 @@ class CallersState:
 
 
 def _sets_itself_up(value: object) -> bool:
-    """What a tuner has chosen, or a lazy module has made, cannot be taken back in part."""
+    """Say whether the value is a lazy module or one of Triton's objects, such as an autotuner.
+
+    These initialise themselves on their first call. They are not restored, because undoing only
+    part of that would break them.
+    """
     is_lazy = issubclass(type(value), torch.nn.modules.lazy.LazyModuleMixin)
     return is_lazy or str(type(value).__module__).partition(".")[0] == "triton"
 
 
 def _is_computed(tensor: torch.Tensor) -> bool:
-    """A view's node is made anew after any write. Its base tells."""
+    """Say whether the tensor has a `grad_fn` and is not a view.
+
+    Views are left out because any write replaces their `grad_fn`. Their base is watched instead.
+    """
     return tensor._base is None and tensor.grad_fn is not None
 
 
@@ -76,7 +83,10 @@ def _put_values_back(snapshot: Snapshot) -> None:
 
 
 def _put_graph_back(tensor: torch.Tensor, node: object, copy: torch.Tensor) -> None:
-    """Its gradient then flows through the copy, to where it did before."""
+    """If the tensor's `grad_fn` is no longer `node`, reconnect it to its original graph.
+
+    `copy` is a clone from before the change, through which the gradient then flows.
+    """
     if tensor.grad_fn is not node:
         with torch.enable_grad():
             tensor.detach_().copy_(copy)
@@ -86,7 +96,9 @@ def _put_entries_back(holder: Holder, before: dict[Any, Any]) -> None:
     now = holder.read()
     changed = {key: before.get(key, ABSENT) for key in {**before, **now}}
     changed = {key: was for key, was in changed.items() if now.get(key, ABSENT) is not was}
-    if holder.names is not None:  # A global flag may say that an extension has been loaded.
+    if holder.names is not None:
+        # Of a module's globals, restore only numbers and tensors. A flag may record that an
+        # extension has been loaded, and must stay set.
         changed = {key: was for key, was in changed.items() if _is_data([was, now.get(key)])}
     if changed:
         holder.write(changed)

@@ -1,4 +1,4 @@
-"""Leaves the caller's process as it was found."""
+"""Changes the settings of the caller's process for timing, and restores them afterwards."""
 
 from __future__ import annotations
 
@@ -8,15 +8,18 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from opbench_probe import placement, profiling
-from opbench_probe.devices import started_back_ends
-from opbench_probe.seeding import preserved_generators
-from opbench_probe.switches import Switches
+from opbench_probe.resetting.switches import Switches
+from opbench_probe.runtime import placement, profiling
+from opbench_probe.runtime.devices import started_back_ends
+from opbench_probe.runtime.seeding import preserved_generators
 
 
 @contextmanager
 def borrowed_process(threads: int) -> Iterator[Switches]:
-    """Work on so many threads. Afterwards put back the process's settings."""
+    """Within the block, use `threads` threads. Afterwards, restore torch's global state.
+
+    That covers its settings, its random generators, and the current device and stream.
+    """
     with ExitStack() as stack:
         stack.enter_context(preserved_generators(started_back_ends()))
         stack.callback(torch.clear_autocast_cache)
@@ -31,7 +34,7 @@ def borrowed_process(threads: int) -> Iterator[Switches]:
         profiling.may_use_kineto = False
         torch.set_num_threads(threads)
         placement.current = placement.Placement(threads, [])
-        # Handing backward to autograd's own thread would add a tenth to its launch.
+        # Running backward on autograd's worker thread would add about 10% to its launch time.
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         stack.callback((switches := Switches()).put_back)
         yield switches
@@ -39,10 +42,13 @@ def borrowed_process(threads: int) -> Iterator[Switches]:
 
 @contextmanager
 def without_collections() -> Iterator[None]:
-    """A collection would land in some block's time."""
+    """Turn off garbage collection within the block, so that no collection is timed."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        (gc.enable if was_enabled else gc.disable)()
+        if was_enabled:
+            gc.enable()
+        else:
+            gc.disable()

@@ -1,1 +1,1 @@
-"""What a probe is asked and what it replies, by job. No torch is imported here."""
+"""The requests that a probe receives and its replies, grouped by job. No torch is imported here."""

@@ -1,4 +1,4 @@
-"""Requests for what a target holds: its build, its devices and its code."""
+"""Requests that describe a target: its build of torch, its devices and its code."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from opbench_probe.messages.wire import Message, Request
 
 @dataclass(frozen=True)
 class BuildDescription(Message):
-    """The fields are columns of the results."""
+    """Describes a build of torch. Each field becomes a column of the results."""
 
     torch_version: str
     torch_commit: str | None
@@ -27,7 +27,7 @@ class BuildDescription(Message):
 
 @dataclass(frozen=True)
 class DescribeBuild(Request[BuildDescription]):
-    packages: Sequence[str] = ()  # Those whose versions are wanted.
+    packages: Sequence[str] = ()  # The packages whose versions should be reported.
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,19 @@ class DigestTorch(Request[str]):
 
 @dataclass(frozen=True)
 class ListAtenOperators(Request[dict[str, bool]]):
-    """By name, whether each is in the Core ATen set."""
+    """Ask for the name of each ATen operator, and whether it belongs to the Core ATen set."""
 
 
 @dataclass(frozen=True)
 class FindDeviceModel(Request[Optional[str]]):
-    """The reply is "" for the CPU, and None if the device cannot be used."""
+    """Ask for a device's model name. The reply is "" for the CPU, and None if it is unusable."""
 
     device: str
 
 
 @dataclass(frozen=True)
 class ListDevices(Request[list[str]]):
-    """Name those that can be used, the CPU first."""
+    """Ask for the devices that the target can use on this machine, the CPU first."""
 
 
 @dataclass(frozen=True)
@@ -59,37 +59,42 @@ class IsKnownDevice(Request[bool]):
 
 @dataclass(frozen=True)
 class BeginSurvey(Request[None]):
-    """Note what the files read from now on. The probe may write its digests to `cache`."""
+    """Start recording which files the benchmarks read, for a later `TakeSurvey` request.
+
+    `cache` is a folder in which the probe may save the digests of files.
+    """
 
     cache: str
 
 
 @dataclass(frozen=True)
 class Root(Message):
-    """A top-level package, module or library."""
+    """A top-level package, module or shared library that is part of a build."""
 
     path: str
-    part: str  # The name of its distribution, or else its own.
+    part: str  # The name of the distribution that installed this root, or else the root's own name.
     version: str
-    installed: bool  # An installer has recorded it.
-    files: dict[str, str]  # The digest of each, by its path.
-    linkable: Sequence[str]  # Those that only an installer is expected to replace.
-    passed_over: list[str]  # What lies in it and is no part of the build.
+    installed: bool  # True if an installer such as pip has recorded this root.
+    files: dict[str, str]  # The digest of each file, by path.
+    linkable: Sequence[str]  # Large installed files, which a copy of the build may hard-link.
+    passed_over: list[str]  # Files and folders within the root that are not part of the build.
     content: str
 
 
 @dataclass(frozen=True)
 class Surveyed(Message):
     roots: list[Root]
-    records: list[str]  # The dist-info folders of its distributions.
+    records: list[str]  # The dist-info folders of the build's distributions.
     executable: str
     path: list[str]  # Where the interpreter looks for modules.
-    standard: list[str]  # Those folders of the path that hold the standard library.
-    sites: list[str]  # Those whose .pth files count.
-    site: str  # Where an environment of this Python has its packages.
-    cache_tag: str  # In the names of its bytecode files.
-    redirected: list[str]  # The roots that the finder of an editable install leads to.
-    data: dict[str, str]  # The digest of each other file that loading the suite has read, by path.
+    standard: list[str]  # The folders of `path` that hold the standard library.
+    sites: list[str]  # The folders of `path` whose .pth files Python reads.
+    site: str  # The site-packages folder, relative to the top of an environment.
+    cache_tag: str  # The tag in the names of bytecode files, such as "cpython-312".
+    # The roots that can be imported only through an editable install's finder.
+    redirected: list[str]
+    # The digest of each data file that was read while the suite loaded, by path.
+    data: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -103,11 +108,11 @@ class TakeSurvey(Request[Surveyed]):
 
     @property
     def time_limit(self) -> str:
-        return "compile_timeout_s"  # It reads gigabytes.
+        return "compile_timeout_s"  # A survey reads gigabytes, so it gets the longer limit.
 
 
 @dataclass(frozen=True)
 class ListStrays(Request[list[str]]):
-    """Name the user's code that the probe has loaded from outside these roots."""
+    """Ask which of the user's packages and libraries the probe has loaded from outside `roots`."""
 
     roots: list[str]

@@ -1,4 +1,4 @@
-"""Requests for a case's profile, and for the lines of a script that repeats it."""
+"""Requests for a case's profile, and for the source of a script that reproduces the case."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from opbench_probe.messages.wire import Address, Message, Request
 
-Tally = dict[str, list[float]]  # By name: a count and a time in µs, for one call.
+Tally = dict[str, list[float]]  # By name: the count and the time in µs, per call of the case.
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,10 @@ class ProfileCalls(Request[CallProfile]):
 
 @dataclass(frozen=True)
 class ExportTrace(Request[str]):
-    """The trace is sent as text, since the probe of a script may not write the user's files."""
+    """Profile `calls` calls and reply with the profiler's trace as text.
+
+    The parent saves the trace, because a probe that runs a script cannot write the user's files.
+    """
 
     calls: int
 
@@ -31,7 +34,7 @@ class ExportTrace(Request[str]):
 @dataclass(frozen=True)
 class CallDescription(Message):
     allocations: list[int]
-    python: dict[str, int]  # How often it calls each function.
+    python: dict[str, int]  # How often the case calls each Python function.
     configuration: dict[str, str]
 
 
@@ -42,7 +45,7 @@ class DescribeCall(Request[CallDescription]):
 
 @dataclass(frozen=True)
 class Recording(Message):
-    """Lines of Python."""
+    """The lines of Python source from which a script that reproduces a case is assembled."""
 
     setup: list[str]
     restore: list[str]
@@ -53,4 +56,5 @@ class Recording(Message):
 @dataclass(frozen=True)
 class Record(Request[Recording]):
     address: Address
-    with_libraries: bool = False  # The lines call them, in place of the operators that they call.
+    # Record calls of library functions, instead of the operators that those functions call.
+    with_libraries: bool = False

@@ -1,4 +1,4 @@
-"""Requests to an interpreter: to start, to import what its forks need, and to fork."""
+"""Requests to an interpreter, the process that imports torch once and then forks probes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from enum import IntEnum
 from opbench_probe.messages.wire import Message, Reply, Request
 
 
-class _OfAnInterpreter(Request[Reply]):
+class _InterpreterRequest(Request[Reply]):
     stage = "start"
 
     @property
@@ -19,51 +19,52 @@ class _OfAnInterpreter(Request[Reply]):
 
 @dataclass(frozen=True)
 class Started(Message):
-    libraries: str  # The folder of its torch's.
+    libraries: str  # The folder of torch's shared libraries.
     pid: int
     forks: bool
 
 
 @dataclass(frozen=True)
-class Start(_OfAnInterpreter[Started]):
+class Start(_InterpreterRequest[Started]):
     pass
 
 
 @dataclass(frozen=True)
-class Fork(_OfAnInterpreter[int]):
-    """Start a probe that speaks through the files in that folder. The reply is its process id."""
+class Fork(_InterpreterRequest[int]):
+    """Fork a probe that communicates through the pipes in `folder`. The reply is its process id."""
 
     folder: str
 
 
 @dataclass(frozen=True)
-class Reap(_OfAnInterpreter[int]):
-    """The reply is the fork's exit status, or the negated number of its signal."""
+class Reap(_InterpreterRequest[int]):
+    """Wait for a forked probe to end. The reply is its exit status, or minus the signal number."""
 
     pid: int
 
 
 @dataclass(frozen=True)
 class FindLibraries(Request[list[str]]):
-    """Name the installed packages with whose import that file begins."""
+    """Ask which installed packages the benchmark file imports before it does anything else."""
 
     file: str
 
 
 class Preloaded(IntEnum):
-    """What a process is fit for once it has imported ahead of a file."""
+    """How an interpreter can be used after it has imported a benchmark file's libraries."""
 
-    FORKS = 1
-    NEEDLESS = 2  # It has imported so little that the forks may as well do it.
-    USED_ONCE = 3  # It has started a thread or a driver, so it can only serve as a probe itself.
-    UNFIT = 4  # The file would not behave after it as it does alone.
+    FORKS = 1  # It can fork probes.
+    NEEDLESS = 2  # The imports were so quick that each fork may as well do them itself.
+    USED_ONCE = 3  # It cannot fork safely, as after starting a thread, but can be a probe itself.
+    UNFIT = 4  # It is unusable: the file would behave differently after these imports.
 
 
 @dataclass(frozen=True)
 class Preload(Request[int]):
-    """Import modules or built-in files, or run the imports at the top of a file.
+    """Have an interpreter import ahead of time what each of its forks would import.
 
-    The reply is a `Preloaded`.
+    `modules` names modules or built-in benchmark files. `top_of` names a file whose leading imports
+    are run. The reply is a `Preloaded`.
     """
 
     modules: Sequence[str] = ()
@@ -72,7 +73,7 @@ class Preload(Request[int]):
 
 @dataclass(frozen=True)
 class Place(Request[None]):
-    """Run on so many threads and on these cores from now on. With no cores, stay unpinned."""
+    """Set the probe's default thread count and CPU cores. With no cores, it is not pinned."""
 
     stage = "build"
     is_masked = False

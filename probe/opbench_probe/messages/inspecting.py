@@ -1,4 +1,4 @@
-"""Requests for what else there is to know of a case that has been timed."""
+"""Requests for facts about a timed case other than its time: memory, FLOPs, outputs and code."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class _Inspecting(Request[Reply]):
 
 @dataclass(frozen=True)
 class OutputSummary(Message):
-    form: str | None  # Its dtype and shape. None if they vary from call to call.
+    form: str | None  # The output's dtype and shape, or None if they vary from call to call.
     nans: int
     checksum: float
     varies: bool = False
@@ -22,7 +22,11 @@ class OutputSummary(Message):
 
 @dataclass
 class Facts(Message):
-    """A fact that cannot be had is None: a case may object to being watched, or torch be old."""
+    """Measurements of one call of a case, apart from its time.
+
+    A field is None if it could not be measured, as when the case fails under a profiler or torch is
+    too old.
+    """
 
     peak_bytes: int | None = None
     largest_block_bytes: int | None = None
@@ -46,14 +50,16 @@ class MeasurePeak(_Inspecting[Optional[int]]):
 
 @dataclass(frozen=True)
 class LoadedCode(Message):
-    """What a probe has loaded for a case. Relative paths start at the top of the repository."""
+    """The code that a probe loaded for a case. Relative paths start at the repository's root."""
 
     roots: list[str]  # The top-level packages and modules.
-    versions: dict[str, str]  # Of their distributions.
-    installs: dict[str, tuple[str, str | None]]  # Each one's record, and its source folder.
-    missed: dict[str, list[str]]  # By module that was not found: the folders that were searched.
-    shared: list[str]  # The files that came from the working tree, and not from its own commit.
-    entered: list[tuple[str, int]]  # Their functions that the timed call runs: a file and a line.
+    versions: dict[str, str]  # The version of each distribution that provides one of `roots`.
+    # For each of those distributions: its dist-info folder, and the folder it was installed from.
+    installs: dict[str, tuple[str, str | None]]
+    missed: dict[str, list[str]]  # For each module that was not found, the folders searched.
+    shared: list[str]  # Files loaded from the working tree, and not from the commit under test.
+    # The file and first line of each function in the working tree that the timed call runs.
+    entered: list[tuple[str, int]]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Requests for what a file declares, and for the names of its cases."""
+"""Requests for the configs that a benchmark file declares, and for the names of their cases."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from opbench_probe.messages.wire import Address, Message, Request
 @dataclass(frozen=True)
 class DeclaredConfig(Message):
     config_id: str
-    identity: Sequence[str]  # The texts that its id is made from.
+    identity: Sequence[str]  # The texts that `config_id` is made from.
     file: str
     benchmark: str
     listed_op: str | None
@@ -22,18 +22,19 @@ class DeclaredConfig(Message):
     params: dict[str, str]
     benchmark_version: str
     calls_per_step: int | None
-    own_mode: str | None  # The only one that it is timed in.
+    own_mode: str | None  # If set, the only mode in which this config is timed.
     renamed: dict[str, str]
     warnings: list[str]
     stopped_early: str | None
-    places: dict[str, int]  # By variant: the number of its timer call within a script.
+    places: dict[str, int]  # For each variant, the position of its timer call within the script.
 
 
 @dataclass(frozen=True)
 class Load(Request[bool]):
-    """Run a file's top level.
+    """Run the top level of a benchmark file.
 
-    If it is `watched`, the reply says whether it has left alone all that an import may read.
+    With `watched`, the reply is True if the file changed nothing that could affect a later import,
+    such as an environment variable or `sys.path`. Without it, the reply is False.
     """
 
     file: str
@@ -59,12 +60,17 @@ class NamedCase(Message):
 class Naming(Message):
     op: str
     cases: list[NamedCase]
-    variants: Sequence[str] = ()  # All of a function's, also those with no case in this direction.
+    # All variants of a benchmark function, including those that have no case in this direction.
+    variants: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class NameCases(Request[Naming]):
-    """`without_init_as` gives the names under that operator, for a config whose `init` fails."""
+    """Ask for the operator name and the case names of a config.
+
+    For a config whose `init` fails, set `without_init_as` to an operator name: `init` is then
+    skipped, and the cases are named after that operator.
+    """
 
     is_masked = False
 
@@ -75,11 +81,11 @@ class NameCases(Request[Naming]):
 
 @dataclass(frozen=True)
 class ListLateImports(Request[list[str]]):
-    """Name the parts of torch and Triton that the probe has imported since it was forked."""
+    """Ask which submodules of torch and Triton the probe has imported since it was forked."""
 
 
 @dataclass(frozen=True)
 class ListDispatched(Request[list[str]]):
-    """Run a case once, and name the ATen operators that it reaches."""
+    """Run a case once, and reply with the names of the ATen operators that it calls."""
 
     address: Address

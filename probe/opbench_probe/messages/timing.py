@@ -16,20 +16,24 @@ class Built(Message):
     footprint_bytes: int
     result_bytes: int
     restored: bool
-    first_call_ns: int | None  # None if this process has made the case before.
+    first_call_ns: int | None  # None if this process has built the case before.
     compile_s: float | None
     device: str
     tf32: str | None
-    volume: int  # The file system that torch is installed on.
+    volume: int  # The id of the file system that torch is installed on.
     torch_inode: int
-    imports: Sequence[str] = ()  # What its `init` has imported that an interpreter could.
-    disturbs_variants: bool = False  # Its variants cannot take turns in one process.
-    way: str = ""  # A digest of the functions that it calls, if it was to watch its rivals.
+    # Modules that building the case imported, and that an interpreter could preload.
+    imports: Sequence[str] = ()
+    disturbs_variants: bool = False  # True if the case's variants cannot take turns in one process.
+    way: str = ""  # With `watches_rivals`, a digest of the functions that the case calls.
 
 
 @dataclass(frozen=True)
 class Build(Request[Built]):
-    """Make a case's inputs and its first call. A later slot takes the inputs of the first."""
+    """Create a case's inputs and make its first call.
+
+    A variant in a later slot shares the inputs of the variant in the first slot.
+    """
 
     stage = "build"
     may_hold_a_script = True
@@ -37,16 +41,16 @@ class Build(Request[Built]):
     address: Address
     mode: str = "eager"
     slot: int = 0
-    has_rivals: bool = False  # Other variants are to take turns with it in this probe.
-    watches_rivals: bool = False  # It is not yet known that they can.
+    has_rivals: bool = False  # Other variants will take turns with this one in the probe.
+    watches_rivals: bool = False  # Check whether this variant and the others affect each other.
     graphs: bool = False
     flush: bool = False
     clocked: bool = False
-    stateless: bool = False  # It is known to change nothing.
-    threads: int | None = None  # These and the cores hold for this case alone.
+    stateless: bool = False  # An earlier build showed that a call changes no state.
+    threads: int | None = None  # `threads` and `cores` apply to this case only.
     cores: list[int] | None = None
     resize: str = ""
-    script: str = ""  # A reproducer, which is timed in the case's place.
+    script: str = ""  # The source of a reproducer script, to be timed instead of the case.
 
     @property
     def time_limit(self) -> str:
@@ -101,7 +105,10 @@ class TimeBlock(Request[BlockTimes]):
 
 @dataclass(frozen=True)
 class TimeStretch(Request[list[float]]):
-    """Time so many pieces of so many calls, with no call between them."""
+    """Time `pieces` consecutive blocks of `calls` calls each, and reply with each block's time.
+
+    The untimed `lead_calls` come only before the first block, so no call between blocks is missed.
+    """
 
     stage = "blocks"
     is_masked = False
@@ -121,14 +128,14 @@ class TimeControl(Request[int]):
 
 @dataclass(frozen=True)
 class FinishTest(Request[Union[str, None]]):
-    """Let a test of pytest's go on after its call. The reply is its failure, if it fails."""
+    """Run the rest of a pytest test after its timed call. The reply is its failure, if any."""
 
     stage = "inspection"
 
 
 @dataclass(frozen=True)
 class Release(Request[bool]):
-    """End the case. The reply says whether the probe is as fit for the next as it was for this."""
+    """Free the current case. The reply says whether the probe can be reused for another case."""
 
     stage = "build"
     is_masked = False

@@ -1,4 +1,7 @@
-"""Messages are dataclasses, and travel as lines of JSON. A tuple arrives as a list."""
+"""The base classes of messages, which are dataclasses sent as lines of JSON.
+
+A tuple in a message arrives as a list.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 Reply = TypeVar("Reply")
 
-_KIND = "\x1ekind"  # No key of a user's dict looks like this.
+_KIND = "\x1ekind"  # The key for a message's class name. It cannot clash with a user's keys.
 _kinds: dict[str, type[Message]] = {}
 
 
@@ -19,17 +22,18 @@ class Message:
 
 
 class Request(Message, Generic[Reply]):
-    """A subclass names the type of its reply, and a function of `serving` answers it."""
+    """A message to a probe. `Reply` is the type of its reply; `serving` has its handler."""
 
-    stage: ClassVar[str] = "load"  # Where its seconds are counted.
-    # Its reply may hold a secret, and is masked. The others hold times, paths and digests, or
-    # have a masking of their own.
+    stage: ClassVar[str] = "load"  # The stage under which the request's duration is counted.
+    # True if the reply may contain a secret, so that the parent must mask it. Other replies hold
+    # only times, paths and digests, or are masked separately.
     is_masked: ClassVar[bool] = True
-    may_hold_a_script: ClassVar[bool] = False  # It is answered from inside the script's timer call.
+    # True if the request may stop a script at a timer call, and be answered from inside that call.
+    may_hold_a_script: ClassVar[bool] = False
 
     @property
     def time_limit(self) -> str | None:
-        """Name the setting of `timing` that limits the wait. An interpreter's work has none."""
+        """Name the `timing` setting that limits the wait for the reply, or None if none applies."""
         return "timeout_s"
 
 
@@ -43,7 +47,7 @@ class Refusal(Message):
 
 @dataclass(frozen=True)
 class Address(Message):
-    """How a probe finds a case."""
+    """Identifies a case, so that a probe can find it in its benchmark file."""
 
     file: str
     config_id: str
@@ -61,7 +65,7 @@ def decode(line: bytes) -> Any:
 
 def _as_fields(value: object) -> dict[str, object]:
     if not isinstance(value, Message):
-        raise TypeError(f"a {type(value).__name__} cannot be sent")
+        raise TypeError(f"a probe's message cannot hold a value of type {type(value).__name__}")
     return {_KIND: type(value).__name__, **vars(value)}
 
 

@@ -1,1 +1,1 @@
-"""Runs the tests that are written for pytest-benchmark. Only this folder needs pytest."""
+"""Runs tests that were written for pytest-benchmark. Only this folder imports pytest."""

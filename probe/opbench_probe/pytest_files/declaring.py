@@ -1,4 +1,4 @@
-"""Declares a file's tests as cases. The tests of a group are variants."""
+"""Declares a file's pytest-benchmark tests as cases. The tests of one group become variants."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opbench_probe import registry
-from opbench_probe.aliases import real_variant
-from opbench_probe.declarations import conftests_of, source_of
-from opbench_probe.devices import backend_of, devices_at_hand
+from opbench_probe.base.aliases import real_variant
+from opbench_probe.base.declarations import conftests_of, source_of
+from opbench_probe.base.protocol import PYTEST_GROUP
 from opbench_probe.functions import holding
 from opbench_probe.functions.calls import subclass
 from opbench_probe.functions.circumstances import plain_text
 from opbench_probe.functions.foreign import Foreign, device_of, show_values
 from opbench_probe.functions.intercepting import TimedCall
-from opbench_probe.protocol import PYTEST_GROUP
 from opbench_probe.pytest_files.fixture import group_of
 from opbench_probe.pytest_files.running import timed_by
 from opbench_probe.pytest_files.session import Session, session_for
+from opbench_probe.registering import registry
+from opbench_probe.runtime.devices import backend_of, devices_at_hand
 
 
 class _Test(NamedTuple):
@@ -34,7 +34,7 @@ class _Test(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Its id within its file, such as `TestBlur::test_box[64-cpu]`."""
+        """The test's id within its file, such as `TestBlur::test_box[64-cpu]`."""
         return str(self.item.nodeid.partition("::")[2])
 
     @property
@@ -70,7 +70,7 @@ def declare_tests(path: Path, module: ModuleType, execute: Callable[[], object])
     session = session_for(path)
     texts = map(source_of, [path, *conftests_of(path)])
     must_look = len(devices_at_hand()) > 1 or any(re.search(r"\.group *=", text) for text in texts)
-    tests = [_described(session, item, must_look) for item in session.collect(path, load)]
+    tests = [_describe_test(session, item, must_look) for item in session.collect(path, load)]
     registry.DECLARING_FILES.add(str(path))
     for op, name, variants in _cases_of(tests):
         first = next(iter(variants.values()))
@@ -85,8 +85,12 @@ def declare_tests(path: Path, module: ModuleType, execute: Callable[[], object])
         )
 
 
-def _described(session: Session, item: Any, must_look: bool) -> _Test:
-    """Only running a test up to its call tells which device it takes, or which group it sets."""
+def _describe_test(session: Session, item: Any, must_look: bool) -> _Test:
+    """Find a test's benchmark group and device.
+
+    With `must_look`, the test is run up to its `benchmark` call, because it may choose either at
+    run time. Otherwise, or if that run fails, they are read from its marks and parameters.
+    """
     if must_look:
         with suppress(Exception), holding.staying(None):
             timed: TimedCall = timed_by(session, item)
@@ -101,7 +105,7 @@ def _parameters(item: Any) -> dict[str, object]:
 
 
 def _cases_of(tests: list[_Test]) -> Iterator[tuple[str, str, dict[str, _Test]]]:
-    """Yield each config's operator, its name, and its tests by variant."""
+    """Group the tests into configs. Yield each one's operator, name and tests by variant name."""
     groups = defaultdict(list)
     for test in tests:
         groups[test.group, test.device if test.group else test.name].append(test)
@@ -111,7 +115,8 @@ def _cases_of(tests: list[_Test]) -> Iterator[tuple[str, str, dict[str, _Test]]]
             by_parameters[test.parameters][test.function] = test
         if not group:
             yield own[0].function, own[0].name, {"": own[0]}
-        elif len(by_parameters) < len(own):  # Functions meet where their parameters are the same.
+        elif len(by_parameters) < len(own):
+            # Test functions that have the same parameters are variants of one config.
             yield from ((group, group + key, some) for key, some in by_parameters.items())
         else:
             yield group, group, {test.name: test for test in own}

@@ -1,4 +1,4 @@
-"""Stands in for pytest-benchmark's fixture, and hands on what it is given to time."""
+"""Replaces pytest-benchmark's `benchmark` fixture with one that passes the callable to opbench."""
 
 from __future__ import annotations
 
@@ -7,25 +7,26 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from opbench_probe.functions.intercepting import TimedCall
-from opbench_probe.seeding import seed_all
-from opbench_probe.workload import Call
+from opbench_probe.runtime.seeding import seed_all
+from opbench_probe.runtime.workload import Call
 
-Hear = Callable[[TimedCall], object]
+OnCall = Callable[[TimedCall], object]
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
-# What the latest `setup` has made. Here the search for state does not take it for an input.
+# The arguments that the latest `setup` returned. They are kept in this module so that the search
+# for a benchmark's state does not mistake them for inputs to restore.
 _made: list[Arguments] = []
 
 
 class EndOfTest(BaseException):
-    """The rest of the test needs the times. It is not run, so it can save no invented ones."""
+    """Ends a test that reads `benchmark.stats`, so that it cannot save made-up timings."""
 
 
 class Benchmark:
     enabled, disabled, skipped = True, False, False
 
-    def __init__(self, item: Any, hear: Hear) -> None:
-        self._item, self._hear, self._is_used = item, hear, False
+    def __init__(self, item: Any, on_call: OnCall) -> None:
+        self._item, self._on_call, self._is_used = item, on_call, False
         self.name, self.fullname, self.group = item.name, item.nodeid, group_of(item)
         callspec = getattr(item, "callspec", None)
         self.param: str | None = callspec and callspec.id
@@ -48,14 +49,17 @@ class Benchmark:
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
-        """opbench chooses how many calls to make. `setup` and `teardown` run between, untimed."""
+        """Time `target`, running `setup` and `teardown` untimed around each call.
+
+        `rounds`, `warmup_rounds` and `iterations` are ignored: opbench chooses the number of calls.
+        """
         if not (setup or teardown):
             return self(target, *args, **kwargs or {})
 
         def before() -> None:
             if _made and teardown:
                 teardown(*_made[0][0], **_made[0][1])
-            seed_all("setup")  # Two builds must be checked on the same inputs.
+            seed_all("setup")  # Seed, so that two builds are checked on the same inputs.
             _made[:] = [(setup and setup()) or (args, kwargs or {})]
 
         def call(_first: object) -> Any:
@@ -63,7 +67,8 @@ class Benchmark:
 
         _made.clear()
         before()
-        try:  # The first arguments show the case's shapes and its device.
+        try:
+            # `call` ignores this argument. It is bound so that opbench finds the shapes and device.
             return self._time(functools.partial(call, _made[0]), before)
         finally:
             last = _made.pop()
@@ -79,7 +84,7 @@ class Benchmark:
             raise RuntimeError("the fixture `benchmark` can be used only once in a test")
         self._is_used = True
         scopes = [vars(self._item.module)]
-        self._hear(TimedCall(call, scopes, str(self.group or ""), before=before))
+        self._on_call(TimedCall(call, scopes, str(self.group or ""), before=before))
         if before:
             before()
         return call()

@@ -1,4 +1,4 @@
-"""The cases that a script's flags choose among those declared."""
+"""Selects the declared cases that match a script's command-line flags."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import torch
 
-from opbench_probe import naming
-from opbench_probe.choices import unknown
-from opbench_probe.devices import accelerators, is_known
+from opbench_probe.base.choices import unknown
 from opbench_probe.messages.listing import Naming
-from opbench_probe.registry import CONFIGS, Config
+from opbench_probe.registering.registry import CONFIGS, Config
+from opbench_probe.runtime.devices import accelerators, is_known
+from opbench_probe.suite_files import naming
 
 
 class Chosen(NamedTuple):
@@ -27,8 +27,12 @@ class Chosen(NamedTuple):
 
 
 def choose(args: Namespace, tag: str | None) -> list[Chosen]:
-    """Raises ValueError for a name that can only be a slip."""
-    if not CONFIGS:  # A file may declare its cases only where their hardware is.
+    """Return the cases that match the flags and `tag`.
+
+    Raise ValueError for a tag, device, test name or operator that does not exist at all, since that
+    is probably a typo.
+    """
+    if not CONFIGS:  # A file may declare cases only if the machine has their hardware.
         print("# The file declares no benchmark on this machine", file=sys.stderr)
         return []
     tags = {"all", "short", "long", *(config.tag for config in CONFIGS)}
@@ -51,10 +55,11 @@ def choose(args: Namespace, tag: str | None) -> list[Chosen]:
     ops, names = {case.op for case in cases}, {case.name for case in cases}
     if args.test_name and args.test_name not in names:
         _require("test name", [args.test_name], names, {case.name for case in _named(everything)})
-    if args.operators and not ops & {*args.operators}:
-        _require("operator", args.operators, ops, {case.op for case in _named(everything)})
-    for op in sorted({*(args.operators or ())} - ops):
-        print(f"# No case of {op!r} passes the filters", file=sys.stderr)
+    if missing := sorted({*(args.operators or ())} - ops):
+        declared = _named(everything)
+        _require("operator", args.operators, ops, {case.op for case in declared})
+        for op in missing:
+            print(f"# No case of {op!r} passes the filters{_where(op, declared)}", file=sys.stderr)
     return [
         case
         for case in cases
@@ -69,8 +74,19 @@ def _require(kind: str, asked: list[str], at_hand: set[str], declared: set[str])
         raise ValueError(unknown(kind, asked[0], at_hand or declared))
 
 
+def _where(op: str, declared: list[Chosen]) -> str:
+    """Return a sentence that names the operator's tags and devices, if it has any case."""
+    places = sorted({(case.config.tag, case.config.device) for case in declared if case.op == op})
+    flags = "; ".join(f"--tag-filter {tag} --device {device}" for tag, device in places)
+    return f". It has cases under {flags}" if flags else ""
+
+
 def _named(numbers: list[int]) -> list[Chosen]:
-    """In a child, so that the stand-in tensors stay out of whatever cache an `init` fills."""
+    """Return the named cases of the configs with these indices in `CONFIGS`.
+
+    Naming runs each `init` with placeholder tensors. It is done in a child process, so that those
+    tensors cannot end up in a cache that the timed cases would use.
+    """
     sys.stdout.flush()
     with ProcessPoolExecutor(1, get_context("fork"), _keep_quiet) as child:
         namings = list(child.map(_name_cases, numbers, chunksize=64))
@@ -87,7 +103,7 @@ def _named(numbers: list[int]) -> list[Chosen]:
 
 
 def _keep_quiet() -> None:
-    """What an `init` prints may be about an operator that was not asked for."""
+    """Discard the child's output, which may concern operators that the user did not ask for."""
     torch.set_num_threads(1)
     for descriptor in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
@@ -97,5 +113,5 @@ def _name_cases(number: int) -> Naming:
     config = CONFIGS[number]
     try:
         return naming.name_cases(config)
-    except Exception:  # Timing the case will meet the same failure, and report it.
+    except Exception:  # Timing the case will raise the same error, and report it.
         return naming.name_after_failure(config)

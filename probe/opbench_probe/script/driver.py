@@ -1,4 +1,4 @@
-"""`benchmark_runner.main()`."""
+"""Implements `benchmark_runner.main()`, which times the declared cases in this process."""
 
 from __future__ import annotations
 
@@ -13,18 +13,19 @@ from typing import Any
 
 import torch
 
-from opbench_probe import cases, sampling
-from opbench_probe.devices import device_model
-from opbench_probe.failures import Unsupported, failure_in_words
-from opbench_probe.registry import CONFIGS
+from opbench_probe.base.streams import forgiving_streams
+from opbench_probe.registering.registry import CONFIGS
+from opbench_probe.runtime.devices import device_model
+from opbench_probe.runtime.failures import Unsupported, failure_in_words
 from opbench_probe.script import flags, outputs
 from opbench_probe.script.choosing import Chosen, choose
-from opbench_probe.streams import forgiving_streams
-from opbench_probe.timer_choice import best_timer, block_size, timer_named
+from opbench_probe.timing import sampling
+from opbench_probe.timing.timer_choice import best_timer, block_size, timer_named
+from opbench_probe.workloads import cases
 
 _BLOCK_NS = 1e6
 _MOST_BLOCKS, _FEWEST_BLOCKS = 25, 3
-_BUDGET_S = 0.5  # Past it, a slow case gets no more blocks than it must.
+_BUDGET_S = 0.5  # After this long, a slow case stops as soon as it has `_FEWEST_BLOCKS`.
 has_run = False
 
 
@@ -54,7 +55,7 @@ def main() -> None:
 
 
 def _time_all(chosen: list[Chosen], args: Namespace) -> bool:
-    """Whether no case failed."""
+    """Time the cases, print and save their results, and say whether none of them failed."""
     _set_threads(args.omp_num_threads, args.mkl_num_threads)
     results, skipped = [], Counter[str]()
     try:
@@ -76,9 +77,13 @@ def _time_all(chosen: list[Chosen], args: Namespace) -> bool:
 
 
 def _set_threads(omp: int | None, mkl: int | None) -> None:
-    """Torch has one count for both, and does not read the variables once it is imported."""
+    """Set the thread counts in the environment and in torch.
+
+    Torch has one count for both libraries, and does not read the variables again after its import.
+    """
     for name, count in ("OMP_NUM_THREADS", omp), ("MKL_NUM_THREADS", mkl):
-        os.environ.update({name: str(count)} if count else {})
+        if count:
+            os.environ[name] = str(count)
     if threads := omp or mkl:
         torch.set_num_threads(threads)
 

@@ -1,4 +1,7 @@
-"""What `opbench script` starts in a target: the file as `__main__`, with our harness first."""
+"""The entry point of `opbench script` in a target.
+
+It runs the file as `__main__`, with opbench's `operator_benchmark` package ahead of any other.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +9,9 @@ import runpy
 import sys
 from pathlib import Path
 
-from opbench_probe import neighbours
-from opbench_probe.devices import import_back_ends
-from opbench_probe.failures import failure_in_words
+from opbench_probe.importing import neighbours
+from opbench_probe.runtime.devices import import_back_ends
+from opbench_probe.runtime.failures import failure_in_words
 from opbench_probe.script import driver
 
 
@@ -20,7 +23,8 @@ def main() -> None:
         sys.path += neighbours.folders_around(path)
         neighbours.provide_caffe2(path)
         runpy.run_path(str(path), run_name="__main__")
-        if not driver.has_run:  # A file that was written for `--suite` need not call it.
+        if not driver.has_run:
+            # A file that was written for `--suite` may not call `benchmark_runner.main()` itself.
             driver.main()
     except Exception as error:
         print(f"# {path.name} failed: {failure_in_words(error, str(path))}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""What a script prints and writes, in the shapes that operator_benchmark's consumers parse."""
+"""Prints and writes a script's results in the formats of PyTorch's operator_benchmark."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opbench_probe.choices import FRAMEWORKS, MODES
-from opbench_probe.devices import device_model
+from opbench_probe.base.choices import FRAMEWORKS, MODES
+from opbench_probe.base.spreadsheets import without_formulas
+from opbench_probe.runtime.devices import device_model
 from opbench_probe.script.choosing import Chosen
-from opbench_probe.spreadsheets import without_formulas
 
 _RULE = "# " + "-" * 40
 _COLUMNS = [
@@ -69,12 +69,13 @@ def block(timed: Timed, aibench: bool) -> str:
         lines += [f"Run: {run}, {line}" for run, line in enumerate(times)]
     else:
         lines += [*times, f"Peak Memory (KB) : {timed.peak_kb}"]
-        lines += [f"Memory Bandwidth (GB/s) : {timed.gb_per_s:.2f}"] if timed.gb_per_s else []
+        if timed.gb_per_s:
+            lines.append(f"Memory Bandwidth (GB/s) : {timed.gb_per_s:.2f}")
     return "\n".join([*lines, ""])
 
 
 def check_writable(args: Namespace) -> None:
-    """Before anything is timed. Raises OSError."""
+    """Create any missing output file, so that a bad path raises OSError before any timing."""
     for path in filter(None, [args.output_csv, args.output_json, args.output_json_for_dashboard]):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.open("a").close()
@@ -91,7 +92,7 @@ def write_files(results: list[Timed], args: Namespace) -> None:
 def _add_to_csv(path: Path, results: list[Timed]) -> None:
     earlier = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
     with path.open("a", newline="", encoding="utf-8") as file:
-        # A file that an older harness began has fewer columns.
+        # A file that an older operator_benchmark created has fewer columns, so rows are cut to fit.
         width = len(earlier.partition("\n")[0].split(",")) if "Case Name" in earlier else None
         if earlier and not earlier.endswith("\n"):
             file.write("\n")
@@ -123,7 +124,8 @@ def _record(timed: Timed) -> dict[str, Any]:
         "memory bandwidth": timed.gb_per_s,
         "memory bandwidth unit": "GB/s",
     }
-    return {"mode": MODES[timed.mode], **timed.case.config.params, **record}  # Its older name.
+    # "mode" is the name that older versions of operator_benchmark gave to "runtime".
+    return {"mode": MODES[timed.mode], **timed.case.config.params, **record}
 
 
 def _dashboard_records(timed: Timed, benchmark_name: str) -> list[dict[str, Any]]:

@@ -1,1 +1,1 @@
-"""The probe's side of the pipe. Each module answers its namesake in `messages`."""
+"""The probe's request handlers. Each module answers the module of the same name in `messages`."""

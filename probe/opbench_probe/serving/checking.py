@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from opbench_probe.bench import BENCH
 from opbench_probe.checking.check import check
 from opbench_probe.checking.findings import CallFails
 from opbench_probe.checking.other_build import OtherBuild, piece_to_send, to_send
@@ -22,6 +21,7 @@ from opbench_probe.messages.checking import (
     TimeRepeats,
 )
 from opbench_probe.messages.wire import Request
+from opbench_probe.serving.bench import BENCH
 from opbench_probe.serving.loop import answers, ask_back
 
 
@@ -49,7 +49,7 @@ def check_a_build(request: CheckBuild) -> Step:
 @answers(Observe)
 def observe(request: Observe) -> Observed:
     slot = BENCH.slots[0]
-    slot.observation = None  # Its memory is free for the next.
+    slot.observation = None  # Free the last observation before making the next.
     slot.observation = _subject().observe(request.run)
     return to_send(slot.observation)
 
@@ -68,7 +68,8 @@ def time_repeats(request: TimeRepeats) -> float:
 
 def _subject() -> Subject:
     slot = BENCH.slots[0]
-    config = None if slot.request.resize else slot.config  # A draw would have the usual size.
+    # Without a config no fresh inputs are made, which would not be resized.
+    config = None if slot.request.resize else slot.config
     slot.subject = slot.subject or Subject.of(slot.work, config, slot.request.address.grad_input)
     return slot.subject
 

@@ -1,10 +1,9 @@
-"""Answers what this target holds."""
+"""Answers the requests that describe a target: its torch build, its devices and its code."""
 
 from __future__ import annotations
 
 import torch
 
-from opbench_probe import build, devices
 from opbench_probe.messages.describing import (
     BeginSurvey,
     BuildDescription,
@@ -18,6 +17,7 @@ from opbench_probe.messages.describing import (
     Surveyed,
     TakeSurvey,
 )
+from opbench_probe.runtime import build, devices
 from opbench_probe.serving.loop import answers
 from opbench_probe.sheltering import shelter
 from opbench_probe.surveying.strays import strays
@@ -59,7 +59,8 @@ def is_known_device(request: IsKnownDevice) -> bool:
 @answers(BeginSurvey)
 def begin_survey(request: BeginSurvey) -> None:
     _survey.watch_reading()
-    shelter.also_writable.append(request.cache)  # Even after it has loaded a script.
+    # The cache must stay writable after a script's write guard has been turned on.
+    shelter.also_writable.append(request.cache)
 
 
 @answers(TakeSurvey)

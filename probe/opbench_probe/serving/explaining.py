@@ -7,12 +7,11 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from opbench_probe import cases, loading, registry
-from opbench_probe.bench import BENCH
 from opbench_probe.explaining.calls import export_trace, profile_calls, python_calls
 from opbench_probe.explaining.configuration import configuration
 from opbench_probe.explaining.imports import imports_for
 from opbench_probe.explaining.recording import record, require_that_it_runs
+from opbench_probe.importing.sources import ROOT
 from opbench_probe.messages.explaining import (
     CallDescription,
     CallProfile,
@@ -22,10 +21,13 @@ from opbench_probe.messages.explaining import (
     Record,
     Recording,
 )
-from opbench_probe.profiling import profiled
+from opbench_probe.registering import registry
+from opbench_probe.runtime.profiling import profiled
+from opbench_probe.runtime.workload import Workload
+from opbench_probe.serving.bench import BENCH
 from opbench_probe.serving.loop import answers
-from opbench_probe.sources import ROOT
-from opbench_probe.workload import Workload
+from opbench_probe.suite_files import loading
+from opbench_probe.workloads import cases
 
 
 @answers(ProfileCalls)
@@ -49,11 +51,13 @@ def describe_call(_: DescribeCall) -> CallDescription:
 @answers(Record)
 def record_case(request: Record) -> Recording:
     def prepare() -> Callable[[], Workload]:
-        registry.DECLARING_FILES.add(str(ROOT / request.address.file))  # It is no library.
+        # The benchmark's own file must not be recorded as a library.
+        registry.DECLARING_FILES.add(str(ROOT / request.address.file))
         config = loading.config_at(request.address)
         return functools.partial(cases.build, config, request.address.grad_input)
 
-    if request.with_libraries:  # Compiled code would not show its calls. This probe ends here.
+    if request.with_libraries:
+        # Calls inside compiled code cannot be recorded. The probe is not reused after this.
         os.environ["TORCHDYNAMO_DISABLE"] = "1"
     lines = record(prepare, request.with_libraries)
     if request.with_libraries:
@@ -63,5 +67,6 @@ def record_case(request: Record) -> Recording:
 
 def _to_profile() -> Workload:
     work = BENCH.slots[0].work
-    BENCH.is_spent |= work.device != "cpu"  # There the profiler's hooks stay, and slow each launch.
+    # On an accelerator, the profiler's hooks stay installed and slow every later launch.
+    BENCH.is_tainted |= work.device != "cpu"
     return work

@@ -1,19 +1,22 @@
-"""Answers an interpreter's requests."""
+"""Answers the requests to an interpreter: to start up, to preload modules, and to fork probes."""
 
 from __future__ import annotations
 
 import importlib
 import os
 
-from opbench_probe import build, devices, forking, kept, placement, preloading, sources
+from opbench_probe.importing import kept, sources
 from opbench_probe.messages.forking import FindLibraries, Fork, Place, Preload, Reap, Start, Started
+from opbench_probe.runtime import build, devices, forking, placement
 from opbench_probe.serving.loop import answers, serve
+from opbench_probe.suite_files import preloading
 from opbench_probe.surveying.loaded import note_missed_imports
 
 
 @answers(Start)
 def start(_: Start) -> Started:
-    # Before any suite's folder is on the path, where it might hold another of that name.
+    # Import ours before a suite's folder is on `sys.path`, since that may hold a package of the
+    # same name.
     importlib.import_module("operator_benchmark")
     kept.redirect()
     sources.redirect()

@@ -1,12 +1,12 @@
-"""Answers what else there is to know of the case that has been timed."""
+"""Answers the requests for a timed case's memory use, work, outputs and loaded code."""
 
 from __future__ import annotations
 
-from opbench_probe.bench import BENCH
 from opbench_probe.inspection.facts import inspect
 from opbench_probe.inspection.limits import Method
 from opbench_probe.messages.inspecting import Facts, Inspect, LoadedCode, MeasurePeak, TraceCode
-from opbench_probe.profiling import profiled
+from opbench_probe.runtime.profiling import profiled
+from opbench_probe.serving.bench import BENCH
 from opbench_probe.serving.loop import answers
 from opbench_probe.surveying.loaded import loaded_code
 

@@ -1,8 +1,7 @@
-"""Answers what a file declares, and what its cases are called."""
+"""Answers the requests to load a benchmark file, to list its configs and to name its cases."""
 
 from __future__ import annotations
 
-from opbench_probe import cases, loading, naming, preloading, registry
 from opbench_probe.messages.listing import (
     DeclaredConfig,
     ListConfigs,
@@ -12,8 +11,11 @@ from opbench_probe.messages.listing import (
     NameCases,
     Naming,
 )
-from opbench_probe.profiling import profiled
+from opbench_probe.registering import registry
+from opbench_probe.runtime.profiling import profiled
 from opbench_probe.serving.loop import answers
+from opbench_probe.suite_files import loading, naming, preloading
+from opbench_probe.workloads import cases
 
 
 @answers(Load)

@@ -1,4 +1,4 @@
-"""Reads requests and writes replies, also from inside a script's timer call."""
+"""The loop that reads requests and writes replies. It can also run inside a script's timer call."""
 
 from __future__ import annotations
 
@@ -7,10 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, BinaryIO, NoReturn
 
-from opbench_probe.failures import AlreadyPassed, Uncapturable, Unsupported, failure_in_words
+from opbench_probe.base.protocol import MARK, PASSED, UNCAPTURABLE
 from opbench_probe.functions import holding
 from opbench_probe.messages.wire import Refusal, Reply, Request, decode, encode
-from opbench_probe.protocol import MARK, PASSED, UNCAPTURABLE
+from opbench_probe.runtime.failures import (
+    AlreadyPassed,
+    Uncapturable,
+    Unsupported,
+    failure_in_words,
+)
 
 _STATUSES: dict[type, str] = {
     Unsupported: "skipped",
@@ -23,7 +28,7 @@ _pipes: list[BinaryIO] = []
 
 
 def answers(kind: type[Request[Reply]]) -> Callable[[Callable[[Any], Reply]], object]:
-    """Make the decorated function the one that answers that kind of request."""
+    """Register the decorated function as the handler for requests of the type `kind`."""
     return lambda function: _answers.setdefault(kind, function)
 
 
@@ -33,7 +38,7 @@ def answer(request: Request[Any]) -> object:
 
 def refusal_for(error: BaseException, file: str | None) -> Refusal:
     if type(error).__name__ in ("Skipped", "XFailed") and not isinstance(error, Exception):
-        return Refusal("skipped", str(error))  # Those are pytest's.
+        return Refusal("skipped", str(error))  # Raised by `pytest.skip` and `pytest.xfail`.
     if status := _STATUSES.get(type(error)):
         return Refusal(status, str(error))
     status = "crashed" if isinstance(error, SystemExit) else "error"
@@ -41,7 +46,7 @@ def refusal_for(error: BaseException, file: str | None) -> Refusal:
 
 
 def serve(requests: BinaryIO, replies: BinaryIO) -> None:
-    """A fork calls it again, with pipes of its own."""
+    """Answer requests until the pipe closes. A forked probe calls this again with its own pipes."""
     for pipe in _pipes:
         pipe.close()
     _pipes[:] = requests, replies
@@ -49,7 +54,7 @@ def serve(requests: BinaryIO, replies: BinaryIO) -> None:
 
 
 def ask_back(question: Request[Any]) -> Any:
-    """Reply with a question, and return the parent's next request, which holds the answer."""
+    """Send `question` instead of a reply, and return the parent's answer to it."""
     requests, replies = _pipes
     replies.write(MARK + encode(question))
     replies.flush()
@@ -62,7 +67,7 @@ class _Loop:
     def __init__(self, requests: BinaryIO, replies: BinaryIO) -> None:
         self._requests, self._replies = requests, replies
         self._unanswered: Request[Any] | None = None
-        self._file: str | None = None  # The benchmark file in use, for errors to point into.
+        self._file: str | None = None  # The current benchmark file. Errors cite their line in it.
 
     def run(self) -> None:
         while self._has_a_request():

@@ -1,4 +1,4 @@
-"""Serves requests, with every module of answers imported."""
+"""Imports every module of request handlers, which registers them, and exports `serve`."""
 
 from opbench_probe.serving import (
     checking,

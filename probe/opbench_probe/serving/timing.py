@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import functools
 
-from opbench_probe import placement, sampling
-from opbench_probe.bench import BENCH
-from opbench_probe.control import control_ns
 from opbench_probe.messages.timing import (
     BlockSize,
     BlockTimes,
@@ -20,8 +17,12 @@ from opbench_probe.messages.timing import (
     TimeStretch,
     WarmUp,
 )
+from opbench_probe.runtime import placement
+from opbench_probe.serving.bench import BENCH
 from opbench_probe.serving.loop import answers
-from opbench_probe.timer_choice import best_timer, block_size
+from opbench_probe.timing import sampling
+from opbench_probe.timing.control import control_ns
+from opbench_probe.timing.timer_choice import best_timer, block_size
 
 
 @answers(Build)
@@ -83,6 +84,7 @@ def release(_: Release) -> bool:
 
 
 def _led_in(request: TimeBlock | TimeStretch) -> sampling.Run:
+    """Make the request's untimed warm-up calls, and return the function that times a block."""
     slot = BENCH.slots[request.slot]
     run = functools.partial(slot.timer(request.timer), slot.work)
     if request.lead_calls:

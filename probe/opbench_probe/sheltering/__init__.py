@@ -1,4 +1,5 @@
-"""Keeps a timer script, which is told invented times, from changing any of the user's files.
+"""Keeps a timer script from changing any of the user's files.
 
-`shelter.py` is the entry point. No torch is imported here.
+opbench returns made-up times to a script's timer calls, and the script might save those over real
+results. `shelter.py` is the entry point. No torch is imported here.
 """

@@ -1,4 +1,4 @@
-"""Keeps the bytecode that Python may not write beside the source, or each probe would compile."""
+"""Caches bytecode for source folders that are read-only, so that probes need not recompile it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,11 @@ from typing import Any
 
 
 def divert(folder: str, may_write: Callable[[str], bool]) -> None:
-    """Unlike with `sys.pycache_prefix`, the bytecode that is already there is still used."""
+    """Write .pyc files below `folder` wherever `may_write` forbids their usual path.
+
+    Unlike with `sys.pycache_prefix`, .pyc files that already exist beside the source are still
+    used.
+    """
     loader: Any = SourceFileLoader
     read, write = loader.get_data, loader.set_data
 

@@ -1,4 +1,4 @@
-"""Finds the caches of compilers and models, which a script shares with the user's other work."""
+"""Finds the caches of compilers and models, which a timer script is allowed to write to."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-# Each of these names a cache that would otherwise be one of those below.
+# Each of these variables moves a cache away from its default folder.
 _VARIABLES = (
     "TRITON_CACHE_DIR",
     "TORCHINDUCTOR_CACHE_DIR",
@@ -22,36 +22,38 @@ _VARIABLES = (
 
 
 def shared_caches() -> list[Path]:
-    """Return those that exist. The usual ones are made now, since a script could not make them.
+    """Return the cache folders that exist, after creating the common ones.
 
-    A folder that holds caches, such as `~/.cache/torch`, is not shared: results are kept there too.
+    They are created here because a script would not be allowed to create them. Their parent
+    folders, such as `~/.cache/torch`, stay read-only, since users keep results there too.
     """
     home = Path.home()
-    cache = _named("XDG_CACHE_HOME", home / ".cache")
+    cache = _folder_from("XDG_CACHE_HOME", home / ".cache")
     extensions = home / "Library/Caches" if sys.platform == "darwin" else cache
-    hugging_face = _named("HF_HOME", cache / "huggingface")
+    hugging_face = _folder_from("HF_HOME", cache / "huggingface")
     usual = [
-        _named("TRITON_HOME", home) / ".triton/cache",
-        _named("TORCH_EXTENSIONS_DIR", extensions / "torch_extensions"),
-        _named("TORCH_HOME", cache / "torch") / "hub",
+        _folder_from("TRITON_HOME", home) / ".triton/cache",
+        _folder_from("TORCH_EXTENSIONS_DIR", extensions / "torch_extensions"),
+        _folder_from("TORCH_HOME", cache / "torch") / "hub",
         cache / "torch/kernels",
         *(hugging_face / name for name in ("hub", "datasets", "modules", "xet")),
-        _named("CUDA_CACHE_PATH", home / ".nv/ComputeCache"),
-        *(_named(variable, home) for variable in _VARIABLES if os.environ.get(variable)),
+        _folder_from("CUDA_CACHE_PATH", home / ".nv/ComputeCache"),
+        *(_folder_from(variable, home) for variable in _VARIABLES if os.environ.get(variable)),
     ]
     for folder in usual:
         with suppress(OSError):  # The home folder may be read-only.
             folder.mkdir(parents=True, exist_ok=True)
-    # Native programs write to these, and would fail where Python's writes are diverted.
+    # Native programs write to these. Only Python's writes can be redirected, so those programs
+    # would fail if these folders were read-only.
     others = [
-        _named("CCACHE_DIR", cache / "ccache"),
+        _folder_from("CCACHE_DIR", cache / "ccache"),
         home / ".ccache",
-        _named("MIOPEN_CUSTOM_CACHE_DIR", home / ".cache/miopen"),
-        _named("MIOPEN_USER_DB_PATH", home / ".config/miopen"),
-        _named("CUDA_MPS_PIPE_DIRECTORY", Path("/tmp/nvidia-mps")),
+        _folder_from("MIOPEN_CUSTOM_CACHE_DIR", home / ".cache/miopen"),
+        _folder_from("MIOPEN_USER_DB_PATH", home / ".config/miopen"),
+        _folder_from("CUDA_MPS_PIPE_DIRECTORY", Path("/tmp/nvidia-mps")),
     ]
     return [folder for folder in (*usual, *others) if os.path.isdir(folder)]
 
 
-def _named(variable: str, default: Path) -> Path:
+def _folder_from(variable: str, default: Path) -> Path:
     return Path(os.path.abspath(os.path.expanduser(os.environ.get(variable) or default)))

@@ -1,7 +1,7 @@
-"""Leads the paths that a script hard-codes into the scratch copy, once it writes to them.
+"""Redirects a script's writes to absolute paths into the scratch copy, and its later reads too.
 
-An audit hook cannot change a path, so Python's file functions are wrapped. Nothing is lost by a
-function that is missing here: the guard refuses its write.
+An audit hook cannot change a path, so Python's file functions are wrapped instead. If a function is
+not wrapped here, the user's files are still safe: the guard refuses the write.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from opbench_probe.patching import after_import
+from opbench_probe.base.patching import after_import
 from opbench_probe.sheltering.guard import OPEN_FILES, WRITING, Guard
 from opbench_probe.sheltering.scratch_copy import ScratchCopy, entries_of
 
-# Takes an absolute path and the call's mode or flags. Returns another path, if the call needs one.
+# Takes an absolute path and the call's mode or flags. Returns the path to use instead, or None to
+# leave the path as it is.
 _Locate = Callable[[str, Any], "str | None"]
 
 _PATH_KEYWORDS = "file", "path", "database", "src", "dst"
@@ -29,14 +30,16 @@ _COMPILER_CACHES = "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSI
 
 class Diversion:
     def __init__(self, copy: ScratchCopy, guard: Guard, caches: str) -> None:
-        """`caches` is a folder that outlasts this process, for the caches that a script moves."""
+        """`caches` is the folder for compiler caches that a script moves. Later probes reuse it."""
         self._copy, self._guard, self._caches = copy, guard, caches
-        self._places: dict[str, str] = {}  # Where each path that was written to now leads.
-        self._names: set[str] = set()  # Their last parts. A path with none needs no resolving.
-        self._changed_folders: set[str] = set()  # Those that hold such a path.
+        self._places: dict[str, str] = {}  # Maps each redirected path to its replacement.
+        # The base names of the redirected paths. A path that contains none of them is not
+        # redirected, which saves resolving its links.
+        self._names: set[str] = set()
+        self._changed_folders: set[str] = set()  # The folders that contain a redirected path.
 
     def install(self) -> None:
-        """Divert in this process and its forks, for good."""
+        """Wrap the file functions of this process and its future forks. This cannot be undone."""
         locators: dict[str, tuple[_Locate | None, ...]] = {
             "open": (self._for_opening,),
             "access chdir readlink statvfs getxattr listxattr": (self.for_reading,),
@@ -57,10 +60,11 @@ class Diversion:
         ]
         wrappers += self._wrap(open, self._for_opening), self._wrap(shutil.rmtree, self._for_entry)
         _replace_originals(wrappers)
-        if sys.version_info < (3, 10):  # There `Path.resolve` asks no `lstat`.
+        if sys.version_info < (3, 10):  # There, `Path.resolve` calls `readlink` and not `lstat`.
             readlink = self._wrap(os.readlink, self._for_link_status)
             vars(pathlib)["_NormalAccessor"].readlink = readlink
-        # These hand a path to native code, or to an `open` that they have put aside.
+        # These functions pass a path to native code, or use a saved reference to the original
+        # `open`.
         self._wrap_later("torch.serialization", "_open_zipfile_writer", self._for_writing)
         self._wrap_later("numpy.lib._datasource", "open", self._for_opening)
         self._wrap_later("sqlite3", "connect", self._for_database)
@@ -72,7 +76,7 @@ class Diversion:
         self._changed_folders.clear()
 
     def for_reading(self, path: str, _: object = None) -> str | None:
-        """Return where a path leads, if the script has changed it or a folder above it."""
+        """Return the replacement of a path if the script changed it or a folder above it."""
         if self._names.isdisjoint(path.split(os.sep)) or path.startswith(self._copy.root):
             return None
         return self._look_up(path) or self._look_up(_entry_at(path))
@@ -94,7 +98,10 @@ class Diversion:
         return self._for_link_status(path) if follow_symlinks is False else self.for_reading(path)
 
     def _for_link_status(self, path: str, _: object = None) -> str | None:
-        """A stand-in does not show as a link, or `resolve` would follow it out of the copy."""
+        """Return the path for `lstat`, which must not see that a stand-in is a symbolic link.
+
+        Otherwise `Path.resolve` would follow the link out of the scratch copy.
+        """
         place = self.for_reading(path)
         return self._copy.linked_from(place or path) or place
 
@@ -106,15 +113,19 @@ class Diversion:
 
     def _for_writing(self, path: str, _: object = None) -> str | None:
         real = os.path.realpath(path)
-        # A folder that exists is not replaced by such a call, so its files are still read in place.
+        # These calls do not replace an existing folder. Such a folder is not remembered as
+        # redirected, so its files are still read from their original place.
         return self.for_reading(path) or self._divert(path, real, not os.path.isdir(real))
 
     def _for_entry(self, path: str, _: object) -> str | None:
-        """The entry is made or removed. If it is a link, what it leads to stays as it is."""
+        """Return the path for a call that creates or removes a directory entry.
+
+        If the entry is a symbolic link, the link itself is redirected, and not its target.
+        """
         return self.for_reading(path) or self._divert(path, _entry_at(path))
 
     def _for_database(self, path: str, _: object) -> str | None:
-        return None if ":" in path else self._for_writing(path)  # It is `:memory:`, or a URI.
+        return None if ":" in path else self._for_writing(path)  # Skip `:memory:` and URIs.
 
     def _divert(self, path: str, real: str, remember: bool = True) -> str | None:
         if path.startswith((self._copy.root, *OPEN_FILES)) or self._guard.allows(real):
@@ -131,7 +142,10 @@ class Diversion:
         self._changed_folders.add(os.path.dirname(real))
 
     def _watch_variables(self) -> None:
-        """A compiler is another process, so the variable itself must name a writable folder."""
+        """When a script points a compiler's cache variable at a folder, store a writable one.
+
+        The compiler is another process, whose writes the wrapped functions cannot redirect.
+        """
         environment: Any = type(os.environ)
         assign = environment.__setitem__
 
@@ -142,7 +156,8 @@ class Diversion:
         environment.__setitem__ = assign_writable
 
     def _cache_for(self, folder: str) -> str:
-        holds_nothing = not entries_of(folder)  # Otherwise the script may want to read that.
+        # Reads are redirected only for an empty folder: the script may want to read existing files.
+        holds_nothing = not entries_of(folder)
         with self._guard.paused():
             path, real = os.path.abspath(folder), os.path.realpath(folder)
             if path.startswith(self._copy.root) or self._guard.allows(real):
@@ -160,7 +175,7 @@ class Diversion:
         after_import(module, patch)
 
     def _wrap(self, function: Callable[..., Any], *locators: _Locate | None) -> _Wrapper:
-        """Each locator is for the argument in its place."""
+        """Wrap a file function so that the nth locator can replace its nth argument, a path."""
 
         def call(*given: Any, **options: Any) -> Any:
             arguments = [*given, *(options.pop(name) for name in _PATH_KEYWORDS if name in options)]
@@ -186,7 +201,10 @@ class Diversion:
 
 
 class _Wrapper(functools.partial):  # type: ignore[type-arg]
-    """Like a built-in function, it does not become a method in a class, and is pickled by name."""
+    """A wrapped file function that behaves like a built-in function.
+
+    It does not become a bound method when it is stored in a class, and it is pickled by name.
+    """
 
     def __get__(self, *_: object) -> _Wrapper:
         return self
@@ -196,13 +214,16 @@ class _Wrapper(functools.partial):  # type: ignore[type-arg]
 
 
 def _entry_at(path: str) -> str:
-    """Resolve the links on the way to an entry, but not the entry itself."""
+    """Resolve the symbolic links in a path's folders, but not in its last component."""
     folder, name = os.path.split(path)
     return os.path.join(os.path.realpath(folder), name)
 
 
 def _replace_originals(wrappers: list[_Wrapper]) -> None:
-    """The standard library holds its file functions under many names, and in sets of abilities."""
+    """Replace each wrapped function with its wrapper in every top-level module that is loaded.
+
+    The wrappers are also added to sets such as `os.supports_fd` that contain their originals.
+    """
     by_original = {id(vars(wrapper)["__wrapped__"]): wrapper for wrapper in wrappers}
     modules = [m for name, m in sys.modules.items() if "." not in name and type(m) is ModuleType]
     for holder in *modules, getattr(pathlib, "_NormalAccessor", object):  # Until Python 3.10.

@@ -1,6 +1,7 @@
-"""An audit hook that prepares the scratch copy for Python's file operations, or refuses them.
+"""An audit hook that checks each of Python's file operations while a timer script runs.
 
-Python reports each operation just before its system call, whichever library makes it.
+The hook copies the files that the operation needs into the scratch copy, and refuses writes outside
+the writable folders. Python calls it just before each system call, from any library.
 """
 
 from __future__ import annotations
@@ -19,21 +20,24 @@ from typing import Any
 from opbench_probe.sheltering.scratch_copy import ScratchCopy
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-OPEN_FILES = "/dev/", "/proc/"  # A path such as `/dev/stderr` is a link to a file of our own.
-# How native code words the kernel's refusal. Some versions of `torch.save` give no reason.
+# A path such as `/dev/stderr` links to a file that this process has already opened.
+OPEN_FILES = "/dev/", "/proc/"
+# The messages with which native code reports that the kernel refused a write. Some versions of
+# `torch.save` say only "cannot be opened".
 _DENIED = re.compile(
     r"Permission denied|Read-only file system|Operation not permitted|cannot be opened"
 )
 _MISSING = re.compile(r"No such file|nonexistent|does not exist")
-# It must not name timing.writable: the folder may hold real results, which would then be lost.
-_ADVICE = "Give it a path that starts from the current folder, `__file__` or `~`"
+# The advice must not suggest timing.writable: the folder may hold real results, which the script
+# would then overwrite.
+_ADVICE = "Change the script to use a path relative to the current folder, `__file__` or `~`"
 _REASON = (
-    "opbench has refused a write to {}. A script that is told invented times may write only to "
-    f"its scratch copy. {_ADVICE}"
+    "opbench has refused a write to {}. opbench returns made-up times to a script's timer calls, "
+    f"so the script may write only to a scratch copy of your files. {_ADVICE}"
 )
 _ONLY_IN_THE_COPY = (
-    "opbench has diverted {} into the script's scratch copy, where native code and child "
-    f"processes do not find it. {_ADVICE}"
+    "opbench has redirected the script's write to {} into a scratch copy of your files, where "
+    f"native code and child processes cannot find it. {_ADVICE}"
 )
 
 
@@ -47,7 +51,7 @@ class Guard:
         self._lock, self._is_paused = threading.RLock(), False
 
     def install(self) -> None:
-        """Guard this process and its forks, for good."""
+        """Install the audit hook in this process and its future forks. This cannot be undone."""
         handlers: dict[str, Callable[..., None]] = {
             "open": self._open,
             "os.listdir": functools.partial(self._look, self._copy.before_reading),
@@ -68,7 +72,8 @@ class Guard:
         }
 
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in handlers:  # Timed code raises other events, so nothing comes before this.
+            # Timed code raises other audit events, so this cheap test must come first.
+            if event in handlers:
                 with self.paused() as was_paused:
                     if not was_paused:
                         handlers[event](*arguments)
@@ -82,7 +87,7 @@ class Guard:
 
     @contextmanager
     def paused(self) -> Iterator[bool]:
-        """Let this thread work on the copy unguarded. Yield whether it already did."""
+        """Turn the guard off for this thread during the block. Yield whether it was already off."""
         with self._lock:
             was_paused, self._is_paused = self._is_paused, True
             try:
@@ -91,22 +96,28 @@ class Guard:
                 self._is_paused = was_paused
 
     def allows(self, path: str) -> bool:
-        """Say whether a write to that place, which must be free of links, is allowed."""
+        """Say whether the path is in a writable folder. Its links must already be resolved."""
         return os.path.join(path, "").startswith(self._writable)
 
     def refusal_behind(self, error: BaseException, diverted: Callable[[str], object]) -> str | None:
-        """Word the refusal, by this hook or by the kernel, that has caused the error, if any."""
+        """Return a message for the user if a refused or redirected write caused the error.
+
+        The refusal may come from this hook or from the kernel. `diverted` says whether a path was
+        redirected into the scratch copy. Return None if the error has another cause.
+        """
         for cause in _causes(error):
             if isinstance(cause, WriteRefused):
                 return str(cause.strerror)
-            for path in _paths_in(cause) if _DENIED.search(_said_by(cause)) else ():
-                real = os.path.realpath(path)
-                place = real if os.path.exists(real) else os.path.dirname(real)
-                if _is_the_users(place) and not (self.allows(real) or os.path.isdir(real)):
-                    return _REASON.format(real)
-            for path in _paths_named_by(cause) if _MISSING.search(_said_by(cause)) else ():
-                if diverted(path) and not os.path.lexists(path):
-                    return _ONLY_IN_THE_COPY.format(path)
+            if _DENIED.search(_text_of(cause)):
+                for path in _paths_in(cause):
+                    real = os.path.realpath(path)
+                    place = real if os.path.exists(real) else os.path.dirname(real)
+                    if _user_could_write(place) and not (self.allows(real) or os.path.isdir(real)):
+                        return _REASON.format(real)
+            if _MISSING.search(_text_of(cause)):
+                for path in _paths_named_by(cause):
+                    if diverted(path) and not os.path.lexists(path):
+                        return _ONLY_IN_THE_COPY.format(path)
         return None
 
     def _open(self, file: Any, _: object, flags: int) -> None:
@@ -138,7 +149,10 @@ class Guard:
             self._require_allowed(os.path.realpath(file))
 
     def _change_entry(self, file: Any, descriptor: int | None = None) -> None:
-        """The entry is made or removed. If it is a link, what it leads to stays as it is."""
+        """Check a call that creates or removes a directory entry, and refuse it if forbidden.
+
+        If the entry is a symbolic link, only the link's own location counts, and not its target.
+        """
         if path := _absolute(file, descriptor):
             self._copy.before_writing(os.path.dirname(path))
             folder, name = os.path.split(os.fsdecode(file).rstrip(os.sep))
@@ -149,14 +163,13 @@ class Guard:
             self._change_entry(file, descriptor)
         old, new = map(_absolute, (source, destination), descriptors)
         if old and new:
-            if not new.startswith(
-                self._copy.root
-            ):  # Outside the copy, nothing replaces a stand-in.
+            # A stand-in that leaves the copy could not be replaced later, so copy its content now.
+            if not new.startswith(self._copy.root):
                 self._copy.before_writing(old)
             self._copy.before_moving(old, new)
 
     def _link(self, source: Any, link: Any, *descriptors: int) -> None:
-        self._change(source, descriptors[0])  # A write to the new link would change it.
+        self._change(source, descriptors[0])  # A write to the new link would change the source.
         self._change_entry(link, descriptors[1])
 
     def _require_allowed(self, real: str | bytes) -> None:
@@ -165,15 +178,18 @@ class Guard:
 
 
 def _absolute(file: Any, descriptor: int | None = None) -> str | None:
-    """Return None for an open file, and for a name within an open folder, which tell no path."""
+    """Return the absolute path, or None for a file descriptor or a name relative to one."""
     if isinstance(file, int):
         return None
     name = os.fsdecode(file)
     return os.path.abspath(name) if descriptor in (None, -1) or os.path.isabs(name) else None
 
 
-def _is_the_users(place: str) -> bool:
-    """Say whether the script could write there without us. `access` heeds a read-only mount."""
+def _user_could_write(place: str) -> bool:
+    """Say whether the user could write to this path if opbench did not restrict writes.
+
+    `os.access` alone is not enough, because it returns False under opbench's read-only mounts.
+    """
     is_owner = os.path.exists(place) and os.geteuid() in (0, os.stat(place).st_uid)
     return is_owner or os.access(place, os.W_OK)
 
@@ -184,19 +200,19 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _said_by(error: BaseException) -> str:
-    """A child process's error has what it printed, if the script has captured that."""
+def _text_of(error: BaseException) -> str:
+    """Return the error's message, plus the captured stderr if the error is a child process's."""
     return f"{error} {os.fsdecode(getattr(error, 'stderr', None) or '')}"
 
 
 def _paths_named_by(error: BaseException) -> list[str]:
-    return re.findall(r"[^\s'\"]*[^\s'\".,:]", _said_by(error))
+    return re.findall(r"[^\s'\"]*[^\s'\".,:]", _text_of(error))
 
 
 def _paths_in(error: BaseException) -> Iterator[str]:
-    """Yield the paths that the error names, and then those in the variables of its last frame."""
+    """Yield possible paths: the words of the error's message, then strings in its last frame."""
     yield from _paths_named_by(error)
-    for frame, _ in [*traceback.walk_tb(error.__traceback__)][-1:]:
-        for name, value in frame.f_locals.items():
+    if frames := [frame for frame, _ in traceback.walk_tb(error.__traceback__)]:
+        for name, value in frames[-1].f_locals.items():
             if isinstance(value, (str, os.PathLike)) and not name.startswith("__"):
                 yield os.fsdecode(value)

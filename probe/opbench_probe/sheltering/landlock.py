@@ -1,4 +1,4 @@
-"""Has Linux refuse writes outside some folders, also those of native code and child processes."""
+"""Uses Linux's Landlock to forbid writes outside some folders, even by native code or children."""
 
 from __future__ import annotations
 
@@ -10,24 +10,29 @@ import sys
 from collections.abc import Collection
 from contextlib import suppress
 
-# The numbers of <linux/landlock.h> and <linux/prctl.h>.
+# Constants from <linux/landlock.h> and <linux/prctl.h>.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_FOR_VERSION, _PATH_BENEATH, _SET_NO_NEW_PRIVS = 1, 1, 38
 _WRITE_FILE, _TRUNCATE = 1 << 1, 1 << 14
 _CHANGE_ENTRIES = sum(1 << bit for bit in range(4, 14))  # Remove, make, and move between folders.
 
-# Version 1 forbids every move between folders, and compilers fill their caches by such moves.
+# Landlock 1 is too old: it forbids all moves between folders, which compilers use to fill their
+# caches.
 _OLDEST_VERSION, _VERSION_WITH_TRUNCATE = 2, 3
 
 
 def restrict_writes(writable: Collection[str]) -> bool:
-    """Restrict this thread and all that it starts, for good. Return whether the kernel could."""
+    """Permanently limit this thread, and all that it starts, to writing below `writable`.
+
+    Return False if Landlock is not available.
+    """
     if sys.platform != "linux":
         return False
     try:
         version = _call(_CREATE_RULESET, None, 0, _ASK_FOR_VERSION)
         if version >= _OLDEST_VERSION:
-            _restrict(writable, _WRITE_FILE | _TRUNCATE * (version >= _VERSION_WITH_TRUNCATE))
+            truncate = _TRUNCATE if version >= _VERSION_WITH_TRUNCATE else 0
+            _restrict(writable, _WRITE_FILE | truncate)
     except OSError:  # The kernel lacks Landlock, or a container forbids its system calls.
         return False
     return version >= _OLDEST_VERSION
@@ -39,7 +44,7 @@ def _restrict(writable: Collection[str], file_rights: int) -> None:
     ruleset = _call(_CREATE_RULESET, handled, len(handled), 0)
     try:
         for path in writable:
-            with suppress(OSError):  # It does not exist, or is a pipe, which needs no rule.
+            with suppress(OSError):  # The path is missing, or is a pipe, which needs no rule.
                 descriptor = os.open(path, os.O_PATH)
                 try:
                     is_folder = stat.S_ISDIR(os.fstat(descriptor).st_mode)

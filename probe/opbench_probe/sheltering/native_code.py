@@ -1,7 +1,8 @@
-"""Has native code compiled and loaded from the user's files, and not from their scratch copies.
+"""Makes a script compile and load native code from the original files, not their scratch copies.
 
-The copy's path differs between probes. Each would otherwise compile an extension anew, and a
-library would be no part of the build, or be today's where a kept one is wanted.
+The scratch copy has a different path in each probe, so each probe would compile an extension again.
+A library loaded from the scratch copy would also not be recognised as part of the build, and would
+be the current version even when a kept copy of an earlier build is being timed.
 """
 
 from __future__ import annotations
@@ -13,8 +14,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from opbench_probe.patching import after_import
-from opbench_probe.protocol import digest
+from opbench_probe.base.patching import after_import
+from opbench_probe.base.protocol import digest
 from opbench_probe.sheltering.shelter import may_write, original_of, without_scratch
 
 
@@ -27,7 +28,7 @@ def redirect() -> None:
 
 
 def _library(name: Any) -> Any:
-    """A bare name is looked for among the system's libraries."""
+    """Return a library's original path. A bare name is left for the system's loader to find."""
     is_path = isinstance(name, (str, os.PathLike)) and os.sep in str(name)
     return original_of(str(name)) if is_path else name
 
@@ -49,13 +50,13 @@ def _patch_extensions(module: Any) -> None:
                 elif value and name.endswith("flags"):
                     call.arguments[name] = [without_scratch(str(flag)) for flag in value]
                 elif value and name == "build_directory":
-                    call.arguments[name] = lasting(without_scratch(os.path.abspath(value)))
+                    call.arguments[name] = writable_folder(without_scratch(os.path.abspath(value)))
             return load(*call.args, **call.kwargs)
 
         return load_originals
 
-    def lasting(build_folder: str) -> str:
-        """A build folder among the user's files is replaced by one in torch's cache."""
+    def writable_folder(build_folder: str) -> str:
+        """Return the build folder if it is writable, or else one in torch's extension cache."""
         if not may_write(build_folder):
             cache = os.environ.get("TORCH_EXTENSIONS_DIR") or module.get_default_build_root()
             build_folder = os.path.join(cache, f"opbench-{digest(build_folder)}")

@@ -1,6 +1,6 @@
-"""Has Linux refuse writes outside some folders, by giving this process read-only mounts of its own.
+"""Forbids writes outside some folders by remounting the rest read-only in a new mount namespace.
 
-It serves kernels without Landlock. Most containers forbid it.
+This is the fallback for Linux kernels without Landlock. Most containers do not permit it.
 """
 
 from __future__ import annotations
@@ -10,23 +10,26 @@ import os
 import re
 import sys
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 
-# The numbers of <sched.h> and <sys/mount.h>.
+# Constants from <sched.h> and <sys/mount.h>.
 _NEW_MOUNTS, _NEW_USER = 0x20000, 0x10000000
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 1, 1 << 5, 1 << 12, 1 << 14, 1 << 18
-_LOCKED_FLAGS = 0b1110  # A remount must repeat nosuid, nodev and noexec, which statvfs shares.
+# nosuid, nodev and noexec, which a remount must keep. `statvfs` reports them in the same bits.
+_LOCKED_FLAGS = 0b1110
 
 
 def restrict_writes(writable: Collection[str]) -> bool:
-    """Restrict this thread and all that it starts, for good. Return whether the kernel could."""
+    """Permanently limit this thread, and all that it starts, to writing below `writable`.
+
+    Return False if this process cannot create a mount namespace or remount in it.
+    """
     if sys.platform != "linux":
         return False
     folders = [*filter(os.path.isdir, writable)]
     try:
         _take_own_mounts()
-        _mount(None, "/", _RECURSIVE | _PRIVATE)  # No other process is to see what follows.
+        _mount(None, "/", _RECURSIVE | _PRIVATE)  # Hide the following mounts from other processes.
         for folder in folders:
             _mount(folder, folder, _BIND | _RECURSIVE)
         for point in _mount_points():
@@ -39,13 +42,13 @@ def restrict_writes(writable: Collection[str]) -> bool:
 
 def _take_own_mounts() -> None:
     user, group = os.geteuid(), os.getegid()
-    with suppress(PermissionError):
-        return _call("unshare", _NEW_MOUNTS)
-    _call("unshare", _NEW_MOUNTS | _NEW_USER)
-    Path("/proc/self/setgroups").write_text("deny")
-    Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
-    Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-    return None
+    try:
+        _call("unshare", _NEW_MOUNTS)
+    except PermissionError:  # An unprivileged process needs a new user namespace too.
+        _call("unshare", _NEW_MOUNTS | _NEW_USER)
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
 
 
 def _mount_points() -> set[str]:
@@ -59,7 +62,7 @@ def _mount_points() -> set[str]:
 def _make_read_only(point: str) -> None:
     try:
         flags = os.statvfs(point).f_flag
-    except OSError:  # What this process cannot reach, it cannot write to.
+    except OSError:  # This process cannot reach the mount, so it cannot write to it either.
         return
     if not flags & os.ST_RDONLY:
         _mount(None, point, _BIND | _REMOUNT | _READ_ONLY | flags & _LOCKED_FLAGS)

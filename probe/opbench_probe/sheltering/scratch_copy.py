@@ -1,8 +1,9 @@
-"""A scratch copy of the file system, which is made only as far as a script goes into it.
+"""A scratch copy of the file system, in which files are copied only when a script needs them.
 
-The copy repeats absolute paths below one folder, so that relative ones lead where they did. What
-has not been copied yet has a stand-in. Where the kernel refuses writes to the originals, that is a
-link to the original. Anywhere else it is an empty file or folder, so that no write gets through.
+The copy mirrors absolute paths below one root folder, so that relative paths keep working. A file
+or folder that has not been copied yet is represented by a stand-in. If the kernel protects the
+originals from writes, a stand-in is a symbolic link to its original. Otherwise it is an empty file
+or folder, so that no write can reach the original.
 """
 
 from __future__ import annotations
@@ -18,19 +19,23 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-# Native code opens files unseen, so those that it is likely to want are copied beforehand.
-_SMALL_FILES, _SMALL_BYTES = 200, 256 << 10  # In each folder that the script works in.
-_NAMED_BYTES = 16 << 20  # A file that the script names is data, and no result, if it is larger.
-_NAMED_ENTRIES = 2000  # The same for a folder.
-_NAMED_DEPTH = 6  # Links may lead in a circle.
+# opbench cannot see native code open a file, so the files that it is likely to need are copied in
+# advance, within these limits.
+_SMALL_FILES, _SMALL_BYTES = 200, 256 << 10  # Per folder that the script works in.
+_NAMED_BYTES = 16 << 20  # A larger file that the script names is taken for input, not a result.
+_NAMED_ENTRIES = 2000  # Likewise for a folder with more entries.
+_NAMED_DEPTH = 6  # Limits recursion, since symbolic links may form a cycle.
 _STRING = re.compile(r"""(?=["']([^\s"']+)["'])""")
 
 
 def claim_folder(parent: Path) -> Path:
-    """Return a folder that no living process has claimed. An earlier one may have filled it."""
+    """Lock and return a subfolder of `parent` that no other running process has locked.
+
+    The subfolder may still hold files from an earlier process.
+    """
     for number in itertools.count():
         (folder := parent / str(number)).mkdir(parents=True, exist_ok=True)
-        descriptor = os.open(folder, os.O_RDONLY)  # It holds the lock until this process ends.
+        descriptor = os.open(folder, os.O_RDONLY)  # Stays open, to hold the lock until exit.
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return folder
@@ -43,25 +48,32 @@ def claim_folder(parent: Path) -> Path:
 
 class ScratchCopy:
     def __init__(self, folder: Path, shared: Collection[str], may_link: bool) -> None:
-        """The `shared` folders are never copied: writes are meant to reach them."""
+        """Keep the copy in `folder`. Stand-ins are links to their originals if `may_link`.
+
+        The `shared` folders are always linked and never copied, so writes reach the originals.
+        """
         self.root, self._shared, self._may_link = str(folder / "files"), shared, may_link
-        self._stand_ins: dict[str, str] = {}  # The original of each, by its path in the copy.
-        self._names: set[str] = set()  # Those that occur in the strings of the script's source.
-        # The stamps of each copied file and of its original. The next process reads them too.
+        self._stand_ins: dict[str, str] = {}  # Maps each stand-in's path to its original's.
+        self._names: set[str] = set()  # File names that occur in the script's string literals.
+        # The stamps (inode, size, time and mode) of each copied file and its original. They are
+        # saved in a file, so that the next process can reuse unchanged copies.
         self._record = folder / "copied.jsonl"
         self._stamps: dict[str, list[str]] = {}
-        with suppress(FileNotFoundError, ValueError):  # Its writer may have been killed.
+        with suppress(FileNotFoundError, ValueError):  # A killed probe may leave a partial line.
             self._stamps = dict(map(json.loads, self._record.read_text().splitlines()))
 
     def restore(self) -> None:
-        """Undo all that an earlier run of a script has changed, and keep the rest."""
+        """Undo the changes of a script's earlier run, and keep the copies that are unchanged."""
         os.makedirs(self.root, exist_ok=True)
         self._record.write_text("".join(f"{json.dumps(one)}\n" for one in self._stamps.items()))
         self._stand_ins.clear()
         self._fill(self.root, os.sep, restoring=True)
 
     def folder_for(self, original: str) -> str:
-        """Return the copy of a folder. It is a true folder, even if the original is missing."""
+        """Return a folder's path in the copy, and make it a real folder and not a stand-in.
+
+        The folder is created even if the original does not exist.
+        """
         copy = self.root
         for name in Path(os.path.realpath(original)).parts[1:]:
             copy = os.path.join(copy, name)
@@ -70,7 +82,11 @@ class ScratchCopy:
         return copy
 
     def original_of(self, path: str) -> str:
-        """Return what a path in the copy stands for; or the path, if the script has written it."""
+        """Map a path in the copy to its original. Other paths are returned unchanged.
+
+        A file that the script has created or modified has no original, so its path is unchanged
+        too.
+        """
         if not (copy := os.path.abspath(path)).startswith(self.root + os.sep):
             return path
         original = copy.removeprefix(self.root)
@@ -83,7 +99,7 @@ class ScratchCopy:
         return original if is_folder or is_linked or is_unchanged or is_not_filled else path
 
     def linked_from(self, copy: str) -> str | None:
-        """Return the original, if the path is that of a stand-in which links to it."""
+        """Return the original's path if `copy` is a stand-in that links to it, or else None."""
         return self._stand_ins[copy] if self._may_link and self._is_stand_in(copy) else None
 
     def before_reading(self, path: str) -> None:
@@ -91,7 +107,7 @@ class ScratchCopy:
             self.before_writing(path)
 
     def before_writing(self, path: str, keep_content: bool = True) -> None:
-        """Replace the stand-ins on the way to an absolute path, and its own."""
+        """Replace the stand-ins at an absolute path and in its parent folders with real copies."""
         if not path.startswith(self.root + os.sep):
             return
         for copy in map(str, [*reversed(Path(path).parents), path]):
@@ -103,7 +119,7 @@ class ScratchCopy:
                 self._replace_file(copy, original if keep_content or copy != path else os.devnull)
 
     def before_walking(self, folder: str) -> None:
-        """A walk does not descend into links, so the folder's subfolders must be true ones."""
+        """Make a folder and its direct subfolders real, since `os.walk` does not follow links."""
         self.before_writing(folder)
         if self._may_link and folder.startswith(self.root + os.sep):
             for entry in entries_of(folder).values():
@@ -111,7 +127,7 @@ class ScratchCopy:
                     self.before_writing(entry.path)
 
     def before_moving(self, source: str, destination: str) -> None:
-        """Stand-ins are still known as such after the move."""
+        """Register the stand-ins at or below `source` under the paths they are being moved to."""
         if source.startswith(self.root + os.sep):
             for copy, original in [*self._stand_ins.items()]:
                 if copy == source or copy.startswith(source + os.sep):
@@ -121,7 +137,11 @@ class ScratchCopy:
         self._names.update(name for text in _STRING.findall(source) for name in text.split("/"))
 
     def copy_ahead(self, folder: str) -> None:
-        """Copy the folder's small files, and what the script names in it and in those above it."""
+        """Copy in advance the files that native code is likely to open in this folder.
+
+        Those are the folder's small files, and any entry of the folder or its parents whose name
+        occurs in the script's source.
+        """
         if folder.startswith(self.root + os.sep):
             self._copy_ahead(folder, _SMALL_FILES, _NAMED_DEPTH)
             for above in map(str, Path(folder).parents):
@@ -135,7 +155,7 @@ class ScratchCopy:
         first = [name for name in names if not name.startswith(".")][:small_files]
         for name in {*first, *self._names.intersection(names)}:
             copy, is_named = os.path.join(folder, name), name in self._names
-            with suppress(OSError):  # If the script does open it, it will meet the same error.
+            with suppress(OSError):  # If the script opens this file, it gets the error then.
                 if copy in self._stand_ins and self._is_worth_copying(copy, is_named):
                     self.before_writing(copy)
                 if is_named and os.path.isdir(copy):
@@ -143,7 +163,7 @@ class ScratchCopy:
 
     def _is_worth_copying(self, copy: str, is_named: bool) -> bool:
         original = self._stand_ins[copy]
-        if is_named and not self._may_link:  # Native code has no other way to read it.
+        if is_named and not self._may_link:  # Native code could not read an empty stand-in.
             return True
         if not os.path.isdir(original):
             return os.path.getsize(original) <= (_NAMED_BYTES if is_named else _SMALL_BYTES)
@@ -153,18 +173,22 @@ class ScratchCopy:
             return not any(itertools.islice(entries, _NAMED_ENTRIES, None))
 
     def _fill(self, folder: str, original: str, restoring: bool = False) -> None:
-        """Give the folder a stand-in for each entry of the original that it lacks."""
+        """Add a stand-in to `folder` for each entry of `original` that is missing from it.
+
+        With `restoring`, first remove the entries that a script has added or changed.
+        """
         wanted, present = entries_of(original), entries_of(folder)
-        for name, entry in [*present.items()] if restoring else ():
-            if not (name in wanted and self._restore(entry, wanted[name])):
-                remove = shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink
-                remove(present.pop(name).path)
+        if restoring:
+            for name, entry in [*present.items()]:
+                if not (name in wanted and self._restore(entry, wanted[name])):
+                    remove = shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.unlink
+                    remove(present.pop(name).path)
         for name in wanted.keys() - present.keys():
-            with suppress(FileExistsError):  # A fork of the script may have come first.
+            with suppress(FileExistsError):  # A fork of the script may have added it already.
                 self._add_stand_in(os.path.join(folder, name), wanted[name])
 
     def _restore(self, copy: os.DirEntry[str], original: os.DirEntry[str]) -> bool:
-        """Return whether the entry can stay. A folder that stays is restored within."""
+        """Say whether an entry of the copy can be kept. A kept folder is restored recursively."""
         if original.path in self._shared:
             return copy.is_symlink() and os.readlink(copy) == original.path
         if copy.is_symlink():
@@ -191,7 +215,7 @@ class ScratchCopy:
             os.mkdir(copy)
         elif os.path.isfile(original):
             Path(copy).touch()
-            os.utime(copy, (0, 0))  # Tells it from a file that the script has emptied.
+            os.utime(copy, (0, 0))  # Marks a stand-in, as opposed to a file the script emptied.
         if original.path not in self._shared:
             self._stand_ins[copy] = original.path
         if original.name == "HEAD":  # Git rejects a repository in which this file is a link.
@@ -199,7 +223,7 @@ class ScratchCopy:
                 self.before_writing(copy)
 
     def _is_stand_in(self, copy: str) -> bool:
-        """Native code may have replaced or removed it."""
+        """Say whether the path is still a stand-in, which native code may have replaced."""
         if copy not in self._stand_ins:
             return False
         if os.path.islink(copy):
@@ -235,7 +259,7 @@ def entries_of(folder: str) -> dict[str, os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             return {entry.name: entry for entry in entries}
-    except OSError:  # It is missing, or may be passed through but not listed.
+    except OSError:  # The folder is missing, or this user may not list it.
         return {}
 
 

@@ -1,4 +1,4 @@
-"""Has macOS refuse writes outside some folders, also those of native code and child processes."""
+"""Uses macOS's sandbox to forbid writes outside some folders, even by native code or children."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from collections.abc import Collection
 
 
 def restrict_writes(writable: Collection[str]) -> bool:
-    """Restrict this process and all that it starts, for good. Return whether the system could."""
+    """Permanently limit this process, and all that it starts, to writing below `writable`.
+
+    Return False if the sandbox is not available.
+    """
     if sys.platform != "darwin":
         return False
     places = " ".join(f"(subpath {json.dumps(path, ensure_ascii=False)})" for path in writable)

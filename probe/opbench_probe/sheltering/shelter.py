@@ -1,8 +1,8 @@
-"""Moves this process into a scratch copy, and translates between its paths and the user's.
+"""Moves this process into a scratch copy of the user's files, and maps paths between the two.
 
-The current folder, `__file__`, the home folder and the temporary folder then lead into scratch
-space. A write to any other place is diverted there, or else refused, but for devices and the shared
-caches. That lasts until the process ends, so it also holds while the script's callables are timed.
+The current folder, `__file__`, the home folder and the temporary folder then point into scratch
+space. A write to any other path is redirected there or refused, except for devices and shared
+caches. This lasts until the process ends, so it also applies while the script's calls are timed.
 """
 
 from __future__ import annotations
@@ -17,27 +17,29 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from opbench_probe.protocol import UNGUARDED, WRITABLE
+from opbench_probe.base.protocol import UNGUARDED, WRITABLE
 from opbench_probe.sheltering import bytecode, landlock, read_only_mounts, seatbelt
 from opbench_probe.sheltering.caches import shared_caches
 from opbench_probe.sheltering.diversion import Diversion
 from opbench_probe.sheltering.guard import Guard
 from opbench_probe.sheltering.scratch_copy import ScratchCopy, claim_folder
 
-# The probe's private copy of its code. Its parent removes that, also after a kill.
+# The folder with this probe's private copy of its code. The parent removes the folder, even if the
+# probe is killed.
 _PRIVATE = Path(__file__).resolve().parents[2]
-_DEVICES = ("/dev", "/proc")  # Accelerators' drivers write to both, and shared memory is in /dev.
+_DEVICES = ("/dev", "/proc")  # GPU drivers write to both, and shared memory is in /dev.
 _HOMES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
-ENFORCERS = [landlock, read_only_mounts, seatbelt]  # The first that works here is used.
+ENFORCERS = [landlock, read_only_mounts, seatbelt]  # The first that works on this system is used.
 _CANNOT_BE_GUARDED = (
-    "opbench has not run this timer script, since this system cannot stop its native code and "
-    "child processes from overwriting your results with invented times. That needs Landlock "
-    "(Linux 5.19) or mount namespaces. If they write to no absolute path, set "
+    "opbench has not run this timer script, since this system cannot stop the script's native code "
+    "and child processes from overwriting your results with made-up times. That protection needs "
+    "Landlock (Linux 5.19) or mount namespaces. If the script's native code and child processes "
+    "never write to an absolute path, set "
     "timing.unguarded_scripts = true, or OPBENCH_TIMING__UNGUARDED_SCRIPTS=true"
 )
 
 also_writable: list[str] = []  # The folders that the probe itself will need to write to.
-variables: dict[str, str] = {}  # Those that have been set here, and not by a benchmark file.
+variables: dict[str, str] = {}  # The environment variables set by this module, not by a benchmark.
 
 
 class _Shelter:
@@ -48,10 +50,11 @@ class _Shelter:
         self._folder = claim_folder(_PRIVATE / "scratch")
 
         protected = [os.path.realpath(path) for path in (script, self._cwd, self._homes["HOME"])]
-        # TORCH_HOME=. must not lay a whole project open.
+        # A setting such as TORCH_HOME=. must not make a whole project writable.
         caches = [str(cache) for cache in shared_caches() if not _holds_any(cache, protected)]
         self._shared = [*caches, *json.loads(os.environ.get(WRITABLE, "[]"))]
-        for folder in *self._shared, *also_writable:  # The kernel allows only those that exist.
+        # A folder must exist before the kernel can allow writes to it.
+        for folder in *self._shared, *also_writable:
             with suppress(OSError):
                 os.makedirs(folder, exist_ok=True)
         real = [*map(os.path.realpath, [_PRIVATE, *self._shared, *also_writable])]
@@ -68,7 +71,7 @@ class _Shelter:
         bytecode.divert(str(_PRIVATE / "bytecode"), may_write)
 
     def start_afresh(self, source: str) -> None:
-        """Show the script the user's files as they are, whatever an earlier run has written."""
+        """Discard an earlier run's writes, and point the process's folders into the copy."""
         with self.guard.paused():
             self.diversion.forget()
             self.copy.restore()
@@ -107,7 +110,7 @@ _shelter: _Shelter | None = None
 
 
 def enter(script: str, source: str) -> None:
-    """Prepare the process for one run of the script, as if it had been given no argument."""
+    """Enter a clean scratch copy for one run of the script, and clear the arguments in `argv`."""
     global _shelter
     _shelter = _shelter or _Shelter(script)
     _shelter.start_afresh(source)
@@ -119,13 +122,20 @@ def is_entered() -> bool:
 
 
 def copy_of_code(file: str, source: str) -> str:
-    """Return the `__file__` for a script or its helper, and copy what its source names."""
+    """Return the `__file__` that a script or its helper module should see.
+
+    That is the file's path in the scratch copy, once this process has entered one. Files whose
+    names occur in `source` are copied too.
+    """
     is_outside = _shelter and not file.startswith(_shelter.copy.root)
     return _shelter.copy_of_code(file, source) if _shelter and is_outside else file
 
 
 def original_of(path: str) -> str:
-    """Return the user's file or folder that a path stands for; or else the script's own."""
+    """Return the user's file or folder that a path in the scratch copy stands for.
+
+    For a file that the script has written, return the path of the written file.
+    """
     if not _shelter:
         return path
     with _shelter.guard.paused():
@@ -134,7 +144,7 @@ def original_of(path: str) -> str:
 
 
 def without_scratch(text: str) -> str:
-    """Give the paths in a text as they would be without the scratch copy."""
+    """Remove the scratch copy's prefix from the paths in a text."""
     return text.replace(_shelter.copy.root, "") if _shelter else text
 
 
@@ -146,7 +156,7 @@ def may_write(path: str) -> bool:
 
 
 def refusal_behind(error: BaseException) -> str | None:
-    """Say which write was refused, and why, if that has caused the error."""
+    """Return a message for the user if a refused or redirected write caused the error."""
     if not _shelter:
         return None
     with _shelter.guard.paused():
@@ -159,7 +169,7 @@ def _holds_any(folder: str | Path, paths: Iterable[str]) -> bool:
 
 
 def _entry_of(folder: str) -> str:
-    """Return the path under which the copy meets a folder, which may be reached through links."""
+    """Return the folder's path with links in the home folder's path resolved, as in the copy."""
     home = str(Path.home())
     return (
         os.path.realpath(home) + folder[len(home) :] if folder.startswith(home + os.sep) else folder

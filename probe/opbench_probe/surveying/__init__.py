@@ -1,1 +1,4 @@
-"""Finds all the code that a suite runs, and knows it by its content. No torch is imported here."""
+"""Finds all the code that a suite runs, and hashes it to identify the build.
+
+No torch is imported here.
+"""

@@ -1,4 +1,7 @@
-"""What a probe has loaded for a case, and what it has looked for in vain. The gate asks for it."""
+"""Reports the code that a probe loaded for a case, and the imports that failed.
+
+`opbench compare` uses this to check that each side ran the code of its own commit.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +12,20 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from opbench_probe import sources
+from opbench_probe.importing import sources, uses
+from opbench_probe.importing.distributions import installed_in, is_in_a_site
 from opbench_probe.messages.inspecting import LoadedCode
+from opbench_probe.runtime.workload import Workload, call_watched
 from opbench_probe.sheltering.shelter import original_of
-from opbench_probe.surveying import uses
-from opbench_probe.surveying.distributions import installed_in, is_in_a_site
-from opbench_probe.workload import Workload, call_watched
 
-_missed: dict[str, list[str]] = {}  # By module: the folders that were searched for it.
+_missed: dict[str, list[str]] = {}  # For each module that was not found, the folders searched.
 
 
 def note_missed_imports() -> None:
-    """A library that catches an ImportError may quietly run other code."""
+    """In a target built from a commit, start recording imports that find no module.
+
+    A library that catches the ImportError may silently fall back to other code.
+    """
     if sources.working_tree():
         last: Any = _LastFinder
         sys.meta_path.append(last)
@@ -33,7 +38,7 @@ def loaded_code(work: Workload) -> LoadedCode:
         if event == "call":
             entered.add((frame.f_code.co_filename, frame.f_code.co_firstlineno))
 
-    # A compiled forward would be compiled again for the profile function.
+    # Skip a compiled case, since Dynamo would recompile it under a profile hook.
     if work.compile_s is None:
         call_watched(work, note)
     places = {file: sources.in_the_working_tree(original_of(file)) for file, _ in entered}

@@ -1,4 +1,4 @@
-"""Finds the code that the cases have loaded as they ran, and that the survey had not foreseen."""
+"""Finds strays: code that the cases loaded while running, and that the build's survey missed."""
 
 from __future__ import annotations
 
@@ -6,19 +6,23 @@ import sys
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from opbench_probe import registry
-from opbench_probe.declarations import source_of
-from opbench_probe.protocol import KEPT_FILES
-from opbench_probe.surveying import uses
-from opbench_probe.surveying.distributions import is_in_a_site
+from opbench_probe.base.declarations import source_of
+from opbench_probe.base.protocol import KEPT_FILES
+from opbench_probe.importing import uses
+from opbench_probe.importing.distributions import is_in_a_site
+from opbench_probe.registering import registry
 from opbench_probe.surveying.survey import Survey
 
 
 def strays(roots: Iterable[str], torch_file: str, operator_libraries: Iterable[str]) -> list[str]:
-    """Name it. `roots` are the build's, and the suite's files."""
+    """Name the loaded packages and libraries that are outside `roots`.
+
+    `roots` are the top-level paths of the surveyed build, and the suite's files. An installed
+    package counts only if code other than torch's imports it.
+    """
     known = {path for root in map(Path, roots) for path in (root, root.resolve())}
     near = [*map(Path, sys.path), *(Path(file).parent for file in registry.DECLARING_FILES)]
-    # A library from anywhere else is a toolkit's, which torch loads when it first needs it.
+    # A library in any other folder belongs to a toolkit such as CUDA, which torch loads on demand.
     libraries = [path for path in uses.mapped_libraries() if _lies_in(path, near)]
     loaded = [*uses.loaded_packages(registry.DECLARING_FILES), *libraries]
     loaded += map(Path, operator_libraries)
@@ -29,8 +33,11 @@ def strays(roots: Iterable[str], torch_file: str, operator_libraries: Iterable[s
 
 
 def _imported_by_the_users(known: set[Path], torch: Path) -> set[Path]:
-    """Torch, and what it requires, try many packages that happen to be installed."""
-    torchs = set(map(_in_its_place, Survey().brought_by(torch)))
+    """Return what the known, loaded modules import, leaving out torch and its requirements.
+
+    Those try to import many optional packages, which are loaded only because they are installed.
+    """
+    torchs = set(map(_original_path, Survey().brought_by(torch)))
     files = [getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]]
     paths = [Path(file) for file in files if isinstance(file, str) and file.endswith(".py")]
     own = [path for path in paths if _lies_in(path, known) and not _lies_in(path, torchs)]
@@ -38,8 +45,8 @@ def _imported_by_the_users(known: set[Path], torch: Path) -> set[Path]:
 
 
 def _lies_in(path: Path, roots: Collection[Path]) -> bool:
-    return any(one in roots for own in (path, _in_its_place(path)) for one in (own, *own.parents))
+    return any(one in roots for own in (path, _original_path(path)) for one in (own, *own.parents))
 
 
-def _in_its_place(path: Path) -> Path:
+def _original_path(path: Path) -> Path:
     return Path(str(path).rpartition(KEPT_FILES)[2])

@@ -1,4 +1,4 @@
-"""Gathers what a suite uses into the parts of a build: distributions and top-level packages."""
+"""Finds the distributions and top-level packages that a suite uses, which make up its build."""
 
 from __future__ import annotations
 
@@ -10,23 +10,23 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from opbench_probe import neighbours, registry
-from opbench_probe.declarations import DECLARES, MAY_DECLARE, source_of
-from opbench_probe.entry import FIRST_PATH
+from opbench_probe.base.declarations import DECLARES, MAY_DECLARE, source_of
+from opbench_probe.base.protocol import digest
+from opbench_probe.importing import neighbours, uses
+from opbench_probe.importing.distributions import Distribution, canonical, installed_in
+from opbench_probe.importing.first_path import FIRST_PATH
+from opbench_probe.importing.sources import ROOT
 from opbench_probe.messages.describing import Root, Surveyed
-from opbench_probe.protocol import digest
+from opbench_probe.registering import registry
 from opbench_probe.sheltering.shelter import original_of
-from opbench_probe.sources import ROOT
-from opbench_probe.surveying import uses
 from opbench_probe.surveying.contents import LINKED_FROM_BYTES, digests_of, walk
-from opbench_probe.surveying.distributions import Distribution, canonical, installed_in
 
-_OF_THE_SYSTEM = ("proc",), ("sys",), ("dev",)
-_OF_CODE = ".py", ".pyc"
+_SYSTEM_FOLDERS = ("proc",), ("sys",), ("dev",)
+_CODE_SUFFIXES = ".py", ".pyc"
 
 
 class Survey:
-    """Made as the probe starts, before a benchmark file can change the process."""
+    """Collects a build's code. Create it at start-up, before a benchmark can load anything."""
 
     def __init__(self) -> None:
         self._path = [entry for entry in FIRST_PATH if Path(entry) != ROOT]
@@ -38,7 +38,10 @@ class Survey:
         self._read: set[str] = set()
 
     def watch_reading(self) -> None:
-        """Note each file that Python opens to read. The hook stays, so this probe must not time."""
+        """Record each file that Python opens for reading from now on.
+
+        An audit hook cannot be removed, so this probe must not time anything afterwards.
+        """
 
         def note(event: str, arguments: tuple[Any, ...]) -> None:
             is_a_path = event == "open" and not isinstance(arguments[0], int)
@@ -50,8 +53,9 @@ class Survey:
     def take(
         self, files: Sequence[str], broken: Sequence[str], packages: Sequence[str], cache: str
     ) -> Surveyed:
-        """Describe the build. The suite's files are loaded, and no case has been made yet."""
-        read = sorted({Path(original_of(file)) for file in [*self._read]})  # Before it reads any.
+        """Describe the build. Call this after the suite's files load, and before any case runs."""
+        # This comes first, since the survey itself opens many files.
+        read = sorted({Path(original_of(file)) for file in [*self._read]})
         gated = [file for file in files if MAY_DECLARE.search(source_of(Path(file)))]
         declaring = {*registry.DECLARING_FILES, *broken, *gated}
         self._declaring = {Path(file).resolve() for file in declaring}
@@ -77,16 +81,20 @@ class Survey:
         )
 
     def brought_by(self, package: Path) -> set[Path]:
-        """Return the package and all that comes with it, without digesting any."""
+        """Return the paths of a package and all its dependencies, without hashing any file."""
         self._add([package])
         return set(self._roots)
 
     def _data_among(self, read: list[Path]) -> list[Path]:
-        own = (p for p in read if p.parts[1:2] not in _OF_THE_SYSTEM and p.suffix not in _OF_CODE)
+        own = (
+            p
+            for p in read
+            if p.parts[1:2] not in _SYSTEM_FOLDERS and p.suffix not in _CODE_SUFFIXES
+        )
         return [*filter(Path.is_file, self._outside(filter(uses.is_part_of_a_build, own)))]
 
     def _needs_its_finder(self, root: Path) -> bool:
-        """Say whether it is an editable install that no folder of the path leads to."""
+        """Say whether `root` is an editable install that cannot be found through `sys.path`."""
         if str(root.parent) in (*self._path, *self._folders):
             return False
         return root in uses.imported_by(f"import {root.name.partition('.')[0]}", [])
@@ -107,8 +115,9 @@ class Survey:
                 self._add_own(root)
 
     def _add_installed(self, root: Path, owners: list[Distribution]) -> None:
-        """Add a distribution whole, and all that it requires, which it may import only later."""
-        name = owners[0].name if len(owners) == 1 else root.name  # Some share a namespace.
+        """Add a whole distribution and its requirements, which it may import only later."""
+        # Several distributions may share one namespace package.
+        name = owners[0].name if len(owners) == 1 else root.name
         version = owners[0].version if len(owners) == 1 else ""
         files, _ = walk(str(root), hidden=True)
         self._roots[root] = {"part": name, "version": version, "installed": True, "files": files}
@@ -124,7 +133,7 @@ class Survey:
                         self._add_installed(entry, [d for d in beside if entry in d.entries])
 
     def _add_own(self, root: Path) -> None:
-        """Add code that no installer has recorded, and all that its source imports."""
+        """Add code that no installer has recorded, and everything that its source imports."""
         files, passed_over = walk(str(root))
         sources = {file: source_of(Path(file)) for file in files if file.endswith(".py")}
         declaring = {

@@ -1,1 +1,1 @@
-"""Records the operator calls of a real step, and makes inputs on which to replay them."""
+"""Records the operator calls of a real training or inference step, and replays them."""

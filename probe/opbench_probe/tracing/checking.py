@@ -1,6 +1,7 @@
-"""Replays each call once, in another process.
+"""Checks that each recorded call can be replayed, by running it once in a child process.
 
-There it cannot crash the user's, draw from its generators, or meet its autocast.
+A replay there cannot crash the user's process or advance its random generators, and is not affected
+by its autocast.
 """
 
 from __future__ import annotations
@@ -12,9 +13,9 @@ import sys
 
 import torch
 
-from opbench_probe.devices import backend_of, import_back_ends
-from opbench_probe.failures import failure_in_words
-from opbench_probe.protocol import MARK
+from opbench_probe.base.protocol import MARK
+from opbench_probe.runtime.devices import backend_of, import_back_ends
+from opbench_probe.runtime.failures import failure_in_words
 from opbench_probe.tracing.literals import device_of
 from opbench_probe.tracing.replay import find_operator, make_inputs
 from opbench_probe.tracing.trace_file import TracedCall
@@ -23,7 +24,7 @@ _MAIN = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; 
 
 
 def failures(calls: list[TracedCall]) -> list[str | None]:
-    """For each call, why it cannot be replayed."""
+    """Return for each call the reason why its replay failed, or None if it did not fail."""
     found: list[str | None] = []
     while rest := calls[len(found) :]:
         done = subprocess.run(
@@ -32,13 +33,14 @@ def failures(calls: list[TracedCall]) -> list[str | None]:
             capture_output=True,
         )
         replies = [json.loads(part.splitlines()[0]) for part in done.stdout.split(MARK)[1:]]
-        if not replies:  # Which is no reason to lose the recording.
+        if not replies:  # The child could not start. Keep the recording anyway.
             why = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            print(f"opbench: the calls are kept, but could not be tried: {why}", file=sys.stderr)
+            warning = f"the recorded calls are kept, but their trial replay could not start: {why}"
+            print(f"opbench: {warning}", file=sys.stderr)
             return found + [None] * len(rest)
         found += replies[1:]
         if done.returncode and len(found) < len(calls):
-            found.append(f"its replay ended the process with status {done.returncode}")
+            found.append(f"replaying the call ended the process with status {done.returncode}")
     return found
 
 
@@ -55,7 +57,7 @@ def serve() -> None:
             if backend:
                 backend.synchronize()
         except Exception as error:
-            _reply(f"its replay failed: {failure_in_words(error, None).splitlines()[0]}")
+            _reply(f"replaying the call failed: {failure_in_words(error, None).splitlines()[0]}")
             if backend:  # After a device-side assert, every later call would fail.
                 return
         else:

@@ -1,4 +1,4 @@
-"""What an operator's integer and boolean inputs may hold, judged from shapes alone."""
+"""Chooses valid values for an operator's integer and boolean inputs, from their shapes alone."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from opbench_probe.tracing.literals import Spec
 
 
 class Between(NamedTuple):
-    """Random integers, of which `high` is the first that is too large."""
+    """Random integers from `low` up to, but not including, `high`."""
 
     low: int
     high: int
@@ -24,7 +24,7 @@ class Ramp(NamedTuple):
 
 
 class Split(NamedTuple):
-    """Elements that are about equal, and add up to `total`. In a mask, so many are true."""
+    """Nearly equal integers that add up to `total`. For a mask, `total` elements are true."""
 
     total: int
 
@@ -36,7 +36,11 @@ _MASKS = ("torch.bool", "torch.uint8")
 
 
 def content_of(op: str, name: str, spec: Spec, arguments: dict[str, Any]) -> Content:
-    """`op` has no `aten::` and no overload. The tensors among `arguments` are Specs."""
+    """Choose the values for the integer or boolean tensor `spec`, the argument `name` of `op`.
+
+    `op` has no `aten::` prefix and no overload. `arguments` has all of the call's arguments, with a
+    `Spec` for each tensor.
+    """
     if "::" not in op:
         if (bound := _bound(op, name, arguments)) is not None:
             return Between(0, max(bound, 1))
@@ -46,12 +50,15 @@ def content_of(op: str, name: str, spec: Spec, arguments: dict[str, Any]) -> Con
         return Between(0, 2)
     if _ZERO_IS_SAFE.search(name):
         return Between(0, 1)
-    # Neither divides by zero, and 1 is also a valid length, count or pivot.
+    # Start at 1, which avoids division by zero and is a valid length, count or pivot.
     return Between(1, 100 if name in _OPERANDS and "::" not in op else 2)
 
 
 def contents_of_subscripts(arguments: dict[str, Any]) -> list[Content | None]:
-    """For the `indices` of `self[indices]`, whose masks must select the number that fits."""
+    """Choose the values for each tensor in the `indices` of `self[indices]`.
+
+    Each mask gets as many true elements as the shapes of the other indices and `values` require.
+    """
     shape, indices = arguments["self"].shape, arguments["indices"]
     masks = [index for index in indices if index and str(index.dtype) in _MASKS]
     bounds, indexed, dim = [], [], 0
@@ -81,7 +88,7 @@ def _bound(op: str, name: str, arguments: dict[str, Any]) -> int | None:
         table = arguments.get("weight") or arguments.get("self")
         return int(table.shape[0] if table else arguments["num_weights"])
     if name == "target" and re.search("nll_loss|cross_entropy|multi(label)?_margin", op):
-        return shape[len(shape) > 1]
+        return shape[1] if len(shape) > 1 else shape[0]
     if (op, name) == ("one_hot", "self"):
         return int(arguments.get("num_classes", -1))
     if name not in ("index", "indices"):
@@ -102,7 +109,7 @@ def _structured(op: str, name: str, spec: Spec, arguments: dict[str, Any]) -> Co
         if "grad" in arguments:
             bags = arguments["grad"].shape[0]
         else:
-            bags = size - arguments.get("include_last_offset", False)
+            bags = size - 1 if arguments.get("include_last_offset") else size
         if name == "bag_size":
             return Split(max(looked_up, size))
         return Ramp(looked_up, bags) if name == "offsets" else Ramp(bags, looked_up)

@@ -1,4 +1,4 @@
-"""What `opbench trace` starts in a target, to record a script or to read a profile."""
+"""The program that `opbench trace` runs in a target, to record a script or convert a profile."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from opbench_probe.devices import import_back_ends
-from opbench_probe.failures import failure_in_words
+from opbench_probe.runtime.devices import import_back_ends
+from opbench_probe.runtime.failures import failure_in_words
 from opbench_probe.tracing.profiles import is_a_profile
 from opbench_probe.tracing.session import trace_profile, tracing
 from opbench_probe.tracing.trace_file import TraceError

@@ -1,4 +1,7 @@
-"""Arguments as plain literals. A tuple stands for what Python has no literal of."""
+"""Converts an operator's arguments to and from Python literals.
+
+A value that has no literal, such as a tensor or a dtype, becomes a tuple that starts with its kind.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +11,15 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opbench_probe.failures import Unsupported
+from opbench_probe.runtime.failures import Unsupported
 
 
 class Unwritable(Exception):
-    """An argument that a trace cannot describe."""
+    """A call cannot be stored in a trace. The message says why."""
 
 
 class Spec(NamedTuple):
-    """All that a trace knows of a tensor."""
+    """What a trace stores about a tensor. It stores no values."""
 
     dtype: torch.dtype
     shape: list[int]
@@ -27,7 +30,8 @@ class Spec(NamedTuple):
 def encode(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         _require_plain(value)
-        device = getattr(value, "recorded_device", value.device.type)  # A profile's has no memory.
+        # A tensor from a profile is a meta tensor, with its real device as an attribute.
+        device = getattr(value, "recorded_device", value.device.type)
         return "tensor", _name(value.dtype), [*value.shape], [*value.stride()], device
     if isinstance(value, (list, tuple)):
         return [encode(item) for item in value]
@@ -35,17 +39,17 @@ def encode(value: Any) -> Any:
         return "torch", _name(value)
     if isinstance(value, torch.device):
         return "device", value.type
-    if isinstance(value, torch.Generator):  # A replay draws from the seeded default one.
+    if isinstance(value, torch.Generator):  # A replay uses the seeded default generator.
         return None
     if type(value) is complex or (type(value) is float and not math.isfinite(value)):
         return type(value).__name__, repr(value)
     if value is None or type(value) in (bool, int, float, str):
         return value
-    raise Unwritable(f"an argument of type {type(value).__name__} cannot be written down")
+    raise Unwritable(f"a trace cannot store an argument of type {type(value).__name__}")
 
 
 def decode(literal: Any) -> Any:
-    """With a Spec for each tensor."""
+    """Convert a literal back to an argument. A tensor becomes a `Spec`."""
     if isinstance(literal, list):
         return [decode(item) for item in literal]
     if not isinstance(literal, tuple):
@@ -61,7 +65,7 @@ def decode(literal: Any) -> Any:
 
 
 def tagged(literal: Any, *kinds: str) -> Iterator[tuple[Any, ...]]:
-    """The tuples of these kinds within lists and dicts."""
+    """Yield each tuple of the given kinds, such as "tensor", within nested lists and dicts."""
     if isinstance(literal, (list, dict)):
         for item in literal.values() if isinstance(literal, dict) else literal:
             yield from tagged(item, *kinds)
@@ -80,9 +84,10 @@ def _name(constant: object) -> str:
 
 def _require_plain(tensor: torch.Tensor) -> None:
     if tensor.is_nested or tensor.is_quantized:
-        raise Unwritable(f"it takes a {'nested' if tensor.is_nested else 'quantized'} tensor")
+        kind = "nested" if tensor.is_nested else "quantized"
+        raise Unwritable(f"a trace cannot store a {kind} tensor")
     if tensor.layout != torch.strided:
-        raise Unwritable(f"it takes a {_name(tensor.layout)} tensor")
+        raise Unwritable(f"a trace cannot store a {_name(tensor.layout)} tensor")
     # Other subclasses, such as Parameter, are plain tensors by the time they reach a kernel.
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise Unwritable(f"it takes a tensor of the subclass {type(tensor).__name__}")
+        raise Unwritable(f"a trace cannot store a tensor of the subclass {type(tensor).__name__}")

@@ -1,4 +1,4 @@
-"""Finds the overload of a profiler's event, and its arguments as the recorder has them."""
+"""Finds the overload of a profiler event, and rebuilds the arguments that `Recorder` would see."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from opbench_probe.tracing.literals import Unwritable
-from opbench_probe.tracing.profiles import UNRECORDED, Event, Shaped
+from opbench_probe.tracing.profiles import UNRECORDED, Event, ProfiledTensor
 
 _DTYPES = {
     "unsigned char": "uint8",
@@ -23,7 +23,7 @@ _DTYPES = {
     "c10::complex<float>": "complex64",
     "c10::complex<double>": "complex128",
 }
-# The constants that an operator is handed as numbers, in the order of those.
+# A profile records these enums as numbers. Each text lists the names in the order of their numbers.
 _NUMBERED = {
     "ScalarType": "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 "
     "complex128 bool qint8 quint8 qint32 bfloat16 quint4x2 quint2x4 bits1x8 bits2x4 bits4x2 bits8 "
@@ -32,7 +32,7 @@ _NUMBERED = {
     "MemoryFormat": "contiguous_format preserve_format channels_last channels_last_3d",
 }
 _FITTING: dict[str, tuple[type, ...]] = {
-    "Tensor": (Shaped,),
+    "Tensor": (ProfiledTensor,),
     "int": (int,),
     "float": (float, int),
     "bool": (bool,),
@@ -40,12 +40,12 @@ _FITTING: dict[str, tuple[type, ...]] = {
     "str": (str,),
     "Device": (str,),
 }
-_NUMBERS_IN_TENSORS = {torch.float64: 0.7, torch.int64: 5}  # As stand_ins.py would leave them.
+_NUMBERS_IN_TENSORS = {torch.float64: 0.7, torch.int64: 5}  # The values that stand_ins.py uses.
 
 
 @functools.cache
 def overloads_of(name: str) -> list[Any]:
-    """Return the schemas of those that the dispatcher knows. Those with an `out` come last."""
+    """Return the schemas of an operator's dispatcher overloads, with `out=` overloads last."""
     schemas = torch._C._jit_get_schemas_for_operator(name) if "::" in name else []
     known = [one for one in schemas if torch._C._dispatch_has_kernel(full_name(one))]
     return sorted(known, key=lambda one: any(argument.is_out for argument in one.arguments))
@@ -56,7 +56,7 @@ def full_name(schema: Any) -> str:
 
 
 def schema_of(event: Event) -> Any:
-    """Return the event's overload. If an argument is unrecorded, return the nearest one."""
+    """Return the schema that best fits the event's arguments, or None if none has their number."""
     inputs = event.inputs or []
     schemas = [one for one in overloads_of(event.name) if len(one.arguments) == len(inputs)]
     if named := [one for one in schemas if event.schema.startswith(f"{full_name(one)}(")]:
@@ -77,14 +77,17 @@ def unrecorded_texts(schema: Any, event: Event) -> list[str]:
 def arguments_of(
     schema: Any, event: Event, device: str, dtype_in_lists: str
 ) -> tuple[list[Any], dict[str, Any]]:
-    """Return the positional arguments and the keywords, without the defaults that torch drops."""
+    """Return the event's positional and keyword arguments, with meta tensors for its tensors.
+
+    Defaults are left out where torch leaves them out when it calls a dispatch mode.
+    """
 
     def made(value: Any) -> Any:
-        if isinstance(value, Shaped):
-            return _hollow_tensor(value, device, dtype_in_lists)
+        if isinstance(value, ProfiledTensor):
+            return _meta_tensor(value, device, dtype_in_lists)
         return [*map(made, value)] if isinstance(value, list) else value
 
-    is_a_factory = not any(isinstance(one, Shaped) for one in event.inputs or [])
+    is_a_factory = not any(isinstance(one, ProfiledTensor) for one in event.inputs or [])
     positional, keywords, needed = [], {}, 0
     for argument, given in zip(schema.arguments, event.inputs or []):
         kind, value = _plain(argument.real_type), made(given)
@@ -122,28 +125,28 @@ def _fits(argument: Any, value: object) -> bool:
 def _constant(kind: str, number: int) -> object:
     names = _NUMBERED[kind].split()
     if number >= len(names) or not hasattr(torch, names[number]):
-        raise Unwritable(f"it takes the unknown {kind} {number}")
+        raise Unwritable(f"an argument is {kind} number {number}, which opbench does not know")
     return getattr(torch, names[number])
 
 
-def _hollow_tensor(shaped: Shaped, device: str, dtype_in_lists: str) -> torch.Tensor:
-    """Make a tensor with no memory, which `encode` takes for one on the device."""
+def _meta_tensor(shaped: ProfiledTensor, device: str, dtype_in_lists: str) -> torch.Tensor:
+    """Make a meta tensor, marked so that `encode` stores it as a tensor on its real device."""
     name = shaped.dtype or dtype_in_lists
     dtype = getattr(torch, _DTYPES.get(name, name.removeprefix("c10::").lower()), None)
     if not isinstance(dtype, torch.dtype) or name.startswith("c10::q"):
-        raise Unwritable(f"it takes a tensor of {name}")
+        raise Unwritable(f"a trace cannot store a tensor of dtype {name}")
     if shaped.strides is None:
         tensor = torch.empty(shaped.shape, dtype=dtype, device="meta")
     elif len(shaped.strides) == len(shaped.shape):
         tensor = torch.empty_strided(shaped.shape, shaped.strides, dtype=dtype, device="meta")
     else:
-        raise Unwritable("it takes a tensor that has no strides, such as a sparse one")
+        raise Unwritable("a trace cannot store a tensor without strides, such as a sparse tensor")
     vars(tensor)["recorded_device"] = shaped.device or device
     return tensor
 
 
 def _with_plain_numbers(schema: Any, positional: list[Any]) -> list[Any]:
-    """The profiler shows the 2.5 of `x * 2.5` as a tensor with no dimensions."""
+    """Turn a 0-dim second operand into a number: that is how a profile records `x * 2.5`."""
     if not torch._C._should_allow_numbers_as_tensors(schema.name.removeprefix("aten::")):
         return positional
     if len(positional) > 1 and torch.is_tensor(other := positional[1]) and not other.dim():

@@ -1,4 +1,7 @@
-"""Reads the two files that torch's profiler writes, as trees of events. No torch is imported."""
+"""Reads a Chrome trace or an execution trace from torch's profiler into trees of events.
+
+No torch is imported here.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +22,8 @@ _ON_A_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 _HOW_TO_RECORD = "record it with torch.profiler.profile(record_shapes=True), in torch 2.1 or later"
 
 
-class Shaped(NamedTuple):
-    """A tensor. A profile has no device for it, nor a dtype if it stands in a list."""
+class ProfiledTensor(NamedTuple):
+    """A tensor argument. A Chrome trace records no device, and no dtype for tensors in lists."""
 
     dtype: str | None  # As C++ names it.
     shape: list[int]
@@ -33,8 +36,9 @@ class Event:
     name: str
     inputs: list[Any] | None
     schema: str = ""
-    may_be_an_operator: bool = True  # And is no label of the user's.
-    device: str | None = None  # Of a kernel that it has launched itself.
+    may_be_an_operator: bool = True  # False for a label, as from `record_function`.
+    # Set if this event itself launched a kernel, to that kernel's device.
+    device: str | None = None
     crosses_devices: bool = False
     children: list[Event] = field(default_factory=list)
 
@@ -56,9 +60,9 @@ def outermost_events(path: Path) -> list[Event]:
         raise TraceError(f"{path} cannot be read as JSON: {error}") from None
     try:
         if "nodes" in document:
-            return _of_an_execution_trace(document["nodes"])
+            return _read_execution_trace(document["nodes"])
         events = document if isinstance(document, list) else document["traceEvents"]
-        return _of_a_profile(path, events)
+        return _read_chrome_trace(path, events)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise TraceError(
             f"{path} is neither a profile nor an execution trace as torch writes them "
@@ -66,18 +70,20 @@ def outermost_events(path: Path) -> list[Event]:
         ) from None
 
 
-def _of_a_profile(path: Path, events: list[dict[str, Any]]) -> list[Event]:
+def _read_chrome_trace(path: Path, events: list[dict[str, Any]]) -> list[Event]:
     calls = [one for one in events if one.get("cat") == "cpu_op" and "dur" in one]
     if not any("Concrete Inputs" in call.get("args", {}) for call in calls):
-        lack = "shapes" if calls else "operator on the host"
-        raise TraceError(f"{path} holds no {lack}: {_HOW_TO_RECORD} and with the CPU's activity")
+        missing = "shapes" if calls else "operator calls"
+        advice = f"{_HOW_TO_RECORD}, with ProfilerActivity.CPU among the activities"
+        raise TraceError(f"{path} holds no {missing}: {advice}")
     is_intels = any(one.get("cat") == "xpu_runtime" for one in events)
     launched = defaultdict(list)
     for one in (one for one in events if one.get("cat") in _ON_A_DEVICE):
         launched[one.get("args", {}).get("External id")].append(one["name"])
 
     outermost: list[Event] = []
-    open_calls: dict[object, list[tuple[float, Event]]] = defaultdict(list)  # With their ends.
+    # For each thread, the stack of calls that are still running, each with its end time.
+    open_calls: dict[object, list[tuple[float, Event]]] = defaultdict(list)
     for call in sorted(calls, key=lambda one: (one["ts"], -one["dur"])):
         about, stack = call.get("args", {}), open_calls[call["pid"], call["tid"]]
         event = Event(call["name"], _profiled_inputs(about))
@@ -99,7 +105,8 @@ def _profiled_inputs(about: dict[str, Any]) -> list[Any] | None:
     kinds = about["Input type"]
     strides = about.get("Input Strides") or [None] * len(kinds)
     inputs = [*map(_profiled_input, kinds, about["Concrete Inputs"], about["Input Dims"], strides)]
-    # A list that is too long looks like an empty one. An operator's lists have one length.
+    # The profiler records a very long tensor list as empty. An operator's lists all have the same
+    # length, so if all are empty, they are taken as unrecorded.
     lists = [one for one, kind in zip(inputs, kinds) if kind == "TensorList"]
     are_too_long = not any(lists)
     return [
@@ -110,9 +117,9 @@ def _profiled_inputs(about: dict[str, Any]) -> list[Any] | None:
 def _profiled_input(kind: str, text: str, shape: list[Any], strides: list[Any] | None) -> object:
     if kind == "TensorList":
         pairs = zip(shape, strides or [None] * len(shape))
-        return [Shaped(None, *pair, None) for pair in pairs]
+        return [ProfiledTensor(None, *pair, None) for pair in pairs]
     if kind not in ("", "Scalar", "ScalarList"):
-        return Shaped(kind, shape, strides, None)
+        return ProfiledTensor(kind, shape, strides, None)
     try:
         if kind == "ScalarList" and text:
             return [_number(item) for item in text.strip("[]").split(", ") if item]
@@ -127,7 +134,7 @@ def _number(text: str) -> object:
     return int(text) if text.lstrip("-").isdigit() else float(text)
 
 
-def _of_an_execution_trace(nodes: list[dict[str, Any]]) -> list[Event]:
+def _read_execution_trace(nodes: list[dict[str, Any]]) -> list[Event]:
     events = {}
     outermost: list[Event] = []
     for node in sorted(nodes, key=lambda one: one["id"]):
@@ -148,11 +155,11 @@ def _traced_input(kind: str, value: Any, shape: list[Any], strides: list[Any] | 
         return None
     if kind.startswith("Tensor("):
         device = value[-1].partition(":")[0]
-        is_dense = device or 0 in shape  # A sparse one has no device here, and strides of 0.
-        return Shaped(kind[len("Tensor(") : -1], shape, strides if is_dense else [], device)
+        is_dense = device or 0 in shape  # A sparse tensor has no device here, and strides of 0.
+        return ProfiledTensor(kind[len("Tensor(") : -1], shape, strides if is_dense else [], device)
     if kind.startswith("GenericList[") and kind.count("[") == 1:
         kinds = kind[len("GenericList[") : -1].split(",")
         return [*map(_traced_input, kinds, value, shape, strides or [None] * len(shape))]
     if kind == "Double":
-        return float(value)  # An infinite one is a text.
+        return float(value)  # Infinity is stored as a string.
     return value if kind in ("Int", "Bool", "String", "Device") else UNRECORDED

@@ -1,4 +1,4 @@
-"""Finds a traced call's operator in this torch, and invents its inputs."""
+"""Finds a traced call's operator in the installed torch, and generates inputs for it."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from typing import Any
 
 import torch
 
-from opbench_probe.failures import Unsupported
+from opbench_probe.runtime.failures import Unsupported
 from opbench_probe.tracing import indices
 from opbench_probe.tracing.literals import Spec, decode
 from opbench_probe.tracing.trace_file import TracedCall
 
-# Where roots, logarithms and inverse sines are defined. Rounded to 16 bits, still in (0.1, 0.9).
+# The range of random floats. Roots, logarithms and inverse sines are defined in it, and its values
+# stay within (0.1, 0.9) when rounded to 16 bits.
 _FLOATS = (0.11, 0.89)
-# The operators of torch 1.10 take one as its number.
+# The operators of torch 1.10 take a memory format as its index in this tuple.
 _MEMORY_FORMATS = (
     torch.contiguous_format,
     torch.preserve_format,
@@ -25,7 +26,7 @@ _MEMORY_FORMATS = (
 
 
 def short_name(operator: str) -> str:
-    """`add` for `aten::add.Tensor`. A custom operator keeps its namespace."""
+    """Shorten `aten::add.Tensor` to `add`. A custom operator keeps its namespace."""
     return operator.partition(".")[0].removeprefix("aten::")
 
 
@@ -40,12 +41,12 @@ def find_operator(call: TracedCall) -> Callable[..., Any]:
         s for s in torch._C._jit_get_schemas_for_operator(name) if s.overload_name == overload
     ]
     if not schemas and namespace != "aten":
-        raise Unsupported(f"it is a custom operator: {import_advice(name)}")
+        raise Unsupported(f"this custom operator is not loaded: {import_advice(name)}")
     if not schemas:
         raise Unsupported(f"torch {torch.__version__} has no {call.operator}")
     known = [argument.name for argument in schemas[0].arguments]
     if [*call.positional] != known[: len(call.positional)] or not set(call.keywords) <= set(known):
-        raise Unsupported(f"in torch {torch.__version__}, {call.operator} takes other arguments")
+        raise Unsupported(f"{call.operator} takes different arguments in torch {torch.__version__}")
     overloads = getattr(getattr(torch.ops, namespace), op)
     # Torch 1.10 has no object for an overload, and picks one by the arguments.
     found: Callable[..., Any] = getattr(overloads, overload or "default", overloads)
@@ -53,7 +54,7 @@ def find_operator(call: TracedCall) -> Callable[..., Any]:
 
 
 def make_inputs(call: TracedCall) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The positional and the keyword arguments, drawn from torch's generator."""
+    """Return the call's positional and keyword arguments by name, with random tensors."""
     op = short_name(call.operator).removesuffix("_")
     specs = {name: decode(value) for name, value in {**call.positional, **call.keywords}.items()}
 

@@ -1,4 +1,4 @@
-"""From recording a step to telling the user what its trace holds."""
+"""Records a step or converts a profile, writes the trace, and tells the user what it contains."""
 
 from __future__ import annotations
 
@@ -25,7 +25,11 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def tracing(output: str | os.PathLike[str], with_setup: bool = True) -> Iterator[None]:
-    """Writes nothing if the body raises."""
+    """Record the operator calls in the `with` block, and write them to the trace `output`.
+
+    Nothing is written if the block raises. Without `with_setup`, the calls before the first
+    module's forward are left out.
+    """
     _require_torch_2()
     from opbench_probe.tracing.recorder import Recorder
 
@@ -41,7 +45,8 @@ def tracing(output: str | os.PathLike[str], with_setup: bool = True) -> Iterator
         if not with_setup:
             hook = torch.nn.modules.module.register_module_forward_pre_hook(end_setup)
             stack.callback(hook.remove)
-        # Code that torch.compile first meets under a mode would never be compiled afterwards.
+        # Force eager mode. If torch.compile first met a function under a dispatch mode, it would
+        # never compile that function afterwards.
         if hasattr(getattr(torch, "compiler", None), "set_stance"):
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         with recorder:
@@ -55,16 +60,20 @@ def tracing(output: str | os.PathLike[str], with_setup: bool = True) -> Iterator
 
 
 def trace_profile(profile: Path, output: str) -> None:
-    """Write the operators of a file from torch's profiler as a trace."""
+    """Convert a file from torch's profiler into a trace, and write it to `output`."""
     _require_torch_2()
     from opbench_probe.tracing.profiled_calls import ProfiledCalls
 
     counted = ProfiledCalls(outermost_events(profile))
     _save(counted, trace_file.checked_output(output))
-    if guesses := ", ".join(
-        f"{what} ({n} call{'s' * (n > 1)})" for what, n in counted.guesses.items()
-    ):
-        _say(f"A profile lacks these, so they are guessed; an execution trace has them: {guesses}")
+    guesses = ", ".join(
+        f"{what} ({n} {'call' if n == 1 else 'calls'})" for what, n in counted.guesses.items()
+    )
+    if guesses:
+        _say(
+            f"The profile does not record these arguments, so opbench guessed them: {guesses}. "
+            "An execution trace would record them."
+        )
 
 
 def _require_torch_2() -> None:
@@ -83,7 +92,9 @@ def _save(recorder: Recorder | ProfiledCalls, path: Path) -> None:
     omissions += [Omission(call.calls, call.operator, why, call) for call, why in tried if why]
     for op in dict.fromkeys(call.operator for call in custom):
         count = sum(call.calls for call in custom if call.operator == op)
-        omissions.append(Omission(count, op, f"it is skipped until you {import_advice(op)}"))
+        omissions.append(
+            Omission(count, op, f"its cases are skipped until you {import_advice(op)}")
+        )
     kept = [call for call, why in tried if not why] + custom
     trace_file.write(path, kept, omissions)
     devices = ", ".join(sorted({device_of(call.positional, call.keywords) for call in kept}))

@@ -1,4 +1,7 @@
-"""Replaces the numbers that may have come out of a tensor, unless they steer the work."""
+"""Replaces a call's scalar arguments with fixed values, since they may come from the user's data.
+
+Scalars that affect how much work the operator does, or which kernel it runs, are kept.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,8 @@ from typing import Any
 _SHAPED_BY_NUMBERS = ("arange", "range")
 _SETTINGS = {"ord", "p", "dropout", "dropout_p", "eps", "momentum", "correction"}
 _SPECIAL_EXPONENTS = (2, 3, 0.5, -0.5, -2)  # Each has a kernel of its own.
-# Kernels check the order of these, and the other of a pair may be a 0 or 1 that was kept.
+# Kernels require lower <= upper. These become -2 and 2, which stay in order even if the other bound
+# is a 0 or 1 that was kept.
 _LOWER, _UPPER = ("from", "lower", "min_val"), ("to", "upper", "max_val", "max")
 _POSITIONS = {
     "select": "index",
@@ -20,7 +24,10 @@ _POSITIONS = {
 
 
 def without_data(op: str, arguments: dict[str, Any], types: dict[str, str]) -> dict[str, Any]:
-    """`op` has no `aten::` and no overload. `types` are the schema's, by argument."""
+    """Return the arguments of `op` with each data-dependent scalar replaced by a fixed value.
+
+    `op` has no `aten::` prefix and no overload. `types` has the schema's type for each argument.
+    """
     op = op.removesuffix("_")
     cleaned = {
         name: _stand_in(op, name, value) if _is_operand(op, name, types[name]) else value
@@ -55,14 +62,14 @@ def _stand_in(op: str, name: str, value: Any) -> Any:
         return type(value)(-2)
     if name in _UPPER:
         return type(value)(2)
-    # 5 and 0.7 are special to no kernel, and the latter is a valid probability.
+    # No kernel has a fast path for 5 or 0.7, and 0.7 is a valid probability.
     return 5 if type(value) is int else type(value)(0.7)
 
 
 def _even_lengths(arguments: dict[str, Any]) -> dict[str, list[int]]:
     batch, targets = len(arguments["target_lengths"]), arguments["targets"]
     total = targets.numel()
-    if "log_alpha" in arguments:  # It has room for the longest target only.
+    if "log_alpha" in arguments:  # `log_alpha` limits how long a target can be.
         total = min(total, batch * (arguments["log_alpha"].shape[-1] // 2))
     return {
         "input_lengths": [len(arguments["log_probs"])] * batch,

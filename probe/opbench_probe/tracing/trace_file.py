@@ -1,4 +1,4 @@
-"""The file that a trace is kept in. No torch is imported here."""
+"""Writes a trace, which is a benchmark file that lists calls. No torch is imported here."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-# Users keep their traces. Raise it for any change to the literals, and go on reading the old ones.
+# Users keep their traces. Raise this for any change to the literals, and keep reading old formats.
 FORMAT = 1
 _MARK = "# opbench trace:"
 _TEMPLATE = f"""\
@@ -27,7 +27,7 @@ op_bench.generate_traced_tests(format={FORMAT}, calls=[
 
 
 class TraceError(Exception):
-    """What the user asked for cannot be traced or written."""
+    """A trace cannot be recorded or written. The message is meant for the user."""
 
 
 class TracedCall(NamedTuple):
@@ -45,7 +45,10 @@ class Omission(NamedTuple):
 
 
 def checked_output(output: str | os.PathLike[str]) -> Path:
-    """Absolute, since the step may change the working folder."""
+    """Check that a trace can be written to `output`, and return the absolute path.
+
+    It must be absolute because the traced step may change the current folder.
+    """
     path = Path(output).resolve()
     if path.suffix != ".py":
         raise TraceError(f"a trace is a benchmark file, so its name must end in .py: not {output}")

@@ -1,1 +1,1 @@
-"""The cases that PyTorch's operator_benchmark has too, under its names."""
+"""The cases that PyTorch's operator_benchmark also has, with the same names."""

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import operator_benchmark as op_bench
-from opbench_probe.failures import Unsupported
+from opbench_probe.runtime.failures import Unsupported
 
 Configs = list[Sequence[dict[str, Any]]]
 
@@ -24,7 +24,7 @@ def long(**axes: Iterable[Any]) -> Configs:
 
 
 def operators(names: Iterable[str]) -> list[dict[str, Any]]:
-    """An op list of torch's functions, or else of its tensors' methods, by name."""
+    """Build an op list from names of functions in `torch`, or else of methods of `Tensor`."""
     return [{"op_name": name, "op_func": _function(name)} for name in names]
 
 

@@ -1,1 +1,1 @@
-"""The kinds of input on which torch chooses another kernel than it does for a square matrix."""
+"""Benchmarks on kinds of input for which torch picks other kernels than for a square matrix."""

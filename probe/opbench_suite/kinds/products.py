@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from opbench_probe.failures import Unsupported
+from opbench_probe.runtime.failures import Unsupported
 from opbench_suite._inputs import Inputs
 from opbench_suite._table import BFLOAT16, HALVES, WITH_BFLOAT16, Arguments, kind, shapes
 

@@ -156,7 +156,7 @@ def test_broken_builds_are_stepped_around(builds):
     [answer] = builds.bisect([100, 100, "error", "uninstallable", 120])
     assert (answer.last_good, answer.first_bad) == ("1", "4")
     assert answer.untested == {"2": "it raises", "3": "pip failed"}
-    assert "one between them that cannot be run: 2, 3" in as_text(summarise_bisection([answer]))
+    assert "between them that could not be run: 2, 3" in as_text(summarise_bisection([answer]))
     with pytest.raises(WorkError, match=r"fewer than two .*\n0: pip failed\n2: it raises"):
         builds.bisect(["uninstallable", 100, "error"])
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from opbench_probe.protocol import OUTSIDE
+from opbench_probe.base.protocol import OUTSIDE
 from opbench_tasks.cause.differences import NOTHING, differences
 from opbench_tasks.cause.growth import AddedTime, Cost, growth
 from opbench_tasks.cause.profiles import Node, Profiles

@@ -38,8 +38,8 @@ def test_a_range_of_commits_is_checked(repository):
     assert names(found) == commits[:3]
     for span, build, words in [
         ("HEAD..HEAD~2", "make", "comes first"),
-        ("nowhere..HEAD", "make", "no range of commits"),
-        ("--all..HEAD", "make", "no range of commits"),
+        ("nowhere..HEAD", "make", "is not a range of commits"),
+        ("--all..HEAD", "make", "is not a range of commits"),
     ]:
         with pytest.raises(UsageError, match=words):
             ranges.of_commits(Target(), repository.folder, span, build)

@@ -99,6 +99,36 @@ def test_a_wrong_name_gets_the_nearest(wave, suite, choice, message):
         discover(wave, Selection(suite=(str(suite),), **choice))
 
 
+ELSEWHERE = """
+class Op(op_bench.TorchBenchmarkBase):
+    def init(self, device, op_func=None, name=None):
+        if name:
+            self.set_module_name(name)
+
+def grid(tag, *devices, **axes):
+    return op_bench.cross_product_configs(device=list(devices), tags=[tag], **axes)
+
+op_bench.generate_pt_test(grid("short", "cpu", name=["here"]), Op)
+op_bench.generate_pt_test(grid("long", "cpu", "cuda", name=["named"]), Op)
+op_bench.generate_pt_test(grid("short", "cuda", name=["named"]), Op)
+listed = [{"op_name": "listed", "op_func": abs}]
+op_bench.generate_pt_tests_from_op_list(listed, grid("huge", "cpu"), Op)
+"""
+
+
+def test_an_operator_under_another_tag_or_device_says_which(wave, tmp_path, write_benchmark):
+    suite = (str(write_benchmark(tmp_path / "elsewhere.py", ELSEWHERE)),)
+    operators = ("here", "named", "listed", "her")
+    with pytest.raises(UsageError) as raised:
+        discover(wave, Selection(operators=operators, devices=("cpu",), suite=suite))
+    lacks = "has no case for the tag short and device cpu. It has cases under"
+    assert str(raised.value).splitlines() == [
+        f"the operator 'named' {lacks} --tag long --device cpu,cuda; --tag short --device cuda",
+        f"the operator 'listed' {lacks} --tag huge --device cpu",
+        "unknown operator (for the tag short and device cpu) 'her'; nearest: here",
+    ]
+
+
 def test_a_suite_with_nothing_in_it_says_why(find_cases, tmp_path, write_benchmark):
     with pytest.raises(UsageError, match="holds no Python file"):
         suite_files(Selection(suite=(str(tmp_path),)))

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from opbench_probe.inspection.tf32 import uses_tf32
 from opbench_probe.messages.timing import (
     BlockSize,
     BlockTimes,
@@ -18,10 +17,11 @@ from opbench_probe.messages.timing import (
     TimeBlock,
     WarmUp,
 )
+from opbench_probe.runtime.tf32 import uses_tf32
 from opbench_tasks.base.cases import Case
 from opbench_tasks.compare.rules import Rules
 from opbench_tasks.compare.trial import Trial
-from opbench_tasks.measure import cards, contenders, crew, gpu_watch, memory, seats, wave
+from opbench_tasks.measure import cards, contenders, crew, gpu_watch, memory, reservations, wave
 from opbench_tasks.measure.probe import ProbeFailure
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
@@ -65,13 +65,16 @@ def host(monkeypatch):
     host = SimpleNamespace(affinity={0, 1, 2, 3, 64, 65, 66, 67})
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(host.affinity))
     monkeypatch.setattr(os, "sched_setaffinity", lambda _, cores: setattr(host, "affinity", cores))
-    monkeypatch.setattr(seats, "physical_core", lambda core: core // 2 * 2)
+    monkeypatch.setattr(reservations, "physical_core", lambda core: core // 2 * 2)
     return host
 
 
 def test_each_gpu_gets_cores_of_its_own_on_its_node(nvml, host, monkeypatch):
     def shares(threads=1, **timing):
-        return {s.card.index: s.cores for s in seats.seats_for(Timing(**timing), threads, True)}
+        return {
+            s.card.index: s.cores
+            for s in reservations.possible_reservations(Timing(**timing), threads, True)
+        }
 
     assert shares() == {0: [0, 1], 1: [2, 3], 2: [64, 65], 3: [66, 67]}
     assert shares(threads=3)[3] == [64, 65, 66, 67]
@@ -79,13 +82,17 @@ def test_each_gpu_gets_cores_of_its_own_on_its_node(nvml, host, monkeypatch):
     assert shares() == {3: [66, 67], 1: [2, 3]}
     assert shares(cores=(1,)) == {3: [1], 1: [1]}
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert seats.seats_for(Timing(), 1, True) == [seats.Seat(sorted(host.affinity))]
+    assert reservations.possible_reservations(Timing(), 1, True) == [
+        reservations.Reservation(sorted(host.affinity))
+    ]
 
 
 def test_a_shard_takes_a_gpu_that_is_free_and_shows_probes_no_other(nvml, host, tmp_path):
     timing = Timing(lock_folder=str(tmp_path))
-    _, others_locks = seats._wait_for_one(seats.seats_for(timing, 1, True), tmp_path)
-    with others_locks, seats.take_seat(timing, cuda=True):
+    _, others_locks = reservations._wait_for_one(
+        reservations.possible_reservations(timing, 1, True), tmp_path
+    )
+    with others_locks, reservations.reserve(timing, cuda=True):
         assert (Target().environment()["CUDA_VISIBLE_DEVICES"], host.affinity) == (
             "GPU-bbbb",
             [2, 3],

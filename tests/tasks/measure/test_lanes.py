@@ -14,9 +14,9 @@ import pytest
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure import cores
+from opbench_tasks.measure.cache_budget import CacheBudget
 from opbench_tasks.measure.cores import Caches
 from opbench_tasks.measure.job import Job
-from opbench_tasks.measure.room import Room
 from opbench_tasks.measure.target import Target
 from opbench_tasks.measure.timing import Timing
 from opbench_tasks.measure.wave import open_wave
@@ -69,11 +69,11 @@ def test_both_sides_share_a_lane_and_a_case_on_all_threads_has_the_machine(
 ):
     assert len(time_files(wave, a=TELLS)) == 8
     calls = told(tmp_path)
-    seats = {(name, tuple(own)) for name, _, _, own, _ in calls if name.startswith("one")}
+    placements = {(name, tuple(own)) for name, _, _, own, _ in calls if name.startswith("one")}
     assert (
-        len(seats) == 4
-        and len({own for _, own in seats}) > 1
-        and {len(own) for _, own in seats} == {1}
+        len(placements) == 4
+        and len({own for _, own in placements}) > 1
+        and {len(own) for _, own in placements} == {1}
     )
     moments = {
         kind: [at for name, *_, at in calls if name.startswith(kind)] for kind in ("one", "all")
@@ -218,13 +218,13 @@ def test_a_containers_quota_is_read(tmp_path, files, quota):
     ("held", "wanted", "fits"), [(900, 10, True), (40, 60, True), (41, 60, False), (900, 11, False)]
 )
 def test_cases_are_timed_together_only_if_they_fit_the_shared_cache(held, wanted, fits):
-    room, entered = Room(Caches(own_bytes=10, shared_bytes=100)), threading.Event()
+    budget, entered = CacheBudget(Caches(own_bytes=10, shared_bytes=100)), threading.Event()
 
     def enter():
-        with room.claim(wanted):
+        with budget.claim(wanted):
             entered.set()
 
-    with room.claim(held):
+    with budget.claim(held):
         threading.Thread(target=enter).start()
         assert entered.wait(10 if fits else 0.1) == fits
     assert entered.wait(10)

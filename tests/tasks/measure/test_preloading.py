@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from opbench_probe.file_top import leading_imports, leading_statements
+from opbench_probe.base.file_top import leading_imports, leading_statements
 from opbench_tasks.base.cases import Selection
 from opbench_tasks.discovery.discover import discover
 from opbench_tasks.measure.job import Job

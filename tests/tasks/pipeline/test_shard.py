@@ -128,7 +128,7 @@ def test_an_edit_that_moves_a_files_time_starts_a_series(tmp_path, write_benchma
         run_id = plan_run(settings).run_id
         run_shard(settings, run_id, 0)
         headlines.append(summarise(finish_run(settings, run_id, {})).headline)
-    assert headlines[0] == "Worth a look: code ran that is no part of the build, 1 new case"
+    assert headlines[0] == "Worth a look: code ran that is not part of the build, 1 new case"
     assert headlines[1].startswith("Worth a look: 1 moved with a changed benchmark file, ")
     [row] = Store(settings.store).read_results(run_id)
     assert re.fullmatch(r"1\+\w{7}", row["benchmark_version"])

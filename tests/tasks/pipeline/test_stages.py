@@ -61,4 +61,4 @@ def test_a_pool_that_was_only_to_be_asked_fails_no_run(track):
     track.store.write_plan(plan.model_copy(update={"shards": shards}))
     stages = Stages(track.settings, lambda _: [])
     assert stages.report(plan.run_id, ShardOutcomes({1: "no worker"})) == []
-    assert [lack.why for lack in stages.report_of(plan.run_id).lacks] == ["no worker"]
+    assert [gap.why for gap in stages.report_of(plan.run_id).gaps] == ["no worker"]

@@ -48,9 +48,10 @@ build, 1 skipped, 1 suspect faster, 1 no longer failing, 1 new case
 
 ## Suspects, not confirmed
 
-| case | direction | change | interval | why it is open |
-| --- | --- | --- | --- | --- |
-| `slow` | forward | +100% | +96% to +104% | `the earlier build was not run beside it` |
+| case | direction | now | change | interval | against | why it is open |
+| --- | --- | --- | --- | --- | --- | --- |
+| `slow` | forward | 20.0 µs | +100% | +96% to +104% | its speed up to run {first.plan.run_id} \
+| `the earlier build was not run beside it` |
 
 ## No longer failing
 

@@ -20,7 +20,7 @@ def test_parameters_work_as_people_type_them(settings):
     found = with_parameters(settings, "nightly", typed)
     assert (found.operators, found.tag, found.track) == (("add", "mm"), "long", "nightly")
     assert (found.baseline, found.target) == ("2.10", "new")
-    with pytest.raises(UsageError, match=r"may be 2.2 or 2.20: quote it"):
+    with pytest.raises(UsageError, match=r"number 2.2, .* target 2.2 or 2.20: quote the name"):
         with_parameters(settings, None, {"baseline": 2.2})
     with pytest.raises(UsageError, match="unknown schedule 'nigthly'; nearest: nightly"):
         with_parameters(settings, "nigthly", {})

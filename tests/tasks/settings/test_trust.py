@@ -84,7 +84,8 @@ def test_a_shard_runs_no_stored_command_as_its_target_or_its_baseline(settings, 
     run_id = add_run(store := Store(settings.store), {"a": None}, plan={"target": target})
     with pytest.raises(NotTrusted):
         run_shard(settings, run_id, 0)
-    assert "is not run" in open_baseline(settings, store.read_plan(run_id), target, None).problem
+    problem = open_baseline(settings, store.read_plan(run_id), target, None).problem
+    assert "not in your settings, so it was not run" in problem
     assert not (tmp_path / "ran").exists()
 
 

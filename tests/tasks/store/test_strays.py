@@ -26,5 +26,5 @@ def test_a_stray_or_damaged_file_anywhere_costs_only_itself(track, tmp_path, cap
         (tmp_path / key).write_bytes(b"torn")
     report = finish_run(track.settings, run_id, {})
     assert [finding.verdict == "missing" for finding in report.findings] == [False, True]
-    assert all(any(key in lack.why for lack in report.lacks) for key in damaged[:3])
+    assert all(any(key in gap.why for gap in report.gaps) for key in damaged[:3])
     assert track.store.read_timetable().since == {} and track.alerts() == [("open", "1", "2")]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from opbench_tasks.base.errors import WorkError
 from opbench_tasks.measure.target import ExpectedBuild, Target
 from opbench_tasks.targets import cache as caching
 from opbench_tasks.targets.builds import BuildReplaced
@@ -59,5 +60,11 @@ def test_a_checkout_counts_with_its_untracked_files_and_without_its_ignored(
 
 
 def test_an_earlier_build_with_no_parts_is_never_made_from_todays_sources(builds_again):
-    with pytest.raises(BuildReplaced, match="nothing tells which sources"):
+    with pytest.raises(BuildReplaced, match=r"sources that .* were not recorded"):
         builds_again(None, "make", expected=ExpectedBuild("id", {}, None))
+
+
+def test_an_unresolved_target_is_refused_with_what_to_do(tmp_path):
+    ready = Cache(str(tmp_path)).ready(Target(requirements=("torch",)))
+    with pytest.raises(WorkError, match=r"not be resolved to exact .* start a new run"), ready:
+        pass

@@ -134,7 +134,7 @@ def test_a_build_is_all_the_code_that_runs_and_its_copy_outlasts_every_edit(proj
         copy = Path(opened.ready.python)
 
     next(copy.rglob("beside.py")).write_text("WORD = 'spoilt'")
-    why = "has changed in beside, .* and its copy does not run the same beside"
+    why = "has changed in beside, .* and the earlier build's copy differs .* in beside"
     with pytest.raises(BuildReplaced, match=why), project.open(old.as_target()):
         pass
 
@@ -154,7 +154,7 @@ def test_a_wrapper_script_has_a_build_but_no_copy(tmp_path):
     wrapper.chmod(0o755)
     with open_target(Target(python=str(wrapper)), Cache(), Timing()) as opened:
         assert "torch" in opened.build.parts
-        with pytest.raises(WorkError, match="its python is a wrapper script"):
+        with pytest.raises(WorkError, match="the target's python is a wrapper script"):
             keep_copy(opened)
 
 
@@ -217,10 +217,10 @@ def test_copies_stay_under_the_limit_and_a_needed_one_is_never_evicted(tmp_path)
         cache.keep("a track", builds[:1])
     with cache.ready(builds[0]), cache.ready(builds[2]):
         assert sum(path.stat().st_size for path in tmp_path.glob("cache/objects/*")) < 2500
-    with pytest.raises(WorkError, match="has no copy of it"), cache.ready(builds[1]):
+    with pytest.raises(WorkError, match="has no copy of the earlier build"), cache.ready(builds[1]):
         pass
     cache.keep("a track", builds)
-    with pytest.raises(WorkError, match=r"its 1 kB do not fit under cache\.limit_gb"):
+    with pytest.raises(WorkError, match=r"needs 1 kB, which does not fit under cache\.limit_gb"):
         cache.add_copy(small_build(source, data="d" * 1000))
 
 
@@ -240,8 +240,8 @@ def test_a_copy_that_cannot_be_written_leaves_nothing(tmp_path):
     cache, source = Cache(str(tmp_path / "cache")), tmp_path / "a/b/c/source"
     code = small_build(source, first="kept", second="surveyed")
     (source / "ops/second").write_text("edited since")
-    with pytest.raises(WorkError, match="second has changed meanwhile"):
+    with pytest.raises(WorkError, match="second changed while it was being copied"):
         cache.add_copy(code)
     assert [path.name for path in tmp_path.glob("cache/objects/*")] == ["CACHEDIR.TAG"]
-    with pytest.raises(WorkError, match="the cache cannot be written"):
+    with pytest.raises(WorkError, match="cannot write to the cache"):
         replace(cache, folder=str(source / "ops/first")).add_copy(code)

@@ -104,7 +104,7 @@ def test_the_build_step_runs_in_the_environment_for_each_commit(index, cache, re
     with elsewhere.ready(first) as earlier:
         assert says(earlier) == "built"
     assert "again" in (source / "made.py").read_text()
-    with pytest.raises(WorkError, match="moved on"), elsewhere.ready(edited):
+    with pytest.raises(WorkError, match="checkouts have changed since"), elsewhere.ready(edited):
         pass
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas
 import polars
 import pyarrow.dataset
+import pyarrow.parquet
 import pytest
 from matplotlib.image import imread
 
@@ -20,28 +21,45 @@ from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.store.compaction import compact
 from opbench_tasks.store.files import LocalFiles
 from opbench_tasks.store.gathering import gather
-from opbench_tasks.store.schema import RESULTS, TABLES
-from opbench_tasks.tools.analysis.records import ALERTS, RUNS
-from opbench_tasks.trends.levels import LEVELS
+from opbench_tasks.store.schema import RESULTS
 from opbench_tasks.trends.pairs import compact_pairs
 
 ROOT = Path(__file__).parents[3]
-PAGE = (ROOT / "docs/analysts.md").read_text()
-RECIPES = dict(re.findall(r"^### (.*?)\n.*?```sql\n(.*?)```", PAGE, re.MULTILINE | re.DOTALL))
+PAGE = (ROOT / "docs/history.md").read_text()
+RECIPES = dict(re.findall(r"(?s)### (.*?)\n.*?```sql\n(.*?)```", PAGE.partition("## Recipes")[2]))
 ADD = "add_M64_N64_K64_cpu"
+H100_NIGHT = ROOT.parent / "shared/data/h100/night.parquet"
+
+
+@pytest.fixture(scope="module")
+def original_history(tmp_path_factory):
+    return tmp_path_factory.mktemp("history") / "store"
 
 
 @pytest.fixture
-def history(track):
-    """Five nights from 30 January. `add` slows by half on the fourth."""
+def history(track, original_history):
+    """A copy of the five nights, which only the first test has to make."""
+    if not original_history.exists():
+        shutil.copytree(five_nights(track), original_history)
+    shutil.copytree(original_history, track.store.location, dirs_exist_ok=True)
+    return track.store.location
+
+
+def five_nights(track):
+    """They start on 30 January. `add` slows by half on the fourth."""
     times_us = [10, 10, 10, 15, 15]
     for add_us in times_us:
         run_id = track.night({ADD: add_us, "mm:1": 100, "=bad()": "error"}, finish=False)
         add, *_ = track.store.read_results(run_id)
-        add |= {"op": "add", "process_sd_us": add_us / 10}
+        add |= {"op": "add", "process_sd_us": add_us / 10, "inputs": "2*float32[64,64,64]"}
         gpu = {"case_id": "gpu", "case_name": ADD.replace("cpu", "cuda"), "device": "cuda"}
+        gpu |= {"timer": "graph", "median_us": 5, "launch_us": 7.5, "limit_percent": 30}
+        gpu |= {"gb_per_s": 600}
         backward = {"case_id": "back", "direction": "backward", "median_us": 3 * add_us}
-        track.store.write_results(run_id, 0, [add, add | gpu | {"median_us": 5}, add | backward])
+        half = {"case_id": "half", "case_name": f"{ADD}_dtypetorch.bfloat16"}
+        half |= {"params": {"M": "8", "dtype": "torch.bfloat16"}, "inputs": "2*bfloat16[64,64,64]"}
+        half |= {"median_us": add_us / 1.5, "process_sd_us": 0.1}
+        track.store.write_results(run_id, 0, [add, add | gpu, add | backward, add | half])
         finish_run(track.settings, run_id, {})
     list(compact(track.store, compact_pairs))
     return track.store.location
@@ -55,36 +73,57 @@ def history(track):
         "What got slower, and since which build": {"ratio": 1.5, "first_bad": "4: torch 4"},
         "This month's times against the month before": {"change_percent": 50, "torch_version": "5"},
         "Backward over forward": {"case_name": ADD, "backward_over_forward": 3},
-        "CPU against GPU": {"name": "add_M64_N64_K64", "gpu_speed_up": 3},
+        "CPU against GPU": {"name": "add_M64_N64_K64", "gpu_speed_up": 2},
+        "One dtype against another": {"name": ADD, "float32_us": 15, "bfloat16_speed_up": 1.5},
+        "The kernels furthest from the limit": {"kernel_us": 5, "limit_percent": 30},
         "One operator across releases": {"case_name": ADD, "3": 10, "4": 15},
         "One case over time, free of the machine's noise": {"level": 1},
         "The noisiest cases": {"spread_percent": 20},
         "The cases that fail most": {"case_name": "=bad()", "runs": 5},
-        "Where a night's time goes": {"op": "add", "seconds": 3},
+        "Where a night's time goes": {"op": "add", "seconds": 4},
     }.items(),
 )
 def test_the_recipes(history, title, first):
     row = api.query(RECIPES[title], history).iloc[0]
-    assert len(RECIPES) == 11
+    assert len(RECIPES) == 13
     for name, value in first.items():
         assert row[name] == (value if isinstance(value, str) else pytest.approx(value, rel=0.03))
 
 
-@pytest.mark.parametrize("title", RECIPES)
-def test_a_void_run_changes_no_recipes_answer(history, track, title):
-    expected = api.query(RECIPES[title], history).to_csv()
+def test_a_void_run_changes_no_recipes_answer(track):
+    def answers():
+        return {title: api.query(sql, history).to_csv() for title, sql in RECIPES.items()}
+
+    history = five_nights(track)
+    expected = answers()
     report = track.night({ADD: 900, "mm:1": "error", "other": 1}, op="add", process_sd_us=800)
     track.decide("void", report.plan.run_id)
-    assert api.query(RECIPES[title], history).to_csv() == expected
+    assert answers() == expected
 
 
-@pytest.mark.parametrize(
-    ("name", "schema"), (TABLES | {"levels": LEVELS, "runs": RUNS, "alerts": ALERTS}).items()
-)
-def test_the_docs_describe_every_column(name, schema):
-    part = (ROOT / "docs/columns.md").read_text().partition(f"## {name}\n")[2].partition("\n## ")[0]
-    first_cells = re.findall(r"^\|(.*?)\|", part, re.MULTILINE)
-    assert sorted(re.findall(r"`(\w+)`", "".join(first_cells))) == sorted(schema.names)
+def test_the_biggest_movers_are_found_in_a_stores_first_month(track):
+    for add_us in 10, 15:
+        track.night({ADD: add_us, "mm:1": 100})
+    movers = api.query(RECIPES["The biggest movers this month"], track.store.location)
+    assert list(movers.case_name) == [ADD, "mm:1"]
+    assert list(movers.change_percent) == pytest.approx([50, 0], abs=1)
+
+
+@pytest.mark.skipif(not H100_NIGHT.exists(), reason="it needs the recorded night of an H100")
+def test_dtypes_and_kernels_of_a_real_night(track):
+    run_id = track.night({"a": 1}, finish=False)
+    rows = pyarrow.parquet.read_table(H100_NIGHT).to_pylist()
+    finish_run(track.settings, run_id, {})
+    track.store.write_results(run_id, 1, [row | {"run_id": run_id} for row in rows])
+    store = track.store.location
+    counts = {"float32": 880, "int32": 26, "int64": 2, "bfloat16": 8, "float16": 8, "float64": 8}
+    assert api.results(store)["dtype"].value_counts().to_dict() == counts
+    pairs = api.query(RECIPES["One dtype against another"], store)
+    names = [f"{op}_medium_{device}" for op in ("add", "sigmoid") for device in ("cpu", "cuda")]
+    assert sorted(pairs["name"]) == sorted(2 * names)  # Each is there forward and backward.
+    worst = api.query(RECIPES["The kernels furthest from the limit"], store).iloc[0]
+    figures = worst.kernel_us, worst.launch_us, worst.limit_percent
+    assert [*map(round, figures)] == [14, 53, 32]
 
 
 @pytest.mark.parametrize("store", ["folder", "minio"], indirect=True)
@@ -131,7 +170,7 @@ def test_the_api_filters_on_any_store(store, add_run):
     assert (list(found.median_us), found.params[0]) == ([2, 3], {"M": "8"})
     found = api.results(store.location, run_id=runs[0], status=["ok"], columns=["op"])
     assert found.to_dict("list") == {"op": ["a", "b"]}
-    assert list(api.results(store.location, track="other").columns) == RESULTS.names
+    assert list(api.results(store.location, track="other").columns) == [*RESULTS.names, "dtype"]
     assert api.query("select sum(median_us) us from results", store.location).us[0] == 30
 
 
@@ -139,8 +178,8 @@ def test_the_docs_python_runs(history, tmp_path, monkeypatch):
     (tmp_path / "opbench-store").symlink_to(history)
     monkeypatch.chdir(tmp_path)
     exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], names := {})
-    assert [len(names[name]) for name in ("add", "unfinished", "still_open")] == [15, 0, 1]
-    assert len(api.results()) == 25
+    assert [len(names[name]) for name in ("add", "unfinished", "still_open")] == [20, 0, 1]
+    assert len(api.results()) == 30
 
 
 def test_what_got_slower_this_month_and_since_which_build(history, opbench):
@@ -258,6 +297,7 @@ def test_a_query_streams_its_rows_and_refuses_beyond_its_memory(track, opbench):
             True,
         ),
         ("select max(duration_s) from results", False),
+        ("select dtype, count(*) from results group by all order by all", False),
         ("select count(distinct results) from results", False),
         ("select count(*) from (select distinct * exclude (run_id) from results)", False),
         ("select op from results where columns('^(thr|dura)') > 0 order by op", False),

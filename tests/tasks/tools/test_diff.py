@@ -92,12 +92,12 @@ def test_two_modes_or_testbeds_of_one_run(track, diff, other, words):
 @pytest.mark.parametrize(
     ("words", "why"),
     [
-        ("1 9.9", "'9.9' is no stored run, date, build, mode or testbed. The last builds are"),
-        ("torch 1", "'torch' fits 4 builds"),
+        ("1 9.9", "'9.9' matches no stored run, date, build, mode or testbed. The last builds are"),
+        ("torch 1", "'torch' matches 4 builds"),
         ("2025-01-01 1", "no finished run on or before 2025-01-01"),
         ("2026-13-01 1", "must be a day"),
         ("eager compile", "mode, pool or testbed 'compile'"),
-        ("eager x", "a mode is compared with a mode"),
+        ("eager x", "a mode cannot be compared with a testbed"),
         ("1 2 --track=other", "track 'other'"),
     ],
 )

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from opbench_tasks.compare import evidence, settle, trial
-from opbench_tasks.report import screening
+from opbench_tasks.report import history
 from opbench_tasks.report.assembly import read_report
 from opbench_tasks.store.store import Store
 from opbench_tasks.summary.headline import headline_of
@@ -175,7 +175,7 @@ class Histories(RuleBasedStateMachine):
     def _finish(self, run):
         run_id, report = run.plan.run_id, self.world.finish(run)
         self.reports[run_id], self.counted[run_id] = report, dict(run.timed)
-        if headline_of(report).lead == "All clear":
+        if headline_of(report).opening == "All clear":
             assert len(run.timed) == len(run.plan.shards)
             for pool, case in ((pool, case) for pool in run.timed for case in CASES):
                 time_us, normal_us = self._felt_time(run_id, case), self._normal(run_id, pool, case)
@@ -206,7 +206,7 @@ class Histories(RuleBasedStateMachine):
             factor = now.surroundings[case]
             if time_us and run_id in self.accepted_runs:
                 normal_us = max(normal_us or 0, time_us)
-            elif time_us and run_id < last_run and headline_of(report).lead == "All clear":
+            elif time_us and run_id < last_run and headline_of(report).opening == "All clear":
                 normal_us = min(time_us, normal_us or time_us)
             elif time_us and normal_us and (report.unreadable or report.unchecked):
                 # The report has said that it lacked a build, and history sees only so much.
@@ -288,11 +288,12 @@ def rows_in_memory(monkeypatch):
             known.get(key := repr(given)) or known.setdefault(key, function(*given))
         )
 
-    for module, name in (trial, "process_times"), (evidence, "estimate"), (screening, "_margins"):
+    welch = history, "margins_between_processes"
+    for module, name in (trial, "process_times"), (evidence, "estimate"), welch:
         monkeypatch.setattr(module, name, remembering(getattr(module, name)))
     silent = SimpleNamespace(advance=int, close=int)
     monkeypatch.setattr(settle, "CaseProgress", lambda *_: silent)
-    monkeypatch.setattr(Store, "_hand_in", write)
+    monkeypatch.setattr(Store, "_upload_rows", write)
     monkeypatch.setattr(Store, "_rows_of_run", read)
 
 

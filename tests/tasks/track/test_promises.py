@@ -135,7 +135,7 @@ def test_a_foreign_file_among_the_decisions_is_named_and_skipped(world):
     world.change(a1=200)
     alert_id = accept(world, world.night())
     Path(world.store.location, "decisions/notes.json").write_text('{"owner": "kernels"}')
-    assert "decisions/notes.json is no decision" in as_text(summarise(world.night()))
+    assert "decisions/notes.json is not a valid decision" in as_text(summarise(world.night()))
     assert states(world) == {alert_id: "accepted"}
 
 

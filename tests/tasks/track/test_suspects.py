@@ -1,5 +1,6 @@
 """Suspects, and all else that keeps a night from being all clear."""
 
+import pickle
 import re
 
 import pytest
@@ -7,10 +8,12 @@ import pytest
 from opbench._report import findings_of
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.report.assembly import read_report
+from opbench_tasks.report.judged_run import judge_run
 from opbench_tasks.summary.render import as_markdown, as_text
 from opbench_tasks.summary.run import summarise
 from opbench_tasks.track import snapshots
 from opbench_tasks.track.deciding import decide
+from opbench_tasks.track.pool_run import read_pool_runs
 from opbench_tasks.track.snapshots import read_ledger
 
 
@@ -236,6 +239,34 @@ def test_a_slow_machine_makes_no_suspect_of_its_baseline(world, weather):
     assert headline(world.night(weather)).startswith("All clear")
 
 
+def test_a_slower_launch_is_not_usual_once_the_run_that_accepted_it_is_void(world, monkeypatch):
+    def night(launch_us):
+        monkeypatch.setattr(world, "_row", lambda *given: row(*given) | {"launch_us": launch_us})
+        return world.night()
+
+    row = world._row
+    night(10)
+    world.change()
+    runs = [night(30).plan.run_id for _ in range(2)]
+    decide(world.store, "accept", runs[1], "known")
+    assert not night(30).suspects
+    for run_id in runs:
+        decide(world.store, "void", run_id)
+    assert {s.usual_launch_us for s in read_ledger(world.store, "nightly").all_series()} == {10}
+
+
+def test_an_alert_after_a_void_resets_the_usual_time(world):
+    decide(world.store, "void", world.night().plan.run_id)
+    world.change()
+    world.night()
+    decide(world.store, "void", world.night().plan.run_id)
+    world.evict(1)
+    world.change(a1=200)
+    assert world.night(anchor=0).new_alerts
+    [series] = (s for s in read_ledger(world.store, "nightly").all_series() if s.case_id == "a1")
+    assert series.usual_us == pytest.approx(200, rel=0.01)
+
+
 def test_launches_that_are_slower_on_both_sides_make_a_suspect(track):
     for launch_us in 10, 30:
         facts = {"timer": "graph", "launches_us": [[launch_us]] * 4}
@@ -317,7 +348,8 @@ def test_a_shared_slowdown_hides_no_slower_build(world):
     [suspect] = world.night("starved").suspects
     assert suspect.ratio == pytest.approx(1.2, rel=0.01) and not suspect.may_be_accepted
     assert len(world.night().new_alerts) == 1
-    assert displaced(world.night()) == {"a1": 1.6}
+    [suspect] = world.night().suspects
+    assert (suspect.case_id, round(suspect.ratio, 1), suspect.may_be_accepted) == ("a1", 1.6, True)
 
 
 def test_a_shared_slowdown_stays_accepted_and_settles_after_later_changes(world):
@@ -365,3 +397,111 @@ def test_a_ratio_that_failures_have_ended_checks_nothing(track, monkeypatch, fai
     monkeypatch.setattr(track, "_measure_all", once_and_then_failing)
     said = headline(track.night({"a": 20}, noise=0.5 * (len(failing) - 1)))
     assert "1 suspect slower" in said
+
+
+def test_judging_a_run_leaves_the_ledger_as_it_was(world):
+    world.evict(0)
+    world.change(a1=200)
+    world.night()
+    world.change(b1=200)
+    run = world.plan()
+    world.time(run, run.plan.shards[0])
+    ledger, pool_runs = read_ledger(world.store, "nightly"), read_pool_runs(world.store, run.plan)
+    before = pickle.dumps(ledger)
+    judged = judge_run(world.settings, world.store, run.plan, pool_runs, {}, ledger)
+    assert [one.verdict for one in judged.judgements.values()] == ["same", "same", "slower"]
+    assert [suspect.case_id for suspect in judged.suspects] == ["a1"]
+    assert pickle.dumps(ledger) == before
+
+
+def test_accepting_a_run_does_not_accept_a_further_step_after_it(world):
+    runs = []
+    for time_us in 200, 200, 400:
+        world.evict(len(world.builds) - 1)
+        world.change(a1=time_us)
+        runs.append(world.night().plan.run_id)
+    decide(world.store, "accept", runs[1], "known")
+    [suspect] = world.night().suspects
+    assert (suspect.since_run, suspect.ratio) == (runs[0], pytest.approx(4, rel=0.01))
+
+
+def test_history_follows_the_builds_that_a_waiting_series_has_not_measured(world):
+    world.evict(0, for_good=False)
+    for time_us in 50, 50:
+        world.change(a1=time_us)
+        report = world.night()
+    assert not report.suspects and not report.moved("faster", False)
+    world.evicted.clear()
+    world.change()
+    assert not world.night().suspects  # The last good build takes twice the usual time, rightly.
+
+
+def nights_with_outliers(world):
+    """Time one build for a while. A step of 10% in a1 is then found only once it has lasted."""
+    for night in range(12):
+        world.surroundings["a1"] = 1.15 if night == 2 else 1
+        world.night()
+
+
+def test_a_slowdown_that_an_anchor_has_confirmed_is_no_suspect_afterwards(world):
+    for _ in range(7):
+        world.night()
+    world.change()
+    world.night()
+    world.evict(1)
+    world.change(a1=130)
+    assert world.night(anchor=0).new_alerts
+    assert not any(world.night(anchor=0).suspects for _ in range(8))
+
+
+@pytest.mark.parametrize("event", ["another suspect is accepted", "a build is measured"])
+def test_a_small_step_is_found_soon_after(world, event):
+    nights_with_outliers(world)
+    if event == "a build is measured":
+        world.change()
+        world.night()
+    else:
+        world.surroundings["b1"] = 2
+        decide(world.store, "accept", world.night().plan.run_id, "known")
+    before = world.night().plan.run_id
+    world.surroundings["a1"] = 1.1
+    for _ in range(8):
+        report = world.night()
+    assert [(s.case_id, s.good_run) for s in report.suspects] == [("a1", before)]
+
+
+def test_a_further_step_enlarges_a_suspect_that_had_to_last_and_can_be_accepted(world):
+    nights_with_outliers(world)
+    world.surroundings["a1"] = 1.1
+    for _ in range(5):
+        report = world.night()
+    assert [suspect.ratio for suspect in report.suspects] == [pytest.approx(1.1)]
+    world.surroundings["a1"] = 2
+    stepped = world.night().plan.run_id
+    assert [suspect.ratio for suspect in world.night().suspects] == [pytest.approx(2)]
+    decide(world.store, "accept", stepped, "known")
+    assert not any(world.night().suspects for _ in range(8))
+
+
+def test_an_alert_is_no_further_step_of_a_suspect(world):
+    world.evict(0)
+    world.change(a1=130)
+    first = world.night().plan.run_id
+    world.change(a1=260)
+    assert world.night().new_alerts
+    [suspect] = world.night().suspects
+    assert (suspect.began_run, suspect.ratio) == (first, pytest.approx(1.3))
+
+
+@pytest.mark.parametrize("lacks", [("usual_",), ("usual_", "paired_run")])
+def test_a_measured_step_in_the_ledger_of_an_earlier_release_is_no_suspect(world, lacks):
+    for _ in range(9):
+        world.night()
+    world.change(a1=110)
+    run_id = world.night().plan.run_id
+    table = world.store.read_series("nightly", run_id)
+    kept = [name for name in table.column_names if not name.startswith(lacks)]
+    world.store.write_series("nightly", run_id, table.select(kept))
+    assert not any(world.night().suspects or world.night().moved("slower", False) for _ in range(3))
+    world.surroundings["a1"] = 1.1
+    assert [suspect.ratio for suspect in world.night().suspects] == [pytest.approx(1.1, rel=0.01)]

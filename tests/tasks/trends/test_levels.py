@@ -7,7 +7,7 @@ import opbench as api
 from opbench_tasks.pipeline.finish import finish_run
 from opbench_tasks.report.assembly import read_report
 from opbench_tasks.store.compaction import compact
-from opbench_tasks.store.records import Lack, ShardRecord
+from opbench_tasks.store.records import CoverageGap, ShardRecord
 from opbench_tasks.summary.render import as_text
 from opbench_tasks.summary.run import summarise
 from opbench_tasks.track.deciding import decide
@@ -147,6 +147,24 @@ def test_what_a_resumed_run_gains_counts_after_a_compaction(track):
     assert list(levels(track, case_name="b").run_id) == track.store.run_ids()
 
 
+@pytest.mark.parametrize("a_night", [1.013, 1 / 1.013])
+def test_a_level_nominates_a_case_on_the_night_that_it_passes_the_threshold(track, a_night):
+    for night in range(4):
+        track.night({"creeps": 100 * a_night**night, "stays": 100}, noise=0.001)
+    [row] = api.comparisons(track.store.location, role="origin").itertuples()
+    assert (row.case_id, row.run_id) == ("creeps", track.store.latest_run())
+    assert track.alerts() == ([("open", "1", "4")] if a_night > 1 else [])
+
+
+def test_a_level_that_measuring_does_not_confirm_opens_no_alert(track):
+    for _ in range(4):
+        track.night({"a": 100}, noise=0.001)
+        last = str(len(track.builds))
+        track.builds |= {name: {"a": 100} for name in track.builds} | {last: {"a": 98.7}}
+    [row] = api.comparisons(track.store.location, role="origin").itertuples()
+    assert (row.verdict, track.alerts()) == ("same", [])
+
+
 def test_a_creep_of_peak_memory_is_named_though_no_step_is_an_alert(track):
     for peak in 1000, 1000, 1012, 1024, 1036:
         report = track.night({"a": 100}, peak_bytes=peak * 1000)
@@ -176,7 +194,7 @@ def test_one_step_or_a_wavering_peak_is_no_creep(track, peaks):
 def test_a_baseline_in_doubt_rules_no_change_out(track, opbench):
     track.night({"a": 100})
     run_id = track.night({"a": 100}, median_us=200, finish=False)
-    doubt = Lack(what="a doubt", why="edited", doubts_baseline=True)
+    doubt = CoverageGap(what="a doubt", why="edited", doubts_baseline=True)
     track.store.write_shard_record(run_id, 0, ShardRecord(lacks=[doubt]))
     finish_run(track.settings, run_id, {})
     assert list(levels(track).level) == close_to(1, float("nan"))

@@ -5,7 +5,7 @@ function fill(element, attributes, children) {
     if (name.startsWith("on")) element[name] = value;
     else if (value != null) element.setAttribute(name, value);
   }
-  element.append(...children.flat().filter((child) => child));
+  element.append(...children.flat(Infinity).filter((child) => child));
   return element;
 }
 const html = (tag, attributes = {}, ...children) =>
@@ -17,9 +17,44 @@ const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number 
 const day = (run) => run.replace(/^(\d{4})(\d\d)(\d\d).*/, "$1-$2-$3");
 const moment = (run) => `${day(run)} ${run.slice(9, 11)}:${run.slice(11, 13)}`;
 
+// Times come already rounded, by summary/times.py. This only writes them as the summary does.
 function duration(us) {
-  const [unit, size] = us >= 1e6 ? ["s", 1e6] : us >= 1e3 ? ["ms", 1e3] : ["µs", 1];
-  return `${(us / size).toFixed(us / size >= 100 ? 0 : us / size >= 10 ? 1 : 2)} ${unit}`;
+  const digits = Math.max(0, 2 - Math.floor(Math.log10(us)));
+  return `${us.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })} µs`;
+}
+
+const named = (kind, figure) => (kind ? `${kind} ${figure}` : figure);
+const joined = (parts, separator) => parts.filter((part) => part).join(separator);
+
+// A case's times in this run. On an accelerator each has its name.
+function timesOf(series, now = series.now ?? []) {
+  return [...now.map(([kind, us]) => named(kind, duration(us))), ...(now[0]?.[0] === "launch" ? ["no kernel"] : [])];
+}
+const stacked = (lines) => lines.filter((line) => line).map((line) => html("span", { class: "stacked" }, line));
+
+// A name may break after a separator or within a very long word, but never within a number.
+const BREAKS = /(?<=[_;=/\]])|(?<=,)(?!\d{3}\b)|(?<=\d)(?=[A-Zx])|(?<=\p{L}{16})(?=\p{L})/u;
+function breakable(text) {
+  return text.split(/((?:kernel |launch )?\d[\d,.]* (?:µs|GB\/s|GFLOP\/s))/).flatMap((piece, n) =>
+    n % 2 ? html("span", { class: "figure" }, piece) : piece.split(BREAKS).flatMap((part, k) => (k ? [html("wbr"), part] : part)));
+}
+
+// Does the same for text that was written with the page.
+function makeBreakable(root) {
+  const walker = document.createTreeWalker(root, NodeFilter.SHOW_TEXT);
+  const texts = [];
+  while (walker.nextNode()) texts.push(walker.currentNode);
+  for (const text of texts) text.replaceWith(...breakable(text.data));
+  return root;
+}
+
+// On a narrow screen such a table becomes a list, in which each cell shows its column's name.
+function makeFoldable(table) {
+  const [head, ...rows] = table.rows;
+  table.classList.add("foldable");
+  head.classList.add("head");
+  for (const row of rows) [...row.cells].forEach((cell, n) => (cell.dataset.column = head.cells[n].textContent));
+  return table;
 }
 
 function percent(ratio) {
@@ -29,39 +64,6 @@ function percent(ratio) {
 }
 
 const between = (low, high) => (low ? `${percent(low)} to ${percent(high)}` : "");
-
-// A series under an open alert is set against its last good build, and any other against tonight's baseline.
-const SIGNS = { slower: "▲ ", faster: "▼ " };
-const ratioOf = (series) => series.alerted_ratio ?? series.ratio;
-const marksOf = (series) => Object.keys(series.marks ?? {});
-const isWrong = (series) => marksOf(series).includes("another output");
-const isStillSlower = (series) => (series.alerted_ratio_low ?? series.alerted_ratio) > 1;
-const tone = (s) => (s.alerted_ratio ? (isStillSlower(s) ? "slower" : "") : s.verdict in SIGNS && !isWrong(s) ? s.verdict : "");
-const change = (series) => (ratioOf(series) ? (SIGNS[tone(series)] ?? "") + percent(ratioOf(series)) : "");
-const interval = (s) => (s.alerted_ratio ? between(s.alerted_ratio_low, s.alerted_ratio_high) : between(s.ratio_low, s.ratio_high));
-
-function verdictOnTime(series) {
-  if (!series.verdict) return `not in this run; last timed ${day(series.run_id)}`;
-  if (series.alerted_ratio && series.verdict !== "slower") return isStillSlower(series) ? "still slower" : "inconclusive, under an alert";
-  if (series.suspect) return "suspect";
-  return series.verdict in SIGNS && !series.confirmed ? `suspect ${series.verdict}` : series.verdict;
-}
-
-// With a mark, `same` or `faster` would read as good news.
-function verdict(series) {
-  const isQuiet = marksOf(series).length && !series.alerted_ratio && (series.verdict === "same" || (isWrong(series) && series.verdict === "faster"));
-  return [...(isQuiet ? [] : [verdictOnTime(series)]), ...marksOf(series)].join(", ");
-}
-
-const needsALook = (series) => series.has_failed || marksOf(series).length > 0;
-
-// What needs a look comes first: failures and wrong outputs, confirmed slowdowns, suspects, and then the rest.
-function urgency(series) {
-  if (!series.verdict || series.verdict === "skipped") return null;
-  const isConfirmed = series.alerted_ratio || (series.verdict === "slower" && series.confirmed);
-  const rank = series.has_failed || isWrong(series) ? 4 : isConfirmed ? 3 : needsALook(series) ? 2 : series.suspect || series.verdict === "slower" ? 1 : 0;
-  return 100 * rank + Math.log(ratioOf(series) ?? 1);
-}
 
 function sorted(items, key, sign) {
   const names = new Intl.Collator("en", { numeric: true });

@@ -18,9 +18,13 @@ const isNew = (alert) => alert.state === "open" && alert.announced_run === data.
 function alertCard(alert, brief) {
   const text = html("div");
   text.innerHTML = alert.html; // Escaped when the page was written.
+  makeBreakable(text);
+  if (alert.timed_run && alert.timed_run !== data.run_id) {
+    text.querySelector("li").prepend(`In the run of ${moment(alert.timed_run)}: `);
+  }
   text.firstChild.prepend(html("span", { class: `tag ${isNew(alert) ? "slower" : "quiet"}` }, isNew(alert) ? "new" : alert.state));
   const worst = seriesById.get(alert.series[0]);
-  const onclick = (event) => (event.currentTarget.href = withState({ series: worst.id }));
+  const onclick = (event) => (event.currentTarget.href = seriesAddress(worst));
   return html("article", {}, text, brief !== true && worst && html("aside", {},
     html("a", { href: `#series=${worst.id}`, "aria-label": "Its largest case", onclick }, sparkline(worst, 220, 64)),
     linkToCases(alert.alert_id, `Show its ${count(alert.series.length, "case")}`)));

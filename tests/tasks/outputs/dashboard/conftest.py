@@ -15,14 +15,14 @@ def browser(tool):
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Opens the stored page. It may load nothing else, and log no error."""
-    context, troubles = browser.new_context(), []
-    url = (tmp_path / "site/nightly/index.html").as_uri()
-    context.on("request", lambda r: r.url.startswith((url, "data:")) or troubles.append(r.url))
+    """Opens a store's page. It may load nothing else, and log no error."""
+    context, troubles, allowed = browser.new_context(has_touch=True), [], ["data:"]
+    context.on("request", lambda r: r.url.startswith((*allowed,)) or troubles.append(r.url))
     context.on("console", lambda message: troubles.append(message.text))
     context.on("weberror", lambda error: troubles.append(error.error))
 
-    def open(fragment="", width=1280):
+    def open(fragment="", width=1280, store=tmp_path):
+        allowed.append(url := (store / "site/nightly/index.html").as_uri())
         page = context.new_page()
         page.set_viewport_size({"width": width, "height": 720})
         page.goto(url + fragment)

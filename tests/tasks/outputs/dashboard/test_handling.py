@@ -28,7 +28,7 @@ def test_the_chart_is_read_by_keyboard(nights, visit):
     page = visit("#q=add:1")
     page.locator("#cases td a").press("Enter")
     expect(page.get_by_text("Close", exact=True)).to_be_focused()
-    for key in "Tab", "Tab", "Tab", "Home", "ArrowRight":
+    for key in "Home", "ArrowRight":
         page.keyboard.press(key)
     expect(page.locator("output")).to_contain_text("2026-01-31 00:00 UTC · 10.0 µs")
     expect(page.locator(".chart")).to_have_attribute("aria-valuetext", re.compile("2026-01-31"))

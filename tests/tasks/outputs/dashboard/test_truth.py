@@ -174,7 +174,7 @@ def test_a_first_run_explains_itself(track, visit):
     expect(page.locator("#cases th")).to_have_text(
         ["case", "direction", "time", "verdict", "of the limit"]
     )
-    for words in "This is the first run", "It can pass 100%", "“dispatch”":
+    for words in "This is the first run", "A share can pass 100%", "“dispatch”":
         expect(page.get_by_text(words)).to_be_visible()
     expect(visit("#view=map").locator("#map a")).to_contain_text("10.0 µs")
 

@@ -145,7 +145,11 @@ def test_no_secret_reaches_a_log_a_file_or_an_error(track, slack, hook, github, 
 
 @pytest.mark.parametrize(
     ("url", "why"),
-    [("", "env:HOOK is not set"), ("hunter2", "no http:// or https:// URL"), ("a\nb", "line br")],
+    [
+        ("", "env:HOOK is not set"),
+        ("hunter2", "not an http:// or https:// URL"),
+        ("a\nb", "line br"),
+    ],
 )
 def test_a_wrong_secret_is_explained(track, hook, failures, monkeypatch, url, why):
     monkeypatch.setenv("HOOK", url)
@@ -185,5 +189,5 @@ def test_a_dry_run_shows_exactly_what_is_then_sent(track, slack, hook, github, o
     bodies = [row["body"] for row in shown if not row["action"].endswith("/labels")]
     assert bodies == slack.bodies + hook.bodies + github.bodies and len(bodies) == 3
     text = opbench("report", "--config=c.toml", "--dry-run").stdout
-    assert "=== slack: POST env:SLACK_WEBHOOK_URL (sent already" in text
+    assert "=== slack: POST env:SLACK_WEBHOOK_URL (already sent" in text
     assert "=== github: nothing to send" in text and "hunter2" not in text

@@ -1,0 +1,1 @@
+"""Decides which files a benchmark's imports resolve to, for each kind of target."""

@@ -1,0 +1,1 @@
+"""The registry of the configs that benchmark files declare, and the base class of benchmarks."""

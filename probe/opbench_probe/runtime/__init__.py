@@ -1,0 +1,1 @@
+"""Thin helpers around torch: devices, tensors, random generators, threads and forks."""

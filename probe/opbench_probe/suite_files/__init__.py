@@ -1,0 +1,1 @@
+"""Imports a suite's benchmark files, and names the cases that they declare."""
