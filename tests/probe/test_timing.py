@@ -64,7 +64,7 @@ def machine(monkeypatch):
     machine = Machine()
     for module in timers, device_timers:
         monkeypatch.setattr(module, "perf_counter_ns", lambda: machine.host_ns)
-    monkeypatch.setattr(timers, "own_wait_ns", lambda: 0)
+        monkeypatch.setattr(module, "own_wait_ns", lambda: 0)
     return machine
 
 
@@ -247,6 +247,40 @@ def test_the_wait_for_a_core_is_taken_off_a_long_call(machine, monkeypatch, rest
     monkeypatch.setattr(timers, "own_wait_ns", lambda: machine.host_ns // 2)
     work = Workload(lambda: machine.launch(8e6), machine.restore if restores else None, "cpu", "")
     assert sampling.undisturbed(functools.partial(HostTimer(), work), 1).time_ns == 4e6
+
+
+@pytest.mark.parametrize("reading", [1, 2], ids=["before", "after"])
+@pytest.mark.parametrize("within_ns", [0, 4e6])
+def test_a_wait_just_outside_the_call_is_not_taken_off(machine, monkeypatch, reading, within_ns):
+    """A neighbour takes the core while the wait is being read, and perhaps during the call too."""
+    readings, waited_ns = itertools.count(1), [0]
+
+    def wait(time_ns):
+        waited_ns[0] += time_ns
+        machine.host_ns += time_ns
+
+    def read():
+        known_ns, number = waited_ns[0], next(readings)
+        wait(1e6 if number == reading else 0)
+        return known_ns if number == 1 else waited_ns[0]
+
+    monkeypatch.setattr(timers, "own_wait_ns", read)
+    work = Workload(lambda: (machine.launch(2e6), wait(within_ns)), None, "cpu", "")
+    assert HostTimer()(work, 1).time_ns == 2e6
+
+
+def test_a_synchronising_call_that_waited_for_its_core_is_timed_again(machine, monkeypatch):
+    calls, waited_ns = itertools.count(1), [0]
+
+    def call():
+        if next(calls) == 1:
+            waited_ns[0] += 4e6
+            machine.host_ns += 4e6
+        machine.launch()
+
+    monkeypatch.setattr(device_timers, "own_wait_ns", lambda: waited_ns[0])
+    run = functools.partial(SynchronizingTimer(machine), Workload(call, None, "cuda", ""))
+    assert sampling.undisturbed(run, 1).time_ns == 7000
 
 
 @pytest.mark.parametrize(

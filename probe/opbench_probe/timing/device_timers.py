@@ -15,6 +15,7 @@ from opbench_probe.runtime.failures import Uncapturable
 from opbench_probe.runtime.workload import Call, Workload
 from opbench_probe.timing.sampling import undisturbed
 from opbench_probe.timing.timers import Block, HostTimer
+from opbench_probe.timing.waiting import own_wait_ns
 
 _LEAST_HOLD_NS = 200e3  # Long enough for the host to record the two events.
 _MOST_HOLDS = 4
@@ -56,16 +57,18 @@ class SynchronizingTimer:
     def __call__(self, work: Workload, calls: int) -> Block:
         before = [step for step in (work.restore, self._flush) if step]
         spans, span_calls = (calls, 1) if before else (1, calls)
-        whole_ns = launch_ns = 0
+        whole_ns = launch_ns = waited_ns = 0
         for _ in repeat(None, spans):
             _run(before, 1)
             self._backend.synchronize()
+            waited_ns -= own_wait_ns()
             start = perf_counter_ns()
             _run([work.call], span_calls)
             launch_ns += perf_counter_ns() - start
             self._backend.synchronize()
             whole_ns += perf_counter_ns() - start
-        return Block(whole_ns, launch_ns)
+            waited_ns += own_wait_ns()
+        return Block(whole_ns, launch_ns, max(waited_ns, 0), includes_wait=True)
 
 
 class HeldStream:

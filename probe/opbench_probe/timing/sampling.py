@@ -83,9 +83,9 @@ def warm_up(run: Run, block_ns: float, pages: Callable[[], int] = _resident_page
             steady = 0
             continue
         spent_ns += time_ns
-        # Add the wait back, since it may have been subtracted although it fell between calls. A
-        # call that seemed to take no time would get endless blocks and lead-ins.
-        call_ns = (time_ns + block.waited_ns) / calls
+        # Count the wait too, since the scheduler's clock is too coarse for a block of a few calls.
+        # A call that seemed to take no time would get endless blocks and lead-ins.
+        call_ns = (time_ns + (0 if block.includes_wait else block.waited_ns)) / calls
         faster, best_ns = call_ns < _FASTER * best_ns, min(best_ns, call_ns)
         full = calls_per_block(best_ns, block_ns / _WARM_UP_BLOCKS_IN_ONE)
         steady = 0 if faster or 2 * calls <= full else steady + 1
@@ -101,6 +101,8 @@ def undisturbed(run: Run, calls: int) -> Block:
     for _ in range(_MOST_TRIES):
         block = run(calls)
         time_ns = max(block.time_ns, block.whole_ns)
+        if block.includes_wait:
+            time_ns -= block.waited_ns
         if block.waited_ns < _LEAST_WAIT * time_ns or (calls == 1 and time_ns > _TIME_SLICE_NS):
             break
     return block._replace(waited_ns=0)

@@ -21,6 +21,8 @@ class Block(NamedTuple):
     waited_ns: float = 0  # Time spent waiting for a core that another process was using.
     # The duration with untimed steps included, if that is needed to size the block.
     whole_ns: float = 0
+    # On a device, kernels go on running during a wait, so the wait cannot be taken off the time.
+    includes_wait: bool = False
 
 
 class Timer(Protocol):
@@ -43,6 +45,7 @@ class HostTimer:
             began = perf_counter_ns()
             restore()
             restore, whole_ns = None, (perf_counter_ns() - began) // _MOST_RESTORING
+        opened_ns = perf_counter_ns()
         waited_ns = -own_wait_ns()
         if clocked:
             start = perf_counter_ns()
@@ -63,12 +66,12 @@ class HostTimer:
             whole_ns = (perf_counter_ns() - began) // _MOST_RESTORING
         else:
             total = self._span(work, calls)
-        waited_ns += own_wait_ns()
-        waited_ns = max(waited_ns, 0)
-        # If the calls were timed one by one, the wait may have fallen between them, so it is not
-        # subtracted.
-        if calls == 1 or not (clocked or restore):
-            total -= waited_ns if waited_ns < total else 0
+        waited_ns = max(waited_ns + own_wait_ns(), 0)
+        # The wait may have fallen outside the calls: between them, or while it was being read,
+        # which is a system call and so a likely moment to lose the core. All that is certain is
+        # that the calls took no longer than the time for which the process had its core.
+        if (had_core_ns := perf_counter_ns() - opened_ns - waited_ns) > 0:
+            total = min(total, had_core_ns)
         return Block(max(total, 1), None, waited_ns, whole_ns)
 
     def _span(self, work: Workload, calls: int) -> int:

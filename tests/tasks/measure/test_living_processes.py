@@ -121,7 +121,7 @@ def test_a_variants_time_is_its_own_timers_beside_one_that_synchronises(wave, ca
         def kernel(device):
             x, work = torch.rand(8, device=device), torch.ops.npu.work
             def waits():
-                result = work(x, 5000, 0)
+                result = work(x, 50_000, 0)  # A clear loser, even beside a busy neighbour.
                 torch.npu.synchronize()
                 return result
             quick, slow = lambda: work(x, 20, 300), lambda: work(x, 200, 0)
@@ -132,7 +132,7 @@ def test_a_variants_time_is_its_own_timers_beside_one_that_synchronises(wave, ca
     assert [quick.time_us, slow.time_us] == pytest.approx([20, 200], rel=0.02)
     assert (slow.verdict, slow.ratio) == ("slower", pytest.approx(10, rel=0.02))
     # By the host's clock the reference takes as long as its launch.
-    assert waits.verdict == "slower" and waits.ratio < 30 and "synchronize" in waits.reason
+    assert waits.verdict == "slower" and waits.ratio < 300 and "synchronize" in waits.reason
     assert len(notes("opened")) == 2
 
 
