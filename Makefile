@@ -58,6 +58,7 @@ tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 # For `.ci/run`. It is built with profile-guided optimisation, which many a machine's own is not.
 .tools/python:
 	$(CONDA_CREATE) python=3.11
+	cp .ci/sitecustomize.py $@/lib/python3.11/
 
 .tools/s3:
 	$(CONDA_CREATE) minio-server seaweedfs
@@ -80,7 +81,7 @@ tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 	$@/bin/pip install -q --no-compile "apache-airflow==3.3.*" || { rm -r $@; exit 1; }
 
 .tools/triton:
-	$(PYTHON) -m pip install -q --no-deps --target $@ "triton==3.9.*"
+	$(PYTHON) -m pip install -q --no-compile --no-deps --target $@ "triton==3.9.*"
 
 .tools/cuda-torch:
 	$(PYTHON) -m venv $@

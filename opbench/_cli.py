@@ -70,6 +70,7 @@ def main() -> None:
     _log.setLevel(logging.INFO)
     _log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
+    gc.set_threshold(20_000)  # By default, collections take a quarter of the time of the imports.
     atexit.register(gc.freeze)  # Skip the garbage collections at exit, which take 0.25 s.
     try:
         app(prog_name="opbench")

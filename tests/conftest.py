@@ -59,8 +59,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker("slow")
         if "stack" in item.fixturenames:  # These share one worker, and so one stack.
             item.add_marker(pytest.mark.xdist_group("stack"))
+        elif "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("browser"))
         elif "seaweedfs" in servers:
             item.add_marker(pytest.mark.xdist_group("seaweedfs"))
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 
 def pytest_collection_finish():

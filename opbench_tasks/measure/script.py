@@ -18,6 +18,12 @@ from opbench_tasks.measure.target import UTF_8, Target, private_copy
 from opbench_tasks.measure.timing import Timing
 
 _LAST_OUTPUT_S = 30  # A process that has left the child's group may keep the pipes open.
+_MAIN = """
+from opbench_probe.base.quick_imports import importing_quickly
+with importing_quickly():
+    from {} import main
+main()
+"""
 
 
 def run_script(
@@ -37,7 +43,7 @@ def run_script(
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     if target.threads:
         environment |= {f"{library}_NUM_THREADS": str(target.threads) for library in ("OMP", "MKL")}
-    with private_copy(f"from {launcher} import main\nmain()\n") as code:
+    with private_copy(_MAIN.format(launcher)) as code:
         command = [target.interpreter(), str(code), str(file), *flags]
         try:
             child = Child(command, (), env=environment | target.own_variables(), **pipes)

@@ -240,6 +240,8 @@ class TableReader:
         return found
 
     def in_parallel(self, read: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+        if len(items := [*items]) < 2:  # A thread would take longer than a small local file.
+            return [*map(read, items)]
         with ThreadPoolExecutor(_THREADS) as threads:
             return list(threads.map(read, items))
 

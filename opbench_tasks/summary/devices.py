@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from opbench_tasks.base.document import Quoted, Section
 from opbench_tasks.base.wording import direction_and_mode, speed_up
 from opbench_tasks.report.findings import RunReport
+from opbench_tasks.store.dtypes import dtypes_of
 from opbench_tasks.summary.times import Row, Times, times_of
 
 # The columns of the results that a row needs, to be matched with the other device's.
@@ -21,7 +22,7 @@ ABOUT_THE_CROSSOVER = (
     "A size is the number of elements in the largest input. The CPU uses one thread unless more "
     "are named, and copies to the device are not counted"
 )
-_TENSOR = re.compile(r"(\w+)\[([\d,]*)\]")  # As in "2*float32[8,16]".
+_SHAPE = re.compile(r"\w\[([\d,]*)\]")  # As in "2*float32[8,16]".
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class DevicePair:
     gpu_times: Times
     name: str  # The case's name without its device.
     elements: int
+    dtype: str | None
 
     @property
     def ratio(self) -> float:
@@ -110,7 +112,8 @@ def identity_on_any_device(row: Row, devices: Iterable[str]) -> tuple[object, ..
 
 def elements_of(row: Row) -> int:
     """Count the elements of the largest input, or of the largest output if there is no input."""
-    return max((elements for _, elements in _tensors(row)), default=0)
+    shapes = _SHAPE.findall(row.get("inputs") or row.get("outputs") or "")
+    return max((math.prod(map(int, filter(None, one.split(",")))) for one in shapes), default=0)
 
 
 def find_crossovers(rows: Sequence[Row]) -> list[Crossover]:
@@ -159,18 +162,18 @@ def _device_pairs(rows: Sequence[Row]) -> list[DevicePair]:
     if len(devices) < 2:
         return []
     by_identity = defaultdict(list)
-    for row in rows:
+    for row, dtype in zip(rows, dtypes_of(rows), strict=True):
         if times := times_of(row):
             # A benchmark may choose its size or its dtype by the device, and keep its name.
-            work = elements_of(row), _dtype_of(row)
-            by_identity[identity_on_any_device(row, devices), work].append((row, times))
+            identity = identity_on_any_device(row, devices), elements_of(row), dtype
+            by_identity[identity].append((row, times))
     pairs = []
-    for own in by_identity.values():
+    for (_, elements, dtype), own in by_identity.items():
         on_accelerators = [timed for timed in own if timed[0]["device"] != "cpu"]
         for cpu, cpu_times in (timed for timed in own if timed[0]["device"] == "cpu"):
-            name, elements = name_without_device(cpu["case_name"], devices), elements_of(cpu)
+            name = name_without_device(cpu["case_name"], devices)
             pairs += [
-                DevicePair(cpu, gpu, cpu_times, gpu_times, name, elements)
+                DevicePair(cpu, gpu, cpu_times, gpu_times, name, elements, dtype)
                 for gpu, gpu_times in on_accelerators
             ]
     return pairs
@@ -181,27 +184,9 @@ def _group_title(pair: DevicePair, has_several_pools: bool) -> str:
     parts = [
         f"{cpu['op']} {direction_and_mode(cpu['direction'], cpu['mode'])}",
         dict(cpu["params"]).get("variant"),
-        _dtype_of(cpu),
+        pair.dtype,
         f"{cpu['threads']} CPU threads" if (cpu["threads"] or 1) > 1 else None,
         gpu["device"] if gpu["device"] != "cuda" else None,
         f"{gpu['pool']} against {cpu['pool']}" if has_several_pools else None,
     ]
     return ", ".join(filter(None, parts))
-
-
-def _dtype_of(row: Row) -> str | None:
-    """Return the config's dtype, or else that of the largest tensor which is no index or mask."""
-
-    def rank(tensor: tuple[str, int]) -> tuple[bool, int]:
-        dtype, elements = tensor
-        return not dtype.startswith(("bool", "int", "uint")), elements
-
-    if in_the_config := dict(row["params"]).get("dtype"):
-        return str(in_the_config).removeprefix("torch.")
-    return max(tensors, key=rank)[0] if (tensors := _tensors(row)) else None
-
-
-def _tensors(row: Row) -> list[tuple[str, int]]:
-    """List the dtype and the number of elements of each input, or else of each output."""
-    found = _TENSOR.findall(row.get("inputs") or row.get("outputs") or "")
-    return [(dtype, math.prod(map(int, filter(None, shape.split(","))))) for dtype, shape in found]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import gc
 import os
 import random
 import sys
 from pathlib import Path
 
 import opbench_probe.importing.first_path  # noqa: F401 (Saves sys.path before torch changes it.)
+from opbench_probe.base.quick_imports import importing_quickly
 
 _ATTRIBUTE_CACHE_SLOTS = 4096
 
@@ -34,16 +34,13 @@ def main(heap_offset_bytes: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     _offset = bytearray(heap_offset_bytes)  # Shifts the address of all later allocations.
     _shift_class_numbers()
-    # Garbage collection would take a fifth of torch's import time. `get_ready_to_fork` enables it
-    # again.
-    gc.disable()
 
     # A process that had to compile torch's source to bytecode has a different heap, which moves the
     # times of small operators by about 1%. Allow writing bytecode during the import, so that an
     # installation with stale bytecode, such as a copy, is compiled only once.
     chosen, sys.dont_write_bytecode = sys.dont_write_bytecode, False
-    from opbench_probe.serving.start import serve
-
+    with importing_quickly():
+        from opbench_probe.serving.start import serve
     sys.dont_write_bytecode = chosen
     serve(requests, replies)
     os._exit(0)  # Exit without waiting for threads that a benchmark left running.

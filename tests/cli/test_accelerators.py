@@ -90,6 +90,7 @@ def test_a_plainer_device_is_timed_too(opbench, tmp_path, config, has, timer):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_planted_5_percent_is_confirmed_and_its_alert_says_what_moved(opbench, tmp_path, config):
     more = "compare.launch_threshold_percent = 3"
     flags = config(more=more), "--suite=suite.py", "--operators=kernel,launch,steady"
@@ -109,6 +110,7 @@ def test_a_planted_5_percent_is_confirmed_and_its_alert_says_what_moved(opbench,
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_built_in_suite_runs_on_it_here_and_on_a_pool(opbench, tmp_path, config):
     flag = config(more="operators = 'abs,mm'\ndevice = 'npu'")
     few = {"OPBENCH_TIMING__PROCESSES": "1", "OPBENCH_TIMING__ROUNDS": "3"}

@@ -93,6 +93,7 @@ def test_explain_names_an_extra_copy_and_its_script_shows_it(opbench, config, tm
     )
 
 
+@pytest.mark.long
 def test_a_night_explains_and_bisects_its_alert(
     opbench, config, repository, tmp_path, alerts_shown
 ):

@@ -12,6 +12,7 @@ from tests.conftest import ROOT
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_walk_from_a_statement_to_a_nightly(tmp_path, alerts_shown):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/start.md").read_text(), re.DOTALL)
     script = "".join(blocks).replace("/tmp/opbench-examples", str(tmp_path / "examples"))

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from opbench_tasks.store.store import Store
 from opbench_tasks.track.listing import list_alerts
 
@@ -35,6 +37,7 @@ op_bench.generate_pt_tests_from_op_list(ops, configs, Work)
 """
 
 
+@pytest.mark.long
 def test_the_dag_the_flow_and_a_direct_run_give_the_same_rows_summary_and_bisection(
     tool, old_torch, tmp_path, opbench, opbench_process, write_benchmark
 ):

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.base.scratch import scratch_folder
+from opbench_tasks.store.dtypes import DTYPE_SQL
 from opbench_tasks.store.reader import ReadHint, TableReader
 from opbench_tasks.store.schema import INDEX, INDEXED, TABLES
 from opbench_tasks.store.store import Store
-from opbench_tasks.tools.analysis.dtypes import DTYPE_SQL
 from opbench_tasks.tools.analysis.records import read_alerts, read_runs
 from opbench_tasks.trends.levels import LEVELS, read_levels
 from opbench_tasks.trends.pairs import counted_runs

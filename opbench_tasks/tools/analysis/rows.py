@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from opbench_probe.base.choices import unknown
 from opbench_tasks.base.errors import UsageError
 from opbench_tasks.store import reader
+from opbench_tasks.store.dtypes import SOURCE_COLUMNS, with_dtype
 from opbench_tasks.store.schema import TABLES
 from opbench_tasks.store.store import Store
-from opbench_tasks.tools.analysis.dtypes import SOURCE_COLUMNS, with_dtype
 
 Day = date | str | None
 Wanted = str | Sequence[str] | None

@@ -53,7 +53,9 @@ def check_governor(cpus: Path) -> Check:
 
 def _check_noise(timing: Timing) -> Check:
     with open_wave([Target()], timing) as wave:
-        measured = [wave.measure(case)[0] for case in discover(wave, _SAMPLE).cases]
+        # Compiling a case would take longer than all the other checks.
+        cases = [case for case in discover(wave, _SAMPLE).cases if case.mode == "eager"]
+        measured = [wave.measure(case, inspect=False)[0] for case in cases]
     times_us = [process_times(m.samples_us) for m in measured if m.samples_us and m.samples_us[1:]]
     if not times_us:
         found = "measuring the noise needs at least two processes per case"

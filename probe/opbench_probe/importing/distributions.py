@@ -73,10 +73,11 @@ def _origin_of(record: Path) -> tuple[str | None, bool]:
 
 
 def _entries(record: Path) -> frozenset[Path]:
-    text = (record / "RECORD").read_text(encoding="utf-8", errors="replace")
-    names = set(re.findall(r'^"?([^/,"\n]+)', text, re.MULTILINE))
+    # A pattern that starts with a line break is found many times faster than one with `^`.
+    text = "\n" + (record / "RECORD").read_text(encoding="utf-8", errors="replace")
+    names = set(re.findall(r'\n"?([^/,"\n]+)', text))
     names -= {"..", "__pycache__", record.name}
     # Of the files installed outside the folder, keep only shared libraries. Scripts are left out,
     # since they contain their environment's path.
-    names |= set(re.findall(r"^(\.\./[^,]*\.so[.\d]*),", text, re.MULTILINE))
+    names |= set(re.findall(r"\n(\.\./[^,]*\.so[.\d]*),", text))
     return frozenset(Path(os.path.normpath(record.parent / name)) for name in names)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from opbench_probe.base.declarations import conftests_of, is_for_pytest
 from opbench_probe.base.file_top import leading_imports, leading_statements
+from opbench_probe.base.quick_imports import importing_quickly
 from opbench_probe.importing import neighbours, sources
 from opbench_probe.importing.distributions import is_in_a_site
 from opbench_probe.importing.sources import ROOT
@@ -35,7 +36,6 @@ def get_ready_to_fork() -> bool:
     """Note the loaded modules and freeze the heap. Return whether this process can fork safely."""
     _at_the_fork.update(sys.modules)
     gc.freeze()  # Later garbage collections then skip all of torch's objects.
-    gc.enable()
     return forking.is_safe()
 
 
@@ -86,10 +86,9 @@ def preload(modules: Sequence[str], top_of: str | None) -> Preloaded:
             loading.run_ahead(top_of, leading_statements(ROOT / top_of))
 
     started_s, declared = time.monotonic(), (len(CONFIGS), len(DECLARING_FILES))
-    gc.disable()  # Garbage collection would take a fifth of the import time.
     # Preloading is unfit if it uses a random generator, since the file would then get other random
     # numbers; or if it declares configs, since the file would then not be credited with them.
-    with forking.watching_what_forks_would_share() as shared:
+    with importing_quickly(), forking.watching_what_forks_would_share() as shared:
         if draws_or_seeds(run) or declared != (len(CONFIGS), len(DECLARING_FILES)):
             return Preloaded.UNFIT
     is_quick = time.monotonic() - started_s < _WORTH_A_PROCESS_S

@@ -40,10 +40,11 @@ def on_both_devices(inputs, cpu_us, **params):
     """Return a case's two results. On the GPU it takes 7 µs, launch included."""
     common = {"op": "f", "direction": "forward", "mode": "eager", "file": "f.py", "threads": 1}
     times = {"cpu": {"median_us": cpu_us}, "cuda": {"median_us": 3, "launch_us": 4}}
+    texts = {name: str(value) for name, value in params.items()}  # As they are stored.
     return [
         common
         | {"case_name": f"f_{device}", "device": device, "pool": device, "timer": "graph"}
-        | {"params": params | {"device": device}, "inputs": inputs, **own}
+        | {"params": texts | {"device": device}, "inputs": inputs, **own}
         for device, own in times.items()
     ]
 

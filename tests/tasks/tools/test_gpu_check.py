@@ -77,6 +77,7 @@ def test_a_step_that_fails_or_hangs_costs_only_itself():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_whole_check_runs_on_the_tests_own_device(tmp_path):
     env = {"PYTHONPATH": str(ROOT / "tests/npu"), "NPU_HAS": "events,sleep"}
     done = check_gpu(tmp_path, "--imports=late_npu", "--format=json", **env)

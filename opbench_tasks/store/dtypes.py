@@ -1,9 +1,14 @@
 """The column `dtype` of the results, which is derived from the stored columns as they are read.
 
-It is defined once, in SQL, for both `opbench query` and `opbench.results`.
+It is defined once, in SQL, for `opbench query`, `opbench.results` and the summaries.
 """
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import pyarrow as pa
+
+from opbench_tasks.store.schema import RESULTS
 
 SOURCE_COLUMNS = ("params", "inputs", "outputs", "case_name", "file")
 
@@ -56,3 +61,8 @@ def with_dtype(results: pa.Table) -> pa.Table:
     with duckdb.connect() as database:
         sources = database.from_arrow(results.select(SOURCE_COLUMNS))
         return results.append_column("dtype", sources.project(DTYPE_SQL).to_arrow_table()[0])
+
+
+def dtypes_of(rows: Sequence[Mapping[str, Any]]) -> list[str | None]:
+    schema = pa.schema([RESULTS.field(name) for name in SOURCE_COLUMNS])
+    return with_dtype(pa.Table.from_pylist([*map(dict, rows)], schema))["dtype"].to_pylist()
