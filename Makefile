@@ -58,7 +58,6 @@ tools: .tools/s3 .tools/old-torch .tools/validators .tools/airflow .tools/duckdb
 # For `.ci/run`. It is built with profile-guided optimisation, which many a machine's own is not.
 .tools/python:
 	$(CONDA_CREATE) python=3.11
-	cp .ci/sitecustomize.py $@/lib/python3.11/
 
 .tools/s3:
 	$(CONDA_CREATE) minio-server seaweedfs
@@ -94,6 +93,8 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	@echo "Installing torch, Prefect and the rest; this takes a few minutes"
-	$(BIN)/pip install -q $$(grep '^torch==' constraints.txt)
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q --no-compile $$(grep '^torch==' constraints.txt)
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e '.[dev]'
+	@# Unlike pip, this uses every core and skips the libraries' own tests. Not every file is valid.
+	$(BIN)/python -W ignore -m compileall -qq -j0 -x '/tests?/' .venv/lib || true
 	touch $@

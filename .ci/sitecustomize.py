@@ -7,5 +7,5 @@ defaults, so that the tests time things as a user's machine does.
 import gc
 import os
 
-if "PROBE_PADDING" not in os.environ:
+if "PROBE_PADDING" not in os.environ:  # `launch_recipe` sets it for each probe.
     gc.set_threshold(50_000)

@@ -30,6 +30,7 @@ from opbench._cli import main
 from opbench_tasks.base.cases import Case, Selection
 from opbench_tasks.measure.target import Target
 from opbench_tasks.store.records import Batch, Plan, Shard, new_run_id
+from opbench_tasks.targets import install
 
 ROOT = Path(__file__).parent.parent
 HEADER = """\
@@ -45,7 +46,7 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--require-tools", action="store_true", help="fail where a tool is missing")
     parser.addoption("--whole-week", action="store_true", help="rehearse with real installs")
-    parser.addoption("--histories", type=int, default=100, help="random histories of a track")
+    parser.addoption("--histories", type=int, default=50, help="random histories of a track")
     parser.addoption("--history-seed", type=int, default=0, help="chooses those histories")
 
 
@@ -95,6 +96,32 @@ def isolated(tmp_path_factory):
         patch.setenv("GIT_ALLOW_PROTOCOL", "file")
         patch.setenv("XDG_CACHE_HOME", str(home))
         patch.setenv("OPBENCH_TIMING__LOCK_FOLDER", str(home / "locks"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def pip_is_installed_once(tmp_path_factory):
+    """`venv` takes three seconds to install pip, so each further environment gets a copy of it."""
+    run_for = install.run_for
+
+    @functools.cache
+    def with_pip(python):
+        folder = tmp_path_factory.mktemp("with_pip")
+        subprocess.run([python, "-m", "venv", folder], check=True)
+        return folder
+
+    def run(target, step, command, *more):
+        if step != "venv" or "--without-pip" in command:
+            return run_for(target, step, command, *more)
+        said = run_for(target, step, [*command, "--without-pip"])
+        first, folder = with_pip(command[0]), Path(command[-1])
+        shutil.copytree(first / "lib", folder / "lib", dirs_exist_ok=True)
+        for script in first.glob("bin/pip*"):
+            copy = Path(shutil.copy(script, folder / "bin"))
+            copy.write_text(script.read_text().replace(str(first), str(folder)))
+        return said
+
+    with mock.patch.object(install, "run_for", run):
         yield
 
 

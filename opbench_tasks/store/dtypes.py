@@ -64,5 +64,6 @@ def with_dtype(results: pa.Table) -> pa.Table:
 
 
 def dtypes_of(rows: Sequence[Mapping[str, Any]]) -> list[str | None]:
+    """Return the dtype of each row. A row may lack any of the `SOURCE_COLUMNS`."""
     schema = pa.schema([RESULTS.field(name) for name in SOURCE_COLUMNS])
     return with_dtype(pa.Table.from_pylist([*map(dict, rows)], schema))["dtype"].to_pylist()

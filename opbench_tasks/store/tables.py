@@ -3,7 +3,7 @@
 import functools
 import io
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +18,12 @@ COMPARISON_KEY = ["run_id", "pool", "case_id", "baseline_build"]
 _ORDER = ["case_name", "direction", "case_id", "pool", "run_id"]
 _COLUMNS_WITH_STATISTICS = [*_ORDER, "op", "device", "track", "started_at", "status"]
 _MIN_ROWS_PER_GROUP = 5000
+_LEAST_BYTES_TO_COMPRESS = 8192  # A smaller file is mostly its footer, which is never compressed.
 
 
 def as_parquet(table: pa.Table) -> bytes:
     buffer = io.BytesIO()
-    pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
+    pq.write_table(table, buffer, compression=_compression(table), write_page_checksum=True)
     return buffer.getvalue()
 
 
@@ -41,7 +42,7 @@ def as_sorted_parquet(
     with pq.ParquetWriter(
         buffer,
         rows.schema,
-        compression="zstd",
+        compression=_compression(rows),
         write_page_checksum=True,
         write_statistics=_COLUMNS_WITH_STATISTICS,
         use_dictionary=texts,
@@ -50,6 +51,10 @@ def as_sorted_parquet(
         writer.write_table(rows.sort_by(order), max(_MIN_ROWS_PER_GROUP, len(rows) // groups + 1))
         writer.add_key_value_metadata(dict(note or {}))
     return buffer.getvalue()
+
+
+def _compression(rows: pa.Table) -> Literal["zstd", "none"]:
+    return "zstd" if rows.nbytes > _LEAST_BYTES_TO_COMPRESS else "none"
 
 
 def row_count(data: bytes | None) -> int:

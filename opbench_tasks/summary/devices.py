@@ -184,7 +184,8 @@ def _group_title(pair: DevicePair, has_several_pools: bool) -> str:
     parts = [
         f"{cpu['op']} {direction_and_mode(cpu['direction'], cpu['mode'])}",
         dict(cpu["params"]).get("variant"),
-        pair.dtype,
+        # The config may name a format that is no dtype of torch's, such as nf4.
+        dict(cpu["params"]).get("dtype", "").removeprefix("torch.") or pair.dtype,
         f"{cpu['threads']} CPU threads" if (cpu["threads"] or 1) > 1 else None,
         gpu["device"] if gpu["device"] != "cuda" else None,
         f"{gpu['pool']} against {cpu['pool']}" if has_several_pools else None,

@@ -68,16 +68,25 @@ def install(folder, pause=0):
     return str(folder)
 
 
-@pytest.fixture
-def record(tmp_path):
-    target = Target(env={"PYTHONPATH": install(tmp_path / "site")})
+@pytest.fixture(scope="module")
+def target(tmp_path_factory):
+    return Target(env={"PYTHONPATH": install(tmp_path_factory.mktemp("site"))})
 
+
+@pytest.fixture(scope="module")
+def wave(target):
+    with open_wave([target, target], Timing(processes=1)) as wave:
+        yield wave
+
+
+@pytest.fixture
+def record(wave, tmp_path):
     def lines_of(source, direction="forward"):
         (file := tmp_path / "perf/work.py").parent.mkdir()
         file.write_text(textwrap.dedent(source))
-        with open_wave([target, target], Timing(processes=1)) as wave:
-            cases = discover(wave, Selection(suite=(str(file),))).cases
-            return recorded_lines(next(c for c in cases if c.direction == direction), wave)
+        wave.close()
+        cases = discover(wave, Selection(suite=(str(file),))).cases
+        return recorded_lines(next(c for c in cases if c.direction == direction), wave)
 
     return lines_of
 
@@ -121,13 +130,13 @@ def test_the_objects_of_a_test_or_a_script_are_made_again(record, source):
     assert any("lib.Net(4)" in line for line in lines.setup) and len(lines.call) == 1
 
 
-def test_a_script_uses_the_arguments_that_a_setup_makes(record, tmp_path):
+def test_a_script_uses_the_arguments_that_a_setup_makes(record, target):
     lines = record(
         "import lib, torch\ndef test_it(benchmark):\n"
         "    benchmark.pedantic(lib.scale, setup=lambda: ((torch.rand(4),), {}))"
     )
     script = write_script(SimpleNamespace(device="cpu"), lines, kind="slower", threads=1, call_us=9)
-    env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    env = os.environ | target.env
     shown = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
     assert "lib.scale(" in script and " us with torch" in shown
 

@@ -23,7 +23,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-_MEMORY_BYTES, _MOST_COMPUTED = 1 << 34, 1 << 12
+_MEMORY_BYTES, _MOST_COMPUTED = 1 << 34, 1 << 16
 _QUEUE = 1024  # Launching waits once so many kernels do.
 _streams, _faults, _late = [], [], queue.Queue()
 

@@ -220,7 +220,9 @@ def test_the_lead_in_is_ten_calls_unless_they_are_slow_or_tiny():
     assert sampling.lead_calls(1e6, threads=2) == 10
 
 
-@pytest.mark.parametrize(("waits", "kept"), [([0], 1), ([1e6, 0], 2), ([1e6] * 3, 3)])
+@pytest.mark.parametrize(
+    ("waits", "kept"), [([0], 1), ([1e6, 0], 2), ([1e6] * 3, 3), ([1e6, 1e5, 4e6], 2)]
+)
 def test_a_block_that_waited_for_its_core_is_timed_again(waits, kept):
     blocks = (Block(number * 1e5, None, wait) for number, wait in enumerate(waits, 1))
     assert sampling.undisturbed(lambda _: next(blocks), 5) == Block(kept * 1e5)
@@ -291,3 +293,9 @@ def test_threads_that_keep_waiting_say_so(waits_ns, others_ns, is_disturbed):
     clocks = (one for wait in waits_ns for one in (Threads(0, 0), Threads(wait, others_ns)))
     block = sampling.undisturbed_threads(lambda _: Block(1e6), 5, clocks.__next__)
     assert (block.time_ns, bool(block.waited_ns)) == (1e6, is_disturbed)
+
+
+def test_a_synchronising_call_that_keeps_waiting_beside_idle_threads_says_so():
+    clocks = itertools.cycle([Threads(0, 0), Threads(1e6, 0)])
+    block = Block(2e6, 1e3, 1e6, includes_wait=True)
+    assert sampling.undisturbed_threads(lambda _: block, 5, clocks.__next__).waited_ns == 1e6

@@ -132,7 +132,9 @@ class Counter(TorchDispatchMode):
 
 
 def _dense(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
-    return [t for t in tensors if t.layout == torch.strided and not t.is_nested]
+    """Keep the tensors that have one plain storage. A subclass that dispatches may have none."""
+    plain = (t for t in tensors if type(t).__torch_dispatch__ is torch.Tensor.__torch_dispatch__)
+    return [t for t in plain if t.layout == torch.strided and not t.is_nested]
 
 
 def _storage(tensor: torch.Tensor) -> int:

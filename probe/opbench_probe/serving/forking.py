@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 
+from opbench_probe.base.quick_imports import importing_quickly
 from opbench_probe.importing import kept, sources
 from opbench_probe.messages.forking import FindLibraries, Fork, Place, Preload, Reap, Start, Started
 from opbench_probe.runtime import build, devices, forking, placement
@@ -21,7 +22,8 @@ def start(_: Start) -> Started:
     kept.redirect()
     sources.redirect()
     note_missed_imports()
-    devices.import_back_ends()
+    with importing_quickly():
+        devices.import_back_ends()
     return Started(str(build.LIBRARIES), os.getpid(), preloading.get_ready_to_fork())
 
 

@@ -41,7 +41,7 @@ _LEAD_NS_ONE_THREAD = 0.5e6
 _LEAD_NS_THREADS = 10e6
 _LEAST_LEAD_NS = 0.2e6  # Short calls keep getting faster for about this long.
 
-# Time during which another process had the core is subtracted from a block's time. That process has
+# The host's timer subtracts the time during which another process had the core. That process has
 # also evicted the caches, so a block is retried if it is short enough to fit into one time slice.
 _MOST_TRIES = 3
 _TIME_SLICE_NS = 3e6
@@ -83,7 +83,7 @@ def warm_up(run: Run, block_ns: float, pages: Callable[[], int] = _resident_page
             steady = 0
             continue
         spent_ns += time_ns
-        # Count the wait too, since the scheduler's clock is too coarse for a block of a few calls.
+        # Add the wait back, since too much may have been subtracted from a very short block.
         # A call that seemed to take no time would get endless blocks and lead-ins.
         call_ns = (time_ns + (0 if block.includes_wait else block.waited_ns)) / calls
         faster, best_ns = call_ns < _FASTER * best_ns, min(best_ns, call_ns)
@@ -97,15 +97,19 @@ def warm_up(run: Run, block_ns: float, pages: Callable[[], int] = _resident_page
 
 
 def undisturbed(run: Run, calls: int) -> Block:
-    """Time a single-threaded block, and retry it if another process took the core meanwhile."""
+    """Time a single-threaded block, and retry it if another process took the core meanwhile.
+
+    If every try is disturbed, the one that waited least is returned.
+    """
+    tries = []
     for _ in range(_MOST_TRIES):
-        block = run(calls)
+        tries.append(block := run(calls))
         time_ns = max(block.time_ns, block.whole_ns)
         if block.includes_wait:
             time_ns -= block.waited_ns
         if block.waited_ns < _LEAST_WAIT * time_ns or (calls == 1 and time_ns > _TIME_SLICE_NS):
             break
-    return block._replace(waited_ns=0)
+    return min(reversed(tries), key=lambda block: block.waited_ns)._replace(waited_ns=0)
 
 
 def undisturbed_threads(
@@ -121,9 +125,9 @@ def undisturbed_threads(
         waited_ns = after.waited_ns - before.waited_ns
         if waited_ns < _LEAST_WAIT_OF_THREADS * max(block.time_ns, block.whole_ns):
             return block._replace(waited_ns=0)
-    # If only the main thread ran, the timer has already subtracted the wait.
-    were_used = after.others_active_ns > before.others_active_ns
-    return block._replace(waited_ns=waited_ns if were_used else 0)
+    # If only the main thread ran, the host's timer has already subtracted the wait.
+    is_spoilt = block.includes_wait or after.others_active_ns > before.others_active_ns
+    return block._replace(waited_ns=waited_ns if is_spoilt else 0)
 
 
 def calls_per_block(call_ns: float, block_ns: float) -> int:

@@ -21,7 +21,8 @@ class Block(NamedTuple):
     waited_ns: float = 0  # Time spent waiting for a core that another process was using.
     # The duration with untimed steps included, if that is needed to size the block.
     whole_ns: float = 0
-    # On a device, kernels go on running during a wait, so the wait cannot be taken off the time.
+    # Whether `time_ns` still contains `waited_ns`. It does for a call that synchronises with a
+    # device, whose kernels go on running during the wait.
     includes_wait: bool = False
 
 

@@ -273,6 +273,19 @@ def test_a_backward_that_a_second_forward_would_spoil_is_timed(wave, cases_of):
     assert [one.error for one in timed.measurements] == [None, None]
 
 
+def test_inspecting_a_backward_on_tensors_without_storage_ends_no_process(wave, cases_of):
+    cases = cases_of("""
+        import opbench
+        @opbench.benchmark(device="npu")
+        def square(device):
+            x = torch.rand(8, device=device).requires_grad_()
+            return lambda: x * x
+    """)
+    [backward] = (case for case in cases if case.direction == "backward")
+    [found] = wave.measure(backward)
+    assert (found.status, found.outputs, found.bytes_moved) == ("ok", "float32[8]", None)
+
+
 def test_a_late_fault_of_the_device_is_its_own_variants(wave, cases_of):
     cases = cases_of("""
         import opbench, late_npu

@@ -296,7 +296,11 @@ def test_the_built_in_suite_runs_on_torch_1_10_with_nothing_installed(old_torch,
     assert (found.cases, found.broken_files) == (shared, [])
     with open_wave([target], timing) as wave:
         assert wave.probe().ask(DescribeBuild()).torch_version.startswith("1.10")
-        measured = [(c.case_name, wave.measure(c)[0]) for c in found.cases if c.device == "cpu"]
+        cases = [case for case in found.cases if case.device == "cpu"]
+        measured = [
+            (case.case_name, wave.measure(case, inspect=number % 5 == 0)[0])
+            for number, case in enumerate(cases)
+        ]
     assert [(name, m.error) for name, m in measured if m.status not in ("ok", "skipped")] == []
     lacking = [(name, m.error) for name, m in measured if m.status == "skipped"]
     # It also lacks many kernels for 16 bits.

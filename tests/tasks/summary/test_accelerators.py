@@ -102,6 +102,11 @@ def test_a_mask_or_an_index_does_not_put_two_dtypes_in_one_group():
     ]
 
 
+def test_formats_that_only_the_config_names_have_a_group_each():
+    results = [row for d in ("fp8", "nf4") for row in on_both_devices("float32[9]", 5, dtype=d)]
+    assert [g.title for g in find_crossovers(results)] == ["f forward, fp8", "f forward, nf4"]
+
+
 @pytest.mark.parametrize("on_the_gpu", ["float32[9999]", "float16[99]"])
 def test_a_case_that_does_other_work_on_the_gpu_has_no_pair(on_the_gpu):
     cpu, gpu = on_both_devices("float32[99]", 50)
