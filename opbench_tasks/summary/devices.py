@@ -158,9 +158,10 @@ def devices_section(report: RunReport, most_rows: int) -> Section:
 
 
 def _device_pairs(rows: Sequence[Row]) -> list[DevicePair]:
-    devices = {row["device"] for row in rows}
-    if len(devices) < 2:
+    # A machine without a GPU has skipped rows for it, and need not start DuckDB for their dtypes.
+    if len({row["device"] for row in rows if times_of(row)}) < 2:
         return []
+    devices = {row["device"] for row in rows}
     by_identity = defaultdict(list)
     for row, dtype in zip(rows, dtypes_of(rows), strict=True):
         if times := times_of(row):
