@@ -23,6 +23,7 @@ ABOUT_THE_CROSSOVER = (
     "are named, and copies to the device are not counted"
 )
 _SHAPE = re.compile(r"\w\[([\d,]*)\]")  # As in "2*float32[8,16]".
+_COMPLEX = re.compile(r"(?:\d+\*)?(complex\d+)\[")
 
 
 @dataclass(frozen=True)
@@ -182,11 +183,15 @@ def _device_pairs(rows: Sequence[Row]) -> list[DevicePair]:
 
 def _group_title(pair: DevicePair, has_several_pools: bool) -> str:
     cpu, gpu = pair.cpu, pair.gpu
+    # The config may name a format that is no dtype of torch's, such as nf4.
+    dtype = dict(cpu["params"]).get("dtype", "").removeprefix("torch.") or pair.dtype
+    # The built-in suite labels a case with complex inputs by the dtype of their parts.
+    if (inputs := _COMPLEX.match(cpu.get("inputs") or "")) and dtype in ("float32", "float64"):
+        dtype = inputs[1]
     parts = [
         f"{cpu['op']} {direction_and_mode(cpu['direction'], cpu['mode'])}",
         dict(cpu["params"]).get("variant"),
-        # The config may name a format that is no dtype of torch's, such as nf4.
-        dict(cpu["params"]).get("dtype", "").removeprefix("torch.") or pair.dtype,
+        dtype,
         f"{cpu['threads']} CPU threads" if (cpu["threads"] or 1) > 1 else None,
         gpu["device"] if gpu["device"] != "cuda" else None,
         f"{gpu['pool']} against {cpu['pool']}" if has_several_pools else None,

@@ -107,6 +107,16 @@ def test_formats_that_only_the_config_names_have_a_group_each():
     assert [g.title for g in find_crossovers(results)] == ["f forward, fp8", "f forward, nf4"]
 
 
+def test_built_in_cases_with_complex_inputs_are_not_grouped_with_real_ones():
+    results = [
+        *on_both_devices("float32[9]", 5),
+        *on_both_devices("complex64[9]", 5, n=2),
+        *on_both_devices("2*complex128[9]", 5, dtype="torch.float64"),
+    ]
+    groups = find_crossovers([row | {"file": "opbench_suite/f.py"} for row in results])
+    assert [g.title.split(", ")[1] for g in groups] == ["complex128", "complex64", "float32"]
+
+
 @pytest.mark.parametrize("on_the_gpu", ["float32[9999]", "float16[99]"])
 def test_a_case_that_does_other_work_on_the_gpu_has_no_pair(on_the_gpu):
     cpu, gpu = on_both_devices("float32[99]", 50)
